@@ -1,0 +1,18 @@
+cmake_minimum_required(VERSION 3.25)
+project(inferfuse VERSION 0.1.0 LANGUAGES CXX)
+
+option(INFERFUSE_TESTS "Build the tests" OFF)
+option(INFERFUSE_WERROR "Treat compiler warnings as errors" OFF)
+
+include(cmake/settings.cmake)
+
+foreach(folder graph importers kernels runtime tools)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
+
+if(INFERFUSE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

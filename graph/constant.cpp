@@ -1,0 +1,71 @@
+#include "graph/constant.h"
+
+#include <algorithm>
+
+namespace inferfuse {
+namespace {
+
+/// Shapes, indices and biases stay below this many elements.
+constexpr std::int64_t small_size = 4096;
+/// Bounds the recursion of value(), and the work that it repeats where recipes share ingredients.
+constexpr std::int64_t max_recipe_steps = 64;
+
+}  // namespace
+
+struct Constant::State {
+  TensorType type;
+  Digest digest;
+  Tensor data;
+  OperatorPtr op;
+  std::vector<Constant> inputs;
+  std::size_t output = 0;
+  std::int64_t steps = 0;
+};
+
+Constant::Constant(Tensor tensor) {
+  const TensorType type = type_of(tensor);
+  const Digest digest = Digest{}.then(to_string(type)).then(tensor.bytes());
+  state_ = std::make_shared<State>(State{type, digest, std::move(tensor)});
+}
+
+std::vector<Constant> Constant::fold(const OperatorPtr& op, std::vector<Constant> inputs) {
+  std::vector<TensorType> input_types;
+  Digest digest = Digest{}.then(op->name()).then(op->attributes());
+  std::int64_t steps = 1;
+  for (const Constant& input : inputs) {
+    input_types.push_back(input.type());
+    digest = digest.then(input.digest());
+    steps += input.state_->steps;
+  }
+  const std::vector<TensorType> types = op->infer(input_types);
+  const bool small =
+      std::ranges::all_of(types, [](const auto& type) { return element_count(type.shape) <= small_size; });
+
+  std::vector<Constant> results;
+  if ((small && steps == 1) || steps > max_recipe_steps) {
+    std::vector<Tensor> values;
+    values.reserve(inputs.size());
+    for (const Constant& input : inputs) values.push_back(input.value());
+    for (Tensor& result : op->evaluate(values)) results.emplace_back(std::move(result));
+    return results;
+  }
+  for (std::size_t output = 0; output < types.size(); ++output) {
+    const State recipe{types[output], digest.then(std::to_string(output)), {}, op, inputs, output, steps};
+    results.push_back(Constant(std::make_shared<State>(recipe)));
+  }
+  return results;
+}
+
+const TensorType& Constant::type() const { return state_->type; }
+
+const Digest& Constant::digest() const { return state_->digest; }
+
+Tensor Constant::value() const {
+  if (!state_->op) return state_->data;
+  std::vector<Tensor> values;
+  values.reserve(state_->inputs.size());
+  for (const Constant& input : state_->inputs) values.push_back(input.value());
+  return state_->op->evaluate(values).at(state_->output);
+}
+
+}  // namespace inferfuse

@@ -1,0 +1,34 @@
+#include "graph/operators/concat.h"
+
+#include "graph/fail.h"
+#include "graph/layout.h"
+
+namespace inferfuse {
+
+std::string Concat::attributes() const { return fmt::format("axis={}", axis); }
+
+std::vector<TensorType> Concat::infer(TensorTypes inputs) const {
+  TensorType result = inputs[0];
+  if (axis < 0 || axis >= std::ssize(result.shape)) invalid("{} has no axis {}", to_string(result.shape), axis);
+  for (const TensorType& part : inputs.subspan(1)) {
+    TensorType expected = result;
+    if (axis < std::ssize(part.shape)) expected.shape[axis] = part.shape[axis];
+    if (part != expected) invalid("cannot join {} and {} along axis {}", to_string(inputs[0]), to_string(part), axis);
+    result.shape[axis] += part.shape[axis];
+  }
+  return {result};
+}
+
+std::vector<Tensor> Concat::evaluate(Tensors inputs) const {
+  const TensorType type = infer(types_of(inputs))[0];
+  Tensor result(type.element, type.shape);
+  std::int64_t start = 0;
+  for (const Tensor& part : inputs) {
+    const Layout place = Layout::dense(type).sliced(axis, start, part.shape()[axis]);
+    copy_elements(part.bytes().data(), Layout::dense(type_of(part)), result.bytes().data(), place);
+    start += part.shape()[axis];
+  }
+  return {result};
+}
+
+}  // namespace inferfuse

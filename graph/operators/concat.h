@@ -1,0 +1,18 @@
+#pragma once
+
+#include "graph/operator.h"
+
+namespace inferfuse {
+
+struct Concat final : Operator {
+  std::int64_t axis;
+
+  explicit Concat(std::int64_t joined_axis) : axis(joined_axis) {}
+
+  std::string_view name() const override { return "concat"; }
+  std::string attributes() const override;
+  std::vector<TensorType> infer(TensorTypes inputs) const override;
+  std::vector<Tensor> evaluate(Tensors inputs) const override;
+};
+
+}  // namespace inferfuse

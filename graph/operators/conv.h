@@ -1,0 +1,24 @@
+#pragma once
+
+#include "graph/operator.h"
+#include "graph/operators/window.h"
+
+namespace inferfuse {
+
+/// Cross-correlation of floats with zero padding and no bias:
+/// [batch, channels, spatial...] with [filters, channels / groups, window...] gives [batch, filters, spatial...].
+struct Conv final : Operator {
+  Window window;
+  std::int64_t groups;
+
+  explicit Conv(Window conv_window, std::int64_t group_count = 1)
+      : window(std::move(conv_window)), groups(group_count) {}
+
+  std::string_view name() const override { return "conv"; }
+  std::string attributes() const override;
+  std::vector<TensorType> infer(TensorTypes inputs) const override;
+  double operations(TensorTypes inputs) const override;
+  std::vector<Tensor> evaluate(Tensors inputs) const override;
+};
+
+}  // namespace inferfuse

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "graph/operator.h"
+
+namespace inferfuse {
+
+/// `exp(x) / sum(exp(x))` over `axes`, which are sorted, or its logarithm.
+struct Softmax final : Operator {
+  Axes axes;
+  bool logarithm;
+
+  explicit Softmax(Axes softmax_axes, bool take_logarithm = false)
+      : axes(std::move(softmax_axes)), logarithm(take_logarithm) {}
+
+  std::string_view name() const override { return "softmax"; }
+  std::string attributes() const override;
+  std::vector<TensorType> infer(TensorTypes inputs) const override;
+  double operations(TensorTypes inputs) const override;
+  std::vector<Tensor> evaluate(Tensors inputs) const override;
+};
+
+}  // namespace inferfuse

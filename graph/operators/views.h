@@ -1,0 +1,68 @@
+#pragma once
+
+#include <optional>
+
+#include "graph/layout.h"
+#include "graph/operator.h"
+
+namespace inferfuse {
+
+/// An operator that only picks and rearranges the elements of its one input, so that new strides can do its work.
+struct View : Operator {
+  /// The result as a layout of the input's buffer, if strides can express it. They always can for a dense input.
+  virtual std::optional<Layout> apply(const Layout& input) const = 0;
+
+  std::vector<Tensor> evaluate(Tensors inputs) const final;
+};
+
+struct Reshape final : View {
+  Shape shape;
+
+  explicit Reshape(Shape target) : shape(std::move(target)) {}
+
+  std::string_view name() const override { return "reshape"; }
+  std::string attributes() const override;
+  std::vector<TensorType> infer(TensorTypes inputs) const override;
+  std::optional<Layout> apply(const Layout& input) const override { return input.reshaped(shape); }
+};
+
+/// Axis `a` of the result is axis `permutation[a]` of the input.
+struct Transpose final : View {
+  Axes permutation;
+
+  explicit Transpose(Axes order) : permutation(std::move(order)) {}
+
+  std::string_view name() const override { return "transpose"; }
+  std::string attributes() const override;
+  std::vector<TensorType> infer(TensorTypes inputs) const override;
+  std::optional<Layout> apply(const Layout& input) const override { return input.transposed(permutation); }
+};
+
+/// `size` elements along one axis, from `start` on, `step` apart. The step may be negative.
+struct Slice final : View {
+  std::int64_t axis;
+  std::int64_t start;
+  std::int64_t size;
+  std::int64_t step;
+
+  Slice(std::int64_t sliced_axis, std::int64_t first, std::int64_t count, std::int64_t spacing = 1)
+      : axis(sliced_axis), start(first), size(count), step(spacing) {}
+
+  std::string_view name() const override { return "slice"; }
+  std::string attributes() const override;
+  std::vector<TensorType> infer(TensorTypes inputs) const override;
+  std::optional<Layout> apply(const Layout& input) const override { return input.sliced(axis, start, size, step); }
+};
+
+struct Broadcast final : View {
+  Shape shape;
+
+  explicit Broadcast(Shape target) : shape(std::move(target)) {}
+
+  std::string_view name() const override { return "broadcast"; }
+  std::string attributes() const override;
+  std::vector<TensorType> infer(TensorTypes inputs) const override;
+  std::optional<Layout> apply(const Layout& input) const override { return input.broadcast(shape); }
+};
+
+}  // namespace inferfuse

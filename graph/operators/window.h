@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "graph/shape.h"
+
+namespace inferfuse {
+
+/// How a convolution's or a pool's window moves along one spatial axis.
+struct WindowAxis {
+  std::int64_t size = 1;
+  std::int64_t stride = 1;
+  std::int64_t dilation = 1;
+  std::int64_t pad_before = 0;
+  std::int64_t pad_after = 0;
+
+  bool operator==(const WindowAxis&) const = default;
+
+  /// The input positions from the window's first tap to its last.
+  constexpr std::int64_t span() const { return (size - 1) * dilation + 1; }
+  constexpr std::int64_t output_size(std::int64_t input_size) const {
+    return (input_size + pad_before + pad_after - span()) / stride + 1;
+  }
+};
+
+using Window = std::vector<WindowAxis>;
+
+std::string to_string(const Window& window);
+/// The number of positions in the window.
+std::int64_t tap_count(const Window& window);
+/// `input`, which is [batch, channels, spatial...], with the spatial sizes that the window leaves.
+/// Throws if the window is malformed, has a negative pad, or does not fit.
+Shape window_output_shape(const Window& window, const Shape& input);
+
+}  // namespace inferfuse

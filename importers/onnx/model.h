@@ -1,0 +1,63 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace inferfuse {
+
+/// A dimension as the file declares it: a size, or a free one that may have a name.
+struct DeclaredDimension {
+  std::optional<std::int64_t> size;
+  std::string symbol;
+};
+
+struct DeclaredTensor {
+  std::string name;
+  DataType type = DataType::float32;
+  /// Absent if the file does not declare the rank.
+  std::optional<std::vector<DeclaredDimension>> shape;
+};
+
+/// Where lowering stopped to ask for a value. It is immutable, so it can be resumed with several answers.
+class Continuation;
+
+/// A stretch of the model as a graph. Most models are one stage. Where lowering needs the contents of a value that
+/// is no constant, such as a shape given as an input, the stage ends there.
+struct Stage {
+  /// The first stage takes the model's inputs, and the last one gives the model's outputs. An earlier stage gives
+  /// the next stage's inputs and then, as its last output, the value asked for.
+  std::unique_ptr<Graph> graph;
+  /// Null for the last stage.
+  std::shared_ptr<const Continuation> next;
+};
+
+/// A parsed ONNX model. It is immutable, and is lowered once for each set of input shapes.
+class OnnxModel {
+ public:
+  /// Throws one error that lists every node whose operator is unsupported.
+  explicit OnnxModel(const std::filesystem::path& file);
+
+  /// The inputs that no initializer provides.
+  const std::vector<DeclaredTensor>& inputs() const;
+  const std::vector<DeclaredTensor>& outputs() const;
+  int node_count() const;
+  /// The name of the node that one of Node::origins stands for. Nodes without one get a name such as "Conv#12".
+  const std::string& node_name(int origin) const;
+
+  /// Lowers the first stage for inputs of these types, in the order of inputs().
+  Stage lower(TensorTypes inputs) const;
+  /// Lowers the next stage, given the value that the stage before it asked for.
+  Stage resume(const Continuation& continuation, const Tensor& answer) const;
+
+  struct State;
+
+ private:
+  std::shared_ptr<const State> state_;
+};
+
+}  // namespace inferfuse

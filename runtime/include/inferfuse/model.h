@@ -1,0 +1,118 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "inferfuse/error.h"
+#include "inferfuse/tensor.h"
+
+namespace inferfuse {
+
+enum class Device {
+  automatic,  ///< The GPU if one is usable, else the CPU.
+  cpu,
+  cuda,
+};
+
+/// How float32 work may be narrowed on a GPU. Sums always accumulate in float32, and inputs and outputs keep
+/// the model's declared types.
+enum class Precision { fp32, tf32, fp16, bf16 };
+
+enum class LogLevel { debug, info, warning };
+
+struct Options {
+  Device device = Device::automatic;
+  /// Which GPU.
+  int device_index = 0;
+  Precision precision = Precision::fp32;
+  /// If false, each ONNX node that computes gets a kernel of its own.
+  bool fuse = true;
+  /// If false, kernels are picked by a cost model and not by timing them.
+  bool tune = true;
+  /// If false, a model is refused when part of a GPU plan would run on the host.
+  bool fallback = true;
+  /// Host threads; 0 means one per available core.
+  int threads = 0;
+  /// Receives log messages. Calls may come from any thread.
+  std::function<void(LogLevel level, std::string_view message)> log;
+  /// Told how far a slow task ("compiling", "tuning") has got. Calls may come from any thread, one at a time.
+  std::function<void(std::string_view task, std::int64_t done, std::int64_t total)> progress;
+};
+
+/// A declared dimension: a size, or a free one that may have a name.
+struct Dimension {
+  std::optional<std::int64_t> size;
+  std::string symbol;
+};
+
+/// A declared input or output.
+struct TensorInfo {
+  std::string name;
+  DataType type = DataType::float32;
+  /// Absent if the model does not even declare the rank.
+  std::optional<std::vector<Dimension>> shape;
+};
+
+/// One launch of an inference.
+struct KernelInfo {
+  /// What it computes: "conv+pointwise", "softmax", "copy".
+  std::string operation;
+  /// The kernel family and its configuration.
+  std::string implementation;
+  /// The ONNX nodes whose work it does.
+  std::vector<std::string> onnx_nodes;
+};
+
+using NamedTensors = std::map<std::string, Tensor, std::less<>>;
+
+/// A loaded model. It is immutable and thread-safe, and copies share it.
+class Model {
+ public:
+  /// Reads an ONNX file. Kernels are compiled on the first run with each set of input shapes.
+  explicit Model(const std::filesystem::path& file, Options options = {});
+
+  /// The inputs that a run needs, in the model's order.
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
+  /// The number of nodes in the ONNX graph.
+  std::int64_t node_count() const;
+  /// "cpu", or a GPU such as "cuda:0 (NVIDIA H100 80GB HBM3)".
+  const std::string& device_name() const;
+  /// The precision in force: the CPU always computes in fp32.
+  Precision precision() const;
+
+ private:
+  friend class Context;
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+/// The memory and the stream on which one thread runs a Model.
+class Context {
+ public:
+  explicit Context(const Model& model);
+  Context(Context&& other) noexcept;
+  Context& operator=(Context&& other) noexcept;
+  ~Context();
+
+  /// Runs one inference. Each input must have its declared type.
+  NamedTensors run(const NamedTensors& inputs);
+  /// Warms up, then returns the milliseconds that the device took for each of `iterations` inferences, from
+  /// inputs on the device to outputs on the device.
+  std::vector<double> time(const NamedTensors& inputs, int iterations);
+  /// The launches of the latest inference, in order.
+  std::vector<KernelInfo> kernels() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace inferfuse

@@ -1,0 +1,1 @@
+inferfuse_test(graph inferfuse_graph)
