@@ -33,5 +33,8 @@ std::int64_t tap_count(const Window& window);
 /// `input`, which is [batch, channels, spatial...], with the spatial sizes that the window leaves.
 /// Throws if the window is malformed, has a negative pad, or does not fit.
 Shape window_output_shape(const Window& window, const Shape& input);
+/// Where each tap of the window lies within one channel of `input`, for the spatial output index `position`.
+/// Taps in the padding get -1.
+std::vector<std::int64_t> tap_offsets(const Window& window, const Shape& input, const Shape& position);
 
 }  // namespace inferfuse

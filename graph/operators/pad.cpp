@@ -1,0 +1,39 @@
+#include "graph/operators/pad.h"
+
+#include <array>
+
+#include "graph/fail.h"
+#include "graph/layout.h"
+
+namespace inferfuse {
+
+std::string Pad::attributes() const { return fmt::format("before={} after={}", to_string(before), to_string(after)); }
+
+std::vector<TensorType> Pad::infer(TensorTypes inputs) const {
+  TensorType result = inputs[0];
+  if (inputs[1] != TensorType{result.element, {}}) {
+    invalid("{} must be padded with a scalar of its type, not {}", to_string(result), to_string(inputs[1]));
+  }
+  if (before.size() != result.shape.size() || after.size() != result.shape.size()) {
+    invalid("the padding {} does not have the rank of {}", attributes(), to_string(result.shape));
+  }
+  // element_count refuses amounts that are negative or could overflow.
+  for (std::size_t axis = 0; axis < before.size(); ++axis) {
+    result.shape[axis] += element_count(std::array{before[axis]}) + element_count(std::array{after[axis]});
+  }
+  return {result};
+}
+
+std::vector<Tensor> Pad::evaluate(Tensors inputs) const {
+  const TensorType type = infer(types_of(inputs))[0];
+  const Tensor& x = inputs[0];
+  Tensor result = gather_elements(inputs[1].bytes().data(), Layout::dense(type_of(inputs[1])).broadcast(type.shape));
+  Layout interior = Layout::dense(type);
+  for (std::int64_t axis = 0; axis < interior.rank(); ++axis) {
+    interior = interior.sliced(axis, before[axis], x.shape()[axis]);
+  }
+  copy_elements(x.bytes().data(), Layout::dense(type_of(x)), result.bytes().data(), interior);
+  return {result};
+}
+
+}  // namespace inferfuse
