@@ -1,0 +1,60 @@
+#!/usr/bin/env bash
+# Checks formatting and runs the linters; a warning is an error. Installs what is missing.
+#   tools/lint.sh [FILE...]    without files, all that git does not ignore
+set -euo pipefail
+files=()
+for file; do files+=("$(realpath --canonicalize-existing "$file")"); done
+source "$(dirname "$0")/setup.sh"
+
+if ((${#files[@]} == 0)); then
+  listing=$(git ls-files --cached --others --exclude-standard)
+  while read -r file; do
+    if [[ -f $file ]]; then files+=("$file"); fi
+  done <<<"$listing"
+fi
+
+cpp_files=() translation_units=() python_files=()
+for file in "${files[@]}"; do
+  case $file in
+    *.cpp) cpp_files+=("$file") translation_units+=("$file") ;;
+    *.h | *.cuh) cpp_files+=("$file") ;;
+    *.py) python_files+=("$file") ;;
+  esac
+done
+
+# Every linter runs even after one has failed, so that one pass shows all findings.
+failures=()
+check() {
+  say "$1"
+  "${@:2}" || failures+=("$1")
+}
+
+# Only what this machine's configuration compiles has the flags and headers that clang-tidy needs.
+tidy() {
+  local file
+  for file; do
+    if grep --quiet --fixed-strings "$(realpath --relative-to=. "$file")\"" build/compile_commands.json; then
+      printf '%s\0' "$file"
+    else
+      say "Skipping $file, which this configuration does not build"
+    fi
+  done | xargs --null --no-run-if-empty --max-args=1 --max-procs="$(nproc)" \
+    clang-tidy-19 -p build --quiet --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics
+}
+
+if ((${#cpp_files[@]})); then
+  install_packages clang-format-19
+  check clang-format clang-format-19 --dry-run --Werror "${cpp_files[@]}"
+fi
+if ((${#python_files[@]})); then
+  install_python_tools
+  check "ruff check" .venv/bin/ruff check --quiet "${python_files[@]}"
+  check "ruff format" .venv/bin/ruff format --quiet --diff "${python_files[@]}"
+  check mypy .venv/bin/mypy "${python_files[@]}"
+fi
+if ((${#translation_units[@]})); then
+  install_packages clang-tidy-19 "${build_packages[@]}" "${test_packages[@]}"
+  configure -DINFERFUSE_TESTS=ON
+  check clang-tidy tidy "${translation_units[@]}"
+fi
+((${#failures[@]} == 0)) || die "findings from: ${failures[*]}"
