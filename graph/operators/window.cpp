@@ -23,9 +23,23 @@ std::int64_t tap_count(const Window& window) {
   return element_count(sizes);
 }
 
-Shape window_output_shape(const Window& window, const Shape& input) {
+void check_window(const Window& window) {
   // The product of two such numbers cannot overflow.
   constexpr std::int64_t limit = std::int64_t{1} << 30;
+  for (const WindowAxis& axis : window) {
+    if (std::min({axis.size, axis.stride, axis.dilation}) < 1 || std::min(axis.pad_before, axis.pad_after) < 0) {
+      invalid("the window {} needs positive sizes, strides and dilations, and no negative pad", to_string(window));
+    }
+    if (std::max({axis.size, axis.stride, axis.dilation, axis.pad_before, axis.pad_after}) > limit) {
+      invalid("the window {} is too large", to_string(window));
+    }
+  }
+  // Throws on overflow.
+  tap_count(window);
+}
+
+Shape window_output_shape(const Window& window, const Shape& input) {
+  check_window(window);
   if (window.empty() || input.size() != window.size() + 2) {
     invalid("a window of {} axes does not suit {}, which must be [batch, channels, spatial...]", window.size(),
             to_string(input));
@@ -33,20 +47,11 @@ Shape window_output_shape(const Window& window, const Shape& input) {
   Shape output = input;
   for (std::size_t index = 0; index < window.size(); ++index) {
     const WindowAxis& axis = window[index];
-    if (std::min({axis.size, axis.stride, axis.dilation}) < 1 || std::min(axis.pad_before, axis.pad_after) < 0) {
-      invalid("the window {} needs positive sizes, strides and dilations, and no negative pad", to_string(window));
-    }
-    if (std::max({axis.size, axis.stride, axis.dilation, axis.pad_before, axis.pad_after}) > limit) {
-      invalid("the window {} is too large", to_string(window));
-    }
     if (axis.span() > input[index + 2] + axis.pad_before + axis.pad_after) {
       invalid("the window {} does not fit in {}", to_string(window), to_string(input));
     }
     output[index + 2] = axis.output_size(input[index + 2]);
   }
-  // Both throw on overflow.
-  tap_count(window);
-  element_count(output);
   return output;
 }
 

@@ -30,6 +30,8 @@ using Window = std::vector<WindowAxis>;
 std::string to_string(const Window& window);
 /// The number of positions in the window.
 std::int64_t tap_count(const Window& window);
+/// Throws unless sizes, strides and dilations are positive, no pad is negative, and nothing can overflow.
+void check_window(const Window& window);
 /// `input`, which is [batch, channels, spatial...], with the spatial sizes that the window leaves.
 /// Throws if the window is malformed, has a negative pad, or does not fit.
 Shape window_output_shape(const Window& window, const Shape& input);

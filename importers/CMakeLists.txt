@@ -1,0 +1,15 @@
+find_package(Protobuf REQUIRED)
+find_package(ZLIB REQUIRED)
+pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
+
+# ONNX's own CMake package also demands libraries that nothing here uses.
+find_path(ONNX_INCLUDE_DIR onnx/onnx_pb.h REQUIRED)
+find_library(ONNX_PROTO_LIBRARY onnx_proto REQUIRED)
+add_library(inferfuse_onnx_proto INTERFACE)
+target_include_directories(inferfuse_onnx_proto SYSTEM INTERFACE ${ONNX_INCLUDE_DIR})
+target_compile_definitions(inferfuse_onnx_proto INTERFACE ONNX_NAMESPACE=onnx ONNX_ML=1)
+target_link_libraries(inferfuse_onnx_proto INTERFACE ${ONNX_PROTO_LIBRARY} protobuf::libprotobuf)
+
+inferfuse_library(importers)
+target_include_directories(inferfuse_importers PUBLIC include)
+target_link_libraries(inferfuse_importers PUBLIC inferfuse_graph PRIVATE inferfuse_onnx_proto ZLIB::ZLIB PkgConfig::libzip)

@@ -1,0 +1,156 @@
+#include "importers/onnx/call.h"
+
+#include "graph/build.h"
+#include "graph/element.h"
+#include "graph/fail.h"
+#include "importers/onnx/file/element_type.h"
+#include "importers/onnx/limits.h"
+#include "importers/onnx/program.h"
+
+namespace inferfuse::importer {
+namespace {
+
+template <class T>
+T attribute(const Instruction& instruction, std::string_view name, std::optional<T> fallback, std::string_view kind) {
+  const auto entry = instruction.attributes.find(name);
+  if (entry == instruction.attributes.end()) {
+    if (!fallback) invalid("attribute '{}' is missing", name);
+    return *std::move(fallback);
+  }
+  const T* value = std::get_if<T>(entry->second);
+  if (value == nullptr) invalid("attribute '{}' must be {}", name, kind);
+  return *value;
+}
+
+void check_single(Value value) {
+  if (element_count(value.shape()) != 1) invalid("expected a single number, not {}", to_string(value.type()));
+}
+
+}  // namespace
+
+std::int64_t Call::opset() const { return instruction_.opset; }
+
+std::size_t Call::input_count() const { return instruction_.inputs.size(); }
+
+bool Call::has_input(std::size_t index) const { return binding(index).kind != Binding::Kind::none; }
+
+Value Call::input(std::size_t index) const {
+  if (!has_input(index)) invalid("input {} is missing", index);
+  if (binding(index).kind != Binding::Kind::tensor) invalid("input {} must be a tensor, not a sequence", index);
+  return binding(index).tensors[0];
+}
+
+Value Call::floats(std::size_t index) const {
+  const Value value = input(index);
+  if (!is_floating(value.element())) invalid("input {} must be floating-point", index);
+  return value;
+}
+
+Value Call::input_of_rank(std::size_t index, std::int64_t rank) const {
+  const Value value = input(index);
+  if (value.rank() != rank) invalid("input {} must have rank {}", index, rank);
+  return value;
+}
+
+Values Call::inputs() const {
+  Values values{input(0)};
+  for (std::size_t index = 1; index < input_count(); ++index) values.push_back(input(index));
+  return values;
+}
+
+Values& Call::sequence(std::size_t index) const {
+  if (binding(index).kind != Binding::Kind::sequence) invalid("input {} must be a sequence", index);
+  return slots_[instruction_.inputs[index]].tensors;
+}
+
+const Binding& Call::binding(std::size_t index) const {
+  static const Binding none;
+  return index < input_count() && instruction_.inputs[index] != no_slot ? slots_[instruction_.inputs[index]] : none;
+}
+
+std::optional<Value> Call::attribute_or_input(std::string_view name, std::size_t index) const {
+  if (has(name) && has_input(index)) invalid("'{}' is both an attribute and an input", name);
+  if (has(name)) return tensor(name);
+  return has_input(index) ? std::optional(input(index)) : std::nullopt;
+}
+
+std::size_t Call::output_count() const { return instruction_.outputs.size(); }
+
+bool Call::wants_output(std::size_t index) const {
+  return index < output_count() && instruction_.outputs[index] != no_slot;
+}
+
+bool Call::has(std::string_view name) const { return instruction_.attributes.contains(name); }
+
+std::int64_t Call::integer(std::string_view name, std::optional<std::int64_t> fallback) const {
+  return attribute(instruction_, name, fallback, "an integer");
+}
+
+float Call::real(std::string_view name, std::optional<float> fallback) const {
+  return attribute(instruction_, name, fallback, "a float");
+}
+
+std::string Call::text(std::string_view name, std::optional<std::string> fallback) const {
+  return attribute(instruction_, name, std::move(fallback), "a string");
+}
+
+Shape Call::integers(std::string_view name, std::optional<Shape> fallback) const {
+  return attribute(instruction_, name, std::move(fallback), "a list of integers");
+}
+
+std::vector<float> Call::reals(std::string_view name) const {
+  return attribute(instruction_, name, std::optional(std::vector<float>()), "a list of floats");
+}
+
+std::vector<std::string> Call::texts(std::string_view name) const {
+  return attribute(instruction_, name, std::optional(std::vector<std::string>()), "a list of strings");
+}
+
+DataType Call::type(std::string_view name, std::optional<DataType> fallback) const {
+  return fallback && integer(name, 0) == 0 ? *fallback : element_type(integer(name));
+}
+
+Value Call::tensor(std::string_view name) const {
+  if (!has(name)) invalid("attribute '{}' is missing", name);
+  const Attribute* value = instruction_.attributes.at(name);
+  if (const auto* stored = std::get_if<Constant>(value)) return graph_.add_constant(*stored);
+  if (const auto* number = std::get_if<std::int64_t>(value)) return constant(graph_, make_integers({}, {*number}));
+  if (const auto* list = std::get_if<Shape>(value)) return constant(graph_, make_integers({std::ssize(*list)}, *list));
+  if (const auto* number = std::get_if<float>(value))
+    return constant(graph_, make_tensor(DataType::float32, {}, {*number}));
+  const auto* list = std::get_if<std::vector<float>>(value);
+  if (list == nullptr) invalid("attribute '{}' must hold numbers", name);
+  return constant(graph_, make_tensor(DataType::float32, {std::ssize(*list)}, {list->begin(), list->end()}));
+}
+
+Tensor Call::read(Value value) {
+  if (element_count(value.shape()) > max_nodes) invalid("{} is too large for a parameter", to_string(value.type()));
+  if (const Constant* known = value.constant()) return known->value();
+  if (element_count(value.shape()) == 0) return {value.element(), value.shape()};
+  if (answers_.empty()) throw Question(value);
+  Tensor answer = answers_.front();
+  answers_ = answers_.subspan(1);
+  return answer;
+}
+
+Shape Call::read_integers(Value value) {
+  if (is_floating(value.element())) invalid("expected integers, not {}", to_string(value.type()));
+  return to_integers(read(value));
+}
+
+std::int64_t Call::read_integer(Value value) {
+  check_single(value);
+  return read_integers(value)[0];
+}
+
+double Call::read_real(Value value) {
+  check_single(value);
+  return to_doubles(read(value))[0];
+}
+
+std::optional<Shape> Call::read_integers(std::string_view name, std::size_t index) {
+  const std::optional<Value> value = attribute_or_input(name, index);
+  return value ? std::optional(read_integers(*value)) : std::nullopt;
+}
+
+}  // namespace inferfuse::importer

@@ -1,0 +1,32 @@
+// The instructions that program.cpp builds If, Loop and Scan from.
+#pragma once
+
+#include "importers/onnx/operator_table.h"
+
+namespace inferfuse::importer {
+
+/// Gives its inputs as its outputs.
+extern const OnnxOperator copy_slots;
+extern const OnnxOperator jump_always;
+/// (condition)
+extern const OnnxOperator jump_unless;
+/// (trip, optional trip count): jumps once the count is reached.
+extern const OnnxOperator jump_when_counted;
+/// (trip) -> (trip + 1), and jumps.
+extern const OnnxOperator next_trip;
+
+/// Gives an empty sequence for each output.
+extern const OnnxOperator start_collecting;
+/// (sequences..., tensors...): appends each tensor to its sequence, in place.
+extern const OnnxOperator collect;
+/// (sequence, optional result for an empty one) -> (its tensors along a new first axis)
+extern const OnnxOperator stack_collected;
+
+/// (tensors...) -> (trip count, tensors...), each with its scanned axis first and running forwards.
+extern const OnnxOperator arrange_scan_inputs;
+/// (trip, arranged tensors...) -> (slices...)
+extern const OnnxOperator slice_scan_inputs;
+/// (stacked tensors...) -> (tensors...), each with the axis and the direction that the node asks for.
+extern const OnnxOperator arrange_scan_outputs;
+
+}  // namespace inferfuse::importer

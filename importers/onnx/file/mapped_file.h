@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+
+namespace inferfuse::importer {
+
+/// A file's bytes in memory. They are read on demand, and writing to them leaves the file as it is.
+struct MappedFile {
+  std::shared_ptr<std::byte> bytes;
+  std::size_t size = 0;
+};
+
+/// Throws unless `file` is a readable, regular file.
+MappedFile map_file(const std::filesystem::path& file);
+
+}  // namespace inferfuse::importer

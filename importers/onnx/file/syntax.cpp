@@ -1,0 +1,271 @@
+#include "importers/onnx/file/syntax.h"
+
+#include <google/protobuf/io/coded_stream.h>
+
+#include <limits>
+#include <unordered_set>
+
+#include "graph/fail.h"
+#include "importers/onnx/file/decode_tensor.h"
+#include "importers/onnx/file/element_type.h"
+#include "importers/onnx/file/near_miss.h"
+#include "importers/onnx/file/sort_nodes.h"
+#include "importers/onnx/limits.h"
+
+namespace inferfuse::importer {
+namespace {
+
+template <class T>
+using Repeated = google::protobuf::RepeatedPtrField<T>;
+
+// Fields that are newer than the ONNX of some supported systems, where they parse as unknown ones.
+constexpr int node_overload_field = 8;
+constexpr int function_defaults_field = 11;
+constexpr int function_overload_field = 13;
+
+std::vector<std::string> unknown_fields(const google::protobuf::UnknownFieldSet& fields, int number) {
+  std::vector<std::string> values;
+  for (int index = 0; index < fields.field_count(); ++index) {
+    const google::protobuf::UnknownField& field = fields.field(index);
+    if (field.number() == number && field.type() == google::protobuf::UnknownField::TYPE_LENGTH_DELIMITED) {
+      values.emplace_back(field.length_delimited());
+    }
+  }
+  return values;
+}
+
+template <class Proto>
+std::string overload_of(const Proto& proto, int field) {
+  if constexpr (requires { proto.overload(); }) {
+    return proto.overload();
+  } else {
+    const std::vector<std::string> values = unknown_fields(proto.unknown_fields(), field);
+    return values.empty() ? "" : values.back();
+  }
+}
+
+template <class Proto>
+Repeated<onnx::AttributeProto> defaults_of(const Proto& function) {
+  if constexpr (requires { function.attribute_proto(); }) {
+    return function.attribute_proto();
+  } else {
+    Repeated<onnx::AttributeProto> defaults;
+    for (const std::string& bytes : unknown_fields(function.unknown_fields(), function_defaults_field)) {
+      if (!defaults.Add()->ParseFromString(bytes)) invalid("an attribute's default is corrupt");
+    }
+    return defaults;
+  }
+}
+
+std::string decode_domain(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
+
+Opsets decode_opsets(const Repeated<onnx::OperatorSetIdProto>& imports) {
+  Opsets opsets;
+  for (const onnx::OperatorSetIdProto& entry : imports) {
+    // The specification binds nodes to the highest version imported.
+    std::int64_t& version = opsets[decode_domain(entry.domain())];
+    version = std::max(version, entry.version());
+  }
+  return opsets;
+}
+
+Declaration decode_declaration(const onnx::ValueInfoProto& proto) {
+  const onnx::TypeProto::Tensor& declared = proto.type().tensor_type();
+  const std::optional<DataType> type = find_element_type(declared.elem_type());
+  DeclaredTensor tensor{proto.name(), type.value_or(DataType::float32)};
+  if (declared.has_shape()) {
+    std::vector<DeclaredDimension>& shape = tensor.shape.emplace();
+    for (const onnx::TensorShapeProto::Dimension& dimension : declared.shape().dim()) {
+      // Several exporters write -1 for a free dimension.
+      const bool fixed = dimension.has_dim_value() && dimension.dim_value() >= 0;
+      shape.push_back({fixed ? std::optional(dimension.dim_value()) : std::nullopt, dimension.dim_param()});
+    }
+  }
+  return {std::move(tensor), type.has_value()};
+}
+
+/// Turns protobuf messages into their plain forms, and takes their tensors' elements.
+class Decoder {
+ public:
+  explicit Decoder(const std::filesystem::path& file) : external_(file) {}
+
+  OnnxFile model(onnx::ModelProto& proto) {
+    // An initializer listed as an input is a default; inferfuse treats it as a constant.
+    std::unordered_set<std::string_view> provided;
+    for (const auto& tensor : proto.graph().initializer()) provided.insert(tensor.name());
+    for (const auto& tensor : proto.graph().sparse_initializer()) provided.insert(tensor.values().name());
+    Repeated<onnx::ValueInfoProto> inputs;
+    for (const onnx::ValueInfoProto& input : proto.graph().input()) {
+      if (!provided.contains(input.name())) *inputs.Add() = input;
+    }
+    proto.mutable_graph()->mutable_input()->Swap(&inputs);
+    for (const onnx::ValueInfoProto& input : proto.graph().input()) check_interface("input", input);
+    for (const onnx::ValueInfoProto& output : proto.graph().output()) check_interface("output", output);
+    if (proto.graph().output().empty()) invalid("the graph has no outputs");
+
+    OnnxFile file{graph(*proto.mutable_graph()), decode_opsets(proto.opset_import())};
+    for (onnx::FunctionProto& entry : *proto.mutable_functions()) {
+      const FunctionName name{decode_domain(entry.domain()), entry.name(), overload_of(entry, function_overload_field)};
+      with_context([&] { return fmt::format("function '{}'", entry.name()); },
+                   [&] {
+                     if (!file.functions.emplace(name, function(entry)).second) invalid("it is defined twice");
+                   });
+    }
+    file.gaps = std::move(gaps_);
+    return file;
+  }
+
+ private:
+  void check_interface(std::string_view role, const onnx::ValueInfoProto& proto) {
+    const std::string place = fmt::format("{} '{}'", role, proto.name());
+    const onnx::TypeProto& type = proto.type();
+    if (proto.name().empty()) invalid("an {} has no name", role);
+    if (type.value_case() != onnx::TypeProto::VALUE_NOT_SET && !type.has_tensor_type()) {
+      gaps_.push_back({"inputs and outputs that are not dense tensors", place});
+      return;
+    }
+    const int element = type.tensor_type().elem_type();
+    if (element <= 0) invalid("{} has no element type", place);
+    if (!find_element_type(element)) gaps_.push_back({"the type " + element_type_name(element), place});
+    if (type.tensor_type().shape().dim_size() > max_rank) {
+      gaps_.push_back({fmt::format("a rank above {}", max_rank), place});
+    }
+  }
+
+  OnnxFunction function(onnx::FunctionProto& proto) {
+    Repeated<onnx::AttributeProto> defaults = defaults_of(proto);
+    OnnxFunction result{
+        {.nodes = nodes(*proto.mutable_node())}, decode_opsets(proto.opset_import()), attributes(defaults)};
+    for (const std::string& input : proto.input()) result.body.inputs.push_back({{input}});
+    for (const std::string& output : proto.output()) result.body.outputs.push_back({{output}});
+    sort_nodes(result.body);
+    return result;
+  }
+
+  OnnxGraph graph(onnx::GraphProto& proto) {
+    OnnxGraph result{.nodes = nodes(*proto.mutable_node())};
+    for (const onnx::ValueInfoProto& input : proto.input()) result.inputs.push_back(decode_declaration(input));
+    for (const onnx::ValueInfoProto& output : proto.output()) result.outputs.push_back(decode_declaration(output));
+    for (auto& dense : *proto.mutable_initializer()) result.initializers.push_back(initializer(dense.name(), dense));
+    for (auto& sparse : *proto.mutable_sparse_initializer()) {
+      result.initializers.push_back(initializer(sparse.values().name(), sparse));
+    }
+    sort_nodes(result);
+    return result;
+  }
+
+  template <class Proto>
+  Initializer initializer(const std::string& name, Proto& proto) {
+    const auto place = [&] { return fmt::format("initializer '{}'", name); };
+    const Attribute value = with_context(place, [&] { return tensor(proto); });
+    if (const auto* constant = std::get_if<Constant>(&value)) return {name, *constant};
+    gaps_.push_back({std::get<UnsupportedValue>(value).reason, place()});
+    return {name};
+  }
+
+  /// Holds back what is unsupported, so that one error can list it all.
+  template <class Proto>
+  Attribute tensor(Proto& proto) {
+    try {
+      return Constant(decode_tensor(proto, &external_));
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::unsupported) throw;
+      return UnsupportedValue{error.what()};
+    }
+  }
+
+  std::vector<OnnxNode> nodes(Repeated<onnx::NodeProto>& protos) {
+    std::vector<OnnxNode> result;
+    result.reserve(protos.size());
+    for (onnx::NodeProto& proto : protos) {
+      const auto position = static_cast<int>(result.size());
+      const std::string name = proto.name().empty() ? fmt::format("{}#{}", proto.op_type(), position) : proto.name();
+      if (proto.op_type().empty()) invalid("node '{}' has no operator", name);
+      result.push_back({name,
+                        position,
+                        decode_domain(proto.domain()),
+                        proto.op_type(),
+                        overload_of(proto, node_overload_field),
+                        {proto.input().begin(), proto.input().end()},
+                        {proto.output().begin(), proto.output().end()},
+                        with_context([&] { return fmt::format("node '{}'", name); },
+                                     [&] { return attributes(*proto.mutable_attribute()); })});
+    }
+    return result;
+  }
+
+  Attributes attributes(Repeated<onnx::AttributeProto>& protos) {
+    Attributes result;
+    for (onnx::AttributeProto& proto : protos) {
+      // ONNX reserves such names for annotations that have no meaning.
+      if (proto.name().starts_with("__")) continue;
+      if (!result.emplace(proto.name(), attribute(proto)).second)
+        invalid("attribute '{}' is given twice", proto.name());
+    }
+    return result;
+  }
+
+  Attribute attribute(onnx::AttributeProto& proto) {
+    using Proto = onnx::AttributeProto;
+    if (!proto.ref_attr_name().empty()) return AttributeReference{proto.ref_attr_name()};
+    check_attribute_type(proto);
+    // clang-format off
+    switch (proto.type()) {
+      case Proto::INT: return proto.i();
+      case Proto::FLOAT: return proto.f();
+      case Proto::STRING: return proto.s();
+      case Proto::INTS: return std::vector<std::int64_t>(proto.ints().begin(), proto.ints().end());
+      case Proto::FLOATS: return std::vector<float>(proto.floats().begin(), proto.floats().end());
+      case Proto::STRINGS: return std::vector<std::string>(proto.strings().begin(), proto.strings().end());
+      case Proto::TENSOR: return tensor(*proto.mutable_t());
+      case Proto::SPARSE_TENSOR: return tensor(*proto.mutable_sparse_tensor());
+      case Proto::GRAPH: return std::make_shared<const OnnxGraph>(graph(*proto.mutable_g()));
+      default: return std::monostate{};
+    }
+    // clang-format on
+  }
+
+  /// A value in the wrong field would otherwise read as a zero or an empty list.
+  static void check_attribute_type(const onnx::AttributeProto& proto) {
+    using Proto = onnx::AttributeProto;
+    if (proto.type() == Proto::UNDEFINED) invalid("attribute '{}' has no type", proto.name());
+    for (const auto& [type, filled] : {std::pair{Proto::INT, proto.i() != 0},
+                                       {Proto::FLOAT, proto.f() != 0},
+                                       {Proto::STRING, !proto.s().empty()},
+                                       {Proto::INTS, !proto.ints().empty()},
+                                       {Proto::FLOATS, !proto.floats().empty()},
+                                       {Proto::STRINGS, !proto.strings().empty()}}) {
+      if (filled && type != proto.type())
+        invalid("attribute '{}' does not hold the type that it declares", proto.name());
+    }
+  }
+
+  ExternalData external_;
+  std::vector<Gap> gaps_;
+};
+
+onnx::ModelProto parse_model(const MappedFile& file) {
+  const void* data = file.bytes.get();
+  onnx::ModelProto proto;
+  const bool fits = file.size <= std::numeric_limits<int>::max();
+  if (fits) {
+    google::protobuf::io::CodedInputStream stream(static_cast<const std::uint8_t*>(data), static_cast<int>(file.size));
+    // A level of subgraphs is three messages. The spare ones let too deep a model get an error that says so.
+    stream.SetRecursionLimit(8 * max_nesting);
+    if (proto.ParseFromCodedStream(&stream) && stream.ConsumedEntireMessage() && proto.has_graph()) return proto;
+  }
+  if (const auto description = describe_near_miss({static_cast<const char*>(data), file.size})) {
+    invalid("this is not an ONNX model: the file is {}", *description);
+  }
+  if (!fits) invalid("an ONNX file cannot exceed 2 GiB; save its weights as external data");
+  invalid("this is not an ONNX model, or it is cut short or corrupt");
+}
+
+}  // namespace
+
+OnnxFile read_onnx_file(const std::filesystem::path& file) {
+  onnx::ModelProto proto = parse_model(map_file(file));
+  return Decoder(file).model(proto);
+}
+
+}  // namespace inferfuse::importer

@@ -1,0 +1,242 @@
+#include "importers/onnx/formulas.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "graph/element.h"
+#include "graph/operators/gather.h"
+#include "graph/operators/matmul.h"
+#include "graph/operators/pad.h"
+#include "importers/onnx/limits.h"
+
+namespace inferfuse::importer {
+
+std::int64_t resolve_axis(std::int64_t axis, std::int64_t rank) {
+  if (axis < -rank || axis >= rank) invalid("axis {} is outside a rank of {}", axis, rank);
+  return axis < 0 ? axis + rank : axis;
+}
+
+Axes resolve_axes(Axes axes, std::int64_t rank) {
+  std::vector<bool> seen(rank);
+  for (std::int64_t& axis : axes) {
+    axis = resolve_axis(axis, rank);
+    if (seen[axis]) invalid("axis {} is given twice", axis);
+    seen[axis] = true;
+  }
+  return axes;
+}
+
+Axes axes_from(std::int64_t first, std::int64_t rank) {
+  Axes axes;
+  for (std::int64_t axis = first; axis < rank; ++axis) axes.push_back(axis);
+  return axes;
+}
+
+Shape sized_integers(const Call& call, std::string_view name, std::int64_t count, std::int64_t fallback) {
+  Shape numbers = call.integers(name, Shape(count, fallback));
+  if (std::ssize(numbers) != count)
+    invalid("attribute '{}' is {}, but needs {} numbers", name, to_string(numbers), count);
+  return numbers;
+}
+
+Value expect_shape(Value x, const Shape& shape, std::string_view role) {
+  if (x.shape() != shape) invalid("{} must have the shape {}, not {}", role, to_string(shape), to_string(x.shape()));
+  return x;
+}
+
+Value expect_channels(Value x, std::int64_t spatial_axes) {
+  if (x.rank() < 2 + spatial_axes) {
+    invalid("expected [batch, channels, ...] of rank {} or more, not {}", 2 + spatial_axes, to_string(x.shape()));
+  }
+  return x;
+}
+
+void check_trip_count(std::int64_t trips) {
+  if (trips > max_loop_trips) unsupported("it takes over {} trips", max_loop_trips);
+}
+
+std::int64_t check_table_size(const Shape& shape) {
+  const std::int64_t size = element_count(shape);
+  if (size > max_folded_elements)
+    unsupported("it makes a constant of over {} elements: {}", max_folded_elements, to_string(shape));
+  return size;
+}
+
+Value integer_scalar(Graph& graph, std::int64_t number) { return constant(graph, make_integers({}, {number})); }
+
+Value integer_list(Graph& graph, const Shape& numbers) {
+  return constant(graph, make_integers({std::ssize(numbers)}, numbers));
+}
+
+Value filled(Graph& graph, DataType type, const Shape& shape, double number) {
+  return broadcast(constant(graph, make_tensor(type, {}, {number})), shape);
+}
+
+Value iota(Graph& graph, std::int64_t count) {
+  Tensor numbers(DataType::int64, {check_table_size({count})});
+  const std::span<std::int64_t> elements = numbers.elements<std::int64_t>();
+  std::iota(elements.begin(), elements.end(), std::int64_t{0});
+  return constant(graph, std::move(numbers));
+}
+
+Value positions(Value x, std::int64_t axis) { return along(iota(x.graph(), x.shape().at(axis)), axis, x.rank()); }
+
+Shape joined(Shape first, const Shape& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Shape sizes(Value x, std::int64_t first, std::int64_t last) {
+  if (first < 0 || first > last || last > x.rank()) invalid("{} has too few axes", to_string(x.shape()));
+  return {x.shape().begin() + first, x.shape().begin() + last};
+}
+
+Value along(Value x, std::int64_t axis, std::int64_t rank) {
+  Shape shape(rank, 1);
+  shape[resolve_axis(axis, rank)] = element_count(x.shape());
+  return reshape(x, shape);
+}
+
+Value flatten(Value x) { return merge_axes(x, 0, x.rank()); }
+
+Value merge_axes(Value x, std::int64_t first, std::int64_t last) {
+  return reshape(x,
+                 joined(joined(sizes(x, 0, first), {element_count(sizes(x, first, last))}), sizes(x, last, x.rank())));
+}
+
+Value split_axis(Value x, std::int64_t axis, const Shape& parts) {
+  return reshape(x, joined(joined(sizes(x, 0, axis), parts), sizes(x, axis + 1, x.rank())));
+}
+
+Value unsqueeze(Value x, std::int64_t axis) { return merge_axes(x, axis, axis); }
+
+Value move_axis(Value x, std::int64_t from, std::int64_t to) {
+  Axes order = all_axes(x.rank());
+  order.erase(order.begin() + resolve_axis(from, x.rank()));
+  order.insert(order.begin() + resolve_axis(to, x.rank()), resolve_axis(from, x.rank()));
+  return transpose(x, order);
+}
+
+Value swap_last_axes(Value x) { return move_axis(x, -1, -2); }
+
+Value flip(Value x, std::int64_t axis) {
+  const std::int64_t size = x.shape().at(axis);
+  return size < 2 ? x : slice(x, axis, size - 1, size, -1);
+}
+
+Value pick(Value x, std::int64_t axis, std::int64_t index) { return split_axis(slice(x, axis, index, 1), axis, {}); }
+
+Values split(Value x, std::int64_t axis, const Shape& parts) {
+  const std::int64_t extent = x.shape().at(axis);
+  Values slices;
+  std::int64_t start = 0;
+  for (const std::int64_t size : parts) {
+    if (size < 0 || size > extent - start) break;
+    slices.push_back(slice(x, axis, start, size));
+    start += size;
+  }
+  if (slices.size() != parts.size() || start != extent)
+    invalid("parts of {} do not add up to {}", to_string(parts), extent);
+  return slices;
+}
+
+Value repeat_each(Value x, std::int64_t axis, std::int64_t times) {
+  const Value single = unsqueeze(x, axis + 1);
+  Shape shape = single.shape();
+  shape[axis + 1] = times;
+  return merge_axes(broadcast(single, shape), axis, axis + 2);
+}
+
+Value stack(const Values& parts, std::int64_t axis) {
+  Values slices;
+  for (const Value part : parts) slices.push_back(unsqueeze(part, axis));
+  return concat(slices, axis);
+}
+
+Value pad(Value x, Shape before, Shape after, Value filler) {
+  const Shape none(x.rank());
+  for (std::int64_t axis = 0; axis < x.rank(); ++axis) {
+    const std::int64_t extent = x.shape()[axis];
+    const std::int64_t front = std::min<std::int64_t>(before.at(axis), 0);
+    const std::int64_t back = std::min<std::int64_t>(after.at(axis), 0);
+    if (front < -extent || back < -extent - front) invalid("the pads remove more than all of axis {}", axis);
+    x = slice(x, axis, -front, extent + front + back);
+    before[axis] -= front;
+    after[axis] -= back;
+  }
+  if (before == none && after == none) return x;
+  return apply(Pad(std::move(before), std::move(after)), {x, filler});
+}
+
+Value pad_axis(Value x, std::int64_t axis, std::int64_t before, std::int64_t after, double filler) {
+  Shape befores(x.rank());
+  Shape afters(x.rank());
+  befores.at(axis) = before;
+  afters.at(axis) = after;
+  return pad(x, befores, afters, scalar_like(x, filler));
+}
+
+Value gather(Value x, std::int64_t axis, Value indices) {
+  const Gather op(axis);
+  const Shape shape = op.infer(std::array{x.type(), indices.type()})[0].shape;
+  if (indices.constant() == nullptr || check_table_size(indices.shape()) == 0) return apply(op, {x, indices});
+
+  const std::int64_t extent = x.shape()[axis];
+  Shape list = to_integers(indices.constant()->value());
+  for (std::int64_t& index : list) {
+    if (index < -extent || index >= extent) invalid("index {} is outside an axis of size {}", index, extent);
+    if (index < 0) index += extent;
+  }
+  const std::int64_t step = list.size() > 1 ? list[1] - list[0] : 1;
+  const auto uneven = [step](std::int64_t a, std::int64_t b) { return b - a != step; };
+  if (step == 0 || std::ranges::adjacent_find(list, uneven) != list.end()) return apply(op, {x, indices});
+  return reshape(slice(x, axis, list[0], std::ssize(list), step), shape);
+}
+
+Value gather(Value x, std::int64_t axis, const Shape& indices) {
+  return gather(x, axis, integer_list(x.graph(), indices));
+}
+
+Value scaled(Value x, double factor) {
+  if (factor == 1) return x;
+  const bool exact = is_floating(x.element()) || (factor >= 0 && factor < 128 && factor == std::floor(factor));
+  return exact ? x * factor : cast(widen(x) * factor, x.element());
+}
+
+Value widen(Value x) {
+  if (is_short_floating(x.element())) return cast(x, DataType::float32);
+  return is_floating(x.element()) ? x : cast(x, DataType::float64);
+}
+
+Value reduce(Reduce::Kind kind, Value x, Axes axes) {
+  std::ranges::sort(axes);
+  return element_count(select_axes(x.shape(), axes)) == 1 ? x : apply(Reduce(kind, std::move(axes)), {x});
+}
+
+Value arg_extreme(Reduce::Kind kind, Value x, std::int64_t axis, bool last) {
+  const std::int64_t extent = x.shape().at(axis);
+  if (extent == 0) invalid("axis {} is empty, so it has no extreme", axis);
+  Value is_extreme = equal(x, reduce(kind, x, {axis}));
+  if (is_floating(x.element())) is_extreme = is_extreme | is_nan(x);
+  const Value candidates = where(is_extreme, positions(x, axis), last ? 0 : extent - 1);
+  return reduce(last ? Reduce::Kind::max : Reduce::Kind::min, candidates, {axis});
+}
+
+Value running_total(Primitive operation, Value x, std::int64_t axis) {
+  // Each round doubles the number of elements that a total covers, so a GPU needs no kernel of its own for this.
+  for (std::int64_t covered = 1; covered < x.shape().at(axis); covered *= 2) {
+    x = pointwise(operation, {x, pad_axis(x, axis, covered, -covered, operation == Primitive::add ? 0 : 1)});
+  }
+  return x;
+}
+
+Value matmul(Value a, Value b) {
+  const Value product = apply(MatMul(), {a.rank() == 1 ? unsqueeze(a, 0) : a, b.rank() == 1 ? unsqueeze(b, 1) : b});
+  Shape shape = product.shape();
+  if (a.rank() == 1) shape.erase(shape.end() - 2);
+  if (b.rank() == 1) shape.pop_back();
+  return reshape(product, shape);
+}
+
+}  // namespace inferfuse::importer

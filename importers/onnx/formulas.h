@@ -1,0 +1,98 @@
+// The vocabulary that operator functions share, beyond graph/build.h. Axes are counted from 0 unless said otherwise.
+#pragma once
+
+#include <array>
+
+#include "graph/build.h"
+#include "graph/fail.h"
+#include "graph/operators/reduce.h"
+#include "importers/onnx/call.h"
+
+namespace inferfuse::importer {
+
+// Checks.
+
+/// An ONNX axis, which counts from the end if negative.
+std::int64_t resolve_axis(std::int64_t axis, std::int64_t rank);
+/// Keeps their order. Throws if one is repeated.
+Axes resolve_axes(Axes axes, std::int64_t rank);
+/// `first`, ..., `rank - 1`.
+Axes axes_from(std::int64_t first, std::int64_t rank);
+/// An attribute of `count` integers; if it is absent, each is `fallback`.
+Shape sized_integers(const Call& call, std::string_view name, std::int64_t count, std::int64_t fallback);
+/// Throws unless `x` has this shape. `role` names it in the error.
+Value expect_shape(Value x, const Shape& shape, std::string_view role);
+/// Throws unless `x` is [batch, channels, ...] with this many further axes or more.
+Value expect_channels(Value x, std::int64_t spatial_axes = 0);
+void check_trip_count(std::int64_t trips);
+/// Call this before building a table of this shape. Returns its number of elements.
+std::int64_t check_table_size(const Shape& shape);
+
+// Constants.
+
+Value integer_scalar(Graph& graph, std::int64_t number);
+Value integer_list(Graph& graph, const Shape& numbers);
+Value filled(Graph& graph, DataType type, const Shape& shape, double number);
+/// The int64 numbers 0, 1, ..., count - 1.
+Value iota(Graph& graph, std::int64_t count);
+/// For each element of `x`, its position along `axis`; it broadcasts to `x`.
+Value positions(Value x, std::int64_t axis);
+
+// Views.
+
+Shape joined(Shape first, const Shape& second);
+/// The sizes of the axes from `first` up to `last`, which is left out.
+Shape sizes(Value x, std::int64_t first, std::int64_t last);
+/// The elements of `x` along `axis` of a tensor of this rank, whose other sizes are 1.
+Value along(Value x, std::int64_t axis, std::int64_t rank);
+Value flatten(Value x);
+/// Replaces the axes from `first` up to `last` with one.
+Value merge_axes(Value x, std::int64_t first, std::int64_t last);
+/// Replaces `axis` with axes of these sizes.
+Value split_axis(Value x, std::int64_t axis, const Shape& parts);
+Value unsqueeze(Value x, std::int64_t axis);
+Value move_axis(Value x, std::int64_t from, std::int64_t to);
+Value swap_last_axes(Value x);
+Value flip(Value x, std::int64_t axis);
+/// The slice at `index`, without `axis`.
+Value pick(Value x, std::int64_t axis, std::int64_t index);
+/// Consecutive slices of these sizes, which must cover the axis.
+Values split(Value x, std::int64_t axis, const Shape& parts);
+/// Repeats each slice along `axis` in place: a, a, b, b.
+Value repeat_each(Value x, std::int64_t axis, std::int64_t times);
+
+// Copies.
+
+Value stack(const Values& parts, std::int64_t axis);
+/// Pads each axis with the scalar `filler`. Negative amounts crop.
+Value pad(Value x, Shape before, Shape after, Value filler);
+Value pad_axis(Value x, std::int64_t axis, std::int64_t before, std::int64_t after, double filler = 0);
+/// A Gather, or a view if the indices are constant and evenly spaced.
+Value gather(Value x, std::int64_t axis, Value indices);
+Value gather(Value x, std::int64_t axis, const Shape& indices);
+
+// Arithmetic.
+
+inline Value operator!(Value x) { return pointwise(Primitive::bit_not, {x}); }
+inline Value operator&(Value a, Value b) { return pointwise(Primitive::bit_and, {a, b}); }
+inline Value operator|(Value a, Value b) { return pointwise(Primitive::bit_or, {a, b}); }
+inline Value operator^(Value a, Value b) { return pointwise(Primitive::bit_xor, {a, b}); }
+inline Value round(Value x) { return pointwise(Primitive::round, {x}); }
+inline Value ceil(Value x) { return pointwise(Primitive::ceil, {x}); }
+inline Value clamp(Value x, double low, double high) { return min(max(x, low), high); }
+inline Value is_nan(Value x) { return !equal(x, x); }
+/// `x * factor`, which adds no node for a factor of 1.
+Value scaled(Value x, double factor);
+/// 16-bit floats as float32 and integers as float64, for formulas whose intermediate values need the range.
+Value widen(Value x);
+/// The axes need not be sorted. They stay, with size 1.
+Value reduce(Reduce::Kind kind, Value x, Axes axes);
+inline Value sum(Value x, Axes axes) { return reduce(Reduce::Kind::sum, x, std::move(axes)); }
+/// The position of the first or last extreme along `axis`, which stays with size 1. NaN counts as extreme.
+Value arg_extreme(Reduce::Kind kind, Value x, std::int64_t axis, bool last = false);
+/// The running sum or product along `axis`, for `Primitive::add` or `Primitive::mul`.
+Value running_total(Primitive operation, Value x, std::int64_t axis);
+/// NumPy's, so either side may be a vector.
+Value matmul(Value a, Value b);
+
+}  // namespace inferfuse::importer

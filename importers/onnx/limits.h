@@ -1,0 +1,23 @@
+// Bounds far above real models, which keep a small file from taking unbounded time or memory.
+// docs/operators.md states them.
+#pragma once
+
+#include <cstdint>
+
+namespace inferfuse::importer {
+
+constexpr std::int64_t newest_opset = 26;
+
+constexpr std::int64_t max_rank = 32;
+/// Subgraphs and function calls inside one another.
+constexpr std::int64_t max_nesting = 32;
+/// ONNX nodes, counting those of a function once for each call.
+constexpr std::int64_t max_nodes = 500'000;
+/// Of one Loop, Scan or recurrent layer. Also the length of a sequence.
+constexpr std::int64_t max_loop_trips = 100'000;
+/// The nodes that one stage lowers plus those that it makes, with its loops unrolled.
+constexpr std::int64_t max_stage_size = 4'000'000;
+/// The elements of a constant that a node makes out of smaller ones.
+constexpr std::int64_t max_folded_elements = std::int64_t{1} << 28;
+
+}  // namespace inferfuse::importer

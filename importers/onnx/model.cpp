@@ -1,0 +1,89 @@
+#include "importers/onnx/model.h"
+
+#include "graph/fail.h"
+#include "importers/onnx/limits.h"
+#include "importers/onnx/lowering.h"
+
+namespace inferfuse {
+
+struct OnnxModel::State {
+  std::string path;
+  importer::OnnxFile file;
+  importer::Program program;
+  std::vector<DeclaredTensor> inputs;
+  std::vector<DeclaredTensor> outputs;
+  /// In the file's order.
+  std::vector<std::string> node_names;
+};
+
+namespace {
+
+std::shared_ptr<const OnnxModel::State> load(const std::filesystem::path& path) {
+  auto state = std::make_shared<OnnxModel::State>();
+  state->path = path.string();
+  state->file = importer::read_onnx_file(path);
+  state->program = importer::make_program(state->file);
+  const importer::OnnxGraph& graph = state->file.graph;
+  for (const importer::Declaration& input : graph.inputs) state->inputs.push_back(input.tensor);
+  for (const importer::Declaration& output : graph.outputs) state->outputs.push_back(output.tensor);
+  state->node_names.resize(graph.nodes.size());
+  for (const importer::OnnxNode& node : graph.nodes) state->node_names[node.position] = node.name;
+  return state;
+}
+
+void check_type(std::string_view role, const DeclaredTensor& declared, const TensorType& actual) {
+  if (actual.element != declared.type) {
+    invalid("{} '{}' is {}, but is declared {}", role, declared.name, to_string(actual), to_string(declared.type));
+  }
+}
+
+void check_inputs(const std::vector<DeclaredTensor>& declared, TensorTypes inputs) {
+  if (inputs.size() != declared.size()) invalid("the model takes {} inputs, not {}", declared.size(), inputs.size());
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    check_type("input", declared[index], inputs[index]);
+    if (std::ssize(inputs[index].shape) > importer::max_rank) {
+      unsupported("input '{}' has a rank above {}", declared[index].name, importer::max_rank);
+    }
+    // Throws on a negative or overflowing shape.
+    element_count(inputs[index].shape);
+  }
+}
+
+/// Declared shapes are not compared: exporters often leave them wrong.
+Stage with_checked_outputs(const std::vector<DeclaredTensor>& declared, Stage stage) {
+  if (stage.next) return stage;
+  for (std::size_t index = 0; index < declared.size(); ++index) {
+    check_type("output", declared[index], stage.graph->outputs()[index].type());
+  }
+  return stage;
+}
+
+}  // namespace
+
+OnnxModel::OnnxModel(const std::filesystem::path& file)
+    : state_(with_context([&] { return file.string(); }, [&] { return load(file); })) {}
+
+const std::vector<DeclaredTensor>& OnnxModel::inputs() const { return state_->inputs; }
+
+const std::vector<DeclaredTensor>& OnnxModel::outputs() const { return state_->outputs; }
+
+int OnnxModel::node_count() const { return static_cast<int>(state_->node_names.size()); }
+
+const std::string& OnnxModel::node_name(int origin) const { return state_->node_names.at(origin); }
+
+Stage OnnxModel::lower(TensorTypes inputs) const {
+  const auto body = [&] {
+    check_inputs(state_->inputs, inputs);
+    return with_checked_outputs(outputs(), importer::lower_first_stage(state_->program, inputs));
+  };
+  return with_context([&] { return state_->path; }, body);
+}
+
+Stage OnnxModel::resume(const Continuation& continuation, const Tensor& answer) const {
+  const auto body = [&] {
+    return with_checked_outputs(outputs(), importer::lower_next_stage(state_->program, continuation, answer));
+  };
+  return with_context([&] { return state_->path; }, body);
+}
+
+}  // namespace inferfuse

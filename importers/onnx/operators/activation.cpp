@@ -1,0 +1,102 @@
+#include "importers/onnx/operators/activation.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "importers/onnx/formulas.h"
+#include "importers/onnx/operator_table.h"
+
+namespace inferfuse::importer {
+namespace {
+
+Value expm1(Value x) { return pointwise(Primitive::expm1, {x}); }
+
+Value lower_celu(Call& call) {
+  const Value x = call.floats(0);
+  const float alpha = call.real("alpha", 1);
+  return max(x, 0) + min(alpha * expm1(x / alpha), 0);
+}
+
+Value lower_selu(Call& call) {
+  return call.real("gamma", 1.05070102F) * elu(call.floats(0), call.real("alpha", 1.67326319F));
+}
+
+Value lower_prelu(Call& call) {
+  const Value x = call.input(0);
+  Value slope = call.input(1);
+  // Before opset 7 a vector held one slope for each channel.
+  if (call.opset() < 7 && slope.rank() == 1 && x.rank() > 1) slope = along(slope, 1, x.rank());
+  return expect_shape(where(less(x, 0), x * slope, x), x.shape(), "the result");
+}
+
+Value lower_clip(Call& call) {
+  Value x = call.input(0);
+  for (const auto& [name, index, primitive] : {std::tuple{"min", 1, Primitive::max}, {"max", 2, Primitive::min}}) {
+    const std::optional<Value> bound = call.attribute_or_input(name, index);
+    if (bound) x = pointwise(primitive, {x, reshape(call.has(name) ? cast(*bound, x.element()) : *bound, {})});
+  }
+  return x;
+}
+
+Value lower_shrink(Call& call) {
+  const Value x = widen(call.input(0));
+  const float bias = call.real("bias", 0);
+  const float lambda = call.real("lambd", 0.5F);
+  return cast(where(less(x, -lambda), x + bias, where(less(lambda, x), x - bias, 0)), call.input(0).element());
+}
+
+Values lower_dropout(Call& call) {
+  const Value x = call.input(0);
+  const bool training = call.has_input(2) && call.read_integer(call.input(2)) != 0;
+  if (training && (!call.has_input(1) || call.read_real(call.input(1)) != 0)) unsupported("Dropout in training mode");
+  if (!call.wants_output(1)) return {x};
+  return {x, filled(call.graph(), call.opset() < 10 ? x.element() : DataType::boolean, x.shape(), 1)};
+}
+
+}  // namespace
+
+Value leaky_relu(Value x, double alpha) { return where(less(x, 0), x * alpha, x); }
+
+Value thresholded_relu(Value x, double alpha) { return where(less(alpha, x), x, 0); }
+
+Value elu(Value x, double alpha) { return where(less(x, 0), scaled(expm1(x), alpha), x); }
+
+Value hard_sigmoid(Value x, double alpha, double beta) { return clamp(x * alpha + beta, 0, 1); }
+
+// log(1 + exp(x)) would overflow.
+Value softplus(Value x) { return max(x, 0) + pointwise(Primitive::log1p, {exp(-abs(x))}); }
+
+Value softsign(Value x) { return x / (abs(x) + 1); }
+
+Value gelu(Value x) { return x * 0.5 * (erf(x * (std::numbers::sqrt2 / 2)) + 1); }
+
+Value fast_gelu(Value x) { return x * 0.5 * (tanh(x * (x * x * 0.044715 + 1) * std::sqrt(2 / std::numbers::pi)) + 1); }
+
+OperatorTable activation_operators() {
+  // clang-format off
+  static constexpr auto table = std::to_array<OnnxOperator>({
+      {"Celu", 1, "alpha", lower_celu},
+      {"Clip", 3, "min max", lower_clip},
+      {"Dropout", 3, "is_test ratio seed", lower_dropout},
+      {"Elu", 1, "alpha", [](Call& c) { return elu(c.floats(0), c.real("alpha", 1)); }},
+      {"Gelu", 1, "approximate=none|tanh", [](Call& c) { return (c.text("approximate", "") == "tanh" ? fast_gelu : gelu)(c.floats(0)); }},
+      {"HardSigmoid", 1, "alpha beta", [](Call& c) { return hard_sigmoid(c.floats(0), c.real("alpha", 0.2F), c.real("beta", 0.5F)); }},
+      {"HardSwish", 1, "", [](Call& c) { return c.floats(0) * hard_sigmoid(c.floats(0), 1.0 / 6, 0.5); }},
+      {"LeakyRelu", 1, "alpha", [](Call& c) { return leaky_relu(c.floats(0), c.real("alpha", 0.01F)); }},
+      {"Mish", 1, "", [](Value x) { return x * tanh(softplus(x)); }},
+      {"PRelu", 2, "", lower_prelu},
+      {"Relu", 1, "", [](Value x) { return max(x, 0); }},
+      {"Selu", 1, "alpha gamma", lower_selu, 6},
+      {"Shrink", 1, "bias lambd", lower_shrink},
+      {"Sigmoid", 1, "", [](Value x) { return sigmoid(x); }},
+      {"Softplus", 1, "", softplus},
+      {"Softsign", 1, "", softsign},
+      {"Swish", 1, "alpha", [](Call& c) { return c.floats(0) * sigmoid(scaled(c.floats(0), c.real("alpha", 1))); }},
+      {"Tanh", 1, "", [](Value x) { return tanh(x); }},
+      {"ThresholdedRelu", 1, "alpha", [](Call& c) { return thresholded_relu(c.floats(0), c.real("alpha", 1)); }},
+  });
+  // clang-format on
+  return table;
+}
+
+}  // namespace inferfuse::importer

@@ -1,0 +1,93 @@
+#include <algorithm>
+#include <limits>
+
+#include "importers/onnx/formulas.h"
+#include "importers/onnx/operator_table.h"
+
+namespace inferfuse::importer {
+namespace {
+
+using Kind = Reduce::Kind;
+
+/// Removes the reduced axes unless the node keeps them.
+Value drop_reduced(const Call& call, Value y, const Axes& axes) {
+  if (call.flag("keepdims", true)) return y;
+  Axes kept = all_axes(y.rank());
+  for (const std::int64_t axis : axes) std::erase(kept, axis);
+  return reshape(y, select_axes(y.shape(), kept));
+}
+
+template <Value (*Formula)(Value, const Axes&)>
+Value lower_reduce(Call& call) {
+  const Value x = call.input(0);
+  Axes axes = resolve_axes(call.read_integers("axes", 1).value_or(Axes()), x.rank());
+  if (axes.empty() && !call.flag("noop_with_empty_axes")) axes = all_axes(x.rank());
+  return drop_reduced(call, cast(Formula(x, axes), x.element()), axes);
+}
+
+template <Kind Which>
+Value plain(Value x, const Axes& axes) {
+  return reduce(Which, x, axes);
+}
+
+Value l1(Value x, const Axes& axes) { return sum(abs(x), axes); }
+
+Value sum_square(Value x, const Axes& axes) {
+  if (is_floating(x.element())) x = widen(x);
+  return sum(x * x, axes);
+}
+
+Value l2(Value x, const Axes& axes) { return sqrt(sum_square(widen(x), axes)); }
+
+Value log_sum(Value x, const Axes& axes) { return log(sum(widen(x), axes)); }
+
+Value log_sum_exp(Value x, const Axes& axes) {
+  x = widen(x);
+  // Subtracting the maximum prevents overflow, but subtracting an infinite one would give NaN.
+  const Value largest = reduce(Kind::max, x, axes);
+  const Value shift = where(less(abs(largest), std::numeric_limits<double>::infinity()), largest, 0);
+  return log(sum(exp(x - shift), axes)) + shift;
+}
+
+template <Kind Which>
+Value lower_arg_extreme(Call& call) {
+  const std::int64_t axis = resolve_axis(call.integer("axis", 0), call.input(0).rank());
+  return drop_reduced(call, arg_extreme(Which, call.input(0), axis, call.flag("select_last_index")), {axis});
+}
+
+template <Primitive Operation>
+Value lower_cumulative(Call& call) {
+  const Value x = call.input(0);
+  const std::int64_t axis = resolve_axis(call.read_integer(call.input(1)), x.rank());
+  if (element_count(x.shape()) == 0) return x;
+  Value y = is_floating(x.element()) ? widen(x) : x;
+  if (call.flag("reverse")) y = flip(y, axis);
+  if (call.flag("exclusive")) y = pad_axis(y, axis, 1, -1, Operation == Primitive::add ? 0 : 1);
+  y = running_total(Operation, y, axis);
+  return cast(call.flag("reverse") ? flip(y, axis) : y, x.element());
+}
+
+}  // namespace
+
+OperatorTable reduction_operators() {
+  constexpr std::string_view attributes = "axes keepdims noop_with_empty_axes";
+  static constexpr auto table = std::to_array<OnnxOperator>({
+      {"ArgMax", 1, "axis keepdims select_last_index", lower_arg_extreme<Kind::max>},
+      {"ArgMin", 1, "axis keepdims select_last_index", lower_arg_extreme<Kind::min>},
+      {"CumProd", 2, "exclusive reverse", lower_cumulative<Primitive::mul>},
+      {"CumSum", 2, "exclusive reverse", lower_cumulative<Primitive::add>},
+      {"ReduceL1", 2, attributes, lower_reduce<l1>},
+      {"ReduceL2", 2, attributes, lower_reduce<l2>},
+      {"ReduceLogSum", 2, attributes, lower_reduce<log_sum>},
+      {"ReduceLogSumExp", 2, attributes, lower_reduce<log_sum_exp>},
+      {"ReduceMax", 2, attributes, lower_reduce<plain<Kind::max>>},
+      {"ReduceMean", 2, attributes, lower_reduce<plain<Kind::mean>>},
+      {"ReduceMin", 2, attributes, lower_reduce<plain<Kind::min>>},
+      {"ReduceProd", 2, attributes, lower_reduce<plain<Kind::product>>},
+      {"ReduceSum", 2, attributes, lower_reduce<plain<Kind::sum>>},
+      {"ReduceSumSquare", 2, attributes, lower_reduce<sum_square>},
+  });
+  return table;
+}
+
+}  // namespace inferfuse::importer
