@@ -1,0 +1,1 @@
+inferfuse_test(importers inferfuse_importers inferfuse_onnx_builder)
