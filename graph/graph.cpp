@@ -91,22 +91,26 @@ void Graph::replace_uses(Value old, Value replacement) {
   }
 }
 
+void Graph::erase(Node& node) {
+  unlink(node);
+  if (cursor_ == node.position_) ++cursor_;
+  nodes_.erase(node.position_);
+}
+
 Origins Graph::erase_if_unused(Node& node) {
   Origins origins;
   std::vector<Node*> unused;
   if (is_erasable(node)) unused.push_back(&node);
   while (!unused.empty()) {
-    Node& next = *unused.back();
+    Node& dead = *unused.back();
     unused.pop_back();
     std::vector<Node*> producers;
-    for (const Value input : next.inputs_) producers.push_back(input.node);
+    for (const Value input : dead.inputs_) producers.push_back(input.node);
     std::ranges::sort(producers);
     producers.erase(std::unique(producers.begin(), producers.end()), producers.end());
 
-    origins.insert(origins.end(), next.origins_.begin(), next.origins_.end());
-    unlink(next);
-    if (cursor_ == next.position_) ++cursor_;
-    nodes_.erase(next.position_);
+    origins.insert(origins.end(), dead.origins_.begin(), dead.origins_.end());
+    erase(dead);
     std::ranges::copy_if(producers, std::back_inserter(unused), [&](const Node* p) { return is_erasable(*p); });
   }
   std::ranges::sort(origins);
@@ -117,6 +121,11 @@ Origins Graph::erase_if_unused(Node& node) {
 void Graph::erase_unused() {
   // Erasing a node only erases earlier ones, so the next position stays valid.
   for (auto position = nodes_.begin(); position != nodes_.end();) erase_if_unused(*position++);
+}
+
+Node* Graph::next(const Node& node) {
+  const auto position = std::next(node.position_);
+  return position == nodes_.end() ? nullptr : &*position;
 }
 
 Node* Graph::previous(const Node& node) {

@@ -104,6 +104,8 @@ class Graph {
 
   /// Makes every user of `old` use `replacement`, which must have its type and come before those users.
   void replace_uses(Value old, Value replacement);
+  /// Erases one node that nothing uses.
+  void erase(Node& node);
   /// Erases `node` if nothing uses it, and then likewise what it used. Inputs stay. Returns the erased nodes' origins.
   Origins erase_if_unused(Node& node);
   /// Erases everything that no output depends on.
@@ -114,7 +116,9 @@ class Graph {
   bool is_output(const Use& use) const { return use.user == &sink_; }
   std::list<Node>& nodes() { return nodes_; }
   const std::list<Node>& nodes() const { return nodes_; }
-  /// The node before `node`, or null.
+  /// These give null past either end.
+  Node* first() { return nodes_.empty() ? nullptr : &nodes_.front(); }
+  Node* next(const Node& node);
   Node* previous(const Node& node);
   /// The serial that the next node will get.
   std::int64_t next_serial() const { return next_serial_; }

@@ -1,1 +1,1 @@
-inferfuse_test(graph inferfuse_graph)
+inferfuse_test(graph inferfuse_fixtures)

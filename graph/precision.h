@@ -1,0 +1,17 @@
+#pragma once
+
+#include <map>
+
+#include "graph/graph.h"
+
+namespace inferfuse {
+
+/// The type in which each value lies in memory. Kernels compute in float32 whatever it is.
+using StorageTypes = std::map<Value, DataType>;
+
+/// Stores float32 values as `narrow` where that pays and their range allows: what products read, and what is computed
+/// from narrow values by steps that cannot make them much larger. The graph's inputs, outputs and constants keep
+/// their types, and so do the results of powers, exponentials, sums over axes and huge masks.
+StorageTypes choose_storage_types(const Graph& graph, DataType narrow);
+
+}  // namespace inferfuse

@@ -1,0 +1,55 @@
+#include "graph/rules/match.h"
+
+#include "graph/build.h"
+#include "graph/operators/conv.h"
+#include "graph/operators/fused.h"
+#include "graph/operators/matmul.h"
+#include "graph/operators/pointwise.h"
+
+namespace inferfuse::rules {
+namespace {
+
+Patch replace_region(Graph& graph, const Region& region) {
+  const Values results = graph.add(std::make_shared<Fused>(region.body), region.inputs);
+  Patch patch;
+  for (std::size_t i = 0; i < results.size(); ++i) patch.emplace_back(region.outputs[i], results[i]);
+  return patch;
+}
+
+}  // namespace
+
+bool is_product(Value value) {
+  return (value.node->as<Conv>() != nullptr || value.node->as<MatMul>() != nullptr) && is_floating(value.element());
+}
+
+bool is_binary(const Node& node, Primitive primitive) {
+  const auto* pointwise = node.as<Pointwise>();
+  return pointwise != nullptr && node.inputs().size() == 2 && pointwise->expression.steps().size() == 3 &&
+         pointwise->expression.steps().back().primitive == primitive;
+}
+
+std::optional<WithConstant> match_with_constant(const Node& node, Primitive primitive) {
+  if (!is_binary(node, primitive)) return std::nullopt;
+  const int constant = node.input(0).constant() != nullptr ? 0 : 1;
+  const WithConstant match{node.input(1 - constant), node.input(constant)};
+  if (match.constant.constant() == nullptr || match.variable.shape() != node.output().shape()) return std::nullopt;
+  return match;
+}
+
+Value with_rank(Value value, std::int64_t rank) {
+  Shape shape = value.shape();
+  shape.insert(shape.begin(), rank - value.rank(), 1);
+  return reshape(value, shape);
+}
+
+Patch fuse(const Site& site, const std::vector<const Node*>& members) {
+  return replace_region(site.root.output().graph(), extract_region(members));
+}
+
+Patch fuse_if_supported(const Site& site, const std::vector<const Node*>& members) {
+  const Region region = extract_region(members);
+  if (!site.options.has_kernel || !site.options.has_kernel(*region.body)) return {};
+  return replace_region(site.root.output().graph(), region);
+}
+
+}  // namespace inferfuse::rules

@@ -1,0 +1,33 @@
+// Questions that several rules ask of a graph.
+#pragma once
+
+#include <optional>
+
+#include "graph/expression.h"
+#include "graph/rewrite.h"
+
+namespace inferfuse::rules {
+
+/// Whether the value comes from a convolution or a matrix multiplication of floats.
+bool is_product(Value value);
+
+/// Whether `node` is just `primitive` on two different values.
+bool is_binary(const Node& node, Primitive primitive);
+
+struct WithConstant {
+  Value variable;
+  Value constant;
+};
+
+/// Matches the commutative `primitive` on a constant and a value that already has the result's shape.
+std::optional<WithConstant> match_with_constant(const Node& node, Primitive primitive);
+
+/// `value` with leading axes of size 1 added.
+Value with_rank(Value value, std::int64_t rank);
+
+/// The patch that replaces `members`, which are in order and include the root, with one Fused node.
+Patch fuse(const Site& site, const std::vector<const Node*>& members);
+/// Likewise, but only if the back end has a kernel for it.
+Patch fuse_if_supported(const Site& site, const std::vector<const Node*>& members);
+
+}  // namespace inferfuse::rules

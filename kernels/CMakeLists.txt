@@ -1,0 +1,29 @@
+inferfuse_library(kernels)
+target_link_libraries(inferfuse_kernels PUBLIC inferfuse_graph PRIVATE ${CMAKE_DL_LIBS})
+
+file(GLOB_RECURSE device_headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} *.cuh)
+list(TRANSFORM device_headers PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE device_header_paths)
+add_custom_command(
+  OUTPUT embedded_headers.cpp
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} "-DFILES=${device_headers}" -DOUTPUT=embedded_headers.cpp
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  DEPENDS ${device_header_paths} ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  VERBATIM)
+target_sources(inferfuse_kernels PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cpp)
+
+# Only the toolkit's headers are used here. The driver and NVRTC are loaded at run time.
+option(INFERFUSE_CUDA "Support NVIDIA GPUs if the CUDA toolkit is installed" ON)
+if(INFERFUSE_CUDA)
+  find_package(CUDAToolkit 12.4 QUIET)
+endif()
+if(CUDAToolkit_FOUND)
+  message(STATUS "Building with CUDA ${CUDAToolkit_VERSION}")
+  target_include_directories(inferfuse_kernels SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  target_compile_definitions(inferfuse_kernels PRIVATE INFERFUSE_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+  set(left_out cuda/toolkit/absent.cpp)
+else()
+  message(STATUS "No CUDA toolkit 12.4 or later: building for the CPU only")
+  set(left_out cuda/toolkit/driver.cpp cuda/toolkit/driver_gpu.cpp cuda/toolkit/driver_stream.cpp
+               cuda/toolkit/tensor_map.cpp cuda/toolkit/nvrtc.cpp)
+endif()
+set_source_files_properties(${left_out} PROPERTIES HEADER_FILE_ONLY ON)

@@ -1,0 +1,74 @@
+// Conversions between element types, by the rules of Tensor::cast.
+#pragma once
+
+#include "kernels/cuda/device/core.cuh"
+
+namespace inferfuse {
+
+template <class T>
+constexpr bool is_signed = T(-1) < T(0);
+template <class T>
+constexpr T highest = is_signed<T> ? T(~uint64{0} >> (65 - 8 * sizeof(T))) : T(~uint64{0});
+template <class T>
+constexpr T lowest = is_signed<T> ? T(-highest<T> - 1) : T(0);
+
+__forceinline__ float infinity() { return __int_as_float(0x7f800000); }
+
+template <class To, class From>
+__forceinline__ To convert(From x) {
+  if constexpr (is_same<To, From>) {
+    return x;
+  } else if constexpr (is_same<From, float16>) {
+    float wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+    return convert<To>(wide);
+  } else if constexpr (is_same<From, bfloat16>) {
+    return convert<To>(__uint_as_float(uint32{x.bits} << 16));
+  } else if constexpr (is_same<To, float16> && is_same<From, double>) {
+    To narrow;
+    asm("cvt.rn.f16.f64 %0, %1;" : "=h"(narrow.bits) : "d"(x));
+    return narrow;
+  } else if constexpr (is_same<To, float16>) {
+    To narrow;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(float(x)));
+    return narrow;
+  } else if constexpr (is_same<To, bfloat16>) {
+    To narrow;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(float(x)));
+    return narrow;
+  } else if constexpr (is_float<From> && !is_float<To> && !is_same<To, bool>) {
+    if (x != x) return 0;
+    return x >= From(highest<To>) ? highest<To> : x <= From(lowest<To>) ? lowest<To> : To(x);
+  } else {
+    return To(x);
+  }
+}
+
+/// Rounds two floats to 16 bits each, in one instruction. `low` comes first in memory.
+template <class Short>
+__forceinline__ uint32 pack_pair(float low, float high) {
+  uint32 pair;
+  if constexpr (is_same<Short, float16>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+}
+
+template <class To, class From, int N>
+__forceinline__ Vector<To, N> convert(const Vector<From, N>& x) {
+  if constexpr (is_short_float<To> && is_same<From, float> && N > 1) {
+    Vector<uint32, N / 2> pairs;
+#pragma unroll
+    for (int i = 0; i < N / 2; ++i) pairs[i] = pack_pair<To>(x[2 * i], x[2 * i + 1]);
+    return bit_cast<Vector<To, N>>(pairs);
+  } else {
+    Vector<To, N> result;
+#pragma unroll
+    for (int i = 0; i < N; ++i) result[i] = convert<To>(x[i]);
+    return result;
+  }
+}
+
+}  // namespace inferfuse

@@ -1,0 +1,40 @@
+#include "kernels/cuda/families.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace inferfuse::cuda {
+namespace {
+
+/// Kernels index with 32 bits. The margin is for tiles that reach past the end; padded layouts are checked again.
+constexpr std::int64_t max_elements = (std::int64_t{1} << 31) - (1 << 20);
+
+std::string size_objection(const Graph& body) {
+  for (const Node& node : body.nodes()) {
+    for (const TensorType& type : node.types()) {
+      if (element_count(type.shape) == 0) return "an empty tensor";
+      if (element_count(type.shape) > max_elements) return fmt::format("{} needs 64-bit indices", to_string(type));
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Choice choose_family(const Graph& body, const Target& target) {
+  Choice choice{nullptr, size_objection(body)};
+  if (!choice.reasons.empty()) return choice;
+  for (const Family* family : {&stem_family, &window_family, &tensor_core_family, &tiled_family, &rows_family,
+                               &reduce_family, &pointwise_family, &gather_family, &pad_family}) {
+    const std::string reason = family->decline(body, target);
+    if (reason.empty()) choice.family = family;
+    if (reason.empty()) return choice;
+    if (reason == other_operators) continue;
+    choice.reasons += fmt::format("{}{}: {}", choice.reasons.empty() ? "" : "; ", family->name, reason);
+  }
+  if (choice.reasons.empty()) choice.reasons = "no GPU kernel has this operator";
+  return choice;
+}
+
+}  // namespace inferfuse::cuda

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "kernels/cuda/family.h"
+
+namespace inferfuse::cuda {
+
+extern const Family stem_family;
+extern const Family tensor_core_family;
+extern const Family window_family;
+extern const Family tiled_family;
+extern const Family rows_family;
+extern const Family reduce_family;
+extern const Family pointwise_family;
+extern const Family gather_family;
+extern const Family pad_family;
+
+}  // namespace inferfuse::cuda

@@ -1,0 +1,62 @@
+#include "kernels/cuda/formula.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "graph/element.h"
+#include "kernels/cuda/writer.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+/// Whether an error far below the rounding of a 16-bit output stays that small: nothing rounds or compares on the way.
+bool tolerates_coarse_functions(const Epilogue& epilogue) {
+  using enum Primitive;
+  constexpr std::array jumps{cast, Primitive::floor, Primitive::ceil, Primitive::round, rem, equal, less, less_equal};
+  return is_short_floating(epilogue.output.layout.element) &&
+         std::ranges::none_of(jumps, [&](Primitive jump) { return epilogue.expression.contains(jump); });
+}
+
+std::string literal_code(const Step& step) {
+  if (!is_floating(step.type)) return fmt::format("{:#x}ull", static_cast<std::uint64_t>(step.bits));
+  if (std::isfinite(step.number())) return fmt::format("{:#}", step.number());
+  return fmt::format("__longlong_as_double({:#x}ull)", static_cast<std::uint64_t>(step.bits));
+}
+
+std::string step_code(const Step& step, const std::vector<Step>& steps, bool coarse) {
+  const auto [a, b, c] = step.arguments;
+  if (step.primitive == Primitive::operand) return fmt::format("x{}", a);
+  if (step.primitive == Primitive::literal) return literal_code(step);
+  if (step.primitive == Primitive::cast) return fmt::format("primitive::cast<{}>(t{})", device_type(step.type), a);
+
+  coarse = coarse && is_floating(step.type) && step.type != DataType::float64;
+  if (coarse && step.primitive == Primitive::div && steps[b].primitive == Primitive::literal &&
+      std::isnormal(static_cast<float>(1 / steps[b].number()))) {
+    return fmt::format("t{} * (1 / t{})", a, b);
+  }
+  const bool has_coarse_form = step.primitive == Primitive::sigmoid || step.primitive == Primitive::exp || step.primitive == Primitive::erf;
+  std::string code = fmt::format("primitive::{}{}(", coarse && has_coarse_form ? "coarse::" : "", to_string(step.primitive));
+  for (int i = 0; i < arity(step.primitive); ++i) code += fmt::format("{}t{}", i > 0 ? ", " : "", step.arguments.at(i));
+  return code + ')';
+}
+
+}  // namespace
+
+std::string formula_struct(std::string_view name, const Epilogue& epilogue) {
+  std::string parameters = epilogue.result >= 0 ? fmt::format("auto x{}", epilogue.result) : "auto";
+  for (int i = 0; i < std::ssize(epilogue.operands); ++i) {
+    parameters += fmt::format(", auto x{}", epilogue.result >= 0 && i >= epilogue.result ? i + 1 : i);
+  }
+  const std::vector<Step>& steps = epilogue.expression.steps();
+  const bool coarse = tolerates_coarse_functions(epilogue);
+  std::string lines;
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    lines += fmt::format("      const Wide<{}> t{} = {};\n", device_type(steps[i].type), i, step_code(steps[i], steps, coarse));
+  }
+  return fmt::format("  struct {} {{\n    static __forceinline__ auto apply({}) {{\n{}      return t{};\n    }}\n  }};\n", name,
+                     parameters, lines, steps.size() - 1);
+}
+
+}  // namespace inferfuse::cuda

@@ -1,0 +1,81 @@
+// A GPU without CUDA's types. toolkit/ implements it on the driver API, which is loaded on first use.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kernels/cuda/kernel.h"
+#include "kernels/cuda/target.h"
+
+namespace inferfuse::cuda {
+
+/// Device memory, which is freed with its last owner.
+using DeviceMemory = std::shared_ptr<std::byte>;
+
+/// A kernel's machine code on a GPU.
+struct Function {
+  std::shared_ptr<void> handle;
+};
+
+/// Launches that the driver replays as one CUDA graph.
+struct Recording {
+  std::shared_ptr<void> handle;
+};
+
+/// What turns a Kernel into a Launch.
+struct Binding {
+  /// The start of an operand's buffer.
+  std::function<std::byte*(const Operand&)> locate;
+  /// An int that a kernel sets when it meets an index out of range.
+  std::byte* fault = nullptr;
+  /// See Arguments in device/core.cuh.
+  bool backwards = false;
+  /// Whether the kernel may start before the previous one has finished, where the GPU can do that.
+  bool dependent = true;
+};
+
+/// A kernel with its arguments. The Kernel must outlive it.
+struct Launch {
+  const Kernel* kernel = nullptr;
+  Function function;
+  std::vector<std::byte> arguments;
+  bool dependent = false;
+};
+
+/// Work on one stream runs in order. One thread uses a stream at a time.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+
+  /// Both copies return when they are complete.
+  virtual void upload(std::byte* device, std::span<const std::byte> host) = 0;
+  virtual void download(std::span<std::byte> host, const std::byte* device) = 0;
+  virtual Recording record(std::span<const Launch> launches) = 0;
+  virtual void replay(const Recording& recording) = 0;
+  /// Calls `enqueue(0)` to `enqueue(count - 1)`, and returns the milliseconds that the device spent on each.
+  virtual std::vector<double> time(int count, const std::function<void(int)>& enqueue) = 0;
+};
+
+/// Thread-safe.
+class Gpu {
+ public:
+  /// Throws, with the reason, if there is no usable GPU of that index.
+  static std::shared_ptr<Gpu> open(int index);
+  virtual ~Gpu() = default;
+
+  virtual std::string name() const = 0;
+  /// Its architecture and sizes; the rest has its defaults.
+  virtual Target target() const = 0;
+  virtual DeviceMemory allocate(std::int64_t bytes) = 0;
+  virtual Function load(const Kernel& kernel, std::string_view machine_code) = 0;
+  virtual Launch bind(const Kernel& kernel, const Function& function, const Binding& binding) = 0;
+  virtual std::unique_ptr<Stream> open_stream() = 0;
+};
+
+}  // namespace inferfuse::cuda

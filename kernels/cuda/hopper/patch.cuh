@@ -1,0 +1,93 @@
+// Moving a warp's patches between registers and shared or global memory.
+#pragma once
+
+#include "kernels/cuda/device/access.cuh"
+#include "kernels/cuda/hopper/wgmma.cuh"
+
+namespace inferfuse {
+
+/// Where this lane points when its warp moves the patch with corner (`row`, `column`) of a tile of 16-bit elements.
+__forceinline__ uint32 patch_address(const auto& tile, int row, int column) {
+  return tile.piece_address(row + lane_index() % patch_size, column / 8 + lane_index() / patch_size);
+}
+
+template <class Short>
+__forceinline__ Patch<Short> read_patch(uint32 address) {
+  Vector<uint32, 4> pairs;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
+               : "r"(address)
+               : "memory");
+  return bit_cast<Patch<Short>>(pairs);
+}
+
+template <class Short>
+__forceinline__ void write_patch(uint32 address, const Patch<Short>& patch) {
+  const auto pairs = bit_cast<Vector<uint32, 4>>(patch);
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(pairs[0]), "r"(pairs[1]),
+               "r"(pairs[2]), "r"(pairs[3])
+               : "memory");
+}
+
+/// A patch of a matrix that has Columns columns, and `rows` rows from the patch's first on.
+template <int Columns>
+struct GlobalPatch {
+  int row;
+  int rows;
+  int column;
+
+  template <class A>
+  __forceinline__ Patch<typename A::Stored> load(const auto& arguments) const {
+    Vector<Vector<typename A::Stored, run>, 8 / run> runs{};
+    for_each_run([&](int i, int r, int c) { runs[i] = A::template load_stored<run>(arguments, r, c); });
+    return bit_cast<Patch<typename A::Stored>>(runs);
+  }
+
+  template <class A, class T>
+  __forceinline__ void store(const auto& arguments, const Patch<T>& patch) const {
+    const auto runs = bit_cast<Vector<Vector<T, run>, 8 / run>>(patch);
+    for_each_run([&](int i, int r, int c) { A::store(arguments, r, c, runs[i]); });
+  }
+
+ private:
+  static constexpr int run = Columns % 2 == 0 ? 2 : 1;
+
+  __forceinline__ void for_each_run(const auto& visit) const {
+#pragma unroll
+    for (int element = 0; element < 8; element += run) {
+      const int down = lane_index() / 4 + element / 2 % 2 * 8;
+      const int across = column + lane_index() % 4 * 2 + element / 4 * 8 + element % 2;
+      if (down < rows && across < Columns) visit(element / run, row + down, across);
+    }
+  }
+};
+
+/// Count columns of an operand that is the same in every row, such as a bias. The lanes of a warp hold them between
+/// them, so that they can be fetched long before they are needed at the cost of few registers.
+template <class A, int Count, int Columns>
+class ColumnValues {
+ public:
+  __forceinline__ void fetch(const auto& arguments, int first_column) {
+#pragma unroll
+    for (int i = 0; i < ceil_div(Count, warp_size); ++i) {
+      const int column = smaller(first_column + i * warp_size + lane_index(), Columns - 1);
+      held_[i] = A::template load_stored<1>(arguments, 0, column)[0];
+    }
+  }
+
+  __forceinline__ Patch<float> patch(int index) const {
+    const float held = convert<float>(held_[index / 2]);
+    Patch<float> values;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int source = index % 2 * patch_size + lane_index() % 4 * 2 + i / 2 * 8 + i % 2;
+      values[i / 2 * 4 + i % 2] = values[i / 2 * 4 + i % 2 + 2] = __shfl_sync(whole_warp, held, source);
+    }
+    return values;
+  }
+
+ private:
+  typename A::Stored held_[ceil_div(Count, warp_size)];
+};
+
+}  // namespace inferfuse

@@ -1,0 +1,57 @@
+#include "kernels/cuda/hopper/staging.h"
+
+#include "graph/element.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+/// The operand as a stack with every element of its own, if it can pass through a staging area.
+std::optional<Operand> stageable(const Operand& operand, const StackAxes& axes) {
+  std::optional<Operand> stack = axes.as_stack(operand);
+  const bool whole = stack && element_count(stack->layout.shape) == element_count(operand.layout.shape);
+  // The accelerator clips a store at a multiple of 16 bytes only.
+  return whole && is_short_floating(operand.layout.element) && stack->layout.shape.back() % 8 == 0 ? stack : std::nullopt;
+}
+
+}  // namespace
+
+MatrixAxes StackAxes::flattened() const {
+  Axes rows = outer_batch;
+  rows.insert(rows.end(), inner_batch.begin(), inner_batch.end());
+  rows.insert(rows.end(), matrix.rows.begin(), matrix.rows.end());
+  return {rows, matrix.columns};
+}
+
+std::optional<Operand> StackAxes::as_stack(const Operand& operand) const {
+  Layout stack{operand.layout.element, {}, {}, operand.layout.offset};
+  for (const Axes* axes : {&outer_batch, &inner_batch, &matrix.rows, &matrix.columns}) {
+    const Layout part = sub_layout(operand.layout, *axes);
+    if (part.rank() > 1) return std::nullopt;
+    const bool is_broadcast_batch = part.strides[0] == 0 && stack.rank() < 2;
+    stack.shape.push_back(is_broadcast_batch ? 1 : part.shape[0]);
+    stack.strides.push_back(part.strides[0]);
+  }
+  if (!Wish{all_axes(4), Wish::Need::aligned, stack.element}.allows(stack)) return std::nullopt;
+  return operand.with(stack);
+}
+
+bool can_stage(const Epilogue& epilogue, const StackAxes& axes) { return stageable(epilogue.output, axes).has_value(); }
+
+void write_warp_epilogue(KernelWriter& writer, std::string_view name, const Epilogue& epilogue, const StackAxes& axes,
+                         std::int64_t width, bool staged) {
+  const auto access = [&](const Operand& operand, const std::optional<Operand>& stack) {
+    const std::string plain = writer.access(operand, axes.flattened());
+    return stack ? instantiate("Staged", {plain, writer.map({*stack, 16, vector_width(width, 64)})}) : plain;
+  };
+  std::vector accesses{access(epilogue.output, staged ? stageable(epilogue.output, axes) : std::nullopt)};
+  // The area has room for one operand. Constants are fetched before the wait for earlier kernels, by another way.
+  bool area_is_free = staged;
+  for (const Operand& operand : epilogue.operands) {
+    const auto stack = area_is_free && operand.constant() == nullptr ? stageable(operand, axes) : std::nullopt;
+    area_is_free = area_is_free && !stack;
+    accesses.push_back(access(operand, stack));
+  }
+  writer.epilogue(name, epilogue, std::move(accesses));
+}
+
+}  // namespace inferfuse::cuda

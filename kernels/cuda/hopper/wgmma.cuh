@@ -1,0 +1,121 @@
+// Hopper's warpgroup matrix multiply: four warps add [64 x 32 bytes] times [N x 32 bytes] transposed to their registers.
+#pragma once
+
+#include "kernels/cuda/hopper/tma.cuh"
+
+namespace inferfuse {
+
+constexpr int warpgroup_warps = 4;
+constexpr int warpgroup_threads = warpgroup_warps * warp_size;
+constexpr int wgmma_rows = 64;
+constexpr int wgmma_depth_bytes = 32;
+
+/// A thread's share of 16 x 16 results of its warp. With g = lane / 4 and q = lane % 4, pair `i` of its elements is in
+/// row g + 8 * (i % 2), at columns 2 * q + 8 * (i / 2) and the next.
+template <class T>
+using Patch = Vector<T, 8>;
+constexpr int patch_size = 16;
+
+/// A thread's share of 64 x Columns results. Warp `w` of the warpgroup has rows 16 * w and up.
+template <int Columns>
+struct Accumulators {
+  Patch<float> patches[Columns / patch_size];
+
+  /// Keeps the compiler from moving uses of the registers across this point.
+  __forceinline__ void pin() {
+#pragma unroll
+    for (int i = 0; i < Columns / 2; ++i) asm volatile("" : "+f"(patches[i / 8][i % 8])::"memory");
+  }
+};
+
+/// Rows of 128 bytes in a SwizzledTile, from some row on, as the tensor cores address them.
+class SharedMatrix {
+ public:
+  __forceinline__ explicit SharedMatrix(const void* first_row) : start_(shared_address(first_row) % (1 << 18) / 16) {}
+
+  /// The descriptor of the rows' `index`th 32 bytes.
+  __forceinline__ uint64 slice(int index) const {
+    constexpr uint64 eight_row_stride = 1024 / 16;
+    constexpr uint64 swizzle_128_bytes = 1;
+    return uint64{start_ + index * (wgmma_depth_bytes / 16)} | eight_row_stride << 32 | swizzle_128_bytes << 62;
+  }
+
+ private:
+  uint32 start_;
+};
+
+/// Must come before the first product after other instructions have touched its registers.
+__forceinline__ void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+/// Makes the products since the last commit one group.
+__forceinline__ void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+/// Waits for all but the latest Pending groups.
+template <int Pending = 0>
+__forceinline__ void wait_for_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
+}
+
+/// `multiply(sums, left, right, accumulate)` starts a product. `right` is a descriptor; `left` is another, or a Patch of
+/// 16-bit elements in registers. Unless `accumulate`, the old sums are dropped. A float Element is read as tf32.
+template <class Element, int Columns>
+struct Wgmma;
+
+// PTX wants every register of a product named in the instruction, so the rest of this file spells them out.
+// clang-format off
+#define PATCH(p) "+f"(d[p][0]), "+f"(d[p][1]), "+f"(d[p][2]), "+f"(d[p][3]), "+f"(d[p][4]), "+f"(d[p][5]), "+f"(d[p][6]), "+f"(d[p][7])
+#define SUMS_16 PATCH(0)
+#define SUMS_32 SUMS_16, PATCH(1)
+#define SUMS_48 SUMS_32, PATCH(2)
+#define SUMS_64 SUMS_48, PATCH(3)
+#define SUMS_96 SUMS_64, PATCH(4), PATCH(5)
+#define SUMS_128 SUMS_96, PATCH(6), PATCH(7)
+#define SUMS_144 SUMS_128, PATCH(8)
+#define SUMS_192 SUMS_144, PATCH(9), PATCH(10), PATCH(11)
+#define SUMS_256 SUMS_192, PATCH(12), PATCH(13), PATCH(14), PATCH(15)
+#define NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7"
+#define NAMES_32 NAMES_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
+#define NAMES_48 NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23"
+#define NAMES_64 NAMES_48 ",%24,%25,%26,%27,%28,%29,%30,%31"
+#define NAMES_96 NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
+#define NAMES_128 NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define NAMES_144 NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71"
+#define NAMES_192 NAMES_144 ",%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84,%85,%86,%87" \
+  ",%88,%89,%90,%91,%92,%93,%94,%95"
+#define NAMES_256 NAMES_192 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111" \
+  ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
+
+// A to F number the operands that follow the sums.
+#define WGMMA(Element, types, shared_tail, register_tail, N, A, B, C, D, E, F)                                       \
+  template <>                                                                                                        \
+  struct Wgmma<Element, N> {                                                                                         \
+    static __forceinline__ void multiply(Accumulators<N>& sums, uint64 left, uint64 right, bool accumulate) {        \
+      auto& d = sums.patches;                                                                                        \
+      asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #C ", 0; wgmma.mma_async.sync.aligned.m64n" #N types           \
+                   " {" NAMES_##N "}, %" #A ", %" #B ", p, 1, 1" shared_tail "; }"                                   \
+                   : SUMS_##N : "l"(left), "l"(right), "r"(int{accumulate}));                                        \
+    }                                                                                                                \
+    static __forceinline__ void multiply(Accumulators<N>& sums, const Vector<uint32, 4>& left, uint64 right,         \
+                                         bool accumulate) {                                                          \
+      auto& d = sums.patches;                                                                                        \
+      asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #F ", 0; wgmma.mma_async.sync.aligned.m64n" #N types           \
+                   " {" NAMES_##N "}, {%" #A ", %" #B ", %" #C ", %" #D "}, %" #E ", p, 1, 1" register_tail "; }"    \
+                   : SUMS_##N : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right),                  \
+                     "r"(int{accumulate}));                                                                          \
+    }                                                                                                                \
+  };
+#define WGMMAS(...)                                                  \
+  WGMMA(float16, "k16.f32.f16.f16", ", 0, 0", ", 0", __VA_ARGS__)    \
+  WGMMA(bfloat16, "k16.f32.bf16.bf16", ", 0, 0", ", 0", __VA_ARGS__) \
+  WGMMA(float, "k8.f32.tf32.tf32", "", "", __VA_ARGS__)
+
+WGMMAS(16, 8, 9, 10, 11, 12, 13)
+WGMMAS(32, 16, 17, 18, 19, 20, 21)
+WGMMAS(48, 24, 25, 26, 27, 28, 29)
+WGMMAS(64, 32, 33, 34, 35, 36, 37)
+WGMMAS(96, 48, 49, 50, 51, 52, 53)
+WGMMAS(128, 64, 65, 66, 67, 68, 69)
+WGMMAS(144, 72, 73, 74, 75, 76, 77)
+WGMMAS(192, 96, 97, 98, 99, 100, 101)
+WGMMAS(256, 128, 129, 130, 131, 132, 133)
+// clang-format on
+
+}  // namespace inferfuse

@@ -1,0 +1,60 @@
+// A kernel as plain data: its source, its launch and where its arguments lie. Making one needs no GPU.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "graph/constant.h"
+#include "graph/layout.h"
+
+namespace inferfuse::cuda {
+
+/// The number of a buffer in a schedule. Buffers are aligned to 256 bytes at least.
+using BufferId = int;
+
+/// A tensor in device memory.
+struct Operand {
+  std::variant<BufferId, Constant> memory;
+  Layout layout;
+
+  const Constant* constant() const { return std::get_if<Constant>(&memory); }
+  Operand with(Layout other) const { return {memory, std::move(other)}; }
+};
+
+/// The gather that turns a convolution's input into a matrix. Pairs are (x, y).
+struct Im2col {
+  std::array<int, 2> lower_corner;
+  std::array<int, 2> upper_corner;
+  std::array<int, 2> strides;
+};
+
+/// A tensor as the tensor memory accelerator moves it, in boxes of `box_rows` by `box_columns` elements.
+struct TensorMap {
+  /// Of rank 4, with the columns last and the rows before them; for im2col, [image, y, x, channel].
+  Operand tensor;
+  std::int64_t box_rows;
+  /// 32, 64 or 128 bytes' worth, which is also the span of the swizzle.
+  std::int64_t box_columns;
+  std::optional<Im2col> im2col;
+};
+
+struct Kernel {
+  /// The function is called FAMILY_kernel.
+  std::string family;
+  /// What sets it apart from the other candidates for its problem.
+  std::string variant;
+  std::string source;
+  std::int64_t blocks = 1;
+  std::int64_t threads = 1;
+  std::int64_t cluster_blocks = 1;
+  std::int64_t shared_bytes = 0;
+  std::vector<Operand> pointers;
+  std::vector<TensorMap> maps;
+
+  std::string name() const { return variant.empty() ? family : family + ' ' + variant; }
+};
+
+}  // namespace inferfuse::cuda

@@ -1,0 +1,67 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "graph/operators/reduce.h"
+#include "kernels/cuda/families.h"
+#include "kernels/cuda/writer.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+constexpr std::int64_t threads = 256;
+
+std::string decline(const Graph& body, const Target& /*target*/) {
+  const Anchored nodes = match<Reduce>(body);
+  if (!nodes) return std::string(other_operators);
+  const bool mean = nodes.anchor->as<Reduce>()->kind == Reduce::Kind::mean;
+  return mean && !is_floating(nodes.anchor->output().element()) ? "a mean of integers" : "";
+}
+
+std::string_view combiner(Reduce::Kind kind) {
+  using enum Reduce::Kind;
+  return kind == product ? "Product" : kind == min ? "Minimum" : kind == max ? "Maximum" : "Sum";
+}
+
+std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
+  const Anchored nodes = match<Reduce>(problem.body);
+  const Reduce& reduce = *nodes.anchor->as<Reduce>();
+  const Operand& input = problem.operand(nodes.anchor->input(0));
+  const Axes order = input.layout.order();
+  MatrixAxes axes;
+  for (const std::int64_t axis : order) (std::ranges::count(reduce.axes, axis) > 0 ? axes.rows : axes.columns).push_back(axis);
+  const std::int64_t rows = element_count(select_axes(input.layout.shape, axes.rows));
+  const std::int64_t columns = element_count(select_axes(input.layout.shape, axes.columns));
+  const bool rows_are_contiguous = !axes.rows.empty() && axes.rows.back() == order.back();
+  const std::int64_t vector = rows_are_contiguous ? 1 : vector_width(columns, 16 / std::max<std::int64_t>(size_of(input.layout.element), 2));
+
+  // The first choice has just enough slices to fill the GPU.
+  const auto power_of_two = [](std::int64_t n) { return static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(n)); };
+  const std::int64_t most = std::min(power_of_two(rows), threads);
+  const std::int64_t filling = power_of_two(ceil_div(target.multiprocessors * 4 * threads, columns / vector));
+  const std::int64_t first = std::min(most, std::max<std::int64_t>(filling, rows_are_contiguous ? 32 : 1));
+  std::vector<Kernel> kernels;
+  for (const std::int64_t slices : {first, first / 2, first * 2, first / 4, first / 8}) {
+    if (slices < 1 || slices > most) continue;
+    KernelWriter writer("reduce", "ReduceKernel");
+    writer.constant("rows", rows);
+    writer.constant("columns", columns);
+    writer.constant("vector", vector);
+    writer.constant("slices", slices);
+    writer.constant("lanes", threads / slices);
+    writer.constant("rows_are_contiguous", rows_are_contiguous);
+    writer.constant("mean", reduce.kind == Reduce::Kind::mean);
+    writer.type("How", combiner(reduce.kind));
+    writer.type("Input", writer.access(input, axes));
+    writer.epilogue(Epilogue(problem, nodes), axes);
+    kernels.push_back(writer.finish(fmt::format("slices {}", slices), {ceil_div(columns / vector, threads / slices), threads}));
+  }
+  return kernels;
+}
+
+}  // namespace
+
+const Family reduce_family{"reduce", decline, nullptr, candidates};
+
+}  // namespace inferfuse::cuda

@@ -1,0 +1,71 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "graph/operators/norm.h"
+#include "graph/operators/softmax.h"
+#include "kernels/cuda/families.h"
+#include "kernels/cuda/writer.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+constexpr std::int64_t warp_size = 32;
+
+Anchored match_either(const Graph& body) { return match<Softmax>(body) ? match<Softmax>(body) : match<Norm>(body); }
+
+std::string decline(const Graph& body, const Target& /*target*/) {
+  const Anchored nodes = match_either(body);
+  if (!nodes) return std::string(other_operators);
+  const auto* norm = nodes.anchor->as<Norm>();
+  return norm != nullptr && !std::isfinite(norm->epsilon) ? "epsilon is not finite" : "";
+}
+
+std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
+  const Anchored nodes = match_either(problem.body);
+  const auto* softmax = nodes.anchor->as<Softmax>();
+  const auto* norm = nodes.anchor->as<Norm>();
+  const Operand& input = problem.operand(nodes.anchor->input(0));
+  // Both sets of axes follow the input's memory.
+  MatrixAxes axes;
+  for (const std::int64_t axis : input.layout.order()) {
+    (std::ranges::count(softmax != nullptr ? softmax->axes : norm->axes, axis) > 0 ? axes.columns : axes.rows).push_back(axis);
+  }
+  const std::int64_t rows = element_count(select_axes(input.layout.shape, axes.rows));
+  const std::int64_t columns = element_count(select_axes(input.layout.shape, axes.columns));
+  const std::int64_t vector = vector_width(columns, 16 / std::max<std::int64_t>(size_of(input.layout.element), 2));
+
+  std::vector<Kernel> kernels;
+  const bool many_rows = rows * columns >= target.multiprocessors * 16384;
+  for (const std::int64_t pieces : many_rows ? Shape{4, 2, 1} : Shape{1, 2, 4}) {
+    const auto wanted = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(ceil_div(columns / vector, pieces)));
+    const std::int64_t team = std::min<std::int64_t>(wanted, 512);
+    const std::string variant = fmt::format("team {}", team);
+    if (std::ranges::count(kernels, variant, &Kernel::variant) > 0) continue;
+
+    KernelWriter writer("rows", softmax != nullptr ? "SoftmaxKernel" : "NormKernel");
+    writer.constant("rows", rows);
+    writer.constant("columns", columns);
+    writer.constant("vector", vector);
+    writer.constant("team", team);
+    if (softmax != nullptr) {
+      writer.constant("logarithm", softmax->logarithm);
+    } else {
+      writer.constant("centre", norm->centre);
+      writer.real_constant("epsilon", norm->epsilon);
+    }
+    writer.type("Input", writer.access(input, axes));
+    writer.epilogue(Epilogue(problem, nodes), axes);
+    const std::int64_t threads = team > warp_size ? team : 4 * warp_size;
+    kernels.push_back(writer.finish(variant, {ceil_div(rows, threads / team), threads}));
+  }
+  return kernels;
+}
+
+}  // namespace
+
+const Family rows_family{"rows", decline, nullptr, candidates};
+
+}  // namespace inferfuse::cuda

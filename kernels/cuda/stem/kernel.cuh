@@ -1,0 +1,190 @@
+// The first convolution of an image network: at most four input channels in any layout and type, with its epilogue
+// and the max-pool that may follow. Nothing in between touches global memory.
+//
+// For each tile of the output, a block
+//   1. converts the input pixels under it into shared memory, four 16-bit channels each;
+//   2. multiplies on the tensor cores, where a thread's operand is one whole pixel, so four taps make one product;
+//   3. leaves the finished convolution in shared memory, and pools from there.
+// The next tile's pixels are on their way into registers meanwhile.
+#pragma once
+
+#include "kernels/cuda/device/combine.cuh"
+#include "kernels/cuda/device/epilogue.cuh"
+#include "kernels/cuda/device/geometry.cuh"
+#include "kernels/cuda/hopper/patch.cuh"
+
+namespace inferfuse {
+
+template <class P, class Operands = typename P::Epilogue::Operands>
+struct StemKernel;
+
+template <class P, class... Operands>
+struct StemKernel<P, List<Operands...>> {
+  using Element = typename P::Element;
+  using Output = typename P::Epilogue::Output;
+  using Result = typename Output::Stored;
+  using Conv = typename P::Conv;
+  using Pool = typename P::Pool;
+
+  /// The extent along one axis of what `count` consecutive windows cover.
+  template <class A>
+  static constexpr int covered(int count) {
+    return (count - 1) * A::stride + A::span;
+  }
+
+  static constexpr int conv_height = covered<typename Pool::Y>(P::tile_height);
+  static constexpr int conv_width = covered<typename Pool::X>(P::tile_width);
+  static constexpr int input_height = covered<typename Conv::Y>(conv_height);
+  static constexpr int input_width = covered<typename Conv::X>(conv_width);
+  static constexpr int conv_pixels = conv_height * conv_width;
+  static constexpr int input_pixels = input_height * input_width;
+  static constexpr int pixels_per_thread = ceil_div(input_pixels, P::threads);
+  static constexpr uint32 tiles_across = ceil_div(Pool::X::output, P::tile_width);
+  static constexpr uint32 tiles_down = ceil_div(Pool::Y::output, P::tile_height);
+  static constexpr int tiles = P::images * tiles_down * tiles_across;
+  static constexpr int taps_per_product = 4;
+  static constexpr int products = ceil_div(Conv::taps, taps_per_product);
+  static constexpr int products_per_tile = 128 / wgmma_depth_bytes;
+  static constexpr int vector = 16 / sizeof(Result);
+
+  struct Shared {
+    SwizzledTile<P::tile_filters> weights[ceil_div(products, products_per_tile)];
+    /// The extra vector staggers consecutive pixels over the banks.
+    Vector<Result, vector> conv[conv_pixels][P::tile_filters / vector + 1];
+    Vector<Element, 4> input[input_pixels];
+    Barrier weights_loaded;
+  };
+  static_assert(sizeof(Shared) <= P::shared_bytes);
+
+  using InputPixels = typename P::Input::Stored[pixels_per_thread][P::channels];
+  struct Biases : ColumnValues<Operands, P::tile_filters, P::filters>... {};
+
+  static __forceinline__ Pixel output_corner(uint32 tile) {
+    return {int(tile / (tiles_across * tiles_down)), 0, int(tile / tiles_across % tiles_down) * P::tile_height,
+            int(tile % tiles_across) * P::tile_width};
+  }
+
+  static __forceinline__ void fetch_input(const auto& arguments, Pixel corner, InputPixels& pixels) {
+    const int top = Conv::Y::start(Pool::Y::start(corner.y));
+    const int left = Conv::X::start(Pool::X::start(corner.x));
+#pragma unroll
+    for (int i = 0; i < pixels_per_thread; ++i) {
+      const uint32 index = i * P::threads + threadIdx.x;
+      const Pixel pixel{corner.image, 0, top + int(index / input_width), left + int(index % input_width)};
+      const bool inside = index < input_pixels && uint32(pixel.y) < Conv::Y::input && uint32(pixel.x) < Conv::X::input;
+#pragma unroll
+      for (int channel = 0; channel < P::channels; ++channel) {
+        pixels[i][channel] = {};
+        if (inside) pixels[i][channel] = P::Input::template load_stored<1>(arguments, Conv::input_row(pixel), channel)[0];
+      }
+    }
+  }
+
+  static __forceinline__ void deliver_input(const InputPixels& pixels, Shared& shared) {
+#pragma unroll
+    for (int i = 0; i < pixels_per_thread; ++i) {
+      Vector<float, 4> pixel{};
+#pragma unroll
+      for (int channel = 0; channel < P::channels; ++channel) pixel[channel] = convert<float>(pixels[i][channel]);
+      const int index = i * P::threads + threadIdx.x;
+      if (index < input_pixels) reinterpret_cast<uint2&>(shared.input[index]) = bit_cast<uint2>(convert<Element>(pixel));
+    }
+  }
+
+  /// Convolves the 64 pixels from `first` on; the calling warp finishes 16 of them.
+  static __forceinline__ void convolve(Shared& shared, const Biases& biases, int first) {
+    const int upper = first + threadIdx.x % warpgroup_threads / warp_size * patch_size + lane_index() / 4;
+    const auto window_of = [&](uint32 pixel) {
+      pixel = smaller(pixel, conv_pixels - 1);
+      return reinterpret_cast<const uint2*>(shared.input) + pixel / conv_width * Conv::Y::stride * input_width + pixel % conv_width * Conv::X::stride;
+    };
+    const uint2* windows[] = {window_of(upper), window_of(upper + 8)};
+
+    Vector<uint32, 4> left[products];
+#pragma unroll
+    for (int product = 0; product < products; ++product) {
+      const int tap = product * taps_per_product + lane_index() % taps_per_product;
+      const Pixel offset = Conv::under_tap({}, tap);
+      const bool exists = (product + 1) * taps_per_product <= Conv::taps || tap < Conv::taps;
+      const uint2 a = exists ? windows[0][offset.y * input_width + offset.x] : uint2{};
+      const uint2 b = exists ? windows[1][offset.y * input_width + offset.x] : uint2{};
+      left[product] = {a.x, b.x, a.y, b.y};
+    }
+    Accumulators<P::tile_filters> sums;
+    begin_products();
+#pragma unroll
+    for (int product = 0; product < products; ++product) {
+      const SharedMatrix weights(&shared.weights[product / products_per_tile]);
+      Wgmma<Element, P::tile_filters>::multiply(sums, left[product], weights.slice(product % products_per_tile), product > 0);
+    }
+    commit_products();
+    wait_for_products();
+    sums.pin();
+
+#pragma unroll
+    for (int patch = 0; patch < P::tile_filters / patch_size; ++patch) {
+      const auto results = convert<Result>(P::Epilogue::apply(
+          sums.patches[patch], static_cast<const ColumnValues<Operands, P::tile_filters, P::filters>&>(biases).patch(patch)...));
+      const auto pairs = bit_cast<Vector<Vector<Result, 2>, 4>>(results);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int pixel = upper + i % 2 * 8;
+        if (pixel < conv_pixels) reinterpret_cast<Vector<Result, 2>*>(shared.conv[pixel])[patch * 8 + i / 2 * 4 + lane_index() % 4] = pairs[i];
+      }
+    }
+  }
+
+  static __forceinline__ void pool(const auto& arguments, const Shared& shared, Pixel corner) {
+    constexpr uint32 vectors = P::filters / vector;
+    for (uint32 index = threadIdx.x; index < P::tile_height * P::tile_width * vectors; index += P::threads) {
+      const int down = index / vectors / P::tile_width;
+      const int across = index / vectors % P::tile_width;
+      const int y = corner.y + down;
+      const int x = corner.x + across;
+      if (y >= Pool::Y::output || x >= Pool::X::output) continue;
+
+      Vector<Result, vector> peak = splat<vector>(convert<Result>(-infinity()));
+#pragma unroll
+      for (int tap = 0; tap < Pool::taps; ++tap) {
+        const Pixel offset = Pool::under_tap({}, tap);
+        if (!Pool::Y::inside(Pool::Y::start(y) + offset.y) || !Pool::X::inside(Pool::X::start(x) + offset.x)) continue;
+        const int pixel = (down * Pool::Y::stride + offset.y) * conv_width + across * Pool::X::stride + offset.x;
+        const uint4 values = reinterpret_cast<const uint4&>(shared.conv[pixel][index % vectors]);
+        peak = stored_maximum(peak, bit_cast<Vector<Result, vector>>(values));
+      }
+      Output::store(arguments, (corner.image * Pool::Y::output + y) * Pool::X::output + x, index % vectors * vector, peak);
+    }
+  }
+
+  static __forceinline__ void run(const auto& arguments) {
+    Shared& shared = dynamic_shared<Shared>();
+    let_next_kernel_start();
+    if (threadIdx.x == 0) {
+      shared.weights_loaded.initialise(1);
+      publish_to_async_units();
+      shared.weights_loaded.arrive_expecting(sizeof shared.weights);
+      int depth = 0;
+      for (auto& tile : shared.weights) load_tile(&tile, arguments.maps[0], {64 * depth++, 0, 0, 0}, shared.weights_loaded);
+    }
+    Biases biases;
+    (static_cast<ColumnValues<Operands, P::tile_filters, P::filters>&>(biases).fetch(arguments, 0), ...);
+    wait_for_earlier_kernels();
+
+    InputPixels pixels;
+    fetch_input(arguments, output_corner(blockIdx.x), pixels);
+    for (int tile = blockIdx.x; tile < tiles; tile += P::blocks) {
+      deliver_input(pixels, shared);
+      __syncthreads();
+      if (tile + P::blocks < tiles) fetch_input(arguments, output_corner(tile + P::blocks), pixels);
+      shared.weights_loaded.wait(0);
+#pragma unroll 1
+      for (int first = warp_index() / warpgroup_warps * wgmma_rows; first < conv_pixels; first += P::threads / warpgroup_threads * wgmma_rows) {
+        convolve(shared, biases, first);
+      }
+      __syncthreads();
+      pool(arguments, shared, output_corner(tile));
+    }
+  }
+};
+
+}  // namespace inferfuse

@@ -1,0 +1,232 @@
+// Convolutions and matrix products on Hopper's tensor cores.
+//
+// A block stays on its multiprocessor and works through tiles of results. One thread, the producer, streams the
+// operands through a ring in shared memory. A team of one or two warpgroups multiplies them and runs the epilogue.
+// With two teams, they take tiles in turn, so that one's epilogue hides behind the other's products.
+//
+// The blocks of a cluster either take neighbouring tiles and load their common operand once (multicast), or take the
+// same tile and a part of its depth each (split).
+#pragma once
+
+#include "kernels/cuda/hopper/ring.cuh"
+#include "kernels/cuda/hopper/warp_epilogue.cuh"
+#include "kernels/cuda/tensor_core/sources.cuh"
+#include "kernels/cuda/tensor_core/split.cuh"
+
+namespace inferfuse {
+
+/// Which tiles, and which steps of their depth, fall to this block.
+template <class P>
+struct TileSchedule {
+  static constexpr int sharing_blocks = P::cluster_down * P::cluster_across;
+  static constexpr int cluster_blocks = sharing_blocks * P::split;
+  static constexpr uint32 across = ceil_div(P::columns, P::tile_columns * P::cluster_across);
+  static constexpr uint32 down = ceil_div(P::rows, P::tile_rows * P::cluster_down);
+  static constexpr uint32 count = across * down * P::inner_batches * P::outer_batches;
+  static constexpr uint32 clusters = P::blocks / cluster_blocks;
+  static constexpr int most_steps = ceil_div(P::Sources::steps, P::split);
+
+  static __forceinline__ int rank() { return blockIdx.x % cluster_blocks; }
+  static __forceinline__ int rank_down() { return rank() % P::cluster_down; }
+  static __forceinline__ int rank_across() { return rank() / P::cluster_down % P::cluster_across; }
+  static __forceinline__ int first_step() { return step_boundary(P::split > 1 ? rank() : 0); }
+  static __forceinline__ int steps() { return P::split > 1 ? step_boundary(rank() + 1) - first_step() : most_steps; }
+  static __forceinline__ int tiles() { return count % clusters == 0 ? count / clusters : ceil_div(count - blockIdx.x / cluster_blocks, clusters); }
+
+  static __forceinline__ TilePlace place(const auto& arguments, int turn) {
+    uint32 index = turn * clusters + blockIdx.x / cluster_blocks;
+    if (count > clusters && arguments.plain.backwards) index = count - 1 - index;
+    const uint32 batch = index / (across * down);
+    return {int(index / across % down * P::cluster_down + rank_down()) * P::tile_rows,
+            int(index % across * P::cluster_across + rank_across()) * P::tile_columns, int(batch % P::inner_batches),
+            int(batch / P::inner_batches)};
+  }
+
+ private:
+  static constexpr int step_boundary(int part) { return part * P::Sources::steps / P::split; }
+};
+
+template <class P>
+struct TensorCoreKernel {
+  using Schedule = TileSchedule<P>;
+  using Sources = typename P::Sources;
+
+  static constexpr int team_warps = P::warpgroups * warpgroup_warps;
+  static constexpr int consumer_warps = P::teams * team_warps;
+  static constexpr int strips = P::tile_rows / (P::warpgroups * wgmma_rows);
+
+  using Share = SplitShare<P::split, strips, P::tile_columns>;
+  using Finisher = WarpEpilogue<P, typename P::Epilogue, strips, Share::columns>;
+  using LeftTile = SwizzledTile<P::tile_rows>;
+  using RightTile = SwizzledTile<P::tile_columns>;
+  using Queue = Ring<P::stages, Schedule::sharing_blocks>;
+
+  struct Shared {
+    LeftTile left[P::stages];
+    /// Resident weights are loaded once and serve all of the block's tiles, which then have the same columns.
+    RightTile right[P::resident ? Schedule::most_steps : P::stages];
+    typename Finisher::Staging staging[consumer_warps];
+    If<(P::split > 1), typename Share::Mailbox, List<>> mailboxes[team_warps / Share::warp_groups];
+    Queue ring;
+    Barrier weights_loaded;
+    Barrier turn[P::teams];
+    Barrier residual_loaded[consumer_warps];
+    Barrier mail_delivered[team_warps];
+  };
+  static_assert(sizeof(Shared) <= P::shared_bytes);
+
+  static __forceinline__ void run(const auto& arguments) {
+    Shared& shared = dynamic_shared<Shared>();
+    const int warp = warp_index();
+    let_next_kernel_start();
+    if (warp == 0) initialise_barriers(shared);
+    if (warp == consumer_warps && elect_one()) {
+      Sources::prefetch_maps(arguments);
+      Finisher::prefetch_maps(arguments);
+    }
+    __syncthreads();
+    if constexpr (Schedule::cluster_blocks > 1) sync_cluster();
+
+    if (warp < consumer_warps) {
+      consume(arguments, shared, warp);
+    } else if (elect_one()) {
+      produce(arguments, shared);
+    }
+    // Other blocks signal this one's ring until they have finished.
+    if constexpr (Schedule::sharing_blocks > 1) sync_cluster();
+  }
+
+  static __forceinline__ void initialise_barriers(Shared& shared) {
+    const int lane = lane_index();
+    shared.ring.initialise(team_warps);
+    if (lane == 0) shared.weights_loaded.initialise(1);
+    if (lane < P::teams) shared.turn[lane].initialise(team_warps);
+    if (lane < consumer_warps) shared.residual_loaded[lane].initialise(1);
+    if (P::split > 1 && lane < team_warps) {
+      shared.mail_delivered[lane].initialise(1);
+      shared.mail_delivered[lane].arrive_expecting(sizeof(typename Share::Mailbox));
+    }
+    publish_to_async_units();
+  }
+
+  // Blocks that share a tile of an operand each load a part of its rows for all.
+
+  static __forceinline__ void load_left(const auto& arguments, Shared& shared, TilePlace place, int step, uint32 item) {
+    const int first = Schedule::rank_across() * (P::tile_rows / P::cluster_across);
+    const uint16 same_rows = (P::cluster_across > 1 ? 1 | 1 << P::cluster_down : 1) << Schedule::rank_down();
+    place.row += first;
+    Sources::at_step(Schedule::first_step() + step, [&]<class Source>(Source, int part_step) {
+      Source::template load_left<(P::cluster_across > 1)>(arguments, shared.left[Queue::stage(item)].row(first), place, part_step,
+                                                          shared.ring.arrival(item), same_rows);
+    });
+  }
+
+  static __forceinline__ void load_right(const auto& arguments, RightTile& tile, TilePlace place, int step, Barrier& arrival) {
+    const int first = Schedule::rank_down() * (P::tile_columns / P::cluster_down);
+    const uint16 same_columns = ((1 << P::cluster_down) - 1) << Schedule::rank_across() * P::cluster_down;
+    place.column += first;
+    Sources::at_step(Schedule::first_step() + step, [&]<class Source>(Source, int part_step) {
+      load_tile<(P::cluster_down > 1)>(tile.row(first), arguments.maps[Source::right_map], Source::right_corner(place, part_step), arrival, same_columns);
+    });
+  }
+
+  /// Does what can be done for the weights before earlier kernels have finished. Returns how many items it has begun.
+  static __forceinline__ int start_weights(const auto& arguments, Shared& shared) {
+    const TilePlace place = Schedule::place(arguments, 0);
+    if constexpr (P::resident) {
+      shared.weights_loaded.arrive_expecting(Schedule::steps() * sizeof(RightTile));
+      for (int step = 0; step < Schedule::steps(); ++step) load_right(arguments, shared.right[step], place, step, shared.weights_loaded);
+      return 0;
+    }
+    const int begun = smaller(P::stages, Schedule::steps());
+    for (int step = 0; step < begun; ++step) {
+      shared.ring.reserve(step, sizeof(LeftTile) + sizeof(RightTile));
+      load_right(arguments, shared.right[step], place, step, shared.ring.arrival(step));
+    }
+    // The blocks that will read the same weights share the job of bringing the rest into the cache.
+    constexpr int sharers = smaller(Schedule::down, ceil_div(Schedule::clusters, Schedule::across));
+    const TilePlace part{0, place.column + Schedule::rank_down() * (P::tile_columns / P::cluster_down), place.inner_batch, place.outer_batch};
+    for (int step = begun + blockIdx.x / Schedule::cluster_blocks / Schedule::across % sharers; step < Schedule::steps(); step += sharers) {
+      Sources::at_step(Schedule::first_step() + step, [&]<class Source>(Source, int part_step) {
+        prefetch_tile(arguments.maps[Source::right_map], Source::right_corner(part, part_step));
+      });
+    }
+    return begun;
+  }
+
+  static __forceinline__ void produce(const auto& arguments, Shared& shared) {
+    const uint32 begun = P::constant_weights ? start_weights(arguments, shared) : 0;
+    wait_for_earlier_kernels();
+    uint32 item = 0;
+    for (int turn = 0; turn < Schedule::tiles(); ++turn) {
+      const TilePlace place = Schedule::place(arguments, turn);
+#pragma unroll 1
+      for (int step = 0; step < Schedule::steps(); ++step, ++item) {
+        if (item >= begun) {
+          shared.ring.reserve(item, sizeof(LeftTile) + (P::resident ? 0 : sizeof(RightTile)));
+          if (!P::resident) load_right(arguments, shared.right[Queue::stage(item)], place, step, shared.ring.arrival(item));
+        }
+        load_left(arguments, shared, place, step, item);
+      }
+    }
+  }
+
+  static __forceinline__ void multiply_tile(Shared& shared, Accumulators<P::tile_columns> (&sums)[strips], int first_row, int turn) {
+    const int team = turn % P::teams;
+    uint32 item = turn * Schedule::steps();
+    if (P::teams > 1 && turn > 0) shared.turn[team].wait((turn - 1) / P::teams);
+#pragma unroll 1
+    for (int step = 0; step < Schedule::steps(); ++step, ++item) {
+      const SharedMatrix right(&shared.right[P::resident ? step : Queue::stage(item)]);
+      shared.ring.await(item);
+      begin_products();
+#pragma unroll
+      for (int slice = 0; slice < ceil_div(Sources::filled_bytes, wgmma_depth_bytes); ++slice) {
+#pragma unroll
+        for (int strip = 0; strip < strips; ++strip) {
+          const SharedMatrix left(shared.left[Queue::stage(item)].row(first_row + strip * wgmma_rows));
+          Wgmma<typename P::Element, P::tile_columns>::multiply(sums[strip], left.slice(slice), right.slice(slice), step + slice > 0);
+        }
+      }
+      commit_products();
+      wait_for_products<1>();
+      if (step > 0) shared.ring.release(item - 1);
+    }
+    if (P::teams > 1 && lane_index() == 0) shared.turn[(team + 1) % P::teams].arrive();
+    wait_for_products();
+    shared.ring.release(item - 1);
+#pragma unroll
+    for (auto& strip : sums) strip.pin();
+  }
+
+  static __forceinline__ void consume(const auto& arguments, Shared& shared, int warp) {
+    const int team_warp = warp % team_warps;
+    const int first_row = team_warp / warpgroup_warps * strips * wgmma_rows;
+    const bool finishes = P::split == 1 || Share::is_owner(Schedule::rank(), team_warp);
+    Finisher finisher(shared.staging[warp], shared.residual_loaded[warp]);
+    Accumulators<P::tile_columns> sums[strips];
+
+#pragma unroll 1
+    for (int turn = warp / team_warps; turn < Schedule::tiles(); turn += P::teams) {
+      TilePlace place = Schedule::place(arguments, turn);
+      place.row += first_row + warp % warpgroup_warps * patch_size;
+      place.column += Share::first_column(Schedule::rank());
+      if (finishes) finisher.begin(arguments, place);
+      if (P::resident && turn < P::teams) shared.weights_loaded.wait(0);
+      multiply_tile(shared, sums, first_row, turn);
+
+      if constexpr (P::split == 1) {
+        finisher.finish(arguments, [&](int strip, int patch) { return sums[strip].patches[patch]; });
+      } else {
+        auto& mailbox = shared.mailboxes[team_warp / Share::warp_groups];
+        Share::post(sums, Schedule::rank(), team_warp, mailbox, shared.mail_delivered[team_warp]);
+        if (!finishes) return;
+        shared.mail_delivered[team_warp].wait(0);
+        finisher.finish(arguments, [&](int strip, int patch) { return Share::total(mailbox, strip, patch); });
+      }
+    }
+    finisher.drain();
+  }
+};
+
+}  // namespace inferfuse

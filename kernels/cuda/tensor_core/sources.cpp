@@ -1,0 +1,107 @@
+#include "kernels/cuda/tensor_core/sources.h"
+
+#include <algorithm>
+
+#include "graph/fail.h"
+#include "graph/operators/conv.h"
+#include "kernels/cuda/hopper/limits.h"
+
+namespace inferfuse::cuda::tensor_core {
+namespace {
+
+/// Whether one right matrix serves all rows, so that the left operand's batch axes are simply more rows.
+bool is_inner_product(const Node& matmul) { return matmul.input(1).rank() == 2; }
+
+Operand stack_or_fail(const StackAxes& axes, const Operand& operand) {
+  std::optional<Operand> stack = axes.as_stack(operand);
+  if (!stack) failed("no tensor map fits {} with strides {}", to_string(operand.layout.shape), to_string(operand.layout.strides));
+  return *stack;
+}
+
+}  // namespace
+
+std::string objection_to_source(const Node& product) {
+  if (product.input(0) == product.input(1)) return "one tensor is both operands";
+  const auto* conv = product.as<Conv>();
+  if (conv == nullptr) return product.output().rank() > 4 && !is_inner_product(product) ? "more than two batch axes" : "";
+  if (conv->groups > 1) return "groups";
+  if (conv->window.size() > 2) return "more than two spatial axes";
+  const bool fits = std::ranges::all_of(conv->window, [](const WindowAxis& axis) {
+    return axis.stride <= 8 && axis.span() <= 128 && axis.pad_before <= 127 && axis.pad_after <= 127;
+  });
+  return fits ? "" : "an im2col map cannot hold the window";
+}
+
+Wish source_wish(const Node& product, int side, DataType element) {
+  const std::int64_t rank = product.input(side).rank();
+  if (product.as<Conv>() != nullptr) return {channels_last(rank), side == 0 ? Wish::Need::aligned : Wish::Need::matrix, element};
+  Axes order = all_axes(rank);
+  if (side == 1) std::swap(order[rank - 1], order[rank - 2]);
+  return {order, is_inner_product(product) ? Wish::Need::matrix : Wish::Need::aligned, element};
+}
+
+StackAxes result_axes(const Node& product) {
+  const std::int64_t rank = product.output().rank();
+  if (product.as<Conv>() != nullptr) return {{}, {}, MatrixAxes::pixels(rank)};
+  if (is_inner_product(product)) return {{}, {}, MatrixAxes::last(rank)};
+  return {rank == 4 ? Axes{0} : Axes{}, {rank - 3}, {{rank - 2}, {rank - 1}}};
+}
+
+Source::Source(const Problem& problem, const Node& product)
+    : left_(problem.operand(product.input(0))), right_(problem.operand(product.input(1))) {
+  if (const auto* conv = product.as<Conv>()) {
+    describe_convolution(conv->window);
+    return;
+  }
+  const auto stacked = [&](const Operand& operand) {
+    Shape shape = product.output().shape();
+    std::copy(operand.layout.shape.end() - 2, operand.layout.shape.end(), shape.end() - 2);
+    return operand.with(operand.layout.broadcast(shape));
+  };
+  StackAxes axes = result_axes(product);
+  left_ = stack_or_fail(axes, stacked(left_));
+  const std::int64_t rank = product.output().rank();
+  axes.matrix = {{rank - 1}, {rank - 2}};
+  right_ = stack_or_fail(axes, stacked(right_));
+}
+
+void Source::describe_convolution(const Window& window) {
+  const std::int64_t rank = left_.layout.rank();
+  const Axes spatial = rank == 4 ? Axes{2, 3} : Axes{2};
+  right_ = stack_or_fail({{}, spatial, {{0}, {1}}}, right_);
+
+  const bool is_matrix = std::ranges::all_of(window, [](const WindowAxis& axis) { return axis == WindowAxis{1, 1, axis.dilation}; });
+  if (const auto matrix = StackAxes{{}, {}, MatrixAxes::pixels(rank)}.as_stack(left_); matrix && is_matrix) {
+    left_ = *matrix;
+    return;
+  }
+  geometry_ = geometry_type(window, left_.layout.shape);
+  left_ = stack_or_fail({{0}, rank == 4 ? Axes{2} : Axes{}, {{rank - 1}, {1}}}, left_);
+  im2col_ = Im2col{{}, {}, {1, 1}};
+  for (std::size_t i = 0; i < window.size(); ++i) {
+    const WindowAxis& axis = window[window.size() - 1 - i];
+    im2col_->lower_corner.at(i) = static_cast<int>(-axis.pad_before);
+    im2col_->upper_corner.at(i) = static_cast<int>(axis.pad_after - (axis.span() - 1));
+    im2col_->strides.at(i) = static_cast<int>(axis.stride);
+  }
+}
+
+std::int64_t Source::steps() const {
+  return ceil_div(left_.layout.shape[3] * size_of(element()), step_bytes) * (im2col_ ? right_.layout.shape[1] : 1);
+}
+
+std::string Source::write(KernelWriter& writer, std::int64_t left_rows, std::int64_t right_rows) const {
+  const std::int64_t step = step_bytes / size_of(element());
+  std::vector<std::string> arguments{std::string(device_type(element())), writer.map({left_, left_rows, step, im2col_}),
+                                     writer.map({right_, right_rows, step}), std::to_string(left_.layout.shape[3])};
+  if (im2col_) {
+    arguments.push_back(geometry_);
+    return instantiate("ConvolutionSource", arguments);
+  }
+  for (const Operand* operand : {&left_, &right_}) {
+    for (const int batch_axis : {1, 0}) arguments.emplace_back(operand->layout.shape[batch_axis] > 1 ? "true" : "false");
+  }
+  return instantiate("MatrixSource", arguments);
+}
+
+}  // namespace inferfuse::cuda::tensor_core

@@ -1,0 +1,39 @@
+// The host's side of sources.cuh: how the operands of a Conv or a MatMul node become tensor maps.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "kernels/cuda/hopper/staging.h"
+
+namespace inferfuse::cuda::tensor_core {
+
+/// Why tensor maps cannot describe the node's operands; empty if they can.
+std::string objection_to_source(const Node& product);
+
+/// The layout that operand `side` (0 or 1) must have.
+Wish source_wish(const Node& product, int side, DataType element);
+
+StackAxes result_axes(const Node& product);
+
+class Source {
+ public:
+  Source(const Problem& problem, const Node& product);
+
+  DataType element() const { return left_.layout.element; }
+  bool has_constant_weights() const { return right_.constant() != nullptr; }
+  std::int64_t steps() const;
+  /// Passes the maps, with boxes of so many rows of each operand, and returns the device's type.
+  std::string write(KernelWriter& writer, std::int64_t left_rows, std::int64_t right_rows) const;
+
+ private:
+  void describe_convolution(const Window& window);
+
+  /// Both have rank 4 and the depth last. A convolution's weights are [1, tap, filter, channel].
+  Operand left_;
+  Operand right_;
+  std::optional<Im2col> im2col_;
+  std::string geometry_;
+};
+
+}  // namespace inferfuse::cuda::tensor_core

@@ -1,0 +1,57 @@
+// The ways to cut a product up for the tensor-core kernel, and a model of how long each takes.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "kernels/cuda/target.h"
+
+namespace inferfuse::cuda::tensor_core {
+
+struct Workload {
+  std::int64_t batches;
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t steps;
+  /// Whether the right operand is a constant that all batches share.
+  bool shared_weights;
+  bool can_stage;
+  /// How many operands of the epilogue are as large as the output.
+  std::int64_t residuals;
+};
+
+/// kernel.cuh explains the terms.
+struct Tiling {
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t warpgroups;
+  std::int64_t teams = 1;
+  std::int64_t split = 1;
+  std::int64_t cluster_down = 1;
+  std::int64_t cluster_across = 1;
+  bool resident = false;
+  bool staged = false;
+  /// Blocks per multiprocessor. With few tiles, the room left over lets the next kernels start early.
+  std::int64_t occupancy = 1;
+
+  // These follow from the above.
+  std::int64_t stages = 0;
+  std::int64_t blocks = 0;
+  std::int64_t shared_bytes = 0;
+  double cycles = 0;
+
+  std::int64_t threads() const;
+  std::int64_t cluster_blocks() const { return split * cluster_down * cluster_across; }
+  /// The width of the part of a tile that one block finishes.
+  std::int64_t finished_columns() const;
+  std::string name() const;
+};
+
+/// Every tiling that fits the GPU, fastest first by the model.
+std::vector<Tiling> all_tilings(const Workload& work, const Target& target);
+
+/// Those of them that are worth timing: the model's favourites, and the best of each other kind.
+std::vector<Tiling> promising_tilings(const Workload& work, const Target& target);
+
+}  // namespace inferfuse::cuda::tensor_core

@@ -1,0 +1,156 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "graph/operators/conv.h"
+#include "graph/operators/matmul.h"
+#include "kernels/cuda/families.h"
+#include "kernels/cuda/writer.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+struct Tiling {
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t step;
+  /// A thread's share, in quads of 4 x 4.
+  std::int64_t quads_down;
+  std::int64_t quads_across;
+  std::int64_t threads;
+};
+
+constexpr auto tilings = std::to_array<Tiling>({
+    {128, 128, 8, 2, 2, 256},
+    {128, 64, 16, 2, 2, 128},
+    {64, 64, 16, 2, 1, 128},
+    {64, 64, 32, 2, 2, 256},
+    {128, 32, 16, 2, 1, 128},
+    {128, 16, 16, 1, 1, 128},
+    {256, 4, 16, 1, 1, 128},
+    {32, 32, 64, 1, 1, 256},
+    {16, 32, 64, 1, 1, 256},
+    {16, 16, 128, 1, 1, 256},
+    {4, 16, 128, 1, 1, 128},
+});
+
+/// The problem as `batches` products of [rows x depth] and [depth x columns].
+struct Sizes {
+  std::int64_t batches;
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t depth;
+};
+
+Anchored match_either(const Graph& body) { return match<Conv>(body) ? match<Conv>(body) : match<MatMul>(body); }
+
+std::string decline(const Graph& body, const Target& /*target*/) {
+  const Anchored nodes = match_either(body);
+  if (!nodes) return std::string(other_operators);
+  const DataType type = nodes.anchor->output().element();
+  if (!is_floating(type) || type == DataType::float64) return std::string(to_string(type));
+  const auto* conv = nodes.anchor->as<Conv>();
+  return conv != nullptr && conv->window.size() > 3 ? "more than three spatial axes" : "";
+}
+
+std::optional<Wish> wish(const Graph& body, Value input, const Target& /*target*/) {
+  const Node& node = *match_either(body).anchor;
+  if (node.as<Conv>() == nullptr) return std::nullopt;
+  if (input == node.input(0)) return Wish{channels_last(input.rank())};
+  if (input != node.input(1)) return std::nullopt;
+  Axes taps_channels_filters = channels_last(input.rank());
+  std::ranges::rotate(taps_channels_filters, taps_channels_filters.begin() + 1);
+  return Wish{taps_channels_filters};
+}
+
+Sizes sizes_of(const Node& node) {
+  const Shape& output = node.output().shape();
+  const Shape& right = node.input(1).shape();
+  const std::int64_t elements = element_count(output);
+  if (const auto* conv = node.as<Conv>()) {
+    return {conv->groups, elements / output[1], output[1] / conv->groups, element_count(right) / right[0]};
+  }
+  const std::int64_t rows = right.size() == 2 ? elements / output.back() : output.rbegin()[1];
+  return {elements / (rows * output.back()), rows, output.back(), right.rbegin()[1]};
+}
+
+/// Defines Left and Right, and returns how many elements of the depth are adjacent in Left.
+std::int64_t write_operands(KernelWriter& writer, const Problem& problem, const Node& node, const Sizes& sizes) {
+  const Operand& left = problem.operand(node.input(0));
+  const Operand& right = problem.operand(node.input(1));
+  const std::int64_t rank = node.output().rank();
+  if (const auto* conv = node.as<Conv>()) {
+    const std::int64_t channels = right.layout.shape[1];
+    writer.type("Left", instantiate("ConvolutionRows", {writer.access(left, MatrixAxes::pixels(rank)),
+                                                        geometry_type(conv->window, left.layout.shape), std::to_string(channels)}));
+    // [group, filter, channel, taps...], whose rows run over groups, taps and channels.
+    Layout grouped = right.layout;
+    grouped.shape[0] = sizes.columns;
+    grouped.shape.insert(grouped.shape.begin(), conv->groups);
+    grouped.strides.insert(grouped.strides.begin(), grouped.strides[0] * sizes.columns);
+    MatrixAxes axes = MatrixAxes::along({1}, rank + 1);
+    std::rotate(axes.rows.begin() + 1, axes.rows.begin() + 2, axes.rows.end());
+    writer.type("Right", writer.access(right.with(grouped), axes));
+    return channels;
+  }
+  const auto stacked = [&](const Operand& operand) {
+    Shape shape = node.output().shape();
+    std::copy(operand.layout.shape.end() - 2, operand.layout.shape.end(), shape.end() - 2);
+    return writer.access(operand.with(operand.layout.broadcast(shape)), MatrixAxes::last(rank));
+  };
+  writer.type("Left", instantiate("MatrixRows", {stacked(left), std::to_string(sizes.rows)}));
+  writer.type("Right", stacked(right));
+  return sizes.depth;
+}
+
+std::int64_t block_count(const Sizes& sizes, const Tiling& tiling) {
+  return sizes.batches * ceil_div(sizes.rows, tiling.rows) * ceil_div(sizes.columns, tiling.columns);
+}
+
+/// Roughly the cycles that the busiest multiprocessor takes.
+double estimate(const Sizes& sizes, const Tiling& tiling, const Target& target) {
+  const auto blocks = static_cast<double>(ceil_div(block_count(sizes, tiling), target.multiprocessors));
+  const auto steps = static_cast<double>(ceil_div(sizes.depth, tiling.step));
+  const double reuse_penalty = 1 + 1.0 / static_cast<double>(tiling.quads_down * tiling.quads_across);
+  const double work = static_cast<double>(tiling.step * tiling.rows * tiling.columns) / 128 * reuse_penalty +
+                      static_cast<double>(tiling.step * (tiling.rows + tiling.columns)) / 12;
+  constexpr double load_latency = 700;
+  return steps * std::max(blocks * work, work + load_latency);
+}
+
+std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
+  const Anchored nodes = match_either(problem.body);
+  const Node& node = *nodes.anchor;
+  const bool is_conv = node.as<Conv>() != nullptr;
+  const Sizes sizes = sizes_of(node);
+  auto ranked = tilings;
+  std::ranges::stable_sort(ranked, {}, [&](const Tiling& tiling) { return estimate(sizes, tiling, target); });
+
+  std::vector<Kernel> kernels;
+  for (const Tiling& tiling : std::span(ranked).first(5)) {
+    KernelWriter writer("tiled", "TiledKernel");
+    writer.constant("rows", sizes.rows);
+    writer.constant("columns", sizes.columns);
+    writer.constant("depth", sizes.depth);
+    writer.constant("grouped", is_conv);
+    writer.constant("tile_rows", tiling.rows);
+    writer.constant("tile_columns", tiling.columns);
+    writer.constant("step", tiling.step);
+    writer.constant("quads_down", tiling.quads_down);
+    writer.constant("quads_across", tiling.quads_across);
+    writer.constant("left_vector", vector_width(write_operands(writer, problem, node, sizes), 4));
+    writer.constant("right_vector", vector_width(sizes.columns, 4));
+    const std::int64_t rank = node.output().rank();
+    writer.epilogue(Epilogue(problem, nodes), is_conv ? MatrixAxes::pixels(rank) : MatrixAxes::last(rank));
+    kernels.push_back(writer.finish(fmt::format("{}x{}x{}", tiling.rows, tiling.columns, tiling.step),
+                                    {block_count(sizes, tiling), tiling.threads, 2}));
+  }
+  return kernels;
+}
+
+}  // namespace
+
+const Family tiled_family{"tiled", decline, wish, candidates};
+
+}  // namespace inferfuse::cuda

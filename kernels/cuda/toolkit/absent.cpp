@@ -1,0 +1,20 @@
+// Takes the place of this folder's other files in a build without the CUDA toolkit.
+
+#include "graph/fail.h"
+#include "kernels/cuda/gpu.h"
+#include "kernels/cuda/nvrtc.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+[[noreturn]] void refuse() { failed("this build has no CUDA support: install the CUDA toolkit 12.4 or later and build again"); }
+
+}  // namespace
+
+std::shared_ptr<Gpu> Gpu::open(int /*index*/) { refuse(); }
+
+std::string nvrtc::version() { refuse(); }
+
+std::string nvrtc::compile(const std::string& /*source*/, const std::vector<std::string>& /*options*/) { refuse(); }
+
+}  // namespace inferfuse::cuda

@@ -1,0 +1,87 @@
+// The CUDA driver API, and what this folder's files share.
+#pragma once
+
+#include <cuda.h>
+
+#include <memory>
+#include <string_view>
+
+#include "kernels/cuda/gpu.h"
+#include "kernels/cuda/toolkit/library.h"
+
+namespace inferfuse::cuda {
+
+struct Driver {
+  SharedLibrary library{"the NVIDIA driver", {"libcuda.so.1"}};
+  INFERFUSE_IMPORT(cuInit);
+  INFERFUSE_IMPORT(cuDriverGetVersion);
+  INFERFUSE_IMPORT(cuGetErrorString);
+  INFERFUSE_IMPORT(cuDeviceGet);
+  INFERFUSE_IMPORT(cuDeviceGetCount);
+  INFERFUSE_IMPORT(cuDeviceGetName);
+  INFERFUSE_IMPORT(cuDeviceGetAttribute);
+  INFERFUSE_IMPORT(cuDevicePrimaryCtxRetain);
+  INFERFUSE_IMPORT(cuDevicePrimaryCtxRelease);
+  INFERFUSE_IMPORT(cuCtxPushCurrent);
+  INFERFUSE_IMPORT(cuCtxPopCurrent);
+  INFERFUSE_IMPORT(cuMemAlloc);
+  INFERFUSE_IMPORT(cuMemFree);
+  INFERFUSE_IMPORT(cuMemcpyHtoDAsync);
+  INFERFUSE_IMPORT(cuMemcpyDtoHAsync);
+  INFERFUSE_IMPORT(cuModuleLoadData);
+  INFERFUSE_IMPORT(cuModuleUnload);
+  INFERFUSE_IMPORT(cuModuleGetFunction);
+  INFERFUSE_IMPORT(cuFuncSetAttribute);
+  INFERFUSE_IMPORT(cuLaunchKernelEx);
+  INFERFUSE_IMPORT(cuTensorMapEncodeTiled);
+  INFERFUSE_IMPORT(cuTensorMapEncodeIm2col);
+  INFERFUSE_IMPORT(cuStreamCreate);
+  INFERFUSE_IMPORT(cuStreamDestroy);
+  INFERFUSE_IMPORT(cuStreamSynchronize);
+  INFERFUSE_IMPORT(cuStreamBeginCapture);
+  INFERFUSE_IMPORT(cuStreamEndCapture);
+  INFERFUSE_IMPORT(cuGraphInstantiateWithFlags);
+  INFERFUSE_IMPORT(cuGraphDestroy);
+  INFERFUSE_IMPORT(cuGraphLaunch);
+  INFERFUSE_IMPORT(cuGraphExecDestroy);
+  INFERFUSE_IMPORT(cuEventCreate);
+  INFERFUSE_IMPORT(cuEventDestroy);
+  INFERFUSE_IMPORT(cuEventRecord);
+  INFERFUSE_IMPORT(cuEventElapsedTime);
+};
+
+/// Loads the driver on first use.
+const Driver& driver();
+
+/// Throws unless `result` is success. `doing` completes "CUDA failed while ...".
+void check(CUresult result, std::string_view doing);
+
+using SharedContext = std::shared_ptr<CUctx_st>;
+
+/// Makes a context current for a scope, and leaves the caller's own as it was.
+class Current {
+ public:
+  explicit Current(const SharedContext& context);
+  Current(const Current&) = delete;
+  Current& operator=(const Current&) = delete;
+  ~Current();
+};
+
+/// Owns a driver object, and keeps its context alive until `destroy` has run in it.
+template <class T, class Destroy>
+std::shared_ptr<T> own(T* object, const SharedContext& context, Destroy destroy) {
+  return {object, [context, destroy](T* owned) {
+            if (driver().cuCtxPushCurrent(context.get()) != CUDA_SUCCESS) return;
+            destroy(owned);
+            driver().cuCtxPopCurrent(nullptr);
+          }};
+}
+
+inline CUdeviceptr device_pointer(const std::byte* address) { return reinterpret_cast<CUdeviceptr>(address); }
+
+std::unique_ptr<Stream> open_driver_stream(const SharedContext& context);
+
+/// `address` is that of the tensor's first element.
+CUtensorMap encode_tensor_map(const TensorMap& map, std::byte* address);
+
+}  // namespace inferfuse::cuda

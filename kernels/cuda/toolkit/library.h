@@ -1,0 +1,40 @@
+#pragma once
+
+#include <dlfcn.h>
+
+#include <initializer_list>
+#include <string>
+
+#include "graph/fail.h"
+
+/// Declares a member that holds the function NAME from the SharedLibrary `library`. CUDA's headers rename some functions
+/// to their latest version by macros, so the name is expanded before it is quoted.
+#define INFERFUSE_IMPORT(name) decltype(&::name) name = library.find<decltype(&::name)>(INFERFUSE_QUOTE(name))
+#define INFERFUSE_QUOTE(text) #text
+
+namespace inferfuse::cuda {
+
+/// A library that stays loaded until the process ends.
+class SharedLibrary {
+ public:
+  /// Loads the first of `paths` that can be loaded.
+  SharedLibrary(std::string description, std::initializer_list<std::string> paths) : description_(std::move(description)) {
+    for (const std::string& path : paths) {
+      if (handle_ == nullptr) handle_ = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    }
+    if (handle_ == nullptr) failed("{} ({}) is not installed", description_, *paths.begin());
+  }
+
+  template <class Pointer>
+  Pointer find(const char* name) const {
+    void* symbol = dlsym(handle_, name);
+    if (symbol == nullptr) failed("{} is too old: it lacks {}", description_, name);
+    return reinterpret_cast<Pointer>(symbol);
+  }
+
+ private:
+  std::string description_;
+  void* handle_ = nullptr;
+};
+
+}  // namespace inferfuse::cuda

@@ -1,0 +1,79 @@
+#include "kernels/cuda/nvrtc.h"
+
+#include <cuda.h>
+#include <nvrtc.h>
+
+#include <memory>
+
+#include "kernels/cuda/embedded_headers.h"
+#include "kernels/cuda/toolkit/library.h"
+
+namespace inferfuse::cuda::nvrtc {
+namespace {
+
+constexpr int oldest_version = 1204;
+
+struct Api {
+  std::string file = fmt::format("libnvrtc.so.{}", CUDA_VERSION / 1000);
+  SharedLibrary library{"NVRTC", {file, INFERFUSE_CUDA_LIBRARY_DIR "/" + file, "/usr/local/cuda/lib64/" + file}};
+  INFERFUSE_IMPORT(nvrtcVersion);
+  INFERFUSE_IMPORT(nvrtcGetErrorString);
+  INFERFUSE_IMPORT(nvrtcCreateProgram);
+  INFERFUSE_IMPORT(nvrtcDestroyProgram);
+  INFERFUSE_IMPORT(nvrtcCompileProgram);
+  INFERFUSE_IMPORT(nvrtcGetProgramLogSize);
+  INFERFUSE_IMPORT(nvrtcGetProgramLog);
+  INFERFUSE_IMPORT(nvrtcGetCUBINSize);
+  INFERFUSE_IMPORT(nvrtcGetCUBIN);
+};
+
+const Api& api() {
+  static const Api loaded;
+  return loaded;
+}
+
+void check(nvrtcResult result) {
+  if (result != NVRTC_SUCCESS) failed("{}", api().nvrtcGetErrorString(result));
+}
+
+std::string read(nvrtcProgram program, decltype(&nvrtcGetCUBINSize) get_size, decltype(&nvrtcGetCUBIN) get) {
+  std::size_t size = 0;
+  check(get_size(program, &size));
+  std::string content(size, '\0');
+  check(get(program, content.data()));
+  return content;
+}
+
+}  // namespace
+
+std::string version() {
+  int major = 0;
+  int minor = 0;
+  check(api().nvrtcVersion(&major, &minor));
+  if (major * 100 + minor < oldest_version) failed("NVRTC {}.{} is too old: 12.4 or later is needed", major, minor);
+  return fmt::format("{}.{}", major, minor);
+}
+
+std::string compile(const std::string& source, const std::vector<std::string>& options) {
+  std::vector<const char*> texts;
+  std::vector<const char*> paths;
+  for (const EmbeddedHeader& header : embedded_headers()) {
+    texts.push_back(header.text);
+    paths.push_back(header.path);
+  }
+  nvrtcProgram program = nullptr;
+  check(api().nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", static_cast<int>(texts.size()), texts.data(), paths.data()));
+  const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(&program, api().nvrtcDestroyProgram);
+
+  std::vector<const char*> words;
+  words.reserve(options.size());
+  for (const std::string& option : options) words.push_back(option.c_str());
+  const nvrtcResult result = api().nvrtcCompileProgram(program, static_cast<int>(words.size()), words.data());
+  if (result != NVRTC_SUCCESS) {
+    const std::string log = read(program, api().nvrtcGetProgramLogSize, api().nvrtcGetProgramLog);
+    failed("{}\n{}", api().nvrtcGetErrorString(result), log.c_str());
+  }
+  return read(program, api().nvrtcGetCUBINSize, api().nvrtcGetCUBIN);
+}
+
+}  // namespace inferfuse::cuda::nvrtc

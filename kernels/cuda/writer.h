@@ -1,0 +1,80 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/operators/window.h"
+#include "kernels/cuda/body.h"
+
+namespace inferfuse::cuda {
+
+/// Which axes of a tensor make the rows of the matrix that a kernel sees, and which the columns; outermost first.
+struct MatrixAxes {
+  Axes rows;
+  Axes columns;
+
+  /// Pixels by channels, for [batch, channels, spatial...].
+  static MatrixAxes pixels(std::int64_t rank);
+  /// The last axis against all others.
+  static MatrixAxes last(std::int64_t rank);
+  /// `columns` against all others.
+  static MatrixAxes along(Axes columns, std::int64_t rank);
+};
+
+/// Some axes of a layout, coalesced. A single position has stride 0.
+Layout sub_layout(const Layout& layout, const Axes& axes);
+
+/// The largest power of two, up to `limit`, that divides `count`.
+std::int64_t vector_width(std::int64_t count, std::int64_t limit);
+
+/// The device's name for a type.
+std::string_view device_type(DataType type);
+
+/// "Name<a, b, c>".
+std::string instantiate(std::string_view name, const std::vector<std::string>& arguments);
+
+/// The device's Geometry type for a window over `input`, which is [batch, channels, up to three spatial axes].
+std::string geometry_type(const Window& window, const Shape& input);
+
+/// Writes the struct of named constants, types and formulas that specialises a skeleton. That struct is all the code
+/// that is ever generated, and nothing from a model enters it but numbers.
+class KernelWriter {
+ public:
+  /// The skeleton is the class template `skeleton` in kernels/cuda/FAMILY/kernel.cuh.
+  KernelWriter(std::string_view family, std::string_view skeleton);
+
+  void constant(std::string_view name, std::int64_t value);
+  void real_constant(std::string_view name, float value);
+  void type(std::string_view name, std::string_view definition);
+  /// Names a template with one type parameter.
+  void type_template(std::string_view name, std::string_view definition);
+
+  /// Passes the operand to the kernel, and returns the Access type that reaches it.
+  std::string access(const Operand& operand, const MatrixAxes& axes);
+  /// Passes the map to the kernel, and returns its number.
+  std::string map(TensorMap map);
+  /// Defines `name` as the Epilogue type, given the Access types of its output and then its operands.
+  void epilogue(std::string_view name, const Epilogue& epilogue, std::vector<std::string> accesses);
+  /// Likewise with plain accesses.
+  void epilogue(const Epilogue& epilogue, const MatrixAxes& axes);
+
+  struct Launch {
+    std::int64_t blocks;
+    std::int64_t threads;
+    /// How many blocks must fit on a multiprocessor, which bounds the registers; 0 leaves that to the compiler.
+    std::int64_t occupancy = 0;
+    std::int64_t shared_bytes = 0;
+    std::int64_t cluster_blocks = 1;
+  };
+
+  /// Also defines the constants `blocks`, `threads` and `shared_bytes`.
+  Kernel finish(std::string variant, const Launch& launch);
+
+ private:
+  Kernel kernel_;
+  std::string skeleton_;
+  std::string members_;
+};
+
+}  // namespace inferfuse::cuda

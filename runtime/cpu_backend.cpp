@@ -1,0 +1,72 @@
+// The CPU back end: the same fused graph, by each operator's reference evaluation.
+
+#include <chrono>
+
+#include "graph/operators/fused.h"
+#include "graph/operators/views.h"
+#include "graph/optimise.h"
+#include "runtime/rewrite_options.h"
+
+namespace inferfuse {
+namespace {
+
+struct CpuProgram final : Program {
+  std::unique_ptr<Graph> graph;
+
+  std::vector<LaunchInfo> launches() const override {
+    std::vector<LaunchInfo> list;
+    for (const Node& node : graph->nodes()) {
+      if (!node.op() || node.as<Reshape>() != nullptr) continue;
+      const auto* fused = node.as<Fused>();
+      list.push_back({fused != nullptr ? operator_names(*fused->body) : std::string(node.op()->name()), "reference", node.origins()});
+    }
+    return list;
+  }
+};
+
+struct CpuExecutor final : Executor {
+  std::vector<Tensor> run(const ProgramPtr& program, Tensors inputs) override {
+    std::vector<Tensor> outputs = evaluate(*dynamic_cast<const CpuProgram&>(*program).graph, inputs);
+    // An output may share its elements with a weight or an input, and the caller is free to change it.
+    for (Tensor& output : outputs) output = gather_elements(output.bytes().data(), Layout::dense(type_of(output)));
+    return outputs;
+  }
+
+  std::vector<double> time(const ProgramPtr& program, Tensors inputs, int iterations) override {
+    std::vector<double> milliseconds;
+    for (int i = 0; i < iterations; ++i) {
+      const auto start = std::chrono::steady_clock::now();
+      run(program, inputs);
+      milliseconds.push_back(std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
+    }
+    return milliseconds;
+  }
+};
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(Options options, OriginNamer namer) : options_(std::move(options)), namer_(std::move(namer)) {}
+
+  std::string name() const override { return "cpu"; }
+
+  ProgramPtr compile(std::unique_ptr<Graph> graph, Tensors /*samples*/) override {
+    optimise(*graph, rewrite_options(options_, namer_));
+    auto program = std::make_shared<CpuProgram>();
+    program->graph = std::move(graph);
+    return program;
+  }
+
+  std::unique_ptr<Executor> make_executor() override { return std::make_unique<CpuExecutor>(); }
+
+ private:
+  Options options_;
+  OriginNamer namer_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cpu_backend(const Options& options, OriginNamer namer) {
+  return std::make_unique<CpuBackend>(options, std::move(namer));
+}
+
+}  // namespace inferfuse

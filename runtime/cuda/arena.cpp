@@ -1,0 +1,63 @@
+#include "runtime/cuda/arena.h"
+
+#include <cstdlib>
+
+#include "graph/fail.h"
+
+namespace inferfuse::cuda {
+
+Arena::Arena(const Schedule& schedule, std::byte* memory, Gpu& gpu, Stream& stream)
+    : schedule_(schedule), memory_(memory), gpu_(gpu), stream_(stream), dependent_launch_(std::getenv("INFERFUSE_SERIAL_LAUNCH") == nullptr) {}
+
+Launch Arena::bind(const LoadedKernel& kernel, std::size_t position) const {
+  const auto locate = [&](const Operand& operand) {
+    const Constant* constant = operand.constant();
+    return constant != nullptr ? kernel.constants.at(constant->digest()).get() : start_of(operand);
+  };
+  return gpu_.bind(kernel.kernel, kernel.function, {locate, fault_flag(), position % 2 == 1, dependent_launch_});
+}
+
+void Arena::begin_run(Tensors inputs) const {
+  for (std::size_t i = 0; i < inputs.size(); ++i) write(schedule_.inputs[i], inputs[i]);
+  const int no_fault = 0;
+  stream_.upload(fault_flag(), std::as_bytes(std::span(&no_fault, 1)));
+}
+
+std::vector<Tensor> Arena::end_run() const {
+  int fault = 0;
+  stream_.download(std::as_writable_bytes(std::span(&fault, 1)), fault_flag());
+  if (fault != 0) failed("a gather's index is out of range");
+  std::vector<Tensor> outputs;
+  outputs.reserve(schedule_.outputs.size());
+  for (const Operand& output : schedule_.outputs) outputs.push_back(read(output));
+  return outputs;
+}
+
+void Arena::run_on_host(const Task& task) const {
+  std::vector<Tensor> inputs;
+  for (std::size_t i = 0; i < task.inputs.size(); ++i) inputs.push_back(read(task.inputs[i]).cast(task.body->inputs()[i].element()));
+  const std::vector<Tensor> outputs = evaluate(*task.body, inputs);
+  for (std::size_t i = 0; i < outputs.size(); ++i) write(task.outputs[i], outputs[i]);
+}
+
+void Arena::write(const Operand& operand, const Tensor& tensor) const {
+  if (tensor.size() > 0) stream_.upload(start_of(operand) + operand.layout.offset * size_of(tensor.type()), tensor.bytes());
+}
+
+Tensor Arena::read(const Operand& operand) const {
+  Layout layout = operand.layout;
+  if (element_count(layout.shape) == 0) return {layout.element, layout.shape};
+  if (const Constant* constant = operand.constant()) return gather_elements(constant->value().bytes().data(), layout);
+
+  std::int64_t first = layout.offset;
+  std::int64_t last = layout.offset;
+  for (std::int64_t axis = 0; axis < layout.rank(); ++axis) (layout.strides[axis] < 0 ? first : last) += (layout.shape[axis] - 1) * layout.strides[axis];
+  Tensor range(layout.element, {last - first + 1});
+  stream_.download(range.bytes(), start_of(operand) + first * size_of(layout.element));
+  layout.offset -= first;
+  return layout.is_dense() ? range.reshaped(layout.shape) : gather_elements(range.bytes().data(), layout);
+}
+
+std::byte* Arena::start_of(const Operand& operand) const { return memory_ + schedule_.arena.offsets[std::get<BufferId>(operand.memory)]; }
+
+}  // namespace inferfuse::cuda

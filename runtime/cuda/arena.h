@@ -1,0 +1,42 @@
+#pragma once
+
+#include "runtime/cuda/device_store.h"
+#include "runtime/cuda/schedule.h"
+
+namespace inferfuse::cuda {
+
+/// A schedule's buffers in one block of device memory.
+class Arena {
+ public:
+  /// The size of the block: the buffers, and a flag for faults.
+  static std::int64_t bytes_for(const Schedule& schedule) { return schedule.arena.bytes + arena_alignment; }
+
+  /// All arguments must outlive it.
+  Arena(const Schedule& schedule, std::byte* memory, Gpu& gpu, Stream& stream);
+
+  /// Launches task number `position` of the schedule with `kernel`.
+  Launch bind(const LoadedKernel& kernel, std::size_t position) const;
+
+  /// Copies the inputs in, and clears the flag.
+  void begin_run(Tensors inputs) const;
+  /// Copies the outputs out. Throws if a kernel has set the flag.
+  std::vector<Tensor> end_run() const;
+  /// Runs a task that has no kernel by its reference evaluation.
+  void run_on_host(const Task& task) const;
+
+  /// `operand` is dense.
+  void write(const Operand& operand, const Tensor& tensor) const;
+  Tensor read(const Operand& operand) const;
+
+ private:
+  std::byte* start_of(const Operand& operand) const;
+  std::byte* fault_flag() const { return memory_ + schedule_.arena.bytes; }
+
+  const Schedule& schedule_;
+  std::byte* memory_;
+  Gpu& gpu_;
+  Stream& stream_;
+  bool dependent_launch_;
+};
+
+}  // namespace inferfuse::cuda

@@ -1,0 +1,99 @@
+#include <chrono>
+#include <variant>
+
+#include "runtime/cuda/arena.h"
+#include "runtime/cuda/program.h"
+#include "runtime/recent.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+/// A program's launches on one arena: CUDA graphs, with any host tasks between them.
+class BoundProgram {
+ public:
+  BoundProgram(const CudaProgram& program, std::byte* memory, Gpu& gpu, Stream& stream)
+      : arena_(program.schedule, memory, gpu, stream), stream_(stream) {
+    std::vector<Launch> launches;
+    const auto end_segment = [&] {
+      if (!launches.empty()) segments_.emplace_back(stream.record(launches));
+      launches.clear();
+    };
+    for (std::size_t i = 0; i < program.kernels.size(); ++i) {
+      if (const std::optional<LoadedKernel>& kernel = program.kernels[i]) {
+        launches.push_back(arena_.bind(*kernel, i));
+      } else {
+        end_segment();
+        segments_.emplace_back(&program.schedule.tasks[i]);
+      }
+    }
+    end_segment();
+  }
+
+  const Arena& arena() const { return arena_; }
+
+  void enqueue() const {
+    for (const auto& segment : segments_) {
+      if (const auto* recording = std::get_if<Recording>(&segment)) {
+        stream_.replay(*recording);
+      } else {
+        arena_.run_on_host(*std::get<const Task*>(segment));
+      }
+    }
+  }
+
+ private:
+  Arena arena_;
+  Stream& stream_;
+  std::vector<std::variant<Recording, const Task*>> segments_;
+};
+
+class CudaExecutor final : public Executor {
+ public:
+  explicit CudaExecutor(std::shared_ptr<Gpu> gpu) : gpu_(std::move(gpu)), stream_(gpu_->open_stream()) {}
+
+  std::vector<Tensor> run(const ProgramPtr& program, Tensors inputs) override {
+    const BoundProgram& bound = bind(program);
+    bound.arena().begin_run(inputs);
+    bound.enqueue();
+    return bound.arena().end_run();
+  }
+
+  std::vector<double> time(const ProgramPtr& program, Tensors inputs, int iterations) override {
+    const BoundProgram& bound = bind(program);
+    const auto enqueue = [&](int /*iteration*/) { bound.enqueue(); };
+    bound.arena().begin_run(inputs);
+    // An idle GPU takes a moment to raise its clocks.
+    const auto warm = std::chrono::steady_clock::now() + std::chrono::milliseconds(30);
+    while (std::chrono::steady_clock::now() < warm) stream_->time(4, enqueue);
+    // The first run is enqueued on an idle stream, so its time includes the launch.
+    std::vector<double> times = stream_->time(iterations + 1, enqueue);
+    times.erase(times.begin());
+    return times;
+  }
+
+ private:
+  const BoundProgram& bind(const ProgramPtr& program) {
+    const auto& own = dynamic_cast<const CudaProgram&>(*program);
+    if (const std::int64_t needed = Arena::bytes_for(own.schedule); needed > capacity_) {
+      // Recordings hold addresses.
+      bound_.clear();
+      memory_.reset();
+      capacity_ = 0;
+      memory_ = gpu_->allocate(needed);
+      capacity_ = needed;
+    }
+    return bound_.find_or_make(program, [&] { return BoundProgram(own, memory_.get(), *gpu_, *stream_); });
+  }
+
+  std::shared_ptr<Gpu> gpu_;
+  std::unique_ptr<Stream> stream_;
+  DeviceMemory memory_;
+  std::int64_t capacity_ = 0;
+  Recent<ProgramPtr, BoundProgram> bound_{16};
+};
+
+}  // namespace
+
+std::unique_ptr<Executor> make_cuda_executor(std::shared_ptr<Gpu> gpu) { return std::make_unique<CudaExecutor>(std::move(gpu)); }
+
+}  // namespace inferfuse::cuda

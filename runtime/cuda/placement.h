@@ -1,0 +1,49 @@
+// Deciding where in memory each value is computed, so that as few as possible have to be copied.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "graph/operators/fused.h"
+#include "graph/precision.h"
+#include "kernels/cuda/family.h"
+
+namespace inferfuse::cuda {
+
+/// A node that needs a launch, with the family that will provide it.
+struct Assignment {
+  Region region;
+  Choice choice;
+  /// One for each of the region's inputs.
+  std::vector<std::optional<Wish>> wishes;
+};
+
+/// The sizes of a schedule's buffers.
+class Buffers {
+ public:
+  /// A new buffer that holds just `layout`.
+  Operand add(const Layout& layout);
+  const std::vector<std::int64_t>& sizes() const { return sizes_; }
+
+ private:
+  std::vector<std::int64_t> sizes_;
+};
+
+struct Placement {
+  std::unordered_map<const Node*, Assignment> assignments;
+  /// Where each launch and each concatenation leaves its results, and where a view would best lie.
+  std::map<Value, Operand> destinations;
+  /// Where the graph's outputs must end up.
+  std::vector<Operand> outputs;
+};
+
+/// Works from the outputs back. A value goes straight into the output or the concatenation that wants it, through any
+/// reshapes and transposes between; otherwise it gets the layout that its users wish for, or its kernel's own.
+Placement place_values(const Graph& graph, const Target& target, Buffers& buffers);
+
+/// The part of a concatenation's destination that each of its inputs fills.
+std::vector<Operand> concat_parts(const Node& concat, const Operand& whole);
+
+}  // namespace inferfuse::cuda

@@ -1,0 +1,161 @@
+#include "runtime/cuda/schedule.h"
+
+#include <algorithm>
+
+#include "graph/build.h"
+#include "graph/fail.h"
+#include "graph/operators/concat.h"
+#include "graph/operators/pointwise.h"
+#include "graph/operators/views.h"
+#include "runtime/cuda/placement.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+/// Whether both name the same elements of the same buffer.
+bool same_place(const Operand& a, const Operand& b) {
+  if (a.constant() != nullptr || b.constant() != nullptr) return false;
+  if (std::get<BufferId>(a.memory) != std::get<BufferId>(b.memory) || a.layout.shape != b.layout.shape) return false;
+  std::array layouts{a.layout, b.layout};
+  coalesce(layouts);
+  return layouts[0] == layouts[1];
+}
+
+std::shared_ptr<const Graph> identity_body(const TensorType& type) {
+  Expression identity;
+  identity.operand(0, type.element);
+  auto body = std::make_shared<Graph>();
+  body->set_outputs({apply(Pointwise(identity), {body->add_input(type)})});
+  return body;
+}
+
+/// Walks the graph forwards. Wherever a value is not where it is needed, it adds a copy.
+class Scheduler {
+ public:
+  Scheduler(const Graph& graph, const Target& target) : target_(target), placement_(place_values(graph, target, buffers_)) {
+    for (const Value input : graph.inputs()) {
+      schedule_.inputs.push_back(buffers_.add(Layout::dense(input.type())));
+      places_[input].push_back(schedule_.inputs.back());
+    }
+    for (const Node& node : graph.nodes()) {
+      if (const Constant* constant = node.output().constant()) {
+        places_[node.output()].push_back(pack(*constant, std::nullopt));
+      } else if (node.as<View>() != nullptr) {
+        add_view(node);
+      } else if (node.as<Concat>() != nullptr) {
+        add_concat(node);
+      } else if (node.op()) {
+        add_launch(node);
+      }
+    }
+    for (std::size_t i = 0; i < graph.outputs().size(); ++i) {
+      // A constant is returned from the host, and an input where it lies.
+      const Value output = graph.outputs()[i];
+      schedule_.outputs.push_back(output.node->op() ? bring(output, placement_.outputs[i], output.node->origins()) : place_of(output));
+    }
+    schedule_.arena = plan_arena(lifetimes());
+  }
+
+  Schedule take() { return std::move(schedule_); }
+
+ private:
+  const Operand& place_of(Value value) const { return places_.at(value).front(); }
+
+  /// Makes sure that `value` also lies at `destination`.
+  Operand bring(Value value, const Operand& destination, const Origins& origins) {
+    std::vector<Operand>& places = places_.at(value);
+    const auto is_there = [&](const Operand& place) { return same_place(place, destination); };
+    if (element_count(value.shape()) == 0 || std::ranges::any_of(places, is_there)) return destination;
+    Task copy{"copy", origins, identity_body(value.type()), {places.front()}, {destination}};
+    copy.choice = choose_family(*copy.body, target_);
+    if (copy.runs_on_host()) unsupported("cannot copy {} on the GPU: {}", to_string(value.type()), copy.choice.reasons);
+    schedule_.tasks.push_back(std::move(copy));
+    return places.emplace_back(destination);
+  }
+
+  Operand as_wished(Value value, const std::optional<Wish>& wish, const Origins& origins) {
+    if (!wish) return place_of(value);
+    for (const Operand& place : places_.at(value)) {
+      if (wish->allows(place.layout)) return place;
+    }
+    return bring(value, buffers_.add(wish->layout(value.type())), origins);
+  }
+
+  void add_view(const Node& node) {
+    const View& view = *node.as<View>();
+    const Value input = node.input(0);
+    Operand source = place_of(input);
+    if (!view.apply(source.layout)) {
+      const auto hoped = placement_.destinations.find(input);
+      const bool hope_helps = hoped != placement_.destinations.end() && view.apply(hoped->second.layout);
+      source = bring(input, hope_helps ? hoped->second : buffers_.add(Layout::dense({source.layout.element, input.shape()})), node.origins());
+    }
+    const std::optional<Layout> layout = view.apply(source.layout);
+    if (!layout) failed("{} cannot view a dense tensor", view.name());
+    places_[node.output()].push_back(source.with(*layout));
+  }
+
+  void add_concat(const Node& node) {
+    const Operand& whole = placement_.destinations.at(node.output());
+    const std::vector<Operand> parts = concat_parts(node, whole);
+    for (std::size_t i = 0; i < parts.size(); ++i) bring(node.input(i), parts[i], node.origins());
+    places_[node.output()].push_back(whole);
+  }
+
+  void add_launch(const Node& node) {
+    const auto& [region, choice, wishes] = placement_.assignments.at(&node);
+    Task task{operator_names(*region.body), node.origins(), region.body, {}, {}, choice};
+    for (std::size_t i = 0; i < region.inputs.size(); ++i) task.inputs.push_back(as_wished(region.inputs[i], wishes[i], node.origins()));
+    for (const Value output : region.outputs) {
+      task.outputs.push_back(task.runs_on_host() ? buffers_.add(Layout::dense(output.type())) : placement_.destinations.at(output));
+      places_[output].push_back(task.outputs.back());
+    }
+    schedule_.tasks.push_back(std::move(task));
+  }
+
+  std::vector<Lifetime> lifetimes() const {
+    std::vector<Lifetime> lives(buffers_.sizes().size());
+    const auto touch = [&](const std::vector<Operand>& operands, int step) {
+      for (const Operand& operand : operands) {
+        const auto* id = std::get_if<BufferId>(&operand.memory);
+        if (id == nullptr) continue;
+        Lifetime& life = lives[*id];
+        life = {buffers_.sizes()[*id], life.bytes > 0 ? life.first : step, step};
+      }
+    };
+    int step = 0;
+    touch(schedule_.inputs, step);
+    for (const Task& task : schedule_.tasks) {
+      touch(task.inputs, step);
+      touch(task.outputs, step++);
+    }
+    touch(schedule_.inputs, step);
+    touch(schedule_.outputs, step);
+    return lives;
+  }
+
+  const Target& target_;
+  Buffers buffers_;
+  Placement placement_;
+  /// Where each value lies: first where it was computed, then its copies.
+  std::map<Value, std::vector<Operand>> places_;
+  Schedule schedule_;
+};
+
+}  // namespace
+
+std::vector<Kernel> Task::candidates(const Target& target) const {
+  const Family& family = *choice.family;
+  Problem problem{*body, {}, outputs};
+  for (std::size_t i = 0; i < inputs.size(); ++i) problem.operands.emplace(body->inputs()[i], inputs[i]);
+  for (const Node& node : body->nodes()) {
+    const Value value = node.output();
+    if (value.constant() == nullptr) continue;
+    problem.operands.emplace(value, pack(*value.constant(), family.wish != nullptr ? family.wish(*body, value, target) : std::nullopt));
+  }
+  return family.candidates(problem, target);
+}
+
+Schedule make_schedule(const Graph& graph, const Target& target) { return Scheduler(graph, target).take(); }
+
+}  // namespace inferfuse::cuda

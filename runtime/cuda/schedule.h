@@ -1,0 +1,41 @@
+// A fused graph as a list of launches over one arena. Making it needs no GPU.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "kernels/cuda/family.h"
+#include "runtime/memory_planner.h"
+
+namespace inferfuse::cuda {
+
+/// One launch, before its kernel is chosen.
+struct Task {
+  /// "copy" for one that only changes a layout or a type; otherwise the body's operators.
+  std::string operation;
+  Origins origins;
+  std::shared_ptr<const Graph> body;
+  /// For the body's inputs and outputs.
+  std::vector<Operand> inputs;
+  std::vector<Operand> outputs;
+  /// Without a family the task runs on the host, and its outputs are dense.
+  Choice choice;
+
+  bool runs_on_host() const { return choice.family == nullptr; }
+  std::vector<Kernel> candidates(const Target& target) const;
+};
+
+struct Schedule {
+  std::vector<Task> tasks;
+  /// The graph's inputs and outputs: dense, and in their declared types.
+  std::vector<Operand> inputs;
+  std::vector<Operand> outputs;
+  /// Where each BufferId lies. Inputs are never overwritten, so a run can be repeated.
+  ArenaPlan arena;
+};
+
+Schedule make_schedule(const Graph& graph, const Target& target);
+
+}  // namespace inferfuse::cuda

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "runtime/cuda/program.h"
+
+namespace inferfuse::cuda {
+
+struct TuningTools {
+  const Target& target;
+  DeviceStore& store;
+  const DiskCache& cache;
+  const Options& options;
+};
+
+/// Picks a kernel for each task: the one remembered for this model of GPU, or else the fastest, or without tuning the
+/// first. Candidates are timed alone, and the best of them again within the whole schedule, because a kernel's speed
+/// depends on what its neighbours leave in the cache and on whether it can overlap with them.
+ChosenKernels choose_kernels(const Schedule& schedule, Tensors samples, const TuningTools& tools);
+
+}  // namespace inferfuse::cuda

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace inferfuse {
+
+/// A buffer that is needed from step `first` to step `last`, both included.
+struct Lifetime {
+  std::int64_t bytes = 0;
+  int first = 0;
+  int last = 0;
+};
+
+struct ArenaPlan {
+  /// One for each buffer, each a multiple of `arena_alignment`.
+  std::vector<std::int64_t> offsets;
+  std::int64_t bytes = 0;
+};
+
+constexpr std::int64_t arena_alignment = 256;
+
+/// Places buffers in one arena so that no two that are needed at the same step overlap.
+ArenaPlan plan_arena(std::span<const Lifetime> buffers);
+
+}  // namespace inferfuse

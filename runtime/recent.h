@@ -1,0 +1,36 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <list>
+#include <utility>
+
+namespace inferfuse {
+
+/// A small map that forgets its least recently used entry when it is full.
+template <class Key, class Item>
+class Recent {
+ public:
+  explicit Recent(std::size_t capacity) : capacity_(capacity) {}
+
+  /// The item of `key`, which `make()` provides if it is not there.
+  template <class Make>
+  Item& find_or_make(const Key& key, const Make& make) {
+    const auto found = std::ranges::find(entries_, key, &std::pair<Key, Item>::first);
+    if (found != entries_.end()) {
+      entries_.splice(entries_.begin(), entries_, found);
+    } else {
+      entries_.emplace_front(key, make());
+      if (entries_.size() > capacity_) entries_.pop_back();
+    }
+    return entries_.front().second;
+  }
+
+  void clear() { entries_.clear(); }
+
+ private:
+  std::size_t capacity_;
+  std::list<std::pair<Key, Item>> entries_;
+};
+
+}  // namespace inferfuse

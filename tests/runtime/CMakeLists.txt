@@ -1,0 +1,1 @@
+inferfuse_test(runtime inferfuse_runtime inferfuse_fixtures)

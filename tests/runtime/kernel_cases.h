@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tests/fixtures/test_graph.h"
+
+namespace inferfuse::cuda {
+
+enum class Arithmetic : std::uint8_t { fp32, tf32, fp16, bf16 };
+
+struct KernelCase {
+  std::string name;
+  /// The family that must be among the kernels on Hopper.
+  std::string family;
+  Arithmetic arithmetic;
+  /// Returns the graph's outputs.
+  Values (*build)(TestGraph& test);
+  /// Most cases are exact.
+  double tolerance = 0;
+
+  friend std::ostream& operator<<(std::ostream& out, const KernelCase& entry) { return out << entry.name; }
+};
+
+/// Sizes lie on both sides of the tiles' edges.
+std::vector<KernelCase> kernel_cases();
+
+}  // namespace inferfuse::cuda
