@@ -1,0 +1,156 @@
+// Runs the built infer-cli as a user would, on the sample model.
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "graph/element.h"
+#include "inferfuse/tensor_file.h"
+#include "tests/tools/support.h"
+#include "tools/cli/files.h"
+
+namespace inferfuse::cli {
+namespace {
+
+using testing::AllOf;
+using testing::ContainsRegex;
+using testing::DoubleNear;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::MatchesRegex;
+using testing::Not;
+using testing::Pointwise;
+
+constexpr const char* model = "models/digits.onnx";
+constexpr const char* picture = "models/digit_sample.png";
+constexpr const char* labels = "models/digits_labels.txt";
+
+struct Outcome {
+  /// -1 if a signal ended the program.
+  int status = -1;
+  std::string out;
+  std::string log;
+};
+
+class Program : public FolderTest {
+ protected:
+  Outcome call(std::vector<std::string> words) const {
+    words.insert(words.begin(), INFER_CLI);
+    std::vector<char*> pointers(words.size() + 1, nullptr);
+    std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
+
+    posix_spawn_file_actions_t redirections;
+    posix_spawn_file_actions_init(&redirections);
+    constexpr int replace = O_WRONLY | O_CREAT | O_TRUNC;
+    posix_spawn_file_actions_addopen(&redirections, STDOUT_FILENO, (folder / "stdout").c_str(), replace, 0600);
+    posix_spawn_file_actions_addopen(&redirections, STDERR_FILENO, (folder / "stderr").c_str(), replace, 0600);
+    pid_t child = 0;
+    const int error = posix_spawn(&child, INFER_CLI, &redirections, nullptr, pointers.data(), environ);
+    posix_spawn_file_actions_destroy(&redirections);
+    int status = 0;
+    if (error != 0 || waitpid(child, &status, 0) != child) throw std::runtime_error("cannot run " INFER_CLI);
+    return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(folder / "stdout"), read_file(folder / "stderr")};
+  }
+
+  Outcome succeed(const std::vector<std::string>& words) const {
+    Outcome outcome = call(words);
+    EXPECT_EQ(outcome.status, 0) << outcome.log;
+    return outcome;
+  }
+
+  void expect_failure(const std::vector<std::string>& words, int status, const std::string& reason) const {
+    const Outcome outcome = call(words);
+    EXPECT_EQ(outcome.status, status) << outcome.log;
+    EXPECT_THAT(outcome.log, AllOf(HasSubstr("error: "), HasSubstr(reason)));
+    EXPECT_EQ(outcome.out, "");
+  }
+
+  Tensor probabilities(std::vector<std::string> words) const {
+    const std::filesystem::path results = folder / "new" / "results";
+    words.insert(words.end(), {"--output-dir", results});
+    succeed(words);
+    return read_tensors(results / "probabilities.npy").at(0).tensor;
+  }
+};
+
+TEST_F(Program, ReadsTheSampleDigit) {
+  const Outcome outcome = succeed({model, "--input", picture, "--labels", labels});
+  EXPECT_THAT(outcome.out, ContainsRegex("top +(1|0\\.9[0-9]*) +seven \\(class 7\\)"));
+  EXPECT_THAT(outcome.out, ContainsRegex("25 nodes in, [0-9]+ kernels out"));
+  EXPECT_THAT(outcome.out, HasSubstr("probabilities: float32[1,10]"));
+}
+
+TEST_F(Program, RunsOnRandomInputsAndSaysSoInTheLog) {
+  const Outcome outcome = succeed({model, "--device", "cpu"});
+  EXPECT_THAT(outcome.out, AllOf(ContainsRegex("device +cpu"), ContainsRegex("precision +fp32"), HasSubstr("0 NaN")));
+  EXPECT_THAT(outcome.out, Not(HasSubstr("class")));
+  EXPECT_THAT(outcome.log, AllOf(HasSubstr("random inputs"), HasSubstr("using [1,1,8,8]")));
+  EXPECT_THAT(outcome.log, Not(HasSubstr("\r"))) << "a progress bar belongs only on a terminal";
+}
+
+TEST_F(Program, FusedAndUnfusedOutputsAgree) {
+  const Tensor fused = probabilities({model, "--shape", "image=3x1x8x8"});
+  const Tensor unfused = probabilities({model, "--shape", "image=3,1,8,8", "--no-fuse"});
+  EXPECT_THAT(fused.shape(), ElementsAre(3, 10));
+  const std::vector<double> values = to_doubles(fused);
+  EXPECT_NEAR(std::accumulate(values.begin(), values.end(), 0.0), 3, 1e-4);
+  EXPECT_THAT(values, Pointwise(DoubleNear(1e-4), to_doubles(unfused)));
+}
+
+TEST_F(Program, ReadsAFolderAndConvertsWithANote) {
+  Tensor upright_stroke(DataType::float64, {1, 1, 8, 8});
+  for (int y = 0; y < 8; ++y) std::ranges::fill(upright_stroke.elements<double>().subspan(8 * y + 3, 2), 255);
+  write_npy(folder / "image.npy", upright_stroke);
+  const Outcome outcome = succeed({"run", model, "--input-dir", folder});
+  EXPECT_THAT(outcome.log, HasSubstr("converted from float64 to float32"));
+  EXPECT_THAT(outcome.out, ContainsRegex("top +[0-9.]+ +class 1\n"));
+}
+
+TEST_F(Program, BenchPrintsOneObject) {
+  const Outcome outcome = succeed({"bench", model, "--iterations", "3", "--json"});
+  EXPECT_THAT(outcome.out, MatchesRegex(R"(\{.*"iterations": 3,.*"latency_ms": \{.*\}.\}.)"));
+  for (const std::string key : {"min", "median", "mean", "p90", "p99"}) {
+    EXPECT_THAT(outcome.out, ContainsRegex('"' + key + "\": [0.]*[1-9]"));
+  }
+  EXPECT_THAT(succeed({"bench", model, "--iterations", "2"}).out, ContainsRegex("2 inferences.*median +[0-9.]+ ms"));
+}
+
+TEST_F(Program, InspectShowsSymbolsAndWhatEachKernelFused) {
+  EXPECT_THAT(succeed({"inspect", model}).out,
+              AllOf(HasSubstr("image: float32[batch,1,8,8]"), ContainsRegex("/Conv, [^\n]*/Relu")));
+  EXPECT_THAT(succeed({"inspect", model, "--no-fuse"}).out, Not(ContainsRegex("/Conv, [^\n]*/Relu")));
+  EXPECT_THAT(succeed({"inspect", model, "--json"}).out, ContainsRegex(R"("onnx_nodes": \[[^]]*"/Softmax")"));
+}
+
+TEST_F(Program, PrintsHelpAndVersion) {
+  EXPECT_THAT(succeed({"bench", "--help"}).out, HasSubstr("--iterations"));
+  EXPECT_THAT(succeed({"--version"}).out, MatchesRegex("infer-cli [0-9]+\\.[0-9]+\\.[0-9]+\n"));
+}
+
+TEST_F(Program, AnOutputThatCannotBeWrittenIsStatusOne) {
+  std::filesystem::create_directory(folder / "probabilities.npy");
+  expect_failure({model, "--output-dir", folder}, 1, "probabilities.npy: cannot be written");
+}
+
+TEST_F(Program, BadArgumentsAndFilesAreStatusTwo) {
+  expect_failure({model, "--fast"}, 2, "--fast");
+  expect_failure({"absent.onnx"}, 2, "absent.onnx");
+  expect_failure({save("cut.onnx", read_file(model, 5000))}, 2, "cut.onnx");
+  expect_failure({model, "--input", save("cut.png", read_file(picture, 100))}, 2, "cut.png: is a damaged PNG");
+  expect_failure({model, "--input", "\x1b[2J=x.npy"}, 2, R"(no input '\x1b[2J')");
+  expect_failure({model, "--input", picture, "--labels", save("few.txt", "a\nb\n")}, 2, "has 2 labels");
+}
+
+TEST_F(Program, AnUnknownOperatorIsStatusThree) {
+  // Swaps the last node's name for a domain of the same length, and appends an import of that domain.
+  std::string bytes = read_file(model);
+  const std::string node_name = "\x1a\x08/Softmax";
+  bytes.replace(bytes.rfind(node_name), node_name.size(), "\x3a\x08test.ops");
+  bytes += "\x42\x0c\x0a\x08test.ops\x10\x01";
+  expect_failure({save("custom.onnx", bytes)}, 3, "Softmax");
+}
+
+}  // namespace
+}  // namespace inferfuse::cli

@@ -1,0 +1,20 @@
+find_package(CLI11 REQUIRED)
+find_package(JPEG REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(PNG REQUIRED)
+find_package(spdlog REQUIRED)
+
+# Everything but main() is a library, so that tests can call it.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS cli/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+add_library(inferfuse_cli STATIC ${sources})
+target_include_directories(inferfuse_cli PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(inferfuse_cli
+  PUBLIC inferfuse fmt::fmt
+  PRIVATE CLI11::CLI11 JPEG::JPEG nlohmann_json::nlohmann_json PNG::PNG spdlog::spdlog)
+set_property(SOURCE cli/arguments.cpp PROPERTY COMPILE_DEFINITIONS INFERFUSE_VERSION="${PROJECT_VERSION}")
+# These instantiate large template libraries and run once, so optimising them only slows the build.
+set_property(SOURCE cli/arguments.cpp cli/log.cpp cli/reports/json_report.cpp PROPERTY COMPILE_OPTIONS -O0)
+
+add_executable(infer-cli cli/main.cpp)
+target_link_libraries(infer-cli PRIVATE inferfuse_cli)

@@ -1,0 +1,238 @@
+#include "tools/cli/arguments.h"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+
+#include "tools/cli/reject.h"
+#include "tools/cli/text.h"
+
+namespace inferfuse::cli {
+namespace {
+
+struct CommandHelp {
+  Command command;
+  const char* name;
+  const char* description;
+  const char* examples;
+};
+
+constexpr auto commands = std::to_array<CommandHelp>({
+    {Command::run, "run",
+     R"(Runs an ONNX model as fused kernels, on a GPU if there is one.
+
+Commands (infer-cli COMMAND --help tells more):
+  run       Run the model once and summarise its outputs; the default
+  bench     Time many inferences
+  inspect   List the inputs, the outputs and the kernels
+)",
+     R"(  infer-cli model.onnx
+  infer-cli model.onnx --input ids=ids.npy --input mask=mask.npy --output-dir out
+  infer-cli models/digits.onnx --input models/digit_sample.png --labels models/digits_labels.txt
+  infer-cli resnet50.onnx --input cat.jpg --labels labels.txt --resize 256 --crop 224 \
+      --mean 123.675,116.28,103.53 --scale 0.017125,0.017507,0.017429
+  infer-cli bench model.onnx --precision fp16 --shape image=32x3x224x224)"},
+    {Command::bench, "bench", "Times whole inferences, from inputs on the device to outputs on the device.\n",
+     R"(  infer-cli bench model.onnx --precision fp16 --shape image=32x3x224x224
+  infer-cli bench model.onnx --no-fuse --iterations 1000 --json)"},
+    {Command::inspect, "inspect", "Lists a model's inputs and outputs, and the kernels that one inference launches.\n",
+     R"(  infer-cli inspect model.onnx
+  infer-cli inspect model.onnx --device cuda --precision fp16 --json)"},
+});
+
+constexpr std::string_view exit_statuses =
+    "Exit status: 0 done, 1 failed while running, 2 bad arguments or a bad file, 3 unsupported model.";
+
+/// Removes the command from the front of `words`, if they name one.
+const CommandHelp& take_command(std::vector<std::string>& words) {
+  const std::string& first = words.front();
+  std::vector<std::string> names;
+  for (const CommandHelp& command : commands) {
+    if (first == command.name) {
+      words.erase(words.begin());
+      return command;
+    }
+    names.emplace_back(command.name);
+  }
+  std::error_code ignored;
+  if (first.find_first_of("-./") == std::string::npos && !std::filesystem::exists(first, ignored)) {
+    reject("'{}' is neither a file nor a command ({}); the nearest command is '{}'", first, join(names, ", "),
+           nearest_name(first, names));
+  }
+  return commands.front();
+}
+
+/// CLI11's own conversion would read 010 as octal, and wrap a negative number into an unsigned type.
+template <class Number>
+std::optional<Number> parse_number(std::string_view text) {
+  Number value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
+}
+
+template <class Integer>
+Integer parse_integer(std::string_view text, Integer least, Integer most) {
+  const std::optional<Integer> value = parse_number<Integer>(text);
+  if (!value || *value < least || *value > most) reject("expected a whole number from {} to {}", least, most);
+  return *value;
+}
+
+std::vector<double> parse_channel_values(std::string_view text) {
+  std::vector<double> values;
+  for (std::size_t start = 0; start <= text.size();) {
+    const std::size_t end = std::min(text.find(',', start), text.size());
+    values.push_back(parse_number<double>(text.substr(start, end - start)).value_or(NAN));
+    start = end + 1;
+  }
+  const bool finite = std::ranges::all_of(values, [](double value) { return std::isfinite(value); });
+  if (!finite || (values.size() != 1 && values.size() != 3))
+    reject("expected one number, or three with commas between");
+  return values;
+}
+
+void parse_device(std::string_view text, Options& options) {
+  constexpr std::string_view numbered = "cuda:";
+  if (text == "auto") {
+    options.device = Device::automatic;
+  } else if (text == "cpu") {
+    options.device = Device::cpu;
+  } else if (text == "cuda" || text.starts_with(numbered)) {
+    options.device = Device::cuda;
+    if (text != "cuda") options.device_index = parse_integer(text.substr(numbered.size()), 0, 1023);
+  } else {
+    reject("expected auto, cpu, cuda or cuda:N");
+  }
+}
+
+Precision parse_precision(std::string_view text) {
+  for (const Precision precision : {Precision::fp32, Precision::tf32, Precision::fp16, Precision::bf16}) {
+    if (text == name_of(precision)) return precision;
+  }
+  reject("expected fp32, tf32, fp16 or bf16");
+}
+
+ChannelOrder parse_channel_order(std::string_view text) {
+  if (text != "rgb" && text != "bgr") reject("expected rgb or bgr");
+  return text == "rgb" ? ChannelOrder::rgb : ChannelOrder::bgr;
+}
+
+/// Adds flags under one heading of the help.
+class FlagGroup {
+ public:
+  FlagGroup(CLI::App& app, std::string heading) : app_(app), heading_(std::move(heading)) {}
+
+  void toggle(const std::string& flag, const std::string& help, bool& target, bool value = true) const {
+    app_.add_flag_callback(flag, [&target, value] { target = value; }, help)->group(heading_);
+  }
+
+  void value(const std::string& flag, const std::string& placeholder, const std::string& help,
+             const std::function<void(const std::string&)>& store) const {
+    const auto store_or_explain = [flag, store](const std::string& text) {
+      // An empty value is usually a shell variable that was never set.
+      if (text.empty()) reject("{} needs a value", flag);
+      try {
+        store(text);
+      } catch (const Error& error) {
+        reject("{} {}: {}", flag, text, error.what());
+      }
+    };
+    app_.add_option_function<std::string>(flag, store_or_explain, help)->option_text(placeholder)->group(heading_);
+  }
+
+  void repeatable(const std::string& flag, const std::string& placeholder, const std::string& help,
+                  std::vector<std::string>& target) const {
+    app_.add_option(flag, target, help)->allow_extra_args(false)->option_text(placeholder)->group(heading_);
+  }
+
+ private:
+  CLI::App& app_;
+  std::string heading_;
+};
+
+void add_input_flags(const FlagGroup& flags, InputRequest& inputs) {
+  flags.repeatable("--input", "[NAME=]FILE", "A .npy, .npz, .pb, PNG or JPEG file; repeat for each input",
+                   inputs.files);
+  flags.value("--input-dir", "DIR", "A folder with NAME.npy for each input",
+              [&](const std::string& text) { inputs.folder = text; });
+  flags.repeatable("--shape", "[NAME=]1x3x224x224", "Sizes for an input's free dimensions (default: 1)", inputs.shapes);
+  flags.value("--seed", "N", "Seed of the random inputs (default: 0)",
+              [&](const std::string& text) { inputs.seed = parse_integer<std::uint64_t>(text, 0, UINT64_MAX); });
+}
+
+void add_picture_flags(const FlagGroup& flags, Preprocessing& steps) {
+  constexpr int max_side = 1 << 16;
+  flags.value("--resize", "N", "Resize the shorter side to N (default: stretch to the model's size)",
+              [&](const std::string& text) { steps.resize = parse_integer(text, 1, max_side); });
+  flags.value("--crop", "N", "Keep the central N x N pixels (default: the model's size)",
+              [&](const std::string& text) { steps.crop = parse_integer(text, 1, max_side); });
+  flags.value("--mean", "A[,B,C]", "For all channels, or for each in the model's order (default: 0)",
+              [&](const std::string& text) { steps.mean = parse_channel_values(text); });
+  flags.value("--scale", "A[,B,C]", "Likewise (default: 1)",
+              [&](const std::string& text) { steps.scale = parse_channel_values(text); });
+  flags.value("--channel-order", "rgb|bgr", "The order that the model expects (default: rgb)",
+              [&](const std::string& text) { steps.channel_order = parse_channel_order(text); });
+}
+
+void add_execution_flags(const FlagGroup& flags, Options& options) {
+  flags.value("--device", "auto|cpu|cuda[:N]", "Where to run (default: auto, a GPU if one is usable)",
+              [&](const std::string& text) { parse_device(text, options); });
+  flags.value("--precision", "fp32|tf32|fp16|bf16", "How a GPU may narrow float32 work (default: fp32)",
+              [&](const std::string& text) { options.precision = parse_precision(text); });
+  flags.value("--threads", "N", "Host threads (default: 0, one per core)",
+              [&](const std::string& text) { options.threads = parse_integer(text, 0, 4096); });
+  flags.toggle("--no-fuse", "Give each ONNX node a kernel of its own", options.fuse, false);
+  flags.toggle("--no-tune", "Choose kernels by a cost model, without timing them", options.tune, false);
+  flags.toggle("--no-fallback", "Refuse a model whose work would partly leave the GPU", options.fallback, false);
+}
+
+void add_result_flags(const FlagGroup& flags, Arguments& arguments) {
+  if (arguments.command == Command::run) {
+    flags.value("--labels", "FILE", "Class names, one a line",
+                [&](const std::string& text) { arguments.labels = text; });
+  } else {
+    flags.toggle("--json", "Print one JSON object", arguments.json);
+  }
+  if (arguments.command == Command::bench) {
+    flags.value("--iterations", "N", "Inferences to time (default: 200 on a GPU, 10 on the CPU)",
+                [&](const std::string& text) { arguments.iterations = parse_integer(text, 1, 1'000'000); });
+  }
+  flags.value("--output-dir", "DIR", "Write each output to DIR/NAME.npy",
+              [&](const std::string& text) { arguments.output_folder = text; });
+  flags.toggle("--verbose", "Log debug messages to standard error", arguments.verbose);
+}
+
+}  // namespace
+
+std::optional<Arguments> parse_arguments(std::vector<std::string> words, std::ostream& out) {
+  if (words.empty()) reject("no model given; try infer-cli MODEL.onnx, or infer-cli --help");
+  const CommandHelp& help = take_command(words);
+  Arguments arguments{.command = help.command};
+  std::string model;
+
+  const std::string program = help.command == Command::run ? "infer-cli" : fmt::format("infer-cli {}", help.name);
+  CLI::App app(help.description, program);
+  app.get_formatter()->column_width(36);
+  app.footer(fmt::format("Examples:\n{}\n\n{}", help.examples, exit_statuses));
+  app.set_version_flag("--version", "infer-cli " INFERFUSE_VERSION, "Print the version and exit");
+  app.add_option("MODEL", model, "An .onnx file")->required()->option_text(" ");
+  add_input_flags({app, "Inputs (seeded random ones if none is given)"}, arguments.inputs);
+  add_picture_flags({app, "Pictures (value = (pixel from 0 to 255 - mean) * scale)"}, arguments.inputs.preprocessing);
+  add_execution_flags({app, "Execution"}, arguments.options);
+  add_result_flags({app, "Results"}, arguments);
+
+  try {
+    std::ranges::reverse(words);  // CLI11 takes the words from the back.
+    app.parse(words);
+  } catch (const CLI::Success& request) {
+    app.exit(request, out, out);
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    reject("{}; see {} --help", error.what(), program);
+  }
+  arguments.model = model;
+  return arguments;
+}
+
+}  // namespace inferfuse::cli

@@ -1,0 +1,14 @@
+// Each command prints its results to `out`, and throws if it fails.
+#pragma once
+
+#include <iosfwd>
+
+#include "tools/cli/arguments.h"
+
+namespace inferfuse::cli {
+
+void run(const Arguments& arguments, std::ostream& out);
+void bench(const Arguments& arguments, std::ostream& out);
+void inspect(const Arguments& arguments, std::ostream& out);
+
+}  // namespace inferfuse::cli

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "inferfuse/model.h"
+
+namespace inferfuse::cli {
+
+/// Reads "1x3x224x224" or "1,3,224,224". Brackets around it are allowed, and "[]" is a scalar's shape.
+Shape parse_shape(std::string_view text);
+
+/// Whether `shape` has the input's rank and its fixed sizes.
+bool fits(const Shape& shape, const TensorInfo& input);
+
+/// The inputs with the sizes that each "[NAME=]SHAPE" gives them. A named dimension takes its size in all inputs.
+std::vector<TensorInfo> apply_shape_flags(std::span<const TensorInfo> declared, std::span<const std::string> flags);
+
+}  // namespace inferfuse::cli

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "inferfuse/tensor.h"
+
+namespace inferfuse::cli {
+
+/// In milliseconds. Percentiles interpolate between neighbours, as NumPy's do.
+struct Latency {
+  std::int64_t iterations = 0;
+  double min = 0;
+  double median = 0;
+  double mean = 0;
+  double p90 = 0;
+  double p99 = 0;
+};
+
+Latency summarise_latency(std::vector<double> milliseconds);
+
+/// The minimum, maximum and mean leave NaNs out, and are NaN if nothing else is left.
+struct ValueSummary {
+  double min = 0;
+  double max = 0;
+  double mean = 0;
+  std::int64_t nan_count = 0;
+};
+
+ValueSummary summarise_values(const Tensor& tensor);
+
+/// The number of classes if the tensor looks like a classifier's scores, else 0. Scores are floats of shape
+/// [classes] or [batch,classes]; further axes of size 1 may follow the batch.
+std::int64_t class_count(const Tensor& tensor);
+
+/// The positions of the `count` highest scores, highest first. A tie goes to the lower position; NaNs are left out.
+std::vector<std::int64_t> top_classes(std::span<const double> scores, std::int64_t count);
+
+}  // namespace inferfuse::cli
