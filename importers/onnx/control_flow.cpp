@@ -1,7 +1,6 @@
 #include "importers/onnx/control_flow.h"
 
 #include "importers/onnx/formulas.h"
-#include "importers/onnx/limits.h"
 
 namespace inferfuse::importer {
 namespace {

@@ -8,7 +8,6 @@
 #include "graph/operators/gather.h"
 #include "graph/operators/matmul.h"
 #include "graph/operators/pad.h"
-#include "importers/onnx/limits.h"
 
 namespace inferfuse::importer {
 
@@ -50,17 +49,6 @@ Value expect_channels(Value x, std::int64_t spatial_axes) {
     invalid("expected [batch, channels, ...] of rank {} or more, not {}", 2 + spatial_axes, to_string(x.shape()));
   }
   return x;
-}
-
-void check_trip_count(std::int64_t trips) {
-  if (trips > max_loop_trips) unsupported("it takes over {} trips", max_loop_trips);
-}
-
-std::int64_t check_table_size(const Shape& shape) {
-  const std::int64_t size = element_count(shape);
-  if (size > max_folded_elements)
-    unsupported("it makes a constant of over {} elements: {}", max_folded_elements, to_string(shape));
-  return size;
 }
 
 Value integer_scalar(Graph& graph, std::int64_t number) { return constant(graph, make_integers({}, {number})); }
@@ -200,8 +188,13 @@ Value gather(Value x, std::int64_t axis, const Shape& indices) {
 
 Value scaled(Value x, double factor) {
   if (factor == 1) return x;
-  const bool exact = is_floating(x.element()) || (factor >= 0 && factor < 128 && factor == std::floor(factor));
+  const bool exact = is_floating(x.element()) || to_doubles(make_tensor(x.element(), {}, {factor}))[0] == factor;
   return exact ? x * factor : cast(widen(x) * factor, x.element());
+}
+
+Value modulo(Value x, std::int64_t period) {
+  const Value remainder = pointwise(Primitive::rem, {x, term(period)});
+  return where(less(remainder, 0), remainder + period, remainder);
 }
 
 Value widen(Value x) {

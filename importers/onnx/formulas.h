@@ -7,6 +7,7 @@
 #include "graph/fail.h"
 #include "graph/operators/reduce.h"
 #include "importers/onnx/call.h"
+#include "importers/onnx/limits.h"
 
 namespace inferfuse::importer {
 
@@ -24,9 +25,6 @@ Shape sized_integers(const Call& call, std::string_view name, std::int64_t count
 Value expect_shape(Value x, const Shape& shape, std::string_view role);
 /// Throws unless `x` is [batch, channels, ...] with this many further axes or more.
 Value expect_channels(Value x, std::int64_t spatial_axes = 0);
-void check_trip_count(std::int64_t trips);
-/// Call this before building a table of this shape. Returns its number of elements.
-std::int64_t check_table_size(const Shape& shape);
 
 // Constants.
 
@@ -83,6 +81,8 @@ inline Value clamp(Value x, double low, double high) { return min(max(x, low), h
 inline Value is_nan(Value x) { return !equal(x, x); }
 /// `x * factor`, which adds no node for a factor of 1.
 Value scaled(Value x, double factor);
+/// The remainder of integers, from 0 up to the positive `period`.
+Value modulo(Value x, std::int64_t period);
 /// 16-bit floats as float32 and integers as float64, for formulas whose intermediate values need the range.
 Value widen(Value x);
 /// The axes need not be sorted. They stay, with size 1.

@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "graph/shape.h"
+
 namespace inferfuse::importer {
 
 constexpr std::int64_t newest_opset = 26;
@@ -19,5 +21,10 @@ constexpr std::int64_t max_loop_trips = 100'000;
 constexpr std::int64_t max_stage_size = 4'000'000;
 /// The elements of a constant that a node makes out of smaller ones.
 constexpr std::int64_t max_folded_elements = std::int64_t{1} << 28;
+
+void check_trip_count(std::int64_t trips);
+void check_stage_size(std::int64_t nodes);
+/// Call this before building a constant of this shape. Returns its number of elements.
+std::int64_t check_table_size(const Shape& shape);
 
 }  // namespace inferfuse::importer

@@ -69,8 +69,7 @@ void check_limits(Value result, const Call& call) {
   for (std::size_t index = 0; index < call.input_count(); ++index) {
     for (const Value input : call.binding(index).tensors) given = std::max(given, element_count(input.shape()));
   }
-  if (size > given)
-    unsupported("it makes a constant of over {} elements: {}", max_folded_elements, to_string(result.type()));
+  if (size > given) check_table_size(result.shape());
 }
 
 class Lowering {
@@ -109,8 +108,7 @@ class Lowering {
   Stage run() {
     try {
       for (std::int64_t steps = 0; position_ < program_.instructions.size(); ++steps) {
-        if (steps + graph_->next_serial() > max_stage_size)
-          unsupported("the model unrolls to over {} nodes", max_stage_size);
+        check_stage_size(steps + graph_->next_serial());
         step(program_.instructions[position_]);
       }
     } catch (const Question& question) {

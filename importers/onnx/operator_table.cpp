@@ -59,15 +59,25 @@ std::vector<Topic> supported_operators() {
   return {
       {"Activations", activation_operators()},
       {"Arithmetic and logic", arithmetic_operators()},
+      {"Attention", attention_operators()},
       {"Constants", constant_operators()},
       {"Control flow", control_flow_operators()},
       {"Convolution", convolution_operators()},
       {"Indexing", indexing_operators()},
+      {"Losses", loss_operators()},
       {"Matrices", matrix_operators()},
       {"Normalisation", normalization_operators()},
+      {"ONNX Runtime's extensions", microsoft_operators()},
       {"Pooling", pooling_operators()},
+      {"Quantisation", quantization_operators()},
+      {"Recurrent layers", recurrent_operators()},
       {"Reductions", reduction_operators()},
+      {"Resizing", resize_operators()},
+      {"Sampling", sampling_operators()},
+      {"Selection", selection_operators()},
+      {"Sequences and optionals", sequence_operators()},
       {"Shapes", shape_operators()},
+      {"Signals", signal_operators()},
   };
 }
 

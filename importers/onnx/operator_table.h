@@ -47,14 +47,24 @@ std::optional<std::string> find_gap(const Instruction& instruction);
 // Each is defined beside its functions.
 OperatorTable activation_operators();
 OperatorTable arithmetic_operators();
+OperatorTable attention_operators();
 OperatorTable constant_operators();
 OperatorTable control_flow_operators();
 OperatorTable convolution_operators();
 OperatorTable indexing_operators();
+OperatorTable loss_operators();
 OperatorTable matrix_operators();
+OperatorTable microsoft_operators();
 OperatorTable normalization_operators();
 OperatorTable pooling_operators();
+OperatorTable quantization_operators();
+OperatorTable recurrent_operators();
 OperatorTable reduction_operators();
+OperatorTable resize_operators();
+OperatorTable sampling_operators();
+OperatorTable selection_operators();
+OperatorTable sequence_operators();
 OperatorTable shape_operators();
+OperatorTable signal_operators();
 
 }  // namespace inferfuse::importer

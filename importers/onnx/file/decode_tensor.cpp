@@ -105,8 +105,7 @@ Tensor decode_tensor(onnx::SparseTensorProto& proto, ExternalData* external) {
   const Shape shape = decode_shape(proto.dims());
   const Tensor values = decode_tensor(*proto.mutable_values(), external);
   const Tensor indices = decode_tensor(*proto.mutable_indices(), external);
-  if (element_count(shape) > max_folded_elements)
-    unsupported("a sparse tensor of over {} elements", max_folded_elements);
+  check_table_size(shape);
   // An index is either a position in row-major order or a row of coordinates.
   const Shape extents = indices.shape().size() == 2 ? shape : Shape{element_count(shape)};
   if (indices.size() != values.size() * std::ssize(extents)) {

@@ -1,5 +1,6 @@
 #include <limits>
 
+#include "graph/operators/reinterpret.h"
 #include "importers/onnx/formulas.h"
 #include "importers/onnx/operator_table.h"
 
@@ -66,6 +67,12 @@ Value lower_bit_shift(Call& call) {
   return call.text("direction") == "LEFT" ? binary<Primitive::shift_left>(call) : binary<Primitive::shift_right>(call);
 }
 
+Value lower_bit_cast(Call& call) {
+  const DataType type = call.type("to");
+  // Bits other than 0 and 1 are no valid bool.
+  return cast(apply(Reinterpret(type == DataType::boolean ? DataType::uint8 : type), {call.input(0)}), type);
+}
+
 Value lower_is_inf(Call& call) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
   const Value x = call.floats(0);
@@ -79,8 +86,6 @@ Value lower_is_inf(Call& call) {
 
 OperatorTable arithmetic_operators() {
   constexpr std::string_view legacy = "axis broadcast";
-  // These only affect 8-bit floats, which are refused as types.
-  constexpr std::string_view float8 = "saturate round_mode";
   static constexpr auto table = std::to_array<OnnxOperator>({
       {"Abs", 1, "", unary<Primitive::abs>},
       {"Acos", 1, "", unary<Primitive::acos>},
@@ -91,13 +96,15 @@ OperatorTable arithmetic_operators() {
       {"Asinh", 1, "", unary<Primitive::asinh>},
       {"Atan", 1, "", unary<Primitive::atan>},
       {"Atanh", 1, "", unary<Primitive::atanh>},
+      {"BitCast", 1, "to=TYPE", lower_bit_cast},
       {"BitShift", 2, "direction=LEFT|RIGHT", lower_bit_shift},
       {"BitwiseAnd", 2, "", binary<Primitive::bit_and>},
       {"BitwiseNot", 1, "", unary<Primitive::bit_not>},
       {"BitwiseOr", 2, "", binary<Primitive::bit_or>},
       {"BitwiseXor", 2, "", binary<Primitive::bit_xor>},
+      // `saturate` and `round_mode` only affect 8-bit floats, which are refused as types.
       {"Cast", 1, "to=TYPE saturate round_mode", [](Call& c) { return cast(c.input(0), c.type("to")); }, 6},
-      {"CastLike", 2, float8, [](Call& c) { return cast(c.input(0), c.input(1).element()); }},
+      {"CastLike", 2, "saturate round_mode", [](Call& c) { return cast(c.input(0), c.input(1).element()); }},
       {"Ceil", 1, "", unary<Primitive::ceil>},
       {"Cos", 1, "", unary<Primitive::cos>},
       {"Cosh", 1, "", unary<Primitive::cosh>},

@@ -1,18 +1,193 @@
+// Every form of gather and scatter becomes one along the first axis of a reshaped tensor.
+
+#include "importers/onnx/operators/indexing.h"
+
+#include <algorithm>
+
+#include "graph/operators/scatter.h"
 #include "importers/onnx/formulas.h"
 #include "importers/onnx/operator_table.h"
+#include "importers/onnx/operators/window.h"
 
 namespace inferfuse::importer {
 namespace {
 
-Value lower_gather(Call& call) {
-  return gather(call.input(0), resolve_axis(call.integer("axis", 0), call.input(0).rank()), call.input(1));
+std::int64_t read_axis(const Call& call, std::int64_t fallback) {
+  return resolve_axis(call.integer("axis", fallback), call.input(0).rank());
+}
+
+/// The row-major positions in `x` that the indices of GatherElements or ScatterElements stand for.
+Value element_offsets(Value x, std::int64_t axis, Value indices) {
+  if (indices.rank() != x.rank()) invalid("the indices must have the rank of the data");
+  const auto stride = [&](std::int64_t of) { return element_count(sizes(x, of + 1, x.rank())); };
+  Value offsets = scaled(checked_indices(indices, x.shape()[axis]), stride(axis));
+  for (std::int64_t other = 0; other < x.rank(); ++other) {
+    if (other == axis) continue;
+    if (indices.shape()[other] > x.shape()[other]) invalid("the indices exceed the data along axis {}", other);
+    if (indices.shape()[other] > 1) offsets = offsets + scaled(positions(indices, other), stride(other));
+  }
+  return offsets;
+}
+
+/// The slices of `x`, and the numbers of those that the indices of GatherND or ScatterND stand for.
+std::pair<Value, Value> slices_and_numbers(Value x, Value indices, std::int64_t batch_axes) {
+  const std::int64_t last = indices.rank() - 1;
+  if (batch_axes < 0 || batch_axes > last || indices.shape()[last] > x.rank() - batch_axes) {
+    invalid("the indices must be [batch..., ..., k], where the data has k axes or more after the batch");
+  }
+  const Shape batch = sizes(x, 0, batch_axes);
+  if (sizes(indices, 0, batch_axes) != batch) invalid("the data and the indices differ in their batch axes");
+  Value numbers = reshape(iota(x.graph(), element_count(batch)), joined(batch, Shape(last - batch_axes, 1)));
+  for (std::int64_t index = 0; index < indices.shape()[last]; ++index) {
+    const std::int64_t extent = x.shape()[batch_axes + index];
+    numbers = scaled(numbers, extent) + checked_indices(pick(indices, last, index), extent);
+  }
+  return {merge_axes(x, 0, batch_axes + indices.shape()[last]), broadcast(numbers, sizes(indices, 0, last))};
+}
+
+Value lower_gather_nd(Call& call) {
+  const auto [slices, numbers] = slices_and_numbers(call.input(0), call.input(1), call.integer("batch_dims", 0));
+  return gather(slices, 0, numbers);
+}
+
+Scatter::Kind read_reduction(const Call& call) {
+  constexpr std::array names{"none", "add", "mul", "min", "max"};
+  return static_cast<Scatter::Kind>(std::ranges::find(names, call.text("reduction", "none")) - names.begin());
+}
+
+/// `updates` has the shape of `numbers` followed by that of one slice.
+Value scatter(Scatter::Kind kind, Value slices, Value numbers, Value updates) {
+  expect_shape(updates, joined(numbers.shape(), sizes(slices, 1, slices.rank())), "the updates");
+  updates = merge_axes(updates, 0, numbers.rank());
+  if (kind != Scatter::Kind::replace || numbers.constant() == nullptr) {
+    return apply(Scatter(kind), {slices, flatten(numbers), updates});
+  }
+  // With known places, each slice of the result has a known source. Unlike a scatter, a gather runs on the GPU.
+  const std::int64_t extent = slices.shape()[0];
+  const Value own = iota(slices.graph(), extent);
+  const Value sources =
+      apply(Scatter(kind), {own, flatten(numbers), iota(slices.graph(), updates.shape()[0]) + extent});
+  return gather(concat({slices, updates}, 0), 0, sources);
+}
+
+Value lower_scatter_elements(Call& call) {
+  const Value x = call.input(0);
+  const Value offsets = element_offsets(x, read_axis(call, 0), call.input(1));
+  return reshape(scatter(read_reduction(call), flatten(x), offsets, call.input(2)), x.shape());
+}
+
+Value lower_scatter_nd(Call& call) {
+  const auto [slices, numbers] = slices_and_numbers(call.input(0), call.input(1), 0);
+  return reshape(scatter(read_reduction(call), slices, numbers, call.input(2)), call.input(0).shape());
+}
+
+/// Indices from 0 to `last`. Any other, a negative one too, makes the run fail.
+Value checked_counts(Value counts, std::int64_t last) {
+  return checked_indices(where(less(counts, 0), last + 1, counts), last + 1);
+}
+
+Value lower_tensor_scatter(Call& call) {
+  const Value cache = call.input(0);
+  const Value update = call.input_of_rank(1, cache.rank());
+  const std::int64_t axis = read_axis(call, -2);
+  const std::int64_t extent = cache.shape()[axis];
+  const std::int64_t length = update.shape()[axis];
+  Shape expected = cache.shape();
+  expected[axis] = std::min(length, extent);
+  expect_shape(update, expected, "the update");
+  if (axis == 0) invalid("axis 0 is the batch");
+  if (length == 0) return cache;
+
+  const bool circular = call.text("mode", "linear") == "circular";
+  Value source = positions(cache, axis);
+  if (call.has_input(2)) {
+    const Value start = along(expect_shape(call.input(2), {cache.shape()[0]}, "write_indices"), 0, cache.rank());
+    source = circular ? modulo(source - start, extent) : source - checked_counts(start, extent - length);
+  }
+  const Value inside = clamp(source, 0, static_cast<double>(length - 1));
+  return where(equal(source, inside), gather_along(update, axis, broadcast(inside, cache.shape())), cache);
+}
+
+Value lower_reverse_sequence(Call& call) {
+  const Value x = call.input(0);
+  const Axes axes = resolve_axes({call.integer("batch_axis", 1), call.integer("time_axis", 0)}, x.rank());
+  const Value given = expect_shape(call.input(1), {x.shape()[axes[0]]}, "sequence_lens");
+  const Value length = along(checked_counts(given, x.shape()[axes[1]]), axes[0], x.rank());
+  const Value time = positions(x, axes[1]);
+  return gather_along(x, axes[1], broadcast(where(less(time, length), length - 1 - time, time), x.shape()));
+}
+
+Value lower_one_hot(Call& call) {
+  const std::int64_t axis = resolve_axis(call.integer("axis", -1), call.input(0).rank() + 1);
+  const std::int64_t depth = call.read_integer(cast(call.input(1), DataType::int64));
+  const Value values = expect_shape(call.input(2), {2}, "the values");
+  Value indices = unsqueeze(cast(call.input(0), DataType::int64), axis);
+  if (call.opset() >= 11) indices = where(less(indices, 0), indices + depth, indices);
+  const Value is_hot = equal(indices, along(iota(call.graph(), depth), axis, indices.rank()));
+  return where(is_hot, pick(values, 0, 1), pick(values, 0, 0));
+}
+
+Value lower_trilu(Call& call) {
+  const Value x = call.input(0);
+  const Value diagonal = positions(x, resolve_axis(-1, x.rank())) - positions(x, resolve_axis(-2, x.rank()));
+  const Value k = call.has_input(1) ? reshape(call.input(1), {}) : integer_scalar(call.graph(), 0);
+  return where(call.flag("upper", true) ? less_equal(k, diagonal) : less_equal(diagonal, k), x, 0);
+}
+
+Value lower_max_unpool(Call& call) {
+  const Window window = read_explicit_window(call, call.integers("kernel_shape"));
+  const Value x = call.input_of_rank(0, std::ssize(window) + 2);
+  Shape shape = x.shape();
+  for (std::size_t index = 0; index < window.size(); ++index) {
+    const WindowAxis& axis = window[index];
+    shape[index + 2] = element_count(std::array{shape[index + 2], axis.stride}) - axis.stride + axis.size -
+                       axis.pad_before - axis.pad_after;
+  }
+  if (call.has_input(2) && call.read_integers(call.input(2)) != shape) {
+    unsupported("an output_shape other than {}: ONNX's text and its tests disagree on what the indices then mean",
+                to_string(shape));
+  }
+  const Value zeros = filled(call.graph(), x.element(), {element_count(shape)}, 0);
+  return reshape(scatter(Scatter::Kind::replace, zeros, call.input(1), x), shape);
+}
+
+Value lower_col2im(Call& call) {
+  const Value x = call.input_of_rank(0, 3);
+  const Shape image = call.read_integers(call.input(1));
+  const Window window = read_explicit_window(call, call.read_integers(call.input(2)));
+  const std::int64_t pixels = element_count(image);
+  const std::int64_t taps = tap_count(window);
+  const Shape planes{x.shape()[0], x.shape()[1] / taps};
+  const Shape offsets = all_tap_offsets(window, joined(planes, image));
+  const Value columns = merge_axes(transpose(split_axis(x, 1, {planes[1], taps}), {3, 2, 0, 1}), 0, 2);
+  // Taps in the padding have the offset -1, so a spare last pixel collects them.
+  const Value zeros = filled(call.graph(), x.element(), joined({pixels + 1}, planes), 0);
+  const Value sums = scatter(Scatter::Kind::add, zeros, integer_list(call.graph(), offsets), columns);
+  return split_axis(move_axis(slice(sums, 0, 0, pixels), 0, 2), 2, image);
 }
 
 }  // namespace
 
+Value checked_indices(Value indices, std::int64_t extent) { return gather(iota(indices.graph(), extent), 0, indices); }
+
+Value gather_along(Value x, std::int64_t axis, Value indices) {
+  return gather(flatten(x), 0, element_offsets(x, axis, indices));
+}
+
 OperatorTable indexing_operators() {
   static constexpr auto table = std::to_array<OnnxOperator>({
-      {"Gather", 2, "axis", lower_gather},
+      {"Col2Im", 3, "dilations pads strides", lower_col2im},
+      {"Gather", 2, "axis", [](Call& c) { return gather(c.input(0), read_axis(c, 0), c.input(1)); }},
+      {"GatherElements", 2, "axis", [](Call& c) { return gather_along(c.input(0), read_axis(c, 0), c.input(1)); }},
+      {"GatherND", 2, "batch_dims", lower_gather_nd},
+      {"MaxUnpool", 3, "kernel_shape pads strides", lower_max_unpool},
+      {"OneHot", 3, "axis", lower_one_hot},
+      {"ReverseSequence", 2, "batch_axis time_axis", lower_reverse_sequence},
+      {"Scatter", 3, "axis", lower_scatter_elements},
+      {"ScatterElements", 3, "axis reduction=none|add|mul|min|max", lower_scatter_elements},
+      {"ScatterND", 3, "reduction=none|add|mul|min|max", lower_scatter_nd},
+      {"TensorScatter", 3, "axis mode=linear|circular", lower_tensor_scatter},
+      {"Trilu", 2, "upper", lower_trilu},
   });
   return table;
 }

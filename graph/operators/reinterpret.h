@@ -1,0 +1,19 @@
+#pragma once
+
+#include "graph/operator.h"
+
+namespace inferfuse {
+
+/// The same bits as another type of the same size, which is not bool.
+struct Reinterpret final : Operator {
+  DataType type;
+
+  explicit Reinterpret(DataType target) : type(target) {}
+
+  std::string_view name() const override { return "reinterpret"; }
+  std::string attributes() const override { return std::string(to_string(type)); }
+  std::vector<TensorType> infer(TensorTypes inputs) const override;
+  std::vector<Tensor> evaluate(Tensors inputs) const override;
+};
+
+}  // namespace inferfuse

@@ -1,0 +1,22 @@
+#include "importers/onnx/limits.h"
+
+#include "graph/fail.h"
+
+namespace inferfuse::importer {
+
+void check_trip_count(std::int64_t trips) {
+  if (trips > max_loop_trips) unsupported("it takes over {} trips", max_loop_trips);
+}
+
+void check_stage_size(std::int64_t nodes) {
+  if (nodes > max_stage_size) unsupported("the model unrolls to over {} nodes", max_stage_size);
+}
+
+std::int64_t check_table_size(const Shape& shape) {
+  const std::int64_t size = element_count(shape);
+  if (size > max_folded_elements)
+    unsupported("a constant of over {} elements: {}", max_folded_elements, to_string(shape));
+  return size;
+}
+
+}  // namespace inferfuse::importer

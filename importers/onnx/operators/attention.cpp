@@ -1,0 +1,200 @@
+// ONNX's attention and ONNX Runtime's two older forms of it. Heads are [batch, heads, positions, size].
+
+#include <cmath>
+#include <limits>
+
+#include "graph/operators/softmax.h"
+#include "importers/onnx/formulas.h"
+#include "importers/onnx/operator_table.h"
+
+namespace inferfuse::importer {
+namespace {
+
+constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
+
+/// From [batch, positions, heads * size], unless it is in heads already.
+Value split_heads(const Call& call, Value x, std::string_view count_attribute) {
+  if (x.rank() == 4) return x;
+  const std::int64_t heads = call.integer(count_attribute);
+  if (x.rank() != 3 || heads < 1 || x.shape()[2] % heads != 0)
+    invalid("{} does not split into {} heads", to_string(x.shape()), heads);
+  return move_axis(split_axis(x, 2, {heads, x.shape()[2] / heads}), 2, 1);
+}
+
+Value merge_heads(Value x) { return merge_axes(move_axis(x, 1, 2), 2, 4); }
+
+Value append_to_past(const Call& call, std::size_t index, Value heads) {
+  return call.has_input(index) ? concat({call.input(index), heads}, 2) : heads;
+}
+
+/// Repeats grouped keys or values for the query heads that share them.
+Value share_heads(Value x, std::int64_t heads) {
+  if (x.shape()[1] == 0 || heads % x.shape()[1] != 0) invalid("{} heads cannot share {}", heads, x.shape()[1]);
+  return repeat_each(x, 1, heads / x.shape()[1]);
+}
+
+/// A `scale` of 0 stands for the default. The queries are scaled, not the product, which could overflow float16.
+Value score(Value queries, Value keys, double scale) {
+  if (scale == 0) scale = 1 / std::sqrt(static_cast<double>(queries.shape()[3]));
+  return matmul(scaled(queries, scale), swap_last_axes(share_heads(keys, queries.shape()[1])));
+}
+
+Value add_bias(Value scores, Value bias) { return expect_shape(scores + bias, scores.shape(), "the masked scores"); }
+
+Value hide(Value scores, Value visible, double penalty = minus_infinity) {
+  return add_bias(scores, where(visible, scalar_like(scores, 0), penalty));
+}
+
+Value hide_future(Value scores, std::int64_t past) {
+  return hide(scores, less_equal(positions(scores, 3), positions(scores, 2) + past));
+}
+
+/// Whether each key comes before its sample's length.
+Value within_lengths(Value scores, Value lengths) {
+  expect_shape(lengths, {scores.shape()[0]}, "the lengths");
+  return less(positions(scores, 3), along(cast(lengths, DataType::int64), 0, 4));
+}
+
+Value mix(Value probabilities, Value values) {
+  return matmul(probabilities, share_heads(values, probabilities.shape()[1]));
+}
+
+Values lower_attention(Call& call) {
+  const Value queries = split_heads(call, call.floats(0), "q_num_heads");
+  const Value new_keys = split_heads(call, call.input(1), "kv_num_heads");
+  const Value keys = append_to_past(call, 4, new_keys);
+  const Value values = append_to_past(call, 5, split_heads(call, call.input(2), "kv_num_heads"));
+  const std::int64_t length = keys.shape()[2];
+
+  const bool ignores_keys = call.real("scale", 1) == 0;
+  const Value raw = score(ignores_keys ? queries * 0 : queries, keys, call.real("scale", 0));
+  Value masked = raw;
+  if (call.has_input(3)) {
+    Value mask = call.input(3);
+    const bool boolean = mask.element() == DataType::boolean;
+    if (mask.rank() > 0 && mask.shape().back() != 1 && mask.shape().back() < length) {
+      mask = pad_axis(mask, mask.rank() - 1, 0, length - mask.shape().back(), boolean ? 0 : minus_infinity);
+    }
+    masked = boolean ? hide(masked, mask) : add_bias(masked, cast(mask, raw.element()));
+  }
+  if (call.flag("is_causal")) masked = hide_future(masked, length - new_keys.shape()[2]);
+  if (call.has_input(6)) masked = hide(masked, within_lengths(raw, call.input(6)));
+  const float cap = call.real("softcap", 0);
+  const Value capped = cap > 0 ? tanh(masked / cap) * cap : masked;
+  const Value probabilities =
+      cast(apply(Softmax({3}), {cast(capped, call.type("softmax_precision", raw.element()))}), raw.element());
+
+  const Value y = cast(mix(cast(probabilities, values.element()), values), raw.element());
+  const std::array stages{raw, masked, capped, probabilities};
+  return {call.input(0).rank() == 3 ? merge_heads(y) : y, keys, values,
+          stages.at(call.integer("qk_matmul_output_mode", 0))};
+}
+
+/// The keys that one of ONNX Runtime's masks lets through.
+Value visible_keys(Value scores, Value mask) {
+  const std::int64_t batch = scores.shape()[0];
+  if (mask.shape() == Shape{batch}) return within_lengths(scores, mask);
+  if (mask.shape() == Shape{2 * batch}) {
+    return within_lengths(scores, slice(mask, 0, 0, batch)) & !within_lengths(scores, slice(mask, 0, batch, batch));
+  }
+  if (mask.rank() == 2) return less(0, split_axis(mask, 1, {1, 1, mask.shape()[1]}));
+  if (mask.rank() == 3) return less(0, unsqueeze(mask, 1));
+  unsupported("a mask of shape {}", to_string(mask.shape()));
+}
+
+/// `mask` and `bias` are the numbers of those inputs.
+Value attend_as_runtime(const Call& call, const Values& heads, std::int64_t past, std::size_t mask, std::size_t bias) {
+  Value scores = score(heads[0], heads[1], call.real("scale", 0));
+  if (call.has_input(bias)) scores = add_bias(scores, call.input(bias));
+  if (call.has_input(mask))
+    scores = hide(scores, visible_keys(scores, call.input(mask)), call.real("mask_filter_value", -10000));
+  if (call.flag("unidirectional") && scores.shape()[2] > 1) scores = hide_future(scores, past);
+  return merge_heads(mix(apply(Softmax({3}), {scores}), heads[2]));
+}
+
+Values lower_projected_attention(Call& call) {
+  if (call.has_input(6)) unsupported("past_sequence_length");
+  Value projected = matmul(call.input_of_rank(0, 3), call.input_of_rank(1, 2));
+  if (call.has_input(2)) projected = add_bias(projected, call.input(2));
+  Values heads = split(projected, 2, sized_integers(call, "qkv_hidden_sizes", 3, projected.shape()[2] / 3));
+  for (Value& part : heads) part = split_heads(call, part, "num_heads");
+  const std::int64_t past = call.has_input(4) ? call.input_of_rank(4, 5).shape()[3] : 0;
+  for (std::int64_t index = 0; call.has_input(4) && index < 2; ++index) {
+    heads[1 + index] = concat({pick(call.input(4), 0, index), heads[1 + index]}, 2);
+  }
+  const Value y = attend_as_runtime(call, heads, past, 3, 5);
+  if (!call.wants_output(1)) return {y};
+  return {y, stack({heads[1], heads[2]}, 0)};
+}
+
+Values lower_multi_head_attention(Call& call) {
+  if (call.input_count() > 8 || call.wants_output(3)) unsupported("the inputs and outputs for beam search");
+  Values heads;
+  for (std::size_t index = 0; index < 3 && call.has_input(index); ++index) {
+    const Value x = call.input(index);
+    // Rank 5 packs two or three of them: [batch, positions, heads, parts, size].
+    if (x.rank() != 5) heads.push_back(split_heads(call, x, "num_heads"));
+    for (std::int64_t part = 0; x.rank() == 5 && part < std::min<std::int64_t>(x.shape()[3], 4); ++part)
+      heads.push_back(move_axis(pick(x, 3, part), 2, 1));
+  }
+  if (heads.size() != 3) invalid("it needs queries, keys and values");
+  if (call.has_input(3)) {
+    Shape widths;
+    for (const Value part : heads) widths.push_back(part.shape()[1] * part.shape()[3]);
+    const Values biases = split(call.input_of_rank(3, 1), 0, widths);
+    // Keys and values that come in heads are a cache, which has its bias already.
+    const std::size_t biased = call.has_input(1) && call.input(1).rank() == 4 ? 1 : 3;
+    for (std::size_t index = 0; index < biased; ++index) {
+      heads[index] = heads[index] + reshape(biases[index], {heads[index].shape()[1], 1, heads[index].shape()[3]});
+    }
+  }
+  const std::int64_t past = call.has_input(6) ? call.input_of_rank(6, 4).shape()[2] : 0;
+  heads[1] = append_to_past(call, 6, heads[1]);
+  heads[2] = append_to_past(call, 7, heads[2]);
+  return {attend_as_runtime(call, heads, past, 4, 5), heads[1], heads[2]};
+}
+
+Value lower_rotary_embedding(Call& call) {
+  const Value x = split_heads(call, call.floats(0), "num_heads");
+  const std::int64_t given = call.integer("rotary_embedding_dim", 0);
+  const std::int64_t width = given != 0 ? given : x.shape()[3];
+  if (width < 0 || width > x.shape()[3] || width % 2 != 0)
+    invalid("cannot rotate {} of {} features", width, x.shape()[3]);
+  const auto angles = [&](std::size_t index) {
+    const Value table = call.has_input(3) ? gather(call.input(index), 0, call.input(3)) : call.input(index);
+    if (table.rank() != 3 || table.shape()[2] != width / 2)
+      invalid("each position needs {} cosines and sines", width / 2);
+    return unsqueeze(table, 1);
+  };
+  const Value cosine = angles(1);
+  const Value sine = angles(2);
+
+  const bool interleaved = call.flag("interleaved");
+  const Value pairs = split_axis(slice(x, 3, 0, width), 3, interleaved ? Shape{width / 2, 2} : Shape{2, width / 2});
+  const std::int64_t pair_axis = interleaved ? 4 : 3;
+  const Value real = pick(pairs, pair_axis, 0);
+  const Value imaginary = pick(pairs, pair_axis, 1);
+  Value y = merge_axes(stack({real * cosine - imaginary * sine, real * sine + imaginary * cosine}, pair_axis), 3, 5);
+  if (width < x.shape()[3]) y = concat({y, slice(x, 3, width, x.shape()[3] - width)}, 3);
+  return call.input(0).rank() == 3 ? merge_heads(y) : y;
+}
+
+}  // namespace
+
+OperatorTable attention_operators() {
+  static constexpr auto table = std::to_array<OnnxOperator>({
+      {"Attention", 7,
+       "is_causal kv_num_heads q_num_heads qk_matmul_output_mode=0|1|2|3 scale softcap softmax_precision=TYPE",
+       lower_attention},
+      {"RotaryEmbedding", 4, "interleaved num_heads rotary_embedding_dim", lower_rotary_embedding},
+      {"com.microsoft.Attention", 7,
+       "do_rotary=0 mask_filter_value num_heads past_present_share_buffer=0 qkv_hidden_sizes rotary_embedding_dim "
+       "scale unidirectional",
+       lower_projected_attention},
+      {"com.microsoft.MultiHeadAttention", 10, "mask_filter_value num_heads scale unidirectional",
+       lower_multi_head_attention},
+  });
+  return table;
+}
+
+}  // namespace inferfuse::importer

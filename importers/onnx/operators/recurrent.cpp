@@ -1,0 +1,197 @@
+// RNN, GRU and LSTM, unrolled over time.
+
+#include <algorithm>
+#include <functional>
+
+#include "importers/onnx/formulas.h"
+#include "importers/onnx/operator_table.h"
+#include "importers/onnx/operators/activation.h"
+
+namespace inferfuse::importer {
+namespace {
+
+using Activation = std::function<Value(Value)>;
+
+/// Those of each direction in turn. Alphas and betas go, in order, to the activations that have one.
+std::vector<Activation> read_activations(const Call& call, const std::vector<std::string>& defaults,
+                                         std::int64_t directions) {
+  std::vector<std::string> names = call.texts("activations");
+  for (std::int64_t direction = 0; !call.has("activations") && direction < directions; ++direction) {
+    names.insert(names.end(), defaults.begin(), defaults.end());
+  }
+  if (names.size() < defaults.size() * directions) invalid("it needs {} activations", defaults.size() * directions);
+  std::vector<float> alphas = call.reals("activation_alpha");
+  std::vector<float> betas = call.reals("activation_beta");
+  const auto next = [](std::vector<float>& numbers, float fallback) {
+    if (numbers.empty()) return fallback;
+    const float number = numbers.front();
+    numbers.erase(numbers.begin());
+    return number;
+  };
+  const auto make = [&](std::string_view name) -> Activation {
+    if (name == "Relu") return [](Value x) { return max(x, 0); };
+    if (name == "Tanh") return [](Value x) { return tanh(x); };
+    if (name == "Sigmoid") return [](Value x) { return sigmoid(x); };
+    if (name == "Softsign") return softsign;
+    if (name == "Softplus") return softplus;
+    if (name == "LeakyRelu") return [a = next(alphas, 0.01F)](Value x) { return leaky_relu(x, a); };
+    if (name == "ThresholdedRelu") return [a = next(alphas, 1)](Value x) { return thresholded_relu(x, a); };
+    if (name == "Elu") return [a = next(alphas, 1)](Value x) { return elu(x, a); };
+    if (name == "Affine") return [a = next(alphas, 1), b = next(betas, 0)](Value x) { return x * a + b; };
+    if (name == "ScaledTanh") return [a = next(alphas, 1), b = next(betas, 1)](Value x) { return tanh(x * b) * a; };
+    if (name == "HardSigmoid")
+      return [a = next(alphas, 0.2F), b = next(betas, 0.5F)](Value x) { return hard_sigmoid(x, a, b); };
+    invalid("there is no activation '{}'", name);
+  };
+  std::vector<Activation> activations;
+  for (const std::string& name : std::span(names).first(defaults.size() * directions))
+    activations.push_back(make(name));
+  return activations;
+}
+
+/// The parameters of one direction. Its gates lie side by side along the last axis.
+struct Cell {
+  const Call* call;
+  std::int64_t direction;
+  std::int64_t size;
+  std::span<const Activation> activations;
+  /// [size, gates * size]
+  Value weights;
+  /// [gates * size]
+  Value bias;
+
+  Value gate(Value gates, std::int64_t first, std::int64_t count = 1) const {
+    return slice(gates, gates.rank() - 1, first * size, count * size);
+  }
+
+  Value activate(std::size_t number, Value x) const {
+    return activations[number](call->has("clip") ? clamp(x, -call->real("clip"), call->real("clip")) : x);
+  }
+};
+
+// Each step takes the input's share of the gates and the state, whose first value is the output. It returns the next.
+
+Values rnn_step(const Cell& cell, Value input, const Values& state) {
+  return {cell.activate(0, input + (matmul(state[0], cell.weights) + cell.bias))};
+}
+
+Values gru_step(const Cell& cell, Value input, const Values& state) {
+  const auto recur = [&](Value hidden, std::int64_t first, std::int64_t count) {
+    return matmul(hidden, cell.gate(cell.weights, first, count)) + cell.gate(cell.bias, first, count);
+  };
+  const bool reset_last = cell.call->flag("linear_before_reset");
+  const Value recurrent = recur(state[0], 0, reset_last ? 3 : 2);
+  const Value update = cell.activate(0, cell.gate(input, 0) + cell.gate(recurrent, 0));
+  const Value reset = cell.activate(0, cell.gate(input, 1) + cell.gate(recurrent, 1));
+  const Value memory = reset_last ? reset * cell.gate(recurrent, 2) : recur(reset * state[0], 2, 1);
+  return {(1 - update) * cell.activate(1, cell.gate(input, 2) + memory) + update * state[0]};
+}
+
+Values lstm_step(const Cell& cell, Value input, const Values& state) {
+  const Call& call = *cell.call;
+  const Value gates = input + (matmul(state[0], cell.weights) + cell.bias);
+  const auto open = [&](std::int64_t number, Value seen) {
+    const Value gate = cell.gate(gates, number);
+    if (!call.has_input(7)) return cell.activate(0, gate);
+    const Value peepholes = expect_shape(call.input(7), {call.input(1).shape()[0], 3 * cell.size}, "P");
+    return cell.activate(0, gate + cell.gate(pick(peepholes, 0, cell.direction), number) * seen);
+  };
+  const Value admit = open(0, state[1]);
+  const Value keep = call.flag("input_forget") ? 1 - admit : open(2, state[1]);
+  const Value memory = keep * state[1] + admit * cell.activate(1, cell.gate(gates, 3));
+  return {open(1, memory) * cell.activations[2](memory), memory};
+}
+
+struct Layer {
+  std::int64_t gates;
+  std::size_t states;
+  std::vector<std::string> activations;
+  Values (*step)(const Cell&, Value, const Values&);
+};
+
+/// Advances `state` through `inputs`, which are [time, batch, gates * size], and returns the outputs.
+Value run_direction(const Layer& layer, const Cell& cell, Value inputs, bool backwards, Values& state) {
+  const Call& call = *cell.call;
+  const std::int64_t length = inputs.shape()[0];
+  if (length == 0) return broadcast(unsqueeze(state[0], 0), joined({0}, state[0].shape()));
+  Values outputs(length);
+  for (std::int64_t trip = 0; trip < length; ++trip) {
+    const std::int64_t time = backwards ? length - 1 - trip : trip;
+    Values next = layer.step(cell, pick(inputs, 0, time), state);
+    outputs[time] = next[0];
+    if (call.has_input(4)) {
+      const Value running = less(time, unsqueeze(expect_shape(call.input(4), {inputs.shape()[1]}, "sequence_lens"), 1));
+      outputs[time] = where(running, next[0], 0);
+      for (std::size_t index = 0; index < next.size(); ++index) next[index] = where(running, next[index], state[index]);
+    }
+    state = std::move(next);
+    check_stage_size(call.graph().next_serial());
+  }
+  return stack(outputs, 0);
+}
+
+Values lower_recurrent(const Call& call, const Layer& layer) {
+  const bool batch_first = call.flag("layout");
+  const auto swap_layout = [&](Value x) { return batch_first ? move_axis(x, 0, 1) : x; };
+  const Value x = swap_layout(call.input_of_rank(0, 3));
+  const std::string order = call.text("direction", "forward");
+  const std::int64_t directions = order == "bidirectional" ? 2 : 1;
+  const std::int64_t size = call.input_of_rank(2, 3).shape()[2];
+  const std::int64_t width = layer.gates * size;
+  if (call.integer("hidden_size", size) != size) invalid("hidden_size does not match R");
+  check_trip_count(x.shape()[0]);
+
+  const Shape state_shape{directions, x.shape()[1], size};
+  const Value w = expect_shape(call.floats(1), {directions, width, x.shape()[2]}, "W");
+  const Value r = expect_shape(call.input(2), {directions, width, size}, "R");
+  const Shape bias_shape{directions, 2 * width};
+  const Value b = call.has_input(3) ? expect_shape(call.input(3), bias_shape, "B")
+                                    : filled(call.graph(), x.element(), bias_shape, 0);
+  const std::vector<Activation> activations = read_activations(call, layer.activations, directions);
+
+  // For each output of the node, the part that each direction gives.
+  std::vector<Values> parts(1 + layer.states);
+  for (std::int64_t direction = 0; direction < directions; ++direction) {
+    const Values biases = split(pick(b, 0, direction), 0, {width, width});
+    const Cell cell{&call,
+                    direction,
+                    size,
+                    std::span(activations).subspan(direction * layer.activations.size()),
+                    swap_last_axes(pick(r, 0, direction)),
+                    biases[1]};
+    Values state;
+    for (std::size_t index = 5; index < 5 + layer.states; ++index) {
+      const Value initial =
+          call.has_input(index) ? swap_layout(call.input(index)) : filled(call.graph(), x.element(), state_shape, 0);
+      state.push_back(pick(expect_shape(initial, state_shape, "an initial state"), 0, direction));
+    }
+    const Value inputs = matmul(x, swap_last_axes(pick(w, 0, direction))) + biases[0];
+    parts[0].push_back(run_direction(layer, cell, inputs, direction == 1 || order == "reverse", state));
+    for (std::size_t index = 0; index < layer.states; ++index) parts[1 + index].push_back(state[index]);
+  }
+  Values results{batch_first ? move_axis(stack(parts[0], 1), 2, 0) : stack(parts[0], 1)};
+  for (const Values& last : std::span(parts).subspan(1)) results.push_back(swap_layout(stack(last, 0)));
+  return results;
+}
+
+}  // namespace
+
+OperatorTable recurrent_operators() {
+  static constexpr auto table = std::to_array<OnnxOperator>({
+      {"GRU", 6,
+       "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional hidden_size layout "
+       "linear_before_reset output_sequence",
+       [](Call& c) { return lower_recurrent(c, {3, 1, {"Sigmoid", "Tanh"}, gru_step}); }, 3},
+      {"LSTM", 8,
+       "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional hidden_size layout "
+       "input_forget output_sequence",
+       [](Call& c) { return lower_recurrent(c, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step}); }},
+      {"RNN", 6,
+       "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional hidden_size layout "
+       "output_sequence",
+       [](Call& c) { return lower_recurrent(c, {1, 1, {"Tanh"}, rnn_step}); }},
+  });
+  return table;
+}
+
+}  // namespace inferfuse::importer
