@@ -44,7 +44,7 @@ install_packages() {
 configure() {
   local generator=(-G Ninja)
   [[ -f build/CMakeCache.txt ]] && generator=()
-  cmake -S . -B build "${generator[@]}" --log-level=WARNING "$@" >&2
+  cmake -S . -B build "${generator[@]}" "$@" >&2
 }
 
 # Builds the given target.
