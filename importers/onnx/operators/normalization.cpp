@@ -141,7 +141,7 @@ OperatorTable normalization_operators() {
       {"LayerNormalization", 3, "axis epsilon stash_type=TYPE", lower_layer_normalization},
       {"LogSoftmax", 1, "axis", [](Call& c) { return apply(Softmax(softmax_axes(c), true), {c.input(0)}); }},
       {"LpNormalization", 1, "axis p=1|2", lower_lp_normalization},
-      {"MeanVarianceNormalization", 1, "axes", lower_mean_variance_normalization, 9},
+      {"MeanVarianceNormalization", 1, "axes", lower_mean_variance_normalization},
       {"RMSNormalization", 2, "axis epsilon stash_type=TYPE", lower_rms_normalization},
       // ONNX Runtime's optimiser writes this into the default domain.
       {"SimplifiedLayerNormalization", 2, "axis epsilon stash_type=TYPE", lower_rms_normalization},

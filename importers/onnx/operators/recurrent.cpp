@@ -114,18 +114,25 @@ Value run_direction(const Layer& layer, const Cell& cell, Value inputs, bool bac
   const Call& call = *cell.call;
   const std::int64_t length = inputs.shape()[0];
   if (length == 0) return broadcast(unsqueeze(state[0], 0), joined({0}, state[0].shape()));
+  const auto lasts_beyond = [&](std::int64_t time) {
+    return less(time, unsqueeze(expect_shape(call.input(4), {inputs.shape()[1]}, "sequence_lens"), 1));
+  };
   Values outputs(length);
   for (std::int64_t trip = 0; trip < length; ++trip) {
     const std::int64_t time = backwards ? length - 1 - trip : trip;
     Values next = layer.step(cell, pick(inputs, 0, time), state);
     outputs[time] = next[0];
     if (call.has_input(4)) {
-      const Value running = less(time, unsqueeze(expect_shape(call.input(4), {inputs.shape()[1]}, "sequence_lens"), 1));
+      const Value running = lasts_beyond(time);
       outputs[time] = where(running, next[0], 0);
       for (std::size_t index = 0; index < next.size(); ++index) next[index] = where(running, next[index], state[index]);
     }
     state = std::move(next);
     check_stage_size(call.graph().next_serial());
+  }
+  // ONNX does not say what state an empty sequence ends in. ONNX Runtime gives zeros.
+  if (call.has_input(4)) {
+    for (Value& last : state) last = where(lasts_beyond(0), last, 0);
   }
   return stack(outputs, 0);
 }

@@ -19,8 +19,15 @@ struct AxisResize {
   /// The region to crop, as fractions of the input.
   double start = 0;
   double end = 1;
+  /// Absent if the node gives sizes.
+  std::optional<float> given_scale;
 
   double scale() const { return length / static_cast<double>(input); }
+
+  /// `x` over the scale. Its rounding decides ties, so the float nearest to 1/3 must make 3 of 1, and sizes be exact.
+  double unscale(double x) const {
+    return given_scale ? static_cast<float>(x) / *given_scale : x * static_cast<double>(input) / length;
+  }
 };
 
 /// Where in the input the output's element `index` lies.
@@ -28,9 +35,8 @@ double source_position(const AxisResize& resize, std::string_view transform, std
   const auto x = static_cast<double>(index);
   const auto input = static_cast<double>(resize.input);
   const auto output = static_cast<double>(resize.output);
-  // Multiplying before dividing keeps exact positions exact, which decides ties.
-  const double half_pixel = (x + 0.5) * input / resize.length - 0.5;
-  if (transform == "asymmetric") return x * input / resize.length;
+  const double half_pixel = resize.unscale(x + 0.5) - 0.5;
+  if (transform == "asymmetric") return resize.unscale(x);
   if (transform == "tf_half_pixel_for_nn") return half_pixel + 0.5;
   if (transform == "pytorch_half_pixel") return output > 1 ? half_pixel : 0;
   if (transform == "half_pixel_symmetric") return half_pixel + input / 2 * (1 - output / resize.length);
@@ -111,7 +117,7 @@ void apply_scales(std::vector<AxisResize>& resizes, const std::vector<double>& s
     AxisResize& resize = resizes[index];
     if (!std::isfinite(scales[index]) || scales[index] <= 0) invalid("a scale must be positive");
     // In float32, as ONNX infers shapes: 10 times the float nearest to 0.7 is then 7, and not just below.
-    resize.length = static_cast<float>(scales[index]) * static_cast<float>(resize.input);
+    resize.length = resize.given_scale.emplace(static_cast<float>(scales[index])) * static_cast<float>(resize.input);
     resize.output = convert<std::int64_t>(resize.length);
   }
 }

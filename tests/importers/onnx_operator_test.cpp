@@ -1,0 +1,288 @@
+// Operators against values worked out on paper: the forms that later passes rely on, the meanings of older opsets,
+// and corners that ONNX's conformance cases leave out.
+
+#include <cmath>
+
+#include "tests/importers/onnx_harness.h"
+
+namespace inferfuse::onnx_test {
+namespace {
+
+using Inputs = std::vector<std::optional<Tensor>>;
+constexpr std::nullopt_t omitted = std::nullopt;
+
+/// One node whose first input is the model's and whose others are initializers, or all inputs of the model.
+struct OneNode {
+  std::string type;
+  Inputs inputs;
+  OnnxBuilder::Attributes attributes;
+  int opset = 21;
+
+  OnnxBuilder build(const std::vector<DataType>& outputs, std::vector<Tensor>& fed, bool feed_all) const {
+    OnnxBuilder model(opset);
+    OnnxBuilder::Names names;
+    for (const std::optional<Tensor>& input : inputs) {
+      const std::string name = "x" + std::to_string(names.size());
+      const bool feeds = input && (feed_all || names.empty());
+      names.push_back(!input ? "" : feeds ? model.input(name, type_of(*input)) : model.initializer(*input));
+      if (feeds) fed.push_back(*input);
+    }
+    OnnxBuilder::Names results;
+    for (const DataType output : outputs) {
+      results.push_back("y" + std::to_string(results.size()));
+      model.output(results.back(), output);
+    }
+    model.node_with_outputs(type, names, results, attributes);
+    return model;
+  }
+
+  /// Whether the node gives these outputs both ways.
+  testing::AssertionResult gives_all(const std::vector<Tensor>& expected) const {
+    std::vector<DataType> types;
+    types.reserve(expected.size());
+    for (const Tensor& tensor : expected) types.push_back(tensor.type());
+    for (const bool feed_all : {false, true}) {
+      std::vector<Tensor> fed;
+      const OnnxBuilder model = build(types, fed, feed_all);
+      const Outcome outcome = run(model, fed);
+      for (std::size_t index = 0; index < expected.size(); ++index) {
+        testing::AssertionResult result = same(outcome.outputs.at(index), expected[index]);
+        if (!result) return result << " in output " << index;
+      }
+    }
+    return testing::AssertionSuccess();
+  }
+
+  testing::AssertionResult gives(const Tensor& expected) const { return gives_all({expected}); }
+
+  std::string operators() const {
+    std::vector<Tensor> fed;
+    const OnnxBuilder model = build({inputs.at(0)->type()}, fed, false);
+    return lowered_operators(model, fed);
+  }
+
+  void run_once(DataType output = DataType::float32) const {
+    std::vector<Tensor> fed;
+    const OnnxBuilder model = build({output}, fed, true);
+    run(model, fed);
+  }
+};
+
+OneNode node(std::string type, Inputs inputs, OnnxBuilder::Attributes attributes = {}, int opset = 21) {
+  return {std::move(type), std::move(inputs), std::move(attributes), opset};
+}
+
+Tensor list(const std::vector<double>& values, DataType type = DataType::float32) {
+  return make_tensor(type, {std::ssize(values)}, values);
+}
+
+Tensor scalar(double value, DataType type = DataType::float32) { return make_tensor(type, {}, {value}); }
+
+/// One image of one channel.
+Tensor signal(const std::vector<double>& values) { return floats({1, 1, std::ssize(values)}, values); }
+
+TEST(OnnxOperators, LowerToTheFormsThatRulesMatch) {
+  const Tensor image = counting({1, 2, 3, 3});
+  const Tensor pair = counting({2});
+  const Tensor square = counting({2, 2});
+  EXPECT_EQ(node("Conv", {image, counting({2, 2, 1, 1}), pair}).operators(), "conv pointwise");
+  EXPECT_EQ(node("Gemm", {square, square, pair}, {{"transB", 1}, {"beta", 2.0F}}).operators(), "matmul pointwise");
+  EXPECT_EQ(node("BatchNormalization", {image, pair, pair, pair, pair}).operators(), "pointwise pointwise");
+  EXPECT_EQ(node("LayerNormalization", {square, pair, pair}).operators(), "norm pointwise pointwise");
+  EXPECT_EQ(node("GlobalAveragePool", {image}).operators(), "reduce");
+  EXPECT_EQ(node("Gather", {counting({5}), integers({-1, 2, 0})}).operators(), "slice");
+  EXPECT_EQ(node("Gather", {counting({5}), integers({0, 1, 3})}).operators(), "gather");
+  EXPECT_EQ(node("Resize", {image, omitted, list({1, 1, 2, 2})}).operators(), "gather gather");
+  EXPECT_EQ(node("ScatterND", {counting({4}), make_integers({1, 1}, {1}), list({9})}).operators(), "concat gather");
+  EXPECT_EQ(node("Dropout", {image}).operators(), "");
+}
+
+TEST(OnnxOperators, KeepTheMeaningsOfOlderOpsets) {
+  const Tensor zeros(DataType::float32, {1, 2, 2});
+  EXPECT_TRUE(node("Softmax", {zeros}, {}, 11).gives(floats({1, 2, 2}, {0.25, 0.25, 0.25, 0.25})));
+  EXPECT_TRUE(node("Softmax", {zeros}, {{"axis", 1}}, 13).gives(floats({1, 2, 2}, {0.5, 0.5, 0.5, 0.5})));
+  EXPECT_TRUE(node("Hardmax", {counting({1, 2, 2})}, {}, 11).gives(floats({1, 2, 2}, {0, 0, 0, 1})));
+  EXPECT_TRUE(
+      node("Add", {zeros, counting({2})}, {{"broadcast", 1}, {"axis", 1}}, 6).gives(floats({1, 2, 2}, {1, 1, 2, 2})));
+  EXPECT_TRUE(node("PRelu", {floats({1, 2, 2}, {-1, -1, -1, 1}), counting({2})}, {}, 6)
+                  .gives(floats({1, 2, 2}, {-1, -1, -2, 1})));
+  EXPECT_TRUE(node("Clip", {counting({3})}, {{"max", 2.0F}}, 6).gives(list({1, 2, 2})));
+  EXPECT_TRUE(node("Clip", {counting({3}), omitted, scalar(2)}).gives(list({1, 2, 2})));
+  EXPECT_TRUE(node("Dropout", {list({3})}, {}, 7).gives_all({list({3}), list({1})}));
+  EXPECT_TRUE(node("OneHot", {integer(-1), integer(2), list({0, 1})}, {}, 9).gives(list({0, 0})));
+  EXPECT_TRUE(node("OneHot", {integer(-1), integer(2), list({0, 1})}, {}, 11).gives(list({0, 1})));
+  EXPECT_TRUE(node("Resize", {counting({4}), list({0.6})}, {}, 10).gives(list({1, 3})));
+  EXPECT_TRUE(node("Upsample", {counting({2}), list({2})}, {{"mode", "linear"}}, 9).gives(list({1, 1.5, 2, 2})));
+  EXPECT_TRUE(node("GroupNormalization", {floats({1, 4}, {1, 3, 9, 5}), list({2, 3}), list({0, 10})},
+                   {{"num_groups", 2}, {"epsilon", 0.0F}}, 18)
+                  .gives(floats({1, 4}, {-2, 2, 13, 7})));
+}
+
+TEST(OnnxOperators, Arithmetic) {
+  EXPECT_TRUE(node("Softplus", {list({-1000, 0, 1000})}).gives(list({0, std::log(2), 1000})));
+  EXPECT_TRUE(node("Relu", {list({NAN, -1})}).gives(list({NAN, 0})));
+  EXPECT_TRUE(node("Mod", {integers({7, -7, 7, 6}), integers({3, 3, -3, -3})}).gives(integers({1, 2, -2, 0})));
+  EXPECT_TRUE(node("Pow", {integers({4, 9}), scalar(0.5)}).gives(integers({2, 3})));
+  EXPECT_TRUE(node("Mean", {scalar(6e4, DataType::float16), scalar(6e4, DataType::float16)})
+                  .gives(scalar(6e4, DataType::float16)));
+  EXPECT_TRUE(node("Range", {integer(INT64_MAX - 1), integer(-INT64_MAX), integer(-INT64_MAX)})
+                  .gives(integers({INT64_MAX - 1, -1})));
+}
+
+TEST(OnnxOperators, Windows) {
+  const OnnxBuilder::Attributes ceiled{{"kernel_shape", Shape{3}},
+                                       {"strides", Shape{2}},
+                                       {"pads", Shape{1, 1}},
+                                       {"ceil_mode", 1},
+                                       {"count_include_pad", 1}};
+  EXPECT_TRUE(node("AveragePool", {signal({1, 2, 3, 4})}, ceiled).gives(signal({1, 3, 2})));
+  EXPECT_TRUE(node("MaxPool", {signal({-2, -1, -3})}, {{"kernel_shape", Shape{2}}, {"pads", Shape{1, 0}}})
+                  .gives_all({signal({-2, -1, -1}), make_integers({1, 1, 3}, {0, 1, 1})}));
+  EXPECT_TRUE(node("Conv", {signal({1, 2, 3}), signal({1, 10})}, {{"auto_pad", "SAME_UPPER"}, {"dilations", Shape{3}}})
+                  .gives(signal({30, 1, 2})));
+  EXPECT_TRUE(node("ConvTranspose", {signal({1, 10}), signal({1, 2, 3})},
+                   {{"strides", Shape{2}}, {"pads", Shape{1, 0}}, {"output_padding", Shape{1}}})
+                  .gives(signal({2, 13, 20, 30, 0})));
+  EXPECT_TRUE(node("ConvTranspose", {signal({1, 10}), signal({1, 2})}, {{"strides", Shape{3}}, {"dilations", Shape{2}}})
+                  .gives(signal({1, 0, 2, 10, 0, 20})));
+}
+
+TEST(OnnxOperators, SlicesAndPads) {
+  const Tensor x = counting({3});
+  EXPECT_TRUE(
+      node("Slice", {x, integers({INT64_MAX}), integers({INT64_MIN}), omitted, integers({-1})}).gives(list({3, 2, 1})));
+  EXPECT_TRUE(node("Slice", {x, integers({-1}), integers({0}), omitted, integers({INT64_MIN})}).gives(list({3})));
+  EXPECT_TRUE(node("Slice", {x, integers({2}), integers({1})}).gives(list({})));
+  EXPECT_TRUE(node("Pad", {x, integers({-1, 1}), scalar(9)}).gives(list({2, 3, 9})));
+  EXPECT_TRUE(node("Pad", {x, integers({3, 1})}, {{"mode", "reflect"}}).gives(list({2, 3, 2, 1, 2, 3, 2})));
+  EXPECT_TRUE(node("Pad", {x, integers({1, 1})}, {{"mode", "wrap"}}).gives(list({3, 1, 2, 3, 1})));
+  EXPECT_TRUE(node("Tile", {counting({2, 1}), integers({2, 2})}).gives(floats({4, 2}, {1, 1, 2, 2, 1, 1, 2, 2})));
+}
+
+TEST(OnnxOperators, ResizeRoundsAsTheScaleWasMeant) {
+  const OnnxBuilder::Attributes floored{{"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", "floor"}};
+  EXPECT_TRUE(node("Resize", {counting({7}), omitted, list({1.0 / 3})}, floored).gives(list({1, 4})));
+  EXPECT_TRUE(node("Resize", {counting({10}), omitted, list({0.7})}, floored).gives(list({1, 2, 3, 5, 6, 8, 9})));
+  EXPECT_TRUE(
+      node("Resize", {list({0, 4}), omitted, omitted, integers({4})}, {{"mode", "linear"}}).gives(list({0, 1, 3, 4})));
+}
+
+TEST(OnnxOperators, Sampling) {
+  const Tensor grid = floats({1, 3, 1}, {0, 1.5, 9});
+  EXPECT_TRUE(node("GridSample", {signal({2, 4}), grid}, {{"align_corners", 1}}).gives(signal({3, 3, 0})));
+  EXPECT_TRUE(node("GridSample", {signal({2, INFINITY}), floats({1, 1, 1}, {9})}).gives(signal({0})));
+  EXPECT_TRUE(node("GridSample", {signal({2, 4}), grid}, {{"align_corners", 1}, {"padding_mode", "reflection"}})
+                  .gives(signal({3, 3.5, 4})));
+  // The regions need two samples across and one.
+  EXPECT_TRUE(
+      node("RoiAlign", {floats({1, 1, 1, 3}, {1, 3, 9}), floats({2, 4}, {0, 0, 2, 1, 2, 0, 3, 1}), integers({0, 0})})
+          .gives(floats({2, 1, 1, 1}, {2, 9})));
+}
+
+TEST(OnnxOperators, AnIndexOutsideItsAxisNeverReachesTheNextRow) {
+  EXPECT_THROW(node("GatherElements", {counting({2, 2}), make_integers({1, 1}, {2})}, {{"axis", 1}}).run_once(), Error);
+  EXPECT_THROW(node("GatherND", {counting({2, 2}), integers({0, 2})}).run_once(), Error);
+  EXPECT_THROW(node("ScatterND", {counting({2, 2}), integers({1, -3}), scalar(0)}).run_once(), Error);
+  EXPECT_THROW(node("TensorScatter", {counting({1, 2, 1}), counting({1, 2, 1}), integers({1})}, {}, 24).run_once(),
+               Error);
+}
+
+TEST(OnnxOperators, ReductionsAndSelections) {
+  EXPECT_TRUE(
+      node("ReduceLogSumExp", {floats({2, 2}, {1000, 0, -INFINITY, -INFINITY}), integers({1})}, {{"keepdims", 0}})
+          .gives(list({1000, -INFINITY})));
+  EXPECT_TRUE(node("ReduceL1", {list({-1, 2})}, {{"noop_with_empty_axes", 1}}).gives(list({1, 2})));
+  EXPECT_TRUE(node("ArgMax", {list({1, NAN, 5})}).gives(integers({1})));
+  EXPECT_TRUE(
+      node("CumSum", {counting({5}), integer(0)}, {{"exclusive", 1}, {"reverse", 1}}).gives(list({14, 12, 9, 5, 0})));
+  EXPECT_TRUE(node("TopK", {list({1, 3, 3, 2}), integers({3})}).gives_all({list({3, 3, 2}), integers({1, 2, 3})}));
+  EXPECT_TRUE(node("NonZero", {floats({2, 2}, {0, 1, NAN, 0})}).gives(make_integers({2, 2}, {0, 1, 1, 0})));
+  EXPECT_TRUE(node("NonZero", {list({0, 0})}).gives(make_integers({1, 0}, {})));
+  EXPECT_TRUE(node("Unique", {list({5, 1, 5})}, {{"sorted", 0}})
+                  .gives_all({list({5, 1}), integers({0, 1}), integers({0, 1, 0}), integers({2, 1})}));
+}
+
+TEST(OnnxOperators, Matrices) {
+  const Tensor square = counting({2, 2});
+  EXPECT_TRUE(node("MatMul", {counting({2}), square}).gives(list({7, 10})));
+  EXPECT_TRUE(node("Gemm", {square, square, scalar(NAN)}, {{"beta", 0.0F}, {"alpha", 2.0F}})
+                  .gives(floats({2, 2}, {14, 20, 30, 44})));
+  EXPECT_TRUE(node("Einsum", {square}, {{"equation", "ii"}}).gives(scalar(5)));
+  EXPECT_TRUE(node("Einsum", {square, counting({2}), counting({2})}, {{"equation", "...j, j, k -> k..."}})
+                  .gives(floats({2, 2}, {5, 11, 10, 22})));
+  EXPECT_TRUE(node("Det", {floats({2, 2, 2}, {0, 2, 3, 1, 0, 1, 0, 2})}).gives(list({-6, 0})));
+  EXPECT_TRUE(node("DFT", {counting({1, 4, 1})}, {{"onesided", 1}}).gives(floats({1, 3, 2}, {10, 0, -2, 2, -2, 0})));
+}
+
+TEST(OnnxOperators, RecurrentLayersStopAtEachSequencesLength) {
+  // The state is tanh(input + state), and the two sequences are 1, 3 and 2, 4.
+  const auto layer = [](const std::vector<double>& lengths) {
+    return node("RNN",
+                {counting({2, 2, 1}), floats({1, 1, 1}, {1}), floats({1, 1, 1}, {1}), omitted,
+                 list(lengths, DataType::int32), floats({1, 2, 1}, {0.5, 0.5})},
+                {{"direction", "reverse"}});
+  };
+  const double last = std::tanh(3.5);
+  const double first = std::tanh(1 + last);
+  EXPECT_TRUE(layer({2, 1}).gives_all(
+      {floats({2, 1, 2, 1}, {first, std::tanh(2.5), last, 0}), floats({1, 2, 1}, {first, std::tanh(2.5)})}));
+  EXPECT_TRUE(layer({2, 0}).gives_all({floats({2, 1, 2, 1}, {first, 0, last, 0}), floats({1, 2, 1}, {first, 0})}));
+}
+
+TEST(OnnxOperators, Quantization) {
+  EXPECT_TRUE(node("QuantizeLinear", {list({1, 3, -999, 999}), scalar(2), scalar(1, DataType::int8)})
+                  .gives(list({1, 3, -128, 127}, DataType::int8)));
+  EXPECT_TRUE(node("DequantizeLinear", {list({1, 2, 3}, DataType::uint8), list({1, 10}), list({2, 0}, DataType::uint8)},
+                   {{"axis", 0}, {"block_size", 2}})
+                  .gives(list({-1, 0, 30})));
+  // The sum is odd and above 2^24, so float32 would round it.
+  const Tensor bright = make_tensor(DataType::uint8, {1, 301, 1}, std::vector<double>(301, 255));
+  EXPECT_TRUE(node("ConvInteger", {bright, bright}).gives(make_tensor(DataType::int32, {1, 1, 1}, {301 * 255 * 255})));
+}
+
+TEST(OnnxOperators, Attention) {
+  // With equal scores each position gets the mean of the values that it may see.
+  const Tensor zeros(DataType::float32, {1, 3, 1});
+  const Tensor values = floats({1, 3, 1}, {2, 4, 9});
+  EXPECT_TRUE(node("Attention", {zeros, zeros, values, list({1, 0, 1}, DataType::boolean)},
+                   {{"q_num_heads", 1}, {"kv_num_heads", 1}, {"is_causal", 1}}, 23)
+                  .gives(floats({1, 3, 1}, {2, 2, 5.5})));
+  EXPECT_TRUE(node("com.microsoft.MultiHeadAttention",
+                   {zeros, zeros, values, list({0, 0, 1}), list({2}, DataType::int32)}, {{"num_heads", 1}})
+                  .gives(floats({1, 3, 1}, {4, 4, 4})));
+  EXPECT_TRUE(node("com.microsoft.Attention", {values, floats({1, 3}, {0, 0, 2}), list({0, 0, 1})},
+                   {{"num_heads", 1}, {"unidirectional", 1}})
+                  .gives(floats({1, 3, 1}, {5, 7, 11})));
+}
+
+TEST(OnnxOperators, FusedNodesOfOnnxRuntime) {
+  EXPECT_TRUE(node("com.microsoft.FusedConv", {signal({1, 2}), signal({2}), list({1}), signal({-9, 1})},
+                   {{"activation", "Relu"}})
+                  .gives(signal({0, 6})));
+  EXPECT_TRUE(node("com.microsoft.FusedMatMul", {counting({2, 1}), counting({2, 1})}, {{"transA", 1}, {"alpha", 2.0F}})
+                  .gives(floats({1, 1}, {10})));
+  EXPECT_TRUE(node("com.microsoft.BiasGelu", {list({-1, 0}), list({1})}).gives(list({0, 0.84134475})));
+  EXPECT_TRUE(node("com.microsoft.SkipLayerNormalization",
+                   {signal({1, 2}), signal({0, 1}), list({2, 3}), list({0, 1}), list({4, 0})})
+                  .gives(signal({2, -2})));
+  const Tensor tokens = make_tensor(DataType::int32, {1, 2}, {1, 0});
+  EXPECT_TRUE(node("com.microsoft.EmbedLayerNormalization",
+                   {tokens, omitted, floats({2, 2}, {0, 1, 1, 0}), floats({2, 2}, {0, 3, 3, 0}), omitted, list({1, 1}),
+                    list({0, 0}), tokens})
+                  .gives_all({floats({1, 2, 2}, {-1, 1, 1, -1}), list({1}, DataType::int32)}));
+}
+
+TEST(OnnxOperators, SequencesLiveAcrossStages) {
+  const OnnxBuilder model(R"(g (float[3] x, int64 i) => (float[] y) {
+    parts = SplitToSequence(x)
+    fewer = SequenceErase(parts, i)
+    first = SequenceAt(parts, i)
+    moved = SequenceInsert(fewer, first)
+    y = ConcatFromSequence<axis=0>(moved)
+  })");
+  EXPECT_TRUE(same(run(model, {counting({3}), integer(0)}).outputs[0], list({2, 3, 1})));
+  EXPECT_THROW(run(model, {counting({3}), integer(3)}), Error);
+}
+
+}  // namespace
+}  // namespace inferfuse::onnx_test
