@@ -5,7 +5,7 @@
 
 namespace inferfuse {
 
-std::vector<Tensor> evaluate(const Graph& graph, Tensors inputs) {
+std::vector<Tensor> evaluate(const Graph& graph, Tensors inputs, const std::function<void(const Node&)>& after_node) {
   struct Results {
     std::vector<Tensor> tensors;
     std::size_t uses_left = 0;
@@ -34,6 +34,7 @@ std::vector<Tensor> evaluate(const Graph& graph, Tensors inputs) {
     if (!node.op()) continue;
     std::vector<Tensor> results = node.op()->evaluate(take(node.inputs()));
     live[&node] = {std::move(results), node.uses().size()};
+    if (after_node) after_node(node);
   }
   return take(graph.outputs());
 }

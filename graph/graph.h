@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <list>
 #include <optional>
 #include <string>
@@ -140,7 +141,7 @@ class Graph {
 /// One line per node, such as "%3 = softmax{axes=[1]}(%2) : float32[1,10]".
 std::string to_string(const Graph& graph);
 
-/// Runs the graph by each operator's reference evaluation.
-std::vector<Tensor> evaluate(const Graph& graph, Tensors inputs);
+/// Runs the graph by each operator's reference evaluation, and tells `after_node` of each node that it has run.
+std::vector<Tensor> evaluate(const Graph& graph, Tensors inputs, const std::function<void(const Node&)>& after_node = {});
 
 }  // namespace inferfuse

@@ -34,6 +34,8 @@ class Executor {
   virtual std::vector<Tensor> run(const ProgramPtr& program, Tensors inputs) = 0;
   /// The device's milliseconds for each of `iterations` warm runs.
   virtual std::vector<double> time(const ProgramPtr& program, Tensors inputs, int iterations) = 0;
+  /// The milliseconds that each of the program's launches adds to a warm run.
+  virtual std::vector<double> time_launches(const ProgramPtr& program, Tensors inputs) = 0;
 };
 
 /// Thread-safe.

@@ -86,6 +86,14 @@ std::vector<double> Context::time(const NamedTensors& inputs, int iterations) {
   return totals;
 }
 
+std::vector<double> Context::time_kernels(const NamedTensors& inputs) {
+  std::vector<double> times;
+  state_->run(inputs, [&](const ProgramPtr& program, Tensors tensors) {
+    std::ranges::copy(state_->executor->time_launches(program, tensors), std::back_inserter(times));
+  });
+  return times;
+}
+
 std::vector<KernelInfo> Context::kernels() const {
   std::vector<KernelInfo> kernels;
   for (const ProgramPtr& program : state_->latest) {

@@ -1,6 +1,7 @@
 // The CPU back end: the same fused graph, by each operator's reference evaluation.
 
 #include <chrono>
+#include <utility>
 
 #include "graph/operators/fused.h"
 #include "graph/operators/views.h"
@@ -10,13 +11,28 @@
 namespace inferfuse {
 namespace {
 
+/// A reshape shares its input's elements.
+bool is_launch(const Node& node) { return node.op() && node.as<Reshape>() == nullptr; }
+
+class Stopwatch {
+ public:
+  /// The milliseconds since the last lap, or since the start.
+  double lap() {
+    const auto now = std::chrono::steady_clock::now();
+    return std::chrono::duration<double, std::milli>(now - std::exchange(start_, now)).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
 struct CpuProgram final : Program {
   std::unique_ptr<Graph> graph;
 
   std::vector<LaunchInfo> launches() const override {
     std::vector<LaunchInfo> list;
     for (const Node& node : graph->nodes()) {
-      if (!node.op() || node.as<Reshape>() != nullptr) continue;
+      if (!is_launch(node)) continue;
       const auto* fused = node.as<Fused>();
       list.push_back({fused != nullptr ? operator_names(*fused->body) : std::string(node.op()->name()), "reference", node.origins()});
     }
@@ -34,11 +50,20 @@ struct CpuExecutor final : Executor {
 
   std::vector<double> time(const ProgramPtr& program, Tensors inputs, int iterations) override {
     std::vector<double> milliseconds;
+    Stopwatch stopwatch;
     for (int i = 0; i < iterations; ++i) {
-      const auto start = std::chrono::steady_clock::now();
       run(program, inputs);
-      milliseconds.push_back(std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
+      milliseconds.push_back(stopwatch.lap());
     }
+    return milliseconds;
+  }
+
+  std::vector<double> time_launches(const ProgramPtr& program, Tensors inputs) override {
+    std::vector<double> milliseconds;
+    Stopwatch stopwatch;
+    evaluate(*dynamic_cast<const CpuProgram&>(*program).graph, inputs, [&](const Node& node) {
+      if (is_launch(node)) milliseconds.push_back(stopwatch.lap());
+    });
     return milliseconds;
   }
 };

@@ -1,8 +1,10 @@
 #include <chrono>
+#include <utility>
 #include <variant>
 
 #include "runtime/cuda/arena.h"
 #include "runtime/cuda/program.h"
+#include "runtime/median.h"
 #include "runtime/recent.h"
 
 namespace inferfuse::cuda {
@@ -11,14 +13,15 @@ namespace {
 /// A program's launches on one arena: CUDA graphs, with any host tasks between them.
 class BoundProgram {
  public:
-  BoundProgram(const CudaProgram& program, std::byte* memory, Gpu& gpu, Stream& stream)
+  /// Takes the first `count` tasks.
+  BoundProgram(const CudaProgram& program, std::size_t count, std::byte* memory, Gpu& gpu, Stream& stream)
       : arena_(program.schedule, memory, gpu, stream), stream_(stream) {
     std::vector<Launch> launches;
     const auto end_segment = [&] {
       if (!launches.empty()) segments_.emplace_back(stream.record(launches));
       launches.clear();
     };
-    for (std::size_t i = 0; i < program.kernels.size(); ++i) {
+    for (std::size_t i = 0; i < count; ++i) {
       if (const std::optional<LoadedKernel>& kernel = program.kernels[i]) {
         launches.push_back(arena_.bind(*kernel, i));
       } else {
@@ -71,6 +74,19 @@ class CudaExecutor final : public Executor {
     return times;
   }
 
+  std::vector<double> time_launches(const ProgramPtr& program, Tensors inputs) override {
+    time(program, inputs, 1);
+    const auto& own = dynamic_cast<const CudaProgram&>(*program);
+    std::vector<double> added;
+    double before = 0;
+    for (std::size_t count = 1; count <= own.kernels.size(); ++count) {
+      const BoundProgram prefix(own, count, memory_.get(), *gpu_, *stream_);
+      const double until_end = median(stream_->time(31, [&](int /*iteration*/) { prefix.enqueue(); }));
+      added.push_back(until_end - std::exchange(before, until_end));
+    }
+    return added;
+  }
+
  private:
   const BoundProgram& bind(const ProgramPtr& program) {
     const auto& own = dynamic_cast<const CudaProgram&>(*program);
@@ -82,7 +98,7 @@ class CudaExecutor final : public Executor {
       memory_ = gpu_->allocate(needed);
       capacity_ = needed;
     }
-    return bound_.find_or_make(program, [&] { return BoundProgram(own, memory_.get(), *gpu_, *stream_); });
+    return bound_.find_or_make(program, [&] { return BoundProgram(own, own.kernels.size(), memory_.get(), *gpu_, *stream_); });
   }
 
   std::shared_ptr<Gpu> gpu_;

@@ -6,6 +6,7 @@
 #include <chrono>
 
 #include "runtime/cuda/arena.h"
+#include "runtime/median.h"
 
 namespace inferfuse::cuda {
 namespace {
@@ -24,12 +25,6 @@ struct Group {
   /// Numbers of candidates, the current choice first.
   std::vector<std::size_t> ranking;
 };
-
-double median(std::vector<double> values) {
-  const auto middle = values.begin() + std::ssize(values) / 2;
-  std::ranges::nth_element(values, middle);
-  return *middle;
-}
 
 class Tuner {
  public:

@@ -12,6 +12,7 @@ namespace inferfuse::cuda::nvrtc {
 namespace {
 
 constexpr int oldest_version = 1204;
+constexpr int first_version_with_a_cache = 1209;
 
 struct Api {
   std::string file = fmt::format("libnvrtc.so.{}", CUDA_VERSION / 1000);
@@ -44,14 +45,20 @@ std::string read(nvrtcProgram program, decltype(&nvrtcGetCUBINSize) get_size, de
   return content;
 }
 
-}  // namespace
-
-std::string version() {
+int version_number() {
   int major = 0;
   int minor = 0;
   check(api().nvrtcVersion(&major, &minor));
-  if (major * 100 + minor < oldest_version) failed("NVRTC {}.{} is too old: 12.4 or later is needed", major, minor);
-  return fmt::format("{}.{}", major, minor);
+  return major * 100 + minor;
+}
+
+}  // namespace
+
+std::string version() {
+  const int number = version_number();
+  std::string text = fmt::format("{}.{}", number / 100, number % 100);
+  if (number < oldest_version) failed("NVRTC {} is too old: 12.4 or later is needed", text);
+  return text;
 }
 
 std::string compile(const std::string& source, const std::vector<std::string>& options) {
@@ -68,6 +75,8 @@ std::string compile(const std::string& source, const std::vector<std::string>& o
   std::vector<const char*> words;
   words.reserve(options.size());
   for (const std::string& option : options) words.push_back(option.c_str());
+  // Compiler keeps a cache already, and NVRTC's own makes parallel compilations queue for its lock.
+  if (version_number() >= first_version_with_a_cache) words.push_back("--no-cache");
   const nvrtcResult result = api().nvrtcCompileProgram(program, static_cast<int>(words.size()), words.data());
   if (result != NVRTC_SUCCESS) {
     const std::string log = read(program, api().nvrtcGetProgramLogSize, api().nvrtcGetProgramLog);

@@ -107,6 +107,9 @@ class Context {
   /// Warms up, then returns the milliseconds that the device took for each of `iterations` inferences, from
   /// inputs on the device to outputs on the device.
   std::vector<double> time(const NamedTensors& inputs, int iterations);
+  /// The milliseconds that each launch adds to an inference, in the order of kernels(). Launches overlap and share
+  /// caches, so each is measured in its place: as the time up to its end less the time up to the end of the one before.
+  std::vector<double> time_kernels(const NamedTensors& inputs);
   /// The launches of the latest inference, in order.
   std::vector<KernelInfo> kernels() const;
 
