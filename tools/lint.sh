@@ -30,6 +30,7 @@ check() {
 }
 
 # Only what this machine's configuration compiles has the flags and headers that clang-tidy needs.
+# Compiler warnings are left to the build: with its -Werror, Clang would fail inside GCC 12's std::stable_sort.
 tidy() {
   local file
   for file; do
@@ -39,7 +40,7 @@ tidy() {
       say "Skipping $file, which this configuration does not build"
     fi
   done | xargs --null --no-run-if-empty --max-args=1 --max-procs="$(nproc)" \
-    clang-tidy-19 -p build --quiet --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics
+    clang-tidy-19 -p build --quiet --extra-arg=-Wno-error --extra-arg=-fno-caret-diagnostics
 }
 
 if ((${#cpp_files[@]})); then
