@@ -34,8 +34,8 @@ void check_window(const Window& window) {
       invalid("the window {} is too large", to_string(window));
     }
   }
-  // Throws on overflow.
-  tap_count(window);
+  if (tap_count(window) > max_window_taps)
+    unsupported("the window {} has over {} taps", to_string(window), max_window_taps);
 }
 
 Shape window_output_shape(const Window& window, const Shape& input) {

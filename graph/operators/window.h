@@ -27,6 +27,9 @@ struct WindowAxis {
 
 using Window = std::vector<WindowAxis>;
 
+/// Padding lets a window outgrow its input, so the input's size does not bound the memory for its taps.
+constexpr std::int64_t max_window_taps = std::int64_t{1} << 24;
+
 std::string to_string(const Window& window);
 /// The number of positions in the window.
 std::int64_t tap_count(const Window& window);

@@ -124,6 +124,7 @@ Value Call::tensor(std::string_view name) const {
 }
 
 Tensor Call::read(Value value) {
+  // The longest real parameter lists the sizes of a split's parts, each of which becomes a node.
   if (element_count(value.shape()) > max_nodes) invalid("{} is too large for a parameter", to_string(value.type()));
   if (const Constant* known = value.constant()) return known->value();
   if (element_count(value.shape()) == 0) return {value.element(), value.shape()};

@@ -143,7 +143,7 @@ class Lowering {
       if (call.wants_output(index)) invalid("it has {} outputs, but gives {}", call.output_count(), results.size());
     }
     for (const Binding& result : results) {
-      for (const Value tensor : result.tensors) check_limits(tensor, call);
+      if (result.kind == Binding::Kind::tensor) check_limits(result.tensors[0], call);
     }
     return results;
   }

@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "graph/fail.h"
+#include "graph/operators/window.h"
 #include "importers/onnx/limits.h"
 #include "importers/onnx/operator_table.h"
 
@@ -32,6 +33,7 @@ std::string limit_table() {
   for (const auto& [name, value] :
        {std::pair{"Opset", newest_opset},
         {"Rank", max_rank},
+        {"Positions in the window of a convolution or pool", max_window_taps},
         {"Subgraphs and functions inside one another", max_nesting},
         {"Nodes, with functions inlined", max_nodes},
         {"Trips of one Loop, Scan or recurrent layer; length of a sequence", max_loop_trips},

@@ -237,6 +237,20 @@ TEST(OnnxLimits, FoldedConstants) {
                      {"constant of over"}));
 }
 
+TEST(OnnxLimits, WindowsThatOutgrowTheirInput) {
+  EXPECT_TRUE(is_unsupported(with_nodes("y = LRN<size=1000000000>(x)"), {"taps"}));
+  EXPECT_TRUE(
+      is_unsupported(with_nodes(R"(y = MaxPool<kernel_shape=[1000000000], auto_pad="SAME_UPPER">(x))"), {"taps"}));
+}
+
+TEST(OnnxLimits, NestedLoops) {
+  EXPECT_TRUE(is_unsupported(with_nodes(R"(n = Constant<value_int=50000>()
+      y = Loop(n, , x) <body = a (int64 i, bool c, float[] v) => (bool c, float[] w) {
+        w = Loop(n, , v) <body = b (int64 j, bool d, float[] u) => (bool d, float[] u) {}>
+      }>)"),
+                             {"unrolls"}));
+}
+
 TEST(OnnxLimits, LoopTrips) {
   EXPECT_TRUE(is_unsupported(with_nodes("n = Constant<value_int=100001>() y = Loop(n, , x) <body = b (int64 i, bool c, "
                                         "float[] v) => (bool c, float[] v) {}>"),

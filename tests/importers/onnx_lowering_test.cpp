@@ -70,6 +70,14 @@ TEST(OnnxLowering, IfLowersOnlyTheBranchTaken) {
   EXPECT_TRUE(same(run(model, {boolean(false), counting({2})}).outputs[0], floats({4}, {1, 2, 1, 2})));
 }
 
+TEST(OnnxLowering, ASubgraphMayListItsInitializersAsInputs) {
+  const OnnxBuilder model(R"(g (bool c) => (float y) {
+    y = If(c) <then_branch = a (float w = {3}) => (float w) {}, else_branch = b () => (float w) <float w = {4}> {}>
+  })");
+  EXPECT_TRUE(same(run(model, {boolean(true)}).outputs[0], floats({}, {3})));
+  EXPECT_TRUE(same(run(model, {boolean(false)}).outputs[0], floats({}, {4})));
+}
+
 TEST(OnnxLowering, ALoopStopsOnItsConditionOrItsCount) {
   const OnnxBuilder model(R"(g (int64 n, bool c, float x, float limit) => (float y, float[] all) {
     step = Abs(x)

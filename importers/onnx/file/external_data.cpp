@@ -17,11 +17,11 @@ fs::path follow_links(const fs::path& path) {
 }
 
 bool contains(const fs::path& folder, const fs::path& file) {
-  return std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first == folder.end();
+  return std::ranges::mismatch(folder, file).in1 == folder.end();
 }
 
 fs::path locate(const fs::path& model, const fs::path& location) {
-  if (location.is_absolute() || std::find(location.begin(), location.end(), "..") != location.end()) {
+  if (location.is_absolute() || std::ranges::find(location, fs::path("..")) != location.end()) {
     invalid("the path must be relative and stay inside the model's folder");
   }
   const fs::path folder = follow_links(model.has_parent_path() ? model.parent_path() : ".");

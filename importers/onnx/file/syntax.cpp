@@ -84,26 +84,29 @@ Declaration decode_declaration(const onnx::ValueInfoProto& proto) {
   return {std::move(tensor), type.has_value()};
 }
 
+/// An initializer that is also listed as an input is that input's default. inferfuse treats it as a constant.
+void remove_initialized_inputs(onnx::GraphProto& graph) {
+  std::unordered_set<std::string_view> provided;
+  for (const auto& tensor : graph.initializer()) provided.insert(tensor.name());
+  for (const auto& tensor : graph.sparse_initializer()) provided.insert(tensor.values().name());
+  Repeated<onnx::ValueInfoProto> inputs;
+  for (const onnx::ValueInfoProto& input : graph.input()) {
+    if (!provided.contains(input.name())) *inputs.Add() = input;
+  }
+  graph.mutable_input()->Swap(&inputs);
+}
+
 /// Turns protobuf messages into their plain forms, and takes their tensors' elements.
 class Decoder {
  public:
   explicit Decoder(const std::filesystem::path& file) : external_(file) {}
 
   OnnxFile model(onnx::ModelProto& proto) {
-    // An initializer listed as an input is a default; inferfuse treats it as a constant.
-    std::unordered_set<std::string_view> provided;
-    for (const auto& tensor : proto.graph().initializer()) provided.insert(tensor.name());
-    for (const auto& tensor : proto.graph().sparse_initializer()) provided.insert(tensor.values().name());
-    Repeated<onnx::ValueInfoProto> inputs;
-    for (const onnx::ValueInfoProto& input : proto.graph().input()) {
-      if (!provided.contains(input.name())) *inputs.Add() = input;
-    }
-    proto.mutable_graph()->mutable_input()->Swap(&inputs);
+    OnnxFile file{graph(*proto.mutable_graph()), decode_opsets(proto.opset_import())};
     for (const onnx::ValueInfoProto& input : proto.graph().input()) check_interface("input", input);
     for (const onnx::ValueInfoProto& output : proto.graph().output()) check_interface("output", output);
     if (proto.graph().output().empty()) invalid("the graph has no outputs");
 
-    OnnxFile file{graph(*proto.mutable_graph()), decode_opsets(proto.opset_import())};
     for (onnx::FunctionProto& entry : *proto.mutable_functions()) {
       const FunctionName name{decode_domain(entry.domain()), entry.name(), overload_of(entry, function_overload_field)};
       with_context([&] { return fmt::format("function '{}'", entry.name()); },
@@ -143,6 +146,7 @@ class Decoder {
   }
 
   OnnxGraph graph(onnx::GraphProto& proto) {
+    remove_initialized_inputs(proto);
     OnnxGraph result{.nodes = nodes(*proto.mutable_node())};
     for (const onnx::ValueInfoProto& input : proto.input()) result.inputs.push_back(decode_declaration(input));
     for (const onnx::ValueInfoProto& output : proto.output()) result.outputs.push_back(decode_declaration(output));

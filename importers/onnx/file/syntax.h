@@ -62,6 +62,7 @@ struct Initializer {
 };
 
 struct OnnxGraph {
+  /// Without those that initializers provide.
   std::vector<Declaration> inputs;
   std::vector<Declaration> outputs;
   std::vector<Initializer> initializers;
@@ -90,7 +91,6 @@ struct Gap {
 };
 
 struct OnnxFile {
-  /// Its inputs leave out those that initializers provide.
   OnnxGraph graph;
   Opsets opsets;
   std::map<FunctionName, OnnxFunction> functions;

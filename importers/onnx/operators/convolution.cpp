@@ -21,7 +21,7 @@ Value dilate(Value x, std::int64_t axis, std::int64_t dilation) {
 /// Outputs that are `stride` apart see the same taps, so each such phase is an ordinary convolution. One Conv computes
 /// all phases as extra filters, and a transpose interleaves them. No product with an inserted zero is computed.
 Value convolve_phases(Value x, Value weights, const Window& window, std::int64_t groups) {
-  const Shape filter_shape{groups * weights.shape()[1]};
+  const std::int64_t filter_count = groups * weights.shape()[1];
   // [groups, filters, channels, kernel...]
   Value filters = move_axis(split_axis(weights, 0, {groups, weights.shape()[0] / groups}), 2, 1);
   Window plain;
@@ -41,12 +41,12 @@ Value convolve_phases(Value x, Value weights, const Window& window, std::int64_t
   const Value phases = apply(Conv(plain, groups), {x, merge_axes(filters, 0, 2 + rank)});
 
   Axes order{0, 1};
-  Shape shape{x.shape()[0], filter_shape[0]};
+  Shape shape{x.shape()[0], filter_count};
   for (std::int64_t axis = 0; axis < rank; ++axis) {
     order.insert(order.end(), {2 + rank + axis, 2 + axis});
     shape.push_back(element_count(std::array{phases.shape()[2 + axis], strides[axis]}));
   }
-  return reshape(transpose(split_axis(phases, 1, joined(filter_shape, strides)), order), shape);
+  return reshape(transpose(split_axis(phases, 1, joined({filter_count}, strides)), order), shape);
 }
 
 Value lower_conv_transpose(Call& call) {
