@@ -142,6 +142,7 @@ class Graph {
 std::string to_string(const Graph& graph);
 
 /// Runs the graph by each operator's reference evaluation, and tells `after_node` of each node that it has run.
-std::vector<Tensor> evaluate(const Graph& graph, Tensors inputs, const std::function<void(const Node&)>& after_node = {});
+std::vector<Tensor> evaluate(const Graph& graph, Tensors inputs,
+                             const std::function<void(const Node&)>& after_node = {});
 
 }  // namespace inferfuse

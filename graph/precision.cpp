@@ -68,7 +68,8 @@ bool expression_fits(const Expression& expression, const std::vector<bool>& oper
         fits.push_back(fits[a]);
         break;
       default:
-        fits.push_back(step.primitive == sigmoid || step.primitive == Primitive::tanh || step.primitive == Primitive::erf);
+        fits.push_back(step.primitive == sigmoid || step.primitive == Primitive::tanh ||
+                       step.primitive == Primitive::erf);
     }
   }
   return fits.back();
@@ -122,7 +123,8 @@ StorageTypes choose_storage_types(const Graph& graph, DataType narrow) {
     for (const Use& use : node.uses()) {
       if (graph.is_output(use)) continue;
       const bool moved = only_moves(*use.user);
-      if (is_product_operand(use) || (moved && reaches_product.contains(use.user->output()))) reaches_product.insert(use.value());
+      if (is_product_operand(use) || (moved && reaches_product.contains(use.user->output())))
+        reaches_product.insert(use.value());
       if (moved && reaches_output.contains(use.user->output())) reaches_output.insert(use.value());
     }
   }

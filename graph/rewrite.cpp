@@ -11,7 +11,8 @@ namespace {
 /// The nodes that a rule has added before `root`, last first.
 std::vector<Node*> added_nodes(Graph& graph, const Node& root, std::int64_t first_serial) {
   std::vector<Node*> added;
-  for (Node* node = graph.previous(root); node != nullptr && node->serial() >= first_serial; node = graph.previous(*node)) {
+  for (Node* node = graph.previous(root); node != nullptr && node->serial() >= first_serial;
+       node = graph.previous(*node)) {
     added.push_back(node);
   }
   return added;

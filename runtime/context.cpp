@@ -32,7 +32,8 @@ std::vector<Tensor> check_inputs(const std::vector<TensorInfo>& declared, const 
     const auto found = given.find(info.name);
     if (found == given.end()) invalid("input '{}' ({}) is missing", info.name, declared_type(info));
     if (!matches(info, found->second)) {
-      invalid("input '{}' is {}, and the model wants {}", info.name, to_string(type_of(found->second)), declared_type(info));
+      invalid("input '{}' is {}, and the model wants {}", info.name, to_string(type_of(found->second)),
+              declared_type(info));
     }
     tensors.push_back(found->second);
   }
@@ -64,7 +65,8 @@ struct Context::State {
   }
 };
 
-Context::Context(const Model& model) : state_(std::make_unique<State>(State{model.state_, model.state_->backend->make_executor()})) {}
+Context::Context(const Model& model)
+    : state_(std::make_unique<State>(State{model.state_, model.state_->backend->make_executor()})) {}
 
 Context::Context(Context&& other) noexcept = default;
 Context& Context::operator=(Context&& other) noexcept = default;

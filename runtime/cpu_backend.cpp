@@ -34,7 +34,8 @@ struct CpuProgram final : Program {
     for (const Node& node : graph->nodes()) {
       if (!is_launch(node)) continue;
       const auto* fused = node.as<Fused>();
-      list.push_back({fused != nullptr ? operator_names(*fused->body) : std::string(node.op()->name()), "reference", node.origins()});
+      list.push_back({fused != nullptr ? operator_names(*fused->body) : std::string(node.op()->name()), "reference",
+                      node.origins()});
     }
     return list;
   }

@@ -10,7 +10,8 @@ std::vector<TensorInfo> describe(const std::vector<DeclaredTensor>& tensors) {
     TensorInfo info{tensor.name, tensor.type};
     if (tensor.shape) {
       info.shape.emplace();
-      for (const DeclaredDimension& dimension : *tensor.shape) info.shape->push_back({dimension.size, dimension.symbol});
+      for (const DeclaredDimension& dimension : *tensor.shape)
+        info.shape->push_back({dimension.size, dimension.symbol});
     }
     infos.push_back(std::move(info));
   }
@@ -38,7 +39,11 @@ std::unique_ptr<Backend> open_backend(Options& options, const OriginNamer& namer
 }  // namespace
 
 Model::State::State(const std::filesystem::path& path, Options chosen)
-    : file(path.string()), options(std::move(chosen)), onnx(path), inputs(describe(onnx.inputs())), outputs(describe(onnx.outputs())) {
+    : file(path.string()),
+      options(std::move(chosen)),
+      onnx(path),
+      inputs(describe(onnx.inputs())),
+      outputs(describe(onnx.outputs())) {
   backend = open_backend(options, [this](const Origins& origins) {
     std::string names;
     for (const int origin : origins) names += (names.empty() ? "" : ", ") + onnx.node_name(origin);
@@ -55,7 +60,8 @@ Plan Model::State::first_plan(Tensors tensors) {
 }
 
 Plan Model::State::next_plan(const Plan& previous, Tensors tensors, const Tensor& answer) {
-  return find_or_compile(previous.key.then(answer.bytes()), tensors, [&] { return onnx.resume(*previous.next, answer); });
+  return find_or_compile(previous.key.then(answer.bytes()), tensors,
+                         [&] { return onnx.resume(*previous.next, answer); });
 }
 
 Plan Model::State::find_or_compile(const Digest& key, Tensors samples, const std::function<Stage()>& lower) {
@@ -66,13 +72,15 @@ Plan Model::State::find_or_compile(const Digest& key, Tensors samples, const std
   const std::scoped_lock lock(slot->mutex);
   if (!slot->plan.program) {
     Stage stage = lower();
-    const ProgramPtr program = with_context([&] { return file; }, [&] { return backend->compile(std::move(stage.graph), samples); });
+    const ProgramPtr program =
+        with_context([&] { return file; }, [&] { return backend->compile(std::move(stage.graph), samples); });
     slot->plan = {program, stage.next, key};
   }
   return slot->plan;
 }
 
-Model::Model(const std::filesystem::path& file, Options options) : state_(std::make_shared<State>(file, std::move(options))) {}
+Model::Model(const std::filesystem::path& file, Options options)
+    : state_(std::make_shared<State>(file, std::move(options))) {}
 
 const std::vector<TensorInfo>& Model::inputs() const { return state_->inputs; }
 

@@ -55,7 +55,8 @@ Patch merge_biases(const Site& site) {
   if (!outer || !inner) return {};
   // Two small constants that broadcast against each other could make a huge one.
   const Shape merged = broadcast_shapes(inner->constant.shape(), outer->constant.shape());
-  if (element_count(merged) > std::max(element_count(inner->constant.shape()), element_count(outer->constant.shape()))) {
+  if (element_count(merged) >
+      std::max(element_count(inner->constant.shape()), element_count(outer->constant.shape()))) {
     return {};
   }
   return site.replace_with(inner->variable + (inner->constant + outer->constant));

@@ -36,6 +36,23 @@ std::optional<WithConstant> match_with_constant(const Node& node, Primitive prim
   return match;
 }
 
+std::optional<WithNumber> match_with_number(const Node& node, Primitive primitive) {
+  const auto* pointwise = node.as<Pointwise>();
+  if (pointwise == nullptr || node.inputs().size() != 1 || pointwise->expression.steps().size() != 3)
+    return std::nullopt;
+  const std::vector<Step>& steps = pointwise->expression.steps();
+  const bool commutes = primitive == Primitive::add || primitive == Primitive::mul;
+  const Step& number = steps[commutes && steps[0].primitive == Primitive::literal ? 0 : 1];
+  if (steps[2].primitive != primitive || number.primitive != Primitive::literal) return std::nullopt;
+  return WithNumber{node.input(0), number.number()};
+}
+
+bool is_inner_product(Value value) {
+  const Node& node = *value.node;
+  return node.as<MatMul>() != nullptr && is_product(value) && node.input(1).constant() != nullptr &&
+         node.input(1).rank() == 2;
+}
+
 Value with_rank(Value value, std::int64_t rank) {
   Shape shape = value.shape();
   shape.insert(shape.begin(), rank - value.rank(), 1);

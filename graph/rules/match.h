@@ -22,6 +22,17 @@ struct WithConstant {
 /// Matches the commutative `primitive` on a constant and a value that already has the result's shape.
 std::optional<WithConstant> match_with_constant(const Node& node, Primitive primitive);
 
+struct WithNumber {
+  Value variable;
+  double number;
+};
+
+/// Matches `primitive` on a value and then a literal, or in the other order too if that is the same.
+std::optional<WithNumber> match_with_number(const Node& node, Primitive primitive);
+
+/// Whether the value is a matrix product with constant weights of rank 2.
+bool is_inner_product(Value value);
+
 /// `value` with leading axes of size 1 added.
 Value with_rank(Value value, std::int64_t rank);
 

@@ -44,7 +44,8 @@ Patch pointwise_before_view(const Site& site) {
   if (pointwise == nullptr) return {};
   const Values& inputs = site.root.inputs();
   const auto find_full_input = [&](bool (*test)(const Site&, Value)) {
-    return std::ranges::find_if(inputs, [&](Value x) { return x.shape() == site.root.output().shape() && test(site, x); });
+    return std::ranges::find_if(inputs,
+                                [&](Value x) { return x.shape() == site.root.output().shape() && test(site, x); });
   };
   // Moving would put a view on an input that is joinable already, and the rule would then move back.
   const auto viewed = find_full_input(is_view_of_joinable);

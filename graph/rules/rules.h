@@ -10,7 +10,20 @@ Patch pad_into_conv(const Site& site);
 /// f(view(x), y)  ->  view(f(x, inverse view(y))), so that f can join what computes x
 Patch pointwise_before_view(const Site& site);
 
-// In these, p and q are products: convolutions or matrix multiplications. Together they fold a batch norm.
+/// reshape(transpose(reshape(x)))  ->  transpose(reshape(x)), which strides can express more often
+Patch reshape_before_transpose(const Site& site);
+/// transpose(x w + b)  ->  transpose(x) w + b, if only rows change places
+Patch transpose_before_matmul(const Site& site);
+/// (x * s) y  ->  (x y) * s, for a number s
+Patch scale_after_matmul(const Site& site);
+/// A convolution of few channels whose large windows tile the image  ->  a matrix product of those patches
+Patch patches_to_matmul(const Site& site);
+/// (x - mean(x)) / sqrt(mean((x - mean(x))^2) + e), with or without the centring  ->  norm(x)
+Patch recognise_norm(const Site& site);
+/// x w1 + b1, x w2 + b2, ...  ->  slices of x [w1 w2 ...] + [b1 b2 ...]
+Patch merge_sibling_matmuls(const Site& site);
+
+// In these, p is a product: a convolution or a matrix multiplication. Together they fold a batch norm.
 /// p(x, w) * s  ->  p(x, w * s)
 Patch scale_into_weights(const Site& site);
 /// (p + b) * s  ->  p * s + b * s
@@ -30,5 +43,9 @@ Patch fuse_epilogue(const Site& site);
 Patch merge_shortcut(const Site& site);
 /// pool(conv)  ->  one kernel
 Patch fuse_pool(const Site& site);
+/// softmax(f(q k)) v  ->  one kernel
+Patch fuse_attention(const Site& site);
+/// f(x, conv(conv(mean(x))))  ->  one kernel: squeeze-and-excite
+Patch fuse_gate(const Site& site);
 
 }  // namespace inferfuse::rules

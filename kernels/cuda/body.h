@@ -31,6 +31,9 @@ struct Anchored {
   const Node* pointwise = nullptr;
 
   explicit operator bool() const { return anchor != nullptr; }
+  Value result() const { return (pointwise != nullptr ? pointwise : anchor)->output(); }
+  /// Whether the epilogue gives floats, and its other operands are float constants that vary only along axis 1.
+  bool has_per_channel_epilogue() const;
 };
 
 /// Takes the pointwise node that is `anchor`'s epilogue, if one follows.
@@ -51,10 +54,17 @@ struct Epilogue {
   int result = -1;
   /// Its other operands in order, broadcast to the shape of the result.
   std::vector<Operand> operands;
+  /// For a result that stays on the chip, only the element type counts.
   Operand output;
+  bool stays_on_chip = false;
 
   /// The anchor may be null, for pointwise work alone.
   Epilogue(const Problem& problem, Anchored nodes, std::size_t output_index = 0);
+  /// The epilogue of an inner operator of a body, whose result the kernel holds as `element`.
+  static Epilogue inner(const Problem& problem, Anchored nodes, DataType element);
+
+  /// Roughly what one result costs.
+  double instructions() const;
 };
 
 /// The element type in which a product of `logical` operands reaches the tensor cores, if it may.

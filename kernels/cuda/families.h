@@ -4,6 +4,8 @@
 
 namespace inferfuse::cuda {
 
+extern const Family attention_family;
+extern const Family gate_family;
 extern const Family stem_family;
 extern const Family tensor_core_family;
 extern const Family window_family;

@@ -36,8 +36,10 @@ std::string step_code(const Step& step, const std::vector<Step>& steps, bool coa
       std::isnormal(static_cast<float>(1 / steps[b].number()))) {
     return fmt::format("t{} * (1 / t{})", a, b);
   }
-  const bool has_coarse_form = step.primitive == Primitive::sigmoid || step.primitive == Primitive::exp || step.primitive == Primitive::erf;
-  std::string code = fmt::format("primitive::{}{}(", coarse && has_coarse_form ? "coarse::" : "", to_string(step.primitive));
+  const bool has_coarse_form =
+      step.primitive == Primitive::sigmoid || step.primitive == Primitive::exp || step.primitive == Primitive::erf;
+  std::string code =
+      fmt::format("primitive::{}{}(", coarse && has_coarse_form ? "coarse::" : "", to_string(step.primitive));
   for (int i = 0; i < arity(step.primitive); ++i) code += fmt::format("{}t{}", i > 0 ? ", " : "", step.arguments.at(i));
   return code + ')';
 }
@@ -53,10 +55,12 @@ std::string formula_struct(std::string_view name, const Epilogue& epilogue) {
   const bool coarse = tolerates_coarse_functions(epilogue);
   std::string lines;
   for (std::size_t i = 0; i < steps.size(); ++i) {
-    lines += fmt::format("      const Wide<{}> t{} = {};\n", device_type(steps[i].type), i, step_code(steps[i], steps, coarse));
+    lines += fmt::format("      const Wide<{}> t{} = {};\n", device_type(steps[i].type), i,
+                         step_code(steps[i], steps, coarse));
   }
-  return fmt::format("  struct {} {{\n    static __forceinline__ auto apply({}) {{\n{}      return t{};\n    }}\n  }};\n", name,
-                     parameters, lines, steps.size() - 1);
+  return fmt::format(
+      "  struct {} {{\n    static __forceinline__ auto apply({}) {{\n{}      return t{};\n    }}\n  }};\n", name,
+      parameters, lines, steps.size() - 1);
 }
 
 }  // namespace inferfuse::cuda

@@ -18,11 +18,13 @@ struct Target {
   /// Whether products of float32 may round their operands to tf32.
   bool tf32 = false;
   /// How many of its many tilings a tensor-core kernel offers to the tuner.
-  int breadth = 24;
+  int breadth = 16;
 
   bool is_hopper() const { return architecture == 90; }
   /// The shared memory that each of `blocks` resident blocks can have.
-  std::int64_t shared_bytes_per_block(std::int64_t blocks) const { return (shared_bytes / blocks - 1024) / 1024 * 1024; }
+  std::int64_t shared_bytes_per_block(std::int64_t blocks) const {
+    return (shared_bytes / blocks - 1024) / 1024 * 1024;
+  }
 };
 
 }  // namespace inferfuse::cuda

@@ -29,7 +29,8 @@ std::int64_t contiguous_run(const Layout& layout, const Layout& rows, const Layo
 
 void check_reach(const Layout& layout) {
   std::int64_t reach = 0;
-  for (std::int64_t axis = 0; axis < layout.rank(); ++axis) reach += (layout.shape[axis] - 1) * std::abs(layout.strides[axis]);
+  for (std::int64_t axis = 0; axis < layout.rank(); ++axis)
+    reach += (layout.shape[axis] - 1) * std::abs(layout.strides[axis]);
   if (reach > std::numeric_limits<std::int32_t>::max()) {
     unsupported("{} with strides {} needs 64-bit indices", to_string(layout.shape), to_string(layout.strides));
   }
@@ -68,13 +69,14 @@ std::string geometry_type(const Window& window, const Shape& input) {
   std::vector<std::string> axes(3 - window.size(), "WindowAxis<1, 1, 1, 1, 1, 0>");
   for (std::size_t i = 0; i < window.size(); ++i) {
     const WindowAxis& axis = window[i];
-    axes.push_back(fmt::format("WindowAxis<{}, {}, {}, {}, {}, {}>", input[i + 2], axis.output_size(input[i + 2]), axis.size,
-                               axis.stride, axis.dilation, axis.pad_before));
+    axes.push_back(fmt::format("WindowAxis<{}, {}, {}, {}, {}, {}>", input[i + 2], axis.output_size(input[i + 2]),
+                               axis.size, axis.stride, axis.dilation, axis.pad_before));
   }
   return instantiate("Geometry", axes);
 }
 
-KernelWriter::KernelWriter(std::string_view family, std::string_view skeleton) : kernel_{std::string(family)}, skeleton_(skeleton) {}
+KernelWriter::KernelWriter(std::string_view family, std::string_view skeleton)
+    : kernel_{std::string(family)}, skeleton_(skeleton) {}
 
 void KernelWriter::constant(std::string_view name, std::int64_t value) {
   members_ += fmt::format("  static constexpr int {} = {};\n", name, value);
@@ -90,6 +92,10 @@ void KernelWriter::type(std::string_view name, std::string_view definition) {
 
 void KernelWriter::type_template(std::string_view name, std::string_view definition) {
   members_ += fmt::format("  template <class T> using {} = {}<T>;\n", name, definition);
+}
+
+void KernelWriter::use_wgmma(DataType element, std::int64_t columns) {
+  preamble_.insert(fmt::format("WGMMA_{}({})\n", columns, device_type(element)));
 }
 
 std::string KernelWriter::access(const Operand& operand, const MatrixAxes& axes) {
@@ -114,10 +120,10 @@ void KernelWriter::epilogue(std::string_view name, const Epilogue& epilogue, std
   type(name, instantiate("Epilogue", accesses));
 }
 
-void KernelWriter::epilogue(const Epilogue& epilogue, const MatrixAxes& axes) {
-  std::vector accesses{access(epilogue.output, axes)};
+void KernelWriter::epilogue(const Epilogue& epilogue, const MatrixAxes& axes, std::string_view name) {
+  std::vector<std::string> accesses{epilogue.stays_on_chip ? "void" : access(epilogue.output, axes)};
   for (const Operand& operand : epilogue.operands) accesses.push_back(access(operand, axes));
-  this->epilogue("Epilogue", epilogue, std::move(accesses));
+  this->epilogue(name, epilogue, std::move(accesses));
 }
 
 Kernel KernelWriter::finish(std::string variant, const Launch& launch) {
@@ -129,10 +135,11 @@ Kernel KernelWriter::finish(std::string variant, const Launch& launch) {
   kernel_.threads = launch.threads;
   kernel_.cluster_blocks = launch.cluster_blocks;
   kernel_.shared_bytes = launch.shared_bytes;
-  kernel_.source = fmt::format(R"(#include "kernels/cuda/{0}/kernel.cuh"
+  kernel_.source =
+      fmt::format(R"(#include "kernels/cuda/{0}/kernel.cuh"
 
 namespace inferfuse {{
-
+{7}
 struct Problem {{
 {1}}};
 
@@ -142,9 +149,9 @@ extern "C" __global__ __launch_bounds__({2}{3}) void {0}_kernel(const __grid_con
 
 }}
 )",
-                               kernel_.family, members_, launch.threads,
-                               launch.occupancy > 0 ? fmt::format(", {}", launch.occupancy) : "", kernel_.pointers.size(),
-                               kernel_.maps.size(), skeleton_);
+                  kernel_.family, members_, launch.threads,
+                  launch.occupancy > 0 ? fmt::format(", {}", launch.occupancy) : "", kernel_.pointers.size(),
+                  kernel_.maps.size(), skeleton_, std::accumulate(preamble_.begin(), preamble_.end(), std::string()));
   return std::move(kernel_);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -50,6 +51,9 @@ class KernelWriter {
   /// Names a template with one type parameter.
   void type_template(std::string_view name, std::string_view definition);
 
+  /// Makes the device's Wgmma<element, columns> available.
+  void use_wgmma(DataType element, std::int64_t columns);
+
   /// Passes the operand to the kernel, and returns the Access type that reaches it.
   std::string access(const Operand& operand, const MatrixAxes& axes);
   /// Passes the map to the kernel, and returns its number.
@@ -57,7 +61,7 @@ class KernelWriter {
   /// Defines `name` as the Epilogue type, given the Access types of its output and then its operands.
   void epilogue(std::string_view name, const Epilogue& epilogue, std::vector<std::string> accesses);
   /// Likewise with plain accesses.
-  void epilogue(const Epilogue& epilogue, const MatrixAxes& axes);
+  void epilogue(const Epilogue& epilogue, const MatrixAxes& axes, std::string_view name = "Epilogue");
 
   struct Launch {
     std::int64_t blocks;
@@ -74,6 +78,7 @@ class KernelWriter {
  private:
   Kernel kernel_;
   std::string skeleton_;
+  std::set<std::string> preamble_;
   std::string members_;
 };
 

@@ -7,7 +7,11 @@
 namespace inferfuse::cuda {
 
 Arena::Arena(const Schedule& schedule, std::byte* memory, Gpu& gpu, Stream& stream)
-    : schedule_(schedule), memory_(memory), gpu_(gpu), stream_(stream), dependent_launch_(std::getenv("INFERFUSE_SERIAL_LAUNCH") == nullptr) {}
+    : schedule_(schedule),
+      memory_(memory),
+      gpu_(gpu),
+      stream_(stream),
+      dependent_launch_(std::getenv("INFERFUSE_SERIAL_LAUNCH") == nullptr) {}
 
 Launch Arena::bind(const LoadedKernel& kernel, std::size_t position) const {
   const auto locate = [&](const Operand& operand) {
@@ -35,13 +39,15 @@ std::vector<Tensor> Arena::end_run() const {
 
 void Arena::run_on_host(const Task& task) const {
   std::vector<Tensor> inputs;
-  for (std::size_t i = 0; i < task.inputs.size(); ++i) inputs.push_back(read(task.inputs[i]).cast(task.body->inputs()[i].element()));
+  for (std::size_t i = 0; i < task.inputs.size(); ++i)
+    inputs.push_back(read(task.inputs[i]).cast(task.body->inputs()[i].element()));
   const std::vector<Tensor> outputs = evaluate(*task.body, inputs);
   for (std::size_t i = 0; i < outputs.size(); ++i) write(task.outputs[i], outputs[i]);
 }
 
 void Arena::write(const Operand& operand, const Tensor& tensor) const {
-  if (tensor.size() > 0) stream_.upload(start_of(operand) + operand.layout.offset * size_of(tensor.type()), tensor.bytes());
+  if (tensor.size() > 0)
+    stream_.upload(start_of(operand) + operand.layout.offset * size_of(tensor.type()), tensor.bytes());
 }
 
 Tensor Arena::read(const Operand& operand) const {
@@ -51,13 +57,16 @@ Tensor Arena::read(const Operand& operand) const {
 
   std::int64_t first = layout.offset;
   std::int64_t last = layout.offset;
-  for (std::int64_t axis = 0; axis < layout.rank(); ++axis) (layout.strides[axis] < 0 ? first : last) += (layout.shape[axis] - 1) * layout.strides[axis];
+  for (std::int64_t axis = 0; axis < layout.rank(); ++axis)
+    (layout.strides[axis] < 0 ? first : last) += (layout.shape[axis] - 1) * layout.strides[axis];
   Tensor range(layout.element, {last - first + 1});
   stream_.download(range.bytes(), start_of(operand) + first * size_of(layout.element));
   layout.offset -= first;
   return layout.is_dense() ? range.reshaped(layout.shape) : gather_elements(range.bytes().data(), layout);
 }
 
-std::byte* Arena::start_of(const Operand& operand) const { return memory_ + schedule_.arena.offsets[std::get<BufferId>(operand.memory)]; }
+std::byte* Arena::start_of(const Operand& operand) const {
+  return memory_ + schedule_.arena.offsets[std::get<BufferId>(operand.memory)];
+}
 
 }  // namespace inferfuse::cuda

@@ -53,7 +53,8 @@ class CudaBackend final : public Backend {
   void report_host_tasks(const Schedule& schedule) const {
     std::string list;
     for (const Task& task : schedule.tasks) {
-      if (task.runs_on_host()) list += fmt::format("\n  {} ({}): {}", namer_(task.origins), task.operation, task.choice.reasons);
+      if (task.runs_on_host())
+        list += fmt::format("\n  {} ({}): {}", namer_(task.origins), task.operation, task.choice.reasons);
     }
     if (list.empty()) return;
     if (!options_.fallback) unsupported("fallback is off, and these nodes would run on the host:{}", list);
@@ -76,7 +77,8 @@ std::vector<LaunchInfo> CudaProgram::launches() const {
   for (std::size_t i = 0; i < kernels.size(); ++i) {
     const Task& task = schedule.tasks[i];
     const std::optional<LoadedKernel>& loaded = kernels[i];
-    list.push_back({task.operation, loaded ? loaded->kernel.name() : "host (" + task.choice.reasons + ')', task.origins});
+    list.push_back(
+        {task.operation, loaded ? loaded->kernel.name() : "host (" + task.choice.reasons + ')', task.origins});
   }
   return list;
 }

@@ -1,10 +1,9 @@
 #include <chrono>
-#include <utility>
 #include <variant>
 
 #include "runtime/cuda/arena.h"
+#include "runtime/cuda/compare.h"
 #include "runtime/cuda/program.h"
-#include "runtime/median.h"
 #include "runtime/recent.h"
 
 namespace inferfuse::cuda {
@@ -77,12 +76,14 @@ class CudaExecutor final : public Executor {
   std::vector<double> time_launches(const ProgramPtr& program, Tensors inputs) override {
     time(program, inputs, 1);
     const auto& own = dynamic_cast<const CudaProgram&>(*program);
+    const std::size_t count = own.kernels.size();
+    // The clocks drift with the load, so each prefix is only ever compared with the previous one, in turns.
     std::vector<double> added;
-    double before = 0;
-    for (std::size_t count = 1; count <= own.kernels.size(); ++count) {
-      const BoundProgram prefix(own, count, memory_.get(), *gpu_, *stream_);
-      const double until_end = median(stream_->time(31, [&](int /*iteration*/) { prefix.enqueue(); }));
-      added.push_back(until_end - std::exchange(before, until_end));
+    auto shorter = std::make_unique<BoundProgram>(own, 0, memory_.get(), *gpu_, *stream_);
+    while (added.size() < count) {
+      auto longer = std::make_unique<BoundProgram>(own, added.size() + 1, memory_.get(), *gpu_, *stream_);
+      added.push_back(median_difference(*stream_, 15, [&] { longer->enqueue(); }, [&] { shorter->enqueue(); }));
+      shorter = std::move(longer);
     }
     return added;
   }
@@ -98,7 +99,8 @@ class CudaExecutor final : public Executor {
       memory_ = gpu_->allocate(needed);
       capacity_ = needed;
     }
-    return bound_.find_or_make(program, [&] { return BoundProgram(own, own.kernels.size(), memory_.get(), *gpu_, *stream_); });
+    return bound_.find_or_make(program,
+                               [&] { return BoundProgram(own, own.kernels.size(), memory_.get(), *gpu_, *stream_); });
   }
 
   std::shared_ptr<Gpu> gpu_;
@@ -110,6 +112,8 @@ class CudaExecutor final : public Executor {
 
 }  // namespace
 
-std::unique_ptr<Executor> make_cuda_executor(std::shared_ptr<Gpu> gpu) { return std::make_unique<CudaExecutor>(std::move(gpu)); }
+std::unique_ptr<Executor> make_cuda_executor(std::shared_ptr<Gpu> gpu) {
+  return std::make_unique<CudaExecutor>(std::move(gpu));
+}
 
 }  // namespace inferfuse::cuda

@@ -17,14 +17,16 @@ Assignment assign(const Node& node, const Target& target) {
   assignment.choice = choose_family(body, target);
   const Family* family = assignment.choice.family;
   for (const Value input : body.inputs()) {
-    assignment.wishes.push_back(family != nullptr && family->wish != nullptr ? family->wish(body, input, target) : std::nullopt);
+    assignment.wishes.push_back(family != nullptr && family->wish != nullptr ? family->wish(body, input, target)
+                                                                             : std::nullopt);
   }
   return assignment;
 }
 
 /// The layout of a view's input in which the view has the layout `result`.
 std::optional<Layout> before_view(const Node& view, const Layout& result) {
-  if (const auto* transpose = view.as<Transpose>()) return result.transposed(invert_permutation(transpose->permutation));
+  if (const auto* transpose = view.as<Transpose>())
+    return result.transposed(invert_permutation(transpose->permutation));
   return view.as<Reshape>() != nullptr ? result.reshaped(view.input(0).shape()) : std::nullopt;
 }
 
@@ -33,7 +35,8 @@ class Placer {
   Placer(const Graph& graph, const Target& target, Buffers& buffers)
       : storage_(choose_storage_types(graph, target.narrow)), buffers_(buffers) {
     for (const Node& node : graph.nodes()) {
-      if (node.op() && node.as<View>() == nullptr && node.as<Concat>() == nullptr) placement_.assignments.emplace(&node, assign(node, target));
+      if (node.op() && node.as<View>() == nullptr && node.as<Concat>() == nullptr)
+        placement_.assignments.emplace(&node, assign(node, target));
       for (const Value value : node.outputs()) natural_.emplace(value, natural_layout(value));
     }
     for (const Value output : graph.outputs()) {
@@ -66,7 +69,8 @@ class Placer {
     const Layout* leader = nullptr;
     for (const Value input : node.inputs()) {
       const Layout& layout = natural_.at(input);
-      if (input.constant() != nullptr || input.rank() != value.rank() || std::ranges::count(layout.strides, 0) > 0) continue;
+      if (input.constant() != nullptr || input.rank() != value.rank() || std::ranges::count(layout.strides, 0) > 0)
+        continue;
       if (leader == nullptr || element_count(layout.shape) > element_count(leader->shape)) leader = &layout;
     }
     return leader != nullptr ? Layout::ordered(stored_type(value), leader->order()) : dense;
@@ -79,16 +83,18 @@ class Placer {
 
   /// A need outranks a preference; otherwise the earliest user has its way.
   void request(Value value, const Wish& wish) {
-    const auto [entry, is_first] = wishes_.try_emplace(value, wish);
-    if (!is_first && (wish.need != Wish::Need::nothing || entry->second.need == Wish::Need::nothing)) entry->second = wish;
+    const auto [entry, is_first] = placement_.wishes.try_emplace(value, wish);
+    if (!is_first && (wish.need != Wish::Need::nothing || entry->second.need == Wish::Need::nothing))
+      entry->second = wish;
   }
 
   Layout wished_layout(Value value) const {
-    const auto found = wishes_.find(value);
-    if (found == wishes_.end()) return natural_.at(value);
+    const auto found = placement_.wishes.find(value);
+    if (found == placement_.wishes.end()) return natural_.at(value);
     // A wish for another type takes a copy whatever the layout.
     const Wish& wish = found->second;
-    return wish.need == Wish::Need::nothing || wish.element == storage_.at(value) ? wish.layout(stored_type(value)) : natural_.at(value);
+    return wish.need == Wish::Need::nothing || wish.element == storage_.at(value) ? wish.layout(stored_type(value))
+                                                                                  : natural_.at(value);
   }
 
   const Operand& settle(Value value) {
@@ -119,12 +125,13 @@ class Placer {
       if (const auto layout = before_view(node, found->second.layout)) offer(input, found->second.with(*layout));
       return;
     }
-    const auto wish = wishes_.find(node.output());
+    const auto wish = placement_.wishes.find(node.output());
     const std::optional<Layout> natural = node.as<View>()->apply(natural_.at(input));
-    if (wish == wishes_.end()) {
+    if (wish == placement_.wishes.end()) {
       if (!natural) request(input, {all_axes(input.rank())});
     } else if (const auto* transpose = node.as<Transpose>()) {
-      request(input, {select_axes(transpose->permutation, wish->second.order), wish->second.need, wish->second.element});
+      request(input,
+              {select_axes(transpose->permutation, wish->second.order), wish->second.need, wish->second.element});
     } else if (const auto layout = before_view(node, Layout::ordered(stored_type(node.output()), wish->second.order))) {
       request(input, {layout->order()});
     }
@@ -133,7 +140,6 @@ class Placer {
   StorageTypes storage_;
   Buffers& buffers_;
   std::map<Value, Layout> natural_;
-  std::map<Value, Wish> wishes_;
   Placement placement_;
 };
 
@@ -141,12 +147,15 @@ class Placer {
 
 Operand Buffers::add(const Layout& layout) {
   std::int64_t elements = element_count(layout.shape) > 0 ? 1 : 0;
-  for (std::int64_t axis = 0; axis < layout.rank() && elements > 0; ++axis) elements += (layout.shape[axis] - 1) * layout.strides[axis];
+  for (std::int64_t axis = 0; axis < layout.rank() && elements > 0; ++axis)
+    elements += (layout.shape[axis] - 1) * layout.strides[axis];
   sizes_.push_back(elements * size_of(layout.element));
   return {static_cast<BufferId>(sizes_.size() - 1), layout};
 }
 
-Placement place_values(const Graph& graph, const Target& target, Buffers& buffers) { return Placer(graph, target, buffers).take(); }
+Placement place_values(const Graph& graph, const Target& target, Buffers& buffers) {
+  return Placer(graph, target, buffers).take();
+}
 
 std::vector<Operand> concat_parts(const Node& concat, const Operand& whole) {
   const std::int64_t axis = concat.as<Concat>()->axis;

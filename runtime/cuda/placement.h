@@ -35,6 +35,8 @@ struct Placement {
   std::unordered_map<const Node*, Assignment> assignments;
   /// Where each launch and each concatenation leaves its results, and where a view would best lie.
   std::map<Value, Operand> destinations;
+  /// What the users of a value want.
+  std::map<Value, Wish> wishes;
   /// Where the graph's outputs must end up.
   std::vector<Operand> outputs;
 };

@@ -7,6 +7,7 @@
 #include "graph/operators/concat.h"
 #include "graph/operators/pointwise.h"
 #include "graph/operators/views.h"
+#include "runtime/cuda/lifetimes.h"
 #include "runtime/cuda/placement.h"
 
 namespace inferfuse::cuda {
@@ -32,7 +33,8 @@ std::shared_ptr<const Graph> identity_body(const TensorType& type) {
 /// Walks the graph forwards. Wherever a value is not where it is needed, it adds a copy.
 class Scheduler {
  public:
-  Scheduler(const Graph& graph, const Target& target) : target_(target), placement_(place_values(graph, target, buffers_)) {
+  Scheduler(const Graph& graph, const Target& target)
+      : target_(target), placement_(place_values(graph, target, buffers_)) {
     for (const Value input : graph.inputs()) {
       schedule_.inputs.push_back(buffers_.add(Layout::dense(input.type())));
       places_[input].push_back(schedule_.inputs.back());
@@ -51,9 +53,10 @@ class Scheduler {
     for (std::size_t i = 0; i < graph.outputs().size(); ++i) {
       // A constant is returned from the host, and an input where it lies.
       const Value output = graph.outputs()[i];
-      schedule_.outputs.push_back(output.node->op() ? bring(output, placement_.outputs[i], output.node->origins()) : place_of(output));
+      schedule_.outputs.push_back(output.node->op() ? bring(output, placement_.outputs[i], output.node->origins())
+                                                    : place_of(output));
     }
-    schedule_.arena = plan_arena(lifetimes());
+    schedule_.arena = place_buffers(schedule_, buffers_.sizes());
   }
 
   Schedule take() { return std::move(schedule_); }
@@ -81,6 +84,14 @@ class Scheduler {
     return bring(value, buffers_.add(wish->layout(value.type())), origins);
   }
 
+  /// If a view takes a copy anyway, that copy may as well give its only user the type that it needs.
+  DataType type_for_copy(const Node& view) const {
+    const auto wish = placement_.wishes.find(view.output());
+    const bool is_needed = wish != placement_.wishes.end() && wish->second.need != Wish::Need::nothing;
+    const bool is_private = view.uses().size() == 1 && view.input(0).node->uses().size() == 1;
+    return is_needed && is_private ? wish->second.element : place_of(view.input(0)).layout.element;
+  }
+
   void add_view(const Node& node) {
     const View& view = *node.as<View>();
     const Value input = node.input(0);
@@ -88,7 +99,9 @@ class Scheduler {
     if (!view.apply(source.layout)) {
       const auto hoped = placement_.destinations.find(input);
       const bool hope_helps = hoped != placement_.destinations.end() && view.apply(hoped->second.layout);
-      source = bring(input, hope_helps ? hoped->second : buffers_.add(Layout::dense({source.layout.element, input.shape()})), node.origins());
+      source =
+          bring(input, hope_helps ? hoped->second : buffers_.add(Layout::dense({type_for_copy(node), input.shape()})),
+                node.origins());
     }
     const std::optional<Layout> layout = view.apply(source.layout);
     if (!layout) failed("{} cannot view a dense tensor", view.name());
@@ -105,33 +118,14 @@ class Scheduler {
   void add_launch(const Node& node) {
     const auto& [region, choice, wishes] = placement_.assignments.at(&node);
     Task task{operator_names(*region.body), node.origins(), region.body, {}, {}, choice};
-    for (std::size_t i = 0; i < region.inputs.size(); ++i) task.inputs.push_back(as_wished(region.inputs[i], wishes[i], node.origins()));
+    for (std::size_t i = 0; i < region.inputs.size(); ++i)
+      task.inputs.push_back(as_wished(region.inputs[i], wishes[i], node.origins()));
     for (const Value output : region.outputs) {
-      task.outputs.push_back(task.runs_on_host() ? buffers_.add(Layout::dense(output.type())) : placement_.destinations.at(output));
+      task.outputs.push_back(task.runs_on_host() ? buffers_.add(Layout::dense(output.type()))
+                                                 : placement_.destinations.at(output));
       places_[output].push_back(task.outputs.back());
     }
     schedule_.tasks.push_back(std::move(task));
-  }
-
-  std::vector<Lifetime> lifetimes() const {
-    std::vector<Lifetime> lives(buffers_.sizes().size());
-    const auto touch = [&](const std::vector<Operand>& operands, int step) {
-      for (const Operand& operand : operands) {
-        const auto* id = std::get_if<BufferId>(&operand.memory);
-        if (id == nullptr) continue;
-        Lifetime& life = lives[*id];
-        life = {buffers_.sizes()[*id], life.bytes > 0 ? life.first : step, step};
-      }
-    };
-    int step = 0;
-    touch(schedule_.inputs, step);
-    for (const Task& task : schedule_.tasks) {
-      touch(task.inputs, step);
-      touch(task.outputs, step++);
-    }
-    touch(schedule_.inputs, step);
-    touch(schedule_.outputs, step);
-    return lives;
   }
 
   const Target& target_;
@@ -151,7 +145,8 @@ std::vector<Kernel> Task::candidates(const Target& target) const {
   for (const Node& node : body->nodes()) {
     const Value value = node.output();
     if (value.constant() == nullptr) continue;
-    problem.operands.emplace(value, pack(*value.constant(), family.wish != nullptr ? family.wish(*body, value, target) : std::nullopt));
+    problem.operands.emplace(
+        value, pack(*value.constant(), family.wish != nullptr ? family.wish(*body, value, target) : std::nullopt));
   }
   return family.candidates(problem, target);
 }

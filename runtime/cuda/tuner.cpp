@@ -6,7 +6,7 @@
 #include <chrono>
 
 #include "runtime/cuda/arena.h"
-#include "runtime/median.h"
+#include "runtime/cuda/compare.h"
 
 namespace inferfuse::cuda {
 namespace {
@@ -29,7 +29,8 @@ struct Group {
 class Tuner {
  public:
   /// `candidates` has a list for each task.
-  Tuner(const Schedule& schedule, const std::vector<std::vector<LoadedKernel>>& candidates, Tensors samples, const TuningTools& tools)
+  Tuner(const Schedule& schedule, const std::vector<std::vector<LoadedKernel>>& candidates, Tensors samples,
+        const TuningTools& tools)
       : schedule_(schedule),
         candidates_(candidates),
         options_(tools.options),
@@ -78,8 +79,10 @@ class Tuner {
       const Recording recording = stream_->record(chain);
       times.push_back(std::ranges::min(stream_->time(4, [&](int) { stream_->replay(recording); })) / chain_length);
       group.ranking.push_back(group.ranking.size());
-      log(options_, LogLevel::debug, fmt::format("task {} ({} to {}): {:.2f} us alone for {}", task, schedule_.tasks[task].operation,
-                      to_string(schedule_.tasks[task].outputs[0].layout.shape), times.back() * 1000, candidate.kernel.name()));
+      log(options_, LogLevel::debug,
+          fmt::format("task {} ({} to {}): {:.2f} us alone for {}", task, schedule_.tasks[task].operation,
+                      to_string(schedule_.tasks[task].outputs[0].layout.shape), times.back() * 1000,
+                      candidate.kernel.name()));
     }
     std::ranges::stable_sort(group.ranking, {}, [&](std::size_t index) { return times[index]; });
     const double limit = times[group.ranking[0]] * finalist_margin;
@@ -90,16 +93,14 @@ class Tuner {
   void challenge(Group& group, std::size_t place, Recording& best) {
     adopt(group, group.ranking[place]);
     const Recording challenger = record_all();
-    // Taking turns cancels any drift of the clocks. Most challengers lose clearly, so only winners are timed twice.
+    // Most challengers lose clearly, so only winners are timed twice.
     const auto gain = [&](int pairs) {
-      const std::vector<double> times = stream_->time(2 + 2 * pairs, [&](int i) { stream_->replay(i % 2 == 0 ? best : challenger); });
-      std::vector<double> gains;
-      for (std::size_t i = 2; i < times.size(); i += 2) gains.push_back(times[i] - times[i + 1]);
-      return median(gains);
+      return median_difference(*stream_, pairs, [&] { stream_->replay(best); }, [&] { stream_->replay(challenger); });
     };
     double gained = gain(5);
     if (gained > 0) gained = gain(11);
-    log(options_, LogLevel::debug, fmt::format("task {}: {:+.2f} us in context for {}", group.tasks[0], -gained * 1000,
+    log(options_, LogLevel::debug,
+        fmt::format("task {}: {:+.2f} us in context for {}", group.tasks[0], -gained * 1000,
                     candidates_[group.tasks[0]][group.ranking[place]].kernel.name()));
     if (gained > 0) {
       std::swap(group.ranking[0], group.ranking[place]);
@@ -137,7 +138,9 @@ std::vector<Group> settle_known(std::vector<std::vector<Kernel>>& candidates, co
     if (kernels.size() <= 1) continue;
     Digest key = gpu;
     for (const Kernel& kernel : kernels) key = key.then(tools.store.compiler().identify(kernel));
-    const auto known = tools.options.tune ? std::ranges::find(kernels, tools.cache.find(key).value_or(""), &Kernel::name) : kernels.begin();
+    const auto known = tools.options.tune
+                           ? std::ranges::find(kernels, tools.cache.find(key).value_or(""), &Kernel::name)
+                           : kernels.begin();
     if (known != kernels.end()) {
       kernels = {*known};
     } else if (const auto group = std::ranges::find(open, key, &Group::key); group != open.end()) {
@@ -167,7 +170,8 @@ std::vector<std::vector<LoadedKernel>> load_all(const std::vector<std::vector<Ke
 
 ChosenKernels choose_kernels(const Schedule& schedule, Tensors samples, const TuningTools& tools) {
   std::vector<std::vector<Kernel>> candidates;
-  for (const Task& task : schedule.tasks) candidates.push_back(task.runs_on_host() ? std::vector<Kernel>{} : task.candidates(tools.target));
+  for (const Task& task : schedule.tasks)
+    candidates.push_back(task.runs_on_host() ? std::vector<Kernel>{} : task.candidates(tools.target));
   std::vector<Group> groups = settle_known(candidates, tools);
   std::vector<std::vector<LoadedKernel>> loaded = load_all(candidates, tools.store);
 

@@ -29,7 +29,8 @@ std::vector<Kernel> spread(const Task& task, const Target& target, std::size_t m
 }
 
 /// Runs the trial once, with `kernels[task]` for each task that has one.
-testing::AssertionResult run(const Trial& trial, const std::vector<const LoadedKernel*>& kernels, bool backwards, Gpu& gpu) {
+testing::AssertionResult run(const Trial& trial, const std::vector<const LoadedKernel*>& kernels, bool backwards,
+                             Gpu& gpu) {
   const std::unique_ptr<Stream> stream = gpu.open_stream();
   // All ones is a NaN in every floating type.
   const std::vector poison(Arena::bytes_for(trial.schedule), std::byte{0xff});
@@ -89,7 +90,8 @@ void expect_compiles(const Schedule& schedule, const Target& target, std::size_t
   std::vector<Kernel> kernels;
   for (const Task& task : schedule.tasks) std::ranges::move(spread(task, target, most), std::back_inserter(kernels));
   parallel_for(std::ssize(kernels), 0, [&](std::int64_t i) {
-    EXPECT_EQ(why_not([&] { EXPECT_TRUE(compiler.compile(kernels[i]).starts_with("\177ELF")); }), "") << kernels[i].source;
+    EXPECT_EQ(why_not([&] { EXPECT_TRUE(compiler.compile(kernels[i]).starts_with("\177ELF")); }), "")
+        << kernels[i].source;
   });
 }
 
@@ -124,7 +126,8 @@ void expect_right_on_gpu(const std::vector<Trial>& trials, std::size_t most) {
         description += "; " + (list.empty() ? "host" : kernels.back()->kernel.name());
       }
       // After a fault, CUDA refuses all further work.
-      ASSERT_EQ(why_not([&] { EXPECT_TRUE(run(trial, kernels, round % 2 == 1, store.gpu())) << description; }), "") << description;
+      ASSERT_EQ(why_not([&] { EXPECT_TRUE(run(trial, kernels, round % 2 == 1, store.gpu())) << description; }), "")
+          << description;
     }
   }
 }

@@ -36,7 +36,8 @@ Values residual_block(T& t, const Shape& shape, std::int64_t filters, const Wind
 /// Every primitive of `list` on values that include zeros, negatives and the ends of the type's range.
 Values every_primitive(T& t, DataType type, const std::vector<Primitive>& list) {
   std::vector<double> values{0, 1, -1, 2, -3, 7, 0.5, -2.5, 70};
-  for (const double extreme : is_floating(type) ? std::vector<double>{NAN, INFINITY} : std::vector{-1e30, 1e30}) values.push_back(extreme);
+  for (const double extreme : is_floating(type) ? std::vector<double>{NAN, INFINITY} : std::vector{-1e30, 1e30})
+    values.push_back(extreme);
   const Tensor numbers = make_tensor(type, {std::ssize(values)}, values);
   const Values arguments{t.input(numbers), t.input(numbers.reshaped({numbers.size(), 1}))};
   Values results;
@@ -57,13 +58,19 @@ std::vector<KernelCase> tensor_core_cases() {
   return {
       {"conv_1x1_residual", family, fp32, [](T& t) { return residual_block(t, {3, 72, 17, 19}, 264, square(1)); }},
       {"conv_1x1_deep", family, fp32, [](T& t) { return residual_block(t, {1, 1032, 7, 7}, 120, square(1)); }},
-      {"conv_3x3_residual", family, fp32, [](T& t) { return residual_block(t, {5, 64, 13, 11}, 128, square(3, 1, 1)); }},
-      {"conv_3x3_strided", family, fp32, [](T& t) { return inner(t.biased(t.conv(image(t, {2, 136, 15, 14}), 40, square(3, 2, 1)))); }},
-      {"conv_narrow", family, fp32, [](T& t) { return inner(relu(t.conv(image(t, {2, 24, 28, 28}), 144, square(1)))); }},
-      {"conv_uneven_window", family, fp32, [](T& t) { return inner(t.conv(image(t, {2, 16, 9, 12}), 24, {{3, 1, 2, 2, 1}, {2, 3, 3, 0, 2}})); }},
+      {"conv_3x3_residual", family, fp32,
+       [](T& t) { return residual_block(t, {5, 64, 13, 11}, 128, square(3, 1, 1)); }},
+      {"conv_3x3_strided", family, fp32,
+       [](T& t) { return inner(t.biased(t.conv(image(t, {2, 136, 15, 14}), 40, square(3, 2, 1)))); }},
+      {"conv_narrow", family, fp32,
+       [](T& t) { return inner(relu(t.conv(image(t, {2, 24, 28, 28}), 144, square(1)))); }},
+      {"conv_uneven_window", family, fp32,
+       [](T& t) { return inner(t.conv(image(t, {2, 16, 9, 12}), 24, {{3, 1, 2, 2, 1}, {2, 3, 3, 0, 2}})); }},
       {"conv_1d", family, fp32, [](T& t) { return inner(t.conv(image(t, {3, 32, 50}), 16, {{5, 2, 1, 2, 2}})); }},
       {"conv_odd_channels_first", family, fp16,
-       [](T& t) { return Values{relu(t.biased(t.conv(t.input({2, 13, 9, 10}), 21, square(3, 1, 1))) - t.input({2, 21, 9, 10}))}; }},
+       [](T& t) {
+         return Values{relu(t.biased(t.conv(t.input({2, 13, 9, 10}), 21, square(3, 1, 1))) - t.input({2, 21, 9, 10}))};
+       }},
       {"conv_run_time_weights", family, fp16,
        [](T& t) { return Values{apply(Conv(square(3)), {t.input({1, 10, 8, 8}), t.input({12, 10, 3, 3})})}; }},
       {"conv_into_concat", family, fp32,
@@ -76,9 +83,12 @@ std::vector<KernelCase> tensor_core_cases() {
          const Value main = t.biased(t.conv(image(t, {4, 72, 9, 9}), 136, square(1)));
          return inner(relu(main + t.biased(t.conv(image(t, {4, 128, 17, 17}), 136, square(1, 2)))));
        }},
-      {"conv_bfloat16", family, fp32, [](T& t) { return residual_block(t, {2, 40, 9, 9}, 64, square(3, 1, 1), DataType::bfloat16); }},
-      {"conv_tf32", family, tf32, [](T& t) { return residual_block(t, {2, 44, 9, 9}, 36, square(3, 2, 1), DataType::float32); }},
-      {"inner_product_one_row", family, fp16, [](T& t) { return Values{matmul(t.input({1, 520}), t.weights({520, 100})) + t.weights({100})}; }},
+      {"conv_bfloat16", family, fp32,
+       [](T& t) { return residual_block(t, {2, 40, 9, 9}, 64, square(3, 1, 1), DataType::bfloat16); }},
+      {"conv_tf32", family, tf32,
+       [](T& t) { return residual_block(t, {2, 44, 9, 9}, 36, square(3, 2, 1), DataType::float32); }},
+      {"inner_product_one_row", family, fp16,
+       [](T& t) { return Values{matmul(t.input({1, 520}), t.weights({520, 100})) + t.weights({100})}; }},
       {"inner_product_gelu", family, fp32,
        [](T& t) {
          const Value y = matmul(t.input({2, 65, 200}, half), t.weights({200, 192}, half)) * 0.0625;
@@ -88,31 +98,93 @@ std::vector<KernelCase> tensor_core_cases() {
       {"matmul_batched", family, fp32,
        [](T& t) {
          const Value keys = transpose(t.input({2, 72, 3, 40}, half), {0, 2, 3, 1});
-         return Values{matmul(transpose(t.input({2, 70, 3, 40}, half), {0, 2, 1, 3}), keys) + t.input({2, 1, 1, 72}, half)};
+         return Values{matmul(transpose(t.input({2, 70, 3, 40}, half), {0, 2, 1, 3}), keys) +
+                       t.input({2, 1, 1, 72}, half)};
        }},
-      {"matmul_broadcast_batch", family, bf16, [](T& t) { return Values{matmul(t.input({2, 1, 33, 17}), t.weights({3, 17, 9}))}; }},
+      {"matmul_broadcast_batch", family, bf16,
+       [](T& t) { return Values{matmul(t.input({2, 1, 33, 17}), t.weights({3, 17, 9}))}; }},
+  };
+}
+
+/// Heads that lie side by side in memory, as projections leave them.
+Value heads(T& t, std::int64_t length, std::int64_t width) {
+  return transpose(t.input({2, length, 3, width}, half), {0, 2, 1, 3});
+}
+
+Values attend(Value scores, Value values) {
+  return {transpose(matmul(apply(Softmax({3}), {scores}), values), {0, 2, 1, 3})};
+}
+
+Value scores(T& t, std::int64_t queries, std::int64_t keys, std::int64_t width) {
+  return matmul(heads(t, queries, width) * 0.125, transpose(heads(t, keys, width), {0, 1, 3, 2}));
+}
+
+/// Squeeze-and-excite.
+Values gated(T& t, const Shape& shape, std::int64_t squeezed, DataType type) {
+  const Value x = t.channels_last_input(shape, type);
+  const Value hidden = t.biased(t.conv(apply(Reduce(Reduce::Kind::mean, {2, 3}), {x}), squeezed, square(1)));
+  return inner(x * sigmoid(t.biased(t.conv(relu(hidden), shape[1], square(1)) * 0.125)));
+}
+
+std::vector<KernelCase> cross_layer_cases() {
+  return {
+      {"attention_odd_length", "attention", fp32,
+       [](T& t) { return attend(scores(t, 197, 197, 64), heads(t, 197, 64)); }, 3e-3},
+      {"attention_masked", "attention", fp16,
+       [](T& t) {
+         const Value mask =
+             where(less(t.input({2, 1, 1, 128}), 0), t.input(make_tensor(DataType::float32, {}, {-3.4e38})), 0);
+         const Value weights = apply(
+             Softmax({2}), {matmul(t.input({2, 50, 32}), t.input({2, 32, 128})) * 0.25 + reshape(mask, {2, 1, 128})});
+         return Values{matmul(weights, t.input({2, 128, 40}))};
+       },
+       3e-3},
+      {"attention_causal_and_long", "attention", fp32,
+       [](T& t) {
+         // The visible keys come last, so that whole tiles of a row are minus infinity before any is not.
+         std::vector<double> mask;
+         for (int i = 0; i < 70 * 530; ++i) mask.push_back(i % 530 >= i / 530 * 7 ? 0 : -INFINITY);
+         return attend(scores(t, 70, 530, 80) + constant(t.graph, make_tensor(half, {70, 530}, mask)),
+                       heads(t, 530, 128));
+       },
+       3e-3},
+      {"gate_wide", "gate", fp32, [](T& t) { return gated(t, {3, 680, 7, 5}, 28, half); }, 1e-2},
+      {"gate_large_image", "gate", fp32, [](T& t) { return gated(t, {2, 24, 45, 47}, 6, DataType::float32); }, 1e-5},
   };
 }
 
 std::vector<KernelCase> stem_cases() {
   return {
       {"stem_pooled", "stem", fp32,
-       [](T& t) { return inner(max_pool(t.biased(t.conv(t.input({3, 3, 61, 70}, half), 64, square(7, 2, 3))) - 30, square(3, 2, 1))); }},
-      {"stem_plain", "stem", fp16, [](T& t) { return Values{relu(t.biased(t.conv(t.input({2, 1, 33, 20}), 24, square(3, 1, 1))))}; }},
-      {"stem_patches", "stem", bf16, [](T& t) { return inner(t.conv(t.channels_last_input({2, 4, 32, 36}), 96, square(4, 4))); }},
+       [](T& t) {
+         return inner(
+             max_pool(t.biased(t.conv(t.input({3, 3, 61, 70}, half), 64, square(7, 2, 3))) - 30, square(3, 2, 1)));
+       }},
+      {"stem_plain", "stem", fp16,
+       [](T& t) { return Values{relu(t.biased(t.conv(t.input({2, 1, 33, 20}), 24, square(3, 1, 1))))}; }},
+      {"stem_patches", "stem", bf16,
+       [](T& t) { return inner(t.conv(t.channels_last_input({2, 4, 32, 36}), 96, square(4, 4))); }},
       {"stem_overhanging_pool", "stem", fp16,
-       [](T& t) { return Values{max_pool(t.conv(t.input({1, 3, 23, 23}), 8, square(3, 2, 0, 2)), Window(2, {3, 2, 1, 0, 1}))}; }},
+       [](T& t) {
+         return Values{max_pool(t.conv(t.input({1, 3, 23, 23}), 8, square(3, 2, 0, 2)), Window(2, {3, 2, 1, 0, 1}))};
+       }},
   };
 }
 
 std::vector<KernelCase> tiled_cases() {
   return {
-      {"tiled_conv", "tiled", fp32, [](T& t) { return residual_block(t, {2, 20, 17, 15}, 132, square(3, 1, 1), DataType::float32); }},
-      {"tiled_conv_odd", "tiled", fp32, [](T& t) { return Values{t.biased(t.conv(t.input({1, 3, 19, 19}), 7, square(5, 2, 2, 2)))}; }},
-      {"tiled_conv_groups", "tiled", fp32, [](T& t) { return inner(t.biased(t.conv(image(t, {2, 24, 7, 7}), 18, square(3, 1, 1), 3))); }},
-      {"tiled_conv_3d", "tiled", fp32, [](T& t) { return Values{t.conv(t.input({2, 4, 5, 6, 7}), 8, Window(3, {2, 1, 2, 1, 0}))}; }},
-      {"tiled_matmul_large", "tiled", fp32, [](T& t) { return Values{matmul(t.input({390, 70}), t.weights({70, 260}))}; }},
-      {"tiled_matmul_one_row", "tiled", fp32, [](T& t) { return Values{3 - matmul(t.input({1, 515}), t.weights({515, 50}))}; }},
+      {"tiled_conv", "tiled", fp32,
+       [](T& t) { return residual_block(t, {2, 20, 17, 15}, 132, square(3, 1, 1), DataType::float32); }},
+      {"tiled_conv_odd", "tiled", fp32,
+       [](T& t) { return Values{t.biased(t.conv(t.input({1, 3, 19, 19}), 7, square(5, 2, 2, 2)))}; }},
+      {"tiled_conv_groups", "tiled", fp32,
+       [](T& t) { return inner(t.biased(t.conv(image(t, {2, 24, 7, 7}), 18, square(3, 1, 1), 3))); }},
+      {"tiled_conv_3d", "tiled", fp32,
+       [](T& t) { return Values{t.conv(t.input({2, 4, 5, 6, 7}), 8, Window(3, {2, 1, 2, 1, 0}))}; }},
+      {"tiled_matmul_large", "tiled", fp32,
+       [](T& t) { return Values{matmul(t.input({390, 70}), t.weights({70, 260}))}; }},
+      {"tiled_matmul_one_row", "tiled", fp32,
+       [](T& t) { return Values{3 - matmul(t.input({1, 515}), t.weights({515, 50}))}; }},
       {"tiled_matmul_batched", "tiled", fp32,
        [](T& t) { return Values{matmul(transpose(t.input({2, 1, 13, 9}), {0, 1, 3, 2}), t.input({3, 13, 6}))}; }},
   };
@@ -120,16 +192,22 @@ std::vector<KernelCase> tiled_cases() {
 
 std::vector<KernelCase> window_cases() {
   return {
-      {"depthwise_3x3", "window", fp32, [](T& t) { return inner(relu(t.biased(t.conv(image(t, {2, 24, 15, 17}), 24, square(3, 1, 1), 24)))); }},
-      {"depthwise_5x5_strided", "window", fp32, [](T& t) { return inner(t.conv(image(t, {3, 12, 16, 19}), 12, square(5, 2, 2), 12)); }},
-      {"depthwise_dilated", "window", fp32, [](T& t) { return Values{t.conv(t.input({1, 5, 9, 9}), 5, square(3, 1, 2, 2), 5)}; }},
-      {"max_pool", "window", fp32, [](T& t) { return inner(max_pool(image(t, {2, 16, 15, 16}), square(3, 2, 1)) * 2); }},
-      {"max_pool_int8_3d", "window", fp32, [](T& t) { return Values{max_pool(t.input({1, 3, 5, 6, 7}, DataType::int8), Window(3, {2, 2, 1, 1, 1}))}; }},
+      {"depthwise_3x3", "window", fp32,
+       [](T& t) { return inner(relu(t.biased(t.conv(image(t, {2, 24, 15, 17}), 24, square(3, 1, 1), 24)))); }},
+      {"depthwise_5x5_strided", "window", fp32,
+       [](T& t) { return inner(t.conv(image(t, {3, 12, 16, 19}), 12, square(5, 2, 2), 12)); }},
+      {"depthwise_dilated", "window", fp32,
+       [](T& t) { return Values{t.conv(t.input({1, 5, 9, 9}), 5, square(3, 1, 2, 2), 5)}; }},
+      {"max_pool", "window", fp32,
+       [](T& t) { return inner(max_pool(image(t, {2, 16, 15, 16}), square(3, 2, 1)) * 2); }},
+      {"max_pool_int8_3d", "window", fp32,
+       [](T& t) { return Values{max_pool(t.input({1, 3, 5, 6, 7}, DataType::int8), Window(3, {2, 2, 1, 1, 1}))}; }},
       {"average_pool", "window", fp32,
        [](T& t) {
          Pool pool(Pool::Kind::average, Window(2, {3, 2, 1, 1, 2}));
          pool.counted_before = pool.counted_after = {1, 0};
-         return Values{apply(pool, {t.input({2, 6, 8, 10})}), apply(Pool(pool.kind, square(9, 3, 2)), {t.input({1, 2, 14, 14})})};
+         return Values{apply(pool, {t.input({2, 6, 8, 10})}),
+                       apply(Pool(pool.kind, square(9, 3, 2)), {t.input({1, 2, 14, 14})})};
        },
        1e-6},
   };
@@ -154,34 +232,50 @@ std::vector<KernelCase> other_cases() {
       {"reduce", "reduce", fp32,
        [](T& t) {
          const Value x = t.channels_last_input({3, 40, 7, 9});
-         return Values{apply(Reduce(mean, {2, 3}), {x}) + 1, apply(Reduce(max, {1}), {x}), apply(Reduce(sum, {0, 1, 2, 3}), {x}),
-                       apply(Reduce(product, {1}), {t.input({50, 5}, DataType::int64)}), apply(Reduce(min, {0}), {t.input({3, 8}, DataType::boolean)})};
+         return Values{apply(Reduce(mean, {2, 3}), {x}) + 1, apply(Reduce(max, {1}), {x}),
+                       apply(Reduce(sum, {0, 1, 2, 3}), {x}),
+                       apply(Reduce(product, {1}), {t.input({50, 5}, DataType::int64)}),
+                       apply(Reduce(min, {0}), {t.input({3, 8}, DataType::boolean)})};
        },
        1e-6},
       {"gather", "gather", fp32,
        [](T& t) {
          const Value indices = t.input({2, 5}, DataType::int64);
-         return Values{apply(Gather(0), {t.weights({7, 24}), indices}), apply(Gather(2), {t.input({2, 3, 4}, DataType::int8), indices})};
+         return Values{apply(Gather(0), {t.weights({7, 24}), indices}),
+                       apply(Gather(2), {t.input({2, 3, 4}, DataType::int8), indices})};
        }},
-      {"pad", "pad", fp32, [](T& t) { return inner(apply(Pad({0, 1, 2, 0}, {1, 0, 1, 3}), {image(t, {2, 5, 4, 3}), t.input({}, half)})); }},
+      {"pad", "pad", fp32,
+       [](T& t) { return inner(apply(Pad({0, 1, 2, 0}, {1, 0, 1, 3}), {image(t, {2, 5, 4, 3}), t.input({}, half)})); }},
       {"copies", "copy", fp32,
        [](T& t) {
          const Value x = t.input({4, 6, 10});
-         return Values{reshape(transpose(x, {2, 0, 1}), {20, 12}), slice(x, 2, 8, 4, -2), concat({x, t.weights({4, 1, 10}), x}, 1),
-                       broadcast(t.input(Shape{}), {3}), x, t.weights({2})};
+         return Values{reshape(transpose(x, {2, 0, 1}), {20, 12}),
+                       slice(x, 2, 8, 4, -2),
+                       concat({x, t.weights({4, 1, 10}), x}, 1),
+                       broadcast(t.input(Shape{}), {3}),
+                       x,
+                       t.weights({2})};
        }},
-      {"pointwise_broadcast", "pointwise", fp32, [](T& t) { return Values{t.input({9, 1, 130, 128}) * t.input({3, 1, 128}) + t.weights({130, 1})}; }},
-      {"float_primitives", "pointwise", fp32, [](T& t) { return every_primitive(t, DataType::float32, primitives(P::add, P::less_equal)); }, 1e-6},
-      {"double_primitives", "pointwise", fp32, [](T& t) { return every_primitive(t, DataType::float64, primitives(P::div, P::exp)); }, 1e-14},
-      {"coarse_primitives", "pointwise", fp32, [](T& t) { return every_primitive(t, half, {P::exp, P::sigmoid, P::erf}); }, 1e-3},
-      {"int64_primitives", "pointwise", fp32, [](T& t) { return every_primitive(t, DataType::int64, primitives(P::add, P::abs)); }},
-      {"int8_primitives", "pointwise", fp32, [](T& t) { return every_primitive(t, DataType::int8, primitives(P::equal, P::shift_right)); }},
-      {"uint16_primitives", "pointwise", fp32, [](T& t) { return every_primitive(t, DataType::uint16, {P::mul, P::div, P::pow, P::bit_not, P::shift_right}); }},
+      {"pointwise_broadcast", "pointwise", fp32,
+       [](T& t) { return Values{t.input({9, 1, 130, 128}) * t.input({3, 1, 128}) + t.weights({130, 1})}; }},
+      {"float_primitives", "pointwise", fp32,
+       [](T& t) { return every_primitive(t, DataType::float32, primitives(P::add, P::less_equal)); }, 1e-6},
+      {"double_primitives", "pointwise", fp32,
+       [](T& t) { return every_primitive(t, DataType::float64, primitives(P::div, P::exp)); }, 1e-14},
+      {"coarse_primitives", "pointwise", fp32,
+       [](T& t) { return every_primitive(t, half, {P::exp, P::sigmoid, P::erf}); }, 1e-3},
+      {"int64_primitives", "pointwise", fp32,
+       [](T& t) { return every_primitive(t, DataType::int64, primitives(P::add, P::abs)); }},
+      {"int8_primitives", "pointwise", fp32,
+       [](T& t) { return every_primitive(t, DataType::int8, primitives(P::equal, P::shift_right)); }},
+      {"uint16_primitives", "pointwise", fp32,
+       [](T& t) { return every_primitive(t, DataType::uint16, {P::mul, P::div, P::pow, P::bit_not, P::shift_right}); }},
       {"casts", "pointwise", fp32,
        [](T& t) {
          const Value x = t.input(make_tensor(DataType::float32, {8}, {0, -1.9, 2.5, 300, -1e20, 1e20, NAN, 2049}));
          Values results{where(less(x, 1), x, -x), pointwise(P::bit_not, {cast(x, DataType::boolean)})};
-         for (const DataType type : {DataType::int8, DataType::uint8, DataType::int32, DataType::uint64, half, DataType::bfloat16}) {
+         for (const DataType type :
+              {DataType::int8, DataType::uint8, DataType::int32, DataType::uint64, half, DataType::bfloat16}) {
            results.push_back(cast(cast(x, type), DataType::float64));
          }
          return results;
@@ -198,7 +292,7 @@ std::vector<KernelCase> other_cases() {
 
 std::vector<KernelCase> kernel_cases() {
   std::vector<KernelCase> cases;
-  for (const auto list : {tensor_core_cases, stem_cases, tiled_cases, window_cases, other_cases}) {
+  for (const auto list : {tensor_core_cases, cross_layer_cases, stem_cases, tiled_cases, window_cases, other_cases}) {
     for (KernelCase& entry : list()) cases.push_back(std::move(entry));
   }
   return cases;

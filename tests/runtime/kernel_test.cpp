@@ -49,12 +49,15 @@ TEST_P(Kernels, AreChosenAndCompile) {
   expect_compiles(schedule_for(ampere), ampere, 1);
 }
 
-INSTANTIATE_TEST_SUITE_P(All, Kernels, testing::ValuesIn(kernel_cases()), [](const auto& entry) { return entry.param.name; });
+INSTANTIATE_TEST_SUITE_P(All, Kernels, testing::ValuesIn(kernel_cases()),
+                         [](const auto& entry) { return entry.param.name; });
 
 TEST(OnGpu, KernelsMatchTheReference) {
   if (const std::string reason = why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
+  const char* chosen = std::getenv("INFERFUSE_TEST_FAMILIES");
   std::vector<Trial> trials;
   for (const KernelCase& entry : kernel_cases()) {
+    if (chosen != nullptr && std::string_view(chosen).find(entry.family) == std::string_view::npos) continue;
     // Planning for a tiny GPU makes each block of a small problem work through many tiles.
     for (const bool tiny : {false, true}) {
       Target target = with_arithmetic(Gpu::open(0)->target(), entry.arithmetic);

@@ -44,7 +44,8 @@ struct Access {
     const T* start = static_cast<const T*>(arguments.pointer(Slot)) + Rows::offset(row);
     Vector<Word<run>, N / run> runs;
 #pragma unroll
-    for (int i = 0; i < N / run; ++i) runs[i] = *reinterpret_cast<const Word<run>*>(start + Columns::offset(column + i * run));
+    for (int i = 0; i < N / run; ++i)
+      runs[i] = *reinterpret_cast<const Word<run>*>(start + Columns::offset(column + i * run));
     return bit_cast<Vector<T, N>>(runs);
   }
 
@@ -59,7 +60,8 @@ struct Access {
     T* start = static_cast<T*>(arguments.pointer(Slot)) + Rows::offset(row);
     const auto runs = bit_cast<Vector<Word<run>, N / run>>(convert<T>(values));
 #pragma unroll
-    for (int i = 0; i < N / run; ++i) *reinterpret_cast<Word<run>*>(start + Columns::offset(column + i * run)) = runs[i];
+    for (int i = 0; i < N / run; ++i)
+      *reinterpret_cast<Word<run>*>(start + Columns::offset(column + i * run)) = runs[i];
   }
 
   /// Brings a column of a constant that is the same in every row into the L2 cache.

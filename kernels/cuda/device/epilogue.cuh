@@ -25,6 +25,14 @@ struct Epilogue {
     return apply(results, OperandAccesses::template load<N>(arguments, row, column)...);
   }
 
+  /// Loads the operands now, and returns the function that applies the formula later.
+  template <int N>
+  static __forceinline__ auto prepare(const auto& arguments, int row, int column) {
+    return [](const auto&... operands) {
+      return [=](const auto& results) { return apply(results, operands...); };
+    }(OperandAccesses::template load<N>(arguments, row, column)...);
+  }
+
   template <class T, int N>
   static __forceinline__ void finish(const auto& arguments, int row, int column, const Vector<T, N>& results) {
     Output::store(arguments, row, column, evaluate(arguments, row, column, results));

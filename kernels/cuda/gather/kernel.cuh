@@ -1,4 +1,5 @@
-// Gather. The data's rows are its axes up to the gathered one, and the output's are those up to the last of the indices.
+// Gather. The data's rows are its axes up to the gathered one, and the output's are those up to the last of the
+// indices.
 #pragma once
 
 #include "kernels/cuda/device/access.cuh"

@@ -51,7 +51,9 @@ class Barrier {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
   }
 
-  __forceinline__ void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory"); }
+  __forceinline__ void arrive() {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
+  }
 
   __forceinline__ void arrive_in_block(int rank) {
     asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(this, rank)) : "memory");
@@ -80,9 +82,17 @@ class Barrier {
 
 /// Writes to `slot` in another block of the cluster, and counts the bytes on that block's `barrier`.
 __forceinline__ void send(const Vector<float, 4>& values, int rank, Vector<float, 4>& slot, Barrier& barrier) {
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(in_block(&slot, rank)),
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
+                   in_block(&slot, rank)),
                "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "r"(in_block(&barrier, rank))
                : "memory");
+}
+
+__forceinline__ void send(float value, int rank, float& slot, Barrier& barrier) {
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %1, [%2];" ::"r"(in_block(&slot, rank)),
+      "f"(value), "r"(in_block(&barrier, rank))
+      : "memory");
 }
 
 }  // namespace inferfuse

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 
 #include "graph/shape.h"
@@ -12,14 +11,10 @@ namespace inferfuse::cuda {
 constexpr std::int64_t warp_threads = 32;
 constexpr std::int64_t warpgroup_threads = 128;
 constexpr std::int64_t wgmma_rows = 64;
-/// The widths that wgmma.cuh spells out.
-constexpr auto wgmma_columns = std::to_array<std::int64_t>({16, 32, 48, 64, 96, 128, 144, 192, 256});
+/// A product's width is a multiple of this, up to 256.
+constexpr std::int64_t wgmma_column_unit = 16;
 /// The bytes of depth that one step of a main loop takes: a swizzled row.
 constexpr std::int64_t step_bytes = 128;
-
-constexpr std::int64_t wgmma_columns_covering(std::int64_t columns) {
-  return *std::ranges::lower_bound(wgmma_columns, std::min(columns, wgmma_columns.back()));
-}
 
 /// The registers that a thread may have if `blocks` blocks are to share a multiprocessor. Each quarter of it has 512
 /// per lane for its warps.

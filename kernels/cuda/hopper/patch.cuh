@@ -24,8 +24,8 @@ __forceinline__ Patch<Short> read_patch(uint32 address) {
 template <class Short>
 __forceinline__ void write_patch(uint32 address, const Patch<Short>& patch) {
   const auto pairs = bit_cast<Vector<uint32, 4>>(patch);
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(pairs[0]), "r"(pairs[1]),
-               "r"(pairs[2]), "r"(pairs[3])
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(pairs[0]),
+               "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
                : "memory");
 }
 

@@ -1,6 +1,9 @@
 #include "kernels/cuda/hopper/staging.h"
 
+#include <algorithm>
+
 #include "graph/element.h"
+#include "graph/fail.h"
 
 namespace inferfuse::cuda {
 namespace {
@@ -10,10 +13,15 @@ std::optional<Operand> stageable(const Operand& operand, const StackAxes& axes) 
   std::optional<Operand> stack = axes.as_stack(operand);
   const bool whole = stack && element_count(stack->layout.shape) == element_count(operand.layout.shape);
   // The accelerator clips a store at a multiple of 16 bytes only.
-  return whole && is_short_floating(operand.layout.element) && stack->layout.shape.back() % 8 == 0 ? stack : std::nullopt;
+  return whole && is_short_floating(operand.layout.element) && stack->layout.shape.back() % 8 == 0 ? stack
+                                                                                                   : std::nullopt;
 }
 
 }  // namespace
+
+StackAxes StackAxes::of_matrices(std::int64_t rank) {
+  return {rank == 4 ? Axes{0} : Axes{}, rank > 2 ? Axes{rank - 3} : Axes{}, {{rank - 2}, {rank - 1}}};
+}
 
 MatrixAxes StackAxes::flattened() const {
   Axes rows = outer_batch;
@@ -33,6 +41,18 @@ std::optional<Operand> StackAxes::as_stack(const Operand& operand) const {
   }
   if (!Wish{all_axes(4), Wish::Need::aligned, stack.element}.allows(stack)) return std::nullopt;
   return operand.with(stack);
+}
+
+Operand StackAxes::stack_of(const Operand& operand) const {
+  std::optional<Operand> stack = as_stack(operand);
+  if (!stack)
+    failed("no tensor map fits {} with strides {}", to_string(operand.layout.shape), to_string(operand.layout.strides));
+  return *stack;
+}
+
+Operand StackAxes::stack_of(const Operand& operand, Shape result) const {
+  std::copy(operand.layout.shape.end() - 2, operand.layout.shape.end(), result.end() - 2);
+  return stack_of(operand.with(operand.layout.broadcast(result)));
 }
 
 bool can_stage(const Epilogue& epilogue, const StackAxes& axes) { return stageable(epilogue.output, axes).has_value(); }

@@ -13,11 +13,20 @@ struct StackAxes {
   Axes inner_batch;
   MatrixAxes matrix;
 
+  /// For [batch..., rows, columns], with at most two batch axes.
+  static StackAxes of_matrices(std::int64_t rank);
+
+  /// With the rows and the columns exchanged.
+  StackAxes transposed() const { return {outer_batch, inner_batch, {matrix.columns, matrix.rows}}; }
   /// All batches' rows one below the other.
   MatrixAxes flattened() const;
   /// The operand as [outer batch, inner batch, rows, columns], if the tensor memory accelerator can move it.
   /// A batch axis along which it is broadcast gets size 1.
   std::optional<Operand> as_stack(const Operand& operand) const;
+  /// Likewise for an operand whose wish has made sure of that.
+  Operand stack_of(const Operand& operand) const;
+  /// Likewise for an operand of a matrix product, whose batch axes broadcast to those of `result`.
+  Operand stack_of(const Operand& operand, Shape result) const;
 };
 
 /// Whether the epilogue's output can leave through a staging area.

@@ -1,4 +1,5 @@
-// The tensor memory accelerator: one thread moves a whole tile. It reads zeros outside a tensor and writes nothing there.
+// The tensor memory accelerator: one thread moves a whole tile. It reads zeros outside a tensor and writes nothing
+// there.
 #pragma once
 
 #include "kernels/cuda/hopper/barrier.cuh"
@@ -40,13 +41,14 @@ __forceinline__ void load_tile(void* tile, const TensorMap& map, Coordinates at,
 
 /// Loads what one tap sees of consecutive output pixels. `at` is (channel, x, y, image) of the first window's corner.
 template <bool Multicast = false>
-__forceinline__ void load_tap(void* tile, const TensorMap& map, Coordinates at, uint16 tap_x, uint16 tap_y, Barrier& barrier,
-                              uint16 blocks = 0) {
+__forceinline__ void load_tap(void* tile, const TensorMap& map, Coordinates at, uint16 tap_x, uint16 tap_y,
+                              Barrier& barrier, uint16 blocks = 0) {
   if constexpr (Multicast) {
     asm volatile(
         "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes.multicast::cluster"
         " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8}, %9;" ::"r"(shared_address(tile)),
-        "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(barrier.address()), "h"(tap_x), "h"(tap_y), "h"(blocks)
+        "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(barrier.address()), "h"(tap_x), "h"(tap_y),
+        "h"(blocks)
         : "memory");
   } else {
     asm volatile(
@@ -59,13 +61,15 @@ __forceinline__ void load_tap(void* tile, const TensorMap& map, Coordinates at, 
 
 /// Brings a box into the L2 cache.
 __forceinline__ void prefetch_tile(const TensorMap& map, Coordinates at) {
-  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w));
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map), "r"(at.x), "r"(at.y),
+               "r"(at.z), "r"(at.w));
 }
 
 __forceinline__ void store_tile(const void* tile, const TensorMap& map, Coordinates at) {
-  asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5}], [%0];" ::"r"(shared_address(tile)),
-               "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w)
-               : "memory");
+  asm volatile(
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5}], [%0];" ::"r"(shared_address(tile)),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w)
+      : "memory");
 }
 
 /// Makes this thread's stores since the last commit one group.

@@ -72,7 +72,8 @@ class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
     for (int patch = 0; patch < patches; ++patch) {
 #pragma unroll
       for (int strip = 0; strip < Strips; ++strip) {
-        const auto results = convert<typename Output::Stored>(E::apply(sums(strip, patch), operand<Operands>(arguments, strip, patch)...));
+        const auto results = convert<typename Output::Stored>(
+            E::apply(sums(strip, patch), operand<Operands>(arguments, strip, patch)...));
         keep(strip, patch, results);
         if constexpr (stages_output) {
           write_patch(staged_address(strip, patch), results);
@@ -102,7 +103,8 @@ class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
 
  private:
   template <class A>
-  static constexpr bool is_per_column = A::Rows::is_uniform && is_same<Wide<typename A::Stored>, float> && !is_staged<A>;
+  static constexpr bool is_per_column =
+      A::Rows::is_uniform && is_same<Wide<typename A::Stored>, float> && !is_staged<A>;
   /// A small tile is all latency, so its operands wait in registers while the products run.
   template <class A>
   static constexpr bool is_preloaded = !is_per_column<A> && !is_staged<A> && Strips * patches <= 4;
@@ -128,7 +130,8 @@ class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
       __syncwarp();
     } else if constexpr (is_preloaded<A>) {
 #pragma unroll
-      for (int i = 0; i < Strips * patches; ++i) held.preloaded[i] = global_patch(i / patches, i % patches).template load<A>(arguments);
+      for (int i = 0; i < Strips * patches; ++i)
+        held.preloaded[i] = global_patch(i / patches, i % patches).template load<A>(arguments);
     }
   }
 
@@ -162,8 +165,8 @@ class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
     for (int strip = 0; strip < Strips; ++strip) {
 #pragma unroll
       for (int box = 0; box < Width / box_columns; ++box) {
-        visit(staging_.boxes[strip][box],
-              {place_.column + box * box_columns, place_.row + strip * wgmma_rows, place_.inner_batch, place_.outer_batch});
+        visit(staging_.boxes[strip][box], {place_.column + box * box_columns, place_.row + strip * wgmma_rows,
+                                           place_.inner_batch, place_.outer_batch});
       }
     }
   }

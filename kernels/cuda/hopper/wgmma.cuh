@@ -1,4 +1,5 @@
-// Hopper's warpgroup matrix multiply: four warps add [64 x 32 bytes] times [N x 32 bytes] transposed to their registers.
+// Hopper's warpgroup matrix multiply: four warps add [64 x 32 bytes] times [N x 32 bytes] transposed to their
+// registers.
 #pragma once
 
 #include "kernels/cuda/hopper/tma.cuh"
@@ -54,8 +55,12 @@ __forceinline__ void wait_for_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");
 }
 
-/// `multiply(sums, left, right, accumulate)` starts a product. `right` is a descriptor; `left` is another, or a Patch of
-/// 16-bit elements in registers. Unless `accumulate`, the old sums are dropped. A float Element is read as tf32.
+/// `multiply(sums, left, right, accumulate)` starts a product. `right` is a descriptor; `left` is another, or a Patch
+/// of 16-bit elements in registers. Unless `accumulate`, the old sums are dropped. A float32 Element is read as tf32.
+/// With the left in registers, `multiply<true>` takes a right whose rows run along the depth.
+///
+/// A kernel's source defines the ones that it uses, as in `WGMMA_128(float16)`. NVRTC parses one source at a time in a
+/// process, so defining them all would slow every compilation down.
 template <class Element, int Columns>
 struct Wgmma;
 
@@ -66,56 +71,81 @@ struct Wgmma;
 #define SUMS_32 SUMS_16, PATCH(1)
 #define SUMS_48 SUMS_32, PATCH(2)
 #define SUMS_64 SUMS_48, PATCH(3)
-#define SUMS_96 SUMS_64, PATCH(4), PATCH(5)
-#define SUMS_128 SUMS_96, PATCH(6), PATCH(7)
+#define SUMS_80 SUMS_64, PATCH(4)
+#define SUMS_96 SUMS_80, PATCH(5)
+#define SUMS_112 SUMS_96, PATCH(6)
+#define SUMS_128 SUMS_112, PATCH(7)
 #define SUMS_144 SUMS_128, PATCH(8)
-#define SUMS_192 SUMS_144, PATCH(9), PATCH(10), PATCH(11)
-#define SUMS_256 SUMS_192, PATCH(12), PATCH(13), PATCH(14), PATCH(15)
+#define SUMS_160 SUMS_144, PATCH(9)
+#define SUMS_176 SUMS_160, PATCH(10)
+#define SUMS_192 SUMS_176, PATCH(11)
+#define SUMS_208 SUMS_192, PATCH(12)
+#define SUMS_224 SUMS_208, PATCH(13)
+#define SUMS_240 SUMS_224, PATCH(14)
+#define SUMS_256 SUMS_240, PATCH(15)
 #define NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7"
 #define NAMES_32 NAMES_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
 #define NAMES_48 NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23"
 #define NAMES_64 NAMES_48 ",%24,%25,%26,%27,%28,%29,%30,%31"
-#define NAMES_96 NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
-#define NAMES_128 NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define NAMES_80 NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39"
+#define NAMES_96 NAMES_80 ",%40,%41,%42,%43,%44,%45,%46,%47"
+#define NAMES_112 NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55"
+#define NAMES_128 NAMES_112 ",%56,%57,%58,%59,%60,%61,%62,%63"
 #define NAMES_144 NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71"
-#define NAMES_192 NAMES_144 ",%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84,%85,%86,%87" \
-  ",%88,%89,%90,%91,%92,%93,%94,%95"
-#define NAMES_256 NAMES_192 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111" \
-  ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
+#define NAMES_160 NAMES_144 ",%72,%73,%74,%75,%76,%77,%78,%79"
+#define NAMES_176 NAMES_160 ",%80,%81,%82,%83,%84,%85,%86,%87"
+#define NAMES_192 NAMES_176 ",%88,%89,%90,%91,%92,%93,%94,%95"
+#define NAMES_208 NAMES_192 ",%96,%97,%98,%99,%100,%101,%102,%103"
+#define NAMES_224 NAMES_208 ",%104,%105,%106,%107,%108,%109,%110,%111"
+#define NAMES_240 NAMES_224 ",%112,%113,%114,%115,%116,%117,%118,%119"
+#define NAMES_256 NAMES_240 ",%120,%121,%122,%123,%124,%125,%126,%127"
 
-// A to F number the operands that follow the sums.
-#define WGMMA(Element, types, shared_tail, register_tail, N, A, B, C, D, E, F)                                       \
+#define TYPES_float16 "k16.f32.f16.f16"
+#define TYPES_bfloat16 "k16.f32.bf16.bf16"
+#define TYPES_float32 "k8.f32.tf32.tf32"
+// Only 16-bit operands can be transposed.
+#define TRANSPOSES_float16(flags) flags
+#define TRANSPOSES_bfloat16(flags) flags
+#define TRANSPOSES_float32(flags)
+
+// A to G number the operands that follow the sums.
+#define WGMMA(Element, N, A, B, C, D, E, F, G)                                                                       \
   template <>                                                                                                        \
   struct Wgmma<Element, N> {                                                                                         \
     static __forceinline__ void multiply(Accumulators<N>& sums, uint64 left, uint64 right, bool accumulate) {        \
       auto& d = sums.patches;                                                                                        \
-      asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #C ", 0; wgmma.mma_async.sync.aligned.m64n" #N types           \
-                   " {" NAMES_##N "}, %" #A ", %" #B ", p, 1, 1" shared_tail "; }"                                   \
+      asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #C ", 0; wgmma.mma_async.sync.aligned.m64n" #N TYPES_##Element \
+                   " {" NAMES_##N "}, %" #A ", %" #B ", p, 1, 1" TRANSPOSES_##Element(", 0, 0") "; }"                \
                    : SUMS_##N : "l"(left), "l"(right), "r"(int{accumulate}));                                        \
     }                                                                                                                \
+    template <bool TransposeRight = false>                                                                           \
     static __forceinline__ void multiply(Accumulators<N>& sums, const Vector<uint32, 4>& left, uint64 right,         \
                                          bool accumulate) {                                                          \
       auto& d = sums.patches;                                                                                        \
-      asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #F ", 0; wgmma.mma_async.sync.aligned.m64n" #N types           \
-                   " {" NAMES_##N "}, {%" #A ", %" #B ", %" #C ", %" #D "}, %" #E ", p, 1, 1" register_tail "; }"    \
+      asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #F ", 0; wgmma.mma_async.sync.aligned.m64n" #N TYPES_##Element \
+                   " {" NAMES_##N "}, {%" #A ", %" #B ", %" #C ", %" #D "}, %" #E ", p, 1, 1"                        \
+                   TRANSPOSES_##Element(", %" #G) "; }"                                                              \
                    : SUMS_##N : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right),                  \
-                     "r"(int{accumulate}));                                                                          \
+                     "r"(int{accumulate}), "n"(int{TransposeRight}));                                                \
     }                                                                                                                \
   };
-#define WGMMAS(...)                                                  \
-  WGMMA(float16, "k16.f32.f16.f16", ", 0, 0", ", 0", __VA_ARGS__)    \
-  WGMMA(bfloat16, "k16.f32.bf16.bf16", ", 0, 0", ", 0", __VA_ARGS__) \
-  WGMMA(float, "k8.f32.tf32.tf32", "", "", __VA_ARGS__)
 
-WGMMAS(16, 8, 9, 10, 11, 12, 13)
-WGMMAS(32, 16, 17, 18, 19, 20, 21)
-WGMMAS(48, 24, 25, 26, 27, 28, 29)
-WGMMAS(64, 32, 33, 34, 35, 36, 37)
-WGMMAS(96, 48, 49, 50, 51, 52, 53)
-WGMMAS(128, 64, 65, 66, 67, 68, 69)
-WGMMAS(144, 72, 73, 74, 75, 76, 77)
-WGMMAS(192, 96, 97, 98, 99, 100, 101)
-WGMMAS(256, 128, 129, 130, 131, 132, 133)
+#define WGMMA_16(Element) WGMMA(Element, 16, 8, 9, 10, 11, 12, 13, 14)
+#define WGMMA_32(Element) WGMMA(Element, 32, 16, 17, 18, 19, 20, 21, 22)
+#define WGMMA_48(Element) WGMMA(Element, 48, 24, 25, 26, 27, 28, 29, 30)
+#define WGMMA_64(Element) WGMMA(Element, 64, 32, 33, 34, 35, 36, 37, 38)
+#define WGMMA_80(Element) WGMMA(Element, 80, 40, 41, 42, 43, 44, 45, 46)
+#define WGMMA_96(Element) WGMMA(Element, 96, 48, 49, 50, 51, 52, 53, 54)
+#define WGMMA_112(Element) WGMMA(Element, 112, 56, 57, 58, 59, 60, 61, 62)
+#define WGMMA_128(Element) WGMMA(Element, 128, 64, 65, 66, 67, 68, 69, 70)
+#define WGMMA_144(Element) WGMMA(Element, 144, 72, 73, 74, 75, 76, 77, 78)
+#define WGMMA_160(Element) WGMMA(Element, 160, 80, 81, 82, 83, 84, 85, 86)
+#define WGMMA_176(Element) WGMMA(Element, 176, 88, 89, 90, 91, 92, 93, 94)
+#define WGMMA_192(Element) WGMMA(Element, 192, 96, 97, 98, 99, 100, 101, 102)
+#define WGMMA_208(Element) WGMMA(Element, 208, 104, 105, 106, 107, 108, 109, 110)
+#define WGMMA_224(Element) WGMMA(Element, 224, 112, 113, 114, 115, 116, 117, 118)
+#define WGMMA_240(Element) WGMMA(Element, 240, 120, 121, 122, 123, 124, 125, 126)
+#define WGMMA_256(Element) WGMMA(Element, 256, 128, 129, 130, 131, 132, 133, 134)
 // clang-format on
 
 }  // namespace inferfuse

@@ -22,7 +22,8 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& /*target*/)
   const MatrixAxes memory_order{problem.outputs[0].layout.order(), {}};
   std::vector<std::string> axes;
   for (const std::int64_t axis : memory_order.rows | std::views::reverse) {
-    axes.push_back(fmt::format("PaddedAxis<{}, {}, {}>", node.input(0).shape()[axis], node.as<Pad>()->before[axis], shape[axis]));
+    axes.push_back(
+        fmt::format("PaddedAxis<{}, {}, {}>", node.input(0).shape()[axis], node.as<Pad>()->before[axis], shape[axis]));
   }
 
   KernelWriter writer("pad", "PadKernel");

@@ -32,7 +32,8 @@ struct PadKernel {
     const uint32 position = blockIdx.x * P::threads + threadIdx.x;
     let_next_kernel_start();
     wait_for_earlier_kernels();
-    if (position < P::elements) P::Output::store(arguments, position, 0, element(arguments, position, typename P::Axes{}));
+    if (position < P::elements)
+      P::Output::store(arguments, position, 0, element(arguments, position, typename P::Axes{}));
   }
 };
 

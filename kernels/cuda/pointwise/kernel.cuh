@@ -13,7 +13,8 @@ struct PointwiseKernel {
     const int row = index / vectors_per_row;
     let_next_kernel_start();
     wait_for_earlier_kernels();
-    if (row < P::rows) P::Epilogue::finish(arguments, row, index % vectors_per_row * P::vector, Vector<float, P::vector>{});
+    if (row < P::rows)
+      P::Epilogue::finish(arguments, row, index % vectors_per_row * P::vector, Vector<float, P::vector>{});
   }
 };
 

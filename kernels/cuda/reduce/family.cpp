@@ -30,11 +30,13 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Operand& input = problem.operand(nodes.anchor->input(0));
   const Axes order = input.layout.order();
   MatrixAxes axes;
-  for (const std::int64_t axis : order) (std::ranges::count(reduce.axes, axis) > 0 ? axes.rows : axes.columns).push_back(axis);
+  for (const std::int64_t axis : order)
+    (std::ranges::count(reduce.axes, axis) > 0 ? axes.rows : axes.columns).push_back(axis);
   const std::int64_t rows = element_count(select_axes(input.layout.shape, axes.rows));
   const std::int64_t columns = element_count(select_axes(input.layout.shape, axes.columns));
   const bool rows_are_contiguous = !axes.rows.empty() && axes.rows.back() == order.back();
-  const std::int64_t vector = rows_are_contiguous ? 1 : vector_width(columns, 16 / std::max<std::int64_t>(size_of(input.layout.element), 2));
+  const std::int64_t vector =
+      rows_are_contiguous ? 1 : vector_width(columns, 16 / std::max<std::int64_t>(size_of(input.layout.element), 2));
 
   // The first choice has just enough slices to fill the GPU.
   const auto power_of_two = [](std::int64_t n) { return static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(n)); };
@@ -55,7 +57,8 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.type("How", combiner(reduce.kind));
     writer.type("Input", writer.access(input, axes));
     writer.epilogue(Epilogue(problem, nodes), axes);
-    kernels.push_back(writer.finish(fmt::format("slices {}", slices), {ceil_div(columns / vector, threads / slices), threads}));
+    kernels.push_back(
+        writer.finish(fmt::format("slices {}", slices), {ceil_div(columns / vector, threads / slices), threads}));
   }
   return kernels;
 }

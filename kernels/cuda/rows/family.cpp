@@ -31,7 +31,8 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   // Both sets of axes follow the input's memory.
   MatrixAxes axes;
   for (const std::int64_t axis : input.layout.order()) {
-    (std::ranges::count(softmax != nullptr ? softmax->axes : norm->axes, axis) > 0 ? axes.columns : axes.rows).push_back(axis);
+    (std::ranges::count(softmax != nullptr ? softmax->axes : norm->axes, axis) > 0 ? axes.columns : axes.rows)
+        .push_back(axis);
   }
   const std::int64_t rows = element_count(select_axes(input.layout.shape, axes.rows));
   const std::int64_t columns = element_count(select_axes(input.layout.shape, axes.columns));

@@ -58,7 +58,7 @@ class RowPart {
   }
 
  private:
-  static constexpr int pieces = ceil_div(P::columns, P::team * P::vector);
+  static constexpr int pieces = ceil_div(P::columns, P::team* P::vector);
   static constexpr bool held = pieces * P::vector <= 64;
 
   static __forceinline__ int row() { return blockIdx.x * (P::threads / P::team) + threadIdx.x / P::team; }

@@ -7,8 +7,8 @@
 #include "graph/operators/conv.h"
 #include "graph/operators/pad.h"
 #include "graph/operators/pool.h"
-#include "kernels/cuda/hopper/limits.h"
 #include "kernels/cuda/families.h"
+#include "kernels/cuda/hopper/limits.h"
 #include "kernels/cuda/writer.h"
 
 namespace inferfuse::cuda {
@@ -46,31 +46,23 @@ Stem match_stem(const Graph& body) {
   return reader.finished() && body.outputs().size() == 1 ? stem : Stem{};
 }
 
-/// Whether the epilogue gives floats and has only constant operands that are the same for all pixels.
-bool has_per_channel_epilogue(const Stem& stem) {
-  const Node* pointwise = stem.conv.pointwise;
-  const auto is_float = [](Value value) { return is_floating(value.element()) && value.element() != DataType::float64; };
-  return pointwise == nullptr || (is_float(pointwise->output()) && std::ranges::all_of(pointwise->inputs(), [&](Value x) {
-           const std::int64_t channels = x.rank() >= 3 ? x.shape().rbegin()[2] : 1;
-           return x.node == stem.conv.anchor || (x.constant() != nullptr && is_float(x) && element_count(x.shape()) == channels);
-         }));
-}
-
 std::string decline(const Graph& body, const Target& target) {
   const Stem stem = match_stem(body);
   if (!stem.conv) return std::string(other_operators);
   const Value input = stem.conv.anchor->input(0);
   const auto element = tensor_core_element(input.element(), target);
   if (!target.is_hopper() || !element || !is_short_floating(*element)) return "needs Hopper and 16-bit products";
-  if (input.rank() != 4 || input.shape()[1] > pixel_channels || stem.conv.anchor->as<Conv>()->groups > 1) return "not an image";
+  if (input.rank() != 4 || input.shape()[1] > pixel_channels || stem.conv.anchor->as<Conv>()->groups > 1)
+    return "not an image";
   if (stem.conv.anchor->input(1).constant() == nullptr) return "the weights are not constant";
   if (stem.filters() % 8 != 0 || stem.filters() > max_filters) return "the number of filters";
   const auto is_small = [](std::int64_t limit) {
     return [limit](const WindowAxis& axis) { return axis.span() <= limit && axis.stride <= limit / 2 + 1; };
   };
-  if (!std::ranges::all_of(stem.window(), is_small(7)) || !std::ranges::all_of(stem.pool_window(), is_small(3))) return "a large window";
+  if (!std::ranges::all_of(stem.window(), is_small(7)) || !std::ranges::all_of(stem.pool_window(), is_small(3)))
+    return "a large window";
   if (stem.pool != nullptr && stem.pool->as<Pool>()->kind != Pool::Kind::max) return "an average pool";
-  return has_per_channel_epilogue(stem) ? "" : "an operand that varies over the pixels";
+  return stem.conv.has_per_channel_epilogue() ? "" : "an operand that varies over the pixels";
 }
 
 /// The weights as [1, 1, filter, depth], in the order in which threads hold their pixels: a product's first half has
@@ -82,33 +74,40 @@ Operand pack_weights(const Constant& weights, DataType element) {
   Value packed = reshape(cast(graph.add_constant(weights), element), {shape[0], shape[1], taps});
   const Pad pad({0, 0, 0}, {0, pixel_channels - shape[1], round_up(taps, taps_per_product) - taps});
   packed = apply(pad, {packed, scalar_like(packed, 0)});
-  packed = transpose(reshape(packed, {shape[0], 2, 2, ceil_div(taps, taps_per_product), taps_per_product}), {0, 3, 1, 4, 2});
+  packed =
+      transpose(reshape(packed, {shape[0], 2, 2, ceil_div(taps, taps_per_product), taps_per_product}), {0, 3, 1, 4, 2});
   return pack(*reshape(packed, {1, 1, shape[0], element_count(packed.shape()) / shape[0]}).constant(), std::nullopt);
 }
 
 std::optional<Tiling> plan(const Stem& stem, const Layout& output, Tiling tiling, const Target& target) {
-  const auto covered = [](const WindowAxis& axis, std::int64_t count) { return (count - 1) * axis.stride + axis.span(); };
+  const auto covered = [](const WindowAxis& axis, std::int64_t count) {
+    return (count - 1) * axis.stride + axis.span();
+  };
   const std::int64_t conv_height = covered(stem.pool_window()[0], tiling.height);
   const std::int64_t conv_width = covered(stem.pool_window()[1], tiling.width);
   const std::int64_t conv_pixels = conv_height * conv_width;
   const std::int64_t input_pixels = covered(stem.window()[0], conv_height) * covered(stem.window()[1], conv_width);
   const std::int64_t products = ceil_div(tap_count(stem.window()), taps_per_product);
-  const std::int64_t filters = wgmma_columns_covering(stem.filters());
+  const std::int64_t filters = round_up(stem.filters(), wgmma_column_unit);
   const std::int64_t rounds = ceil_div(conv_pixels, tiling.warpgroups * wgmma_rows);
   const std::int64_t pixels_per_thread = ceil_div(input_pixels, tiling.warpgroups * warpgroup_threads);
 
-  tiling.shared_bytes = round_up(ceil_div(products, 4) * filters * 128 + conv_pixels * (filters * size_of(output.element) + 16) +
-                                     input_pixels * 8 + 16, 1024);
+  tiling.shared_bytes = round_up(ceil_div(products, 4) * filters * 128 +
+                                     conv_pixels * (filters * size_of(output.element) + 16) + input_pixels * 8 + 16,
+                                 1024);
   const std::int64_t registers = filters / 2 + products * 4 + pixels_per_thread * 3 + 24;
   if (tiling.shared_bytes > target.shared_bytes_per_block(tiling.occupancy) ||
       registers > register_limit(tiling.warpgroups * warpgroup_threads, tiling.occupancy)) {
     return std::nullopt;
   }
-  const std::int64_t tiles = output.shape[0] * ceil_div(output.shape[2], tiling.height) * ceil_div(output.shape[3], tiling.width);
+  const std::int64_t tiles =
+      output.shape[0] * ceil_div(output.shape[2], tiling.height) * ceil_div(output.shape[3], tiling.width);
   tiling.blocks = std::min(tiles, target.multiprocessors * tiling.occupancy);
   const std::int64_t round_cycles = products * (16 + filters / 2) + 2 * filters;
-  const std::int64_t work = ceil_div(tiles, target.multiprocessors) * (rounds * tiling.warpgroups * round_cycles + input_pixels / 2);
-  const std::int64_t latency = ceil_div(tiles, tiling.blocks) * (rounds * (round_cycles + 300) + pixels_per_thread * 60 + 400);
+  const std::int64_t work =
+      ceil_div(tiles, target.multiprocessors) * (rounds * tiling.warpgroups * round_cycles + input_pixels / 2);
+  const std::int64_t latency =
+      ceil_div(tiles, tiling.blocks) * (rounds * (round_cycles + 300) + pixels_per_thread * 60 + 400);
   tiling.estimate = static_cast<double>(work + latency);
   return tiling;
 }
@@ -121,7 +120,8 @@ std::vector<Tiling> rank_tilings(const Stem& stem, const Layout& output, const T
       std::vector<Tiling> tilings;
       for (std::int64_t height = 1; height <= std::min<std::int64_t>(output.shape[2], 16); ++height) {
         for (std::int64_t width = 1; width <= std::min<std::int64_t>(output.shape[3], 64); ++width) {
-          if (const auto tiling = plan(stem, output, {height, width, warpgroups, occupancy}, target)) tilings.push_back(*tiling);
+          if (const auto tiling = plan(stem, output, {height, width, warpgroups, occupancy}, target))
+            tilings.push_back(*tiling);
         }
       }
       if (!tilings.empty()) ranked.push_back(std::ranges::min(tilings, {}, &Tiling::estimate));
@@ -137,7 +137,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Node& conv = *stem.conv.anchor;
   const DataType element = tensor_core_element(conv.input(0).element(), target).value();
   const Operand weights = pack_weights(*problem.operand(conv.input(1)).constant(), element);
-  const std::int64_t tile_filters = wgmma_columns_covering(stem.filters());
+  const std::int64_t tile_filters = round_up(stem.filters(), wgmma_column_unit);
 
   std::vector<Kernel> kernels;
   for (const Tiling& tiling : rank_tilings(stem, problem.outputs[0].layout, target)) {
@@ -148,14 +148,17 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.constant("tile_filters", tile_filters);
     writer.constant("tile_height", tiling.height);
     writer.constant("tile_width", tiling.width);
+    writer.use_wgmma(element, tile_filters);
     writer.type("Element", device_type(element));
     writer.type("Conv", geometry_type(stem.window(), conv.input(0).shape()));
     writer.type("Pool", geometry_type(stem.pool_window(), conv.output().shape()));
     writer.type("Input", writer.access(problem.operand(conv.input(0)), MatrixAxes::pixels(4)));
     writer.map({weights, tile_filters, 64});
     writer.epilogue(Epilogue(problem, stem.conv), MatrixAxes::pixels(4));
-    kernels.push_back(writer.finish(fmt::format("{}x{} warpgroups {} occupancy {}", tiling.height, tiling.width, tiling.warpgroups, tiling.occupancy),
-                                    {tiling.blocks, tiling.warpgroups * warpgroup_threads, tiling.occupancy, tiling.shared_bytes}));
+    kernels.push_back(
+        writer.finish(fmt::format("{}x{} warpgroups {} occupancy {}", tiling.height, tiling.width, tiling.warpgroups,
+                                  tiling.occupancy),
+                      {tiling.blocks, tiling.warpgroups * warpgroup_threads, tiling.occupancy, tiling.shared_bytes}));
   }
   return kernels;
 }

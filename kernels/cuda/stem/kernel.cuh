@@ -75,7 +75,8 @@ struct StemKernel<P, List<Operands...>> {
 #pragma unroll
       for (int channel = 0; channel < P::channels; ++channel) {
         pixels[i][channel] = {};
-        if (inside) pixels[i][channel] = P::Input::template load_stored<1>(arguments, Conv::input_row(pixel), channel)[0];
+        if (inside)
+          pixels[i][channel] = P::Input::template load_stored<1>(arguments, Conv::input_row(pixel), channel)[0];
       }
     }
   }
@@ -87,7 +88,8 @@ struct StemKernel<P, List<Operands...>> {
 #pragma unroll
       for (int channel = 0; channel < P::channels; ++channel) pixel[channel] = convert<float>(pixels[i][channel]);
       const int index = i * P::threads + threadIdx.x;
-      if (index < input_pixels) reinterpret_cast<uint2&>(shared.input[index]) = bit_cast<uint2>(convert<Element>(pixel));
+      if (index < input_pixels)
+        reinterpret_cast<uint2&>(shared.input[index]) = bit_cast<uint2>(convert<Element>(pixel));
     }
   }
 
@@ -96,7 +98,8 @@ struct StemKernel<P, List<Operands...>> {
     const int upper = first + threadIdx.x % warpgroup_threads / warp_size * patch_size + lane_index() / 4;
     const auto window_of = [&](uint32 pixel) {
       pixel = smaller(pixel, conv_pixels - 1);
-      return reinterpret_cast<const uint2*>(shared.input) + pixel / conv_width * Conv::Y::stride * input_width + pixel % conv_width * Conv::X::stride;
+      return reinterpret_cast<const uint2*>(shared.input) + pixel / conv_width * Conv::Y::stride * input_width +
+             pixel % conv_width * Conv::X::stride;
     };
     const uint2* windows[] = {window_of(upper), window_of(upper + 8)};
 
@@ -115,7 +118,8 @@ struct StemKernel<P, List<Operands...>> {
 #pragma unroll
     for (int product = 0; product < products; ++product) {
       const SharedMatrix weights(&shared.weights[product / products_per_tile]);
-      Wgmma<Element, P::tile_filters>::multiply(sums, left[product], weights.slice(product % products_per_tile), product > 0);
+      Wgmma<Element, P::tile_filters>::multiply(sums, left[product], weights.slice(product % products_per_tile),
+                                                product > 0);
     }
     commit_products();
     wait_for_products();
@@ -124,12 +128,14 @@ struct StemKernel<P, List<Operands...>> {
 #pragma unroll
     for (int patch = 0; patch < P::tile_filters / patch_size; ++patch) {
       const auto results = convert<Result>(P::Epilogue::apply(
-          sums.patches[patch], static_cast<const ColumnValues<Operands, P::tile_filters, P::filters>&>(biases).patch(patch)...));
+          sums.patches[patch],
+          static_cast<const ColumnValues<Operands, P::tile_filters, P::filters>&>(biases).patch(patch)...));
       const auto pairs = bit_cast<Vector<Vector<Result, 2>, 4>>(results);
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const int pixel = upper + i % 2 * 8;
-        if (pixel < conv_pixels) reinterpret_cast<Vector<Result, 2>*>(shared.conv[pixel])[patch * 8 + i / 2 * 4 + lane_index() % 4] = pairs[i];
+        if (pixel < conv_pixels)
+          reinterpret_cast<Vector<Result, 2>*>(shared.conv[pixel])[patch * 8 + i / 2 * 4 + lane_index() % 4] = pairs[i];
       }
     }
   }
@@ -152,7 +158,8 @@ struct StemKernel<P, List<Operands...>> {
         const uint4 values = reinterpret_cast<const uint4&>(shared.conv[pixel][index % vectors]);
         peak = stored_maximum(peak, bit_cast<Vector<Result, vector>>(values));
       }
-      Output::store(arguments, (corner.image * Pool::Y::output + y) * Pool::X::output + x, index % vectors * vector, peak);
+      Output::store(arguments, (corner.image * Pool::Y::output + y) * Pool::X::output + x, index % vectors * vector,
+                    peak);
     }
   }
 
@@ -164,7 +171,8 @@ struct StemKernel<P, List<Operands...>> {
       publish_to_async_units();
       shared.weights_loaded.arrive_expecting(sizeof shared.weights);
       int depth = 0;
-      for (auto& tile : shared.weights) load_tile(&tile, arguments.maps[0], {64 * depth++, 0, 0, 0}, shared.weights_loaded);
+      for (auto& tile : shared.weights)
+        load_tile(&tile, arguments.maps[0], {64 * depth++, 0, 0, 0}, shared.weights_loaded);
     }
     Biases biases;
     (static_cast<ColumnValues<Operands, P::tile_filters, P::filters>&>(biases).fetch(arguments, 0), ...);
@@ -178,7 +186,8 @@ struct StemKernel<P, List<Operands...>> {
       if (tile + P::blocks < tiles) fetch_input(arguments, output_corner(tile + P::blocks), pixels);
       shared.weights_loaded.wait(0);
 #pragma unroll 1
-      for (int first = warp_index() / warpgroup_warps * wgmma_rows; first < conv_pixels; first += P::threads / warpgroup_threads * wgmma_rows) {
+      for (int first = warp_index() / warpgroup_warps * wgmma_rows; first < conv_pixels;
+           first += P::threads / warpgroup_threads * wgmma_rows) {
         convolve(shared, biases, first);
       }
       __syncthreads();

@@ -23,7 +23,8 @@ struct Products {
 };
 
 Products match_products(const Graph& body) {
-  if (const Anchored single = match<Conv>(body) ? match<Conv>(body) : match<MatMul>(body)) return {{single.anchor}, single};
+  if (const Anchored single = match<Conv>(body) ? match<Conv>(body) : match<MatMul>(body))
+    return {{single.anchor}, single};
   BodyReader reader(body);
   const Node* first = reader.take<Conv>();
   const Node* second = reader.take<Conv>();
@@ -38,7 +39,8 @@ std::string decline(const Graph& body, const Target& target) {
   const Products products = match_products(body);
   if (!products.result) return std::string(other_operators);
   if (!target.is_hopper()) return "needs Hopper";
-  if (!tensor_core_element(products.nodes[0]->output().element(), target)) return "the precision rules out tensor cores";
+  if (!tensor_core_element(products.nodes[0]->output().element(), target))
+    return "the precision rules out tensor cores";
   for (const Node* node : products.nodes) {
     if (std::string reason = objection_to_source(*node); !reason.empty()) return reason;
   }
@@ -48,7 +50,8 @@ std::string decline(const Graph& body, const Target& target) {
 std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
   for (const Node* node : match_products(body).nodes) {
     for (const int side : {0, 1}) {
-      if (node->input(side) == input) return source_wish(*node, side, tensor_core_element(input.element(), target).value());
+      if (node->input(side) == input)
+        return source_wish(*node, side, tensor_core_element(input.element(), target).value());
     }
   }
   return std::nullopt;
@@ -62,11 +65,13 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   std::vector<Source> sources;
   for (const Node* node : products.nodes) sources.emplace_back(problem, *node);
 
-  Workload work{extent(axes.outer_batch) * extent(axes.inner_batch), extent(axes.matrix.rows), extent(axes.matrix.columns)};
+  Workload work{extent(axes.outer_batch) * extent(axes.inner_batch), extent(axes.matrix.rows),
+                extent(axes.matrix.columns)};
   for (const Source& source : sources) work.steps += source.steps();
   const bool constant_weights = std::ranges::all_of(sources, &Source::has_constant_weights);
   work.shared_weights = constant_weights && work.batches == 1;
   work.can_stage = can_stage(epilogue, axes);
+  work.cost_per_result = epilogue.instructions();
   work.residuals = std::ranges::count(epilogue.operands, nullptr, &Operand::constant);
 
   std::vector<Kernel> kernels;
@@ -83,17 +88,18 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.constant("teams", tiling.teams);
     writer.constant("stages", tiling.stages);
     writer.constant("split", tiling.split);
-    writer.constant("cluster_down", tiling.cluster_down);
-    writer.constant("cluster_across", tiling.cluster_across);
+    writer.constant("multicast", tiling.multicast);
     writer.constant("resident", tiling.resident);
+    writer.use_wgmma(sources[0].element(), tiling.columns);
     writer.type("Element", device_type(sources[0].element()));
     std::vector<std::string> parts;
     for (const Source& source : sources) {
-      parts.push_back(source.write(writer, tiling.rows / tiling.cluster_across, tiling.columns / tiling.cluster_down));
+      parts.push_back(source.write(writer, tiling.rows / tiling.multicast, tiling.columns));
     }
     writer.type("Sources", instantiate("Sources", parts));
     write_warp_epilogue(writer, "Epilogue", epilogue, axes, tiling.finished_columns(), tiling.staged);
-    kernels.push_back(writer.finish(tiling.name(), {tiling.blocks, tiling.threads(), tiling.occupancy, tiling.shared_bytes, tiling.cluster_blocks()}));
+    kernels.push_back(writer.finish(tiling.name(), {tiling.blocks, tiling.threads(), tiling.occupancy,
+                                                    tiling.shared_bytes, tiling.cluster_blocks()}));
   }
   return kernels;
 }

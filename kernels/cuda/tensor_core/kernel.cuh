@@ -4,7 +4,7 @@
 // operands through a ring in shared memory. A team of one or two warpgroups multiplies them and runs the epilogue.
 // With two teams, they take tiles in turn, so that one's epilogue hides behind the other's products.
 //
-// The blocks of a cluster either take neighbouring tiles and load their common operand once (multicast), or take the
+// The blocks of a cluster either take tiles side by side and load their common rows once (multicast), or take the
 // same tile and a part of its depth each (split).
 #pragma once
 
@@ -18,27 +18,27 @@ namespace inferfuse {
 /// Which tiles, and which steps of their depth, fall to this block.
 template <class P>
 struct TileSchedule {
-  static constexpr int sharing_blocks = P::cluster_down * P::cluster_across;
-  static constexpr int cluster_blocks = sharing_blocks * P::split;
-  static constexpr uint32 across = ceil_div(P::columns, P::tile_columns * P::cluster_across);
-  static constexpr uint32 down = ceil_div(P::rows, P::tile_rows * P::cluster_down);
+  static constexpr int cluster_blocks = P::multicast * P::split;
+  static constexpr uint32 across = ceil_div(P::columns, P::tile_columns* P::multicast);
+  static constexpr uint32 down = ceil_div(P::rows, P::tile_rows);
   static constexpr uint32 count = across * down * P::inner_batches * P::outer_batches;
   static constexpr uint32 clusters = P::blocks / cluster_blocks;
   static constexpr int most_steps = ceil_div(P::Sources::steps, P::split);
 
   static __forceinline__ int rank() { return blockIdx.x % cluster_blocks; }
-  static __forceinline__ int rank_down() { return rank() % P::cluster_down; }
-  static __forceinline__ int rank_across() { return rank() / P::cluster_down % P::cluster_across; }
+  static __forceinline__ int rank_across() { return rank() % P::multicast; }
   static __forceinline__ int first_step() { return step_boundary(P::split > 1 ? rank() : 0); }
   static __forceinline__ int steps() { return P::split > 1 ? step_boundary(rank() + 1) - first_step() : most_steps; }
-  static __forceinline__ int tiles() { return count % clusters == 0 ? count / clusters : ceil_div(count - blockIdx.x / cluster_blocks, clusters); }
+  static __forceinline__ int tiles() {
+    return count % clusters == 0 ? count / clusters : ceil_div(count - blockIdx.x / cluster_blocks, clusters);
+  }
 
   static __forceinline__ TilePlace place(const auto& arguments, int turn) {
     uint32 index = turn * clusters + blockIdx.x / cluster_blocks;
     if (count > clusters && arguments.plain.backwards) index = count - 1 - index;
     const uint32 batch = index / (across * down);
-    return {int(index / across % down * P::cluster_down + rank_down()) * P::tile_rows,
-            int(index % across * P::cluster_across + rank_across()) * P::tile_columns, int(batch % P::inner_batches),
+    return {int(index / across % down) * P::tile_rows,
+            int(index % across * P::multicast + rank_across()) * P::tile_columns, int(batch % P::inner_batches),
             int(batch / P::inner_batches)};
   }
 
@@ -59,7 +59,7 @@ struct TensorCoreKernel {
   using Finisher = WarpEpilogue<P, typename P::Epilogue, strips, Share::columns>;
   using LeftTile = SwizzledTile<P::tile_rows>;
   using RightTile = SwizzledTile<P::tile_columns>;
-  using Queue = Ring<P::stages, Schedule::sharing_blocks>;
+  using Queue = Ring<P::stages, P::multicast>;
 
   struct Shared {
     LeftTile left[P::stages];
@@ -93,7 +93,7 @@ struct TensorCoreKernel {
       produce(arguments, shared);
     }
     // Other blocks signal this one's ring until they have finished.
-    if constexpr (Schedule::sharing_blocks > 1) sync_cluster();
+    if constexpr (P::multicast > 1) sync_cluster();
   }
 
   static __forceinline__ void initialise_barriers(Shared& shared) {
@@ -109,24 +109,20 @@ struct TensorCoreKernel {
     publish_to_async_units();
   }
 
-  // Blocks that share a tile of an operand each load a part of its rows for all.
-
+  /// Blocks that share the left tile each load a part of its rows for all.
   static __forceinline__ void load_left(const auto& arguments, Shared& shared, TilePlace place, int step, uint32 item) {
-    const int first = Schedule::rank_across() * (P::tile_rows / P::cluster_across);
-    const uint16 same_rows = (P::cluster_across > 1 ? 1 | 1 << P::cluster_down : 1) << Schedule::rank_down();
+    const int first = Schedule::rank_across() * (P::tile_rows / P::multicast);
     place.row += first;
     Sources::at_step(Schedule::first_step() + step, [&]<class Source>(Source, int part_step) {
-      Source::template load_left<(P::cluster_across > 1)>(arguments, shared.left[Queue::stage(item)].row(first), place, part_step,
-                                                          shared.ring.arrival(item), same_rows);
+      Source::template load_left<(P::multicast > 1)>(arguments, shared.left[Queue::stage(item)].row(first), place,
+                                                     part_step, shared.ring.arrival(item), (1 << P::multicast) - 1);
     });
   }
 
-  static __forceinline__ void load_right(const auto& arguments, RightTile& tile, TilePlace place, int step, Barrier& arrival) {
-    const int first = Schedule::rank_down() * (P::tile_columns / P::cluster_down);
-    const uint16 same_columns = ((1 << P::cluster_down) - 1) << Schedule::rank_across() * P::cluster_down;
-    place.column += first;
+  static __forceinline__ void load_right(const auto& arguments, RightTile& tile, TilePlace place, int step,
+                                         Barrier& arrival) {
     Sources::at_step(Schedule::first_step() + step, [&]<class Source>(Source, int part_step) {
-      load_tile<(P::cluster_down > 1)>(tile.row(first), arguments.maps[Source::right_map], Source::right_corner(place, part_step), arrival, same_columns);
+      load_tile(&tile, arguments.maps[Source::right_map], Source::right_corner(place, part_step), arrival);
     });
   }
 
@@ -135,7 +131,8 @@ struct TensorCoreKernel {
     const TilePlace place = Schedule::place(arguments, 0);
     if constexpr (P::resident) {
       shared.weights_loaded.arrive_expecting(Schedule::steps() * sizeof(RightTile));
-      for (int step = 0; step < Schedule::steps(); ++step) load_right(arguments, shared.right[step], place, step, shared.weights_loaded);
+      for (int step = 0; step < Schedule::steps(); ++step)
+        load_right(arguments, shared.right[step], place, step, shared.weights_loaded);
       return 0;
     }
     const int begun = smaller(P::stages, Schedule::steps());
@@ -145,10 +142,10 @@ struct TensorCoreKernel {
     }
     // The blocks that will read the same weights share the job of bringing the rest into the cache.
     constexpr int sharers = smaller(Schedule::down, ceil_div(Schedule::clusters, Schedule::across));
-    const TilePlace part{0, place.column + Schedule::rank_down() * (P::tile_columns / P::cluster_down), place.inner_batch, place.outer_batch};
-    for (int step = begun + blockIdx.x / Schedule::cluster_blocks / Schedule::across % sharers; step < Schedule::steps(); step += sharers) {
+    for (int step = begun + blockIdx.x / Schedule::cluster_blocks / Schedule::across % sharers;
+         step < Schedule::steps(); step += sharers) {
       Sources::at_step(Schedule::first_step() + step, [&]<class Source>(Source, int part_step) {
-        prefetch_tile(arguments.maps[Source::right_map], Source::right_corner(part, part_step));
+        prefetch_tile(arguments.maps[Source::right_map], Source::right_corner(place, part_step));
       });
     }
     return begun;
@@ -164,14 +161,16 @@ struct TensorCoreKernel {
       for (int step = 0; step < Schedule::steps(); ++step, ++item) {
         if (item >= begun) {
           shared.ring.reserve(item, sizeof(LeftTile) + (P::resident ? 0 : sizeof(RightTile)));
-          if (!P::resident) load_right(arguments, shared.right[Queue::stage(item)], place, step, shared.ring.arrival(item));
+          if (!P::resident)
+            load_right(arguments, shared.right[Queue::stage(item)], place, step, shared.ring.arrival(item));
         }
         load_left(arguments, shared, place, step, item);
       }
     }
   }
 
-  static __forceinline__ void multiply_tile(Shared& shared, Accumulators<P::tile_columns> (&sums)[strips], int first_row, int turn) {
+  static __forceinline__ void multiply_tile(Shared& shared, Accumulators<P::tile_columns> (&sums)[strips],
+                                            int first_row, int turn) {
     const int team = turn % P::teams;
     uint32 item = turn * Schedule::steps();
     if (P::teams > 1 && turn > 0) shared.turn[team].wait((turn - 1) / P::teams);
@@ -185,7 +184,8 @@ struct TensorCoreKernel {
 #pragma unroll
         for (int strip = 0; strip < strips; ++strip) {
           const SharedMatrix left(shared.left[Queue::stage(item)].row(first_row + strip * wgmma_rows));
-          Wgmma<typename P::Element, P::tile_columns>::multiply(sums[strip], left.slice(slice), right.slice(slice), step + slice > 0);
+          Wgmma<typename P::Element, P::tile_columns>::multiply(sums[strip], left.slice(slice), right.slice(slice),
+                                                                step + slice > 0);
         }
       }
       commit_products();

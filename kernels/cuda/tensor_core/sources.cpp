@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "graph/fail.h"
 #include "graph/operators/conv.h"
 #include "kernels/cuda/hopper/limits.h"
 
@@ -12,18 +11,13 @@ namespace {
 /// Whether one right matrix serves all rows, so that the left operand's batch axes are simply more rows.
 bool is_inner_product(const Node& matmul) { return matmul.input(1).rank() == 2; }
 
-Operand stack_or_fail(const StackAxes& axes, const Operand& operand) {
-  std::optional<Operand> stack = axes.as_stack(operand);
-  if (!stack) failed("no tensor map fits {} with strides {}", to_string(operand.layout.shape), to_string(operand.layout.strides));
-  return *stack;
-}
-
 }  // namespace
 
 std::string objection_to_source(const Node& product) {
   if (product.input(0) == product.input(1)) return "one tensor is both operands";
   const auto* conv = product.as<Conv>();
-  if (conv == nullptr) return product.output().rank() > 4 && !is_inner_product(product) ? "more than two batch axes" : "";
+  if (conv == nullptr)
+    return product.output().rank() > 4 && !is_inner_product(product) ? "more than two batch axes" : "";
   if (conv->groups > 1) return "groups";
   if (conv->window.size() > 2) return "more than two spatial axes";
   const bool fits = std::ranges::all_of(conv->window, [](const WindowAxis& axis) {
@@ -34,7 +28,8 @@ std::string objection_to_source(const Node& product) {
 
 Wish source_wish(const Node& product, int side, DataType element) {
   const std::int64_t rank = product.input(side).rank();
-  if (product.as<Conv>() != nullptr) return {channels_last(rank), side == 0 ? Wish::Need::aligned : Wish::Need::matrix, element};
+  if (product.as<Conv>() != nullptr)
+    return {channels_last(rank), side == 0 ? Wish::Need::aligned : Wish::Need::matrix, element};
   Axes order = all_axes(rank);
   if (side == 1) std::swap(order[rank - 1], order[rank - 2]);
   return {order, is_inner_product(product) ? Wish::Need::matrix : Wish::Need::aligned, element};
@@ -44,7 +39,7 @@ StackAxes result_axes(const Node& product) {
   const std::int64_t rank = product.output().rank();
   if (product.as<Conv>() != nullptr) return {{}, {}, MatrixAxes::pixels(rank)};
   if (is_inner_product(product)) return {{}, {}, MatrixAxes::last(rank)};
-  return {rank == 4 ? Axes{0} : Axes{}, {rank - 3}, {{rank - 2}, {rank - 1}}};
+  return StackAxes::of_matrices(rank);
 }
 
 Source::Source(const Problem& problem, const Node& product)
@@ -53,30 +48,26 @@ Source::Source(const Problem& problem, const Node& product)
     describe_convolution(conv->window);
     return;
   }
-  const auto stacked = [&](const Operand& operand) {
-    Shape shape = product.output().shape();
-    std::copy(operand.layout.shape.end() - 2, operand.layout.shape.end(), shape.end() - 2);
-    return operand.with(operand.layout.broadcast(shape));
-  };
+  const Shape& shape = product.output().shape();
   StackAxes axes = result_axes(product);
-  left_ = stack_or_fail(axes, stacked(left_));
-  const std::int64_t rank = product.output().rank();
-  axes.matrix = {{rank - 1}, {rank - 2}};
-  right_ = stack_or_fail(axes, stacked(right_));
+  left_ = axes.stack_of(left_, shape);
+  axes.matrix = {{std::ssize(shape) - 1}, {std::ssize(shape) - 2}};
+  right_ = axes.stack_of(right_, shape);
 }
 
 void Source::describe_convolution(const Window& window) {
   const std::int64_t rank = left_.layout.rank();
   const Axes spatial = rank == 4 ? Axes{2, 3} : Axes{2};
-  right_ = stack_or_fail({{}, spatial, {{0}, {1}}}, right_);
+  right_ = StackAxes{{}, spatial, {{0}, {1}}}.stack_of(right_);
 
-  const bool is_matrix = std::ranges::all_of(window, [](const WindowAxis& axis) { return axis == WindowAxis{1, 1, axis.dilation}; });
+  const bool is_matrix =
+      std::ranges::all_of(window, [](const WindowAxis& axis) { return axis == WindowAxis{1, 1, axis.dilation}; });
   if (const auto matrix = StackAxes{{}, {}, MatrixAxes::pixels(rank)}.as_stack(left_); matrix && is_matrix) {
     left_ = *matrix;
     return;
   }
   geometry_ = geometry_type(window, left_.layout.shape);
-  left_ = stack_or_fail({{0}, rank == 4 ? Axes{2} : Axes{}, {{rank - 1}, {1}}}, left_);
+  left_ = StackAxes{{0}, rank == 4 ? Axes{2} : Axes{}, {{rank - 1}, {1}}}.stack_of(left_);
   im2col_ = Im2col{{}, {}, {1, 1}};
   for (std::size_t i = 0; i < window.size(); ++i) {
     const WindowAxis& axis = window[window.size() - 1 - i];
@@ -99,7 +90,8 @@ std::string Source::write(KernelWriter& writer, std::int64_t left_rows, std::int
     return instantiate("ConvolutionSource", arguments);
   }
   for (const Operand* operand : {&left_, &right_}) {
-    for (const int batch_axis : {1, 0}) arguments.emplace_back(operand->layout.shape[batch_axis] > 1 ? "true" : "false");
+    for (const int batch_axis : {1, 0})
+      arguments.emplace_back(operand->layout.shape[batch_axis] > 1 ? "true" : "false");
   }
   return instantiate("MatrixSource", arguments);
 }

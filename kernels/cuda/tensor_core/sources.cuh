@@ -10,7 +10,8 @@ constexpr int step_bytes = 128;
 
 /// Both operands are matrices with the depth innermost; so are those of a 1x1 convolution. The flags say along which
 /// batch axes each varies.
-template <class Element, int LeftMap, int RightMap, int Depth, bool LeftInner, bool LeftOuter, bool RightInner, bool RightOuter>
+template <class Element, int LeftMap, int RightMap, int Depth, bool LeftInner, bool LeftOuter, bool RightInner,
+          bool RightOuter>
 struct MatrixSource {
   static constexpr int left_map = LeftMap;
   static constexpr int right_map = RightMap;
@@ -20,8 +21,10 @@ struct MatrixSource {
   static constexpr int filled_bytes = smaller(Depth, step_elements) * sizeof(Element);
 
   template <bool Multicast>
-  static __forceinline__ void load_left(const auto& arguments, void* tile, TilePlace at, int step, Barrier& barrier, uint16 blocks) {
-    const Coordinates corner{step * step_elements, at.row, LeftInner ? at.inner_batch : 0, LeftOuter ? at.outer_batch : 0};
+  static __forceinline__ void load_left(const auto& arguments, void* tile, TilePlace at, int step, Barrier& barrier,
+                                        uint16 blocks) {
+    const Coordinates corner{step * step_elements, at.row, LeftInner ? at.inner_batch : 0,
+                             LeftOuter ? at.outer_batch : 0};
     load_tile<Multicast>(tile, arguments.maps[LeftMap], corner, barrier, blocks);
   }
 
@@ -41,7 +44,8 @@ struct ConvolutionSource {
   static constexpr int filled_bytes = smaller(Channels, step_elements) * sizeof(Element);
 
   template <bool Multicast>
-  static __forceinline__ void load_left(const auto& arguments, void* tile, TilePlace at, uint32 step, Barrier& barrier, uint16 blocks) {
+  static __forceinline__ void load_left(const auto& arguments, void* tile, TilePlace at, uint32 step, Barrier& barrier,
+                                        uint16 blocks) {
     const Pixel corner = G::corner(at.row);
     const Pixel tap = G::under_tap({}, step / steps_per_tap);
     const Coordinates start{int(step % steps_per_tap) * step_elements, corner.x, corner.y, corner.image};

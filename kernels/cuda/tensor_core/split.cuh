@@ -6,7 +6,8 @@
 
 namespace inferfuse {
 
-/// Blocks own ranges of columns. If a tile has fewer patches across than there are blocks, they also share out the warps.
+/// Blocks own ranges of columns. If a tile has fewer patches across than there are blocks, they also share out the
+/// warps.
 template <int Blocks, int Strips, int TileColumns>
 struct SplitShare {
   static constexpr int tile_patches = TileColumns / patch_size;
@@ -23,7 +24,8 @@ struct SplitShare {
     Vector<float, 4> halves[Blocks][Strips][patches][2][warp_size];
   };
 
-  static __forceinline__ void post(const Accumulators<TileColumns> (&sums)[Strips], int rank, int warp, Mailbox& mailbox, Barrier& arrival) {
+  static __forceinline__ void post(const Accumulators<TileColumns> (&sums)[Strips], int rank, int warp,
+                                   Mailbox& mailbox, Barrier& arrival) {
 #pragma unroll
     for (int strip = 0; strip < Strips; ++strip) {
 #pragma unroll

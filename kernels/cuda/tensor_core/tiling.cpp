@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <map>
 #include <optional>
@@ -15,24 +16,28 @@ namespace {
 
 constexpr std::int64_t max_stages = 12;
 
-std::int64_t tiles_across(const Workload& work, const Tiling& t) { return ceil_div(work.columns, t.columns * t.cluster_across); }
+std::int64_t tiles_across(const Workload& work, const Tiling& t) {
+  return ceil_div(work.columns, t.columns * t.multicast);
+}
 
 /// A cluster's tiles count as one.
 std::int64_t tile_count(const Workload& work, const Tiling& t) {
-  return work.batches * ceil_div(work.rows, t.rows * t.cluster_down) * tiles_across(work, t);
+  return work.batches * ceil_div(work.rows, t.rows) * tiles_across(work, t);
 }
 
 /// Whether the choices go together, before any resource is counted.
 bool is_coherent(const Workload& work, const Tiling& t) {
   const std::int64_t patches = t.columns / 16;
-  const bool multicast = t.cluster_down * t.cluster_across > 1;
-  if (t.split > 1 && (t.teams > 1 || multicast || t.resident || t.split > work.steps)) return false;
-  if (t.split > 1 && (t.split > patches ? t.split % patches != 0 || t.split > 4 * patches : patches % t.split != 0)) return false;
-  if (t.cluster_down > 1 && (work.rows <= t.rows || t.resident)) return false;
-  if (t.cluster_across > 1 && ceil_div(work.columns, t.columns) % t.cluster_across != 0) return false;
-  if (multicast && (t.occupancy > 1 || work.steps < 4 || t.rows * t.columns < 64 * 128)) return false;
+  if (t.split > 1 && (t.teams > 1 || t.multicast > 1 || t.resident || t.split > work.steps)) return false;
+  if (t.split > 1 && (t.split > patches ? t.split % patches != 0 || t.split > 4 * patches : patches % t.split != 0))
+    return false;
+  if (t.multicast > 1 && ceil_div(work.columns, t.columns) % t.multicast != 0) return false;
+  if (t.multicast > 1 && (t.occupancy > 1 || work.steps < 4 || t.rows * t.columns < 64 * 128)) return false;
   if (t.rows > wgmma_rows && work.rows <= t.rows / 2) return false;
-  return t.columns <= wgmma_columns_covering(work.columns) && (work.shared_weights || !t.resident) && (work.can_stage || !t.staged);
+  // Other widths than powers of two are for where they leave nothing over.
+  const std::int64_t covered = round_up(work.columns, wgmma_column_unit);
+  if (t.columns > covered || (!std::has_single_bit<std::uint64_t>(t.columns) && covered % t.columns != 0)) return false;
+  return (work.shared_weights || !t.resident) && (work.can_stage || !t.staged);
 }
 
 /// Sets the grid and the stages. Returns false if the tiling does not fit or gains nothing over a simpler one.
@@ -59,36 +64,38 @@ bool allocate(const Workload& work, Tiling& t, const Target& target) {
   t.stages = std::min({(target.shared_bytes_per_block(t.occupancy) - fixed) / stage, steps * turns, max_stages});
   t.shared_bytes = fixed + t.stages * stage;
   // If everything fits in half the room, a higher occupancy describes the same kernel.
-  const bool has_twin = turns == 1 && t.occupancy < 4 && t.cluster_down * t.cluster_across == 1 &&
+  const bool has_twin = turns == 1 && t.occupancy < 4 && t.multicast == 1 &&
                         t.shared_bytes <= target.shared_bytes_per_block(t.occupancy + 1) &&
                         accumulators + 32 <= register_limit(t.threads(), t.occupancy + 1);
   return !has_twin && t.stages >= std::min<std::int64_t>(steps * turns, steps > 2 ? 3 : 2);
 }
 
-/// The cycles of the busiest multiprocessor.
+/// The cycles of the busiest multiprocessor. The constants are fitted to an H100.
 double estimate(const Workload& work, const Tiling& t, const Target& target) {
   const auto real = [](std::int64_t n) { return static_cast<double>(n); };
   const std::int64_t tiles = tile_count(work, t) * t.cluster_blocks();
   const double load = real(ceil_div(tiles, target.multiprocessors));
   const double turns = real(ceil_div(tiles, t.blocks));
   const double steps = real(ceil_div(work.steps, t.split));
-  const double busy = std::min(real(tiles) / real(target.multiprocessors), 1.0);
 
   // A narrow product is bound by reading shared memory.
   const double products = real(t.rows / wgmma_rows) * std::max(real(2 * t.columns), real(64 + t.columns));
-  const double received = real((t.rows + (t.resident ? 0 : t.columns)) * step_bytes);
-  const double from_cache = real((t.rows / t.cluster_across + (t.resident ? 0 : t.columns / t.cluster_down)) * step_bytes);
-  const double step = std::max({products, received / 64, from_cache * busy / 40});
-  const double step_latency = std::max({step, 900 / real(std::max<std::int64_t>(t.stages - 1, 1)), 100.0});
+  const double receiving = real((t.rows + (t.resident ? 0 : t.columns)) * step_bytes) / 70;
+  const double step = std::max(products, receiving) * (t.multicast > 1 ? 1.02 : 1);
+  const double step_latency = std::max({step, 900 / real(std::max<std::int64_t>(t.stages - 1, 1)), 130.0});
 
   const double results = real(t.rows * t.finished_columns());
   const double traffic = results * 2 * real(1 + work.residuals) / 32;
-  const double epilogue = results / real(t.warpgroups) / (t.staged ? 14 : 7) + 300 + real(work.residuals) * 200;
-  const double exchange = t.split > 1 ? 500 + real(t.rows * t.columns) / 8 : 0;
+  const double arithmetic = results * (work.cost_per_result + (t.staged ? 1 : 4)) / 128;
+  const double epilogue = arithmetic * (t.warpgroups > 1 ? 1.2 : 1.6) + 300 + real(work.residuals) * 200;
+  const double exchange = t.split > 1 ? 500 + real(t.rows * t.columns) / 6 : 0;
 
-  const double throughput = load * std::max(steps * step, steps * from_cache * busy / 40 + traffic) + epilogue;
-  const double latency = std::max(turns * steps * step_latency + epilogue, std::ceil(turns / real(t.teams)) * (steps * step_latency + epilogue));
-  const double start = 2500 + (t.occupancy == 1 ? 600 : 0) + (t.cluster_blocks() > 1 ? 200 : 0);
+  const double throughput = load * std::max({steps * step, steps * receiving + traffic, arithmetic}) + epilogue;
+  const double latency = std::max(turns * steps * step_latency + epilogue,
+                                  std::ceil(turns / real(t.teams)) * (steps * step_latency + epilogue));
+  // Weights that do not fit the ring are loaded late, but a block that fills the multiprocessor keeps the next one out.
+  const double start =
+      2500 + (t.occupancy == 1 ? 200 : 0) + (t.stages < std::min<double>(steps, 8) && turns == 1 ? 200 : 0);
   return start + exchange + std::max(throughput, latency) + 0.1 * std::min(throughput, latency);
 }
 
@@ -99,15 +106,16 @@ std::int64_t Tiling::threads() const { return teams * warpgroups * warpgroup_thr
 std::int64_t Tiling::finished_columns() const { return std::max<std::int64_t>(columns / split, 16); }
 
 std::string Tiling::name() const {
-  std::string text = fmt::format("{}x{} teams {}x{} stages {} occupancy {}", rows, columns, teams, warpgroups, stages, occupancy);
+  std::string text =
+      fmt::format("{}x{} teams {}x{} stages {} occupancy {}", rows, columns, teams, warpgroups, stages, occupancy);
   if (split > 1) text += fmt::format(" split {}", split);
-  if (cluster_down * cluster_across > 1) text += fmt::format(" multicast {}x{}", cluster_down, cluster_across);
+  if (multicast > 1) text += " multicast";
   return text + (resident ? " resident" : "") + (staged ? "" : " direct");
 }
 
 std::vector<Tiling> all_tilings(const Workload& work, const Target& target) {
   std::vector<Tiling> tilings;
-  for (const std::int64_t columns : wgmma_columns) {
+  for (std::int64_t columns = wgmma_column_unit; columns <= 256; columns += wgmma_column_unit) {
     for (const auto& [rows, warpgroups] : {std::pair{64, 1}, {128, 1}, {128, 2}, {256, 2}}) {
       tilings.push_back({rows, columns, warpgroups});
     }
@@ -124,8 +132,7 @@ std::vector<Tiling> all_tilings(const Workload& work, const Target& target) {
   std::erase_if(tilings, [&](const Tiling& t) { return !is_coherent(work, t); });
   vary(&Tiling::teams, {2});
   vary(&Tiling::split, {2, 4, 8});
-  vary(&Tiling::cluster_down, {2});
-  vary(&Tiling::cluster_across, {2});
+  vary(&Tiling::multicast, {2});
   vary(&Tiling::occupancy, {2, 3, 4});
   vary(&Tiling::resident, {true});
   vary(&Tiling::staged, {true});

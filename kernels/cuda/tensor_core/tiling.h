@@ -19,6 +19,8 @@ struct Workload {
   bool can_stage;
   /// How many operands of the epilogue are as large as the output.
   std::int64_t residuals;
+  /// The epilogue's instructions.
+  double cost_per_result;
 };
 
 /// kernel.cuh explains the terms.
@@ -28,8 +30,7 @@ struct Tiling {
   std::int64_t warpgroups;
   std::int64_t teams = 1;
   std::int64_t split = 1;
-  std::int64_t cluster_down = 1;
-  std::int64_t cluster_across = 1;
+  std::int64_t multicast = 1;
   bool resident = false;
   bool staged = false;
   /// Blocks per multiprocessor. With few tiles, the room left over lets the next kernels start early.
@@ -42,7 +43,7 @@ struct Tiling {
   double cycles = 0;
 
   std::int64_t threads() const;
-  std::int64_t cluster_blocks() const { return split * cluster_down * cluster_across; }
+  std::int64_t cluster_blocks() const { return split * multicast; }
   /// The width of the part of a tile that one block finishes.
   std::int64_t finished_columns() const;
   std::string name() const;

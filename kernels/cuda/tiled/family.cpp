@@ -82,8 +82,9 @@ std::int64_t write_operands(KernelWriter& writer, const Problem& problem, const 
   const std::int64_t rank = node.output().rank();
   if (const auto* conv = node.as<Conv>()) {
     const std::int64_t channels = right.layout.shape[1];
-    writer.type("Left", instantiate("ConvolutionRows", {writer.access(left, MatrixAxes::pixels(rank)),
-                                                        geometry_type(conv->window, left.layout.shape), std::to_string(channels)}));
+    writer.type("Left", instantiate("ConvolutionRows",
+                                    {writer.access(left, MatrixAxes::pixels(rank)),
+                                     geometry_type(conv->window, left.layout.shape), std::to_string(channels)}));
     // [group, filter, channel, taps...], whose rows run over groups, taps and channels.
     Layout grouped = right.layout;
     grouped.shape[0] = sizes.columns;

@@ -79,8 +79,10 @@ struct TiledKernel {
     Vector<typename Left::Stored, P::left_vector> left[left_loads];
     Vector<typename Right::Stored, P::right_vector> right[right_loads];
 
-    __forceinline__ Courier(int batch_index, int row, int column) : batch(batch_index), first_row(row), first_column(column) {
-      for_each_left([&](int i, int tile_row, int) { rows[i] = Left(batch, smaller(first_row + tile_row, P::rows - 1)); });
+    __forceinline__ Courier(int batch_index, int row, int column)
+        : batch(batch_index), first_row(row), first_column(column) {
+      for_each_left(
+          [&](int i, int tile_row, int) { rows[i] = Left(batch, smaller(first_row + tile_row, P::rows - 1)); });
     }
 
     __forceinline__ void fetch(const auto& arguments, int first_depth) {
@@ -92,7 +94,8 @@ struct TiledKernel {
       for_each_right([&](int i, int depth, int column) {
         right[i] = {};
         if (exists(depth) && first_column + column < P::columns) {
-          right[i] = Right::template load_stored<P::right_vector>(arguments, batch * P::depth + first_depth + depth, first_column + column);
+          right[i] = Right::template load_stored<P::right_vector>(arguments, batch * P::depth + first_depth + depth,
+                                                                  first_column + column);
         }
       });
     }
@@ -100,15 +103,21 @@ struct TiledKernel {
     __forceinline__ void deliver(Tiles& tiles) const {
       for_each_left([&](int i, int row, int depth) {
 #pragma unroll
-        for (int k = 0; k < P::left_vector; ++k) tiles.left[depth + k][row / quad][row % quad] = convert<float>(left[i][k]);
+        for (int k = 0; k < P::left_vector; ++k)
+          tiles.left[depth + k][row / quad][row % quad] = convert<float>(left[i][k]);
       });
       for_each_right([&](int i, int depth, int column) {
-        reinterpret_cast<Vector<float, P::right_vector>&>(tiles.right[depth][column / quad][column % quad]) = convert<float>(right[i]);
+        reinterpret_cast<Vector<float, P::right_vector>&>(tiles.right[depth][column / quad][column % quad]) =
+            convert<float>(right[i]);
       });
     }
 
-    static __forceinline__ void for_each_left(const auto& visit) { deal<left_loads, P::tile_rows, left_vectors, P::left_vector>(visit); }
-    static __forceinline__ void for_each_right(const auto& visit) { deal<right_loads, P::step, right_vectors, P::right_vector>(visit); }
+    static __forceinline__ void for_each_left(const auto& visit) {
+      deal<left_loads, P::tile_rows, left_vectors, P::left_vector>(visit);
+    }
+    static __forceinline__ void for_each_right(const auto& visit) {
+      deal<right_loads, P::step, right_vectors, P::right_vector>(visit);
+    }
 
     /// Deals the vectors of a tile out to the threads, and calls `visit(load, line, position)` for this one's.
     template <int Loads, int Lines, int Vectors, int Width>
@@ -116,7 +125,8 @@ struct TiledKernel {
 #pragma unroll
       for (int i = 0; i < Loads; ++i) {
         const uint32 index = i * P::threads + threadIdx.x;
-        if (Lines * Vectors % P::threads == 0 || index < Lines * Vectors) visit(i, index / Vectors, index % Vectors * Width);
+        if (Lines * Vectors % P::threads == 0 || index < Lines * Vectors)
+          visit(i, index / Vectors, index % Vectors * Width);
       }
     }
   };
@@ -137,7 +147,9 @@ struct TiledKernel {
   /// Leaves the total of all slices in slice 0.
   static __forceinline__ void add_slices(Shared& shared, int slice, Sums& sums) {
     for_each_quad_row([&](int row, int column) {
- if (slice > 0) shared.partial_sums[row * P::quads_across + column][threadIdx.x - slice_threads] = sums[row][column]; });
+      if (slice > 0)
+        shared.partial_sums[row * P::quads_across + column][threadIdx.x - slice_threads] = sums[row][column];
+    });
     __syncthreads();
     if (slice > 0) return;
     for_each_quad_row([&](int row, int column) {
@@ -179,13 +191,15 @@ struct TiledKernel {
 
     for_each_quad_row([&](int quad_row, int quad_column) {
       const int row = first_row + (quad_row / quad * threads_down + down) * quad + quad_row % quad;
-      const auto pieces = bit_cast<Vector<Vector<float, P::right_vector>, quad / P::right_vector>>(sums[quad_row][quad_column]);
+      const auto pieces =
+          bit_cast<Vector<Vector<float, P::right_vector>, quad / P::right_vector>>(sums[quad_row][quad_column]);
 #pragma unroll
       for (int i = 0; i < quad / P::right_vector; ++i) {
         const int column = first_column + (quad_column * threads_across + across) * quad + i * P::right_vector;
         if (row >= P::rows || column >= P::columns) continue;
         // Groups lie side by side in the output, and matrices one below the other.
-        P::Epilogue::finish(arguments, P::grouped ? row : batch * P::rows + row, P::grouped ? batch * P::columns + column : column, pieces[i]);
+        P::Epilogue::finish(arguments, P::grouped ? row : batch * P::rows + row,
+                            P::grouped ? batch * P::columns + column : column, pieces[i]);
       }
     });
   }

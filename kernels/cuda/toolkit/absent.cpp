@@ -7,7 +7,9 @@
 namespace inferfuse::cuda {
 namespace {
 
-[[noreturn]] void refuse() { failed("this build has no CUDA support: install the CUDA toolkit 12.4 or later and build again"); }
+[[noreturn]] void refuse() {
+  failed("this build has no CUDA support: install the CUDA toolkit 12.4 or later and build again");
+}
 
 }  // namespace
 

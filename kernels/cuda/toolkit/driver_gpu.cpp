@@ -17,7 +17,8 @@ void append(std::vector<std::byte>& bytes, const T& value) {
 class DriverGpu final : public Gpu {
  public:
   explicit DriverGpu(CUdevice device) : device_(device) {
-    target_.architecture = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    target_.architecture = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 +
+                           attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
     target_.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     target_.shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR);
     if (target_.architecture < oldest_architecture) failed("{} is older than Ampere", name());
@@ -39,7 +40,8 @@ class DriverGpu final : public Gpu {
     CUdeviceptr address = 0;
     // The accelerator may read up to the end of a row's last 16 bytes.
     check(driver().cuMemAlloc(&address, round_up(bytes + 1, 256)), fmt::format("allocating {} bytes", bytes));
-    return own(std::bit_cast<std::byte*>(address), context_, [](std::byte* memory) { driver().cuMemFree(device_pointer(memory)); });
+    return own(std::bit_cast<std::byte*>(address), context_,
+               [](std::byte* memory) { driver().cuMemFree(device_pointer(memory)); });
   }
 
   Function load(const Kernel& kernel, std::string_view machine_code) override {
@@ -50,10 +52,14 @@ class DriverGpu final : public Gpu {
     const auto module = own(loaded, context_, driver().cuModuleUnload);
     CUfunction function = nullptr;
     check(driver().cuModuleGetFunction(&function, loaded, (kernel.family + "_kernel").c_str()), doing);
-    check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, static_cast<int>(kernel.shared_bytes)), doing);
+    check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                      static_cast<int>(kernel.shared_bytes)),
+          doing);
     if (kernel.shared_bytes > 0) {
       // Kernels can only overlap on a multiprocessor that they all want divided the same way.
-      check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, CU_SHAREDMEM_CARVEOUT_MAX_SHARED), doing);
+      check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                                        CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
+            doing);
     }
     return {std::shared_ptr<void>(module, function)};
   }
@@ -61,7 +67,9 @@ class DriverGpu final : public Gpu {
   /// Lays out the Arguments struct of device/core.cuh.
   Launch bind(const Kernel& kernel, const Function& function, const Binding& binding) override {
     const Current current(context_);
-    const auto address = [&](const Operand& operand) { return binding.locate(operand) + operand.layout.offset * size_of(operand.layout.element); };
+    const auto address = [&](const Operand& operand) {
+      return binding.locate(operand) + operand.layout.offset * size_of(operand.layout.element);
+    };
     Launch launch{&kernel, function, {}, binding.dependent && target_.architecture >= 90};
     for (const TensorMap& map : kernel.maps) append(launch.arguments, encode_tensor_map(map, address(map.tensor)));
     append(launch.arguments, binding.fault);

@@ -16,11 +16,13 @@ CUresult enqueue(const Launch& launch, CUstream stream) {
     attributes.push_back({.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION});
     attributes.back().value.programmaticStreamSerializationAllowed = 1;
   }
-  const CUlaunchConfig configuration{static_cast<unsigned>(kernel.blocks), 1, 1, static_cast<unsigned>(kernel.threads), 1, 1,
+  const CUlaunchConfig configuration{static_cast<unsigned>(kernel.blocks),       1,      1,
+                                     static_cast<unsigned>(kernel.threads),      1,      1,
                                      static_cast<unsigned>(kernel.shared_bytes), stream, attributes.data(),
                                      static_cast<unsigned>(attributes.size())};
   std::array<void*, 1> parameters{const_cast<std::byte*>(launch.arguments.data())};
-  return driver().cuLaunchKernelEx(&configuration, static_cast<CUfunction>(launch.function.handle.get()), parameters.data(), nullptr);
+  return driver().cuLaunchKernelEx(&configuration, static_cast<CUfunction>(launch.function.handle.get()),
+                                   parameters.data(), nullptr);
 }
 
 class DriverStream final : public Stream {
@@ -34,14 +36,16 @@ class DriverStream final : public Stream {
 
   void upload(std::byte* device, std::span<const std::byte> host) override {
     const Current current(context_);
-    check(driver().cuMemcpyHtoDAsync(device_pointer(device), host.data(), host.size(), stream_.get()), "copying to the GPU");
+    check(driver().cuMemcpyHtoDAsync(device_pointer(device), host.data(), host.size(), stream_.get()),
+          "copying to the GPU");
     synchronise();
   }
 
   void download(std::span<std::byte> host, const std::byte* device) override {
     const Current current(context_);
     synchronise();
-    check(driver().cuMemcpyDtoHAsync(host.data(), device_pointer(device), host.size(), stream_.get()), "copying from the GPU");
+    check(driver().cuMemcpyDtoHAsync(host.data(), device_pointer(device), host.size(), stream_.get()),
+          "copying from the GPU");
     synchronise();
   }
 
@@ -99,6 +103,8 @@ class DriverStream final : public Stream {
 
 }  // namespace
 
-std::unique_ptr<Stream> open_driver_stream(const SharedContext& context) { return std::make_unique<DriverStream>(context); }
+std::unique_ptr<Stream> open_driver_stream(const SharedContext& context) {
+  return std::make_unique<DriverStream>(context);
+}
 
 }  // namespace inferfuse::cuda

@@ -7,8 +7,8 @@
 
 #include "graph/fail.h"
 
-/// Declares a member that holds the function NAME from the SharedLibrary `library`. CUDA's headers rename some functions
-/// to their latest version by macros, so the name is expanded before it is quoted.
+/// Declares a member that holds the function NAME from the SharedLibrary `library`. CUDA's headers rename some
+/// functions to their latest version by macros, so the name is expanded before it is quoted.
 #define INFERFUSE_IMPORT(name) decltype(&::name) name = library.find<decltype(&::name)>(INFERFUSE_QUOTE(name))
 #define INFERFUSE_QUOTE(text) #text
 
@@ -18,7 +18,8 @@ namespace inferfuse::cuda {
 class SharedLibrary {
  public:
   /// Loads the first of `paths` that can be loaded.
-  SharedLibrary(std::string description, std::initializer_list<std::string> paths) : description_(std::move(description)) {
+  SharedLibrary(std::string description, std::initializer_list<std::string> paths)
+      : description_(std::move(description)) {
     for (const std::string& path : paths) {
       if (handle_ == nullptr) handle_ = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
     }

@@ -69,13 +69,14 @@ std::string compile(const std::string& source, const std::vector<std::string>& o
     paths.push_back(header.path);
   }
   nvrtcProgram program = nullptr;
-  check(api().nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", static_cast<int>(texts.size()), texts.data(), paths.data()));
+  check(api().nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", static_cast<int>(texts.size()), texts.data(),
+                                 paths.data()));
   const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(&program, api().nvrtcDestroyProgram);
 
   std::vector<const char*> words;
   words.reserve(options.size());
   for (const std::string& option : options) words.push_back(option.c_str());
-  // Compiler keeps a cache already, and NVRTC's own makes parallel compilations queue for its lock.
+  // Compiler keeps a cache already.
   if (version_number() >= first_version_with_a_cache) words.push_back("--no-cache");
   const nvrtcResult result = api().nvrtcCompileProgram(program, static_cast<int>(words.size()), words.data());
   if (result != NVRTC_SUCCESS) {

@@ -43,23 +43,25 @@ CUtensorMap encode_tensor_map(const TensorMap& map, std::byte* address) {
   const CUtensorMapSwizzle swizzle = row_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
                                      : row_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
                                                        : CU_TENSOR_MAP_SWIZZLE_32B;
-  const std::array<cuuint32_t, rank> box{static_cast<cuuint32_t>(map.box_columns), static_cast<cuuint32_t>(map.box_rows), 1, 1};
+  const std::array<cuuint32_t, rank> box{static_cast<cuuint32_t>(map.box_columns),
+                                         static_cast<cuuint32_t>(map.box_rows), 1, 1};
   std::array<cuuint32_t, rank> steps{1, 1, 1, 1};
 
   CUtensorMap encoded{};
   CUresult result{};
   if (map.im2col) {
     std::ranges::copy(map.im2col->strides, steps.begin() + 1);
-    result = driver().cuTensorMapEncodeIm2col(&encoded, map_type(layout.element), rank, address, sizes.data(), &strides[1],
-                                              map.im2col->lower_corner.data(), map.im2col->upper_corner.data(), box[0], box[1],
-                                              steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-                                              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    result = driver().cuTensorMapEncodeIm2col(
+        &encoded, map_type(layout.element), rank, address, sizes.data(), &strides[1], map.im2col->lower_corner.data(),
+        map.im2col->upper_corner.data(), box[0], box[1], steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   } else {
-    result = driver().cuTensorMapEncodeTiled(&encoded, map_type(layout.element), rank, address, sizes.data(), &strides[1],
-                                             box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-                                             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    result = driver().cuTensorMapEncodeTiled(
+        &encoded, map_type(layout.element), rank, address, sizes.data(), &strides[1], box.data(), steps.data(),
+        CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   }
-  if (result != CUDA_SUCCESS) check(result, fmt::format("mapping {} with strides {}", to_string(layout.shape), to_string(layout.strides)));
+  if (result != CUDA_SUCCESS)
+    check(result, fmt::format("mapping {} with strides {}", to_string(layout.shape), to_string(layout.strides)));
   work_around_small_tensor_fault(encoded, extent);
   return encoded;
 }

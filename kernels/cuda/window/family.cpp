@@ -22,7 +22,9 @@ struct Tile {
 
 Anchored match_either(const Graph& body) { return match<Pool>(body) ? match<Pool>(body) : match<Conv>(body); }
 
-const Window& window_of(const Node& node) { return node.as<Pool>() != nullptr ? node.as<Pool>()->window : node.as<Conv>()->window; }
+const Window& window_of(const Node& node) {
+  return node.as<Pool>() != nullptr ? node.as<Pool>()->window : node.as<Conv>()->window;
+}
 
 std::string decline(const Graph& body, const Target& /*target*/) {
   const Anchored nodes = match_either(body);
@@ -79,7 +81,8 @@ Kernel write(const Problem& problem, Anchored nodes, Tile tile) {
   tiles[1] /= tile.vector;
   tiles.back() = ceil_div(tiles.back(), tile.width);
   if (tiles.size() > 3) tiles.rbegin()[1] = ceil_div(tiles.rbegin()[1], tile.height);
-  return writer.finish(fmt::format("{}x{}x{}", tile.height, tile.width, tile.vector), {ceil_div(element_count(tiles), threads), threads});
+  return writer.finish(fmt::format("{}x{}x{}", tile.height, tile.width, tile.vector),
+                       {ceil_div(element_count(tiles), threads), threads});
 }
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
@@ -95,11 +98,26 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   // Larger tiles load less, so they come first, provided that they leave enough threads to fill the GPU.
   std::vector<Tile> filling;
   std::vector<Tile> sparse;
-  for (const Tile tile : std::to_array<Tile>({{2, 4, 4}, {4, 4, 4}, {2, 7, 4}, {4, 7, 2}, {2, 7, 2}, {4, 4, 2}, {1, 7, 4}, {2, 2, 8}, {2, 2, 4},
-                          {1, 7, 2}, {2, 2, 2}, {1, 2, 4}, {1, 1, 8}, {1, 1, 4}, {1, 1, 2}, {1, 1, 1}})) {
+  for (const Tile tile : std::to_array<Tile>({{2, 4, 4},
+                                              {4, 4, 4},
+                                              {2, 7, 4},
+                                              {4, 7, 2},
+                                              {2, 7, 2},
+                                              {4, 4, 2},
+                                              {1, 7, 4},
+                                              {2, 2, 8},
+                                              {2, 2, 4},
+                                              {1, 7, 2},
+                                              {2, 2, 2},
+                                              {1, 2, 4},
+                                              {1, 1, 8},
+                                              {1, 1, 4},
+                                              {1, 1, 2},
+                                              {1, 1, 1}})) {
     const std::int64_t pixels = tile.height * tile.width;
     const bool fits = tile.width <= output.back() && tile.height <= (output.size() > 3 ? output.rbegin()[1] : 1);
-    if (output[1] % tile.vector != 0 || (pixels > 1 && !(tileable && fits)) || (weights + pixels) * tile.vector > 168) continue;
+    if (output[1] % tile.vector != 0 || (pixels > 1 && !(tileable && fits)) || (weights + pixels) * tile.vector > 168)
+      continue;
     const std::int64_t blocks = element_count(output) / (pixels * tile.vector * threads);
     (blocks >= 2 * target.multiprocessors ? filling : sparse).push_back(tile);
   }

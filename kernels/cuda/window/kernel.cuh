@@ -17,7 +17,9 @@ struct MaxPooling {
 
   __forceinline__ MaxPooling(const auto& /*arguments*/, int /*channel*/) {}
   static __forceinline__ T padding() { return Maximum::identity<T>(); }
-  __forceinline__ void add(Values& totals, const Values& pixel, int /*tap*/) const { combine_into<Maximum>(totals, pixel); }
+  __forceinline__ void add(Values& totals, const Values& pixel, int /*tap*/) const {
+    combine_into<Maximum>(totals, pixel);
+  }
   static __forceinline__ void finish(Values& /*totals*/, Pixel /*corner*/) {}
 };
 
@@ -43,7 +45,8 @@ struct AveragePooling {
   template <class A>
   static __forceinline__ int counted(int start, int before, int after) {
     int count = 0;
-    for (int tap = 0; tap < A::taps; ++tap) count += uint32(start + tap * A::dilation + before) < before + A::input + after;
+    for (int tap = 0; tap < A::taps; ++tap)
+      count += uint32(start + tap * A::dilation + before) < before + A::input + after;
     return count;
   }
 };
@@ -57,7 +60,8 @@ struct DepthwiseFilter {
   __forceinline__ DepthwiseFilter(const auto& arguments, int channel) {
     if constexpr (!Weights::is_constant) wait_for_earlier_kernels();
 #pragma unroll
-    for (int tap = 0; tap < P::Geometry::taps; ++tap) weights_[tap] = Weights::template load<P::vector>(arguments, tap, channel);
+    for (int tap = 0; tap < P::Geometry::taps; ++tap)
+      weights_[tap] = Weights::template load<P::vector>(arguments, tap, channel);
   }
   static __forceinline__ float padding() { return 0; }
   __forceinline__ void add(Values& totals, const Values& pixel, int tap) const {
@@ -131,7 +135,8 @@ struct WindowKernel {
           for_each_output([&](int row, int column) {
             const int tap_y = tap_between<Y>(row, down);
             const int tap_x = tap_between<X>(column, across);
-            if (tap_y >= 0 && tap_x >= 0) operation.add(totals[row][column], pixel, (tap_z * Y::taps + tap_y) * X::taps + tap_x);
+            if (tap_y >= 0 && tap_x >= 0)
+              operation.add(totals[row][column], pixel, (tap_z * Y::taps + tap_y) * X::taps + tap_x);
           });
         }
       }
@@ -149,9 +154,11 @@ struct WindowKernel {
     };
     for_each_existing([&](int row, int column, int pixel) {
       Operation::finish(totals[row][column], {0, corner.z, Y::start(y + row), X::start(x + column)});
-      results[row][column] = convert<typename Output::Stored>(P::Epilogue::evaluate(arguments, pixel, channel, totals[row][column]));
+      results[row][column] =
+          convert<typename Output::Stored>(P::Epilogue::evaluate(arguments, pixel, channel, totals[row][column]));
     });
-    for_each_existing([&](int row, int column, int pixel) { Output::store(arguments, pixel, channel, results[row][column]); });
+    for_each_existing(
+        [&](int row, int column, int pixel) { Output::store(arguments, pixel, channel, results[row][column]); });
   }
 
   static __forceinline__ void for_each_output(const auto& visit) {

@@ -1,0 +1,153 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "graph/element.h"
+#include "graph/operators/matmul.h"
+#include "graph/operators/softmax.h"
+#include "kernels/cuda/families.h"
+#include "kernels/cuda/hopper/limits.h"
+#include "kernels/cuda/hopper/staging.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+constexpr std::int64_t chunk = 64;
+constexpr std::int64_t max_head_width = 128;
+
+struct Attention {
+  Anchored scores;
+  const Node* softmax = nullptr;
+  Anchored output;
+
+  Value queries() const { return scores.anchor->input(0); }
+  /// Transposed, as the product takes them.
+  Value keys() const { return scores.anchor->input(1); }
+  Value values() const { return output.anchor->input(1); }
+};
+
+struct Tiling {
+  std::int64_t warpgroups;
+  std::int64_t keys;
+  std::int64_t stages;
+  std::int64_t occupancy;
+  std::int64_t shared_bytes;
+};
+
+Attention match_attention(const Graph& body) {
+  BodyReader reader(body);
+  const Attention nodes{with_epilogue(reader, reader.take<MatMul>()), reader.take<Softmax>(),
+                        with_epilogue(reader, reader.take<MatMul>())};
+  if (!nodes.scores || nodes.softmax == nullptr || !nodes.output || !reader.finished() || body.outputs().size() > 1)
+    return {};
+  const auto used_once_by = [](Value value, const Node* user) {
+    return value.node->uses().size() == 1 && user->input(0) == value;
+  };
+  return used_once_by(nodes.scores.result(), nodes.softmax) &&
+                 used_once_by(nodes.softmax->output(), nodes.output.anchor)
+             ? nodes
+             : Attention{};
+}
+
+std::string decline(const Graph& body, const Target& target) {
+  const Attention nodes = match_attention(body);
+  if (!nodes.scores) return std::string(other_operators);
+  const auto element = tensor_core_element(nodes.queries().element(), target);
+  if (!target.is_hopper() || !element || !is_short_floating(*element) ||
+      nodes.values().element() != nodes.queries().element()) {
+    return "needs Hopper and 16-bit products";
+  }
+  const Shape& scores = nodes.softmax->output().shape();
+  const Shape& output = nodes.output.anchor->output().shape();
+  const Softmax& softmax = *nodes.softmax->as<Softmax>();
+  if (softmax.logarithm || softmax.axes != Axes{std::ssize(scores) - 1}) return "another kind of softmax";
+  if (scores.size() > 4 || !std::equal(scores.begin(), scores.end() - 1, output.begin(), output.end() - 1))
+    return "the batch axes";
+  if (nodes.keys() == nodes.queries() || nodes.keys() == nodes.values()) return "the keys are wanted in two layouts";
+  return std::max(nodes.queries().shape().back(), output.back()) > max_head_width ? "a wide head" : "";
+}
+
+std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
+  const Attention nodes = match_attention(body);
+  if (input != nodes.queries() && input != nodes.keys() && input != nodes.values()) return std::nullopt;
+  Axes order = all_axes(input.rank());
+  if (input == nodes.keys()) std::iter_swap(order.end() - 1, order.end() - 2);
+  return Wish{order, Wish::Need::aligned, tensor_core_element(input.element(), target).value_or(DataType::float16)};
+}
+
+/// The keys in one, two, four or more even tiles, for one or two warpgroups.
+std::vector<Tiling> tilings(const Attention& nodes, const Target& target) {
+  const std::int64_t keys = nodes.keys().shape().back();
+  const std::int64_t key_chunks = ceil_div(nodes.queries().shape().back(), chunk);
+  const std::int64_t value_chunks = ceil_div(nodes.values().shape().back(), chunk);
+  std::vector<Tiling> list;
+  for (const std::int64_t warpgroups : {1, 2}) {
+    if (warpgroups > 1 && nodes.queries().shape().rbegin()[1] <= wgmma_rows) break;
+    for (const std::int64_t widest : {128, 64, 208}) {
+      const std::int64_t tiles = ceil_div(keys, widest);
+      Tiling tiling{warpgroups, round_up(ceil_div(keys, tiles), wgmma_column_unit)};
+      const std::int64_t registers = tiling.keys / 2 + value_chunks * 32 + 32;
+      if (std::ranges::any_of(list,
+                              [&](const Tiling& t) { return t.warpgroups == warpgroups && t.keys == tiling.keys; }))
+        continue;
+      tiling.stages = std::min<std::int64_t>(ceil_div(keys, tiling.keys), 2);
+      tiling.shared_bytes =
+          (key_chunks + value_chunks) * (warpgroups * wgmma_rows + tiling.stages * tiling.keys) * step_bytes + 1024;
+      const auto fits = [&](std::int64_t blocks) {
+        return tiling.shared_bytes <= target.shared_bytes_per_block(blocks) &&
+               registers <= register_limit(warpgroups * warpgroup_threads, blocks);
+      };
+      while (fits(tiling.occupancy + 1)) ++tiling.occupancy;
+      if (tiling.occupancy > 0) list.push_back(tiling);
+    }
+  }
+  return list;
+}
+
+std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
+  const Attention nodes = match_attention(problem.body);
+  const Shape& shape = nodes.output.anchor->output().shape();
+  const StackAxes axes = StackAxes::of_matrices(std::ssize(shape));
+  const std::array operands{axes.stack_of(problem.operand(nodes.queries()), shape),
+                            axes.transposed().stack_of(problem.operand(nodes.keys()), shape),
+                            axes.stack_of(problem.operand(nodes.values()), shape)};
+  const DataType element = operands[0].layout.element;
+  const Epilogue epilogue(problem, nodes.output);
+  const std::int64_t rows = shape.rbegin()[1];
+
+  std::vector<Kernel> kernels;
+  for (const Tiling& tiling : tilings(nodes, target)) {
+    KernelWriter writer("attention", "AttentionKernel");
+    std::int64_t varies = 0;
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      const Shape& stack = operands.at(i).layout.shape;
+      varies |= ((stack[1] > 1 ? 1 : 0) | (stack[0] > 1 ? 2 : 0)) << 2 * i;
+      writer.map({operands.at(i), i == 0 ? tiling.warpgroups * wgmma_rows : tiling.keys, chunk});
+    }
+    writer.constant("varies", varies);
+    writer.constant("inner_batches", element_count(select_axes(shape, axes.inner_batch)));
+    writer.constant("rows", rows);
+    writer.constant("columns", shape.back());
+    writer.constant("keys", nodes.keys().shape().back());
+    writer.constant("key_width", nodes.queries().shape().back());
+    writer.constant("tile_keys", tiling.keys);
+    writer.constant("stages", tiling.stages);
+    writer.type("Element", device_type(element));
+    writer.use_wgmma(element, tiling.keys);
+    writer.use_wgmma(element, chunk);
+    writer.epilogue(Epilogue::inner(problem, nodes.scores, element), axes.flattened(), "ScoreEpilogue");
+    write_warp_epilogue(writer, "Epilogue", epilogue, axes, round_up(shape.back(), chunk), can_stage(epilogue, axes));
+    const std::int64_t blocks =
+        element_count(shape) / (rows * shape.back()) * ceil_div(rows, tiling.warpgroups * wgmma_rows);
+    kernels.push_back(
+        writer.finish(fmt::format("{}x{}", tiling.warpgroups * wgmma_rows, tiling.keys),
+                      {blocks, tiling.warpgroups * warpgroup_threads, tiling.occupancy, tiling.shared_bytes}));
+  }
+  return kernels;
+}
+
+}  // namespace
+
+const Family attention_family{"attention", decline, wish, candidates};
+
+}  // namespace inferfuse::cuda

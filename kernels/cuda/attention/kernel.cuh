@@ -1,0 +1,220 @@
+// softmax(f(Q K)) V in one kernel, for any number of keys. The scores never leave the registers.
+//
+// Each warpgroup has 64 queries of one head, and the block walks through the keys in tiles. The softmax is online: a
+// row keeps its largest score so far and the total of its weights, and rescales its sums when the largest grows.
+#pragma once
+
+#include "kernels/cuda/hopper/ring.cuh"
+#include "kernels/cuda/hopper/warp_epilogue.cuh"
+
+namespace inferfuse {
+
+/// The state of the two rows that a thread shares with the rest of its quad.
+class OnlineSoftmax {
+ public:
+  /// Which of the two rows an element of a Patch is in.
+  static constexpr int row_of(int element) { return element / 2 % 2; }
+
+  /// Turns scores into weights in place, and returns the factors by which earlier sums must shrink.
+  template <int Columns>
+  __forceinline__ Vector<float, 2> absorb(Accumulators<Columns>& scores) {
+    Vector<float, 2> peak = peak_;
+    for_each(scores, [&](float score, int row) { peak[row] = fmaxf(peak[row], score); });
+    Vector<float, 2> shift;
+    Vector<float, 2> shrink;
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      peak[row] = fmaxf(peak[row], __shfl_xor_sync(whole_warp, peak[row], 1));
+      peak[row] = fmaxf(peak[row], __shfl_xor_sync(whole_warp, peak[row], 2));
+      // A row may be masked so far, and not later.
+      shift[row] = peak[row] == -infinity() ? 0 : peak[row];
+      shrink[row] = primitive::coarse::exp(peak_[row] - shift[row]);
+      total_[row] *= shrink[row];
+    }
+    peak_ = peak;
+    // Subtracting comes first, because a mask of float32's lowest value would overflow when scaled.
+    for_each(scores, [&](float& score, int row) {
+      score = primitive::coarse::exp(score - shift[row]);
+      total_[row] += score;
+    });
+    return shrink;
+  }
+
+  __forceinline__ Vector<float, 2> normalisers() const {
+    Vector<float, 2> total = total_;
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      total[row] += __shfl_xor_sync(whole_warp, total[row], 1);
+      total[row] = primitive::coarse::reciprocal(total[row] + __shfl_xor_sync(whole_warp, total[row], 2));
+    }
+    return total;
+  }
+
+  template <int Columns>
+  static __forceinline__ void for_each(Accumulators<Columns>& sums, const auto& visit) {
+#pragma unroll
+    for (int i = 0; i < Columns / 2; ++i) visit(sums.patches[i / 8][i % 8], row_of(i));
+  }
+
+ private:
+  Vector<float, 2> peak_{-infinity(), -infinity()};
+  Vector<float, 2> total_{};
+};
+
+template <class P>
+struct AttentionKernel {
+  using Element = typename P::Element;
+  static constexpr int warps = P::threads / warp_size;
+  static constexpr int tile_queries = warps * patch_size;
+  static constexpr int key_tiles = ceil_div(P::keys, P::tile_keys);
+  /// A head's width is cut into chunks of one swizzled row.
+  static constexpr int chunk = 64;
+  static constexpr int key_chunks = ceil_div(P::key_width, chunk);
+  static constexpr int value_chunks = ceil_div(P::columns, chunk);
+  static constexpr int query_map = 0, key_map = 1, value_map = 2;
+
+  using Finisher = WarpEpilogue<P, typename P::Epilogue, 1, value_chunks * chunk>;
+  using Scores = Accumulators<P::tile_keys>;
+
+  struct Shared {
+    SwizzledTile<tile_queries> queries[key_chunks];
+    SwizzledTile<P::tile_keys> keys[P::stages][key_chunks];
+    SwizzledTile<P::tile_keys> values[P::stages][value_chunks];
+    typename Finisher::Staging staging[warps];
+    Ring<P::stages> ring;
+    Barrier residual_loaded[warps];
+  };
+  static_assert(sizeof(Shared) <= P::shared_bytes);
+
+  /// Bits 2m and 2m + 1 of `varies` say whether map m has an inner and an outer batch axis.
+  template <int Map, int Rows, int Chunks>
+  static __forceinline__ void load(const auto& arguments, SwizzledTile<Rows> (&tiles)[Chunks], TilePlace head, int row,
+                                   Barrier& arrival) {
+    const int inner = P::varies >> 2 * Map & 1 ? head.inner_batch : 0;
+    const int outer = P::varies >> 2 * Map & 2 ? head.outer_batch : 0;
+#pragma unroll
+    for (int i = 0; i < Chunks; ++i) load_tile(&tiles[i], arguments.maps[Map], {i * chunk, row, inner, outer}, arrival);
+  }
+
+  /// The queries come with the first tile of keys.
+  static __forceinline__ void load_keys(const auto& arguments, Shared& shared, TilePlace head, int tile) {
+    Barrier& arrival = shared.ring.arrival(tile);
+    shared.ring.reserve(tile,
+                        sizeof shared.keys[0] + sizeof shared.values[0] + (tile == 0 ? sizeof shared.queries : 0));
+    if (tile == 0) load<query_map>(arguments, shared.queries, head, head.row, arrival);
+    load<key_map>(arguments, shared.keys[tile % P::stages], head, tile * P::tile_keys, arrival);
+    load<value_map>(arguments, shared.values[tile % P::stages], head, tile * P::tile_keys, arrival);
+  }
+
+  static __forceinline__ void multiply_keys(const Shared& shared, int warp, int tile, Scores& scores) {
+    begin_products();
+#pragma unroll
+    for (int slice = 0; slice < ceil_div(P::key_width, patch_size); ++slice) {
+      const SharedMatrix queries(shared.queries[slice / 4].row(warp / warpgroup_warps * wgmma_rows));
+      const SharedMatrix keys(&shared.keys[tile % P::stages][slice / 4]);
+      Wgmma<Element, P::tile_keys>::multiply(scores, queries.slice(slice % 4), keys.slice(slice % 4), slice > 0);
+    }
+    commit_products();
+    wait_for_products();
+    scores.pin();
+  }
+
+  /// Applies the scale and the masks, and hides keys that do not exist.
+  template <class... Operands>
+  static __forceinline__ void adjust(const auto& arguments, TilePlace place, int tile, Scores& scores,
+                                     List<Operands...>) {
+    const int first_row = (place.outer_batch * P::inner_batches + place.inner_batch) * P::rows + place.row;
+#pragma unroll
+    for (int patch = 0; patch < P::tile_keys / patch_size; ++patch) {
+      const int first_key = tile * P::tile_keys + patch * patch_size;
+      const GlobalPatch<P::keys> at{first_row, P::rows % tile_queries == 0 ? patch_size : P::rows - place.row,
+                                    first_key};
+      Patch<float>& values = scores.patches[patch];
+      values = P::ScoreEpilogue::apply(
+          values, convert<Wide<typename Operands::Stored>>(at.template load<Operands>(arguments))...);
+      if ((key_tiles - 1) * P::tile_keys + (patch + 1) * patch_size <= P::keys) continue;
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        if (first_key + lane_index() % 4 * 2 + i / 4 * 8 + i % 2 >= P::keys) values[i] = -infinity();
+      }
+    }
+  }
+
+  static __forceinline__ void multiply_values(const Shared& shared, int tile, const Scores& weights,
+                                              Accumulators<chunk> (&sums)[value_chunks]) {
+    Vector<uint32, 4> left[P::tile_keys / patch_size];
+#pragma unroll
+    for (int patch = 0; patch < P::tile_keys / patch_size; ++patch)
+      left[patch] = bit_cast<Vector<uint32, 4>>(convert<Element>(weights.patches[patch]));
+#pragma unroll
+    for (auto& part : sums) part.pin();
+    begin_products();
+#pragma unroll
+    for (int patch = 0; patch < P::tile_keys / patch_size; ++patch) {
+#pragma unroll
+      for (int i = 0; i < value_chunks; ++i) {
+        const SharedMatrix values(shared.values[tile % P::stages][i].row(patch * patch_size));
+        Wgmma<Element, chunk>::template multiply<true>(sums[i], left[patch], values.slice(0), true);
+      }
+    }
+    commit_products();
+    wait_for_products();
+#pragma unroll
+    for (auto& part : sums) part.pin();
+  }
+
+  static __forceinline__ void run(const auto& arguments) {
+    Shared& shared = dynamic_shared<Shared>();
+    const int warp = warp_index();
+    constexpr uint32 query_tiles = ceil_div(P::rows, tile_queries);
+    const uint32 block = arguments.plain.backwards ? P::blocks - 1 - blockIdx.x : blockIdx.x;
+    const uint32 batch = block / query_tiles;
+    const TilePlace head{int(block % query_tiles) * tile_queries, 0, int(batch % P::inner_batches),
+                         int(batch / P::inner_batches)};
+    const TilePlace place{head.row + warp * patch_size, 0, head.inner_batch, head.outer_batch};
+
+    let_next_kernel_start();
+    if (warp == 0) {
+      shared.ring.initialise(warps);
+      if (lane_index() < warps) shared.residual_loaded[lane_index()].initialise(1);
+      if (lane_index() <= value_map) prefetch_map(arguments.maps[lane_index()]);
+      if (lane_index() == 0) Finisher::prefetch_maps(arguments);
+      publish_to_async_units();
+    }
+    __syncthreads();
+    Finisher finisher(shared.staging[warp], shared.residual_loaded[warp]);
+    finisher.begin(arguments, place);
+    if (warp == 0 && elect_one()) {
+      for (int tile = 0; tile < P::stages; ++tile) load_keys(arguments, shared, head, tile);
+    }
+
+    OnlineSoftmax softmax;
+    Accumulators<chunk> sums[value_chunks]{};
+#pragma unroll(key_tiles <= 2 ? key_tiles : 1)
+    for (int tile = 0; tile < key_tiles; ++tile) {
+      __syncwarp();
+      shared.ring.await(tile);
+      Scores scores;
+      multiply_keys(shared, warp, tile, scores);
+      adjust(arguments, place, tile, scores, typename P::ScoreEpilogue::Operands{});
+      const Vector<float, 2> shrink = softmax.absorb(scores);
+      if (tile > 0) {
+#pragma unroll
+        for (auto& part : sums) OnlineSoftmax::for_each(part, [&](float& sum, int row) { sum *= shrink[row]; });
+      }
+      multiply_values(shared, tile, scores, sums);
+      if (tile + P::stages >= key_tiles) continue;
+      shared.ring.release(tile);
+      __syncwarp();
+      if (warp == 0 && elect_one()) load_keys(arguments, shared, head, tile + P::stages);
+    }
+
+    const Vector<float, 2> scale = softmax.normalisers();
+#pragma unroll
+    for (auto& part : sums) OnlineSoftmax::for_each(part, [&](float& sum, int row) { sum *= scale[row]; });
+    finisher.finish(arguments, [&](int /*strip*/, int patch) { return sums[patch / 4].patches[patch % 4]; });
+    finisher.drain();
+  }
+};
+
+}  // namespace inferfuse

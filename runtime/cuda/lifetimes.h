@@ -1,0 +1,11 @@
+#pragma once
+
+#include "runtime/cuda/schedule.h"
+
+namespace inferfuse::cuda {
+
+/// Lays the schedule's buffers, of the given sizes, out in an arena. A result takes the place of an operand of its
+/// epilogue that is needed no longer, such as a residual, which halves what that kernel keeps in the L2 cache.
+ArenaPlan place_buffers(const Schedule& schedule, const std::vector<std::int64_t>& sizes);
+
+}  // namespace inferfuse::cuda
