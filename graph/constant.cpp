@@ -49,8 +49,10 @@ std::vector<Constant> Constant::fold(const OperatorPtr& op, std::vector<Constant
     for (Tensor& result : op->evaluate(values)) results.emplace_back(std::move(result));
     return results;
   }
-  for (std::size_t output = 0; output < types.size(); ++output) {
-    const State recipe{types[output], digest.then(std::to_string(output)), {}, op, inputs, output, steps};
+  for (State recipe{.op = op, .inputs = std::move(inputs), .steps = steps}; recipe.output < types.size();
+       ++recipe.output) {
+    recipe.type = types[recipe.output];
+    recipe.digest = digest.then(std::to_string(recipe.output));
     results.push_back(Constant(std::make_shared<State>(recipe)));
   }
   return results;

@@ -80,6 +80,7 @@ void Graph::set_outputs(Values outputs) {
 void Graph::insert_before(Node* node) { cursor_ = node != nullptr ? node->position_ : nodes_.end(); }
 
 void Graph::replace_uses(Value old, Value replacement) {
+  if (old.node->graph_ != this || replacement.node->graph_ != this) failed("a value belongs to another graph");
   if (old.type() != replacement.type()) {
     failed("a {} cannot replace a {}", to_string(replacement.type()), to_string(old.type()));
   }
@@ -107,14 +108,14 @@ Origins Graph::erase_if_unused(Node& node) {
     std::vector<Node*> producers;
     for (const Value input : dead.inputs_) producers.push_back(input.node);
     std::ranges::sort(producers);
-    producers.erase(std::unique(producers.begin(), producers.end()), producers.end());
+    producers.erase(std::ranges::unique(producers).begin(), producers.end());
 
     origins.insert(origins.end(), dead.origins_.begin(), dead.origins_.end());
     erase(dead);
     std::ranges::copy_if(producers, std::back_inserter(unused), [&](const Node* p) { return is_erasable(*p); });
   }
   std::ranges::sort(origins);
-  origins.erase(std::unique(origins.begin(), origins.end()), origins.end());
+  origins.erase(std::ranges::unique(origins).begin(), origins.end());
   return origins;
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 #include <numeric>
+#include <ranges>
 
 #include "graph/fail.h"
 
@@ -29,9 +30,9 @@ Layout Layout::dense(const TensorType& type) { return ordered(type, all_axes(std
 Layout Layout::ordered(const TensorType& type, const Axes& order, std::int64_t padding) {
   Layout layout{type.element, type.shape, Shape(type.shape.size())};
   std::int64_t stride = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    layout.strides[*axis] = stride;
-    stride = round_up(stride * std::max<std::int64_t>(type.shape[*axis], 1), padding);
+  for (const std::int64_t axis : order | std::views::reverse) {
+    layout.strides[axis] = stride;
+    stride = round_up(stride * std::max<std::int64_t>(type.shape[axis], 1), padding);
   }
   return layout;
 }
