@@ -1,6 +1,6 @@
 #include "graph/optimise.h"
 
-#include <initializer_list>
+#include <algorithm>
 #include <map>
 
 #include "graph/rules/rules.h"
@@ -8,8 +8,39 @@
 namespace inferfuse {
 namespace {
 
+constexpr std::string_view merge_common = "merge-common-nodes";
+
+struct Pass {
+  std::string_view name;
+  std::vector<Rule> rules;
+};
+
+std::vector<Pass> passes() {
+  using namespace rules;
+  return {
+      // Algebra comes first, while each pointwise node is still one primitive.
+      {"algebra",
+       {{"recognise-norm", recognise_norm},
+        {"scale-after-matmul", scale_after_matmul},
+        {"reshape-before-transpose", reshape_before_transpose},
+        {"transpose-before-matmul", transpose_before_matmul},
+        {"patches-to-matmul", patches_to_matmul}}},
+      {"folding",
+       {{"pad-into-conv", pad_into_conv},
+        {"pointwise-before-view", pointwise_before_view},
+        {"scale-into-weights", scale_into_weights},
+        {"scale-before-bias", scale_before_bias},
+        {"merge-biases", merge_biases}}},
+      {"products", {{"merge-shortcut", merge_shortcut}, {"merge-sibling-matmuls", merge_sibling_matmuls}}},
+      {"pointwise", {{"merge-pointwise", merge_pointwise}, {"pointwise-before-view", pointwise_before_view}}},
+      {"epilogues", {{"fuse-epilogue", fuse_epilogue}}},
+      {"layers", {{"fuse-pool", fuse_pool}, {"fuse-attention", fuse_attention}, {"fuse-gate", fuse_gate}}},
+      {"broadcasts", {{"merge-broadcast-pointwise", merge_broadcast_pointwise}}},
+  };
+}
+
 /// Makes nodes that apply the same operator to the same values one node, and likewise equal constants.
-void merge_common_nodes(Graph& graph) {
+void merge_common_nodes(Graph& graph, const RewriteOptions& options) {
   std::map<std::pair<Digest, Values>, Node*> seen;
   for (Node& node : graph.nodes()) {
     const Constant* constant = node.output().constant();
@@ -17,7 +48,7 @@ void merge_common_nodes(Graph& graph) {
     const Digest what =
         constant != nullptr ? constant->digest() : Digest{}.then(node.op()->name()).then(node.op()->attributes());
     Node* first = seen.try_emplace({what, node.inputs()}, &node).first->second;
-    if (first == &node) continue;
+    if (first == &node || (options.allows && !options.allows(merge_common, node.origins()))) continue;
     first->add_origins(node.origins());
     for (const Value output : node.outputs()) graph.replace_uses(output, first->output(output.index));
   }
@@ -27,27 +58,28 @@ void merge_common_nodes(Graph& graph) {
 }  // namespace
 
 void optimise(Graph& graph, const RewriteOptions& options) {
-  using namespace rules;
-  const auto pass = [&](std::initializer_list<Rule> list) { rewrite(graph, list, options); };
   graph.erase_unused();
-  if (options.fuse) merge_common_nodes(graph);
+  if (options.fuse) merge_common_nodes(graph, options);
+  for (const Pass& pass : passes()) {
+    rewrite(graph, pass.rules, options);
+    if (options.after_pass) options.after_pass(pass.name, graph);
+  }
+}
 
-  // Algebra comes first, while each pointwise node is still one primitive.
-  pass({{"recognise-norm", recognise_norm},
-        {"scale-after-matmul", scale_after_matmul},
-        {"reshape-before-transpose", reshape_before_transpose},
-        {"transpose-before-matmul", transpose_before_matmul},
-        {"patches-to-matmul", patches_to_matmul}});
-  pass({{"pad-into-conv", pad_into_conv},
-        {"pointwise-before-view", pointwise_before_view},
-        {"scale-into-weights", scale_into_weights},
-        {"scale-before-bias", scale_before_bias},
-        {"merge-biases", merge_biases}});
-  pass({{"merge-shortcut", merge_shortcut}, {"merge-sibling-matmuls", merge_sibling_matmuls}});
-  pass({{"merge-pointwise", merge_pointwise}, {"pointwise-before-view", pointwise_before_view}});
-  pass({{"fuse-epilogue", fuse_epilogue}});
-  pass({{"fuse-pool", fuse_pool}, {"fuse-attention", fuse_attention}, {"fuse-gate", fuse_gate}});
-  pass({{"merge-broadcast-pointwise", merge_broadcast_pointwise}});
+std::vector<std::string_view> pass_names() {
+  std::vector<std::string_view> names;
+  for (const Pass& pass : passes()) names.push_back(pass.name);
+  return names;
+}
+
+std::vector<std::string_view> rule_names() {
+  std::vector<std::string_view> names{merge_common};
+  for (const Pass& pass : passes()) {
+    for (const Rule& rule : pass.rules) {
+      if (std::ranges::count(names, rule.name) == 0) names.push_back(rule.name);
+    }
+  }
+  return names;
 }
 
 }  // namespace inferfuse

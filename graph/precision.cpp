@@ -16,6 +16,7 @@
 #include "graph/operators/pool.h"
 #include "graph/operators/reduce.h"
 #include "graph/operators/views.h"
+#include "graph/rewrite.h"
 
 namespace inferfuse {
 namespace {
@@ -115,17 +116,20 @@ bool is_product_operand(const Use& use) {
 
 }  // namespace
 
-StorageTypes choose_storage_types(const Graph& graph, DataType narrow) {
-  // Values that reach the graph's outputs unchanged, and those that would be narrowed on their way to a product.
-  std::set<Value> reaches_output(graph.outputs().begin(), graph.outputs().end());
+StorageTypes choose_storage_types(const Graph& graph, DataType narrow, const Origins& keep_float32) {
+  // Values that stay as they are for the sake of an output or a kept node, and those that would be narrowed on their
+  // way to a product.
+  std::set<Value> stays_wide(graph.outputs().begin(), graph.outputs().end());
   std::set<Value> reaches_product;
   for (const Node& node : graph.nodes() | std::views::reverse) {
     for (const Use& use : node.uses()) {
+      if (overlap(node.origins(), keep_float32) || overlap(use.user->origins(), keep_float32))
+        stays_wide.insert(use.value());
       if (graph.is_output(use)) continue;
       const bool moved = only_moves(*use.user);
       if (is_product_operand(use) || (moved && reaches_product.contains(use.user->output())))
         reaches_product.insert(use.value());
-      if (moved && reaches_output.contains(use.user->output())) reaches_output.insert(use.value());
+      if (moved && stays_wide.contains(use.user->output())) stays_wide.insert(use.value());
     }
   }
 
@@ -136,7 +140,7 @@ StorageTypes choose_storage_types(const Graph& graph, DataType narrow) {
     if (node.op() && narrow != DataType::float32) find_fitting_results(node, narrowed);
     for (const Value value : node.outputs()) {
       const bool wanted = narrowed.erase(value) > 0 || (node.op() && reaches_product.contains(value));
-      const bool allowed = value.element() == DataType::float32 && !reaches_output.contains(value);
+      const bool allowed = value.element() == DataType::float32 && !stays_wide.contains(value);
       storage[value] = is_view ? storage.at(node.input(0)) : wanted && allowed ? narrow : value.element();
       if (storage[value] != value.element()) narrowed.insert(value);
     }

@@ -11,7 +11,8 @@ using StorageTypes = std::map<Value, DataType>;
 
 /// Stores float32 values as `narrow` where that pays and their range allows: what products read, and what is computed
 /// from narrow values by steps that cannot make them much larger. The graph's inputs, outputs and constants keep
-/// their types, and so do the results of powers, exponentials, sums over axes and huge masks.
-StorageTypes choose_storage_types(const Graph& graph, DataType narrow);
+/// their types, and so do the results of powers, exponentials, sums over axes and huge masks. What the work of the
+/// origins `keep_float32` reads and writes is not narrowed either.
+StorageTypes choose_storage_types(const Graph& graph, DataType narrow, const Origins& keep_float32 = {});
 
 }  // namespace inferfuse

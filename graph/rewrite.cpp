@@ -1,6 +1,7 @@
 #include "graph/rewrite.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "graph/fail.h"
@@ -18,19 +19,50 @@ std::vector<Node*> added_nodes(Graph& graph, const Node& root, std::int64_t firs
   return added;
 }
 
-/// Applies the patch, and returns the origins of the nodes that it made dead.
-Origins commit(Graph& graph, const Patch& patch) {
+/// The origins of the nodes that the patch would make dead.
+Origins removed_origins(const Patch& patch) {
+  std::set<int> origins;
+  std::map<const Node*, std::size_t> lost_uses;
+  std::vector<const Node*> dead;
+  const auto lose_use = [&](const Node* node) {
+    const bool gains_uses = std::ranges::any_of(patch, [&](const auto& pair) { return pair.second.node == node; });
+    if (++lost_uses[node] == node->uses().size() && node->op() && !gains_uses) dead.push_back(node);
+  };
+  const auto is_replaced = [&](Value value) { return std::ranges::count(patch, value, &Patch::value_type::first) > 0; };
+  for (const auto& [old, replacement] : patch) {
+    for (const Use& use : old.node->uses()) {
+      if (use.value() == old) lose_use(old.node);
+    }
+  }
+  while (!dead.empty()) {
+    const Node& node = *dead.back();
+    dead.pop_back();
+    origins.insert(node.origins().begin(), node.origins().end());
+    for (const Value input : node.inputs()) {
+      if (!is_replaced(input)) lose_use(input.node);
+    }
+  }
+  return {origins.begin(), origins.end()};
+}
+
+void commit(Graph& graph, const Patch& patch) {
   // Erasing a node erases only earlier ones, and a patch lists its old values in order.
   std::vector<Node*> replaced;
   for (const auto& [old, replacement] : patch) {
     graph.replace_uses(old, replacement);
     if (std::ranges::find(replaced, old.node) == replaced.end()) replaced.push_back(old.node);
   }
-  std::set<int> origins;
-  for (Node* node : replaced) {
-    for (const int origin : graph.erase_if_unused(*node)) origins.insert(origin);
-  }
-  return {origins.begin(), origins.end()};
+  for (Node* node : replaced) graph.erase_if_unused(*node);
+}
+
+/// Erases those of the `added` nodes that the patch has no use for.
+void erase_leftovers(Graph& graph, std::vector<Node*>& added, const Patch& patch) {
+  std::erase_if(added, [&](Node* node) {
+    const bool replaces = std::ranges::any_of(patch, [&](const auto& pair) { return pair.second.node == node; });
+    if (replaces || !node->uses().empty()) return false;
+    graph.erase(*node);
+    return true;
+  });
 }
 
 /// Returns the nodes that the rule left in the graph, last first, or nothing if it did not match.
@@ -38,23 +70,36 @@ std::optional<std::vector<Node*>> try_rule(Graph& graph, const Rule& rule, Node&
   const std::int64_t first_serial = graph.next_serial();
   graph.insert_before(&root);
   const Patch patch = rule.apply({root, options});
-
   std::vector<Node*> added = added_nodes(graph, root, first_serial);
-  std::erase_if(added, [&](Node* node) {
-    const bool replaces = std::ranges::any_of(patch, [&](const auto& pair) { return pair.second.node == node; });
-    if (replaces || !node->uses().empty()) return false;
-    graph.erase(*node);
-    return true;
-  });
+  erase_leftovers(graph, added, patch);
   if (patch.empty()) return std::nullopt;
 
-  const Origins origins = commit(graph, patch);
-  for (Node* node : added) node->add_origins(origins);
-  if (options.trace) options.trace(rule.name, origins);
+  const Origins origins = removed_origins(patch);
+  if (options.allows && !options.allows(rule.name, origins)) {
+    erase_leftovers(graph, added, {});
+    return std::nullopt;
+  }
+  if (options.has_kernel && overlap(origins, options.keep_float32)) {
+    erase_leftovers(graph, added, {});
+    RewriteOptions within_layer = options;
+    within_layer.has_kernel = {};
+    return try_rule(graph, rule, root, within_layer);
+  }
+
+  if (options.trace) options.trace(rule.name, origins, patch);
+  commit(graph, patch);
+  // A constant may be shared, and would hand its origins on to the work of another kernel.
+  for (Node* node : added) {
+    if (node->op()) node->add_origins(origins);
+  }
   return added;
 }
 
 }  // namespace
+
+bool overlap(const Origins& a, const Origins& b) {
+  return std::ranges::any_of(a, [&](int origin) { return std::ranges::binary_search(b, origin); });
+}
 
 bool Site::may_join(const Node& node) const { return node.op() && (options.fuse || node.origins() == root.origins()); }
 

@@ -12,18 +12,27 @@
 
 namespace inferfuse {
 
+/// Pairs of an old value and its replacement, with the old values in the graph's order. A rule that does not match
+/// returns none. One that replaces more than the root must do so with new nodes.
+using Patch = std::vector<std::pair<Value, Value>>;
+
 struct RewriteOptions {
   /// If false, rules only join the nodes that one imported node was lowered to.
   bool fuse = true;
   /// Whether the back end has one kernel for this body of a Fused node. Only fusions across layers ask.
   std::function<bool(const Graph& body)> has_kernel;
-  /// Told of each rewrite, with the origins of the nodes that it removed.
-  std::function<void(std::string_view rule, const Origins& origins)> trace;
+  /// Told of each rewrite just before it is applied, with the origins of the nodes that it removes.
+  std::function<void(std::string_view rule, const Origins& origins, const Patch& patch)> trace;
+  /// May forbid a rewrite that would remove nodes of these origins.
+  std::function<bool(std::string_view rule, const Origins& origins)> allows;
+  /// Shown the graph after each of optimise's passes.
+  std::function<void(std::string_view pass, const Graph& graph)> after_pass;
+  /// Work that must not be narrowed. It is left out of fusions across layers, whose kernels may need narrow types.
+  Origins keep_float32;
 };
 
-/// Pairs of an old value and its replacement, with the old values in the graph's order. A rule that does not match
-/// returns none. One that replaces more than the root must do so with new nodes.
-using Patch = std::vector<std::pair<Value, Value>>;
+/// Whether two lists of origins have one in common.
+bool overlap(const Origins& a, const Origins& b);
 
 /// What a rule sees. Nodes that it adds go just before `root`.
 struct Site {

@@ -22,7 +22,8 @@ bool matches(const TensorInfo& info, const Tensor& tensor) {
   return tensor.type() == info.type && (!info.shape || std::ranges::equal(*info.shape, tensor.shape(), fits));
 }
 
-/// The given inputs in the model's order.
+}  // namespace
+
 std::vector<Tensor> check_inputs(const std::vector<TensorInfo>& declared, const NamedTensors& given) {
   for (const auto& [name, tensor] : given) {
     if (std::ranges::count(declared, name, &TensorInfo::name) == 0) invalid("the model has no input '{}'", name);
@@ -39,8 +40,6 @@ std::vector<Tensor> check_inputs(const std::vector<TensorInfo>& declared, const 
   }
   return tensors;
 }
-
-}  // namespace
 
 struct Context::State {
   std::shared_ptr<Model::State> model;
@@ -94,6 +93,16 @@ std::vector<double> Context::time_kernels(const NamedTensors& inputs) {
     std::ranges::copy(state_->executor->time_launches(program, tensors), std::back_inserter(times));
   });
   return times;
+}
+
+CopyTimes Context::time_copies(const NamedTensors& inputs) {
+  CopyTimes total;
+  state_->run(inputs, [&](const ProgramPtr& program, Tensors tensors) {
+    const CopyTimes stage = state_->executor->time_copies(program, tensors);
+    total.to_device += stage.to_device;
+    total.to_host += stage.to_host;
+  });
+  return total;
 }
 
 std::vector<KernelInfo> Context::kernels() const {

@@ -6,7 +6,7 @@
 #include "graph/operators/fused.h"
 #include "graph/operators/views.h"
 #include "graph/optimise.h"
-#include "runtime/rewrite_options.h"
+#include "runtime/backend.h"
 
 namespace inferfuse {
 namespace {
@@ -35,10 +35,13 @@ struct CpuProgram final : Program {
       if (!is_launch(node)) continue;
       const auto* fused = node.as<Fused>();
       list.push_back({fused != nullptr ? operator_names(*fused->body) : std::string(node.op()->name()), "reference",
-                      node.origins()});
+                      node.origins(), node.outputs()});
     }
     return list;
   }
+
+  /// Each tensor is allocated on its own.
+  ArenaPlan arena() const override { return {}; }
 };
 
 struct CpuExecutor final : Executor {
@@ -67,32 +70,42 @@ struct CpuExecutor final : Executor {
     });
     return milliseconds;
   }
+
+  void step(const ProgramPtr& program, Tensors inputs, const LaunchObserver& after_launch) override {
+    const Graph& graph = *dynamic_cast<const CpuProgram&>(*program).graph;
+    std::map<Value, Tensor> values;
+    for (std::size_t i = 0; i < inputs.size(); ++i) values[graph.inputs()[i]] = inputs[i];
+    std::size_t launch = 0;
+    for (const Node& node : graph.nodes()) {
+      if (!node.op()) continue;
+      std::vector<Tensor> operands;
+      for (const Value input : node.inputs())
+        operands.push_back(input.constant() != nullptr ? input.constant()->value() : values.at(input));
+      std::vector<Tensor> results = node.op()->evaluate(operands);
+      for (const Value output : node.outputs()) values[output] = results[output.index];
+      if (is_launch(node)) after_launch(launch++, [&] { return results; });
+    }
+  }
 };
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(Options options, OriginNamer namer) : options_(std::move(options)), namer_(std::move(namer)) {}
-
   std::string name() const override { return "cpu"; }
 
-  ProgramPtr compile(std::unique_ptr<Graph> graph, Tensors /*samples*/) override {
-    optimise(*graph, rewrite_options(options_, namer_));
+  ProgramPtr compile(std::unique_ptr<Graph> graph, Tensors /*samples*/, RewriteOptions rewrites) override {
+    optimise(*graph, rewrites);
     auto program = std::make_shared<CpuProgram>();
     program->graph = std::move(graph);
     return program;
   }
 
   std::unique_ptr<Executor> make_executor() override { return std::make_unique<CpuExecutor>(); }
-
- private:
-  Options options_;
-  OriginNamer namer_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> make_cpu_backend(const Options& options, OriginNamer namer) {
-  return std::make_unique<CpuBackend>(options, std::move(namer));
+std::unique_ptr<Backend> make_cpu_backend(const Options& /*options*/, OriginNamer /*namer*/) {
+  return std::make_unique<CpuBackend>();
 }
 
 }  // namespace inferfuse

@@ -16,7 +16,7 @@ ArenaPlan plan_arena(std::span<const Lifetime> buffers) {
   // The buffers placed so far, listed under each period of steps that they touch.
   constexpr int period = 64;
   std::vector<std::vector<std::int64_t>> placed;
-  ArenaPlan plan{std::vector<std::int64_t>(buffers.size())};
+  ArenaPlan plan{std::vector<std::int64_t>(buffers.size()), 0, {buffers.begin(), buffers.end()}};
   for (const std::int64_t index : order) {
     const Lifetime& buffer = buffers[index];
     placed.resize(std::max<std::size_t>(placed.size(), buffer.last / period + 1));

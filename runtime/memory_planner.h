@@ -17,6 +17,8 @@ struct ArenaPlan {
   /// One for each buffer, each a multiple of `arena_alignment`.
   std::vector<std::int64_t> offsets;
   std::int64_t bytes = 0;
+  /// The buffers that were placed.
+  std::vector<Lifetime> buffers;
 };
 
 constexpr std::int64_t arena_alignment = 256;

@@ -1,5 +1,6 @@
 #include "graph/fail.h"
 #include "runtime/model_state.h"
+#include "runtime/rewrite_options.h"
 
 namespace inferfuse {
 namespace {
@@ -20,13 +21,15 @@ std::vector<TensorInfo> describe(const std::vector<DeclaredTensor>& tensors) {
 
 /// Settles `options.device` and `options.precision` too.
 std::unique_ptr<Backend> open_backend(Options& options, const OriginNamer& namer) {
+  if (!options.target.empty()) return make_planning_backend(options, namer);
   if (options.device != Device::cpu) {
     try {
       auto backend = make_cuda_backend(options, namer);
       options.device = Device::cuda;
       return backend;
     } catch (const Error& error) {
-      if (options.device == Device::cuda) throw;
+      if (options.device == Device::cuda)
+        throw Error(error.kind(), fmt::format("cannot use cuda:{}, because {}", options.device_index, error.what()));
       log(options, LogLevel::info, fmt::format("using the CPU, because {}", error.what()));
     }
   }
@@ -43,12 +46,9 @@ Model::State::State(const std::filesystem::path& path, Options chosen)
       options(std::move(chosen)),
       onnx(path),
       inputs(describe(onnx.inputs())),
-      outputs(describe(onnx.outputs())) {
-  backend = open_backend(options, [this](const Origins& origins) {
-    std::string names;
-    for (const int origin : origins) names += (names.empty() ? "" : ", ") + onnx.node_name(origin);
-    return names;
-  });
+      outputs(describe(onnx.outputs())),
+      rewrites(rewrite_options(options, onnx)) {
+  backend = open_backend(options, [this](const Origins& origins) { return node_list(onnx, origins); });
   device_name = backend->name();
 }
 
@@ -73,7 +73,7 @@ Plan Model::State::find_or_compile(const Digest& key, Tensors samples, const std
   if (!slot->plan.program) {
     Stage stage = lower();
     const ProgramPtr program =
-        with_context([&] { return file; }, [&] { return backend->compile(std::move(stage.graph), samples); });
+        with_context([&] { return file; }, [&] { return backend->compile(std::move(stage.graph), samples, rewrites); });
     slot->plan = {program, stage.next, key};
   }
   return slot->plan;

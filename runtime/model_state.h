@@ -17,6 +17,9 @@ struct Plan {
   Digest key;
 };
 
+/// The given inputs in the model's order. Throws unless they are the declared ones.
+std::vector<Tensor> check_inputs(const std::vector<TensorInfo>& declared, const NamedTensors& given);
+
 struct Model::State {
   State(const std::filesystem::path& path, Options chosen);
 
@@ -30,6 +33,7 @@ struct Model::State {
   OnnxModel onnx;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
+  RewriteOptions rewrites;
   std::unique_ptr<Backend> backend;
   std::string device_name;
 

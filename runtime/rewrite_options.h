@@ -1,21 +1,16 @@
 #pragma once
 
-#include <fmt/core.h>
-
 #include "graph/rewrite.h"
-#include "runtime/backend.h"
+#include "importers/onnx/model.h"
+#include "inferfuse/model.h"
 
 namespace inferfuse {
 
-/// The rewrites that the user's options ask for, traced to the debug log. Both arguments must outlive the result.
-inline RewriteOptions rewrite_options(const Options& options, const OriginNamer& namer) {
-  RewriteOptions rewrites{options.fuse};
-  if (options.log) {
-    rewrites.trace = [&](std::string_view rule, const Origins& origins) {
-      options.log(LogLevel::debug, fmt::format("{}: {}", rule, namer(origins)));
-    };
-  }
-  return rewrites;
-}
+/// The rewrites that the user's options ask for, traced to the debug log. Throws if the options name a rule or a node
+/// that does not exist.
+RewriteOptions rewrite_options(const Options& options, const OnnxModel& onnx);
+
+/// The names of the ONNX nodes behind some origins, with commas between.
+std::string node_list(const OnnxModel& onnx, const Origins& origins);
 
 }  // namespace inferfuse

@@ -13,7 +13,7 @@ struct OnnxModel::State {
   std::vector<DeclaredTensor> inputs;
   std::vector<DeclaredTensor> outputs;
   /// In the file's order.
-  std::vector<std::string> node_names;
+  std::vector<const importer::OnnxNode*> nodes;
 };
 
 namespace {
@@ -26,8 +26,8 @@ std::shared_ptr<const OnnxModel::State> load(const std::filesystem::path& path) 
   const importer::OnnxGraph& graph = state->file.graph;
   for (const importer::Declaration& input : graph.inputs) state->inputs.push_back(input.tensor);
   for (const importer::Declaration& output : graph.outputs) state->outputs.push_back(output.tensor);
-  state->node_names.resize(graph.nodes.size());
-  for (const importer::OnnxNode& node : graph.nodes) state->node_names[node.position] = node.name;
+  state->nodes.resize(graph.nodes.size());
+  for (const importer::OnnxNode& node : graph.nodes) state->nodes[node.position] = &node;
   return state;
 }
 
@@ -67,9 +67,26 @@ const std::vector<DeclaredTensor>& OnnxModel::inputs() const { return state_->in
 
 const std::vector<DeclaredTensor>& OnnxModel::outputs() const { return state_->outputs; }
 
-int OnnxModel::node_count() const { return static_cast<int>(state_->node_names.size()); }
+int OnnxModel::node_count() const { return static_cast<int>(state_->nodes.size()); }
 
-const std::string& OnnxModel::node_name(int origin) const { return state_->node_names.at(origin); }
+const std::string& OnnxModel::node_name(int origin) const { return state_->nodes.at(origin)->name; }
+
+std::string OnnxModel::node_type(int origin) const {
+  const importer::OnnxNode& node = *state_->nodes.at(origin);
+  return node.domain.empty() ? node.type : node.domain + '.' + node.type;
+}
+
+const std::vector<std::string>& OnnxModel::node_outputs(int origin) const { return state_->nodes.at(origin)->outputs; }
+
+const std::map<std::string, std::int64_t>& OnnxModel::opsets() const { return state_->file.opsets; }
+
+std::vector<TensorType> OnnxModel::initializer_types() const {
+  std::vector<TensorType> types;
+  for (const importer::Initializer& initializer : state_->file.graph.initializers) {
+    if (initializer.value) types.push_back(initializer.value->type());
+  }
+  return types;
+}
 
 Stage OnnxModel::lower(TensorTypes inputs) const {
   const auto body = [&] {

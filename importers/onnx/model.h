@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -48,6 +49,14 @@ class OnnxModel {
   int node_count() const;
   /// The name of the node that one of Node::origins stands for. Nodes without one get a name such as "Conv#12".
   const std::string& node_name(int origin) const;
+  /// Its operator, such as "Conv" or "com.microsoft.Gelu".
+  std::string node_type(int origin) const;
+  /// The names of its results.
+  const std::vector<std::string>& node_outputs(int origin) const;
+  /// The version of each domain. The default domain's name is empty.
+  const std::map<std::string, std::int64_t>& opsets() const;
+  /// The types of the main graph's initializers.
+  std::vector<TensorType> initializer_types() const;
 
   /// Lowers the first stage for inputs of these types, in the order of inputs().
   Stage lower(TensorTypes inputs) const;

@@ -9,6 +9,18 @@
 namespace inferfuse::cuda {
 namespace {
 
+/// How long the host waits for `work`.
+double median_milliseconds(const std::function<void()>& work) {
+  std::array<double, 15> times{};
+  for (double& time : times) {
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    time = std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+  }
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
 /// A program's launches on one arena: CUDA graphs, with any host tasks between them.
 class BoundProgram {
  public:
@@ -86,6 +98,34 @@ class CudaExecutor final : public Executor {
       shorter = std::move(longer);
     }
     return added;
+  }
+
+  CopyTimes time_copies(const ProgramPtr& program, Tensors inputs) override {
+    run(program, inputs);
+    const Arena& arena = bind(program).arena();
+    return {median_milliseconds([&] { arena.begin_run(inputs); }), median_milliseconds([&] { arena.end_run(); })};
+  }
+
+  void step(const ProgramPtr& program, Tensors inputs, const LaunchObserver& after_launch) override {
+    const Arena& arena = bind(program).arena();
+    const auto& own = dynamic_cast<const CudaProgram&>(*program);
+    arena.begin_run(inputs);
+    for (std::size_t i = 0; i < own.kernels.size(); ++i) {
+      const Task& task = own.schedule.tasks[i];
+      if (const std::optional<LoadedKernel>& kernel = own.kernels[i]) {
+        const Recording recording = stream_->record(std::array{arena.bind(*kernel, i)});
+        // Timing it waits for its end.
+        stream_->time(1, [&](int /*iteration*/) { stream_->replay(recording); });
+      } else {
+        arena.run_on_host(task);
+      }
+      after_launch(i, [&] {
+        std::vector<Tensor> results;
+        results.reserve(task.outputs.size());
+        for (const Operand& output : task.outputs) results.push_back(arena.read(output));
+        return results;
+      });
+    }
   }
 
  private:

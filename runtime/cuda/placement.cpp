@@ -7,12 +7,14 @@
 #include "graph/operators/conv.h"
 #include "graph/operators/matmul.h"
 #include "graph/operators/views.h"
+#include "graph/rewrite.h"
 
 namespace inferfuse::cuda {
 namespace {
 
-Assignment assign(const Node& node, const Target& target) {
-  Assignment assignment{extract_region({&node})};
+Assignment assign(const Node& node, const Target& allowed, const Origins& keep_float32) {
+  Assignment assignment{.region = extract_region({&node}), .keeps_float32 = overlap(node.origins(), keep_float32)};
+  const Target target = assignment.keeps_float32 ? in_float32(allowed) : allowed;
   const Graph& body = *assignment.region.body;
   assignment.choice = choose_family(body, target);
   const Family* family = assignment.choice.family;
@@ -32,11 +34,11 @@ std::optional<Layout> before_view(const Node& view, const Layout& result) {
 
 class Placer {
  public:
-  Placer(const Graph& graph, const Target& target, Buffers& buffers)
-      : storage_(choose_storage_types(graph, target.narrow)), buffers_(buffers) {
+  Placer(const Graph& graph, const Target& target, const Origins& keep_float32, Buffers& buffers)
+      : storage_(choose_storage_types(graph, target.narrow, keep_float32)), buffers_(buffers) {
     for (const Node& node : graph.nodes()) {
       if (node.op() && node.as<View>() == nullptr && node.as<Concat>() == nullptr)
-        placement_.assignments.emplace(&node, assign(node, target));
+        placement_.assignments.emplace(&node, assign(node, target, keep_float32));
       for (const Value value : node.outputs()) natural_.emplace(value, natural_layout(value));
     }
     for (const Value output : graph.outputs()) {
@@ -153,8 +155,14 @@ Operand Buffers::add(const Layout& layout) {
   return {static_cast<BufferId>(sizes_.size() - 1), layout};
 }
 
-Placement place_values(const Graph& graph, const Target& target, Buffers& buffers) {
-  return Placer(graph, target, buffers).take();
+Target in_float32(Target target) {
+  target.narrow = DataType::float32;
+  target.tf32 = false;
+  return target;
+}
+
+Placement place_values(const Graph& graph, const Target& target, const Origins& keep_float32, Buffers& buffers) {
+  return Placer(graph, target, keep_float32, buffers).take();
 }
 
 std::vector<Operand> concat_parts(const Node& concat, const Operand& whole) {

@@ -18,7 +18,11 @@ struct Assignment {
   Choice choice;
   /// One for each of the region's inputs.
   std::vector<std::optional<Wish>> wishes;
+  bool keeps_float32 = false;
 };
+
+/// The target without its leave to narrow float32.
+Target in_float32(Target target);
 
 /// The sizes of a schedule's buffers.
 class Buffers {
@@ -43,7 +47,7 @@ struct Placement {
 
 /// Works from the outputs back. A value goes straight into the output or the concatenation that wants it, through any
 /// reshapes and transposes between; otherwise it gets the layout that its users wish for, or its kernel's own.
-Placement place_values(const Graph& graph, const Target& target, Buffers& buffers);
+Placement place_values(const Graph& graph, const Target& target, const Origins& keep_float32, Buffers& buffers);
 
 /// The part of a concatenation's destination that each of its inputs fills.
 std::vector<Operand> concat_parts(const Node& concat, const Operand& whole);

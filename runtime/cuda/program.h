@@ -12,11 +12,23 @@ namespace inferfuse::cuda {
 using ChosenKernels = std::vector<std::optional<LoadedKernel>>;
 
 struct CudaProgram final : Program {
+  std::unique_ptr<Graph> graph;
+  Target target;
   Schedule schedule;
   ChosenKernels kernels;
 
+  /// Optimises and schedules the graph, which needs no GPU. The kernels are left to choose.
+  CudaProgram(std::unique_ptr<Graph> lowered, const Target& planned_for, RewriteOptions rewrites);
+
+  /// Warns of tasks that run on the host, or throws if the options forbid them.
+  void report_host_tasks(const Options& options, const OriginNamer& namer) const;
+
   std::vector<LaunchInfo> launches() const override;
+  ArenaPlan arena() const override { return schedule.arena; }
 };
+
+/// `target` with leave to narrow float32 as `precision` says.
+Target at_precision(Target target, Precision precision);
 
 std::unique_ptr<Executor> make_cuda_executor(std::shared_ptr<Gpu> gpu);
 

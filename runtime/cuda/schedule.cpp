@@ -33,8 +33,8 @@ std::shared_ptr<const Graph> identity_body(const TensorType& type) {
 /// Walks the graph forwards. Wherever a value is not where it is needed, it adds a copy.
 class Scheduler {
  public:
-  Scheduler(const Graph& graph, const Target& target)
-      : target_(target), placement_(place_values(graph, target, buffers_)) {
+  Scheduler(const Graph& graph, const Target& target, const Origins& keep_float32)
+      : target_(target), placement_(place_values(graph, target, keep_float32, buffers_)) {
     for (const Value input : graph.inputs()) {
       schedule_.inputs.push_back(buffers_.add(Layout::dense(input.type())));
       places_[input].push_back(schedule_.inputs.back());
@@ -69,7 +69,7 @@ class Scheduler {
     std::vector<Operand>& places = places_.at(value);
     const auto is_there = [&](const Operand& place) { return same_place(place, destination); };
     if (element_count(value.shape()) == 0 || std::ranges::any_of(places, is_there)) return destination;
-    Task copy{"copy", origins, identity_body(value.type()), {places.front()}, {destination}};
+    Task copy{"copy", origins, identity_body(value.type()), {places.front()}, {destination}, {}, {value}};
     copy.choice = choose_family(*copy.body, target_);
     if (copy.runs_on_host()) unsupported("cannot copy {} on the GPU: {}", to_string(value.type()), copy.choice.reasons);
     schedule_.tasks.push_back(std::move(copy));
@@ -116,8 +116,8 @@ class Scheduler {
   }
 
   void add_launch(const Node& node) {
-    const auto& [region, choice, wishes] = placement_.assignments.at(&node);
-    Task task{operator_names(*region.body), node.origins(), region.body, {}, {}, choice};
+    const auto& [region, choice, wishes, keeps_float32] = placement_.assignments.at(&node);
+    Task task{operator_names(*region.body), node.origins(), region.body, {}, {}, choice, region.outputs, keeps_float32};
     for (std::size_t i = 0; i < region.inputs.size(); ++i)
       task.inputs.push_back(as_wished(region.inputs[i], wishes[i], node.origins()));
     for (const Value output : region.outputs) {
@@ -138,7 +138,8 @@ class Scheduler {
 
 }  // namespace
 
-std::vector<Kernel> Task::candidates(const Target& target) const {
+std::vector<Kernel> Task::candidates(const Target& allowed) const {
+  const Target target = keeps_float32 ? in_float32(allowed) : allowed;
   const Family& family = *choice.family;
   Problem problem{*body, {}, outputs};
   for (std::size_t i = 0; i < inputs.size(); ++i) problem.operands.emplace(body->inputs()[i], inputs[i]);
@@ -151,6 +152,8 @@ std::vector<Kernel> Task::candidates(const Target& target) const {
   return family.candidates(problem, target);
 }
 
-Schedule make_schedule(const Graph& graph, const Target& target) { return Scheduler(graph, target).take(); }
+Schedule make_schedule(const Graph& graph, const Target& target, const Origins& keep_float32) {
+  return Scheduler(graph, target, keep_float32).take();
+}
 
 }  // namespace inferfuse::cuda

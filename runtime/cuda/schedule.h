@@ -22,9 +22,13 @@ struct Task {
   std::vector<Operand> outputs;
   /// Without a family the task runs on the host, and its outputs are dense.
   Choice choice;
+  /// The graph's values that `outputs` hold.
+  Values results;
+  /// Whether the user wants it in float32, whatever the target allows.
+  bool keeps_float32 = false;
 
   bool runs_on_host() const { return choice.family == nullptr; }
-  std::vector<Kernel> candidates(const Target& target) const;
+  std::vector<Kernel> candidates(const Target& allowed) const;
 };
 
 struct Schedule {
@@ -36,6 +40,6 @@ struct Schedule {
   ArenaPlan arena;
 };
 
-Schedule make_schedule(const Graph& graph, const Target& target);
+Schedule make_schedule(const Graph& graph, const Target& target, const Origins& keep_float32 = {});
 
 }  // namespace inferfuse::cuda

@@ -93,7 +93,7 @@ class Rewrite : public testing::Test, public TestGraph {
   void apply_rule(decltype(Rule::apply) rule) {
     firings_ = 0;
     RewriteOptions counting = options;
-    counting.trace = [&](std::string_view, const Origins&) { ++firings_; };
+    counting.trace = [&](std::string_view, const Origins&, const Patch&) { ++firings_; };
     rewrite(graph, std::array{Rule{"tested", rule}}, counting);
   }
 
@@ -375,7 +375,7 @@ TEST_F(Rewrite, AKernelRemembersAllThatItFused) {
 
 TEST(Optimise, KeepsTheResultsOfRandomGraphs) {
   std::set<std::string> fired;
-  const auto note = [&](std::string_view rule, const Origins&) { fired.emplace(rule); };
+  const auto note = [&](std::string_view rule, const Origins&, const Patch&) { fired.emplace(rule); };
   for (std::uint32_t seed = 0; seed < random_graph_count(400); ++seed) {
     for (const bool fuse : {false, true}) {
       TestGraph test(seed);

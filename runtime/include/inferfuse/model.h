@@ -40,6 +40,14 @@ struct Options {
   bool fallback = true;
   /// Host threads; 0 means one per available core.
   int threads = 0;
+  /// Rewrite rules to switch off: "RULE" everywhere, or "RULE:NODES" wherever it would change one of those ONNX nodes.
+  /// NODES is a name, or a shell pattern such as "/layer1/*".
+  std::vector<std::string> disabled_rules;
+  /// ONNX nodes, by name or pattern, whose kernels read, compute and write float32 at every precision.
+  std::vector<std::string> keep_float32;
+  /// A GPU architecture, such as "sm_90", to plan for in place of `device`. The host then plays that plan slowly, and
+  /// rounds each stored tensor as the GPU would. It cannot be timed.
+  std::string target;
   /// Receives log messages. Calls may come from any thread.
   std::function<void(LogLevel level, std::string_view message)> log;
   /// Told how far a slow task ("compiling", "tuning") has got. Calls may come from any thread, one at a time.
@@ -70,6 +78,12 @@ struct KernelInfo {
   std::vector<std::string> onnx_nodes;
 };
 
+/// The milliseconds that one inference spends moving tensors between host memory and the device.
+struct CopyTimes {
+  double to_device = 0;
+  double to_host = 0;
+};
+
 using NamedTensors = std::map<std::string, Tensor, std::less<>>;
 
 /// A loaded model. It is immutable and thread-safe, and copies share it.
@@ -90,6 +104,7 @@ class Model {
 
  private:
   friend class Context;
+  friend struct Subject;
   struct State;
   std::shared_ptr<State> state_;
 };
@@ -110,6 +125,8 @@ class Context {
   /// The milliseconds that each launch adds to an inference, in the order of kernels(). Launches overlap and share
   /// caches, so each is measured in its place: as the time up to its end less the time up to the end of the one before.
   std::vector<double> time_kernels(const NamedTensors& inputs);
+  /// The median times of the copies that run() makes and time() leaves out.
+  CopyTimes time_copies(const NamedTensors& inputs);
   /// The launches of the latest inference, in order.
   std::vector<KernelInfo> kernels() const;
 

@@ -1,0 +1,66 @@
+#include "runtime/cuda/program.h"
+
+#include "graph/fail.h"
+#include "graph/optimise.h"
+#include "runtime/cuda/placement.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+/// The type in which a kernel reads one of its body's constants.
+DataType stored_type(const Task& task, Value constant, const Target& target) {
+  const Family* family = task.choice.family;
+  if (family == nullptr || family->wish == nullptr) return constant.element();
+  const std::optional<Wish> wish = family->wish(*task.body, constant, task.keeps_float32 ? in_float32(target) : target);
+  return wish ? wish->layout(constant.type()).element : constant.element();
+}
+
+}  // namespace
+
+CudaProgram::CudaProgram(std::unique_ptr<Graph> lowered, const Target& planned_for, RewriteOptions rewrites)
+    : graph(std::move(lowered)), target(planned_for) {
+  rewrites.has_kernel = [&](const Graph& body) { return choose_family(body, target).family != nullptr; };
+  optimise(*graph, rewrites);
+  schedule = make_schedule(*graph, target, rewrites.keep_float32);
+}
+
+void CudaProgram::report_host_tasks(const Options& options, const OriginNamer& namer) const {
+  std::string list;
+  for (const Task& task : schedule.tasks) {
+    if (task.runs_on_host())
+      list += fmt::format("\n  {} ({}): {}", namer(task.origins), task.operation, task.choice.reasons);
+  }
+  if (list.empty()) return;
+  if (!options.fallback) unsupported("fallback is off, and these nodes would run on the host:{}", list);
+  log(options, LogLevel::warning, "these nodes run on the host:" + list);
+}
+
+std::vector<LaunchInfo> CudaProgram::launches() const {
+  std::vector<LaunchInfo> list;
+  for (std::size_t i = 0; i < kernels.size(); ++i) {
+    const Task& task = schedule.tasks[i];
+    const std::optional<LoadedKernel>& loaded = kernels[i];
+    LaunchInfo& launch = list.emplace_back(
+        LaunchInfo{task.operation, loaded ? loaded->kernel.name() : "host (" + task.choice.reasons + ')', task.origins,
+                   task.results});
+    if (loaded) launch.source = loaded->kernel.source;
+    auto input = task.inputs.begin();
+    for (const Node& node : task.body->nodes()) {
+      if (node.op()) continue;
+      const Value leaf = node.output();
+      launch.reads.push_back(leaf.constant() != nullptr ? Layout::dense({stored_type(task, leaf, target), leaf.shape()})
+                                                        : input++->layout);
+    }
+    for (const Operand& output : task.outputs) launch.writes.push_back(output.layout);
+  }
+  return list;
+}
+
+Target at_precision(Target target, Precision precision) {
+  if (precision == Precision::fp16) target.narrow = DataType::float16;
+  if (precision == Precision::bf16) target.narrow = DataType::bfloat16;
+  target.tf32 = precision == Precision::tf32;
+  return target;
+}
+
+}  // namespace inferfuse::cuda
