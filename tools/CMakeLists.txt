@@ -14,7 +14,16 @@ target_link_libraries(inferfuse_cli
   PRIVATE CLI11::CLI11 JPEG::JPEG nlohmann_json::nlohmann_json PNG::PNG spdlog::spdlog)
 set_property(SOURCE cli/arguments.cpp PROPERTY COMPILE_DEFINITIONS INFERFUSE_VERSION="${PROJECT_VERSION}")
 # These instantiate large template libraries and run once, so optimising them only slows the build.
-set_property(SOURCE cli/arguments.cpp cli/log.cpp cli/reports/json_report.cpp PROPERTY COMPILE_OPTIONS -O0)
+set_property(SOURCE cli/arguments.cpp cli/log.cpp PROPERTY COMPILE_OPTIONS -O0)
+# Nor is there anything to gain in code that only formats a report.
+file(GLOB reports cli/commands/*.cpp cli/reports/*_report.cpp)
+set_property(SOURCE ${reports} PROPERTY COMPILE_OPTIONS -O0)
+
+# The profile's page, as a string literal.
+file(READ cli/reports/profile_page.html page)
+file(CONFIGURE OUTPUT generated/profile_page.inc CONTENT "R\"page(@page@)page\"\n" @ONLY)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cli/reports/profile_page.html)
+target_include_directories(inferfuse_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 add_executable(infer-cli cli/main.cpp)
 target_link_libraries(infer-cli PRIVATE inferfuse_cli)

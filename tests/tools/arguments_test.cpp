@@ -71,6 +71,13 @@ TEST(Arguments, NamesWhatIsWrong) {
   EXPECT_THAT(complaint({"m.onnx", "--scale", "1/255"}), HasSubstr("--scale 1/255"));
   EXPECT_THAT(complaint({"m.onnx", "--input-dir", ""}), HasSubstr("--input-dir"));
   EXPECT_THAT(complaint({"bench", "m.onnx", "--iterations", "0"}), HasSubstr("--iterations 0"));
+  EXPECT_THAT(complaint({"bench", "m.onnx", "--target", "sm_90"}), HasSubstr("--target"));
+  EXPECT_THAT(complaint({"m.onnx", "--target", "sm_90", "--device", "cpu"}), HasSubstr("give only one"));
+  EXPECT_THAT(complaint({"inspect", "m.onnx", "--graphviz", "--json"}), HasSubstr("only one of"));
+  EXPECT_THAT(complaint({"profile", "m.onnx", "--no-fuse"}), HasSubstr("both fused and unfused"));
+  EXPECT_THAT(complaint({"verify", "m.onnx", "--tolerance", "nan"}), HasSubstr("--tolerance nan"));
+  EXPECT_THAT(complaint({"verify", "m.onnx", "--expected-dir", "out"}), HasSubstr("needs the inputs"));
+  EXPECT_THAT(complaint({"verify", "m.onnx", "--test-data", "set", "--input", "x.npy"}), HasSubstr("leave out"));
 }
 
 TEST(Arguments, HelpListsCommandsFlagsAndExamples) {

@@ -36,8 +36,9 @@ struct Outcome {
 
 class Program : public FolderTest {
  protected:
-  Outcome call(std::vector<std::string> words) const {
-    words.insert(words.begin(), INFER_CLI);
+  /// The status is 127 if the program is not installed.
+  Outcome call(std::vector<std::string> words, const std::string& program = INFER_CLI) const {
+    words.insert(words.begin(), program);
     std::vector<char*> pointers(words.size() + 1, nullptr);
     std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
 
@@ -47,10 +48,11 @@ class Program : public FolderTest {
     posix_spawn_file_actions_addopen(&redirections, STDOUT_FILENO, (folder / "stdout").c_str(), replace, 0600);
     posix_spawn_file_actions_addopen(&redirections, STDERR_FILENO, (folder / "stderr").c_str(), replace, 0600);
     pid_t child = 0;
-    const int error = posix_spawn(&child, INFER_CLI, &redirections, nullptr, pointers.data(), environ);
+    const int error = posix_spawnp(&child, program.c_str(), &redirections, nullptr, pointers.data(), environ);
     posix_spawn_file_actions_destroy(&redirections);
     int status = 0;
-    if (error != 0 || waitpid(child, &status, 0) != child) throw std::runtime_error("cannot run " INFER_CLI);
+    if (error == ENOENT) return {127};
+    if (error != 0 || waitpid(child, &status, 0) != child) throw std::runtime_error("cannot run " + program);
     return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(folder / "stdout"), read_file(folder / "stderr")};
   }
 
@@ -122,6 +124,76 @@ TEST_F(Program, InspectShowsSymbolsAndWhatEachKernelFused) {
               AllOf(HasSubstr("image: float32[batch,1,8,8]"), ContainsRegex("/Conv, [^\n]*/Relu")));
   EXPECT_THAT(succeed({"inspect", model, "--no-fuse"}).out, Not(ContainsRegex("/Conv, [^\n]*/Relu")));
   EXPECT_THAT(succeed({"inspect", model, "--json"}).out, ContainsRegex(R"("onnx_nodes": \[[^]]*"/Softmax")"));
+}
+
+TEST_F(Program, BenchTimesConcurrentContextsEndToEnd) {
+  EXPECT_THAT(succeed({"bench", model, "--contexts", "3", "--json"}).out,
+              AllOf(HasSubstr(R"("contexts": 3)"), ContainsRegex(R"("inferences_per_second": [1-9])"),
+                    HasSubstr("host_to_device_ms"), HasSubstr("device_to_host_ms"), HasSubstr("end_to_end_ms")));
+}
+
+TEST_F(Program, InspectPlansForAGpuThatIsNotThere) {
+  EXPECT_THAT(succeed({"inspect", model, "--target", "sm_90", "--precision", "fp16"}).out,
+              AllOf(ContainsRegex("device +sm_90"), ContainsRegex("formula +max\\(conv\\("), HasSubstr("float16[")));
+  EXPECT_THAT(succeed({"inspect", model, "--target", "sm_80", "--source", "1"}).out, HasSubstr("__global__"));
+  EXPECT_THAT(succeed({"inspect", model, "--graphviz"}).out, testing::StartsWith("digraph"));
+  expect_failure({"inspect", model, "--source", "999"}, 2, "there are only");
+  expect_failure({"inspect", model, "--disable-rule", "fuse-epilogue:/Absent"}, 2, "'/Absent'");
+}
+
+TEST_F(Program, ProfileWritesATraceAndAPageThatABrowserDraws) {
+  // A name of the same length keeps the file valid.
+  std::string bytes = read_file(model);
+  bytes.replace(bytes.rfind("\x1a\x08/Softmax") + 2, 8, "<hr id=>");
+  const std::string page = folder / "profile.html";
+  const std::string trace = folder / "trace.json";
+  EXPECT_THAT(succeed({"profile", save("marked.onnx", bytes), "--html", page, "--trace", trace}).out,
+              AllOf(ContainsRegex("launches +[0-9]+ +[0-9]+ +[1-9]\\.[0-9]+x"), HasSubstr("TFLOP/s")));
+  EXPECT_THAT(read_file(trace), AllOf(HasSubstr(R"("ph": "X")"), HasSubstr(R"("name": "<hr id=>")")));
+  expect_failure({"profile", model, "--html", folder / "absent" / "page.html"}, 2, "cannot be written");
+
+  const Outcome browser = call({"--headless", "--no-sandbox", "--disable-background-networking", "--no-first-run",
+                                "--user-data-dir=" + (folder / "browser").string(), "--dump-dom", "file://" + page},
+                               "chromium");
+  if (browser.status == 127) GTEST_SKIP() << "chromium is not installed, so the page was not drawn";
+  // The chosen kernel is the last thing that the page draws.
+  EXPECT_THAT(browser.out, AllOf(ContainsRegex(R"(id="chosen">Kernel [0-9]+)"), HasSubstr("<circle"),
+                                 HasSubstr("&lt;hr id=&gt;"), Not(HasSubstr("<hr id=\""))))
+      << browser.log;
+}
+
+TEST_F(Program, VerifyComparesWithTheReferenceOrWithFiles) {
+  EXPECT_THAT(succeed({"verify", model, "--output-dir", folder / "other"}).out, ContainsRegex("verdict +passed"));
+  succeed({model, "--input", picture, "--output-dir", folder / "right"});
+  EXPECT_THAT(succeed({"verify", model, "--input", picture, "--expected-dir", folder / "right", "--json"}).out,
+              HasSubstr(R"("passed": true)"));
+  const Outcome wrong = call({"verify", model, "--input", picture, "--expected-dir", folder / "other"});
+  EXPECT_EQ(wrong.status, 1);
+  EXPECT_THAT(wrong.out, AllOf(ContainsRegex("verdict +failed"), HasSubstr("suspect the files")));
+  expect_failure({"verify", model, "--input", picture, "--expected-dir", folder}, 2, "probabilities.npy");
+}
+
+TEST_F(Program, VerifyReadsATestDataSet) {
+  // A TensorProto of floats: its dimensions, its type, and its raw data with a length of two bytes.
+  const auto proto = [](const Tensor& tensor) {
+    std::string bytes;
+    for (const std::int64_t size : tensor.shape()) bytes += {'\x08', static_cast<char>(size)};
+    const std::size_t length = tensor.bytes().size();
+    bytes += {'\x10', '\x01', '\x4a', static_cast<char>(length % 128 + 128), static_cast<char>(length / 128)};
+    return bytes.append(reinterpret_cast<const char*>(tensor.bytes().data()), length);
+  };
+  save("input_0.pb", proto(Tensor(DataType::float32, {1, 1, 8, 8})));
+  save("output_0.pb", proto(probabilities({model, "--input", folder / "input_0.pb"})));
+  EXPECT_THAT(succeed({"verify", model, "--test-data", folder}).out, ContainsRegex("verdict +passed"));
+  save("output_0.pb", proto(Tensor(DataType::float32, {1, 10})));
+  EXPECT_EQ(call({"verify", model, "--test-data", folder}).status, 1);
+}
+
+TEST_F(Program, VerifyNamesAnOverflowAndItsCure) {
+  write_npy(folder / "image.npy", make_tensor(DataType::float32, {1, 1, 8, 8}, std::vector<double>(64, 1e9)));
+  const Outcome outcome = call({"verify", model, "--input-dir", folder, "--target", "sm_90", "--precision", "fp16"});
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.out, AllOf(ContainsRegex("cause +overflow: tensor '"), ContainsRegex("try +--keep-fp32 '")));
 }
 
 TEST_F(Program, PrintsHelpAndVersion) {

@@ -5,8 +5,12 @@
 #include "tests/tools/support.h"
 #include "tools/cli/labels.h"
 #include "tools/cli/progress_bar.h"
+#include "tools/cli/reports/gains.h"
+#include "tools/cli/reports/inspect_report.h"
 #include "tools/cli/reports/json_report.h"
+#include "tools/cli/reports/profile_report.h"
 #include "tools/cli/reports/text_report.h"
+#include "tools/cli/reports/verify_report.h"
 #include "tools/cli/text.h"
 
 namespace inferfuse::cli {
@@ -15,7 +19,6 @@ namespace {
 using namespace std::string_literals;
 using testing::AllOf;
 using testing::ElementsAre;
-using testing::EndsWith;
 using testing::HasSubstr;
 using testing::Not;
 using enum DataType;
@@ -89,30 +92,82 @@ TEST(TextReport, TopClassesAreRankedForEachBatchItem) {
             "top [1]    -1         cat (class 0)\n");
 }
 
+/// Two fused kernels from four, on a device that reaches 1 TFLOP/s and 100 GB/s. Every text in it is `name`.
+Profile small_profile(const std::string& name) {
+  const auto kernel = [&](double operations, std::int64_t bytes) {
+    return KernelDetail{{name, name, {name, name}}, name, name, {}, operations, bytes, name};
+  };
+  return {.fused = {{{kernel(2e9, 1'000'000), kernel(1e6, 50'000'000)}, {{0, 256, 0, 1}}, 256}, 5.6, {2.5, 2}},
+          .unfused = {{std::vector(4, kernel(1e6, 1000))}, 12, {4, 1, 3, 0.5}},
+          .replaced_by = {0, 0, 1, -1},
+          .ceilings = {1e12, 1e11}};
+}
+
+TEST(ProfileReport, DerivesRatesAsOnPaperAndPutsTheWorstFirst) {
+  const std::vector<KernelGain> gains = worst_first(kernel_gains(small_profile("n")));
+  // The second kernel could move its 50 MB in 0.5 ms and takes 2; the first could compute in 2 ms and takes 2.5.
+  EXPECT_EQ(gains.at(0).position, 1);
+  EXPECT_DOUBLE_EQ(gains[0].gigabytes_per_second, 25);
+  EXPECT_DOUBLE_EQ(gains[0].roofline_share, 0.25);
+  EXPECT_FALSE(gains[0].is_compute_bound);
+  EXPECT_THAT(gains.at(1).replaced, ElementsAre(0, 1));
+  EXPECT_DOUBLE_EQ(gains[1].gain, 2);
+  EXPECT_DOUBLE_EQ(gains[1].tflops, 0.8);
+  EXPECT_DOUBLE_EQ(gains[1].roofline_share, 0.8);
+  EXPECT_TRUE(gains[1].is_compute_bound);
+}
+
+TEST(ProfileReport, FitsAHundredColumnsAndAccountsForEveryKernel) {
+  Profile profile = small_profile(std::string(300, 'n'));
+  profile.fused.kernel_milliseconds[0] = -0.001;
+  std::stringstream out;
+  print_profile({}, profile, out);
+  EXPECT_THAT(out.str(), AllOf(testing::ContainsRegex(" 500.0 +1 +no longer needed"), Not(HasSubstr("nan"))));
+  for (std::string line; std::getline(out, line);) EXPECT_LE(line.size(), 100) << line;
+}
+
+TEST(ProfileReport, NoNameBecomesMarkup) {
+  std::ostringstream out;
+  print_profile_page({.model = "</script><img>"}, small_profile("</script><img>"), out);
+  EXPECT_THAT(out.str(), AllOf(HasSubstr(R"(\u003c/script>\u003cimg>)"), Not(HasSubstr("<img"))));
+}
+
 TEST(Reports, NoNameReachesTheTerminalRaw) {
   const std::string name = "x\x1b\xff";
-  const Overview overview{.model = name,
-                          .inputs = {declare(name, float32, {name})},
-                          .outputs = {declare(name, float32, {name})},
-                          .shapes = {{name, {1}}},
-                          .kernels = {{name, name, {name}}}};
+  const Overview overview{
+      .model = name,
+      .inputs = {declare(name, float32, {name})},
+      .outputs = {declare(name, float32, {name})},
+      .shapes = {{name, {1}}},
+  };
+  const Profile profile = small_profile(name);
+  const Inspection inspection{{{name, 1}}, {{name, 1}}, 0, 0, profile.fused};
+  Verification verification{.outputs = {{name, 1, 1, name}},
+                            .divergence = Divergence{{}, 0, {name, name, {name}}, 1, {name}, name, name}};
   std::ostringstream out;
   print_overview(overview, out);
-  print_structure(overview, out);
+  print_inspection(overview, inspection, out);
+  for (const auto print : {print_profile, print_profile_json, print_profile_page, print_trace})
+    print(overview, profile, out);
+  for (const auto cause : {Divergence::Cause::rewrite, Divergence::Cause::overflow}) {
+    verification.divergence->cause = cause;
+    print_verification({.precision = Precision::fp16}, verification, name, out);
+    print_verify_json(overview, verification, out);
+  }
   print_output(name, Tensor(), out);
   print_top_classes(Tensor(float32, {2}), std::vector{name, name}, out);
-  print_inspect_json(overview, out);
+  print_inspect_json(overview, inspection, out);
   EXPECT_THAT(out.str(), AllOf(HasSubstr(R"(x\x1b\xff)"), HasSubstr(R"(x\u001b\ufffd)")));
   EXPECT_THAT(out.str(), AllOf(Not(HasSubstr("\x1b")), Not(HasSubstr("\xff"))));
 }
 
 TEST(JsonReport, ShapesKeepTheirSymbols) {
   std::ostringstream out;
-  print_inspect_json({.inputs = {declare("x", int64, {"batch", "3", ""})}, .outputs = {{.name = "y"}}}, out);
+  print_inspect_json({.inputs = {declare("x", int64, {"batch", "3", ""})}, .outputs = {{.name = "y"}}}, {}, out);
   std::string text = out.str();
   std::erase_if(text, [](char character) { return character == ' ' || character == '\n'; });
-  EXPECT_THAT(text, EndsWith(R"("inputs":[{"name":"x","type":"int64","shape":["batch",3,null]}],)"
-                             R"("outputs":[{"name":"y","type":"float32","shape":null}],"kernels":[]})"));
+  EXPECT_THAT(text, HasSubstr(R"("inputs":[{"name":"x","type":"int64","shape":["batch",3,null]}],)"
+                              R"("outputs":[{"name":"y","type":"float32","shape":null}],)"));
 }
 
 TEST(ProgressBar, FillsAndThenDisappears) {

@@ -27,6 +27,8 @@ Commands (infer-cli COMMAND --help tells more):
   run       Run the model once and summarise its outputs; the default
   bench     Time many inferences
   inspect   List the inputs, the outputs and the kernels
+  profile   Set the fused model beside the unfused one, kernel by kernel
+  verify    Check the outputs, and find the kernel where they go wrong
 )",
      R"(  infer-cli model.onnx
   infer-cli model.onnx --input ids=ids.npy --input mask=mask.npy --output-dir out
@@ -34,16 +36,26 @@ Commands (infer-cli COMMAND --help tells more):
   infer-cli resnet50.onnx --input cat.jpg --labels labels.txt --resize 256 --crop 224 \
       --mean 123.675,116.28,103.53 --scale 0.017125,0.017507,0.017429
   infer-cli bench model.onnx --precision fp16 --shape image=32x3x224x224)"},
-    {Command::bench, "bench", "Times whole inferences, from inputs on the device to outputs on the device.\n",
+    {Command::bench, "bench", "Times whole inferences: on the device, and from host memory to host memory.\n",
      R"(  infer-cli bench model.onnx --precision fp16 --shape image=32x3x224x224
   infer-cli bench model.onnx --no-fuse --iterations 1000 --json)"},
     {Command::inspect, "inspect", "Lists a model's inputs and outputs, and the kernels that one inference launches.\n",
      R"(  infer-cli inspect model.onnx
-  infer-cli inspect model.onnx --device cuda --precision fp16 --json)"},
+  infer-cli inspect model.onnx --device cuda --precision fp16 --json
+  infer-cli inspect model.onnx --target sm_90 --precision fp16 --source 3
+  infer-cli inspect model.onnx --graph epilogues --graphviz | dot -Tsvg > graph.svg)"},
+    {Command::profile, "profile", "Times a model fused and unfused, and sets the two side by side.\n",
+     R"(  infer-cli profile model.onnx --precision fp16
+  infer-cli profile model.onnx --html profile.html --trace trace.json)"},
+    {Command::verify, "verify",
+     "Compares the outputs with the float32 reference or with files, and finds where they go wrong.\n",
+     R"(  infer-cli verify model.onnx --precision fp16 --input-dir in
+  infer-cli verify model.onnx --test-data test_data_set_0
+  infer-cli verify model.onnx --target sm_90 --precision fp16 --keep-fp32 '/head/*')"},
 });
 
 constexpr std::string_view exit_statuses =
-    "Exit status: 0 done, 1 failed while running, 2 bad arguments or a bad file, 3 unsupported model.";
+    "Exit status: 0 done, 1 failed or a comparison failed, 2 bad arguments or a bad file, 3 unsupported model.";
 
 /// Removes the command from the front of `words`, if they name one.
 const CommandHelp& take_command(std::vector<std::string>& words) {
@@ -175,16 +187,53 @@ void add_picture_flags(const FlagGroup& flags, Preprocessing& steps) {
               [&](const std::string& text) { steps.channel_order = parse_channel_order(text); });
 }
 
-void add_execution_flags(const FlagGroup& flags, Options& options) {
+void add_execution_flags(const FlagGroup& flags, Options& options, bool is_timed) {
   flags.value("--device", "auto|cpu|cuda[:N]", "Where to run (default: auto, a GPU if one is usable)",
               [&](const std::string& text) { parse_device(text, options); });
+  if (!is_timed) {
+    flags.value("--target", "sm_90", "Plan for a GPU that is not here, and play the plan on the host",
+                [&](const std::string& text) { options.target = text; });
+  }
   flags.value("--precision", "fp32|tf32|fp16|bf16", "How a GPU may narrow float32 work (default: fp32)",
               [&](const std::string& text) { options.precision = parse_precision(text); });
   flags.value("--threads", "N", "Host threads (default: 0, one per core)",
               [&](const std::string& text) { options.threads = parse_integer(text, 0, 4096); });
   flags.toggle("--no-fuse", "Give each ONNX node a kernel of its own", options.fuse, false);
+  flags.repeatable("--disable-rule", "RULE[:NODES]", "Switch off a rewrite, everywhere or for a name or pattern",
+                   options.disabled_rules);
+  flags.repeatable("--keep-fp32", "NODES", "Keep the nodes of this name or pattern in float32", options.keep_float32);
   flags.toggle("--no-tune", "Choose kernels by a cost model, without timing them", options.tune, false);
   flags.toggle("--no-fallback", "Refuse a model whose work would partly leave the GPU", options.fallback, false);
+}
+
+bool is_timed(Command command) { return command == Command::bench || command == Command::profile; }
+
+void add_inspect_flags(const FlagGroup& flags, Arguments& arguments) {
+  flags.value("--graph", "PASS", "Print only the graph after a pass: import, epilogues, last, ...",
+              [&](const std::string& text) { arguments.graph_pass = text; });
+  flags.toggle("--graphviz", "Print that graph for Graphviz (default pass: last)", arguments.graphviz);
+  flags.value("--source", "N", "Print only the source of kernel N",
+              [&](const std::string& text) { arguments.source_kernel = parse_integer(text, 1, INT32_MAX); });
+}
+
+void add_profile_flags(const FlagGroup& flags, Arguments& arguments) {
+  flags.value("--html", "FILE", "Also write a self-contained page",
+              [&](const std::string& text) { arguments.html_file = text; });
+  flags.value("--trace", "FILE", "Also write a trace for Perfetto",
+              [&](const std::string& text) { arguments.trace_file = text; });
+}
+
+void add_verify_flags(const FlagGroup& flags, Arguments& arguments) {
+  flags.value("--expected-dir", "DIR", "Compare with DIR/NAME.npy, not with the reference",
+              [&](const std::string& text) { arguments.expected_folder = text; });
+  flags.value("--test-data", "DIR", "Take input_N.pb and output_N.pb from an ONNX test_data_set folder",
+              [&](const std::string& text) { arguments.test_data_folder = text; });
+  flags.value("--tolerance", "X", "The largest difference over the largest value (default: by precision)",
+              [&](const std::string& text) {
+                arguments.tolerance = parse_number<double>(text).value_or(NAN);
+                if (!std::isfinite(*arguments.tolerance) || *arguments.tolerance < 0)
+                  reject("expected a number, 0 or more");
+              });
 }
 
 void add_result_flags(const FlagGroup& flags, Arguments& arguments) {
@@ -194,13 +243,34 @@ void add_result_flags(const FlagGroup& flags, Arguments& arguments) {
   } else {
     flags.toggle("--json", "Print one JSON object", arguments.json);
   }
-  if (arguments.command == Command::bench) {
+  if (is_timed(arguments.command)) {
     flags.value("--iterations", "N", "Inferences to time (default: 200 on a GPU, 10 on the CPU)",
                 [&](const std::string& text) { arguments.iterations = parse_integer(text, 1, 1'000'000); });
   }
+  if (arguments.command == Command::bench) {
+    flags.value("--contexts", "N", "Threads that run the model at once, for the throughput (default: 1)",
+                [&](const std::string& text) { arguments.contexts = parse_integer(text, 1, 256); });
+  }
+  if (arguments.command == Command::inspect) add_inspect_flags(flags, arguments);
+  if (arguments.command == Command::profile) add_profile_flags(flags, arguments);
+  if (arguments.command == Command::verify) add_verify_flags(flags, arguments);
   flags.value("--output-dir", "DIR", "Write each output to DIR/NAME.npy",
               [&](const std::string& text) { arguments.output_folder = text; });
   flags.toggle("--verbose", "Log debug messages to standard error", arguments.verbose);
+}
+
+void reject_contradictions(const Arguments& arguments) {
+  if (!arguments.options.target.empty() && arguments.options.device != Device::automatic)
+    reject("--target takes the place of --device; give only one");
+  const bool prints_graph = !arguments.graph_pass.empty() || arguments.graphviz;
+  if (int{prints_graph} + int{arguments.source_kernel.has_value()} + int{arguments.json} > 1)
+    reject("give only one of --graph, --source and --json");
+  if (arguments.command == Command::profile && !arguments.options.fuse)
+    reject("profile runs the model both fused and unfused; leave out --no-fuse");
+  if (!arguments.test_data_folder.empty() && !(arguments.inputs.is_random() && arguments.expected_folder.empty()))
+    reject("--test-data gives the inputs and the outputs; leave out --input, --input-dir and --expected-dir");
+  if (!arguments.expected_folder.empty() && arguments.inputs.is_random())
+    reject("--expected-dir needs the inputs that gave those outputs; add --input or --input-dir");
 }
 
 }  // namespace
@@ -219,7 +289,7 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> words, std::os
   app.add_option("MODEL", model, "An .onnx file")->required()->option_text(" ");
   add_input_flags({app, "Inputs (seeded random ones if none is given)"}, arguments.inputs);
   add_picture_flags({app, "Pictures (value = (pixel from 0 to 255 - mean) * scale)"}, arguments.inputs.preprocessing);
-  add_execution_flags({app, "Execution"}, arguments.options);
+  add_execution_flags({app, "Execution"}, arguments.options, is_timed(help.command));
   add_result_flags({app, "Results"}, arguments);
 
   try {
@@ -232,6 +302,7 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> words, std::os
     reject("{}; see {} --help", error.what(), program);
   }
   arguments.model = model;
+  reject_contradictions(arguments);
   return arguments;
 }
 

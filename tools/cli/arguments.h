@@ -11,7 +11,7 @@
 
 namespace inferfuse::cli {
 
-enum class Command { run, bench, inspect };
+enum class Command { run, bench, inspect, profile, verify };
 
 struct Arguments {
   Command command = Command::run;
@@ -25,6 +25,25 @@ struct Arguments {
   std::optional<int> iterations;
   bool json = false;
   bool verbose = false;
+
+  // For bench.
+  int contexts = 1;
+
+  // For inspect. Each of the first two replaces the report.
+  /// The pass after which to print the graph.
+  std::string graph_pass;
+  /// The kernel whose source to print, counted from 1.
+  std::optional<int> source_kernel;
+  bool graphviz = false;
+
+  // For profile.
+  std::filesystem::path html_file;
+  std::filesystem::path trace_file;
+
+  // For verify.
+  std::filesystem::path expected_folder;
+  std::filesystem::path test_data_folder;
+  std::optional<double> tolerance;
 };
 
 /// Parses the words after the program's name. If they ask for help or the version, prints it and returns nothing.

@@ -16,6 +16,8 @@ void execute(const Arguments& arguments) {
     case Command::run: run(arguments, std::cout); break;
     case Command::bench: bench(arguments, std::cout); break;
     case Command::inspect: inspect(arguments, std::cout); break;
+    case Command::profile: profile(arguments, std::cout); break;
+    case Command::verify: verify(arguments, std::cout); break;
   }
   // clang-format on
 }

@@ -10,5 +10,8 @@ namespace inferfuse::cli {
 void run(const Arguments& arguments, std::ostream& out);
 void bench(const Arguments& arguments, std::ostream& out);
 void inspect(const Arguments& arguments, std::ostream& out);
+void profile(const Arguments& arguments, std::ostream& out);
+/// Throws after it has printed its report if an output is wrong.
+void verify(const Arguments& arguments, std::ostream& out);
 
 }  // namespace inferfuse::cli

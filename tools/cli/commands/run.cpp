@@ -1,5 +1,5 @@
 #include "tools/cli/commands/commands.h"
-#include "tools/cli/commands/first_run.h"
+#include "tools/cli/commands/loaded.h"
 #include "tools/cli/labels.h"
 #include "tools/cli/log.h"
 #include "tools/cli/reject.h"
@@ -28,18 +28,19 @@ void check_label_count(std::int64_t count, const std::filesystem::path& file, co
 void run(const Arguments& arguments, std::ostream& out) {
   const std::vector<std::string> labels =
       arguments.labels.empty() ? std::vector<std::string>() : read_labels(arguments.labels);
-  FirstRun first = run_first(arguments);
+  Loaded loaded = load(arguments);
+  FirstRun first = run_first(loaded, arguments);
   if (!labels.empty()) check_label_count(std::ssize(labels), arguments.labels, first.outputs);
   const bool random = arguments.inputs.is_random();
   if (random && !labels.empty()) note("random inputs have no top classes to label; give one with --input");
 
   std::optional<Latency> latency;
   // On the CPU a second inference would double the wait.
-  if (!first.on_cpu()) latency = summarise_latency(first.context.time(first.inputs, timed_iterations));
+  if (loaded.on_gpu()) latency = summarise_latency(first.context.time(loaded.inputs, timed_iterations));
 
-  print_overview(first.overview, out);
+  print_overview(loaded.overview, out);
   print_run_times(first.milliseconds, latency, out);
-  for (const TensorInfo& info : first.overview.outputs) {
+  for (const TensorInfo& info : loaded.overview.outputs) {
     const Tensor& output = first.outputs.at(info.name);
     print_output(info.name, output, out);
     const bool labelled = class_count(output) == std::ssize(labels);

@@ -19,7 +19,8 @@ struct Overview {
   std::vector<TensorInfo> outputs;
   /// The shape that each input had in the run.
   std::map<std::string, Shape> shapes;
-  std::vector<KernelInfo> kernels;
+  /// Absent where a command does not count them.
+  std::optional<std::int64_t> kernel_count;
 };
 
 }  // namespace inferfuse::cli

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "inferfuse/tensor.h"
+#include "inferfuse/model.h"
 
 namespace inferfuse::cli {
 
@@ -19,6 +19,16 @@ struct Latency {
 };
 
 Latency summarise_latency(std::vector<double> milliseconds);
+
+struct Benchmark {
+  /// From inputs on the device to outputs on the device, in one context.
+  Latency latency;
+  CopyTimes copies;
+  /// The rest is from host memory to host memory, with this many contexts at work.
+  int contexts = 1;
+  Latency end_to_end;
+  double inferences_per_second = 0;
+};
 
 /// The minimum, maximum and mean leave NaNs out, and are NaN if nothing else is left.
 struct ValueSummary {

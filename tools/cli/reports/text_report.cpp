@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <ostream>
 
+#include "tools/cli/reports/layout.h"
 #include "tools/cli/text.h"
 
 namespace inferfuse::cli {
@@ -13,42 +14,20 @@ namespace {
 constexpr std::int64_t classes_shown = 5;
 constexpr std::int64_t batch_items_shown = 4;
 
-void print_row(std::string_view heading, std::string_view text, std::ostream& out) {
-  out << fmt::format("{:<11}{}\n", heading, printable(text));
-}
-
-std::string format_duration(double milliseconds) {
-  if (milliseconds >= 1000) return fmt::format("{:.2f} s", milliseconds / 1000);
-  return fmt::format("{:.{}f} ms", milliseconds, milliseconds >= 10 ? 1 : 3);
-}
-
-void print_declared(std::string_view heading, std::span<const TensorInfo> tensors, std::ostream& out) {
-  out << '\n' << heading << '\n';
-  for (const TensorInfo& info : tensors) out << printable(fmt::format("  {}: {}", info.name, describe(info))) << '\n';
-}
-
 }  // namespace
 
 void print_overview(const Overview& overview, std::ostream& out) {
   print_row("model", overview.model, out);
   print_row("device", overview.device, out);
   print_row("precision", name_of(overview.precision), out);
-  const std::string kernels = count_of(std::ssize(overview.kernels), "kernel");
-  print_row("graph", fmt::format("{} in, {} out", count_of(overview.node_count, "node"), kernels), out);
+  const std::string nodes = count_of(overview.node_count, "node");
+  print_row(
+      "graph",
+      overview.kernel_count ? fmt::format("{} in, {} out", nodes, count_of(*overview.kernel_count, "kernel")) : nodes,
+      out);
   for (const TensorInfo& input : overview.inputs) {
     const std::string shape = to_string(overview.shapes.at(input.name));
     print_row("input", fmt::format("{}: {}{}", input.name, to_string(input.type), shape), out);
-  }
-}
-
-void print_structure(const Overview& overview, std::ostream& out) {
-  print_declared("declared inputs", overview.inputs, out);
-  print_declared("declared outputs", overview.outputs, out);
-  out << "\nkernels\n";
-  int number = 0;
-  for (const KernelInfo& kernel : overview.kernels) {
-    out << printable(fmt::format("{:>5}  {}  ({})", ++number, kernel.operation, kernel.implementation)) << '\n';
-    if (!kernel.onnx_nodes.empty()) out << "         " << printable(join(kernel.onnx_nodes, ", ")) << '\n';
   }
 }
 
@@ -59,13 +38,26 @@ void print_run_times(double first_run_milliseconds, const std::optional<Latency>
             out);
 }
 
-void print_latency(const Latency& latency, std::ostream& out) {
+void print_benchmark(const Benchmark& benchmark, std::ostream& out) {
+  const Latency& latency = benchmark.latency;
   print_row("timed", count_of(latency.iterations, "inference"), out);
   print_row("min", format_duration(latency.min), out);
   print_row("median", format_duration(latency.median), out);
   print_row("mean", format_duration(latency.mean), out);
   print_row("p90", format_duration(latency.p90), out);
   print_row("p99", format_duration(latency.p99), out);
+  print_row("copies",
+            fmt::format("{} to the device, {} to the host", format_duration(benchmark.copies.to_device),
+                        format_duration(benchmark.copies.to_host)),
+            out);
+  print_row("end to end",
+            fmt::format("median {}, p99 {}", format_duration(benchmark.end_to_end.median),
+                        format_duration(benchmark.end_to_end.p99)),
+            out);
+  print_row("throughput",
+            fmt::format("{:.1f} inferences/s end to end, with {}", benchmark.inferences_per_second,
+                        count_of(benchmark.contexts, "context")),
+            out);
 }
 
 void print_output(std::string_view name, const Tensor& output, std::ostream& out) {

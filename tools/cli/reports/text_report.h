@@ -14,11 +14,9 @@ namespace inferfuse::cli {
 
 /// The model, the device, the precision, nodes in and kernels out, and the inputs as they were run.
 void print_overview(const Overview& overview, std::ostream& out);
-/// The inputs and outputs as declared, and each launch.
-void print_structure(const Overview& overview, std::ostream& out);
 
 void print_run_times(double first_run_milliseconds, const std::optional<Latency>& latency, std::ostream& out);
-void print_latency(const Latency& latency, std::ostream& out);
+void print_benchmark(const Benchmark& benchmark, std::ostream& out);
 
 /// An output's type, shape and summary.
 void print_output(std::string_view name, const Tensor& output, std::ostream& out);

@@ -1,0 +1,193 @@
+#include "runtime/analysis/diagnose.h"
+
+#include <algorithm>
+#include <set>
+
+#include "graph/operators/concat.h"
+#include "graph/operators/fused.h"
+#include "graph/operators/views.h"
+#include "runtime/analysis/difference.h"
+#include "runtime/analysis/plan_detail.h"
+#include "runtime/analysis/reference.h"
+
+namespace inferfuse {
+namespace {
+
+using Cause = Divergence::Cause;
+
+constexpr double largest_float16 = 65504;
+
+/// Adds the origins of the kernels that read `value`, directly or through views and concatenations.
+void add_readers(Value value, std::set<int>& origins) {
+  for (const Use& use : value.node->uses()) {
+    if (use.value() != value) continue;
+    if (use.user->as<View>() != nullptr || use.user->as<Concat>() != nullptr) {
+      add_readers(use.user->output(), origins);
+    } else {
+      origins.insert(use.user->origins().begin(), use.user->origins().end());
+    }
+  }
+}
+
+/// The activations and the constants that a node reads.
+Values operands_of(const Node& node) {
+  Values operands = node.inputs();
+  if (const auto* fused = node.as<Fused>()) {
+    for (const Node& member : fused->body->nodes()) {
+      if (member.output().constant() != nullptr) operands.push_back(member.output());
+    }
+  }
+  return operands;
+}
+
+/// Follows one stage through its rewrites and its launches.
+class StageDiagnosis {
+ public:
+  StageDiagnosis(const Subject& subject, double tolerance, StageWork stage)
+      : subject_(subject),
+        tolerance_(tolerance),
+        graph_(*stage.graph),
+        reference_(graph_, stage.inputs),
+        observed_(graph_, stage.inputs) {
+    for (std::size_t i = 0; stage.number == 0 && i < stage.inputs.size(); ++i)
+      names_[key_of(graph_.inputs()[i])] = subject.onnx.inputs()[i].name;
+    for (const Node& node : graph_.nodes()) {
+      if (!node.op()) continue;
+      reference_.of(node.output());
+      name_results(node);
+    }
+    RewriteOptions rewrites = subject.rewrites;
+    rewrites.trace = [this](std::string_view rule, const Origins& origins, const Patch& patch) {
+      for (const auto& [old, replacement] : patch) check_rewrite(rule, origins, old, replacement);
+    };
+    rewrites.after_pass = [this](std::string_view /*pass*/, const Graph& graph) { reference_.forget_erased(graph); };
+    program = subject.backend.compile(std::move(stage.graph), stage.inputs, rewrites);
+    launches = program->launches();
+
+    if (found) {
+      blame_first_kernel_of(rewritten_);
+    } else {
+      subject.backend.make_executor()->step(program, stage.inputs, [this](std::size_t position, const auto& read) {
+        if (!found) check_launch(position, read());
+      });
+    }
+  }
+
+  ProgramPtr program;
+  std::vector<LaunchInfo> launches;
+  std::optional<Divergence> found;
+
+ private:
+  using Key = std::pair<std::int64_t, int>;
+  static Key key_of(Value value) { return {value.node->serial(), value.index}; }
+
+  /// An ONNX node's result is the value of its work that the work of another reads.
+  void name_results(const Node& node) {
+    if (node.origins().empty()) return;
+    const std::vector<std::string>& outputs = subject_.onnx.node_outputs(node.origins()[0]);
+    for (const Use& use : node.uses()) {
+      if (outputs.size() == 1 && use.user->origins() != node.origins()) names_[key_of(use.value())] = outputs[0];
+    }
+  }
+
+  void check_rewrite(std::string_view rule, const Origins& origins, Value old, Value replacement) {
+    if (found) return;
+    if (names_.contains(key_of(old))) names_.try_emplace(key_of(replacement), names_[key_of(old)]);
+    const double error = difference(reference_.of(replacement), reference_.of(old)).relative;
+    if (error <= tolerance_) return;
+    found = {.cause = Cause::rewrite, .error = error, .nodes = subject_.names_of(origins), .rule = std::string(rule)};
+    rewritten_ = origins;
+  }
+
+  void blame(std::size_t position) {
+    found->position = static_cast<int>(position);
+    found->kernel = summarise(launches[position], subject_);
+  }
+
+  void blame_first_kernel_of(const Origins& origins) {
+    for (std::size_t position = 0; position < launches.size(); ++position) {
+      if (launches[position].is_copy() || !overlap(launches[position].origins, origins)) continue;
+      blame(position);
+      return;
+    }
+  }
+
+  void check_launch(std::size_t position, const std::vector<Tensor>& results) {
+    const LaunchInfo& launch = launches[position];
+    for (std::size_t i = 0; i < launch.results.size(); ++i) {
+      const Value value = launch.results[i];
+      // What lies inside a fused node is checked with the node's result.
+      if (&value.graph() != &graph_) continue;
+      const Difference overall = difference(results[i], reference_.of(value));
+      if (overall.relative > tolerance_) {
+        found = explain(launch, value, results[i]);
+        found->error = overall.relative;
+        blame(position);
+        return;
+      }
+      observed_.set(value, results[i]);
+    }
+  }
+
+  /// Tells a launch's own fault from one that its operands brought along.
+  Divergence explain(const LaunchInfo& launch, Value value, const Tensor& stored) {
+    const Tensor exact = launch.is_copy() ? observed_.of(value) : observed_.evaluate(*value.node)[value.index];
+    const Difference own = difference(stored, exact);
+    if (own.relative <= tolerance_) return {.cause = Cause::rounding, .nodes = subject_.names_of(launch.origins)};
+
+    std::set<int> nodes(launch.origins.begin(), launch.origins.end());
+    const auto overflow = [&](Value culprit, double magnitude) -> Divergence {
+      return {.cause = Cause::overflow,
+              .nodes = subject_.names_of({nodes.begin(), nodes.end()}),
+              .tensor = name_of(culprit),
+              .magnitude = magnitude};
+    };
+    if (stored.type() == DataType::float16 && largest_magnitude(exact) > largest_float16) {
+      add_readers(value, nodes);
+      return overflow(value, largest_magnitude(exact));
+    }
+    // Weights are narrowed when they are packed, and some kernels narrow what they load.
+    if (own.non_finite > 0 && subject_.options.precision == Precision::fp16 && !launch.is_copy()) {
+      for (const Value operand : operands_of(*value.node)) {
+        const double magnitude = largest_magnitude(observed_.of(operand));
+        if (magnitude > largest_float16) return overflow(operand, magnitude);
+      }
+    }
+    return {.cause = Cause::kernel, .nodes = subject_.names_of(launch.origins)};
+  }
+
+  std::string name_of(Value value) const {
+    if (value.constant() != nullptr) return {};
+    const auto name = names_.find(key_of(value));
+    return name != names_.end() ? name->second : "";
+  }
+
+  const Subject& subject_;
+  double tolerance_;
+  const Graph& graph_;
+  ValueTable reference_;
+  /// What the device has stored so far.
+  ValueTable observed_;
+  std::map<Key, std::string> names_;
+  /// The origins that a wrong rewrite changed.
+  Origins rewritten_;
+};
+
+}  // namespace
+
+std::optional<Divergence> diagnose(const Subject& subject, double tolerance) {
+  std::optional<Divergence> found;
+  int earlier_launches = 0;
+  subject.run_stages([&](StageWork stage) {
+    const Tensors inputs = stage.inputs;
+    const bool is_last = stage.is_last;
+    const StageDiagnosis diagnosis(subject, tolerance, std::move(stage));
+    found = diagnosis.found;
+    if (found && found->position >= 0) found->position += earlier_launches;
+    earlier_launches += static_cast<int>(diagnosis.launches.size());
+    return found || is_last ? std::vector<Tensor>() : subject.backend.make_executor()->run(diagnosis.program, inputs);
+  });
+  return found;
+}
+
+}  // namespace inferfuse

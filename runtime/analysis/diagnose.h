@@ -1,0 +1,12 @@
+#pragma once
+
+#include "inferfuse/analysis.h"
+#include "runtime/analysis/subject.h"
+
+namespace inferfuse {
+
+/// Checks each rewrite, and then each launch, against the reference on the subject's inputs, and returns the first
+/// whose error is above the tolerance. It holds all of a stage's tensors in host memory.
+std::optional<Divergence> diagnose(const Subject& subject, double tolerance);
+
+}  // namespace inferfuse

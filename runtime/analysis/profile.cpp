@@ -1,0 +1,121 @@
+#include <algorithm>
+#include <optional>
+
+#include "graph/element.h"
+#include "graph/fail.h"
+#include "kernels/cuda/named_range.h"
+#include "runtime/analysis/ceilings.h"
+#include "runtime/analysis/difference.h"
+#include "runtime/analysis/plan_detail.h"
+#include "runtime/rewrite_options.h"
+
+namespace inferfuse {
+namespace {
+
+/// What tells which kernel took over the work of which.
+struct Work {
+  int stage = 0;
+  std::string operation;
+  Origins origins;
+};
+
+/// One side of the comparison.
+struct Side {
+  TimedPlan plan;
+  std::vector<Work> work;
+  std::vector<Tensor> outputs;
+  /// The type that the kernel with the most operations works on.
+  DataType main_element = DataType::float32;
+};
+
+/// Runs the program once with an NVTX range around each launch. A replayed CUDA graph could not show them.
+void run_in_named_ranges(const Subject& subject, Executor& executor, const ProgramPtr& program, Tensors inputs) {
+  const std::vector<LaunchInfo> launches = program->launches();
+  const cuda::NamedRange whole(subject.rewrites.fuse ? "fused" : "unfused");
+  std::optional<cuda::NamedRange> range;
+  const auto begin = [&](std::size_t position) {
+    range.reset();
+    if (position < launches.size()) range.emplace(node_list(subject.onnx, launches[position].origins));
+  };
+  begin(0);
+  executor.step(program, inputs, [&](std::size_t position, const auto& /*read*/) { begin(position + 1); });
+}
+
+Side measure(Subject subject, bool fuse, int iterations) {
+  subject.rewrites.fuse = fuse;
+  const std::unique_ptr<Executor> executor = subject.backend.make_executor();
+  Side side;
+  double most_operations = 0;
+  side.outputs = subject.run_stages([&](StageWork stage) {
+    const ProgramPtr program = compile_into(side.plan, subject, stage);
+    for (const LaunchInfo& launch : program->launches()) {
+      const double operations = side.plan.kernels[side.work.size()].operations;
+      if (operations > most_operations) side.main_element = launch.results[0].element();
+      most_operations = std::max(most_operations, operations);
+      side.work.push_back({stage.number, launch.operation, launch.origins});
+    }
+
+    std::vector<double> times = executor->time(program, stage.inputs, iterations);
+    std::ranges::sort(times);
+    side.plan.milliseconds += (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
+    std::ranges::copy(executor->time_launches(program, stage.inputs),
+                      std::back_inserter(side.plan.kernel_milliseconds));
+    run_in_named_ranges(subject, *executor, program, stage.inputs);
+    return executor->run(program, stage.inputs);
+  });
+  return side;
+}
+
+/// Gives each unfused kernel to one fused kernel that shares an ONNX node with it. Where one node became several
+/// kernels, like goes to like, and then to whichever has taken over the fewest of that kind.
+std::vector<int> match(const std::vector<Work>& unfused, const std::vector<Work>& fused) {
+  std::multimap<std::pair<int, int>, int> positions;
+  for (int position = 0; position < std::ssize(fused); ++position) {
+    for (const int origin : fused[position].origins) positions.insert({{fused[position].stage, origin}, position});
+  }
+  std::map<std::pair<int, std::string>, int> taken;
+  std::vector<int> matches;
+  for (const Work& work : unfused) {
+    const std::string kind = work.operation.substr(0, work.operation.find('+'));
+    const auto rank = [&](int position) {
+      const std::string& operation = fused[position].operation;
+      return std::tuple(operation.find(kind) == std::string::npos, operation == "copy", taken[{position, kind}]);
+    };
+    int best = -1;
+    for (const int origin : work.origins) {
+      for (auto [entry, end] = positions.equal_range({work.stage, origin}); entry != end; ++entry) {
+        if (best < 0 || rank(entry->second) < rank(best)) best = entry->second;
+      }
+    }
+    ++taken[{best, kind}];
+    matches.push_back(best);
+  }
+  return matches;
+}
+
+DataType product_element(const Options& options, DataType main_element) {
+  if (options.device == Device::cpu) return DataType::float32;
+  if (is_short_floating(main_element)) return main_element;
+  if (options.precision == Precision::fp16) return DataType::float16;
+  return options.precision == Precision::bf16 ? DataType::bfloat16 : DataType::float32;
+}
+
+}  // namespace
+
+Profile profile(const Model& model, const NamedTensors& inputs, int iterations) {
+  if (iterations < 1) invalid("timing needs at least one iteration");
+  const Subject subject = Subject::of(model, inputs);
+  Side fused = measure(subject, true, iterations);
+  Side unfused = measure(subject, false, iterations);
+  const DataType element = product_element(subject.options, fused.main_element);
+  Profile result{std::move(fused.plan), std::move(unfused.plan), match(unfused.work, fused.work),
+                 measure_ceilings(subject.backend, subject.options.device, element)};
+  for (std::size_t i = 0; i < fused.outputs.size(); ++i) {
+    const Difference found = difference(fused.outputs[i], unfused.outputs[i]);
+    result.difference = std::max(result.difference, found.absolute);
+    result.error = std::max(result.error, found.relative);
+  }
+  return result;
+}
+
+}  // namespace inferfuse

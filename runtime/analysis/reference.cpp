@@ -1,0 +1,104 @@
+#include "runtime/analysis/reference.h"
+
+#include <set>
+
+#include "graph/build.h"
+#include "graph/element.h"
+#include "graph/operators/fused.h"
+#include "graph/operators/pointwise.h"
+#include "graph/operators/reinterpret.h"
+
+namespace inferfuse {
+namespace {
+
+DataType widened(DataType type) { return is_short_floating(type) ? DataType::float32 : type; }
+
+Value widened(Value value) { return cast(value, widened(value.element())); }
+
+Expression widened(const Expression& expression) {
+  Expression wide;
+  std::vector<int> numbers;
+  for (const Step& step : expression.steps()) {
+    const DataType type = widened(step.type);
+    std::vector<int> arguments(arity(step.primitive));
+    for (std::size_t i = 0; i < arguments.size(); ++i) arguments[i] = numbers[step.arguments.at(i)];
+    if (step.primitive == Primitive::operand) {
+      numbers.push_back(wide.operand(step.arguments[0], type));
+    } else if (step.primitive == Primitive::literal) {
+      numbers.push_back(is_floating(type) ? wide.literal(step.number(), type)
+                                          : wide.literal(make_integers({}, {step.bits}).cast(type)));
+    } else {
+      numbers.push_back(step.primitive == Primitive::cast ? wide.cast(arguments[0], type)
+                                                          : wide.apply(step.primitive, arguments));
+    }
+  }
+  return wide;
+}
+
+Values add_widened(const Graph& graph, const Values& inputs, Graph& into);
+
+Values add_widened(const Node& node, const Values& inputs, Graph& into) {
+  if (const Constant* constant = node.output().constant()) return {widened(into.add_constant(*constant))};
+  if (const auto* fused = node.as<Fused>()) return add_widened(*fused->body, inputs, into);
+  if (const auto* pointwise = node.as<Pointwise>()) return {apply(Pointwise(widened(pointwise->expression)), inputs)};
+  if (node.as<Reinterpret>() != nullptr)
+    return {widened(into.add(node.op(), {cast(inputs[0], node.input(0).element())})[0])};
+  return into.add(node.op(), inputs);
+}
+
+Values add_widened(const Graph& graph, const Values& inputs, Graph& into) {
+  std::map<const Node*, Values> copies;
+  const auto copies_of = [&](const Values& values) {
+    Values found;
+    for (const Value value : values) found.push_back(copies.at(value.node)[value.index]);
+    return found;
+  };
+  for (std::size_t i = 0; i < inputs.size(); ++i) copies[graph.inputs()[i].node] = {inputs[i]};
+  for (const Node& node : graph.nodes()) {
+    if (!copies.contains(&node)) copies[&node] = add_widened(node, copies_of(node.inputs()), into);
+  }
+  return copies_of(graph.outputs());
+}
+
+/// `Work` is a graph or a node.
+template <class Work>
+std::vector<Tensor> evaluate_widened(const Work& work, Tensors inputs) {
+  Graph graph;
+  Values values;
+  for (const Tensor& input : inputs) values.push_back(widened(graph.add_input(type_of(input))));
+  graph.set_outputs(add_widened(work, values, graph));
+  return evaluate(graph, inputs);
+}
+
+}  // namespace
+
+std::vector<Tensor> evaluate_in_float32(const Graph& graph, Tensors inputs) { return evaluate_widened(graph, inputs); }
+
+ValueTable::ValueTable(const Graph& graph, Tensors inputs) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) set(graph.inputs()[i], inputs[i]);
+}
+
+Tensor ValueTable::of(Value value) {
+  if (const Constant* constant = value.constant()) return constant->value();
+  if (!tensors_[value.node->serial()].contains(value.index)) {
+    const std::vector<Tensor> results = evaluate(*value.node);
+    for (const Value output : value.node->outputs()) set(output, results[output.index]);
+  }
+  return tensors_[value.node->serial()][value.index];
+}
+
+std::vector<Tensor> ValueTable::evaluate(const Node& node) {
+  std::vector<Tensor> inputs;
+  for (const Value input : node.inputs()) inputs.push_back(of(input));
+  return evaluate_widened(node, inputs);
+}
+
+void ValueTable::set(Value value, const Tensor& tensor) { tensors_[value.node->serial()][value.index] = tensor; }
+
+void ValueTable::forget_erased(const Graph& graph) {
+  std::set<std::int64_t> present;
+  for (const Node& node : graph.nodes()) present.insert(node.serial());
+  std::erase_if(tensors_, [&](const auto& entry) { return !present.contains(entry.first); });
+}
+
+}  // namespace inferfuse

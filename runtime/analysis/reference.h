@@ -1,0 +1,29 @@
+// The reference that verification trusts: each operator's plain evaluation, with 16-bit floats widened to float32.
+#pragma once
+
+#include <map>
+
+#include "graph/graph.h"
+
+namespace inferfuse {
+
+std::vector<Tensor> evaluate_in_float32(const Graph& graph, Tensors inputs);
+
+/// The contents of a graph's values, which are evaluated on demand and kept. The graph may be rewritten meanwhile.
+class ValueTable {
+ public:
+  ValueTable(const Graph& graph, Tensors inputs);
+
+  Tensor of(Value value);
+  /// Evaluates the node on the table's values for its inputs.
+  std::vector<Tensor> evaluate(const Node& node);
+  void set(Value value, const Tensor& tensor);
+  /// Frees the values of nodes that have left the graph.
+  void forget_erased(const Graph& graph);
+
+ private:
+  /// By a node's serial and then its result's number, since a new node may take an erased one's address.
+  std::map<std::int64_t, std::map<int, Tensor>> tensors_;
+};
+
+}  // namespace inferfuse

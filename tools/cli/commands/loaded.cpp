@@ -1,0 +1,44 @@
+#include "tools/cli/commands/loaded.h"
+
+#include <chrono>
+
+#include "tools/cli/log.h"
+#include "tools/cli/progress_bar.h"
+#include "tools/cli/tensor_folder.h"
+
+namespace inferfuse::cli {
+
+Model load_model(const Arguments& arguments) {
+  Options options = arguments.options;
+  options.log = log_message;
+  options.progress = show_progress;
+  return Model(arguments.model, std::move(options));
+}
+
+Loaded load_inputs(const Model& model, const Arguments& arguments) {
+  Loaded loaded{model,
+                gather_inputs(model.inputs(), arguments.inputs),
+                {.model = arguments.model.string(),
+                 .device = model.device_name(),
+                 .precision = model.precision(),
+                 .node_count = model.node_count(),
+                 .inputs = model.inputs(),
+                 .outputs = model.outputs()}};
+  for (const auto& [name, tensor] : loaded.inputs) loaded.overview.shapes[name] = tensor.shape();
+  return loaded;
+}
+
+FirstRun run_first(Loaded& loaded, const Arguments& arguments) {
+  // A bad folder is better found before the compiling and tuning than after.
+  if (!arguments.output_folder.empty()) create_output_folder(arguments.output_folder);
+  FirstRun first{Context(loaded.model)};
+  const auto start = std::chrono::steady_clock::now();
+  first.outputs = first.context.run(loaded.inputs);
+  first.milliseconds = std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+
+  if (!arguments.output_folder.empty()) write_outputs(arguments.output_folder, loaded.model.outputs(), first.outputs);
+  loaded.overview.kernel_count = std::ssize(first.context.kernels());
+  return first;
+}
+
+}  // namespace inferfuse::cli

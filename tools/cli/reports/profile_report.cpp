@@ -1,0 +1,100 @@
+#include "tools/cli/reports/profile_report.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <ostream>
+#include <sstream>
+
+#include "tools/cli/reports/gains.h"
+#include "tools/cli/reports/json_report.h"
+#include "tools/cli/reports/layout.h"
+#include "tools/cli/text.h"
+
+namespace inferfuse::cli {
+namespace {
+
+constexpr std::string_view page =
+#include "profile_page.inc"
+    ;
+
+std::string number(double value, int decimals, std::string_view unit = "") {
+  return std::isfinite(value) ? fmt::format("{:.{}f}{}", value, decimals, unit) : "-";
+}
+
+void print_totals(const Profile& profile, std::ostream& out) {
+  const auto row = [&](std::string_view heading, auto fused, auto unfused, const auto& format) {
+    out << fmt::format("{:<15}{:>12}{:>12}{:>9}\n", heading, format(fused), format(unfused),
+                       number(static_cast<double>(unfused) / static_cast<double>(fused), 2, "x"));
+  };
+  const Totals fused = totals_of(profile.fused);
+  const Totals unfused = totals_of(profile.unfused);
+  out << fmt::format("\n{:>27}{:>12}{:>9}\n", "fused", "unfused", "ratio");
+  row("latency", profile.fused.milliseconds, profile.unfused.milliseconds, format_duration);
+  row("sum of kernels", fused.kernel_milliseconds, unfused.kernel_milliseconds, format_duration);
+  row("launches", profile.fused.kernels.size(), profile.unfused.kernels.size(), std::identity());
+  row("bytes moved", fused.bytes, unfused.bytes, format_bytes);
+  row("peak memory", fused.peak_bytes, unfused.peak_bytes, format_bytes);
+  out << '\n';
+}
+
+/// "conv      /layer1/conv1/Conv +2": the first operator, the first node, and how many more nodes there are.
+std::string label(const KernelDetail& kernel, std::size_t columns) {
+  const std::vector<std::string>& nodes = kernel.onnx_nodes;
+  const std::string kind = fmt::format("{:<9.9} ", printable(kernel.operation.substr(0, kernel.operation.find('+'))));
+  const std::string more = nodes.size() > 1 ? fmt::format(" +{}", nodes.size() - 1) : "";
+  const std::size_t taken = std::min(columns, kind.size() + more.size());
+  return kind + shortened(nodes.empty() ? "" : nodes[0], columns - taken) + more;
+}
+
+void print_kernels(const Profile& profile, std::ostream& out) {
+  constexpr std::string_view columns = "{:>4} {:>8} {:>8} {:>4} {:>6} {:>7} {:>6} {:>5}  ";
+  out << '\n' << fmt::format(columns, "#", "us", "unfused", "from", "gain", "TFLOP/s", "GB/s", "roof") << "kernel\n";
+  for (const KernelGain& gain : worst_first(kernel_gains(profile))) {
+    const std::string figures = fmt::format(columns, gain.position + 1, number(1000 * gain.milliseconds, 1),
+                                            number(1000 * gain.replaced_milliseconds, 1), gain.replaced.size(),
+                                            number(gain.gain, 2, "x"), number(gain.tflops, gain.tflops < 10 ? 3 : 1),
+                                            number(gain.gigabytes_per_second, gain.gigabytes_per_second < 100 ? 1 : 0),
+                                            number(100 * gain.roofline_share, 0, "%"));
+    out << figures << label(profile.fused.kernels[gain.position], report_width - figures.size()) << '\n';
+  }
+
+  int removed = 0;
+  double milliseconds = 0;
+  for (std::size_t position = 0; position < profile.replaced_by.size(); ++position) {
+    if (profile.replaced_by[position] >= 0) continue;
+    ++removed;
+    milliseconds += profile.unfused.kernel_milliseconds[position];
+  }
+  if (removed > 0)
+    out << fmt::format(columns, "", "", number(1000 * milliseconds, 1), removed, "", "", "", "")
+        << "no longer needed\n";
+}
+
+}  // namespace
+
+void print_profile(const Overview& overview, const Profile& profile, std::ostream& out) {
+  print_totals(profile, out);
+  print_row(
+      "outputs",
+      fmt::format("differ by at most {:.2g}, which is {:.2g} of the largest value", profile.difference, profile.error),
+      out);
+  print_row("ceilings",
+            fmt::format("{:.3g} TFLOP/s and {:.4g} GB/s, measured on this device",
+                        profile.ceilings.operations_per_second / 1e12, profile.ceilings.bytes_per_second / 1e9),
+            out);
+  print_wrapped("sums", explain_remainder(overview), out);
+  print_kernels(profile, out);
+}
+
+void print_profile_page(const Overview& overview, const Profile& profile, std::ostream& out) {
+  constexpr std::string_view slot = "PROFILE_JSON";
+  std::ostringstream json;
+  print_profile_json(overview, profile, json);
+  out << page.substr(0, page.find(slot));
+  // With no '<' in it, no name can end the script element that holds it.
+  for (const char character : json.view()) character == '<' ? out << "\\u003c" : out << character;
+  out << page.substr(page.find(slot) + slot.size());
+}
+
+}  // namespace inferfuse::cli
