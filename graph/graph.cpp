@@ -32,6 +32,10 @@ Values Node::outputs() const {
 }
 
 void Node::add_origins(const Origins& origins) {
+  if (origins.empty() || origins_.empty() || origins_.back() < origins.front()) {
+    origins_.insert(origins_.end(), origins.begin(), origins.end());
+    return;
+  }
   Origins all;
   std::ranges::set_union(origins_, origins, std::back_inserter(all));
   origins_ = std::move(all);

@@ -101,7 +101,11 @@ bool overlap(const Origins& a, const Origins& b) {
   return std::ranges::any_of(a, [&](int origin) { return std::ranges::binary_search(b, origin); });
 }
 
-bool Site::may_join(const Node& node) const { return node.op() && (options.fuse || node.origins() == root.origins()); }
+bool Site::may_join(const Node& node) const {
+  // Each rewrite copies the origins, so folding an endless chain into one node would take quadratic time.
+  constexpr std::size_t max_origins = 512;
+  return node.op() && node.origins().size() < max_origins && (options.fuse || node.origins() == root.origins());
+}
 
 bool Site::can_absorb(Value value) const {
   const std::vector<Use>& uses = value.node->uses();

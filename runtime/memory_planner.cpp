@@ -2,23 +2,28 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
+#include <numeric>
 
 #include "graph/shape.h"
 
 namespace inferfuse {
+namespace {
 
-ArenaPlan plan_arena(std::span<const Lifetime> buffers) {
-  // Largest first, each at the lowest address that is free throughout its life. Low addresses are thereby used again
-  // and again, which keeps them in the L2 cache.
+/// Buffers are listed under each period of this many steps that they touch.
+constexpr int period = 64;
+
+/// Largest first, each at the lowest address that is free throughout its life. Low addresses are thereby used again
+/// and again, which keeps them in the L2 cache.
+ArenaPlan plan_by_size(std::span<const Lifetime> buffers) {
   Axes order = all_axes(std::ssize(buffers));
   std::ranges::stable_sort(order, std::greater{}, [&](std::int64_t index) { return buffers[index].bytes; });
 
-  // The buffers placed so far, listed under each period of steps that they touch.
-  constexpr int period = 64;
   std::vector<std::vector<std::int64_t>> placed;
-  ArenaPlan plan{std::vector<std::int64_t>(buffers.size()), 0, {buffers.begin(), buffers.end()}};
+  ArenaPlan plan{std::vector<std::int64_t>(buffers.size())};
   for (const std::int64_t index : order) {
     const Lifetime& buffer = buffers[index];
+    if (buffer.bytes == 0) break;
     placed.resize(std::max<std::size_t>(placed.size(), buffer.last / period + 1));
     std::vector<std::pair<std::int64_t, std::int64_t>> taken;
     for (int when = buffer.first / period; when <= buffer.last / period; ++when) {
@@ -38,6 +43,56 @@ ArenaPlan plan_arena(std::span<const Lifetime> buffers) {
     plan.bytes = std::max(plan.bytes, round_up(offset + buffer.bytes, arena_alignment));
   }
   return plan;
+}
+
+/// The pairs of buffers that plan_by_size() would look at.
+double comparisons_by_size(std::span<const Lifetime> buffers) {
+  std::vector<double> listed;
+  for (const Lifetime& buffer : buffers) {
+    if (buffer.bytes == 0) continue;
+    listed.resize(std::max<std::size_t>(listed.size(), buffer.last / period + 2));
+    ++listed[buffer.first / period];
+    --listed[buffer.last / period + 1];
+  }
+  std::partial_sum(listed.begin(), listed.end(), listed.begin());
+  return std::inner_product(listed.begin(), listed.end(), listed.begin(), 0.0) / 2;
+}
+
+/// Earliest first, each in the smallest gap that holds it. It wastes more, but its time hardly depends on how many
+/// buffers are needed at once.
+ArenaPlan plan_by_time(std::span<const Lifetime> buffers) {
+  Axes order = all_axes(std::ssize(buffers));
+  std::ranges::stable_sort(order, {}, [&](std::int64_t index) { return buffers[index].first; });
+  const auto size = [&](std::int64_t index) { return round_up(buffers[index].bytes, arena_alignment); };
+
+  std::multimap<int, std::int64_t> live_by_last_step;
+  std::multimap<std::int64_t, std::int64_t> gaps_by_size;
+  ArenaPlan plan{std::vector<std::int64_t>(buffers.size())};
+  for (const std::int64_t index : order) {
+    if (size(index) == 0) continue;
+    while (!live_by_last_step.empty() && live_by_last_step.begin()->first < buffers[index].first) {
+      const std::int64_t done = live_by_last_step.extract(live_by_last_step.begin()).mapped();
+      gaps_by_size.emplace(size(done), plan.offsets[done]);
+    }
+    live_by_last_step.emplace(buffers[index].last, index);
+    if (const auto gap = gaps_by_size.lower_bound(size(index)); gap != gaps_by_size.end()) {
+      plan.offsets[index] = gap->second;
+      if (gap->first > size(index)) gaps_by_size.emplace(gap->first - size(index), gap->second + size(index));
+      gaps_by_size.erase(gap);
+    } else {
+      plan.offsets[index] = plan.bytes;
+      plan.bytes += size(index);
+    }
+  }
+  return plan;
+}
+
+}  // namespace
+
+ArenaPlan plan_arena(std::span<const Lifetime> buffers) {
+  // Only a graph with thousands of buffers needed at once goes over this.
+  const double affordable = 2e6 + 1000 * static_cast<double>(buffers.size());
+  return comparisons_by_size(buffers) <= affordable ? plan_by_size(buffers) : plan_by_time(buffers);
 }
 
 }  // namespace inferfuse

@@ -34,6 +34,9 @@ Patch merge_sibling_matmuls(const Site& site) {
   if (!site.options.fuse || !match_projection(site.root)) return {};
   // The driver meets the first of the siblings first, so the root comes before the users of all.
   const Value x = site.root.input(0);
+  // Each slice carries the origins of all the siblings, which takes quadratic time and memory.
+  constexpr std::size_t max_siblings = 128;
+  if (x.node->uses().size() > max_siblings) return {};
   std::vector<Projection> siblings;
   for (const Use& use : x.node->uses()) {
     if (const auto projection = use.value() == x ? match_projection(*use.user) : std::nullopt)

@@ -18,7 +18,10 @@ bool is_joinable(const Site& site, Value value) {
 
 bool is_view_of_joinable(const Site& site, Value value) {
   if (!is_reversible_view(*value.node)) return false;
-  while (is_reversible_view(*value.node) && site.can_absorb(value)) value = value.node->input(0);
+  // The views that have been passed pile up, so in a long chain each step would pass more of them.
+  constexpr int max_views = 6;
+  for (int views = 0; views < max_views && is_reversible_view(*value.node) && site.can_absorb(value); ++views)
+    value = value.node->input(0);
   return is_joinable(site, value);
 }
 
