@@ -1,0 +1,11 @@
+foreach(name onnx tensor-file)
+  string(REPLACE - _ source ${name}_fuzzer.cpp)
+  if(INFERFUSE_FUZZ)
+    add_executable(fuzz-${name} ${source})
+    target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    # Compiled all the same, so that they keep up with the code.
+    add_library(fuzz-${name} OBJECT ${source})
+  endif()
+  target_link_libraries(fuzz-${name} PRIVATE inferfuse_importers inferfuse_onnx_builder)
+endforeach()
