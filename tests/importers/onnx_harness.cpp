@@ -1,6 +1,7 @@
 #include "tests/importers/onnx_harness.h"
 
 #include <cmath>
+#include <ctime>
 #include <numeric>
 
 namespace inferfuse::onnx_test {
@@ -50,6 +51,7 @@ testing::AssertionResult same(const Tensor& actual, const Tensor& expected) {
 }
 
 testing::AssertionResult fails(const TemporaryModel& file, ErrorKind kind, const std::vector<std::string>& words) {
+  const std::clock_t start = std::clock();
   try {
     const OnnxModel model(file.path());
     std::vector<Tensor> inputs;
@@ -63,6 +65,8 @@ testing::AssertionResult fails(const TemporaryModel& file, ErrorKind kind, const
     run(model, inputs);
   } catch (const Error& error) {
     const std::string message = error.what();
+    if (kind == ErrorKind::invalid && std::clock() - start > CLOCKS_PER_SEC)
+      return testing::AssertionFailure() << "it took over a second: " << message;
     const auto mentions = [&](const std::string& word) { return message.find(word) != std::string::npos; };
     if (error.kind() == kind && mentions(file.path()) && std::ranges::all_of(words, mentions)) {
       return testing::AssertionSuccess();

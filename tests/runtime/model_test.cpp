@@ -92,6 +92,35 @@ TEST(Context, AnIndexOutOfRangeFailsOnlyThatRun) {
   EXPECT_EQ(pick(-1), Numbers{7});
 }
 
+TEST(Context, RunningOutOfMemoryFailsOnlyThatRun) {
+#ifdef INFERFUSE_SANITIZE
+  GTEST_SKIP() << "AddressSanitizer ends the process when memory runs out";
+#endif
+  Context context(load("g (float[1] x, int64[1] s) => (float[] y) { t = Expand(x, s) y = Neg(t) }"));
+  const auto repeat = [&](std::int64_t count) {
+    return context.run({{"x", floats({1}, {5})}, {"s", make_integers({1}, {count})}}).at("y");
+  };
+  for (int round = 0; round < 2; ++round) {
+    EXPECT_THROW(repeat(std::int64_t{1} << 47), std::bad_alloc);
+    EXPECT_EQ(to_doubles(repeat(2)), (Numbers{-5, -5}));
+  }
+}
+
+TEST(Context, ReachesElementsBeyondTwoToThe31) {
+  Context context(
+      load(R"(g (int8[N] x) => (int8[] gathered, int8[] sliced) <int64[1] last = {-1}, int64[1] end = {9999999999}> {
+    gathered = Gather(x, last)
+    tail = Slice(x, last, end)
+    sliced = Neg(tail)
+  })"));
+  // Pages of zeros that nothing touches take no memory.
+  Tensor x(DataType::int8, {(std::int64_t{1} << 31) + 9});
+  x.elements<std::int8_t>().back() = 7;
+  const NamedTensors outputs = context.run({{"x", x}});
+  EXPECT_EQ(to_doubles(outputs.at("gathered")), Numbers{7});
+  EXPECT_EQ(to_doubles(outputs.at("sliced")), Numbers{-7});
+}
+
 TEST(Context, OutputsShareNothingWithInputsWeightsOrLaterRuns) {
   Context context(load("g (float[1] x) => (float[1] x, float[1] w, float[1] y) <float[1] w = {3}> { y = Add(x, w) }"));
   const Tensor x = floats({1}, {1});

@@ -6,6 +6,7 @@
 
 #include "graph/operators/pointwise.h"
 #include "graph/operators/sort.h"
+#include "inferfuse/error.h"
 #include "runtime/memory_planner.h"
 #include "tests/fixtures/random_graph.h"
 #include "tests/runtime/gpu_harness.h"
@@ -28,34 +29,43 @@ std::int64_t peak_bytes(const std::vector<Lifetime>& buffers) {
   return peak;
 }
 
+/// Plans random buffers of which one in four lives long. Returns the arena's size over the peak.
+double plan_random_buffers(std::uint32_t seed, std::int64_t count, std::int64_t steps) {
+  TestGraph random(seed);
+  std::vector<Lifetime> buffers(count);
+  for (Lifetime& buffer : buffers) {
+    const auto first = static_cast<int>(random.between(0, steps));
+    const auto length = static_cast<int>(random.between(0, random.between(0, 3) == 0 ? steps * 3 / 4 : 5));
+    buffer = {random.between(1, std::int64_t{1} << random.between(4, 24)), first, first + length};
+  }
+  const ArenaPlan plan = plan_arena(buffers);
+  int clashes = 0;
+  for (std::size_t a = 0; a < buffers.size(); ++a) {
+    EXPECT_EQ(plan.offsets[a] % arena_alignment, 0);
+    EXPECT_LE(plan.offsets[a] + buffers[a].bytes, plan.bytes);
+    for (std::size_t b = 0; b < a; ++b) {
+      const bool in_turn = buffers[a].last < buffers[b].first || buffers[b].last < buffers[a].first;
+      const bool apart = plan.offsets[a] + buffers[a].bytes <= plan.offsets[b] ||
+                         plan.offsets[b] + buffers[b].bytes <= plan.offsets[a];
+      clashes += in_turn || apart ? 0 : 1;
+    }
+  }
+  EXPECT_EQ(clashes, 0) << "seed " << seed;
+  return static_cast<double>(plan.bytes) / static_cast<double>(peak_bytes(buffers));
+}
+
 TEST(MemoryPlanner, LiveBuffersNeverOverlapAndLittleIsWasted) {
   double total_ratio = 0;
   constexpr int problems = 200;
   for (int seed = 0; seed < problems; ++seed) {
-    TestGraph random(seed);
-    std::vector<Lifetime> buffers(random.between(1, 120));
-    for (Lifetime& buffer : buffers) {
-      const auto first = static_cast<int>(random.between(0, 200));
-      const auto length = static_cast<int>(random.between(0, random.between(0, 3) == 0 ? 150 : 5));
-      buffer = {random.between(1, std::int64_t{1} << random.between(4, 24)), first, first + length};
-    }
-    const ArenaPlan plan = plan_arena(buffers);
-    for (std::size_t a = 0; a < buffers.size(); ++a) {
-      ASSERT_EQ(plan.offsets[a] % arena_alignment, 0);
-      ASSERT_LE(plan.offsets[a] + buffers[a].bytes, plan.bytes);
-      for (std::size_t b = 0; b < a; ++b) {
-        const bool in_turn = buffers[a].last < buffers[b].first || buffers[b].last < buffers[a].first;
-        const bool apart = plan.offsets[a] + buffers[a].bytes <= plan.offsets[b] ||
-                           plan.offsets[b] + buffers[b].bytes <= plan.offsets[a];
-        ASSERT_TRUE(in_turn || apart) << "seed " << seed << ", buffers " << a << " and " << b;
-      }
-    }
-    const double ratio = static_cast<double>(plan.bytes) / static_cast<double>(peak_bytes(buffers));
+    const double ratio = plan_random_buffers(seed, 1 + seed % 120, 200);
     EXPECT_LT(ratio, 1.5) << "seed " << seed;
     total_ratio += ratio;
   }
   EXPECT_LT(total_ratio / problems, 1.05);
 }
+
+TEST(MemoryPlanner, HandlesAGraphTooWideToPlanBySize) { EXPECT_LT(plan_random_buffers(0, 5000, 10'000), 2); }
 
 TEST(MemoryPlanner, AChainAlternatesBetweenTwoPlaces) {
   std::vector<Lifetime> chain(1000);
@@ -228,6 +238,17 @@ TEST_F(Scheduling, AHostTaskSaysWhyAndIsFedLikeAnyOther) {
   operations({-apply(Sort(false), {transpose(tanh(image()), {0, 1, 3, 2})})});
   EXPECT_EQ(families(schedule), (Names{"pointwise", "host", "pointwise"}));
   EXPECT_NE(schedule.tasks.at(1).choice.reasons, "");
+}
+
+TEST(Schedule, NoKernelGetsIndicesBeyond32Bits) {
+  const auto task_on = [](std::int64_t columns) {
+    Graph graph;
+    graph.set_outputs({-slice(graph.add_input({DataType::float32, {65537, 32768}}), 1, 0, columns)});
+    return plan(graph, hopper()).tasks.at(0);
+  };
+  EXPECT_TRUE(task_on(32768).runs_on_host());
+  // Few elements, but far apart.
+  EXPECT_THROW(task_on(8).candidates(hopper()), Error);
 }
 
 TEST(Schedule, ComputesRandomGraphsOnTheDeviceAlone) {
