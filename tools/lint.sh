@@ -29,20 +29,6 @@ check() {
   "${@:2}" || failures+=("$1")
 }
 
-# Only what this machine's configuration compiles has the flags and headers that clang-tidy needs.
-# Compiler warnings are left to the build: with its -Werror, Clang would fail inside GCC 12's std::stable_sort.
-tidy() {
-  local file
-  for file; do
-    if grep --quiet --fixed-strings "$(realpath --relative-to=. "$file")\"" build/compile_commands.json; then
-      printf '%s\0' "$file"
-    else
-      say "Skipping $file, which this configuration does not build"
-    fi
-  done | xargs --null --no-run-if-empty --max-args=1 --max-procs="$(nproc)" \
-    clang-tidy-19 -p build --quiet --extra-arg=-Wno-error --extra-arg=-fno-caret-diagnostics
-}
-
 if ((${#cpp_files[@]})); then
   install_packages clang-format-19
   check clang-format clang-format-19 --dry-run --Werror "${cpp_files[@]}"
@@ -54,8 +40,11 @@ if ((${#python_files[@]})); then
   check mypy .venv/bin/mypy "${python_files[@]}"
 fi
 if ((${#translation_units[@]})); then
-  install_packages clang-tidy-19 "${build_packages[@]}" "${test_packages[@]}"
+  install_packages python3 "${build_packages[@]}" "${test_packages[@]}"
+  # Version 22 skips the system's headers, which makes it several times faster. Not every distribution has it.
+  tidy=clang-tidy-22
+  install_packages "$tidy" || { tidy=clang-tidy-19 && install_packages "$tidy"; }
   configure -DINFERFUSE_TESTS=ON
-  check clang-tidy tidy "${translation_units[@]}"
+  check clang-tidy python3 tools/tidy.py "$tidy" "${translation_units[@]}"
 fi
 ((${#failures[@]} == 0)) || die "findings from: ${failures[*]}"

@@ -39,6 +39,7 @@ std::vector<Tensor> Arena::end_run() const {
 
 void Arena::run_on_host(const Task& task) const {
   std::vector<Tensor> inputs;
+  inputs.reserve(task.inputs.size());
   for (std::size_t i = 0; i < task.inputs.size(); ++i)
     inputs.push_back(read(task.inputs[i]).cast(task.body->inputs()[i].element()));
   const std::vector<Tensor> outputs = evaluate(*task.body, inputs);

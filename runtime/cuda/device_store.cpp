@@ -7,6 +7,7 @@ namespace {
 
 std::vector<const Constant*> constants_of(const Kernel& kernel) {
   std::vector<const Constant*> constants;
+  constants.reserve(kernel.pointers.size());
   for (const Operand& operand : kernel.pointers) constants.push_back(operand.constant());
   for (const TensorMap& map : kernel.maps) constants.push_back(map.tensor.constant());
   std::erase(constants, nullptr);

@@ -170,6 +170,7 @@ std::vector<std::vector<LoadedKernel>> load_all(const std::vector<std::vector<Ke
 
 ChosenKernels choose_kernels(const Schedule& schedule, Tensors samples, const TuningTools& tools) {
   std::vector<std::vector<Kernel>> candidates;
+  candidates.reserve(schedule.tasks.size());
   for (const Task& task : schedule.tasks)
     candidates.push_back(task.runs_on_host() ? std::vector<Kernel>{} : task.candidates(tools.target));
   std::vector<Group> groups = settle_known(candidates, tools);

@@ -9,6 +9,7 @@
 
 /// Declares a member that holds the function NAME from the SharedLibrary `library`. CUDA's headers rename some
 /// functions to their latest version by macros, so the name is expanded before it is quoted.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a declarator.
 #define INFERFUSE_IMPORT(name) decltype(&::name) name = library.find<decltype(&::name)>(INFERFUSE_QUOTE(name))
 #define INFERFUSE_QUOTE(text) #text
 
