@@ -32,9 +32,15 @@ std::vector<Pass> passes() {
         {"scale-before-bias", scale_before_bias},
         {"merge-biases", merge_biases}}},
       {"products", {{"merge-shortcut", merge_shortcut}, {"merge-sibling-matmuls", merge_sibling_matmuls}}},
+      {"norms", {{"affine-into-weights", affine_into_weights}, {"merge-biases", merge_biases}}},
       {"pointwise", {{"merge-pointwise", merge_pointwise}, {"pointwise-before-view", pointwise_before_view}}},
       {"epilogues", {{"fuse-epilogue", fuse_epilogue}}},
-      {"layers", {{"fuse-pool", fuse_pool}, {"fuse-attention", fuse_attention}, {"fuse-gate", fuse_gate}}},
+      {"layers",
+       {{"fuse-pool", fuse_pool},
+        {"fuse-attention", fuse_attention},
+        {"fuse-gate", fuse_gate},
+        {"fuse-expansion", fuse_expansion},
+        {"fuse-products", fuse_products}}},
       {"broadcasts", {{"merge-broadcast-pointwise", merge_broadcast_pointwise}}},
   };
 }

@@ -30,6 +30,8 @@ Patch scale_into_weights(const Site& site);
 Patch scale_before_bias(const Site& site);
 /// (p + b) + c  ->  p + (b + c)
 Patch merge_biases(const Site& site);
+/// (norm(x) * s + b) w  ->  norm(x) (s w) + b w
+Patch affine_into_weights(const Site& site);
 
 /// f(g(x))  ->  one expression, if g has as many elements as f
 Patch merge_pointwise(const Site& site);
@@ -41,6 +43,10 @@ Patch fuse_epilogue(const Site& site);
 // Fusions across layers. They apply only where the back end has a kernel for the result.
 /// (conv(x, w) + b) + (conv(y, v) + c)  ->  one product over the channels of both, + (b + c)
 Patch merge_shortcut(const Site& site);
+/// depthwise conv(f(1x1 conv(x)))  ->  one kernel
+Patch fuse_expansion(const Site& site);
+/// f(x w) v, or f(norm(x) w) v  ->  one kernel, which also stores f's result if others use it
+Patch fuse_products(const Site& site);
 /// pool(conv)  ->  one kernel
 Patch fuse_pool(const Site& site);
 /// softmax(f(q k)) v  ->  one kernel

@@ -5,6 +5,8 @@
 namespace inferfuse::cuda {
 
 extern const Family attention_family;
+extern const Family chain_family;
+extern const Family depthwise_family;
 extern const Family gate_family;
 extern const Family stem_family;
 extern const Family tensor_core_family;

@@ -36,9 +36,12 @@ struct TensorMap {
   /// Of rank 4, with the columns last and the rows before them; for im2col, [image, y, x, channel].
   Operand tensor;
   std::int64_t box_rows;
-  /// 32, 64 or 128 bytes' worth, which is also the span of the swizzle.
+  /// If swizzled, 32, 64 or 128 bytes' worth, which is also the span of the swizzle.
   std::int64_t box_columns;
   std::optional<Im2col> im2col;
+  /// The box's extent along the axis before the rows.
+  std::int64_t box_planes = 1;
+  bool swizzled = true;
 };
 
 struct Kernel {

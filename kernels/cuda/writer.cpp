@@ -108,6 +108,11 @@ std::string KernelWriter::access(const Operand& operand, const MatrixAxes& axes)
                      operand.constant() != nullptr);
 }
 
+std::string KernelWriter::output_access(const Epilogue& epilogue, const MatrixAxes& axes) {
+  return epilogue.stays_on_chip ? fmt::format("OnChip<{}>", device_type(epilogue.output.layout.element))
+                                : access(epilogue.output, axes);
+}
+
 std::string KernelWriter::map(TensorMap map) {
   kernel_.maps.push_back(std::move(map));
   return std::to_string(kernel_.maps.size() - 1);
@@ -121,7 +126,7 @@ void KernelWriter::epilogue(std::string_view name, const Epilogue& epilogue, std
 }
 
 void KernelWriter::epilogue(const Epilogue& epilogue, const MatrixAxes& axes, std::string_view name) {
-  std::vector<std::string> accesses{epilogue.stays_on_chip ? "void" : access(epilogue.output, axes)};
+  std::vector<std::string> accesses{output_access(epilogue, axes)};
   for (const Operand& operand : epilogue.operands) accesses.push_back(access(operand, axes));
   this->epilogue(name, epilogue, std::move(accesses));
 }

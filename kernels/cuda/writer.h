@@ -56,6 +56,8 @@ class KernelWriter {
 
   /// Passes the operand to the kernel, and returns the Access type that reaches it.
   std::string access(const Operand& operand, const MatrixAxes& axes);
+  /// Likewise for an epilogue's output, which may stay on the chip.
+  std::string output_access(const Epilogue& epilogue, const MatrixAxes& axes);
   /// Passes the map to the kernel, and returns its number.
   std::string map(TensorMap map);
   /// Defines `name` as the Epilogue type, given the Access types of its output and then its operands.

@@ -1,7 +1,6 @@
 #include "runtime/cuda/lifetimes.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "graph/operators/pointwise.h"
 
@@ -51,7 +50,7 @@ ArenaPlan place_buffers(const Schedule& schedule, const std::vector<std::int64_t
     for (std::size_t output = 0; output < task.outputs.size(); ++output) {
       const BufferId guest = std::get<BufferId>(task.outputs[output].memory);
       for (std::size_t input = 0; input < task.inputs.size() && lives[guest].bytes > 0; ++input) {
-        if (lives[guest].first != step || !may_overwrite(task, input, output) || std::getenv("NOINPLACE")) continue;
+        if (lives[guest].first != step || !may_overwrite(task, input, output)) continue;
         const std::int64_t host = hosts[std::get<BufferId>(task.inputs[input].memory)];
         if (host == guest || lives[host].last != step || lives[host].bytes != lives[guest].bytes) continue;
         lives[host].last = lives[guest].last;

@@ -298,6 +298,39 @@ TEST_F(Rewrite, MergeShortcut) {
   EXPECT_TRUE(leaves(merge_shortcut, {product() + shared, shared}));
 }
 
+TEST_F(Rewrite, AffineIntoWeights) {
+  const auto normed = [&] { return apply(Norm({3}, 1e-5F), {image()}); };
+  EXPECT_TRUE(gives(affine_into_weights, {project(normed() * weights({6}), 5)}, "norm matmul"));
+  EXPECT_TRUE(
+      gives(affine_into_weights, {project(normed() * weights({6}) + weights({1, 6}), 5)}, "norm matmul pointwise"));
+  EXPECT_TRUE(leaves(affine_into_weights, {project(normed() * weights({6, 1}), 5)}));
+  EXPECT_TRUE(leaves(affine_into_weights, {project(normed() * numbers({6}, {1, 1, 1, 1, 1, 1e5}), 5)}));
+  EXPECT_TRUE(leaves(affine_into_weights, {project(image() * weights({6}), 5)}));
+  const Value shared = normed() * weights({6});
+  EXPECT_TRUE(leaves(affine_into_weights, {project(shared, 5), shared}));
+}
+
+TEST_F(Rewrite, FuseExpansion) {
+  const auto depthwise = [&](Value x) { return conv(x, 4, square(3, 1, 1), 4); };
+  EXPECT_TRUE(gives(fuse_expansion, {depthwise(product())}, "conv+conv"));
+  EXPECT_TRUE(optimises_to({tanh(depthwise(tanh(product())))}, "conv+pointwise+conv+pointwise"));
+  EXPECT_TRUE(leaves(fuse_expansion, {conv(product(), 4, square(1))}));
+  const Value shared = product();
+  EXPECT_TRUE(leaves(fuse_expansion, {depthwise(shared), shared}));
+}
+
+TEST_F(Rewrite, FuseProducts) {
+  EXPECT_TRUE(gives(fuse_products, {project(project(image(), 12), 6)}, "matmul+matmul"));
+  EXPECT_TRUE(
+      gives(fuse_products, {project(project(apply(Norm({3}, 1e-5F), {image()}), 12), 6)}, "norm+matmul+matmul"));
+  const Value used_later = product();
+  const Value second = conv(used_later, 2, square(1));
+  EXPECT_TRUE(gives(fuse_products, {second, tanh(used_later)}, "conv+conv pointwise"));
+  const Value used_between = product();
+  const Value between = tanh(used_between);
+  EXPECT_TRUE(leaves(fuse_products, {between, conv(used_between, 2, square(1))}));
+}
+
 TEST_F(Rewrite, FusePool) {
   EXPECT_TRUE(gives(fuse_pool, {pool(product())}, "conv+pool"));
   EXPECT_TRUE(optimises_to({pool(max(product(), 0))}, "conv+pointwise+pool"));

@@ -1,6 +1,7 @@
 #include "tests/runtime/kernel_cases.h"
 
 #include <cmath>
+#include <numbers>
 
 #include "graph/element.h"
 #include "graph/layout.h"
@@ -92,7 +93,7 @@ std::vector<KernelCase> tensor_core_cases() {
       {"inner_product_gelu", family, fp32,
        [](T& t) {
          const Value y = matmul(t.input({2, 65, 200}, half), t.weights({200, 192}, half)) * 0.0625;
-         return Values{y * 0.5 * (erf(y / std::sqrt(2)) + 1)};
+         return Values{y * 0.5 * (erf(y / std::numbers::sqrt2) + 1)};
        },
        1e-3},
       {"matmul_batched", family, fp32,
@@ -190,10 +191,54 @@ std::vector<KernelCase> tiled_cases() {
   };
 }
 
+Value depthwise(T& t, Value x, const Window& window) { return t.biased(t.conv(x, x.shape()[1], window, x.shape()[1])); }
+
+/// Its bias makes the padding differ from what the 1x1 convolution gives for zeros.
+Values expanded(T& t, const Shape& shape, std::int64_t channels, const Window& window) {
+  return inner(relu(depthwise(t, min(relu(t.biased(t.conv(image(t, shape), channels, square(1)))), 6), window)));
+}
+
+std::vector<KernelCase> depthwise_cases() {
+  const std::string family = "depthwise";
+  return {
+      {"depthwise_3x3", family, fp32,
+       [](T& t) { return inner(relu(depthwise(t, image(t, {2, 24, 15, 17}), square(3, 1, 1)))); }},
+      {"depthwise_7x7_residual", family, fp32,
+       [](T& t) {
+         const Value x = image(t, {3, 72, 14, 13});
+         return inner(depthwise(t, x, square(7, 1, 3)) + x);
+       }},
+      {"depthwise_uneven_window", family, fp32,
+       [](T& t) { return inner(depthwise(t, image(t, {2, 40, 37, 22}), {{5, 2, 1, 1, 2}, {3, 1, 1, 0, 1}})); }},
+      {"expansion_strided", family, fp32, [](T& t) { return expanded(t, {2, 16, 38, 35}, 96, square(3, 2, 1)); }},
+      {"expansion_5x5", family, fp32, [](T& t) { return expanded(t, {3, 24, 14, 15}, 136, square(5, 1, 2)); }},
+      {"expansion_deep", family, fp32, [](T& t) { return expanded(t, {5, 88, 7, 7}, 176, square(3, 1, 1)); }},
+  };
+}
+
+/// A chain needs enough rows to fill the GPU.
+constexpr std::int64_t chain_side = 113;
+
+std::vector<KernelCase> chain_cases() {
+  return {
+      {"chain_of_blocks", "chain", fp32,
+       [](T& t) {
+         const Value wide = t.biased(t.conv(image(t, {1, 24, chain_side, chain_side}), 128, square(1)));
+         const Value block = min(relu(wide + image(t, wide.shape())), 9);
+         return Values{inner(relu(t.biased(t.conv(block, 40, square(1)))))[0], inner(block)[0]};
+       }},
+      {"chain_with_norm", "chain", fp32,
+       [](T& t) {
+         const Value x = t.input({chain_side, chain_side, 80}, half);
+         const Value normed = apply(Norm({2}, 1e-5F), {x}) * t.weights({80}, half) + t.weights({80}, half);
+         return Values{matmul(relu(matmul(normed, t.weights({80, 320}, half))), t.weights({320, 80}, half)) + x};
+       },
+       4e-3},
+  };
+}
+
 std::vector<KernelCase> window_cases() {
   return {
-      {"depthwise_3x3", "window", fp32,
-       [](T& t) { return inner(relu(t.biased(t.conv(image(t, {2, 24, 15, 17}), 24, square(3, 1, 1), 24)))); }},
       {"depthwise_5x5_strided", "window", fp32,
        [](T& t) { return inner(t.conv(image(t, {3, 12, 16, 19}), 12, square(5, 2, 2), 12)); }},
       {"depthwise_dilated", "window", fp32,
@@ -229,6 +274,12 @@ std::vector<KernelCase> other_cases() {
          return Values{apply(Norm({2}, 1e-5F), {x}) * t.weights({96}), apply(Norm({1}, 0.25F, false), {x})};
        },
        1e-4},
+      {"norm_of_many_rows", "rows", fp32,
+       [](T& t) {
+         const Value x = t.input({2851, 776}, half);
+         return Values{apply(Norm({1}, 1e-5F), {x}) * t.weights({776}, half) + x};
+       },
+       2e-3},
       {"reduce", "reduce", fp32,
        [](T& t) {
          const Value x = t.channels_last_input({3, 40, 7, 9});
@@ -292,7 +343,8 @@ std::vector<KernelCase> other_cases() {
 
 std::vector<KernelCase> kernel_cases() {
   std::vector<KernelCase> cases;
-  for (const auto list : {tensor_core_cases, cross_layer_cases, stem_cases, tiled_cases, window_cases, other_cases}) {
+  for (const auto list : {tensor_core_cases, cross_layer_cases, stem_cases, tiled_cases, depthwise_cases, chain_cases,
+                          window_cases, other_cases}) {
     for (KernelCase& entry : list()) cases.push_back(std::move(entry));
   }
   return cases;

@@ -12,9 +12,6 @@ namespace inferfuse {
 /// The state of the two rows that a thread shares with the rest of its quad.
 class OnlineSoftmax {
  public:
-  /// Which of the two rows an element of a Patch is in.
-  static constexpr int row_of(int element) { return element / 2 % 2; }
-
   /// Turns scores into weights in place, and returns the factors by which earlier sums must shrink.
   template <int Columns>
   __forceinline__ Vector<float, 2> absorb(Accumulators<Columns>& scores) {
@@ -41,19 +38,13 @@ class OnlineSoftmax {
   }
 
   __forceinline__ Vector<float, 2> normalisers() const {
-    Vector<float, 2> total = total_;
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      total[row] += __shfl_xor_sync(whole_warp, total[row], 1);
-      total[row] = primitive::coarse::reciprocal(total[row] + __shfl_xor_sync(whole_warp, total[row], 2));
-    }
-    return total;
+    return {primitive::coarse::reciprocal(quad_sum(total_[0])), primitive::coarse::reciprocal(quad_sum(total_[1]))};
   }
 
   template <int Columns>
   static __forceinline__ void for_each(Accumulators<Columns>& sums, const auto& visit) {
 #pragma unroll
-    for (int i = 0; i < Columns / 2; ++i) visit(sums.patches[i / 8][i % 8], row_of(i));
+    for (int i = 0; i < Columns / 2; ++i) visit(sums.patches[i / 8][i % 8], row_in_patch(i));
   }
 
  private:

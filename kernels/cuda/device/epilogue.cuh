@@ -5,6 +5,31 @@
 
 namespace inferfuse {
 
+/// N columns of an operand: in registers if it is a constant that is the same in every row, else loaded at each use.
+template <class A, int N>
+class HeldOperand {
+ public:
+  __forceinline__ void hold(const auto& arguments, int column) {
+    if constexpr (is_held) values_ = A::template load<N>(arguments, 0, column);
+  }
+
+  __forceinline__ auto get(const auto& arguments, int row, int column) const {
+    return is_held ? values_ : A::template load<N>(arguments, row, column);
+  }
+
+ private:
+  static constexpr bool is_held = A::is_constant && A::Rows::is_uniform;
+  Vector<Wide<typename A::Stored>, N> values_;
+};
+
+/// In place of an output's Access: results of type T that the kernel keeps to itself.
+template <class T>
+struct OnChip {
+  using Stored = T;
+
+  static __forceinline__ void store(const auto& /*arguments*/, int /*row*/, int /*column*/, const auto& /*values*/) {}
+};
+
 /// What happens to a kernel's results: `Formula::apply(result, operands...)` is stored through OutputAccess.
 template <class Formula, class OutputAccess, class... OperandAccesses>
 struct Epilogue {
@@ -25,13 +50,23 @@ struct Epilogue {
     return apply(results, OperandAccesses::template load<N>(arguments, row, column)...);
   }
 
-  /// Loads the operands now, and returns the function that applies the formula later.
+  /// `evaluate` for N fixed columns of many rows. Constants that are the same in every row are loaded once.
   template <int N>
-  static __forceinline__ auto prepare(const auto& arguments, int row, int column) {
-    return [](const auto&... operands) {
-      return [=](const auto& results) { return apply(results, operands...); };
-    }(OperandAccesses::template load<N>(arguments, row, column)...);
-  }
+  class ForColumns : HeldOperand<OperandAccesses, N>... {
+   public:
+    /// May come before the wait for earlier kernels.
+    __forceinline__ void hold(const auto& arguments, int column) {
+      column_ = column;
+      (HeldOperand<OperandAccesses, N>::hold(arguments, column), ...);
+    }
+
+    __forceinline__ auto evaluate(const auto& arguments, int row, const auto& results) const {
+      return apply(results, HeldOperand<OperandAccesses, N>::get(arguments, row, column_)...);
+    }
+
+   private:
+    int column_;
+  };
 
   template <class T, int N>
   static __forceinline__ void finish(const auto& arguments, int row, int column, const Vector<T, N>& results) {

@@ -164,17 +164,17 @@ struct GateKernel {
       __syncthreads();
       sync_cluster();
     }
-    const auto activate_hidden =
-        P::SqueezeEpilogue::template prepare<1>(arguments, 0, smaller(threadIdx.x, P::squeezed - 1));
-    const auto activate_gate =
-        P::ExciteEpilogue::template prepare<1>(arguments, 0, smaller(rank() * share + threadIdx.x, P::channels - 1));
+    typename P::SqueezeEpilogue::template ForColumns<1> hidden;
+    typename P::ExciteEpilogue::template ForColumns<1> gate;
+    hidden.hold(arguments, smaller(threadIdx.x, P::squeezed - 1));
+    gate.hold(arguments, smaller(rank() * share + threadIdx.x, P::channels - 1));
     load_weights<typename P::SqueezeWeights>(arguments, shared.squeeze_weights);
     load_weights<typename P::ExciteWeights>(arguments, shared.excite_weights);
     wait_for_earlier_kernels();
 
     compute_means(arguments, shared, image);
-    squeeze(shared, activate_hidden);
-    excite(shared, activate_gate);
+    squeeze(shared, [&](const auto& sum) { return hidden.evaluate(arguments, 0, sum); });
+    excite(shared, [&](const auto& sum) { return gate.evaluate(arguments, 0, sum); });
     scale(arguments, shared, image);
   }
 };

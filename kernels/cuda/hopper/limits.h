@@ -15,6 +15,8 @@ constexpr std::int64_t wgmma_rows = 64;
 constexpr std::int64_t wgmma_column_unit = 16;
 /// The bytes of depth that one step of a main loop takes: a swizzled row.
 constexpr std::int64_t step_bytes = 128;
+/// Those that one instruction takes.
+constexpr std::int64_t slice_bytes = 32;
 
 /// The registers that a thread may have if `blocks` blocks are to share a multiprocessor. Each quarter of it has 512
 /// per lane for its warps.

@@ -55,7 +55,9 @@ Operand StackAxes::stack_of(const Operand& operand, Shape result) const {
   return stack_of(operand.with(operand.layout.broadcast(result)));
 }
 
-bool can_stage(const Epilogue& epilogue, const StackAxes& axes) { return stageable(epilogue.output, axes).has_value(); }
+bool can_stage(const Epilogue& epilogue, const StackAxes& axes) {
+  return !epilogue.stays_on_chip && stageable(epilogue.output, axes);
+}
 
 void write_warp_epilogue(KernelWriter& writer, std::string_view name, const Epilogue& epilogue, const StackAxes& axes,
                          std::int64_t width, bool staged) {
@@ -63,7 +65,8 @@ void write_warp_epilogue(KernelWriter& writer, std::string_view name, const Epil
     const std::string plain = writer.access(operand, axes.flattened());
     return stack ? instantiate("Staged", {plain, writer.map({*stack, 16, vector_width(width, 64)})}) : plain;
   };
-  std::vector accesses{access(epilogue.output, staged ? stageable(epilogue.output, axes) : std::nullopt)};
+  std::vector accesses{staged ? access(epilogue.output, stageable(epilogue.output, axes))
+                              : writer.output_access(epilogue, axes.flattened())};
   // The area has room for one operand. Constants are fetched before the wait for earlier kernels, by another way.
   bool area_is_free = staged;
   for (const Operand& operand : epilogue.operands) {

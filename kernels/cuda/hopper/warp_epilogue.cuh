@@ -61,7 +61,7 @@ class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
   }
 
   /// Applies the formula to each `sums(strip, patch)` and stores the results, which it also gives to
-  /// `keep(strip, patch, results)`.
+  /// `keep(strip, patch, results)` before they are rounded.
   __forceinline__ void finish(const auto& arguments, const auto& sums, const auto& keep) {
     if constexpr (stages_operand) {
       arrival_.wait(tiles_done_++);
@@ -72,9 +72,9 @@ class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
     for (int patch = 0; patch < patches; ++patch) {
 #pragma unroll
       for (int strip = 0; strip < Strips; ++strip) {
-        const auto results = convert<typename Output::Stored>(
-            E::apply(sums(strip, patch), operand<Operands>(arguments, strip, patch)...));
-        keep(strip, patch, results);
+        const auto exact = E::apply(sums(strip, patch), operand<Operands>(arguments, strip, patch)...);
+        const auto results = convert<typename Output::Stored>(exact);
+        keep(strip, patch, exact);
         if constexpr (stages_output) {
           write_patch(staged_address(strip, patch), results);
         } else {

@@ -17,6 +17,20 @@ template <class T>
 using Patch = Vector<T, 8>;
 constexpr int patch_size = 16;
 
+/// Which of a thread's two rows an element of a Patch is in.
+constexpr int row_in_patch(int element) { return element / 2 % 2; }
+
+/// The total over the four threads that share those rows.
+__forceinline__ float quad_sum(float part) {
+  part += __shfl_xor_sync(whole_warp, part, 1);
+  return part + __shfl_xor_sync(whole_warp, part, 2);
+}
+
+/// Waits for the other warps of warpgroup number `index`.
+__forceinline__ void sync_warpgroup(int index) {
+  asm volatile("bar.sync %0, %1;" ::"r"(index + 1), "n"(warpgroup_threads) : "memory");
+}
+
 /// A thread's share of 64 x Columns results. Warp `w` of the warpgroup has rows 16 * w and up.
 template <int Columns>
 struct Accumulators {
@@ -29,16 +43,17 @@ struct Accumulators {
   }
 };
 
-/// Rows of 128 bytes in a SwizzledTile, from some row on, as the tensor cores address them.
+/// The rows of a SwizzledTile, from some row on, as the tensor cores address them.
+template <int RowBytes = 128>
 class SharedMatrix {
  public:
   __forceinline__ explicit SharedMatrix(const void* first_row) : start_(shared_address(first_row) % (1 << 18) / 16) {}
 
   /// The descriptor of the rows' `index`th 32 bytes.
   __forceinline__ uint64 slice(int index) const {
-    constexpr uint64 eight_row_stride = 1024 / 16;
-    constexpr uint64 swizzle_128_bytes = 1;
-    return uint64{start_ + index * (wgmma_depth_bytes / 16)} | eight_row_stride << 32 | swizzle_128_bytes << 62;
+    constexpr uint64 eight_row_stride = 8 * RowBytes / 16;
+    constexpr uint64 swizzle = RowBytes == 128 ? 1 : RowBytes == 64 ? 2 : 3;
+    return uint64{start_ + index * (wgmma_depth_bytes / 16)} | eight_row_stride << 32 | swizzle << 62;
   }
 
  private:

@@ -14,6 +14,12 @@ namespace {
 
 constexpr std::int64_t warp_size = 32;
 
+/// What one thread takes: about so many vectors of each of so many rows.
+struct Share {
+  std::int64_t pieces;
+  std::int64_t turns;
+};
+
 Anchored match_either(const Graph& body) { return match<Softmax>(body) ? match<Softmax>(body) : match<Norm>(body); }
 
 std::string decline(const Graph& body, const Target& /*target*/) {
@@ -40,17 +46,21 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
   std::vector<Kernel> kernels;
   const bool many_rows = rows * columns >= target.multiprocessors * 16384;
-  for (const std::int64_t pieces : many_rows ? Shape{4, 2, 1} : Shape{1, 2, 4}) {
+  using Shares = std::vector<Share>;
+  for (const auto [pieces, turns] :
+       many_rows ? Shares{{4, 2}, {4, 4}, {4, 1}, {2, 4}, {1, 4}, {1, 8}} : Shares{{1, 1}, {2, 1}, {4, 1}}) {
     const auto wanted = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(ceil_div(columns / vector, pieces)));
     const std::int64_t team = std::min<std::int64_t>(wanted, 512);
-    const std::string variant = fmt::format("team {}", team);
+    const std::string variant = fmt::format("team {} turns {}", team, turns);
     if (std::ranges::count(kernels, variant, &Kernel::variant) > 0) continue;
 
-    KernelWriter writer("rows", softmax != nullptr ? "SoftmaxKernel" : "NormKernel");
+    KernelWriter writer("rows", "RowsKernel");
+    writer.type_template("Transform", softmax != nullptr ? "Softmax" : "Norm");
     writer.constant("rows", rows);
     writer.constant("columns", columns);
     writer.constant("vector", vector);
     writer.constant("team", team);
+    writer.constant("turns", turns);
     if (softmax != nullptr) {
       writer.constant("logarithm", softmax->logarithm);
     } else {
@@ -60,7 +70,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.type("Input", writer.access(input, axes));
     writer.epilogue(Epilogue(problem, nodes), axes);
     const std::int64_t threads = team > warp_size ? team : 4 * warp_size;
-    kernels.push_back(writer.finish(variant, {ceil_div(rows, threads / team), threads}));
+    kernels.push_back(writer.finish(variant, {ceil_div(rows, threads / team * turns), threads}));
   }
   return kernels;
 }

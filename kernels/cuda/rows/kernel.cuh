@@ -1,4 +1,5 @@
-// Softmax and norms. The axes that they work over are the columns, and a team of threads shares each row.
+// Softmax and norms. The axes that they work over are the columns, and a team of threads shares each row. A team may
+// take several rows in turn: their loads then overlap, and the epilogue's constants are loaded once for all.
 #pragma once
 
 #include "kernels/cuda/device/combine.cuh"
@@ -12,14 +13,28 @@ class RowPart {
  public:
   using T = Wide<typename P::Input::Stored>;
   using Values = Vector<T, P::vector>;
+  static constexpr int pieces = ceil_div(P::columns, P::team* P::vector);
+  static constexpr bool held = pieces * P::vector <= 64;
 
-  __forceinline__ explicit RowPart(const auto& arguments) {
-    let_next_kernel_start();
-    if (first_column() < P::columns) P::Epilogue::prefetch_constants(arguments, first_column());
-    wait_for_earlier_kernels();
-    if constexpr (held) {
-      for_each_column([&](int piece, int column) { pieces_[piece] = load(arguments, column); });
+  static __forceinline__ void for_each_column(const auto& visit) {
+#pragma unroll(held ? pieces : 4)
+    for (int piece = 0; piece < pieces; ++piece) {
+      const int column = (piece * P::team + threadIdx.x % P::team) * P::vector;
+      if (column < P::columns) visit(piece, column);
     }
+  }
+
+  __forceinline__ void load(const auto& arguments, int row) {
+    row_ = row;
+    if constexpr (held) {
+      for_each_column([&](int piece, int column) {
+        pieces_[piece] = P::Input::template load_stored<P::vector>(arguments, row, column);
+      });
+    }
+  }
+
+  __forceinline__ Values values(const auto& arguments, int piece, int column) const {
+    return held ? convert<T>(pieces_[piece]) : P::Input::template load<P::vector>(arguments, row_, column);
   }
 
   /// Combines `term` of every element of the row, and gives the result to the whole team.
@@ -27,9 +42,9 @@ class RowPart {
   __forceinline__ T reduce(const auto& arguments, const auto& term) const {
     T total = How::template identity<T>();
     for_each_column([&](int piece, int column) {
-      const Values values = held ? pieces_[piece] : load(arguments, column);
+      const Values part = values(arguments, piece, column);
 #pragma unroll
-      for (int i = 0; i < P::vector; ++i) total = How::combine(total, term(values[i]));
+      for (int i = 0; i < P::vector; ++i) total = How::combine(total, term(part[i]));
     });
 #pragma unroll
     for (int distance = smaller(P::team, warp_size) / 2; distance > 0; distance /= 2) {
@@ -47,57 +62,70 @@ class RowPart {
     return total;
   }
 
-  /// Sends `result` of every element through the epilogue.
-  __forceinline__ void finish(const auto& arguments, const auto& result) const {
-    for_each_column([&](int piece, int column) {
-      Values values = held ? pieces_[piece] : load(arguments, column);
-#pragma unroll
-      for (int i = 0; i < P::vector; ++i) values[i] = result(values[i]);
-      P::Epilogue::finish(arguments, row(), column, values);
-    });
-  }
-
  private:
-  static constexpr int pieces = ceil_div(P::columns, P::team* P::vector);
-  static constexpr bool held = pieces * P::vector <= 64;
-
-  static __forceinline__ int row() { return blockIdx.x * (P::threads / P::team) + threadIdx.x / P::team; }
-  static __forceinline__ int first_column() { return threadIdx.x % P::team * P::vector; }
-  static __forceinline__ Values load(const auto& arguments, int column) {
-    return P::Input::template load<P::vector>(arguments, row(), column);
-  }
-
-  static __forceinline__ void for_each_column(const auto& visit) {
-#pragma unroll(held ? pieces : 4)
-    for (int piece = 0; piece < pieces; ++piece) {
-      const int column = first_column() + piece * P::team * P::vector;
-      if (row() < P::rows && column < P::columns) visit(held ? piece : 0, column);
-    }
-  }
-
-  Values pieces_[held ? pieces : 1];
+  int row_;
+  Vector<typename P::Input::Stored, P::vector> pieces_[held ? pieces : 1];
 };
 
+// A transform looks at a row, and returns the function that takes each of its elements to its result.
+
 template <class P>
-struct SoftmaxKernel {
-  static __forceinline__ void run(const auto& arguments) {
-    const RowPart<P> row(arguments);
+struct Softmax {
+  static __forceinline__ auto for_row(const auto& arguments, const RowPart<P>& row) {
     const auto peak = row.template reduce<Maximum>(arguments, [](auto x) { return x; });
     const auto total = row.template reduce<Sum>(arguments, [&](auto x) { return exp(x - peak); });
     const auto scale = P::logarithm ? log(total) : 1 / total;
-    row.finish(arguments, [&](auto x) { return P::logarithm ? x - peak - scale : exp(x - peak) * scale; });
+    return [=](auto x) { return P::logarithm ? x - peak - scale : exp(x - peak) * scale; };
   }
 };
 
 template <class P>
-struct NormKernel {
-  static __forceinline__ void run(const auto& arguments) {
-    const RowPart<P> row(arguments);
+struct Norm {
+  static __forceinline__ auto for_row(const auto& arguments, const RowPart<P>& row) {
     // Two passes, because E[x^2] - E[x]^2 cancels when the mean is large.
     const auto mean = P::centre ? row.template reduce<Sum>(arguments, [](auto x) { return x; }) / P::columns : 0;
     const auto squares = row.template reduce<Sum>(arguments, [&](auto x) { return (x - mean) * (x - mean); });
     const auto scale = rsqrt(squares / P::columns + P::epsilon);
-    row.finish(arguments, [&](auto x) { return (x - mean) * scale; });
+    return [=](auto x) { return (x - mean) * scale; };
+  }
+};
+
+template <class P>
+struct RowsKernel {
+  using Part = RowPart<P>;
+  using Epilogue = typename P::Epilogue;
+  static constexpr int teams = P::threads / P::team;
+  static constexpr bool holds_constants = Part::pieces * P::vector <= 32;
+
+  static __forceinline__ void run(const auto& arguments) {
+    const int block = arguments.backwards ? P::blocks - 1 - blockIdx.x : blockIdx.x;
+    const auto row_at = [&](int turn) -> int { return (block * P::turns + turn) * teams + threadIdx.x / P::team; };
+    let_next_kernel_start();
+    typename Epilogue::template ForColumns<P::vector> epilogues[holds_constants ? Part::pieces : 1];
+    if constexpr (holds_constants)
+      Part::for_each_column([&](int piece, int column) { epilogues[piece].hold(arguments, column); });
+    wait_for_earlier_kernels();
+
+    // A team past the end repeats the last row, because its warp shuffles as a whole.
+    Part parts[P::turns];
+#pragma unroll
+    for (int turn = 0; turn < P::turns; ++turn) parts[turn].load(arguments, smaller(row_at(turn), P::rows - 1));
+#pragma unroll
+    for (int turn = 0; turn < P::turns; ++turn) {
+      const auto transform = P::template Transform<P>::for_row(arguments, parts[turn]);
+      const int row = row_at(turn);
+      if (row >= P::rows) continue;
+      Part::for_each_column([&](int piece, int column) {
+        auto values = parts[turn].values(arguments, piece, column);
+#pragma unroll
+        for (int i = 0; i < P::vector; ++i) values[i] = transform(values[i]);
+        if constexpr (holds_constants) {
+          Epilogue::Output::store(arguments, row, column, epilogues[piece].evaluate(arguments, row, values));
+        } else {
+          Epilogue::finish(arguments, row, column, values);
+        }
+      });
+    }
   }
 };
 

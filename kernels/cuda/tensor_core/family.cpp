@@ -1,14 +1,7 @@
-#include <fmt/core.h>
-
 #include <algorithm>
 
-#include "graph/operators/conv.h"
-#include "graph/operators/matmul.h"
-#include "graph/operators/pointwise.h"
 #include "kernels/cuda/families.h"
-#include "kernels/cuda/hopper/limits.h"
-#include "kernels/cuda/hopper/staging.h"
-#include "kernels/cuda/tensor_core/sources.h"
+#include "kernels/cuda/tensor_core/products.h"
 #include "kernels/cuda/tensor_core/tiling.h"
 
 namespace inferfuse::cuda {
@@ -16,45 +9,19 @@ namespace {
 
 using namespace tensor_core;
 
-/// One product, or two convolutions whose sum takes its place, with the epilogue.
-struct Products {
-  std::vector<const Node*> nodes;
-  Anchored result;
-};
-
 Products match_products(const Graph& body) {
-  if (const Anchored single = match<Conv>(body) ? match<Conv>(body) : match<MatMul>(body))
-    return {{single.anchor}, single};
   BodyReader reader(body);
-  const Node* first = reader.take<Conv>();
-  const Node* second = reader.take<Conv>();
-  const Anchored result = with_epilogue(reader, reader.take<Pointwise>());
-  if (first == nullptr || second == nullptr || !result || !reader.finished() || body.outputs().size() > 1) return {};
-  const bool sums = result.anchor->inputs() == Values{first->output(), second->output()} &&
-                    result.anchor->op()->attributes() == "add(x0, x1)";
-  return sums ? Products{{first, second}, result} : Products{};
+  const Products products = Products::take(reader);
+  return reader.finished() && body.outputs().size() == 1 ? products : Products{};
 }
 
 std::string decline(const Graph& body, const Target& target) {
   const Products products = match_products(body);
-  if (!products.result) return std::string(other_operators);
-  if (!target.is_hopper()) return "needs Hopper";
-  if (!tensor_core_element(products.nodes[0]->output().element(), target))
-    return "the precision rules out tensor cores";
-  for (const Node* node : products.nodes) {
-    if (std::string reason = objection_to_source(*node); !reason.empty()) return reason;
-  }
-  return {};
+  return products ? products.objection(target) : std::string(other_operators);
 }
 
 std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
-  for (const Node* node : match_products(body).nodes) {
-    for (const int side : {0, 1}) {
-      if (node->input(side) == input)
-        return source_wish(*node, side, tensor_core_element(input.element(), target).value());
-    }
-  }
-  return std::nullopt;
+  return match_products(body).wish(input, target);
 }
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
@@ -62,8 +29,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Epilogue epilogue(problem, products.result);
   const StackAxes axes = result_axes(*products.nodes[0]);
   const auto extent = [&](const Axes& part) { return element_count(select_axes(epilogue.output.layout.shape, part)); };
-  std::vector<Source> sources;
-  for (const Node* node : products.nodes) sources.emplace_back(problem, *node);
+  const std::vector<Source> sources = products.sources(problem);
 
   Workload work{extent(axes.outer_batch) * extent(axes.inner_batch), extent(axes.matrix.rows),
                 extent(axes.matrix.columns)};
@@ -92,11 +58,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.constant("resident", tiling.resident);
     writer.use_wgmma(sources[0].element(), tiling.columns);
     writer.type("Element", device_type(sources[0].element()));
-    std::vector<std::string> parts;
-    for (const Source& source : sources) {
-      parts.push_back(source.write(writer, tiling.rows / tiling.multicast, tiling.columns));
-    }
-    writer.type("Sources", instantiate("Sources", parts));
+    write_sources(writer, sources, tiling.rows / tiling.multicast, tiling.columns);
     write_warp_epilogue(writer, "Epilogue", epilogue, axes, tiling.finished_columns(), tiling.staged);
     kernels.push_back(writer.finish(tiling.name(), {tiling.blocks, tiling.threads(), tiling.occupancy,
                                                     tiling.shared_bytes, tiling.cluster_blocks()}));

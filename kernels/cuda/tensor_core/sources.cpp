@@ -9,7 +9,7 @@ namespace inferfuse::cuda::tensor_core {
 namespace {
 
 /// Whether one right matrix serves all rows, so that the left operand's batch axes are simply more rows.
-bool is_inner_product(const Node& matmul) { return matmul.input(1).rank() == 2; }
+bool shares_right_matrix(const Node& matmul) { return matmul.input(1).rank() == 2; }
 
 }  // namespace
 
@@ -17,7 +17,7 @@ std::string objection_to_source(const Node& product) {
   if (product.input(0) == product.input(1)) return "one tensor is both operands";
   const auto* conv = product.as<Conv>();
   if (conv == nullptr)
-    return product.output().rank() > 4 && !is_inner_product(product) ? "more than two batch axes" : "";
+    return product.output().rank() > 4 && !shares_right_matrix(product) ? "more than two batch axes" : "";
   if (conv->groups > 1) return "groups";
   if (conv->window.size() > 2) return "more than two spatial axes";
   const bool fits = std::ranges::all_of(conv->window, [](const WindowAxis& axis) {
@@ -32,34 +32,37 @@ Wish source_wish(const Node& product, int side, DataType element) {
     return {channels_last(rank), side == 0 ? Wish::Need::aligned : Wish::Need::matrix, element};
   Axes order = all_axes(rank);
   if (side == 1) std::swap(order[rank - 1], order[rank - 2]);
-  return {order, is_inner_product(product) ? Wish::Need::matrix : Wish::Need::aligned, element};
+  return {order, shares_right_matrix(product) ? Wish::Need::matrix : Wish::Need::aligned, element};
 }
 
 StackAxes result_axes(const Node& product) {
   const std::int64_t rank = product.output().rank();
   if (product.as<Conv>() != nullptr) return {{}, {}, MatrixAxes::pixels(rank)};
-  if (is_inner_product(product)) return {{}, {}, MatrixAxes::last(rank)};
+  if (shares_right_matrix(product)) return {{}, {}, MatrixAxes::last(rank)};
   return StackAxes::of_matrices(rank);
 }
 
+Operand weight_stack(const Problem& problem, const Node& product) {
+  const Operand& weights = problem.operand(product.input(1));
+  const std::int64_t rank = product.output().rank();
+  if (product.as<Conv>() != nullptr)
+    return StackAxes{{}, rank == 4 ? Axes{2, 3} : Axes{2}, {{0}, {1}}}.stack_of(weights);
+  StackAxes axes = result_axes(product);
+  axes.matrix = {{rank - 1}, {rank - 2}};
+  return axes.stack_of(weights, product.output().shape());
+}
+
 Source::Source(const Problem& problem, const Node& product)
-    : left_(problem.operand(product.input(0))), right_(problem.operand(product.input(1))) {
+    : left_(problem.operand(product.input(0))), right_(weight_stack(problem, product)) {
   if (const auto* conv = product.as<Conv>()) {
     describe_convolution(conv->window);
-    return;
+  } else {
+    left_ = result_axes(product).stack_of(left_, product.output().shape());
   }
-  const Shape& shape = product.output().shape();
-  StackAxes axes = result_axes(product);
-  left_ = axes.stack_of(left_, shape);
-  axes.matrix = {{std::ssize(shape) - 1}, {std::ssize(shape) - 2}};
-  right_ = axes.stack_of(right_, shape);
 }
 
 void Source::describe_convolution(const Window& window) {
   const std::int64_t rank = left_.layout.rank();
-  const Axes spatial = rank == 4 ? Axes{2, 3} : Axes{2};
-  right_ = StackAxes{{}, spatial, {{0}, {1}}}.stack_of(right_);
-
   const bool is_matrix =
       std::ranges::all_of(window, [](const WindowAxis& axis) { return axis == WindowAxis{1, 1, axis.dilation}; });
   if (const auto matrix = StackAxes{{}, {}, MatrixAxes::pixels(rank)}.as_stack(left_); matrix && is_matrix) {
@@ -81,6 +84,12 @@ std::int64_t Source::steps() const {
   return ceil_div(left_.layout.shape[3] * size_of(element()), step_bytes) * (im2col_ ? right_.layout.shape[1] : 1);
 }
 
+std::int64_t Source::slices() const {
+  const std::int64_t spare_bytes =
+      round_up(left_.layout.shape[3] * size_of(element()), step_bytes) - left_.layout.shape[3] * size_of(element());
+  return steps() * (step_bytes / slice_bytes) - spare_bytes / slice_bytes;
+}
+
 std::string Source::write(KernelWriter& writer, std::int64_t left_rows, std::int64_t right_rows) const {
   const std::int64_t step = step_bytes / size_of(element());
   std::vector<std::string> arguments{std::string(device_type(element())), writer.map({left_, left_rows, step, im2col_}),
@@ -94,6 +103,14 @@ std::string Source::write(KernelWriter& writer, std::int64_t left_rows, std::int
       arguments.emplace_back(operand->layout.shape[batch_axis] > 1 ? "true" : "false");
   }
   return instantiate("MatrixSource", arguments);
+}
+
+void write_sources(KernelWriter& writer, const std::vector<Source>& sources, std::int64_t left_rows,
+                   std::int64_t right_rows) {
+  std::vector<std::string> parts;
+  parts.reserve(sources.size());
+  for (const Source& source : sources) parts.push_back(source.write(writer, left_rows, right_rows));
+  writer.type("Sources", instantiate("Sources", parts));
 }
 
 }  // namespace inferfuse::cuda::tensor_core

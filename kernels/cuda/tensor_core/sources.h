@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "kernels/cuda/hopper/staging.h"
 
@@ -16,6 +17,9 @@ Wish source_wish(const Node& product, int side, DataType element);
 
 StackAxes result_axes(const Node& product);
 
+/// The right operand of a product, with rank 4 and the depth last. A convolution's is [1, tap, filter, channel].
+Operand weight_stack(const Problem& problem, const Node& product);
+
 class Source {
  public:
   Source(const Problem& problem, const Node& product);
@@ -23,17 +27,23 @@ class Source {
   DataType element() const { return left_.layout.element; }
   bool has_constant_weights() const { return right_.constant() != nullptr; }
   std::int64_t steps() const;
+  /// The 32-byte slices of its steps, without those at the end that hold only zeros.
+  std::int64_t slices() const;
   /// Passes the maps, with boxes of so many rows of each operand, and returns the device's type.
   std::string write(KernelWriter& writer, std::int64_t left_rows, std::int64_t right_rows) const;
 
  private:
   void describe_convolution(const Window& window);
 
-  /// Both have rank 4 and the depth last. A convolution's weights are [1, tap, filter, channel].
+  /// Both have rank 4 and the depth last.
   Operand left_;
   Operand right_;
   std::optional<Im2col> im2col_;
   std::string geometry_;
 };
+
+/// Defines the type Sources, with boxes of so many rows of each operand.
+void write_sources(KernelWriter& writer, const std::vector<Source>& sources, std::int64_t left_rows,
+                   std::int64_t right_rows);
 
 }  // namespace inferfuse::cuda::tensor_core

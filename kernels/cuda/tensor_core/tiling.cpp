@@ -5,11 +5,10 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <map>
-#include <optional>
 #include <tuple>
 
 #include "kernels/cuda/hopper/limits.h"
+#include "kernels/cuda/shortlist.h"
 
 namespace inferfuse::cuda::tensor_core {
 namespace {
@@ -148,21 +147,9 @@ std::vector<Tiling> all_tilings(const Workload& work, const Target& target) {
 }
 
 std::vector<Tiling> promising_tilings(const Workload& work, const Target& target) {
-  std::vector<Tiling> tilings = all_tilings(work, target);
-  // Each tiling that is already taken makes the next of its kind look slower, so that an error of the model about a
-  // whole kind cannot hide the winner.
-  std::map<std::tuple<std::int64_t, std::int64_t, std::int64_t, bool>, int> taken;
-  std::vector<std::pair<double, std::size_t>> scores;
-  for (const Tiling& t : tilings) {
-    const int earlier = taken[{t.rows * t.columns, t.cluster_blocks(), t.teams, t.occupancy > 1}]++;
-    scores.emplace_back(t.cycles * (1 + 0.04 * earlier), scores.size());
-  }
-  std::ranges::sort(scores);
-  std::vector<Tiling> promising;
-  for (const auto& [score, index] : std::span(scores).first(std::min<std::size_t>(scores.size(), target.breadth))) {
-    promising.push_back(tilings[index]);
-  }
-  return promising;
+  return shortlist(all_tilings(work, target), target.breadth, 0.04, [](const Tiling& t) {
+    return std::tuple(t.rows * t.columns, t.cluster_blocks(), t.teams, t.occupancy > 1);
+  });
 }
 
 }  // namespace inferfuse::cuda::tensor_core

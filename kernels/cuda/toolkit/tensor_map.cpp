@@ -40,11 +40,13 @@ CUtensorMap encode_tensor_map(const TensorMap& map, std::byte* address) {
     extent += (size - 1) * stride;
   }
   const std::int64_t row_bytes = map.box_columns * element_bytes;
-  const CUtensorMapSwizzle swizzle = row_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
-                                     : row_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
-                                                       : CU_TENSOR_MAP_SWIZZLE_32B;
+  const CUtensorMapSwizzle swizzle = !map.swizzled      ? CU_TENSOR_MAP_SWIZZLE_NONE
+                                     : row_bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B
+                                     : row_bytes == 64  ? CU_TENSOR_MAP_SWIZZLE_64B
+                                                        : CU_TENSOR_MAP_SWIZZLE_32B;
   const std::array<cuuint32_t, rank> box{static_cast<cuuint32_t>(map.box_columns),
-                                         static_cast<cuuint32_t>(map.box_rows), 1, 1};
+                                         static_cast<cuuint32_t>(map.box_rows), static_cast<cuuint32_t>(map.box_planes),
+                                         1};
   std::array<cuuint32_t, rank> steps{1, 1, 1, 1};
 
   CUtensorMap encoded{};
