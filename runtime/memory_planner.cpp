@@ -92,7 +92,9 @@ ArenaPlan plan_by_time(std::span<const Lifetime> buffers) {
 ArenaPlan plan_arena(std::span<const Lifetime> buffers) {
   // Only a graph with thousands of buffers needed at once goes over this.
   const double affordable = 2e6 + 1000 * static_cast<double>(buffers.size());
-  return comparisons_by_size(buffers) <= affordable ? plan_by_size(buffers) : plan_by_time(buffers);
+  ArenaPlan plan = comparisons_by_size(buffers) <= affordable ? plan_by_size(buffers) : plan_by_time(buffers);
+  plan.buffers.assign(buffers.begin(), buffers.end());
+  return plan;
 }
 
 }  // namespace inferfuse

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "graph/operators/fused.h"
@@ -57,8 +58,7 @@ std::string obstacle(const Node& node, Value input, const OnnxModel& onnx) {
 std::string why_unfused(const Node& node, const Subject& subject, const Refusals& refusals) {
   if (!subject.rewrites.fuse) return "fusion is off";
   // The latest refusal is that of the rule that had the last chance.
-  for (auto refusal = refusals.rbegin(); refusal != refusals.rend(); ++refusal) {
-    const auto& [rule, origins] = *refusal;
+  for (const auto& [rule, origins] : std::views::reverse(refusals)) {
     const auto was_to_join = [&, &changed = origins](Value input) { return overlap(input.node->origins(), changed); };
     if (overlap(origins, node.origins()) && std::ranges::any_of(node.inputs(), was_to_join))
       return fmt::format("the rule {} is switched off", rule);

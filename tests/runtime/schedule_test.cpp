@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "graph/operators/pointwise.h"
+#include "graph/operators/reduce.h"
 #include "graph/operators/sort.h"
 #include "inferfuse/error.h"
 #include "runtime/memory_planner.h"
@@ -241,14 +242,17 @@ TEST_F(Scheduling, AHostTaskSaysWhyAndIsFedLikeAnyOther) {
 }
 
 TEST(Schedule, NoKernelGetsIndicesBeyond32Bits) {
-  const auto task_on = [](std::int64_t columns) {
+  const auto first_task = [](Value (*compute)(Value)) {
     Graph graph;
-    graph.set_outputs({-slice(graph.add_input({DataType::float32, {65537, 32768}}), 1, 0, columns)});
+    graph.set_outputs({compute(graph.add_input({DataType::float32, {65537, 32768}}))});
     return plan(graph, hopper()).tasks.at(0);
   };
-  EXPECT_TRUE(task_on(32768).runs_on_host());
+  EXPECT_TRUE(first_task([](Value x) { return apply(Reduce(Reduce::Kind::sum, {1}), {x}); }).runs_on_host());
+  // The host could compute it, but no kernel could copy the result to its place.
+  EXPECT_THROW(first_task([](Value x) { return -x; }), Error);
   // Few elements, but far apart.
-  EXPECT_THROW(task_on(8).candidates(hopper()), Error);
+  const Task sparse = first_task([](Value x) { return -slice(x, 1, 0, 8); });
+  EXPECT_THROW(sparse.candidates(hopper()), Error);
 }
 
 TEST(Schedule, ComputesRandomGraphsOnTheDeviceAlone) {

@@ -227,7 +227,7 @@ class Generator {
   }
 
   Variable attend(const Variable& given) {
-    const Variable x = with_rank({node("Tanh", {given.name}), given.shape}, 3);
+    Variable x = with_rank({node("Tanh", {given.name}), given.shape}, 3);
     const auto [batch, length, heads, width] =
         std::array{x.shape[0], x.shape[1], between(1, 2), pick(Shape{4, 8, 16, 32})};
     if (batch * length * std::max(length, width) > 8000) return x;
