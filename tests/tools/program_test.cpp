@@ -141,25 +141,68 @@ TEST_F(Program, InspectPlansForAGpuThatIsNotThere) {
   expect_failure({"inspect", model, "--disable-rule", "fuse-epilogue:/Absent"}, 2, "'/Absent'");
 }
 
-TEST_F(Program, ProfileWritesATraceAndAPageThatABrowserDraws) {
-  // A name of the same length keeps the file valid.
+/// The sample model with markup for its last node's name. A name of the same length keeps the file valid.
+std::string model_with_markup() {
   std::string bytes = read_file(model);
-  bytes.replace(bytes.rfind("\x1a\x08/Softmax") + 2, 8, "<hr id=>");
-  const std::string page = folder / "profile.html";
+  return bytes.replace(bytes.rfind("\x1a\x08/Softmax") + 2, 8, "<hr id=>");
+}
+
+TEST_F(Program, ProfileWritesATableAndATrace) {
   const std::string trace = folder / "trace.json";
-  EXPECT_THAT(succeed({"profile", save("marked.onnx", bytes), "--html", page, "--trace", trace}).out,
+  EXPECT_THAT(succeed({"profile", save("marked.onnx", model_with_markup()), "--trace", trace}).out,
               AllOf(ContainsRegex("launches +[0-9]+ +[0-9]+ +[1-9]\\.[0-9]+x"), HasSubstr("TFLOP/s")));
   EXPECT_THAT(read_file(trace), AllOf(HasSubstr(R"("ph": "X")"), HasSubstr(R"("name": "<hr id=>")")));
   expect_failure({"profile", model, "--html", folder / "absent" / "page.html"}, 2, "cannot be written");
+  expect_failure({"profile", model, "--html", folder}, 2, "Is a directory");
+}
 
-  const Outcome browser = call({"--headless", "--no-sandbox", "--disable-background-networking", "--no-first-run",
-                                "--user-data-dir=" + (folder / "browser").string(), "--dump-dom", "file://" + page},
-                               "chromium");
-  if (browser.status == 127) GTEST_SKIP() << "chromium is not installed, so the page was not drawn";
-  // The chosen kernel is the last thing that the page draws.
-  EXPECT_THAT(browser.out, AllOf(ContainsRegex(R"(id="chosen">Kernel [0-9]+)"), HasSubstr("<circle"),
-                                 HasSubstr("&lt;hr id=&gt;"), Not(HasSubstr("<hr id=\""))))
-      << browser.log;
+TEST_F(Program, AReportThatDoesNotFitTheDiskLeavesTheOldOne) {
+  const std::filesystem::path reports = folder / "reports";
+  std::filesystem::create_directory(reports);
+  const std::string page = save("reports/page.html", "old");
+  const Outcome outcome = call({"-c", R"(trap '' XFSZ; ulimit -f 4; exec "$@")", "sh", INFER_CLI, "profile", model,
+                                "--device", "cpu", "--html", page},
+                               "sh");
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.log, HasSubstr("page.html: cannot be written: File too large"));
+  EXPECT_EQ(read_file(page), "old");
+  EXPECT_EQ(std::ranges::distance(std::filesystem::directory_iterator(reports)), 1);
+}
+
+TEST_F(Program, ABrowserDrawsTheProfilePage) {
+  // Acts as a user would, and tells the console what it finds.
+  const std::string visit = R"(<script>
+    const count = selector => document.querySelectorAll(selector).length;
+    const [after, before] = [fused.kernels.length, unfused.kernels.length];
+    const expect = (what, holds) => holds || console.log(`wrong: ${what}`);
+    expect("rows", count("#kernels tr[data-kernel]") === after);
+    expect("time bars", count("#timeline rect") === after + before);
+    expect("graph", count("#graph rect") === after + before && count("#graph .edge") >= after + before - 2);
+    expect("roofline", count("#roofline circle") > 0);
+    expect("arena", count("#arena rect") === fused.blocks.length + unfused.blocks.length);
+    expect("numbers", [...document.querySelectorAll("main, #totals")].every(
+      part => !/NaN|undefined|Infinity/.test(part.innerHTML)));
+    expect("width", document.documentElement.scrollWidth <= innerWidth);
+    const marked = fused.kernels.findIndex(kernel => kernel.onnx_nodes.includes("<hr id=>"));
+    for (const position of [0, marked]) {
+      document.querySelector(`#kernels [data-kernel="${position}"] td`).click();
+      expect("choice", byId("chosen").textContent.startsWith(`Kernel ${position + 1}:`));
+    }
+    expect("names", byId("details").textContent.includes("<hr id=>") && count("hr") === 0);
+    console.log("visit complete");
+  </script>)";
+  const std::string page = folder / "profile.html";
+  succeed({"profile", save("marked.onnx", model_with_markup()), "--html", page});
+  save("profile.html", read_file(page) + visit);
+  for (const std::string width : {"1400", "500"}) {
+    const Outcome browser =
+        call({"--no-sandbox", "--disable-background-networking", "--enable-logging=stderr", "--dump-dom",
+              "--window-size=" + width + ",900", "--user-data-dir=" + (folder / "browser").string(), "file://" + page},
+             "chromium-headless-shell");
+    if (browser.status == 127) GTEST_SKIP() << "chromium-headless-shell is not installed";
+    // Exceptions, bad attributes and blocked requests all go to the console too.
+    EXPECT_THAT(browser.log, AllOf(HasSubstr("visit complete"), Not(ContainsRegex("CONSOLE.*CONSOLE"))));
+  }
 }
 
 TEST_F(Program, VerifyComparesWithTheReferenceOrWithFiles) {

@@ -1,10 +1,8 @@
-#include <cerrno>
-#include <fstream>
-#include <system_error>
+#include <sstream>
 
 #include "tools/cli/commands/commands.h"
 #include "tools/cli/commands/loaded.h"
-#include "tools/cli/reject.h"
+#include "tools/cli/files.h"
 #include "tools/cli/reports/json_report.h"
 #include "tools/cli/reports/profile_report.h"
 #include "tools/cli/reports/text_report.h"
@@ -12,26 +10,18 @@
 namespace inferfuse::cli {
 namespace {
 
-/// A bad path is better found before the profiling than after. A file that is there keeps its contents.
-void check_writable(const std::filesystem::path& file) {
-  std::error_code ignored;
-  const bool existed = std::filesystem::exists(std::filesystem::symlink_status(file, ignored));
-  if (!std::ofstream(file, std::ios::app))
-    reject("{}: cannot be written: {}", file.string(), std::generic_category().message(errno));
-  if (!existed) std::filesystem::remove(file, ignored);
-}
-
 void write_report(const std::filesystem::path& file, decltype(&print_trace) print, const Overview& overview,
                   const Profile& profile) {
   if (file.empty()) return;
-  std::ofstream stream(file);
+  std::ostringstream stream;
   print(overview, profile, stream);
-  if (!stream.flush()) throw Error(ErrorKind::failed, file.string() + ": cannot be written");
+  write_file(file, stream.view());
 }
 
 }  // namespace
 
 void profile(const Arguments& arguments, std::ostream& out) {
+  // A bad path is better found before the profiling than after.
   for (const std::filesystem::path& file : {arguments.html_file, arguments.trace_file}) {
     if (!file.empty()) check_writable(file);
   }
