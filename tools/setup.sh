@@ -9,6 +9,8 @@ build_packages=(
   libcli11-dev nlohmann-json3-dev libpng-dev libjpeg-dev libzip-dev zlib1g-dev
 )
 test_packages=(libgtest-dev libgmock-dev)
+# The folder that `configure` and `build` work in.
+build_folder=build
 
 say() { echo "==> $*" >&2; }
 
@@ -40,17 +42,24 @@ install_packages() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-# Configures build/ with the given CMake options. A build/ that exists keeps its generator and its other options.
+# Configures with the given CMake options. A folder that exists keeps its generator and its other options.
 configure() {
   local generator=(-G Ninja)
-  [[ -f build/CMakeCache.txt ]] && generator=()
-  cmake -S . -B build "${generator[@]}" "$@" >&2
+  [[ -f $build_folder/CMakeCache.txt ]] && generator=()
+  cmake -S . -B "$build_folder" "${generator[@]}" "$@" >&2
 }
 
-# Builds the given target.
+# Switches to build-sanitize/: Clang, with AddressSanitizer, UndefinedBehaviorSanitizer and libFuzzer.
+configure_sanitizers() {
+  install_packages "${build_packages[@]}" "${test_packages[@]}" clang-19 libclang-rt-19-dev llvm-19
+  build_folder=build-sanitize
+  configure -DCMAKE_CXX_COMPILER=clang++-19 -DINFERFUSE_TESTS=ON -DINFERFUSE_FUZZ=ON
+}
+
+# Builds the given targets.
 build() {
-  say "Building $1"
-  cmake --build build --target "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" >&2
+  say "Building $*"
+  cmake --build "$build_folder" --target "$@" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" >&2
 }
 
 # Creates .venv with the pinned Python tools, or brings it up to date.

@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Fuzzes a reader with libFuzzer under the sanitizers. Installs what is missing.
+#   tools/fuzz.sh onnx|tensor-file [SECONDS]    by default 900
+# The corpus grows in build-sanitize/corpus/, and an input that finds a fault is saved beside it.
+set -euo pipefail
+source "$(dirname "$0")/setup.sh"
+
+[[ ${1:-} =~ ^(onnx|tensor-file)$ ]] || die "usage: tools/fuzz.sh onnx|tensor-file [SECONDS]"
+configure_sanitizers
+build "fuzz-$1"
+
+corpus=$build_folder/corpus
+if [[ ! -d $corpus ]]; then
+  install_python_tools
+  .venv/bin/python tests/fuzz/seeds.py "$corpus"
+fi
+# A model may ask for a constant of 2^28 elements of 8 bytes, and for a copy of it.
+"$build_folder/fuzz-$1" -max_total_time="${2:-900}" -max_len=8192 -timeout=60 -rss_limit_mb=8192 \
+  -artifact_prefix="$corpus/$1-" -print_final_stats=1 "$corpus/$1"
