@@ -42,9 +42,10 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
-# Adds the static library inferfuse_NAME from every .cpp file below the current folder.
+# Adds the static library inferfuse_NAME from every .cpp file below the current folder, or below the given one.
 function(inferfuse_library name)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  cmake_path(APPEND ARGN *.cpp OUTPUT_VARIABLE pattern)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${pattern})
   add_library(inferfuse_${name} STATIC ${sources})
   target_include_directories(inferfuse_${name} PUBLIC ${PROJECT_SOURCE_DIR})
 endfunction()

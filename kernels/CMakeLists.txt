@@ -1,5 +1,7 @@
-inferfuse_library(kernels)
-target_link_libraries(inferfuse_kernels PUBLIC inferfuse_graph PRIVATE ${CMAKE_DL_LIBS})
+add_subdirectory(cpu)
+
+inferfuse_library(kernels cuda)
+target_link_libraries(inferfuse_kernels PUBLIC inferfuse_graph inferfuse_cpu_kernels PRIVATE ${CMAKE_DL_LIBS})
 
 file(GLOB_RECURSE device_headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} *.cuh)
 list(TRANSFORM device_headers PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE device_header_paths)

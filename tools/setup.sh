@@ -6,7 +6,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 build_packages=(
   g++ cmake ninja-build ccache pkg-config
   libfmt-dev libspdlog-dev libxxhash-dev libonnx-dev libprotobuf-dev protobuf-compiler
-  libcli11-dev nlohmann-json3-dev libpng-dev libjpeg-dev libzip-dev zlib1g-dev
+  libcli11-dev nlohmann-json3-dev libpng-dev libjpeg-dev libzip-dev zlib1g-dev libdnnl-dev
 )
 test_packages=(libgtest-dev libgmock-dev)
 # The folder that `configure` and `build` work in.

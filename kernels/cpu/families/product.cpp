@@ -1,0 +1,105 @@
+// Convolutions and matrix multiplications, described as the operands of one blocked product.
+
+#include "graph/operators/conv.h"
+#include "graph/operators/matmul.h"
+#include "kernels/cpu/families.h"
+#include "kernels/cpu/product_kernel.h"
+
+namespace inferfuse::cpu {
+namespace {
+
+/// An image with so few channels is read as it lies, even with its channels first.
+constexpr std::int64_t few_channels = 4;
+
+Operand zero() {
+  Operand operand{Layout::dense({DataType::float32, {}}), -1, allocate_aligned(sizeof(float))};
+  *operand.floats({}) = 0;
+  return operand;
+}
+
+/// The convolution's input as floats with its padding in place, and the kernel, if any, that puts it so.
+std::pair<Operand, KernelPtr> padded_input(Problem& problem, const Window& window) {
+  const Value x = problem.anchor->input(0);
+  const Layout layout = problem.layout_of(x);
+  const bool stays = x.shape()[1] <= few_channels;
+  Shape shape = x.shape();
+  Shape before(2);
+  for (const WindowAxis& axis : window) {
+    shape[before.size()] += axis.pad_before + axis.pad_after;
+    before.push_back(axis.pad_before);
+  }
+  if (shape == x.shape()) {
+    const bool readable = stays && layout.element == DataType::float32;
+    return {readable ? problem.input(x) : adjacent_floats(problem, x, channels_last(x.rank())), nullptr};
+  }
+  const Operand padded =
+      problem.workspace(Layout::ordered({DataType::float32, shape}, stays ? layout.order() : channels_last(x.rank())));
+  return {padded, padded_copy_kernel(problem.input(x), padded, before, zero(), problem.target)};
+}
+
+/// Each group is a batch, each output pixel a row, and each channel of each tap a step of the depth.
+KernelPtr convolution(Problem& problem, const Conv& conv) {
+  auto [x, staging] = padded_input(problem, conv.window);
+  const Shape& strides = x.layout.strides;
+  const Shape& result = problem.anchor->output().shape();
+  const std::int64_t channels = x.layout.shape[1] / conv.groups;
+
+  Layout pixels{{}, {result[0]}, {strides[0]}};
+  Layout taps{{}, {channels}, {strides[1]}};
+  for (std::size_t axis = 0; axis < conv.window.size(); ++axis) {
+    pixels.shape.push_back(result[axis + 2]);
+    pixels.strides.push_back(strides[axis + 2] * conv.window[axis].stride);
+    taps.shape.push_back(conv.window[axis].size);
+    taps.strides.push_back(strides[axis + 2] * conv.window[axis].dilation);
+  }
+  // The depth follows the input through memory.
+  const Axes depth_order = taps.order();
+  LeftMatrices left{x,
+                    {{conv.groups}, {channels * strides[1]}},
+                    {pixels, 0, pixels.rank()},
+                    {taps.transposed(depth_order), 0, taps.rank()},
+                    std::move(staging)};
+
+  const auto view = [&](const Layout& weights) {
+    const std::int64_t filters = weights.shape[0] / conv.groups;
+    Layout matrices{weights.element, {conv.groups}, {filters * weights.strides[0]}, weights.offset};
+    for (const std::int64_t axis : depth_order) {
+      matrices.shape.push_back(weights.shape[axis + 1]);
+      matrices.strides.push_back(weights.strides[axis + 1]);
+    }
+    matrices.shape.push_back(filters);
+    matrices.strides.push_back(weights.strides[0]);
+    return matrices;
+  };
+  const RightMatrices right{problem.anchor->input(1), view, 1, {Shape{conv.groups}, Shape{1}}};
+  return std::make_unique<ProductKernel>(problem, std::move(left), right, Batching::side_by_side,
+                                         channels_last(std::ssize(result)));
+}
+
+KernelPtr matrix_product(Problem& problem) {
+  const Value a = problem.anchor->input(0);
+  const Value b = problem.anchor->input(1);
+  const std::int64_t rank = problem.result().rank();
+  Shape left_shape = problem.result().shape();
+  left_shape.back() = a.shape().back();
+  const Operand operand = adjacent_floats(problem, a, all_axes(a.rank()));
+  const Layout layout = operand.layout.broadcast(left_shape);
+
+  // With a single right matrix, the batches are just more rows.
+  const Shape matrices(b.shape().begin(), b.shape().end() - 2);
+  const std::int64_t batch_rank = element_count(matrices) == 1 ? 0 : rank - 2;
+  const Layout numbers = Layout::dense({b.element(), matrices}).broadcast({left_shape.begin(), left_shape.end() - 2});
+  LeftMatrices left{operand, {layout, 0, batch_rank}, {layout, batch_rank, rank - 1}, {layout, rank - 1, rank}};
+  const RightMatrices right{b, std::identity{}, b.rank() - 2, {numbers, 0, batch_rank}};
+  return std::make_unique<ProductKernel>(problem, std::move(left), right, Batching::stacked, all_axes(rank));
+}
+
+}  // namespace
+
+KernelPtr product_kernel(Problem& problem) {
+  if (problem.anchor == nullptr || !computes_as_float(problem.anchor->output().element())) return nullptr;
+  if (const auto* conv = problem.anchor_as<Conv>()) return convolution(problem, *conv);
+  return problem.anchor_as<MatMul>() != nullptr ? matrix_product(problem) : nullptr;
+}
+
+}  // namespace inferfuse::cpu

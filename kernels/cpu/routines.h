@@ -1,0 +1,140 @@
+// The inner loops of the CPU kernels. simd/ implements them once, and is compiled for each instruction set.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <vector>
+
+#include "graph/expression.h"
+#include "graph/operators/reduce.h"
+#include "graph/operators/window.h"
+
+namespace inferfuse::cpu {
+
+/// The floats in the widest vector of any instruction set.
+constexpr std::int64_t max_lanes = 16;
+constexpr float infinity = std::numeric_limits<float>::infinity();
+
+struct Extent {
+  std::int64_t rows;
+  std::int64_t columns;
+};
+
+/// Rows of adjacent floats, `stride` apart.
+struct Tile {
+  float* data;
+  std::int64_t stride;
+};
+
+/// A tile to read. With a `step` of 0, `data` is one vector that stands for every column.
+struct Source {
+  const float* data;
+  std::int64_t stride;
+  std::int64_t step = 1;
+};
+
+/// A tile of any element type and any strides, which count elements.
+struct StridedTile {
+  std::byte* data;
+  DataType element;
+  std::int64_t row_stride;
+  std::int64_t column_stride;
+};
+
+/// Applies one primitive to whole tiles. Booleans and integers are held as floats.
+using Map = void (*)(const std::array<Source, 3>& arguments, Tile result, Extent extent);
+
+/// Formulas of x, a and b that are common enough to have a Map of their own. idioms.cpp spells them out.
+enum class Idiom : std::uint8_t { multiply_add, leaky_relu, swish, hard_swish, gelu };
+
+/// What happens to sums while they are in registers: `output = clamp(sum + bias + addend, low, high)`.
+struct Finish {
+  Tile output;
+  /// One for each column, or null.
+  const float* bias = nullptr;
+  Source addend{};
+  float low = -infinity;
+  float high = infinity;
+};
+
+/// Some rows of a left matrix times adjacent panels, all of one width, of a packed right matrix.
+struct PanelProduct {
+  Extent extent;
+  /// Element `k` of row `r` is `left[row_offsets[r] + depth_offsets[k]]`.
+  const float* left;
+  const std::int64_t* row_offsets;
+  const std::int32_t* depth_offsets;
+  std::int64_t depth;
+  /// Sums to continue from, with rows padded to whole vectors, or null.
+  Source partial;
+  Finish finish;
+  /// Each has `depth` rows of `panel_width` floats.
+  const float* panels;
+  std::int64_t panel_width;
+  std::int64_t panel_stride;
+  /// Those that come next, which are fetched into the cache meanwhile.
+  const float* next_panels;
+};
+
+/// The outputs that a window computes at once: enough to hide the latency of a multiply-add, and a divisor of the
+/// usual widths from 7 to 112.
+constexpr int window_block = 7;
+
+enum class WindowKind : std::uint8_t { convolve, sum, max };
+
+/// Some adjacent outputs of a window that slides over each channel of a channels-last image.
+struct WindowRow {
+  WindowKind kind;
+  /// Pixels and channels.
+  Extent extent;
+  /// The first image row under the window, the distance to the next, and how many there are.
+  const float* image;
+  std::int64_t line_stride;
+  std::int64_t lines;
+  std::int64_t pixel_stride;
+  std::int64_t width;
+  WindowAxis across;
+  /// Where the first output's window starts; negative in the padding.
+  std::int64_t start;
+  /// One row of channels for each tap, from the first line's on.
+  Source weights;
+  Finish finish;
+};
+
+struct Routines {
+  const char* name;
+  std::int64_t lanes;
+  /// The usual width of a panel. One may be narrower, or a vector wider.
+  std::int64_t panel_columns;
+
+  /// Null if the primitive has no form on floats. For a cast, `type` is the target.
+  Map (*find_map)(Primitive primitive, DataType type);
+  Map (*find_idiom)(Idiom idiom);
+  void (*load)(const StridedTile& from, Tile to, Extent extent);
+  void (*store)(Source from, const StridedTile& to, Extent extent);
+
+  void (*multiply)(const PanelProduct& product);
+  void (*slide)(const WindowRow& row);
+  /// Finishes sums, whose rows are padded to whole vectors, as the part of `finish` from `top` and `left` on.
+  void (*finish)(Source sums, Extent extent, const Finish& finish, std::int64_t top, std::int64_t left);
+
+  /// Transforms the pixels under a patch of `size` by `size` outputs to as many rows of `planes`. Both this and the
+  /// next write whole vectors.
+  void (*winograd_input)(int size, const float* const* pixels, std::int64_t channels, Tile planes);
+  /// Transforms rows of products back to a patch, whose first line of pixels is `line`.
+  void (*winograd_output)(int size, Source planes, std::int64_t channels, Tile line, std::int64_t line_stride);
+
+  /// Combines each row, or each column, to one result. A mean is left as a sum.
+  void (*reduce_rows)(Reduce::Kind kind, Source from, Extent extent, float* results);
+  void (*reduce_columns)(Reduce::Kind kind, Source from, Extent extent, float* results);
+  /// These two work on each of some rows that have no gaps between them.
+  void (*softmax)(const float* rows, Extent extent, bool logarithm, float* results);
+  void (*norm)(const float* rows, Extent extent, float epsilon, bool centre, float* results);
+};
+
+/// The instruction sets that this processor has, fastest first.
+std::vector<const Routines*> supported_routines();
+
+}  // namespace inferfuse::cpu

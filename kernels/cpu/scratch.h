@@ -1,0 +1,23 @@
+#pragma once
+
+#include "kernels/cpu/problem.h"
+#include "kernels/cpu/team.h"
+
+namespace inferfuse::cpu {
+
+/// Some floats of the arena for each member of a team, starting on a cache line.
+class Scratch {
+ public:
+  Scratch() = default;
+  Scratch(Problem& problem, const Team& team, std::int64_t floats)
+      : place_(problem.workspace(Layout::dense({DataType::float32, {team.size(), round_up(floats, max_lanes)}}))) {}
+
+  float* of(Memory memory, const Share& share) const {
+    return place_.floats(memory) + share.member * place_.layout.strides[0];
+  }
+
+ private:
+  Operand place_;
+};
+
+}  // namespace inferfuse::cpu

@@ -1,0 +1,158 @@
+// Moving tiles between floats and the types and strides in which tensors are stored.
+
+#include "graph/element.h"
+#include "kernels/cpu/simd/loops.h"
+
+namespace inferfuse::cpu::INFERFUSE_INSTRUCTION_SET {
+namespace {
+
+using Halves = VectorOf<std::uint16_t>;
+
+/// How vectors of T are widened to floats, and how floats that T can hold, or round to, are narrowed.
+template <class T>
+struct Codec {
+  using Bits = T;
+  static Vector widen(VectorOf<T> x) { return __builtin_convertvector(__builtin_convertvector(x, Integers), Vector); }
+  static VectorOf<T> narrow(Vector x) {
+    return __builtin_convertvector(__builtin_convertvector(x, Integers), VectorOf<T>);
+  }
+};
+
+template <>
+struct Codec<float> {
+  using Bits = float;
+  static Vector widen(Vector x) { return x; }
+  static Vector narrow(Vector x) { return x; }
+};
+
+template <>
+struct Codec<BFloat16> {
+  using Bits = std::uint16_t;
+  using Words = VectorOf<std::uint32_t>;
+  static Vector widen(Halves x) { return __builtin_bit_cast(Vector, __builtin_convertvector(x, Words) << 16); }
+  static Halves narrow(Vector x) {
+    const auto bits = __builtin_bit_cast(Words, x);
+    const Words rounded = is_nan(x) ? bits | 0x400000 : bits + 0x7fff + ((bits >> 16) & 1);
+    return __builtin_convertvector(rounded >> 16, Halves);
+  }
+};
+
+template <>
+struct Codec<Float16> {
+  using Bits = std::uint16_t;
+#if defined(__AVX512F__)
+  static Vector widen(Halves x) { return _mm512_maskz_cvtph_ps(0xffff, __builtin_bit_cast(__m256i, x)); }
+  static Halves narrow(Vector x) {
+    return __builtin_bit_cast(Halves, _mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT));
+  }
+#elif defined(__AVX2__)
+  static Vector widen(Halves x) { return _mm256_cvtph_ps(__builtin_bit_cast(__m128i, x)); }
+  static Halves narrow(Vector x) { return __builtin_bit_cast(Halves, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)); }
+#else
+  static Vector widen(Halves x) {
+    Vector wide{};
+    for (int lane = 0; lane < lanes; ++lane) wide[lane] = Float16{x[lane]}.value();
+    return wide;
+  }
+  static Halves narrow(Vector x) {
+    Halves halves{};
+    for (int lane = 0; lane < lanes; ++lane) halves[lane] = Float16::nearest(x[lane]).bits;
+    return halves;
+  }
+#endif
+};
+
+template <class T>
+using BitsOf = Codec<T>::Bits;
+
+template <class T>
+Vector round_to(Vector x) {
+  return Codec<T>::widen(Codec<T>::narrow(x));
+}
+
+template <class T>
+Vector load_elements(const BitsOf<T>* from, std::int64_t stride, std::int64_t count) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (stride == 1) return load(from, count);
+    if (stride == 0) return splat(*from);
+  }
+  VectorOf<BitsOf<T>> bits{};
+  if (stride == 1 && count >= lanes) {
+    std::memcpy(&bits, from, sizeof bits);
+  } else if (count >= lanes) {
+#pragma GCC unroll 16
+    for (int lane = 0; lane < lanes; ++lane) bits[lane] = from[lane * stride];
+  } else {
+    for (int lane = 0; lane < count; ++lane) bits[lane] = from[lane * stride];
+  }
+  return Codec<T>::widen(bits);
+}
+
+template <class T>
+void store_elements(BitsOf<T>* to, std::int64_t stride, Vector x, std::int64_t count) {
+  const auto bits = Codec<T>::narrow(x);
+  if (stride == 1 && count >= lanes) {
+    std::memcpy(to, &bits, sizeof bits);
+  } else if (count >= lanes) {
+#pragma GCC unroll 16
+    for (int lane = 0; lane < lanes; ++lane) to[lane * stride] = bits[lane];
+  } else {
+    for (int lane = 0; lane < count; ++lane) to[lane * stride] = bits[lane];
+  }
+}
+
+/// Calls `body(T{}, address, row, column)` for the start of each vector of the tile, whose elements are T.
+template <class Body>
+void for_each_vector(StridedTile tile, Extent extent, const Body& body) {
+  const auto visit = [&]<class T>(T type) {
+    auto* elements = reinterpret_cast<BitsOf<T>*>(tile.data);
+    for (std::int64_t row = 0; row < extent.rows; ++row) {
+      for (std::int64_t column = 0; column < extent.columns; column += lanes) {
+        body(type, elements + row * tile.row_stride + column * tile.column_stride, row, column);
+      }
+    }
+  };
+  // clang-format off
+  switch (tile.element) {
+    case DataType::boolean:
+    case DataType::uint8: visit(std::uint8_t{}); break;
+    case DataType::int8: visit(std::int8_t{}); break;
+    case DataType::uint16: visit(std::uint16_t{}); break;
+    case DataType::int16: visit(std::int16_t{}); break;
+    case DataType::float16: visit(Float16{}); break;
+    case DataType::bfloat16: visit(BFloat16{}); break;
+    default: visit(float{});
+  }
+  // clang-format on
+}
+
+}  // namespace
+
+Map find_rounding(DataType type) {
+  return type == DataType::float16 ? map<round_to<Float16>> : map<round_to<BFloat16>>;
+}
+
+[[gnu::flatten]] void load_tile(const StridedTile& from, Tile to, Extent extent) {
+  const std::int64_t stride = from.column_stride;
+  for_each_vector(from, extent, [=]<class T>(T, const auto* address, std::int64_t row, std::int64_t column) {
+    const std::int64_t count = extent.columns - column;
+    store(to.data + row * to.stride + column, load_elements<T>(address, stride, count), count);
+  });
+}
+
+[[gnu::flatten]] void store_tile(Source from, const StridedTile& to, Extent extent) {
+  const std::int64_t stride = to.column_stride;
+  for_each_vector(to, extent, [=]<class T>(T, auto* address, std::int64_t row, std::int64_t column) {
+    const std::int64_t count = extent.columns - column;
+    const Vector x = load(from.data + row * from.stride + column * from.step, count);
+    if constexpr (std::is_same_v<T, float>) {
+      if (stride == 1) {
+        store(address, x, count);
+        return;
+      }
+    }
+    store_elements<T>(address, stride, x, count);
+  });
+}
+
+}  // namespace inferfuse::cpu::INFERFUSE_INSTRUCTION_SET

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "graph/hash.h"
+
+namespace inferfuse::cpu {
+
+/// Uninitialised memory that starts on a cache line.
+std::shared_ptr<std::byte> allocate_aligned(std::int64_t bytes);
+
+/// Packed constants, each held once for all the plans that use it and freed with the last. Thread-safe.
+class WeightStore {
+ public:
+  /// `key` stands for the constant and its packing.
+  std::shared_ptr<std::byte> find_or_make(const Digest& key, const std::function<std::shared_ptr<std::byte>()>& make);
+
+ private:
+  std::mutex mutex_;
+  std::map<Digest, std::weak_ptr<std::byte>> entries_;
+  std::size_t size_after_sweep_ = 0;
+};
+
+}  // namespace inferfuse::cpu
