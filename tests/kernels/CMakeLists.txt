@@ -1,0 +1,1 @@
+inferfuse_test(kernels inferfuse_runtime inferfuse_fixtures)
