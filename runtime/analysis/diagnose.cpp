@@ -43,9 +43,10 @@ Values operands_of(const Node& node) {
 /// Follows one stage through its rewrites and its launches.
 class StageDiagnosis {
  public:
-  StageDiagnosis(const Subject& subject, double tolerance, StageWork stage)
+  StageDiagnosis(const Subject& subject, double tolerance, double rounding, StageWork stage)
       : subject_(subject),
         tolerance_(tolerance),
+        step_tolerance_(std::max(tolerance, rounding)),
         graph_(*stage.graph),
         reference_(graph_, stage.inputs),
         observed_(graph_, stage.inputs) {
@@ -94,7 +95,7 @@ class StageDiagnosis {
     if (found) return;
     if (names_.contains(key_of(old))) names_.try_emplace(key_of(replacement), names_[key_of(old)]);
     const double error = difference(reference_.of(replacement), reference_.of(old)).relative;
-    if (error <= tolerance_) return;
+    if (error <= step_tolerance_) return;
     found = {.cause = Cause::rewrite, .error = error, .nodes = subject_.names_of(origins), .rule = std::string(rule)};
     rewritten_ = origins;
   }
@@ -133,7 +134,7 @@ class StageDiagnosis {
   Divergence explain(const LaunchInfo& launch, Value value, const Tensor& stored) {
     const Tensor exact = launch.is_copy() ? observed_.of(value) : observed_.evaluate(*value.node)[value.index];
     const Difference own = difference(stored, exact);
-    if (own.relative <= tolerance_) return {.cause = Cause::rounding, .nodes = subject_.names_of(launch.origins)};
+    if (own.relative <= step_tolerance_) return {.cause = Cause::rounding, .nodes = subject_.names_of(launch.origins)};
 
     std::set<int> nodes(launch.origins.begin(), launch.origins.end());
     const auto overflow = [&](Value culprit, double magnitude) -> Divergence {
@@ -164,6 +165,8 @@ class StageDiagnosis {
 
   const Subject& subject_;
   double tolerance_;
+  /// What one rewrite or one kernel may add before it is blamed.
+  double step_tolerance_;
   const Graph& graph_;
   ValueTable reference_;
   /// What the device has stored so far.
@@ -175,13 +178,13 @@ class StageDiagnosis {
 
 }  // namespace
 
-std::optional<Divergence> diagnose(const Subject& subject, double tolerance) {
+std::optional<Divergence> diagnose(const Subject& subject, double tolerance, double rounding) {
   std::optional<Divergence> found;
   int earlier_launches = 0;
   subject.run_stages([&](StageWork stage) {
     const Tensors inputs = stage.inputs;
     const bool is_last = stage.is_last;
-    const StageDiagnosis diagnosis(subject, tolerance, std::move(stage));
+    const StageDiagnosis diagnosis(subject, tolerance, rounding, std::move(stage));
     found = diagnosis.found;
     if (found && found->position >= 0) found->position += earlier_launches;
     earlier_launches += static_cast<int>(diagnosis.launches.size());

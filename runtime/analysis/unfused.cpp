@@ -21,6 +21,8 @@ std::string other_uses(Value value, const Node& reader, const OnnxModel& onnx) {
     if (use.user != &reader && !use.user->origins().empty()) others.insert(use.user->origins().front());
   }
   if (others.empty()) return {};
+  // One ONNX node, such as a GRU, may have become many steps.
+  if (std::ranges::includes(value.node->origins(), others)) return "is read by several of that node's own steps";
   return fmt::format("is also read by {}{}", onnx.node_name(*others.begin()),
                      others.size() > 1 ? fmt::format(" and {} more", others.size() - 1) : "");
 }
@@ -64,9 +66,10 @@ std::string why_unfused(const Node& node, const Subject& subject, const Refusals
       return fmt::format("the rule {} is switched off", rule);
   }
   std::string reasons;
+  std::set<std::string> given;
   for (const Value input : node.inputs()) {
     const std::string reason = obstacle(node, input, subject.onnx);
-    if (!reason.empty()) reasons += (reasons.empty() ? "" : "; ") + reason;
+    if (!reason.empty() && given.insert(reason).second) reasons += (reasons.empty() ? "" : "; ") + reason;
   }
   return reasons.empty() ? "no kernel comes before it: it reads only inputs and constants" : reasons;
 }

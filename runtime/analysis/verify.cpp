@@ -78,7 +78,8 @@ Verification verify(const Subject& subject, const NamedTensors& expected, std::o
   }
   if (!result.passed) {
     log(subject.options, LogLevel::info, "the outputs differ; checking each rewrite and each kernel");
-    result.divergence = diagnose(subject, result.tolerance);
+    // The usual tolerance allows for the rounding of a whole model, and this for that of one step.
+    result.divergence = diagnose(subject, result.tolerance, usual_tolerance / 10);
   }
   return result;
 }

@@ -169,6 +169,16 @@ TEST_F(Inspect, SaysWhyWorkWasLeftUnfused) {
   EXPECT_EQ(kernel_of("a").unfused_because, "");
 }
 
+TEST_F(Inspect, GivesAReasonOnceAndNeverBlamesANodeForReadingItself) {
+  input("x", varied({3, 2, 8}));
+  node("y", "GRU", {"x", weights(varied({1, 24, 8})), weights(varied({1, 24, 8}))}, {{"hidden_size", std::int64_t{8}}});
+  onnx.output("y");
+  Names reasons;
+  for (const KernelDetail& kernel : kernels(hopper)) reasons.push_back(kernel.unfused_because);
+  EXPECT_THAT(reasons, Contains(HasSubstr("several of that node's own steps")));
+  EXPECT_THAT(reasons, Each(testing::Not(testing::ContainsRegex("read by y|own steps.*own steps"))));
+}
+
 TEST_F(Inspect, ARuleIsSwitchedOffForAllNodesOrSome) {
   perceptron();
   Options options = hopper;
@@ -425,6 +435,11 @@ TEST_F(Verify, TellsRoundingFromAFault) {
   const Divergence divergence = verify(load(hopper_fp16), inputs).divergence.value();
   EXPECT_EQ(divergence.cause, Cause::rounding);
   EXPECT_THAT(divergence.kernel.onnx_nodes, ElementsAre("y"));
+}
+
+TEST_F(Verify, BlamesNoStepForATolerancePastThePrecision) {
+  perceptron();
+  EXPECT_EQ(verify(load(hopper_fp16), inputs, {}, 1e-8).divergence.value().cause, Cause::rounding);
 }
 
 TEST_F(Verify, ComparesWithGivenOutputs) {

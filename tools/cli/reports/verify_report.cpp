@@ -33,7 +33,7 @@ std::string finding(const Divergence& found) {
     case Cause::rounding:
       break;
   }
-  return fmt::format("it is right for its operands, but their rounding has grown to an error of {:.2g}", found.error);
+  return fmt::format("it is right for its operands, but rounding has grown to an error of {:.2g}", found.error);
 }
 
 std::string advice(const Divergence& found) {
