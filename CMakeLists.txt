@@ -9,10 +9,9 @@ option(INFERFUSE_FUZZ "With the tests, build the libFuzzer targets; needs Clang"
 include(cmake/settings.cmake)
 
 foreach(folder graph importers kernels runtime tools)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+  add_subdirectory(${folder})
 endforeach()
+include(cmake/package.cmake)
 
 if(INFERFUSE_TESTS)
   enable_testing()

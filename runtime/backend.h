@@ -8,6 +8,7 @@
 #include "graph/layout.h"
 #include "graph/rewrite.h"
 #include "inferfuse/model.h"
+#include "runtime/kernel_archive.h"
 #include "runtime/memory_planner.h"
 
 namespace inferfuse {
@@ -49,6 +50,9 @@ using ProgramPtr = std::shared_ptr<const Program>;
 /// Told that a launch has finished. `read` fetches its results, densely and in the types that they are stored in.
 using LaunchObserver = std::function<void(std::size_t launch, const std::function<std::vector<Tensor>()>& read)>;
 
+/// The caller's CUDA stream; absent for work that the executor finishes before it returns.
+using CallerStream = std::optional<void*>;
+
 /// Runs its back end's programs for one thread.
 class Executor {
  public:
@@ -63,6 +67,18 @@ class Executor {
   virtual CopyTimes time_copies(const ProgramPtr& /*program*/, Tensors /*inputs*/) { return {}; }
   /// Runs the program one launch at a time.
   virtual void step(const ProgramPtr& program, Tensors inputs, const LaunchObserver& after_launch) = 0;
+
+  /// Runs the program straight in the caller's memory. If it cannot, it returns false and does nothing.
+  virtual bool run_in_place(const ProgramPtr& /*program*/, const InputViews& /*inputs*/, const OutputViews& /*outputs*/,
+                            CallerStream /*stream*/) {
+    return false;
+  }
+  /// The view's elements on the host. They may be shared.
+  virtual Tensor fetch(const TensorView<const void>& view, CallerStream stream);
+  /// Copies a tensor to a view of its type and shape.
+  virtual void deliver(const Tensor& tensor, const TensorView<void>& view, CallerStream stream);
+  /// Waits for the work on callers' streams.
+  virtual void wait() {}
 };
 
 /// Thread-safe.
@@ -75,14 +91,17 @@ class Backend {
   /// `rewrites`, which say whether to fuse: one back end compiles both sides of a profile.
   virtual ProgramPtr compile(std::unique_ptr<Graph> graph, Tensors samples, RewriteOptions rewrites) = 0;
   virtual std::unique_ptr<Executor> make_executor() = 0;
+  /// What it would take to make these programs again without compiling or tuning.
+  virtual KernelArchive archive(const std::vector<ProgramPtr>& /*programs*/) { return {}; }
 };
 
 /// The ONNX nodes behind some origins, for messages.
 using OriginNamer = std::function<std::string(const Origins&)>;
 
 std::unique_ptr<Backend> make_cpu_backend(const Options& options, OriginNamer namer);
-/// Throws, with the reason, if the GPU cannot be used.
-std::unique_ptr<Backend> make_cuda_backend(const Options& options, OriginNamer namer);
+/// Throws, with the reason, if the GPU cannot be used. `engine` is absent for a model that came from none.
+std::unique_ptr<Backend> make_cuda_backend(const Options& options, OriginNamer namer,
+                                           std::optional<KernelArchive> engine);
 /// Plans for the GPU that `options.target` names, and plays those plans on the host.
 std::unique_ptr<Backend> make_planning_backend(const Options& options, OriginNamer namer);
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <random>
 
 #include "graph/fail.h"
 #include "runtime/model_state.h"
@@ -6,61 +7,84 @@
 namespace inferfuse {
 namespace {
 
-std::string declared_type(const TensorInfo& info) {
-  std::string text(to_string(info.type));
-  if (!info.shape) return text;
-  text += '[';
-  for (const Dimension& dimension : *info.shape) {
-    if (text.back() != '[') text += ',';
-    text += dimension.size ? std::to_string(*dimension.size) : dimension.symbol.empty() ? "?" : dimension.symbol;
-  }
-  return text + ']';
+/// Tuning on zeros would mislead, since a GPU runs faster on them. Integers may be indices, so they are zeros.
+Tensor made_up(const TensorType& type) {
+  if (!is_floating(type.element)) return {type.element, type.shape};
+  Tensor values(DataType::float32, type.shape);
+  std::minstd_rand generator;
+  std::uniform_real_distribution<float> distribution(-1, 1);
+  for (float& value : values.elements<float>()) value = distribution(generator);
+  return values.cast(type.element);
 }
 
-bool matches(const TensorInfo& info, const Tensor& tensor) {
-  const auto fits = [](const Dimension& dimension, std::int64_t size) { return dimension.size.value_or(size) == size; };
-  return tensor.type() == info.type && (!info.shape || std::ranges::equal(*info.shape, tensor.shape(), fits));
+std::vector<Shape> shapes_of(TensorTypes types) {
+  std::vector<Shape> shapes;
+  for (const TensorType& type : types) shapes.push_back(type.shape);
+  return shapes;
 }
 
 }  // namespace
 
-std::vector<Tensor> check_inputs(const std::vector<TensorInfo>& declared, const NamedTensors& given) {
-  for (const auto& [name, tensor] : given) {
-    if (std::ranges::count(declared, name, &TensorInfo::name) == 0) invalid("the model has no input '{}'", name);
-  }
-  std::vector<Tensor> tensors;
-  for (const TensorInfo& info : declared) {
-    const auto found = given.find(info.name);
-    if (found == given.end()) invalid("input '{}' ({}) is missing", info.name, declared_type(info));
-    if (!matches(info, found->second)) {
-      invalid("input '{}' is {}, and the model wants {}", info.name, to_string(type_of(found->second)),
-              declared_type(info));
-    }
-    tensors.push_back(found->second);
-  }
-  return tensors;
-}
-
 struct Context::State {
+  using Observer = std::function<void(const ProgramPtr& program, Tensors inputs)>;
+
   std::shared_ptr<Model::State> model;
   std::unique_ptr<Executor> executor;
   /// The stages of the latest inference.
   std::vector<ProgramPtr> latest;
 
+  /// Calls `body`, and puts the model's file in front of its errors.
+  template <class Body>
+  decltype(auto) naming_file(const Body& body) const {
+    return with_context([&] { return model->file; }, body);
+  }
+
   /// Runs the model stage by stage, and shows each stage's program and inputs to `after_stage`.
-  template <class Observer>
-  std::vector<Tensor> run(const NamedTensors& inputs, const Observer& after_stage) {
-    const auto name_file = [&] { return model->file; };
-    std::vector<Tensor> tensors = with_context(name_file, [&] { return check_inputs(model->inputs, inputs); });
+  std::vector<Tensor> run_stages(std::vector<Tensor> tensors, const Observer& after_stage = {}) {
     latest.clear();
-    for (Plan plan = model->first_plan(tensors);;) {
+    for (Plan plan = model->first_plan(types_of(tensors), [&] { return tensors; });;) {
       latest.push_back(plan.program);
-      std::vector<Tensor> results = with_context(name_file, [&] { return executor->run(plan.program, tensors); });
-      after_stage(plan.program, tensors);
+      std::vector<Tensor> results = naming_file([&] { return executor->run(plan.program, tensors); });
+      if (after_stage) after_stage(plan.program, tensors);
       if (!plan.next) return results;
       tensors.assign(results.begin(), results.end() - 1);
       plan = model->next_plan(plan, tensors, results.back());
     }
+  }
+
+  std::vector<Tensor> run(const NamedTensors& inputs, const Observer& after_stage = {}) {
+    return run_stages(naming_file([&] { return check_inputs(model->inputs, inputs); }), after_stage);
+  }
+
+  std::vector<Tensor> fetch(const InputViews& inputs, CallerStream stream) const {
+    std::vector<Tensor> tensors;
+    for (const TensorView<const void>& input : inputs) tensors.push_back(executor->fetch(input, stream));
+    return tensors;
+  }
+
+  Plan first_plan(const InputViews& inputs, CallerStream stream) const {
+    return model->first_plan(naming_file([&] { return check_inputs(model->inputs, inputs); }),
+                             [&] { return fetch(inputs, stream); });
+  }
+
+  std::vector<Tensor> run_through_host(const InputViews& inputs, CallerStream stream) {
+    return run_stages(naming_file([&] { return fetch(inputs, stream); }));
+  }
+
+  void run(const InputViews& inputs, const OutputViews& outputs, CallerStream stream) {
+    if (const Plan plan = first_plan(inputs, stream); !plan.next) {
+      latest.assign(1, plan.program);
+      const bool done = naming_file([&] {
+        check_outputs(model->outputs, plan.results, inputs, outputs);
+        return executor->run_in_place(plan.program, inputs, outputs, stream);
+      });
+      if (done) return;
+    }
+    const std::vector<Tensor> results = run_through_host(inputs, stream);
+    naming_file([&] {
+      check_outputs(model->outputs, types_of(results), inputs, outputs);
+      for (std::size_t i = 0; i < results.size(); ++i) executor->deliver(results[i], outputs[i], stream);
+    });
   }
 };
 
@@ -72,10 +96,32 @@ Context& Context::operator=(Context&& other) noexcept = default;
 Context::~Context() = default;
 
 NamedTensors Context::run(const NamedTensors& inputs) {
-  const std::vector<Tensor> results = state_->run(inputs, [](const ProgramPtr&, Tensors) {});
+  const std::vector<Tensor> results = state_->run(inputs);
   NamedTensors outputs;
   for (std::size_t i = 0; i < results.size(); ++i) outputs[state_->model->outputs[i].name] = results[i];
   return outputs;
+}
+
+void Context::run(const InputViews& inputs, const OutputViews& outputs) { state_->run(inputs, outputs, std::nullopt); }
+
+void Context::enqueue(const InputViews& inputs, const OutputViews& outputs, void* stream) {
+  state_->run(inputs, outputs, stream);
+}
+
+void Context::wait() {
+  state_->naming_file([&] { state_->executor->wait(); });
+}
+
+std::vector<Shape> Context::warm_up(const std::vector<Shape>& shapes) {
+  std::vector<Tensor> inputs;
+  for (const TensorType& type : state_->naming_file([&] { return check_shapes(state_->model->inputs, shapes); }))
+    inputs.push_back(made_up(type));
+  return shapes_of(types_of(state_->run_stages(std::move(inputs))));
+}
+
+std::vector<Shape> Context::output_shapes(const InputViews& inputs, void* stream) {
+  const Plan plan = state_->first_plan(inputs, stream);
+  return shapes_of(plan.next ? types_of(state_->run_through_host(inputs, stream)) : plan.results);
 }
 
 std::vector<double> Context::time(const NamedTensors& inputs, int iterations) {

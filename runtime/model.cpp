@@ -20,11 +20,11 @@ std::vector<TensorInfo> describe(const std::vector<DeclaredTensor>& tensors) {
 }
 
 /// Settles `options.device` and `options.precision` too.
-std::unique_ptr<Backend> open_backend(Options& options, const OriginNamer& namer) {
+std::unique_ptr<Backend> open_backend(Options& options, const OriginNamer& namer, std::optional<KernelArchive> engine) {
   if (!options.target.empty()) return make_planning_backend(options, namer);
   if (options.device != Device::cpu) {
     try {
-      auto backend = make_cuda_backend(options, namer);
+      auto backend = make_cuda_backend(options, namer, std::move(engine));
       options.device = Device::cuda;
       return backend;
     } catch (const Error& error) {
@@ -39,32 +39,56 @@ std::unique_ptr<Backend> open_backend(Options& options, const OriginNamer& namer
   return make_cpu_backend(options, namer);
 }
 
+void check_host_memory(const Program& program, std::int64_t limit) {
+  if (limit == 0) return;
+  const std::int64_t needed = program.arena().bytes + program.workspace_bytes();
+  if (needed > limit) failed("an inference needs {} bytes, and the memory limit is {}", needed, limit);
+}
+
 }  // namespace
 
-Model::State::State(const std::filesystem::path& path, Options chosen)
-    : file(path.string()),
-      options(std::move(chosen)),
-      onnx(path),
+Model::State::State(ModelSource source)
+    : file(std::move(source.name)),
+      options(std::move(source.options)),
+      settings{options.precision, options.fuse, options.disabled_rules, options.keep_float32},
+      onnx(std::move(source.onnx)),
       inputs(describe(onnx.inputs())),
       outputs(describe(onnx.outputs())),
       rewrites(rewrite_options(options, onnx)) {
-  backend = open_backend(options, [this](const Origins& origins) { return node_list(onnx, origins); });
+  if (options.threads < 0) invalid("the number of threads is {}; 0 means one per core", options.threads);
+  if (options.memory_limit < 0) invalid("the memory limit is {}; 0 means none", options.memory_limit);
+  backend = open_backend(
+      options, [this](const Origins& origins) { return node_list(onnx, origins); }, std::move(source.kernels));
   device_name = backend->name();
 }
 
-Plan Model::State::first_plan(Tensors tensors) {
-  const std::vector<TensorType> types = types_of(tensors);
+Plan Model::State::first_plan(TensorTypes types, const Sampler& sample) {
   Digest key;
-  for (const TensorType& type : types) key = key.then(to_string(type));
-  return find_or_compile(key, tensors, [&] { return onnx.lower(types); });
+  for (const TensorType& type : types)
+    key = key.then(to_string(type.element)).then(std::as_bytes(std::span(type.shape)));
+  return find_or_compile(key, sample, [&] { return onnx.lower(types); });
 }
 
 Plan Model::State::next_plan(const Plan& previous, Tensors tensors, const Tensor& answer) {
-  return find_or_compile(previous.key.then(answer.bytes()), tensors,
-                         [&] { return onnx.resume(*previous.next, answer); });
+  return find_or_compile(
+      previous.key.then(answer.bytes()), [&] { return std::vector(tensors.begin(), tensors.end()); },
+      [&] { return onnx.resume(*previous.next, answer); });
 }
 
-Plan Model::State::find_or_compile(const Digest& key, Tensors samples, const std::function<Stage()>& lower) {
+std::vector<ProgramPtr> Model::State::programs() {
+  const std::vector<std::shared_ptr<Slot>> slots = [&] {
+    const std::scoped_lock lock(slots_mutex_);
+    return slots_.items();
+  }();
+  std::vector<ProgramPtr> list;
+  for (const std::shared_ptr<Slot>& slot : slots) {
+    const std::scoped_lock lock(slot->mutex);
+    if (slot->plan.program) list.push_back(slot->plan.program);
+  }
+  return list;
+}
+
+Plan Model::State::find_or_compile(const Digest& key, const Sampler& sample, const std::function<Stage()>& lower) {
   const std::shared_ptr<Slot> slot = [&] {
     const std::scoped_lock lock(slots_mutex_);
     return slots_.find_or_make(key, [] { return std::make_shared<Slot>(); });
@@ -72,15 +96,29 @@ Plan Model::State::find_or_compile(const Digest& key, Tensors samples, const std
   const std::scoped_lock lock(slot->mutex);
   if (!slot->plan.program) {
     Stage stage = lower();
-    const ProgramPtr program =
-        with_context([&] { return file; }, [&] { return backend->compile(std::move(stage.graph), samples, rewrites); });
-    slot->plan = {program, stage.next, key};
+    Plan plan{nullptr, stage.next, key};
+    for (const Value output : stage.graph->outputs()) plan.results.push_back(output.type());
+    with_context([&] { return file; },
+                 [&] {
+                   plan.program = backend->compile(std::move(stage.graph), sample(), rewrites);
+                   if (options.device != Device::cuda) check_host_memory(*plan.program, options.memory_limit);
+                 });
+    slot->plan = std::move(plan);
   }
   return slot->plan;
 }
 
 Model::Model(const std::filesystem::path& file, Options options)
-    : state_(std::make_shared<State>(file, std::move(options))) {}
+    : state_(std::make_shared<State>(read_model(file, std::move(options)))) {}
+
+Model Model::from_memory(std::span<const std::byte> contents, Options options) {
+  return Model(std::make_shared<State>(read_model(contents, std::move(options))));
+}
+
+void Model::save_engine(const std::filesystem::path& file) const {
+  const Engine engine{state_->onnx.bytes(), state_->settings, state_->backend->archive(state_->programs())};
+  with_context([&] { return file.string(); }, [&] { write_engine(file, engine); });
+}
 
 const std::vector<TensorInfo>& Model::inputs() const { return state_->inputs; }
 

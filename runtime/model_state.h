@@ -2,8 +2,9 @@
 
 #include <mutex>
 
-#include "importers/onnx/model.h"
 #include "runtime/backend.h"
+#include "runtime/check_tensors.h"
+#include "runtime/model_source.h"
 #include "runtime/recent.h"
 
 namespace inferfuse {
@@ -15,21 +16,26 @@ struct Plan {
   std::shared_ptr<const Continuation> next;
   /// Stands for those shapes and answers.
   Digest key;
+  std::vector<TensorType> results;
 };
 
-/// The given inputs in the model's order. Throws unless they are the declared ones.
-std::vector<Tensor> check_inputs(const std::vector<TensorInfo>& declared, const NamedTensors& given);
+/// Provides a stage's inputs on the host. Only compiling needs them.
+using Sampler = std::function<std::vector<Tensor>()>;
 
 struct Model::State {
-  State(const std::filesystem::path& path, Options chosen);
+  explicit State(ModelSource source);
 
   /// The first stage's plan for the model's inputs.
-  Plan first_plan(Tensors tensors);
+  Plan first_plan(TensorTypes types, const Sampler& sample);
   /// The plan that follows `previous`, whose results were the next stage's inputs and the answer.
   Plan next_plan(const Plan& previous, Tensors tensors, const Tensor& answer);
+  /// Those of the plans that are remembered.
+  std::vector<ProgramPtr> programs();
 
   std::string file;
   Options options;
+  /// As asked for, whatever the device makes of them.
+  EngineSettings settings;
   OnnxModel onnx;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
@@ -38,7 +44,7 @@ struct Model::State {
   std::string device_name;
 
  private:
-  Plan find_or_compile(const Digest& key, Tensors samples, const std::function<Stage()>& lower);
+  Plan find_or_compile(const Digest& key, const Sampler& sample, const std::function<Stage()>& lower);
 
   /// Filled once, under its own lock, so that compiling one plan holds up no thread that runs another.
   struct Slot {

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <list>
 #include <utility>
+#include <vector>
 
 namespace inferfuse {
 
@@ -24,6 +25,13 @@ class Recent {
       if (entries_.size() > capacity_) entries_.pop_back();
     }
     return entries_.front().second;
+  }
+
+  /// The items, the latest first.
+  std::vector<Item> items() const {
+    std::vector<Item> list;
+    for (const auto& entry : entries_) list.push_back(entry.second);
+    return list;
   }
 
   void clear() { entries_.clear(); }

@@ -62,6 +62,13 @@ build() {
   cmake --build "$build_folder" --target "$@" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" >&2
 }
 
+# Runs the command that follows the first argument, and fails unless it succeeds and prints that text.
+expect_output() {
+  local output
+  output=$("${@:2}") || die "failed: ${*:2}"
+  [[ $output == *"$1"* ]] || die "expected '$1' from: ${*:2}"$'\n'"$output"
+}
+
 # Creates .venv with the pinned Python tools, or brings it up to date.
 install_python_tools() {
   cmp -s tools/lint-requirements.txt .venv/installed-requirements.txt && return

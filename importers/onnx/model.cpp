@@ -1,6 +1,7 @@
 #include "importers/onnx/model.h"
 
 #include "graph/fail.h"
+#include "importers/onnx/file/external_data.h"
 #include "importers/onnx/limits.h"
 #include "importers/onnx/lowering.h"
 
@@ -8,6 +9,7 @@ namespace inferfuse {
 
 struct OnnxModel::State {
   std::string path;
+  OnnxBytes bytes;
   importer::OnnxFile file;
   importer::Program program;
   std::vector<DeclaredTensor> inputs;
@@ -18,10 +20,12 @@ struct OnnxModel::State {
 
 namespace {
 
-std::shared_ptr<const OnnxModel::State> load(const std::filesystem::path& path) {
+std::shared_ptr<const OnnxModel::State> load(const std::string& name, const importer::MappedFile& model,
+                                             importer::ExternalData external) {
   auto state = std::make_shared<OnnxModel::State>();
-  state->path = path.string();
-  state->file = importer::read_onnx_file(path);
+  state->path = name;
+  state->file = importer::read_onnx_file(model, external);
+  state->bytes = {model, external.files()};
   state->program = importer::make_program(state->file);
   const importer::OnnxGraph& graph = state->file.graph;
   for (const importer::Declaration& input : graph.inputs) state->inputs.push_back(input.tensor);
@@ -61,7 +65,15 @@ Stage with_checked_outputs(const std::vector<DeclaredTensor>& declared, Stage st
 }  // namespace
 
 OnnxModel::OnnxModel(const std::filesystem::path& file)
-    : state_(with_context([&] { return file.string(); }, [&] { return load(file); })) {}
+    : state_(
+          with_context([&] { return file.string(); },
+                       [&] { return load(file.string(), importer::map_file(file), importer::ExternalData(file)); })) {}
+
+OnnxModel::OnnxModel(const std::string& name, const OnnxBytes& bytes)
+    : state_(with_context([&] { return name; },
+                          [&] { return load(name, bytes.model, importer::ExternalData(bytes.external)); })) {}
+
+const OnnxBytes& OnnxModel::bytes() const { return state_->bytes; }
 
 const std::vector<DeclaredTensor>& OnnxModel::inputs() const { return state_->inputs; }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "importers/onnx/file/mapped_file.h"
 
 namespace inferfuse {
 
@@ -37,11 +38,22 @@ struct Stage {
   std::shared_ptr<const Continuation> next;
 };
 
+/// All that a model is read from.
+struct OnnxBytes {
+  importer::MappedFile model;
+  /// The files of external data, by the locations that the model gives.
+  std::map<std::string, importer::MappedFile> external;
+};
+
 /// A parsed ONNX model. It is immutable, and is lowered once for each set of input shapes.
 class OnnxModel {
  public:
   /// Throws one error that lists every node whose operator is unsupported.
   explicit OnnxModel(const std::filesystem::path& file);
+  /// `name` stands for the model in messages.
+  OnnxModel(const std::string& name, const OnnxBytes& bytes);
+
+  const OnnxBytes& bytes() const;
 
   /// The inputs that no initializer provides.
   const std::vector<DeclaredTensor>& inputs() const;

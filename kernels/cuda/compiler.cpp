@@ -26,7 +26,6 @@ Compiler::Compiler(int architecture, DiskCache cache)
     // Hopper's own instructions need the "a" target. Skeletons leave out __device__, hence the default.
     : options_{fmt::format("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : ""), "--std=c++20",
                "--device-as-default-execution-space", "--minimal"},
-      environment_(Digest{}.then(nvrtc::version())),
       cache_(std::move(cache)) {
   for (const std::string& option : options_) environment_ = environment_.then(option);
   const std::function<Digest(std::string_view)> digest_of_header = [&](std::string_view path) {
@@ -44,7 +43,7 @@ Digest Compiler::identify(const Kernel& kernel) const {
 }
 
 std::string Compiler::compile(const Kernel& kernel) const {
-  const Digest key = identify(kernel);
+  const Digest key = identify(kernel).then(nvrtc::version());
   if (std::optional<std::string> cached = cache_.find(key)) return std::move(*cached);
   std::string machine_code = with_context([&] { return fmt::format("compiling {}", kernel.name()); },
                                           [&] { return nvrtc::compile(kernel.source, options_); });

@@ -13,11 +13,11 @@ namespace inferfuse::cuda {
 /// Turns kernels into machine code for one architecture, through a disk cache. It is thread-safe.
 class Compiler {
  public:
-  /// Throws if no usable NVRTC is installed.
   Compiler(int architecture, DiskCache cache);
 
-  /// Covers the source, the headers that it includes, the options and the compiler's version.
+  /// Covers the source, the headers that it includes and the options. It needs no NVRTC, so neither does an engine.
   Digest identify(const Kernel& kernel) const;
+  /// Throws if no usable NVRTC is installed.
   std::string compile(const Kernel& kernel) const;
 
  private:

@@ -28,6 +28,11 @@ struct Recording {
   std::shared_ptr<void> handle;
 };
 
+/// A point in a stream's work that other streams can wait for.
+struct Marker {
+  std::shared_ptr<void> handle;
+};
+
 /// What turns a Kernel into a Launch.
 struct Binding {
   /// The start of an operand's buffer.
@@ -56,26 +61,47 @@ class Stream {
   /// Both copies return when they are complete.
   virtual void upload(std::byte* device, std::span<const std::byte> host) = 0;
   virtual void download(std::span<std::byte> host, const std::byte* device) = 0;
+  /// Enqueues a copy. Either side may be on the host or on the device.
+  virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
+  virtual void launch(const Launch& launch) = 0;
   virtual Recording record(std::span<const Launch> launches) = 0;
   virtual void replay(const Recording& recording) = 0;
   /// Calls `enqueue(0)` to `enqueue(count - 1)`, and returns the milliseconds that the device spent on each.
   virtual std::vector<double> time(int count, const std::function<void(int)>& enqueue) = 0;
+
+  /// Moves the marker to the end of the work so far.
+  virtual void mark(const Marker& marker) = 0;
+  /// Holds back later work until the marker's present place is reached.
+  virtual void follow(const Marker& marker) = 0;
+  virtual void synchronise() = 0;
+  /// Whether its work goes into a graph of the caller's.
+  virtual bool is_capturing() const = 0;
+  /// Unlike a handle, it is never used again for another stream.
+  virtual std::uint64_t id() const = 0;
 };
 
 /// Thread-safe.
 class Gpu {
  public:
-  /// Throws, with the reason, if there is no usable GPU of that index.
-  static std::shared_ptr<Gpu> open(int index);
+  /// Throws, with the reason, if there is no usable GPU of that index. Unless `memory_limit` is 0, allocations fail
+  /// once they would hold more bytes than that in all.
+  static std::shared_ptr<Gpu> open(int index, std::int64_t memory_limit = 0);
   virtual ~Gpu() = default;
 
   virtual std::string name() const = 0;
   /// Its architecture and sizes; the rest has its defaults.
   virtual Target target() const = 0;
   virtual DeviceMemory allocate(std::int64_t bytes) = 0;
+  /// Whether this GPU's kernels can reach that address.
+  virtual bool holds(const void* address) const = 0;
   virtual Function load(const Kernel& kernel, std::string_view machine_code) = 0;
   virtual Launch bind(const Kernel& kernel, const Function& function, const Binding& binding) = 0;
+  /// Gives the recording's launch at `position` other arguments. Replays that are already enqueued keep the old ones.
+  virtual void patch(const Recording& recording, std::size_t position, const Launch& launch) = 0;
   virtual std::unique_ptr<Stream> open_stream() = 0;
+  /// Wraps a cudaStream_t of the caller's.
+  virtual std::unique_ptr<Stream> borrow_stream(void* handle) = 0;
+  virtual Marker make_marker() = 0;
 };
 
 }  // namespace inferfuse::cuda

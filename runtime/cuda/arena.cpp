@@ -1,36 +1,61 @@
 #include "runtime/cuda/arena.h"
 
 #include <cstdlib>
+#include <utility>
 
 #include "graph/fail.h"
 
 namespace inferfuse::cuda {
 
-Arena::Arena(const Schedule& schedule, std::byte* memory, Gpu& gpu, Stream& stream)
+void clear_fault(Stream& stream, std::byte* flag) {
+  static constexpr int no_fault = 0;
+  stream.copy(flag, &no_fault, sizeof no_fault);
+}
+
+void check_fault(Stream& stream, std::byte* flag) {
+  int fault = 0;
+  stream.download(std::as_writable_bytes(std::span(&fault, 1)), flag);
+  if (fault == 0) return;
+  clear_fault(stream, flag);
+  stream.synchronise();
+  failed("a gather's index is out of range");
+}
+
+Arena::Arena(const Schedule& schedule, std::byte* memory, Gpu& gpu, Stream& stream, std::byte* fault_flag)
     : schedule_(schedule),
       memory_(memory),
+      fault_flag_(fault_flag != nullptr ? fault_flag : memory + schedule.arena.bytes),
       gpu_(gpu),
       stream_(stream),
-      dependent_launch_(std::getenv("INFERFUSE_SERIAL_LAUNCH") == nullptr) {}
+      dependent_launch_(std::getenv("INFERFUSE_SERIAL_LAUNCH") == nullptr) {
+  for (const std::int64_t offset : schedule.arena.offsets) starts_.push_back(memory + offset);
+}
+
+bool Arena::move(BufferId buffer, std::byte* address) {
+  if (address == nullptr) address = memory_ + schedule_.arena.offsets[buffer];
+  return std::exchange(starts_[buffer], address) != address;
+}
+
+std::byte* Arena::address_of(const Operand& operand) const {
+  return start_of(operand) + (operand.layout.offset * size_of(operand.layout.element));
+}
 
 Launch Arena::bind(const LoadedKernel& kernel, std::size_t position) const {
   const auto locate = [&](const Operand& operand) {
     const Constant* constant = operand.constant();
     return constant != nullptr ? kernel.constants.at(constant->digest()).get() : start_of(operand);
   };
-  return gpu_.bind(kernel.kernel, kernel.function, {locate, fault_flag(), position % 2 == 1, dependent_launch_});
+  return gpu_.bind(kernel.kernel, kernel.function, {locate, fault_flag_, position % 2 == 1, dependent_launch_});
 }
 
 void Arena::begin_run(Tensors inputs) const {
   for (std::size_t i = 0; i < inputs.size(); ++i) write(schedule_.inputs[i], inputs[i]);
   const int no_fault = 0;
-  stream_.upload(fault_flag(), std::as_bytes(std::span(&no_fault, 1)));
+  stream_.upload(fault_flag_, std::as_bytes(std::span(&no_fault, 1)));
 }
 
 std::vector<Tensor> Arena::end_run() const {
-  int fault = 0;
-  stream_.download(std::as_writable_bytes(std::span(&fault, 1)), fault_flag());
-  if (fault != 0) failed("a gather's index is out of range");
+  check_fault(stream_, fault_flag_);
   std::vector<Tensor> outputs;
   outputs.reserve(schedule_.outputs.size());
   for (const Operand& output : schedule_.outputs) outputs.push_back(read(output));
@@ -66,8 +91,6 @@ Tensor Arena::read(const Operand& operand) const {
   return layout.is_dense() ? range.reshaped(layout.shape) : gather_elements(range.bytes().data(), layout);
 }
 
-std::byte* Arena::start_of(const Operand& operand) const {
-  return memory_ + schedule_.arena.offsets[std::get<BufferId>(operand.memory)];
-}
+std::byte* Arena::start_of(const Operand& operand) const { return starts_[std::get<BufferId>(operand.memory)]; }
 
 }  // namespace inferfuse::cuda

@@ -5,14 +5,24 @@
 
 namespace inferfuse::cuda {
 
+/// Enqueues the clearing of the int that kernels set when they meet an index out of range.
+void clear_fault(Stream& stream, std::byte* flag);
+/// Waits for the stream. If the flag is set, clears it and throws.
+void check_fault(Stream& stream, std::byte* flag);
+
 /// A schedule's buffers in one block of device memory.
 class Arena {
  public:
   /// The size of the block: the buffers, and a flag for faults.
   static std::int64_t bytes_for(const Schedule& schedule) { return schedule.arena.bytes + arena_alignment; }
 
-  /// All arguments must outlive it.
-  Arena(const Schedule& schedule, std::byte* memory, Gpu& gpu, Stream& stream);
+  /// All arguments must outlive it. Without `fault_flag` it uses the block's own.
+  Arena(const Schedule& schedule, std::byte* memory, Gpu& gpu, Stream& stream, std::byte* fault_flag = nullptr);
+
+  /// Puts a buffer elsewhere or, given null, back in the block. Returns whether its address has changed.
+  bool move(BufferId buffer, std::byte* address);
+  /// The address of the operand's first element.
+  std::byte* address_of(const Operand& operand) const;
 
   /// Launches task number `position` of the schedule with `kernel`.
   Launch bind(const LoadedKernel& kernel, std::size_t position) const;
@@ -30,10 +40,12 @@ class Arena {
 
  private:
   std::byte* start_of(const Operand& operand) const;
-  std::byte* fault_flag() const { return memory_ + schedule_.arena.bytes; }
 
   const Schedule& schedule_;
   std::byte* memory_;
+  std::byte* fault_flag_;
+  /// For each buffer.
+  std::vector<std::byte*> starts_;
   Gpu& gpu_;
   Stream& stream_;
   bool dependent_launch_;

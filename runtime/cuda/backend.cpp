@@ -2,6 +2,7 @@
 #include <cstdlib>
 
 #include "graph/fail.h"
+#include "kernels/cuda/nvrtc.h"
 #include "runtime/cuda/program.h"
 #include "runtime/cuda/tuner.h"
 
@@ -18,13 +19,16 @@ Target target_for(const Gpu& gpu, Precision precision) {
 
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(const Options& options, OriginNamer namer)
+  CudaBackend(const Options& options, OriginNamer namer, std::optional<KernelArchive> engine)
       : options_(options),
         namer_(std::move(namer)),
-        gpu_(Gpu::open(options.device_index)),
+        gpu_(Gpu::open(options.device_index, options.memory_limit)),
         target_(target_for(*gpu_, options.precision)),
         cache_(DiskCache::standard()),
-        store_(gpu_, cache_, options) {}
+        store_(gpu_, cache_, options, std::move(engine)) {
+    // Without NVRTC a GPU is of use only to an engine that was built for it.
+    if (!store_.engine() || store_.engine()->gpu != gpu_->name()) nvrtc::version();
+  }
 
   std::string name() const override { return fmt::format("cuda:{} ({})", options_.device_index, gpu_->name()); }
 
@@ -33,11 +37,22 @@ class CudaBackend final : public Backend {
     program->report_host_tasks(options_, namer_);
     // Two tunings at once would disturb each other's timings.
     const std::scoped_lock lock(tuning_mutex_);
-    program->kernels = choose_kernels(program->schedule, samples, {target_, store_, cache_, options_});
+    program->kernels = choose_kernels(program->schedule, samples, {target_, store_, cache_, options_, choices_});
     return program;
   }
 
   std::unique_ptr<Executor> make_executor() override { return make_cuda_executor(gpu_); }
+
+  KernelArchive archive(const std::vector<ProgramPtr>& programs) override {
+    std::vector<const Kernel*> kernels;
+    for (const ProgramPtr& program : programs) {
+      for (const std::optional<LoadedKernel>& loaded : dynamic_cast<const CudaProgram&>(*program).kernels) {
+        if (loaded) kernels.push_back(&loaded->kernel);
+      }
+    }
+    const std::scoped_lock lock(tuning_mutex_);
+    return {gpu_->name(), store_.machine_code(kernels), choices_};
+  }
 
  private:
   Options options_;
@@ -47,12 +62,14 @@ class CudaBackend final : public Backend {
   DiskCache cache_;
   DeviceStore store_;
   std::mutex tuning_mutex_;
+  std::map<std::string, std::string> choices_;
 };
 
 }  // namespace
 
 }  // namespace inferfuse::cuda
 
-std::unique_ptr<inferfuse::Backend> inferfuse::make_cuda_backend(const Options& options, OriginNamer namer) {
-  return std::make_unique<cuda::CudaBackend>(options, std::move(namer));
+std::unique_ptr<inferfuse::Backend> inferfuse::make_cuda_backend(const Options& options, OriginNamer namer,
+                                                                 std::optional<KernelArchive> engine) {
+  return std::make_unique<cuda::CudaBackend>(options, std::move(namer), std::move(engine));
 }

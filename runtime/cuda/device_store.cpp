@@ -1,6 +1,8 @@
 #include "runtime/cuda/device_store.h"
 
+#include "graph/fail.h"
 #include "graph/parallel.h"
+#include "runtime/backend.h"
 
 namespace inferfuse::cuda {
 namespace {
@@ -16,8 +18,12 @@ std::vector<const Constant*> constants_of(const Kernel& kernel) {
 
 }  // namespace
 
-DeviceStore::DeviceStore(std::shared_ptr<Gpu> gpu, const DiskCache& cache, Options options)
-    : gpu_(std::move(gpu)), compiler_(gpu_->target().architecture, cache), options_(std::move(options)) {}
+DeviceStore::DeviceStore(std::shared_ptr<Gpu> gpu, const DiskCache& cache, Options options,
+                         std::optional<KernelArchive> engine)
+    : gpu_(std::move(gpu)),
+      compiler_(gpu_->target().architecture, cache),
+      options_(std::move(options)),
+      engine_(std::move(engine)) {}
 
 std::vector<LoadedKernel> DeviceStore::load(std::vector<Kernel> kernels) {
   const std::scoped_lock lock(mutex_);
@@ -27,8 +33,11 @@ std::vector<LoadedKernel> DeviceStore::load(std::vector<Kernel> kernels) {
   std::vector<std::function<void()>> jobs;
   const auto need = [&](const Digest& key, auto make) {
     const auto [entry, is_new] = needed.try_emplace(key, resident_[key].lock());
-    if (is_new && !entry->second) jobs.emplace_back([&slot = entry->second, make] { slot = make(); });
+    const bool is_missing = is_new && !entry->second;
+    if (is_missing) jobs.emplace_back([&slot = entry->second, make] { slot = make(); });
+    return is_missing;
   };
+  std::int64_t to_compile = 0;
   for (const Kernel& kernel : kernels) {
     for (const Constant* constant : constants_of(kernel)) {
       need(constant->digest(), [this, constant] {
@@ -38,7 +47,16 @@ std::vector<LoadedKernel> DeviceStore::load(std::vector<Kernel> kernels) {
         return memory;
       });
     }
-    need(compiler_.identify(kernel), [this, &kernel] { return gpu_->load(kernel, compiler_.compile(kernel)).handle; });
+    const Digest identity = compiler_.identify(kernel);
+    const bool is_missing = need(identity, [this, &kernel, identity] { return load_code(kernel, identity).handle; });
+    if (is_missing && archived_code(identity) == nullptr) ++to_compile;
+  }
+  if (engine_ && to_compile > 0) {
+    const std::string reason = engine_->gpu == gpu_->name() ? "for other shapes or options, or by another release"
+                               : engine_->gpu.empty()       ? "without a GPU"
+                                                            : "for another GPU (" + engine_->gpu + ')';
+    log(options_, LogLevel::warning,
+        fmt::format("the engine was built {}; kernels to compile: {}", reason, to_compile));
   }
 
   std::mutex progress_mutex;
@@ -46,7 +64,7 @@ std::vector<LoadedKernel> DeviceStore::load(std::vector<Kernel> kernels) {
   parallel_for(std::ssize(jobs), options_.threads, [&](std::int64_t index) {
     jobs[index]();
     const std::scoped_lock progress_lock(progress_mutex);
-    if (options_.progress) options_.progress("compiling", ++done, std::ssize(jobs));
+    if (options_.progress) options_.progress(to_compile > 0 ? "compiling" : "loading", ++done, std::ssize(jobs));
   });
   for (const auto& [key, object] : needed) resident_[key] = object;
 
@@ -59,6 +77,38 @@ std::vector<LoadedKernel> DeviceStore::load(std::vector<Kernel> kernels) {
     entry.kernel = std::move(kernel);
   }
   return loaded;
+}
+
+std::map<std::string, std::string> DeviceStore::machine_code(const std::vector<const Kernel*>& kernels) const {
+  std::map<std::string, std::string> code;
+  std::vector<std::pair<const Kernel*, std::string*>> missing;
+  for (const Kernel* kernel : kernels) {
+    const Digest identity = compiler_.identify(*kernel);
+    const std::string* archived = archived_code(identity);
+    const auto [entry, is_new] = code.try_emplace(identity.hex(), archived != nullptr ? *archived : "");
+    if (is_new && archived == nullptr) missing.emplace_back(kernel, &entry->second);
+  }
+  parallel_for(std::ssize(missing), options_.threads,
+               [&](std::int64_t i) { *missing[i].second = compiler_.compile(*missing[i].first); });
+  return code;
+}
+
+const std::string* DeviceStore::archived_code(const Digest& identity) const {
+  if (!engine_) return nullptr;
+  const auto found = engine_->code.find(identity.hex());
+  return found != engine_->code.end() ? &found->second : nullptr;
+}
+
+Function DeviceStore::load_code(const Kernel& kernel, const Digest& identity) const {
+  if (const std::string* code = archived_code(identity)) {
+    try {
+      return gpu_->load(kernel, *code);
+    } catch (const Error& error) {
+      // A driver refuses the code of a later major version of CUDA.
+      log(options_, LogLevel::warning, fmt::format("compiling a kernel of the engine again, because {}", error.what()));
+    }
+  }
+  return gpu_->load(kernel, compiler_.compile(kernel));
 }
 
 }  // namespace inferfuse::cuda

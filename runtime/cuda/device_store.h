@@ -9,6 +9,7 @@
 #include "inferfuse/model.h"
 #include "kernels/cuda/compiler.h"
 #include "kernels/cuda/gpu.h"
+#include "runtime/kernel_archive.h"
 
 namespace inferfuse::cuda {
 
@@ -22,18 +23,28 @@ struct LoadedKernel {
 /// Puts code and constants on a GPU, each once however many kernels and plans use it. It is thread-safe.
 class DeviceStore {
  public:
-  DeviceStore(std::shared_ptr<Gpu> gpu, const DiskCache& cache, Options options);
+  DeviceStore(std::shared_ptr<Gpu> gpu, const DiskCache& cache, Options options,
+              std::optional<KernelArchive> engine = {});
 
   Gpu& gpu() const { return *gpu_; }
   const Compiler& compiler() const { return compiler_; }
+  /// Absent unless the model came from an engine file.
+  const std::optional<KernelArchive>& engine() const { return engine_; }
 
   /// Compiles and packs what is missing, in parallel.
   std::vector<LoadedKernel> load(std::vector<Kernel> kernels);
+  /// The kernels' machine code, as an archive holds it.
+  std::map<std::string, std::string> machine_code(const std::vector<const Kernel*>& kernels) const;
 
  private:
+  /// Null if no engine has it.
+  const std::string* archived_code(const Digest& identity) const;
+  Function load_code(const Kernel& kernel, const Digest& identity) const;
+
   std::shared_ptr<Gpu> gpu_;
   Compiler compiler_;
   Options options_;
+  std::optional<KernelArchive> engine_;
   std::mutex mutex_;
   std::map<Digest, std::weak_ptr<void>> resident_;
 };

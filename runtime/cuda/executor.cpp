@@ -1,9 +1,8 @@
 #include <chrono>
-#include <variant>
 
-#include "runtime/cuda/arena.h"
+#include "graph/fail.h"
+#include "runtime/cuda/bound_program.h"
 #include "runtime/cuda/compare.h"
-#include "runtime/cuda/program.h"
 #include "runtime/recent.h"
 
 namespace inferfuse::cuda {
@@ -21,59 +20,35 @@ double median_milliseconds(const std::function<void()>& work) {
   return times[times.size() / 2];
 }
 
-/// A program's launches on one arena: CUDA graphs, with any host tasks between them.
-class BoundProgram {
- public:
-  /// Takes the first `count` tasks.
-  BoundProgram(const CudaProgram& program, std::size_t count, std::byte* memory, Gpu& gpu, Stream& stream)
-      : arena_(program.schedule, memory, gpu, stream), stream_(stream) {
-    std::vector<Launch> launches;
-    const auto end_segment = [&] {
-      if (!launches.empty()) segments_.emplace_back(stream.record(launches));
-      launches.clear();
-    };
-    for (std::size_t i = 0; i < count; ++i) {
-      if (const std::optional<LoadedKernel>& kernel = program.kernels[i]) {
-        launches.push_back(arena_.bind(*kernel, i));
-      } else {
-        end_segment();
-        segments_.emplace_back(&program.schedule.tasks[i]);
-      }
-    }
-    end_segment();
-  }
-
-  const Arena& arena() const { return arena_; }
-
-  void enqueue() const {
-    for (const auto& segment : segments_) {
-      if (const auto* recording = std::get_if<Recording>(&segment)) {
-        stream_.replay(*recording);
-      } else {
-        arena_.run_on_host(*std::get<const Task*>(segment));
-      }
-    }
-  }
-
- private:
-  Arena arena_;
-  Stream& stream_;
-  std::vector<std::variant<Recording, const Task*>> segments_;
-};
-
 class CudaExecutor final : public Executor {
  public:
-  explicit CudaExecutor(std::shared_ptr<Gpu> gpu) : gpu_(std::move(gpu)), stream_(gpu_->open_stream()) {}
+  explicit CudaExecutor(std::shared_ptr<Gpu> gpu)
+      : gpu_(std::move(gpu)),
+        stream_(gpu_->open_stream()),
+        fault_flag_(gpu_->allocate(sizeof(int))),
+        marker_(gpu_->make_marker()) {
+    clear_fault(*stream_, fault_flag_.get());
+    stream_->synchronise();
+  }
+  CudaExecutor(const CudaExecutor&) = delete;
+  CudaExecutor& operator=(const CudaExecutor&) = delete;
+
+  ~CudaExecutor() override {
+    try {
+      settle();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a GPU that has failed runs nothing any more.
+    }
+  }
 
   std::vector<Tensor> run(const ProgramPtr& program, Tensors inputs) override {
-    const BoundProgram& bound = bind(program);
+    BoundProgram& bound = bind(program);
     bound.arena().begin_run(inputs);
     bound.enqueue();
     return bound.arena().end_run();
   }
 
   std::vector<double> time(const ProgramPtr& program, Tensors inputs, int iterations) override {
-    const BoundProgram& bound = bind(program);
+    BoundProgram& bound = bind(program);
     const auto enqueue = [&](int /*iteration*/) { bound.enqueue(); };
     bound.arena().begin_run(inputs);
     // An idle GPU takes a moment to raise its clocks.
@@ -87,13 +62,12 @@ class CudaExecutor final : public Executor {
 
   std::vector<double> time_launches(const ProgramPtr& program, Tensors inputs) override {
     time(program, inputs, 1);
-    const auto& own = dynamic_cast<const CudaProgram&>(*program);
-    const std::size_t count = own.kernels.size();
+    const std::size_t count = dynamic_cast<const CudaProgram&>(*program).kernels.size();
     // The clocks drift with the load, so each prefix is only ever compared with the previous one, in turns.
     std::vector<double> added;
-    auto shorter = std::make_unique<BoundProgram>(own, 0, memory_.get(), *gpu_, *stream_);
+    auto shorter = make_bound(program, 0);
     while (added.size() < count) {
-      auto longer = std::make_unique<BoundProgram>(own, added.size() + 1, memory_.get(), *gpu_, *stream_);
+      auto longer = make_bound(program, added.size() + 1);
       added.push_back(median_difference(*stream_, 15, [&] { longer->enqueue(); }, [&] { shorter->enqueue(); }));
       shorter = std::move(longer);
     }
@@ -128,26 +102,141 @@ class CudaExecutor final : public Executor {
     }
   }
 
+  bool run_in_place(const ProgramPtr& program, const InputViews& inputs, const OutputViews& outputs,
+                    CallerStream caller) override {
+    const ChosenKernels& kernels = dynamic_cast<const CudaProgram&>(*program).kernels;
+    if (!std::ranges::all_of(kernels, &std::optional<LoadedKernel>::has_value)) return false;
+    Stream& stream = stream_for(caller);
+    if (stream.is_capturing()) {
+      if (bytes_for(program) > capacity_) refuse_capture();
+      const std::shared_ptr<BoundProgram>& bound = bound_.find_or_make(program, [&] { return make_bound(program); });
+      captured_.insert(bound);
+      bound->enqueue(inputs, outputs, stream, true);
+      return true;
+    }
+
+    for (const auto& input : inputs) check_location(input);
+    for (const auto& output : outputs) check_location(output);
+    BoundProgram& bound = find_bound(program);
+    if (caller) {
+      const std::uint64_t id = stream.id();
+      if (busy_stream_ && busy_stream_ != id) stream.follow(marker_);
+      bound.enqueue(inputs, outputs, stream, false);
+      stream.mark(marker_);
+      busy_stream_ = id;
+    } else {
+      settle();
+      clear_fault(stream, fault_flag_.get());
+      bound.enqueue(inputs, outputs, stream, false);
+      check_fault(stream, fault_flag_.get());
+    }
+    return true;
+  }
+
+  Tensor fetch(const TensorView<const void>& view, CallerStream caller) override {
+    Tensor tensor(view.type, view.shape);
+    copy_now(tensor.bytes().data(), view.data, view, caller);
+    return tensor;
+  }
+
+  void deliver(const Tensor& tensor, const TensorView<void>& view, CallerStream caller) override {
+    copy_now(view.data, tensor.bytes().data(), view, caller);
+  }
+
+  void wait() override {
+    settle();
+    check_fault(*stream_, fault_flag_.get());
+  }
+
  private:
-  const BoundProgram& bind(const ProgramPtr& program) {
-    const auto& own = dynamic_cast<const CudaProgram&>(*program);
-    if (const std::int64_t needed = Arena::bytes_for(own.schedule); needed > capacity_) {
-      // Recordings hold addresses.
+  static std::int64_t bytes_for(const ProgramPtr& program) {
+    return Arena::bytes_for(dynamic_cast<const CudaProgram&>(*program).schedule);
+  }
+
+  [[noreturn]] static void refuse_capture() {
+    invalid(
+        "a capture needs a context that was warmed up with these shapes, and a model that runs in one stage and wholly "
+        "on the GPU");
+  }
+
+  /// A kernel that followed a bad pointer would end the whole process's use of the GPU.
+  template <class Data>
+  void check_location(const TensorView<Data>& view) const {
+    if (view.location == Location::device && element_count(view.shape) > 0 && !gpu_->holds(view.data))
+      invalid("a tensor is said to be on the device, and {} is no address of the model's GPU",
+              static_cast<const void*>(view.data));
+  }
+
+  template <class Data>
+  void copy_now(void* to, const void* from, const TensorView<Data>& view, CallerStream caller) {
+    Stream& stream = stream_for(caller);
+    if (stream.is_capturing()) refuse_capture();
+    check_location(view);
+    stream.copy(to, from, element_count(view.shape) * size_of(view.type));
+    stream.synchronise();
+  }
+
+  Stream& stream_for(CallerStream caller) {
+    if (!caller) return *stream_;
+    if (caller != borrowed_handle_) borrowed_ = gpu_->borrow_stream(*caller);
+    borrowed_handle_ = caller;
+    return *borrowed_;
+  }
+
+  /// Waits for the work on callers' streams.
+  void settle() {
+    if (!busy_stream_) return;
+    stream_->follow(marker_);
+    stream_->synchronise();
+    busy_stream_.reset();
+  }
+
+  std::shared_ptr<BoundProgram> make_bound(const ProgramPtr& program, std::optional<std::size_t> count = {}) const {
+    const auto own = std::dynamic_pointer_cast<const CudaProgram>(program);
+    return std::make_shared<BoundProgram>(own, count.value_or(own->kernels.size()),
+                                          Workplace{*gpu_, *stream_, memory_, fault_flag_});
+  }
+
+  BoundProgram& find_bound(const ProgramPtr& program) {
+    if (const std::int64_t needed = bytes_for(program); needed > capacity_) {
+      settle();
+      // Launches hold addresses.
       bound_.clear();
       memory_.reset();
       capacity_ = 0;
       memory_ = gpu_->allocate(needed);
       capacity_ = needed;
     }
-    return bound_.find_or_make(program,
-                               [&] { return BoundProgram(own, own.kernels.size(), memory_.get(), *gpu_, *stream_); });
+    return *bound_.find_or_make(program, [&] {
+      // The program that makes room for this one may still be running.
+      settle();
+      return make_bound(program);
+    });
+  }
+
+  /// For work in the arena alone, on the executor's own stream.
+  BoundProgram& bind(const ProgramPtr& program) {
+    settle();
+    BoundProgram& bound = find_bound(program);
+    bound.leave_callers_memory();
+    return bound;
   }
 
   std::shared_ptr<Gpu> gpu_;
+  /// It is idle between calls.
   std::unique_ptr<Stream> stream_;
+  DeviceMemory fault_flag_;
   DeviceMemory memory_;
   std::int64_t capacity_ = 0;
-  Recent<ProgramPtr, BoundProgram> bound_{16};
+  Recent<ProgramPtr, std::shared_ptr<BoundProgram>> bound_{16};
+  /// Callers' graphs point into their code, weights and memory.
+  std::set<std::shared_ptr<BoundProgram>> captured_;
+
+  CallerStream borrowed_handle_;
+  std::unique_ptr<Stream> borrowed_;
+  /// The caller's stream that may still be using the arena, and the end of that work.
+  std::optional<std::uint64_t> busy_stream_;
+  Marker marker_;
 };
 
 }  // namespace

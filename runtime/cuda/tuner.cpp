@@ -129,6 +129,15 @@ class Tuner {
   std::vector<Launch> launches_;
 };
 
+/// The name of the kernel that was chosen from the candidates that `key` stands for; empty if none was.
+std::string earlier_choice(const Digest& key, const TuningTools& tools) {
+  const std::string text = key.hex();
+  if (tools.choices.contains(text)) return tools.choices.at(text);
+  const std::optional<KernelArchive>& engine = tools.store.engine();
+  if (engine && engine->choices.contains(text)) return engine->choices.at(text);
+  return tools.options.tune ? tools.cache.find(key).value_or("") : "";
+}
+
 /// Narrows each task's candidates to one where nothing needs timing, and returns the groups that are left open.
 std::vector<Group> settle_known(std::vector<std::vector<Kernel>>& candidates, const TuningTools& tools) {
   std::vector<Group> open;
@@ -138,10 +147,10 @@ std::vector<Group> settle_known(std::vector<std::vector<Kernel>>& candidates, co
     if (kernels.size() <= 1) continue;
     Digest key = gpu;
     for (const Kernel& kernel : kernels) key = key.then(tools.store.compiler().identify(kernel));
-    const auto known = tools.options.tune
-                           ? std::ranges::find(kernels, tools.cache.find(key).value_or(""), &Kernel::name)
-                           : kernels.begin();
+    auto known = std::ranges::find(kernels, earlier_choice(key, tools), &Kernel::name);
+    if (known == kernels.end() && !tools.options.tune) known = kernels.begin();
     if (known != kernels.end()) {
+      tools.choices[key.hex()] = known->name();
       kernels = {*known};
     } else if (const auto group = std::ranges::find(open, key, &Group::key); group != open.end()) {
       group->tasks.push_back(task);
@@ -179,7 +188,9 @@ ChosenKernels choose_kernels(const Schedule& schedule, Tensors samples, const Tu
   if (!groups.empty()) Tuner(schedule, loaded, samples, tools).tune(groups);
   for (const Group& group : groups) {
     for (const std::size_t task : group.tasks) std::swap(loaded[task][0], loaded[task][group.ranking[0]]);
-    tools.cache.store(group.key, loaded[group.tasks[0]][0].kernel.name());
+    const std::string winner = loaded[group.tasks[0]][0].kernel.name();
+    tools.cache.store(group.key, winner);
+    tools.choices[group.key.hex()] = winner;
   }
   ChosenKernels chosen(loaded.size());
   for (std::size_t task = 0; task < loaded.size(); ++task) {

@@ -267,5 +267,21 @@ TEST_F(Program, AnUnknownOperatorIsStatusThree) {
   expect_failure({save("custom.onnx", bytes)}, 3, "Softmax");
 }
 
+TEST_F(Program, BuildsAnEngineThatOtherCommandsTake) {
+  const std::string engine = folder / "digits.engine";
+  EXPECT_THAT(succeed({"build", model, "--no-tune", "--precision", "fp16", "--shape", "2x1x8x8", "--shape", "3x1x8x8",
+                       "-o", engine})
+                  .out,
+              AllOf(HasSubstr("[2,1,8,8]"), HasSubstr("[3,1,8,8]"), HasSubstr("wrote ")));
+  EXPECT_THAT(succeed({"inspect", engine, "--target", "sm_90"}).out, HasSubstr("fp16"));
+  expect_failure({"inspect", engine, "--target", "sm_90", "--precision", "fp32"}, 2, "built for fp16");
+  expect_failure({save("cut.engine", read_file(engine, 1000))}, 2, "cut short or damaged");
+
+  expect_failure({"build", model}, 2, "-o FILE");
+  expect_failure({"build", model, "-o", folder}, 2, "is a folder");
+  expect_failure({"build", model, "-o", folder / "absent/x"}, 2, "there is no folder");
+  expect_failure({"build", engine, "-o", engine}, 2, "the model itself");
+}
+
 }  // namespace
 }  // namespace inferfuse::cli

@@ -29,6 +29,7 @@ Commands (infer-cli COMMAND --help tells more):
   inspect   List the inputs, the outputs and the kernels
   profile   Set the fused model beside the unfused one, kernel by kernel
   verify    Check the outputs, and find the kernel where they go wrong
+  build     Write an engine file, which starts without compiling or tuning
 )",
      R"(  infer-cli model.onnx
   infer-cli model.onnx --input ids=ids.npy --input mask=mask.npy --output-dir out
@@ -52,6 +53,9 @@ Commands (infer-cli COMMAND --help tells more):
      R"(  infer-cli verify model.onnx --precision fp16 --input-dir in
   infer-cli verify model.onnx --test-data test_data_set_0
   infer-cli verify model.onnx --target sm_90 --precision fp16 --keep-fp32 '/head/*')"},
+    {Command::build, "build", "Compiles and tunes a model, and writes it with its kernels to an engine file.\n",
+     R"(  infer-cli build model.onnx --precision fp16 -o model.engine
+  infer-cli build model.onnx --shape image=1x3x224x224 --shape image=32x3x224x224 -o model.engine)"},
 });
 
 constexpr std::string_view exit_statuses =
@@ -187,10 +191,10 @@ void add_picture_flags(const FlagGroup& flags, Preprocessing& steps) {
               [&](const std::string& text) { steps.channel_order = parse_channel_order(text); });
 }
 
-void add_execution_flags(const FlagGroup& flags, Options& options, bool is_timed) {
+void add_execution_flags(const FlagGroup& flags, Options& options, bool needs_device) {
   flags.value("--device", "auto|cpu|cuda[:N]", "Where to run (default: auto, a GPU if one is usable)",
               [&](const std::string& text) { parse_device(text, options); });
-  if (!is_timed) {
+  if (!needs_device) {
     flags.value("--target", "sm_90", "Plan for a GPU that is not here, and play the plan on the host",
                 [&](const std::string& text) { options.target = text; });
   }
@@ -237,7 +241,10 @@ void add_verify_flags(const FlagGroup& flags, Arguments& arguments) {
 }
 
 void add_result_flags(const FlagGroup& flags, Arguments& arguments) {
-  if (arguments.command == Command::run) {
+  if (arguments.command == Command::build) {
+    flags.value("-o,--output", "FILE", "The engine file to write",
+                [&](const std::string& text) { arguments.engine_file = text; });
+  } else if (arguments.command == Command::run) {
     flags.value("--labels", "FILE", "Class names, one a line",
                 [&](const std::string& text) { arguments.labels = text; });
   } else {
@@ -262,6 +269,8 @@ void add_result_flags(const FlagGroup& flags, Arguments& arguments) {
 void reject_contradictions(const Arguments& arguments) {
   if (!arguments.options.target.empty() && arguments.options.device != Device::automatic)
     reject("--target takes the place of --device; give only one");
+  if (arguments.command == Command::build && arguments.engine_file.empty())
+    reject("say where to write the engine, with -o FILE");
   const bool prints_graph = !arguments.graph_pass.empty() || arguments.graphviz;
   if (int{prints_graph} + int{arguments.source_kernel.has_value()} + int{arguments.json} > 1)
     reject("give only one of --graph, --source and --json");
@@ -286,10 +295,10 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> words, std::os
   app.get_formatter()->column_width(36);
   app.footer(fmt::format("Examples:\n{}\n\n{}", help.examples, exit_statuses));
   app.set_version_flag("--version", "infer-cli " INFERFUSE_VERSION, "Print the version and exit");
-  app.add_option("MODEL", model, "An .onnx file")->required()->option_text(" ");
+  app.add_option("MODEL", model, "An .onnx file or an engine file")->required()->option_text(" ");
   add_input_flags({app, "Inputs (seeded random ones if none is given)"}, arguments.inputs);
   add_picture_flags({app, "Pictures (value = (pixel from 0 to 255 - mean) * scale)"}, arguments.inputs.preprocessing);
-  add_execution_flags({app, "Execution"}, arguments.options, is_timed(help.command));
+  add_execution_flags({app, "Execution"}, arguments.options, is_timed(help.command) || help.command == Command::build);
   add_result_flags({app, "Results"}, arguments);
 
   try {
@@ -302,6 +311,7 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> words, std::os
     reject("{}; see {} --help", error.what(), program);
   }
   arguments.model = model;
+  arguments.names_precision = app.count("--precision") > 0;
   reject_contradictions(arguments);
   return arguments;
 }

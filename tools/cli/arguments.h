@@ -11,12 +11,13 @@
 
 namespace inferfuse::cli {
 
-enum class Command { run, bench, inspect, profile, verify };
+enum class Command { run, bench, inspect, profile, verify, build };
 
 struct Arguments {
   Command command = Command::run;
   std::filesystem::path model;
   Options options;
+  bool names_precision = false;
   InputRequest inputs;
   /// Empty if the outputs are not to be written.
   std::filesystem::path output_folder;
@@ -44,6 +45,9 @@ struct Arguments {
   std::filesystem::path expected_folder;
   std::filesystem::path test_data_folder;
   std::optional<double> tolerance;
+
+  // For build.
+  std::filesystem::path engine_file;
 };
 
 /// Parses the words after the program's name. If they ask for help or the version, prints it and returns nothing.

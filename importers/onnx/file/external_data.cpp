@@ -38,6 +38,7 @@ fs::path locate(const fs::path& model, const fs::path& location) {
 const MappedFile& ExternalData::open(const std::string& location) {
   if (const auto known = files_.find(location); known != files_.end()) return known->second;
   if (location.empty() || location.find('\0') != std::string::npos) invalid("its external data has no valid location");
+  if (model_.empty()) invalid("its data lies in '{}'; load the model from its file, or build an engine", location);
   return files_[location] = with_context([&] { return fmt::format("external data '{}'", location); },
                                          [&] { return map_file(locate(model_, location)); });
 }

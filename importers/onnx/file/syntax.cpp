@@ -99,7 +99,7 @@ void remove_initialized_inputs(onnx::GraphProto& graph) {
 /// Turns protobuf messages into their plain forms, and takes their tensors' elements.
 class Decoder {
  public:
-  explicit Decoder(const std::filesystem::path& file) : external_(file) {}
+  explicit Decoder(ExternalData& external) : external_(external) {}
 
   OnnxFile model(onnx::ModelProto& proto) {
     OnnxFile file{graph(*proto.mutable_graph()), decode_opsets(proto.opset_import())};
@@ -244,7 +244,7 @@ class Decoder {
     }
   }
 
-  ExternalData external_;
+  ExternalData& external_;
   std::vector<Gap> gaps_;
 };
 
@@ -267,9 +267,9 @@ onnx::ModelProto parse_model(const MappedFile& file) {
 
 }  // namespace
 
-OnnxFile read_onnx_file(const std::filesystem::path& file) {
-  onnx::ModelProto proto = parse_model(map_file(file));
-  return Decoder(file).model(proto);
+OnnxFile read_onnx_file(const MappedFile& file, ExternalData& external) {
+  onnx::ModelProto proto = parse_model(file);
+  return Decoder(external).model(proto);
 }
 
 }  // namespace inferfuse::importer

@@ -1,7 +1,6 @@
 // An ONNX file as plain data, so that nothing outside this folder includes protobuf.
 #pragma once
 
-#include <filesystem>
 #include <map>
 #include <memory>
 #include <optional>
@@ -15,6 +14,7 @@
 
 namespace inferfuse::importer {
 
+class ExternalData;
 struct OnnxGraph;
 
 /// In a function's body, stands for the attribute of this name that the caller gives.
@@ -98,6 +98,6 @@ struct OnnxFile {
   std::vector<Gap> gaps;
 };
 
-OnnxFile read_onnx_file(const std::filesystem::path& file);
+OnnxFile read_onnx_file(const MappedFile& file, ExternalData& external);
 
 }  // namespace inferfuse::importer

@@ -13,7 +13,7 @@ namespace {
 
 }  // namespace
 
-std::shared_ptr<Gpu> Gpu::open(int /*index*/) { refuse(); }
+std::shared_ptr<Gpu> Gpu::open(int /*index*/, std::int64_t /*memory_limit*/) { refuse(); }
 
 std::string nvrtc::version() { refuse(); }
 

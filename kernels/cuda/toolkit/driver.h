@@ -26,6 +26,8 @@ struct Driver {
   INFERFUSE_IMPORT(cuCtxPopCurrent);
   INFERFUSE_IMPORT(cuMemAlloc);
   INFERFUSE_IMPORT(cuMemFree);
+  INFERFUSE_IMPORT(cuPointerGetAttribute);
+  INFERFUSE_IMPORT(cuMemcpyAsync);
   INFERFUSE_IMPORT(cuMemcpyHtoDAsync);
   INFERFUSE_IMPORT(cuMemcpyDtoHAsync);
   INFERFUSE_IMPORT(cuModuleLoadData);
@@ -38,11 +40,16 @@ struct Driver {
   INFERFUSE_IMPORT(cuStreamCreate);
   INFERFUSE_IMPORT(cuStreamDestroy);
   INFERFUSE_IMPORT(cuStreamSynchronize);
+  INFERFUSE_IMPORT(cuStreamWaitEvent);
+  INFERFUSE_IMPORT(cuStreamGetId);
+  INFERFUSE_IMPORT(cuStreamIsCapturing);
+  INFERFUSE_IMPORT(cuStreamGetCaptureInfo_v3);
   INFERFUSE_IMPORT(cuStreamBeginCapture);
   INFERFUSE_IMPORT(cuStreamEndCapture);
   INFERFUSE_IMPORT(cuGraphInstantiateWithFlags);
   INFERFUSE_IMPORT(cuGraphDestroy);
   INFERFUSE_IMPORT(cuGraphLaunch);
+  INFERFUSE_IMPORT(cuGraphExecKernelNodeSetParams);
   INFERFUSE_IMPORT(cuGraphExecDestroy);
   INFERFUSE_IMPORT(cuEventCreate);
   INFERFUSE_IMPORT(cuEventDestroy);
@@ -69,7 +76,7 @@ class Current {
 
 /// Owns a driver object, and keeps its context alive until `destroy` has run in it.
 template <class T, class Destroy>
-std::shared_ptr<T> own(T* object, const SharedContext& context, Destroy destroy) {
+std::shared_ptr<T> own(T* object, const SharedContext& context, const Destroy& destroy) {
   return {object, [context, destroy](T* owned) {
             if (driver().cuCtxPushCurrent(context.get()) != CUDA_SUCCESS) return;
             destroy(owned);
@@ -77,9 +84,18 @@ std::shared_ptr<T> own(T* object, const SharedContext& context, Destroy destroy)
           }};
 }
 
-inline CUdeviceptr device_pointer(const std::byte* address) { return reinterpret_cast<CUdeviceptr>(address); }
+inline CUdeviceptr device_pointer(const void* address) { return reinterpret_cast<CUdeviceptr>(address); }
 
-std::unique_ptr<Stream> open_driver_stream(const SharedContext& context);
+/// What a Recording's handle points to.
+struct RecordedGraph {
+  /// Owns the nodes.
+  std::shared_ptr<CUgraph_st> graph;
+  std::shared_ptr<CUgraphExec_st> executable;
+  /// One for each launch.
+  std::vector<CUgraphNode> nodes;
+};
+
+std::unique_ptr<Stream> wrap_driver_stream(const SharedContext& context, std::shared_ptr<CUstream_st> stream);
 
 /// `address` is that of the tensor's first element.
 CUtensorMap encode_tensor_map(const TensorMap& map, std::byte* address);

@@ -1,4 +1,5 @@
 #include <array>
+#include <atomic>
 #include <bit>
 
 #include "kernels/cuda/toolkit/driver.h"
@@ -16,7 +17,8 @@ void append(std::vector<std::byte>& bytes, const T& value) {
 
 class DriverGpu final : public Gpu {
  public:
-  explicit DriverGpu(CUdevice device) : device_(device) {
+  DriverGpu(int index, CUdevice device, std::int64_t memory_limit)
+      : index_(index), device_(device), memory_limit_(memory_limit) {
     target_.architecture = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 +
                            attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
     target_.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
@@ -37,11 +39,28 @@ class DriverGpu final : public Gpu {
 
   DeviceMemory allocate(std::int64_t bytes) override {
     const Current current(context_);
-    CUdeviceptr address = 0;
     // The accelerator may read up to the end of a row's last 16 bytes.
-    check(driver().cuMemAlloc(&address, round_up(bytes + 1, 256)), fmt::format("allocating {} bytes", bytes));
-    return own(std::bit_cast<std::byte*>(address), context_,
-               [](std::byte* memory) { driver().cuMemFree(device_pointer(memory)); });
+    const std::int64_t size = round_up(bytes + 1, 256);
+    const std::int64_t before = held_->fetch_add(size);
+    const bool fits = memory_limit_ == 0 || before + size <= memory_limit_;
+    CUdeviceptr address = 0;
+    const CUresult result = fits ? driver().cuMemAlloc(&address, size) : CUDA_ERROR_OUT_OF_MEMORY;
+    if (result != CUDA_SUCCESS) *held_ -= size;
+    if (!fits)
+      failed("{} bytes of GPU memory on top of {} would pass the memory limit of {}", size, before, memory_limit_);
+    check(result, fmt::format("allocating {} bytes", bytes));
+    return own(std::bit_cast<std::byte*>(address), context_, [held = held_, size](std::byte* memory) {
+      driver().cuMemFree(device_pointer(memory));
+      *held -= size;
+    });
+  }
+
+  bool holds(const void* address) const override {
+    const Current current(context_);
+    int index = -1;
+    return driver().cuPointerGetAttribute(&index, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, device_pointer(address)) ==
+               CUDA_SUCCESS &&
+           index == index_;
   }
 
   Function load(const Kernel& kernel, std::string_view machine_code) override {
@@ -79,7 +98,42 @@ class DriverGpu final : public Gpu {
     return launch;
   }
 
-  std::unique_ptr<Stream> open_stream() override { return open_driver_stream(context_); }
+  void patch(const Recording& recording, std::size_t position, const Launch& launch) override {
+    const Current current(context_);
+    const auto* recorded = static_cast<const RecordedGraph*>(recording.handle.get());
+    std::array<void*, 1> arguments{const_cast<std::byte*>(launch.arguments.data())};
+    // The node keeps its attributes: the cluster's size and the kind of its dependency.
+    const CUDA_KERNEL_NODE_PARAMS parameters{.func = static_cast<CUfunction>(launch.function.handle.get()),
+                                             .gridDimX = static_cast<unsigned>(launch.kernel->blocks),
+                                             .gridDimY = 1,
+                                             .gridDimZ = 1,
+                                             .blockDimX = static_cast<unsigned>(launch.kernel->threads),
+                                             .blockDimY = 1,
+                                             .blockDimZ = 1,
+                                             .sharedMemBytes = static_cast<unsigned>(launch.kernel->shared_bytes),
+                                             .kernelParams = arguments.data()};
+    check(
+        driver().cuGraphExecKernelNodeSetParams(recorded->executable.get(), recorded->nodes.at(position), &parameters),
+        "changing a graph's arguments");
+  }
+
+  std::unique_ptr<Stream> open_stream() override {
+    const Current current(context_);
+    CUstream stream = nullptr;
+    check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "creating a stream");
+    return wrap_driver_stream(context_, own(stream, context_, driver().cuStreamDestroy));
+  }
+
+  std::unique_ptr<Stream> borrow_stream(void* handle) override {
+    return wrap_driver_stream(context_, {std::shared_ptr<void>(), static_cast<CUstream>(handle)});
+  }
+
+  Marker make_marker() override {
+    const Current current(context_);
+    CUevent event = nullptr;
+    check(driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "creating an event");
+    return {own(event, context_, driver().cuEventDestroy)};
+  }
 
  private:
   int attribute(CUdevice_attribute which) const {
@@ -88,14 +142,18 @@ class DriverGpu final : public Gpu {
     return value;
   }
 
+  int index_;
   CUdevice device_;
+  std::int64_t memory_limit_;
+  /// The bytes allocated. Memory may outlive this object.
+  std::shared_ptr<std::atomic<std::int64_t>> held_ = std::make_shared<std::atomic<std::int64_t>>(0);
   Target target_;
   SharedContext context_;
 };
 
 }  // namespace
 
-std::shared_ptr<Gpu> Gpu::open(int index) {
+std::shared_ptr<Gpu> Gpu::open(int index, std::int64_t memory_limit) {
   check(driver().cuInit(0), "starting");
   int version = 0;
   check(driver().cuDriverGetVersion(&version), "starting");
@@ -107,7 +165,7 @@ std::shared_ptr<Gpu> Gpu::open(int index) {
   if (index < 0 || index >= count) invalid("there is no GPU {}: this machine has {}", index, count);
   CUdevice device = 0;
   check(driver().cuDeviceGet(&device, index), "opening the GPU");
-  return std::make_shared<DriverGpu>(device);
+  return std::make_shared<DriverGpu>(index, device, memory_limit);
 }
 
 }  // namespace inferfuse::cuda

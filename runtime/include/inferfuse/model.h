@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -40,6 +41,9 @@ struct Options {
   bool fallback = true;
   /// Host threads; 0 means one per available core.
   int threads = 0;
+  /// The most bytes of GPU memory that the model's weights and all its contexts may hold; 0 means no limit. On the CPU
+  /// it limits the activations of each inference.
+  std::int64_t memory_limit = 0;
   /// Rewrite rules to switch off: "RULE" everywhere, or "RULE:NODES" wherever it would change one of those ONNX nodes.
   /// NODES is a name, or a shell pattern such as "/layer1/*".
   std::vector<std::string> disabled_rules;
@@ -50,7 +54,8 @@ struct Options {
   std::string target;
   /// Receives log messages. Calls may come from any thread.
   std::function<void(LogLevel level, std::string_view message)> log;
-  /// Told how far a slow task ("compiling", "tuning") has got. Calls may come from any thread, one at a time.
+  /// Told how far a slow task ("loading", "compiling", "tuning") has got. Calls may come from any thread, one at a
+  /// time.
   std::function<void(std::string_view task, std::int64_t done, std::int64_t total)> progress;
 };
 
@@ -86,11 +91,37 @@ struct CopyTimes {
 
 using NamedTensors = std::map<std::string, Tensor, std::less<>>;
 
+enum class Location {
+  host,
+  device,  ///< The model's GPU.
+};
+
+/// A dense row-major array in memory that the caller owns.
+template <class Data>
+struct TensorView {
+  DataType type = DataType::float32;
+  Shape shape;
+  Data* data = nullptr;
+  Location location = Location::host;
+};
+
+/// In the order of Model::inputs().
+using InputViews = std::vector<TensorView<const void>>;
+/// In the order of Model::outputs(). They overlap neither each other nor an input.
+using OutputViews = std::vector<TensorView<void>>;
+
 /// A loaded model. It is immutable and thread-safe, and copies share it.
 class Model {
  public:
-  /// Reads an ONNX file. Kernels are compiled on the first run with each set of input shapes.
+  /// Reads an ONNX file or an engine file. Kernels that no engine brings are compiled on the first run with each set of
+  /// input shapes. An engine also supplies `precision`, `fuse`, `disabled_rules` and `keep_float32` wherever `options`
+  /// leaves them at their defaults.
   explicit Model(const std::filesystem::path& file, Options options = {});
+  /// Likewise from a file's contents, which it copies.
+  static Model from_memory(std::span<const std::byte> contents, Options options = {});
+
+  /// Writes an engine file, whole or not at all: the model, with the kernels for the shapes that have run so far.
+  void save_engine(const std::filesystem::path& file) const;
 
   /// The inputs that a run needs, in the model's order.
   const std::vector<TensorInfo>& inputs() const;
@@ -106,6 +137,8 @@ class Model {
   friend class Context;
   friend struct Subject;
   struct State;
+  explicit Model(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
   std::shared_ptr<State> state_;
 };
 
@@ -119,6 +152,21 @@ class Context {
 
   /// Runs one inference. Each input must have its declared type.
   NamedTensors run(const NamedTensors& inputs);
+  /// Runs one inference in the caller's memory. Inputs on the device must be ready before the call.
+  void run(const InputViews& inputs, const OutputViews& outputs);
+  /// Adds one inference to `stream`, a cudaStream_t, which may be capturing if these shapes are warm. The memory must
+  /// stay valid until the stream has done that work. On the CPU this is run().
+  void enqueue(const InputViews& inputs, const OutputViews& outputs, void* stream);
+  /// Waits for what was enqueued. Throws if any of it, since the last wait() or run(), met an index out of range.
+  void wait();
+
+  /// Compiles, tunes and allocates for inputs of these shapes, by running on made-up values. Without `shapes` it takes
+  /// the declared ones. Returns the shapes of the outputs.
+  std::vector<Shape> warm_up(const std::vector<Shape>& shapes = {});
+  /// The shapes of the outputs for these inputs. A model whose shapes depend on values is run to find them, after the
+  /// work on `stream`.
+  std::vector<Shape> output_shapes(const InputViews& inputs, void* stream = nullptr);
+
   /// Warms up, then returns the milliseconds that the device took for each of `iterations` inferences, from
   /// inputs on the device to outputs on the device.
   std::vector<double> time(const NamedTensors& inputs, int iterations);

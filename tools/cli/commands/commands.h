@@ -13,5 +13,6 @@ void inspect(const Arguments& arguments, std::ostream& out);
 void profile(const Arguments& arguments, std::ostream& out);
 /// Throws after it has printed its report if an output is wrong.
 void verify(const Arguments& arguments, std::ostream& out);
+void build(const Arguments& arguments, std::ostream& out);
 
 }  // namespace inferfuse::cli

@@ -1,0 +1,156 @@
+#include "kernels/cuda/gpu.h"
+#include "kernels/cuda/nvrtc.h"
+#include "runtime/engine_file.h"
+#include "tests/driver/fake_driver.h"
+#include "tests/runtime/embed_support.h"
+
+namespace inferfuse {
+namespace {
+
+using testing::Contains;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+/// The stand-in is not thread-safe.
+const Options on_gpu{.device = Device::cuda, .threads = 1};
+const std::string rectifier = "g (float[N,2] x) => (float[N,2] y) { t = Neg(x) y = Relu(t) }";
+
+class OnFakeDriver : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (const std::string reason = failure_of([] { cuda::nvrtc::version(); }); reason != "no error")
+      GTEST_SKIP() << reason;
+    driver = {};
+    memory = cuda::Gpu::open(0)->allocate(4096);
+  }
+
+  void TearDown() override {
+    memory.reset();
+    EXPECT_THAT(driver.allocations, IsEmpty());
+  }
+
+  /// Enqueues the rectifier from one offset in `memory` to another.
+  void enqueue(Context& context, int from, int to, void* stream = nullptr) const {
+    driver.launches.clear();
+    context.enqueue({{DataType::float32, {1, 2}, at(from), Location::device}},
+                    {{DataType::float32, {1, 2}, at(to), Location::device}}, stream);
+  }
+
+  const void* place(int offset) const { return at(offset); }
+  std::byte* at(int offset) const { return memory.get() + offset; }
+
+  FakeDriver& driver = fake_driver();
+  cuda::DeviceMemory memory;
+  TemporaryModel engine{""};
+};
+
+TEST_F(OnFakeDriver, NewPointersReachTheKernelsWithoutANewGraphOrAllocation) {
+  Options options = on_gpu;
+  options.fuse = false;
+  Context context(model_in(OnnxBuilder(rectifier).bytes(), options));
+  context.warm_up({{1, 2}});
+  const int instantiations = driver.instantiations;
+  const auto allocations = driver.allocations;
+  const auto in_arena = driver.launches;
+  for (const int offset : {0, 512, 0}) {
+    enqueue(context, offset, offset + 256);
+    EXPECT_THAT(driver.launches, ElementsAre(Contains(place(offset)), Contains(place(offset + 256))));
+  }
+  enqueue(context, 4, 260);
+  EXPECT_EQ(driver.launches, in_arena);
+
+  enqueue(context, 0, 256);
+  driver.launches.clear();
+  context.warm_up({{1, 2}});
+  EXPECT_EQ(driver.launches, in_arena);
+  EXPECT_EQ(driver.instantiations, instantiations);
+  EXPECT_EQ(driver.allocations, allocations);
+}
+
+TEST_F(OnFakeDriver, OnlyAChangeOfStreamWaitsForEarlierWork) {
+  Context context(model_in(OnnxBuilder(rectifier).bytes(), on_gpu));
+  enqueue(context, 0, 256);
+  enqueue(context, 0, 256);
+  EXPECT_EQ(driver.event_waits, 0);
+  enqueue(context, 0, 256, &context);
+  EXPECT_EQ(driver.event_waits, 1);
+  context.wait();
+  EXPECT_EQ(driver.event_waits, 2);
+}
+
+TEST_F(OnFakeDriver, ACaptureNeedsAWarmContextAndKeepsItsMemory) {
+  Context context(model_in(OnnxBuilder(rectifier).bytes(), on_gpu));
+  driver.capturing = &context;
+  EXPECT_THAT(failure_of([&] { enqueue(context, 0, 256, driver.capturing); }), HasSubstr("warmed up"));
+  context.warm_up({{1, 2}});
+  context.warm_up({{100, 2}});
+  const auto allocations = driver.allocations;
+  enqueue(context, 0, 256, driver.capturing);
+  EXPECT_THAT(driver.launches, ElementsAre(testing::IsSupersetOf({place(0), place(256)})));
+  EXPECT_EQ(driver.allocations, allocations);
+  context.warm_up({{10000, 2}});
+  EXPECT_THAT(driver.allocations, testing::IsSupersetOf(allocations));
+}
+
+TEST_F(OnFakeDriver, TheMemoryLimitCoversAllContextsAndFailsOnlyThatRun) {
+  Options options = on_gpu;
+  options.memory_limit = 200000;
+  const Model model = model_in(OnnxBuilder(rectifier).bytes(), options);
+  Context second(model);
+  const auto warm_second = [&] { second.warm_up({{10000, 2}}); };
+  {
+    Context first(model);
+    first.warm_up({{10000, 2}});
+    EXPECT_THAT(failure_of(warm_second), HasSubstr("would pass the memory limit of 200000"));
+  }
+  EXPECT_EQ(failure_of(warm_second), "no error");
+}
+
+TEST_F(OnFakeDriver, AnEngineNeedsNoCompilingOrTuning) {
+  const std::string product =
+      OnnxBuilder("g (float[64,64] a, float[64,64] b) => (float[64,64] y) { y = MatMul(a, b) }").bytes();
+  for (const bool tune : {false, true}) {
+    Options options = on_gpu;
+    options.tune = tune;
+    const Model built = model_in(product, options);
+    Context(built).warm_up();
+    built.save_engine(engine.path());
+    const KernelArchive kernels = read_engine(importer::map_file(engine.path())).kernels;
+    EXPECT_EQ(kernels.code.size(), 1);
+    ASSERT_EQ(kernels.choices.size(), 1);
+
+    const EmptyCache cache;
+    LogBook log;
+    driver.instantiations = 0;
+    const Model loaded(engine.path(), log.with(on_gpu));
+    Context context(loaded);
+    context.warm_up();
+    EXPECT_EQ(context.kernels().at(0).implementation, kernels.choices.begin()->second);
+    EXPECT_EQ(driver.instantiations, 1);
+    EXPECT_THAT(log.lines, IsEmpty());
+    const std::string before = contents_of(engine.path());
+    loaded.save_engine(engine.path());
+    EXPECT_EQ(contents_of(engine.path()), before);
+    EXPECT_TRUE(cache.is_untouched());
+  }
+}
+
+TEST_F(OnFakeDriver, AnEngineCompilesWhatDoesNotFitAndSaysWhy) {
+  const Model built = model_in(OnnxBuilder(rectifier).bytes(), on_gpu);
+  Context(built).warm_up({{1, 2}});
+  built.save_engine(engine.path());
+  const auto log_for = [&](std::int64_t rows) {
+    LogBook log;
+    Context(Model(engine.path(), log.with(on_gpu))).warm_up({{rows, 2}});
+    return log.lines;
+  };
+  EXPECT_THAT(log_for(10000), ElementsAre(HasSubstr("built for other shapes")));
+  driver.refusals = 1;
+  EXPECT_THAT(log_for(1), ElementsAre(HasSubstr("compiling a kernel of the engine again")));
+  driver.gpu_name = "A30";
+  EXPECT_THAT(log_for(10000), ElementsAre(HasSubstr("built for another GPU (A100)")));
+}
+
+}  // namespace
+}  // namespace inferfuse

@@ -1,0 +1,32 @@
+// A stand-in for libcuda.so.1. Its device memory is the host's, and its kernels only note their arguments.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace inferfuse {
+
+struct FakeDriver {
+  /// The start of a kernel's arguments.
+  using Arguments = std::array<const void*, 8>;
+
+  std::string gpu_name = "A100";
+  /// How many modules to refuse before accepting any.
+  int refusals = 0;
+  /// A stream of the caller's that is capturing.
+  void* capturing = nullptr;
+
+  int instantiations = 0;
+  int event_waits = 0;
+  /// What has run or, on `capturing`, was captured.
+  std::vector<Arguments> launches;
+  /// The addresses and sizes of the live allocations.
+  std::map<const std::byte*, std::size_t> allocations;
+};
+
+FakeDriver& fake_driver();
+
+}  // namespace inferfuse

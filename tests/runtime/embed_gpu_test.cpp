@@ -1,0 +1,303 @@
+// Embedding on a GPU. $INFERFUSE_TEST_MODEL may name an image model to take the sample's place; docs/embedding.md
+// takes its figures from the properties that these tests record.
+
+#include <dlfcn.h>
+
+#include <chrono>
+
+#include "inferfuse/analysis.h"
+#include "kernels/cuda/gpu.h"
+#include "tests/runtime/embed_support.h"
+#include "tests/runtime/gpu_harness.h"
+
+namespace inferfuse {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using Clock = std::chrono::steady_clock;
+
+const Options untuned{.device = Device::cuda, .precision = Precision::fp16, .tune = false};
+
+double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
+
+/// Calls the driver as an application would. The tests build without CUDA's headers.
+template <class... Arguments>
+void cu(const char* name, Arguments... arguments) {
+  static void* const driver = dlopen("libcuda.so.1", RTLD_NOW);
+  EXPECT_EQ(reinterpret_cast<int (*)(Arguments...)>(dlsym(driver, name))(arguments...), 0) << name;
+}
+
+class EmbedOnGpu : public testing::Test {
+ protected:
+  /// Device memory between two guards.
+  struct Array {
+    TensorType type;
+    std::int64_t offset = 0;
+    cuda::DeviceMemory memory;
+
+    TensorView<const void> in() const { return {type.element, type.shape, memory.get() + offset, Location::device}; }
+    TensorView<void> out() const { return {type.element, type.shape, memory.get() + offset, Location::device}; }
+  };
+
+  static constexpr std::int64_t guard = 256;
+  static constexpr std::byte poison{0xff};
+
+  void SetUp() override {
+    if (const std::string reason = cuda::why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
+    gpu = cuda::Gpu::open(0);
+    cu("cuDevicePrimaryCtxRetain", &driver_context, 0);
+    cu("cuCtxSetCurrent", driver_context);
+    for (void*& stream : streams) cu("cuStreamCreate", &stream, 1U);
+  }
+
+  void TearDown() override {
+    if (!gpu) return;
+    for (void* stream : streams) cu("cuStreamDestroy_v2", stream);
+    cu("cuCtxSetCurrent", nullptr);
+    cu("cuDevicePrimaryCtxRelease_v2", 0);
+  }
+
+  static std::string model_file() {
+    const char* chosen = std::getenv("INFERFUSE_TEST_MODEL");
+    return chosen != nullptr ? chosen : "models/digits.onnx";
+  }
+
+  Array poisoned(const TensorType& type, std::int64_t shift = 0) const {
+    const std::vector bytes(guard + shift + byte_count(type) + guard, poison);
+    const Array array{type, guard + shift, gpu->allocate(std::ssize(bytes))};
+    gpu->open_stream()->upload(array.memory.get(), bytes);
+    return array;
+  }
+
+  Array upload(const Tensor& tensor, std::int64_t shift = 0) const {
+    const Array array = poisoned(type_of(tensor), shift);
+    gpu->open_stream()->upload(array.memory.get() + array.offset, tensor.bytes());
+    return array;
+  }
+
+  Tensor download(const Array& array) const {
+    Tensor tensor(array.type.element, array.type.shape);
+    std::vector<std::byte> bytes(array.offset + tensor.bytes().size() + guard);
+    gpu->open_stream()->download(bytes, array.memory.get());
+    std::copy_n(&bytes[array.offset], tensor.bytes().size(), tensor.bytes().data());
+    EXPECT_EQ(std::count(bytes.begin(), bytes.begin() + array.offset, poison), array.offset);
+    EXPECT_EQ(std::count(bytes.end() - guard, bytes.end(), poison), guard);
+    return tensor;
+  }
+
+  /// An inference with the answer that it has from host memory.
+  struct Job {
+    Tensor expected;
+    Array input;
+    Array output;
+  };
+
+  std::vector<Job> make_jobs(const Model& model, int count, bool misalign = false) const {
+    Context context(model);
+    std::vector<Job> jobs;
+    for (int seed = 0; seed < count; ++seed) {
+      const NamedTensors inputs = sample_for(model, seed);
+      const Tensor expected = only(context.run(inputs));
+      jobs.push_back({expected, upload(only(inputs), misalign ? seed % 2 * 4 : 0),
+                      poisoned(type_of(expected), misalign ? seed / 2 % 2 * 4 : 0)});
+    }
+    return jobs;
+  }
+
+  void expect_done(const std::vector<Job>& jobs) const {
+    for (std::size_t i = 0; i < jobs.size(); ++i)
+      EXPECT_TRUE(same_bits(download(jobs[i].output), jobs[i].expected)) << i;
+  }
+
+  std::shared_ptr<cuda::Gpu> gpu;
+  void* driver_context = nullptr;
+  std::array<void*, 2> streams{};
+};
+
+TEST_F(EmbedOnGpu, RunsInDeviceMemoryAtAnyAlignment) {
+  const Model model(model_file(), untuned);
+  Context context(model);
+  const std::vector<Job> jobs = make_jobs(model, 8, true);
+  for (const Job& job : jobs) context.run({job.input.in()}, {job.output.out()});
+  expect_done(jobs);
+  EXPECT_TRUE(same_bits(only(context.run(sample_for(model, 1))), jobs[1].expected));
+  expect_done(jobs);
+}
+
+TEST_F(EmbedOnGpu, QueuedRunsKeepTheirOwnPointersAcrossStreams) {
+  const Model model(model_file(), untuned);
+  Context context(model);
+  const std::vector<Job> jobs = make_jobs(model, 48);
+  const std::array<void*, 3> turns{streams[0], streams[1], nullptr};
+  for (std::size_t i = 0; i < jobs.size(); ++i)
+    context.enqueue({jobs[i].input.in()}, {jobs[i].output.out()}, turns.at(i / 4 % 3));
+  context.wait();
+  expect_done(jobs);
+}
+
+TEST_F(EmbedOnGpu, MovesTensorMapsAndLeavesInputsAlone) {
+  const Model model =
+      model_in(OnnxBuilder(R"(g (float16[256,512] a, float16[512,256] b, float16[256,256] c) => (float16[256,256] y) {
+    p = MatMul(a, b)
+    y = Add(p, c)
+  })")
+                   .bytes(),
+               untuned);
+  Context context(model);
+  for (int round = 1; round < 4; ++round) {
+    const auto filled = [](const Shape& shape, double value) {
+      return make_tensor(DataType::float16, shape, std::vector(element_count(shape), value));
+    };
+    const Array a = upload(filled({256, 512}, round));
+    const Array b = upload(filled({512, 256}, 1));
+    const Array c = upload(filled({256, 256}, round));
+    const Array y = poisoned(c.type, round * guard);
+    context.run({a.in(), b.in(), c.in()}, {y.out()});
+    EXPECT_TRUE(same_bits(download(y), filled({256, 256}, 513 * round)));
+    EXPECT_TRUE(same_bits(download(c), filled({256, 256}, round)));
+  }
+}
+
+TEST_F(EmbedOnGpu, DeliversOutputsThatAreInputsOrWeightsOrNeedStages) {
+  const Array x = upload(make_tensor(DataType::float32, {2}, {0, 2}));
+  const std::array outputs{poisoned(x.type), poisoned(x.type), poisoned(x.type)};
+  const std::string text =
+      "g (float[2] x) => (float[2] x, float[2] w, float[2] y) <float[2] w = {3, 4}> { y = Add(x, w) }";
+  Context(model_in(OnnxBuilder(text).bytes(), untuned))
+      .enqueue({x.in()}, {outputs[0].out(), outputs[1].out(), outputs[2].out()}, streams[0]);
+  EXPECT_THAT(to_doubles(download(outputs[0])), ElementsAre(0, 2));
+  EXPECT_THAT(to_doubles(download(outputs[1])), ElementsAre(3, 4));
+  EXPECT_THAT(to_doubles(download(outputs[2])), ElementsAre(3, 6));
+
+  Context staged(model_in(OnnxBuilder("g (float[2] x) => (int64[1,?] y) { y = NonZero(x) }").bytes(), untuned));
+  const Array places = poisoned({DataType::int64, staged.output_shapes({x.in()}).at(0)});
+  staged.enqueue({x.in()}, {places.out()}, streams[0]);
+  staged.wait();
+  EXPECT_THAT(to_doubles(download(places)), ElementsAre(1));
+}
+
+TEST_F(EmbedOnGpu, JoinsTheCallersCaptureOnceWarm) {
+  const Model model(model_file(), untuned);
+  Context context(model);
+  const std::vector<Job> jobs = make_jobs(model, 4, true);
+  const auto enqueue_all = [&] {
+    for (const Job& job : jobs) context.enqueue({job.input.in()}, {job.output.out()}, streams[0]);
+  };
+  void* graph = nullptr;
+  cu("cuStreamBeginCapture_v2", streams[0], 0);
+  EXPECT_THAT(failure_of(enqueue_all), HasSubstr("warmed up"));
+  cu("cuStreamEndCapture", streams[0], &graph);
+  cu("cuGraphDestroy", graph);
+
+  context.warm_up({jobs[0].input.type.shape});
+  cu("cuStreamBeginCapture_v2", streams[0], 0);
+  EXPECT_EQ(failure_of(enqueue_all), "no error");
+  cu("cuStreamEndCapture", streams[0], &graph);
+  // A larger arena must not take the captured one's memory away.
+  context.run(sample_for(model, 0, 64));
+  void* executable = nullptr;
+  cu("cuGraphInstantiateWithFlags", &executable, graph, 0ULL);
+  for (int replay = 0; replay < 2; ++replay) cu("cuGraphLaunch", executable, streams[1]);
+  cu("cuStreamSynchronize", streams[1]);
+  cu("cuGraphExecDestroy", executable);
+  cu("cuGraphDestroy", graph);
+  expect_done(jobs);
+}
+
+TEST_F(EmbedOnGpu, ABadIndexOrPointerFailsOnlyThatRun) {
+  Context context(
+      model_in(OnnxBuilder("g (float[3] x, int64[1] i) => (float[1] y) { y = Gather(x, i) }").bytes(), untuned));
+  const Array x = upload(make_tensor(DataType::float32, {3}, {5, 6, 7}));
+  const Array good = upload(make_integers({1}, {2}));
+  const Array bad = upload(make_integers({1}, {3}));
+  const Array y = poisoned({DataType::float32, {1}});
+  EXPECT_THAT(failure_of([&] { context.run({x.in(), bad.in()}, {y.out()}); }), HasSubstr("out of range"));
+  context.enqueue({x.in(), bad.in()}, {y.out()}, streams[0]);
+  EXPECT_THAT(failure_of([&] { context.wait(); }), HasSubstr("out of range"));
+  alignas(256) float on_host = 0;
+  EXPECT_THAT(
+      failure_of([&] { context.run({x.in(), good.in()}, {{DataType::float32, {1}, &on_host, Location::device}}); }),
+      HasSubstr("no address of the model's GPU"));
+  context.enqueue({x.in(), good.in()}, {y.out()}, streams[0]);
+  context.wait();
+  EXPECT_THAT(to_doubles(download(y)), ElementsAre(7));
+}
+
+TEST_F(EmbedOnGpu, SixteenThreadsGiveTheAnswersOfOneInFlatMemory) {
+  expect_threads_agree(Model(model_file(), untuned), 10000, [&] {
+    std::size_t free = 0;
+    std::size_t total = 0;
+    cu("cuCtxSetCurrent", driver_context);
+    cu("cuMemGetInfo_v2", &free, &total);
+    return static_cast<std::int64_t>(total - free);
+  });
+}
+
+TEST_F(EmbedOnGpu, EnqueueingTakesUnderFifteenMicroseconds) {
+  const Model model(model_file(), untuned);
+  Context context(model);
+  const std::vector<Job> jobs = make_jobs(model, 2);
+  const auto median_microseconds = [&](std::size_t job_count) {
+    std::vector<double> times;
+    for (std::size_t run = 0; run < 400; ++run) {
+      const Job& job = jobs[run % job_count];
+      const Clock::time_point start = Clock::now();
+      context.enqueue({job.input.in()}, {job.output.out()}, streams[0]);
+      times.push_back(seconds_since(start) * 1e6);
+      // A full queue would measure the GPU.
+      if (run % 8 == 7) context.wait();
+    }
+    std::ranges::sort(times);
+    return times[times.size() / 2];
+  };
+  const double same = median_microseconds(1);
+  const double changing = median_microseconds(2);
+  RecordProperty("same_pointers_us", std::to_string(same));
+  RecordProperty("changing_pointers_us", std::to_string(changing));
+  EXPECT_LT(same, 15);
+  EXPECT_LT(changing, 15);
+  expect_done(jobs);
+}
+
+TEST_F(EmbedOnGpu, TheArenaIsWithinATenthOfWhatIsAlive) {
+  const Model model(model_file(), untuned);
+  const PlanDetail plan = inspect(model, sample_for(model, 0, 64)).plan;
+  std::vector<std::int64_t> alive(plan.kernels.size() + 1);
+  for (const ArenaBlock& block : plan.blocks) {
+    for (int step = block.first; step <= block.last; ++step) alive.at(step) += block.bytes;
+  }
+  RecordProperty("arena_bytes", std::to_string(plan.arena_bytes));
+  RecordProperty("alive_bytes", std::to_string(std::ranges::max(alive)));
+  EXPECT_LE(plan.arena_bytes * 10, std::ranges::max(alive) * 11);
+}
+
+TEST_F(EmbedOnGpu, AnEngineCompilesNothingAndGivesTheSameBits) {
+  const NamedTensors inputs = sample_for(Model(model_file(), untuned), 0);
+  const TemporaryModel engine("");
+  for (const bool tune : {false, true}) {
+    const std::string label = tune ? "tuned" : "untuned";
+    const EmptyCache cold;
+    Clock::time_point start = Clock::now();
+    const Model built(model_file(), {.device = Device::cuda, .precision = Precision::fp16, .tune = tune});
+    Context first(built);
+    const Tensor expected = only(first.run(inputs));
+    RecordProperty(label + "_first_answer_s", std::to_string(seconds_since(start)));
+    built.save_engine(engine.path());
+
+    const EmptyCache cache;
+    LogBook log;
+    start = Clock::now();
+    Context context(Model(engine.path(), log.with({})));
+    const Tensor actual = only(context.run(inputs));
+    RecordProperty(label + "_engine_first_answer_s", std::to_string(seconds_since(start)));
+    EXPECT_TRUE(same_bits(actual, expected));
+    EXPECT_TRUE(std::ranges::equal(context.kernels(), first.kernels(), {}, &KernelInfo::implementation,
+                                   &KernelInfo::implementation));
+    EXPECT_TRUE(cache.is_untouched());
+    EXPECT_THAT(log.lines, testing::IsEmpty());
+  }
+}
+
+}  // namespace
+}  // namespace inferfuse
