@@ -10,6 +10,7 @@
 #include "graph/operators/conv.h"
 #include "graph/operators/fused.h"
 #include "graph/operators/matmul.h"
+#include "graph/operators/moments.h"
 #include "graph/operators/norm.h"
 #include "graph/operators/pad.h"
 #include "graph/operators/pointwise.h"
@@ -29,10 +30,6 @@ bool is_product(const Node& node) { return node.as<Conv>() != nullptr || node.as
 /// Whether each result is one of the input's elements, or a mean of some.
 bool only_moves(const Node& node) {
   return node.as<View>() != nullptr || node.as<Concat>() != nullptr || node.as<Pool>() != nullptr;
-}
-
-bool is_modest(const Constant& constant) {
-  return std::ranges::all_of(to_doubles(constant.value()), [](double x) { return std::abs(x) <= modest; });
 }
 
 /// Whether the result fits float16 about as well as the operands for which `fits` holds.
@@ -92,7 +89,7 @@ void find_fitting_results(const Node& node, std::set<Value>& fitting) {
     return;
   }
 
-  bool fits = is_product(node) || node.as<Norm>() != nullptr;
+  bool fits = is_product(node) || node.as<Norm>() != nullptr || node.as<Standardise>() != nullptr;
   if (!fits) {
     std::vector<bool> inputs_fit;
     for (const Value input : node.inputs()) {
@@ -114,7 +111,30 @@ bool is_product_operand(const Use& use) {
   return std::ranges::any_of(fused->body->inputs()[use.slot].node->uses(), is_product_operand);
 }
 
+bool is_known_to_fit(Value value, int& visits_left) {
+  // Moments are only taken of values that fit, so a long run of residual sums need not be followed to its start.
+  if (is_short_floating(value.element()) || moments_of(value)) return true;
+  if (!value.node->op() || visits_left-- <= 0) return false;
+  std::set<Value> fitting;
+  find_fitting_results(*value.node, fitting);
+  if (fitting.contains(value)) return true;
+  for (const Value input : value.node->inputs()) {
+    if (is_known_to_fit(input, visits_left)) fitting.insert(input);
+  }
+  find_fitting_results(*value.node, fitting);
+  return fitting.contains(value);
+}
+
 }  // namespace
+
+bool is_modest(const Constant& constant) {
+  return std::ranges::all_of(to_doubles(constant.value()), [](double x) { return std::abs(x) <= modest; });
+}
+
+bool fits_16_bits(Value value) {
+  int visits_left = 32;
+  return is_known_to_fit(value, visits_left);
+}
 
 StorageTypes choose_storage_types(const Graph& graph, DataType narrow, const Origins& keep_float32) {
   // Values that stay as they are for the sake of an output or a kept node, and those that would be narrowed on their

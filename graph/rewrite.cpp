@@ -5,6 +5,7 @@
 #include <set>
 
 #include "graph/fail.h"
+#include "graph/operators/views.h"
 
 namespace inferfuse {
 namespace {
@@ -65,6 +66,16 @@ void erase_leftovers(Graph& graph, std::vector<Node*>& added, const Patch& patch
   });
 }
 
+/// The new nodes that compute get the origins of the old ones. A view may move on and a constant may be shared, and
+/// they would take those to the work of other kernels.
+void hand_on_origins(const std::vector<Node*>& added, const Origins& origins, const Node& root) {
+  const auto computes = [](const Node* node) { return node->op() && node->as<View>() == nullptr; };
+  const bool any_computes = std::ranges::any_of(added, computes);
+  for (Node* node : added) {
+    if (node->op()) node->add_origins(any_computes && !computes(node) ? root.origins() : origins);
+  }
+}
+
 /// Returns the nodes that the rule left in the graph, last first, or nothing if it did not match.
 std::optional<std::vector<Node*>> try_rule(Graph& graph, const Rule& rule, Node& root, const RewriteOptions& options) {
   const std::int64_t first_serial = graph.next_serial();
@@ -87,11 +98,8 @@ std::optional<std::vector<Node*>> try_rule(Graph& graph, const Rule& rule, Node&
   }
 
   if (options.trace) options.trace(rule.name, origins, patch);
+  hand_on_origins(added, origins, root);
   commit(graph, patch);
-  // A constant may be shared, and would hand its origins on to the work of another kernel.
-  for (Node* node : added) {
-    if (node->op()) node->add_origins(origins);
-  }
   return added;
 }
 

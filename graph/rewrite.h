@@ -41,6 +41,8 @@ struct Site {
 
   /// The patch that replaces the root's one result.
   Patch replace_with(Value replacement) const { return {{root.output(), replacement}}; }
+  /// Whether the back end has one kernel for this body of a Fused node.
+  bool has_kernel(const Graph& body) const { return options.has_kernel && options.has_kernel(body); }
   /// Whether the rule may combine `node` with the root.
   bool may_join(const Node& node) const;
   /// Whether `value`'s node may be joined and has one user, so that a rewrite of that user makes it disappear.

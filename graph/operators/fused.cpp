@@ -4,6 +4,7 @@
 #include <map>
 
 #include "graph/fail.h"
+#include "graph/operators/moments.h"
 
 namespace inferfuse {
 namespace {
@@ -18,18 +19,6 @@ Values copies_of(const Values& values, const Copies& copies) {
 
 void record(const Values& originals, const Values& copied, Copies& copies) {
   for (std::size_t i = 0; i < originals.size(); ++i) copies[originals[i]] = copied[i];
-}
-
-Values copy_node(const Node& node, const Values& inputs, Graph& into) {
-  const auto* fused = node.as<Fused>();
-  if (fused == nullptr) return into.add(node.op(), inputs);
-  Copies copies;
-  record(fused->body->inputs(), inputs, copies);
-  for (const Node& inner : fused->body->nodes()) {
-    if (const Constant* constant = inner.output().constant()) copies[inner.output()] = into.add_constant(*constant);
-    if (inner.op()) record(inner.outputs(), into.add(inner.op(), copies_of(inner.inputs(), copies)), copies);
-  }
-  return copies_of(fused->body->outputs(), copies);
 }
 
 }  // namespace
@@ -59,6 +48,30 @@ double Fused::operations(TensorTypes /*inputs*/) const {
 }
 
 std::vector<Tensor> Fused::evaluate(Tensors inputs) const { return inferfuse::evaluate(*body, inputs); }
+
+Values copy_body(const Graph& body, const Values& inputs, Graph& into) {
+  Copies copies;
+  record(body.inputs(), inputs, copies);
+  for (const Node& node : body.nodes()) {
+    if (const Constant* constant = node.output().constant()) copies[node.output()] = into.add_constant(*constant);
+    if (node.op()) record(node.outputs(), into.add(node.op(), copies_of(node.inputs(), copies)), copies);
+  }
+  return copies_of(body.outputs(), copies);
+}
+
+Values copy_node(const Node& node, const Values& inputs, Graph& into) {
+  const auto* fused = node.as<Fused>();
+  return fused != nullptr ? copy_body(*fused->body, inputs, into) : into.add(node.op(), inputs);
+}
+
+std::optional<Value> moments_of(Value value) {
+  const auto* fused = value.node->as<Fused>();
+  if (fused == nullptr) return std::nullopt;
+  const Values& results = fused->body->outputs();
+  const Node& last = *results.back().node;
+  if (last.as<Moments>() == nullptr || last.input(0) != results[value.index]) return std::nullopt;
+  return value.node->outputs().back();
+}
 
 Region extract_region(const std::vector<const Node*>& members) {
   const auto is_member = [&](const Node* node) { return std::ranges::find(members, node) != members.end(); };

@@ -31,6 +31,14 @@ struct Region {
 /// `members` are in an order that can be run. A Fused member contributes its body.
 Region extract_region(const std::vector<const Node*>& members);
 
+/// Adds a copy of `body`'s work on `inputs` to a graph, and returns its outputs.
+Values copy_body(const Graph& body, const Values& inputs, Graph& into);
+/// Likewise for a node. A Fused one contributes its body.
+Values copy_node(const Node& node, const Values& inputs, Graph& into);
+
+/// The Moments of a value, if the Fused node that computes it also gives those.
+std::optional<Value> moments_of(Value value);
+
 /// The operators of a graph, such as "conv+pointwise".
 std::string operator_names(const Graph& graph);
 

@@ -7,16 +7,6 @@
 #include "graph/operators/pointwise.h"
 
 namespace inferfuse::rules {
-namespace {
-
-Patch replace_region(Graph& graph, const Region& region) {
-  const Values results = graph.add(std::make_shared<Fused>(region.body), region.inputs);
-  Patch patch;
-  for (std::size_t i = 0; i < results.size(); ++i) patch.emplace_back(region.outputs[i], results[i]);
-  return patch;
-}
-
-}  // namespace
 
 bool is_product(Value value) {
   return (value.node->as<Conv>() != nullptr || value.node->as<MatMul>() != nullptr) && is_floating(value.element());
@@ -59,14 +49,20 @@ Value with_rank(Value value, std::int64_t rank) {
   return reshape(value, shape);
 }
 
+Patch replace_region(const Site& site, const Region& region) {
+  const Values results = site.root.output().graph().add(std::make_shared<Fused>(region.body), region.inputs);
+  Patch patch;
+  for (std::size_t i = 0; i < results.size(); ++i) patch.emplace_back(region.outputs[i], results[i]);
+  return patch;
+}
+
 Patch fuse(const Site& site, const std::vector<const Node*>& members) {
-  return replace_region(site.root.output().graph(), extract_region(members));
+  return replace_region(site, extract_region(members));
 }
 
 Patch fuse_if_supported(const Site& site, const std::vector<const Node*>& members) {
   const Region region = extract_region(members);
-  if (!site.options.has_kernel || !site.options.has_kernel(*region.body)) return {};
-  return replace_region(site.root.output().graph(), region);
+  return site.has_kernel(*region.body) ? replace_region(site, region) : Patch{};
 }
 
 }  // namespace inferfuse::rules

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "graph/expression.h"
+#include "graph/operators/fused.h"
 #include "graph/rewrite.h"
 
 namespace inferfuse::rules {
@@ -36,6 +37,8 @@ bool is_inner_product(Value value);
 /// `value` with leading axes of size 1 added.
 Value with_rank(Value value, std::int64_t rank);
 
+/// The patch that replaces the region's outputs with those of one Fused node.
+Patch replace_region(const Site& site, const Region& region);
 /// The patch that replaces `members`, which are in order and include the root, with one Fused node.
 Patch fuse(const Site& site, const std::vector<const Node*>& members);
 /// Likewise, but only if the back end has a kernel for it.

@@ -9,6 +9,8 @@ namespace inferfuse::rules {
 Patch pad_into_conv(const Site& site);
 /// f(view(x), y)  ->  view(f(x, inverse view(y))), so that f can join what computes x
 Patch pointwise_before_view(const Site& site);
+/// slice(f(x))  ->  f(slice(x)), so that f skips what nothing uses
+Patch slice_before_work(const Site& site);
 
 /// reshape(transpose(reshape(x)))  ->  transpose(reshape(x)), which strides can express more often
 Patch reshape_before_transpose(const Site& site);
@@ -30,8 +32,14 @@ Patch scale_into_weights(const Site& site);
 Patch scale_before_bias(const Site& site);
 /// (p + b) + c  ->  p + (b + c)
 Patch merge_biases(const Site& site);
+
+// Together these fold a layer norm. The last two apply only where the back end has kernels for the results.
 /// (norm(x) * s + b) w  ->  norm(x) (s w) + b w
 Patch affine_into_weights(const Site& site);
+/// f(x w), which a norm uses  ->  one kernel that also gives the moments of its rows
+Patch emit_moments(const Site& site);
+/// f(norm(x) w), or f(y w, norm(x))  ->  one kernel that reads x and its moments
+Patch standardise_in_product(const Site& site);
 
 /// f(g(x))  ->  one expression, if g has as many elements as f
 Patch merge_pointwise(const Site& site);

@@ -57,6 +57,8 @@ struct Epilogue {
   /// For a result that stays on the chip, only the element type counts.
   Operand output;
   bool stays_on_chip = false;
+  /// How many more operands follow those, which the kernel works out for itself.
+  int computed_operands = 0;
 
   /// The anchor may be null, for pointwise work alone.
   Epilogue(const Problem& problem, Anchored nodes, std::size_t output_index = 0);

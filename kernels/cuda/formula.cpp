@@ -48,7 +48,7 @@ std::string step_code(const Step& step, const std::vector<Step>& steps, bool coa
 
 std::string formula_struct(std::string_view name, const Epilogue& epilogue) {
   std::string parameters = epilogue.result >= 0 ? fmt::format("auto x{}", epilogue.result) : "auto";
-  for (int i = 0; i < std::ssize(epilogue.operands); ++i) {
+  for (int i = 0; i < std::ssize(epilogue.operands) + epilogue.computed_operands; ++i) {
     parameters += fmt::format(", auto x{}", epilogue.result >= 0 && i >= epilogue.result ? i + 1 : i);
   }
   const std::vector<Step>& steps = epilogue.expression.steps();

@@ -306,8 +306,40 @@ TEST_F(Rewrite, AffineIntoWeights) {
   EXPECT_TRUE(leaves(affine_into_weights, {project(normed() * weights({6, 1}), 5)}));
   EXPECT_TRUE(leaves(affine_into_weights, {project(normed() * numbers({6}, {1, 1, 1, 1, 1, 1e5}), 5)}));
   EXPECT_TRUE(leaves(affine_into_weights, {project(image() * weights({6}), 5)}));
+  EXPECT_TRUE(gives(affine_into_weights, {project(transpose(normed() * weights({6}), {1, 0, 2, 3}), 5)},
+                    "norm matmul transpose"));
+  EXPECT_TRUE(leaves(affine_into_weights, {project(transpose(normed() * weights({6}), {0, 1, 3, 2}), 5)}));
+  const Value residual = normed() * weights({6});
+  EXPECT_TRUE(gives(affine_into_weights, {project(residual, 6) + residual}, "norm pointwise matmul pointwise"));
   const Value shared = normed() * weights({6});
   EXPECT_TRUE(leaves(affine_into_weights, {project(shared, 5), shared}));
+}
+
+TEST_F(Rewrite, ANormBetweenProductsNeedsNoKernel) {
+  options.has_kernel = [](const Graph& body) {
+    return std::ranges::count_if(body.nodes(), [](const Node& node) { return node.as<MatMul>() != nullptr; }) == 1;
+  };
+  const auto normed = [&](double scale) { return apply(Norm({3}, 1e-5F), {max(project(image(), 32), -9) * scale}); };
+  EXPECT_TRUE(optimises_to({project(normed(2), 8)}, "matmul+pointwise+moments standardise+matmul"));
+  const Value residual = normed(2) * weights({32}) + weights({32});
+  EXPECT_TRUE(optimises_to({project(project(residual, 8), 32) + residual},
+                           "matmul+pointwise+moments standardise+matmul+pointwise standardise+matmul+pointwise"));
+  const Value shared = normed(2);
+  EXPECT_TRUE(optimises_to({project(shared, 8), shared}, "matmul+pointwise norm matmul"));
+  // The product would have to read values beyond float16's range.
+  EXPECT_TRUE(optimises_to({project(normed(1e5), 8)}, "matmul+pointwise norm matmul"));
+}
+
+TEST_F(Rewrite, SliceBeforeWork) {
+  const auto second_row = [](Value x) { return slice(x, 2, 1, 1); };
+  EXPECT_TRUE(gives(slice_before_work, {second_row(project(apply(Norm({3}, 1e-5F), {image()}), 5) + weights({6, 1}))},
+                    "slice norm matmul pointwise"));
+  EXPECT_TRUE(gives(slice_before_work, {second_row(image() * input({4, 1, 6}))}, "slice pointwise"));
+  EXPECT_TRUE(leaves(slice_before_work, {second_row(apply(Norm({2, 3}, 1e-5F), {image()}))}));
+  EXPECT_TRUE(leaves(slice_before_work, {slice(project(image(), 8), 3, 0, 1)}));
+  EXPECT_TRUE(leaves(slice_before_work, {slice(tanh(image()), 2, 0, 3)}));
+  const Value shared = tanh(image());
+  EXPECT_TRUE(leaves(slice_before_work, {second_row(shared), shared}));
 }
 
 TEST_F(Rewrite, FuseExpansion) {
@@ -321,8 +353,10 @@ TEST_F(Rewrite, FuseExpansion) {
 
 TEST_F(Rewrite, FuseProducts) {
   EXPECT_TRUE(gives(fuse_products, {project(project(image(), 12), 6)}, "matmul+matmul"));
-  EXPECT_TRUE(
-      gives(fuse_products, {project(project(apply(Norm({3}, 1e-5F), {image()}), 12), 6)}, "norm+matmul+matmul"));
+  const auto normed_chain = [&](Value x) { return project(project(apply(Norm({3}, 1e-5F), {x}), 12), 6); };
+  EXPECT_TRUE(gives(fuse_products, {normed_chain(tanh(image()))}, "pointwise norm+matmul+matmul"));
+  // An input may be beyond the range of the 16 bits in which the kernel would read it.
+  EXPECT_TRUE(gives(fuse_products, {normed_chain(image())}, "norm matmul+matmul"));
   const Value used_later = product();
   const Value second = conv(used_later, 2, square(1));
   EXPECT_TRUE(gives(fuse_products, {second, tanh(used_later)}, "conv+conv pointwise"));

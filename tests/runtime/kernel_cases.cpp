@@ -127,8 +127,23 @@ Values gated(T& t, const Shape& shape, std::int64_t squeezed, DataType type) {
   return inner(x * sigmoid(t.biased(t.conv(relu(hidden), shape[1], square(1)) * 0.125)));
 }
 
+/// Two layers of a transformer that normalises after each residual sum. The rows' means are far from zero.
+Values normed_layers(T& t, const Shape& shape, bool centre) {
+  const std::int64_t width = shape.back();
+  const auto project = [&](Value x, std::int64_t columns) { return matmul(x, t.weights({x.shape().back(), columns})); };
+  const auto normed = [&](Value x) {
+    return apply(Norm({x.rank() - 1}, 1e-5F, centre), {x}) * t.weights({width}) + t.weights({width});
+  };
+  const Value x = normed(project(t.input(shape), width) + 70);
+  const Value y = normed(project(relu(project(x, 72)), width) * 0.01 + x);
+  return {project(y, 40)};
+}
+
 std::vector<KernelCase> cross_layer_cases() {
   return {
+      {"folded_norm", "tensor_core", fp16, [](T& t) { return normed_layers(t, {2, 45, 272}, true); }, 6e-3},
+      {"folded_norm_of_many_rows", "tensor_core", fp16, [](T& t) { return normed_layers(t, {2071, 512}, true); }, 6e-3},
+      {"folded_rms_norm", "tensor_core", fp16, [](T& t) { return normed_layers(t, {1, 128}, false); }, 6e-3},
       {"attention_odd_length", "attention", fp32,
        [](T& t) { return attend(scores(t, 197, 197, 64), heads(t, 197, 64)); }, 3e-3},
       {"attention_masked", "attention", fp16,

@@ -57,9 +57,8 @@ Chain match_chain(const Graph& body) {
   };
   const bool chained = chain.last().input(0) == chain.hidden() && uses_within(chain.hidden()) == 1 &&
                        body.outputs().back() == chain.second.result.result();
-  const bool norm_feeds =
-      chain.norm == nullptr || (chain.norm->uses().size() == 1 && chain.norm->inputs().size() == 1 &&
-                                chain.first.nodes[0]->input(0) == chain.norm->output());
+  const bool norm_feeds = chain.norm == nullptr ||
+                          (chain.norm->uses().size() == 1 && chain.first.nodes[0]->input(0) == chain.norm->output());
   return chained && norm_feeds ? chain : Chain{};
 }
 

@@ -60,7 +60,7 @@ bool can_stage(const Epilogue& epilogue, const StackAxes& axes) {
 }
 
 void write_warp_epilogue(KernelWriter& writer, std::string_view name, const Epilogue& epilogue, const StackAxes& axes,
-                         std::int64_t width, bool staged) {
+                         std::int64_t width, bool staged, const std::vector<std::string>& computed_operands) {
   const auto access = [&](const Operand& operand, const std::optional<Operand>& stack) {
     const std::string plain = writer.access(operand, axes.flattened());
     return stack ? instantiate("Staged", {plain, writer.map({*stack, 16, vector_width(width, 64)})}) : plain;
@@ -74,6 +74,7 @@ void write_warp_epilogue(KernelWriter& writer, std::string_view name, const Epil
     area_is_free = area_is_free && !stack;
     accesses.push_back(access(operand, stack));
   }
+  accesses.insert(accesses.end(), computed_operands.begin(), computed_operands.end());
   writer.epilogue(name, epilogue, std::move(accesses));
 }
 

@@ -34,6 +34,6 @@ bool can_stage(const Epilogue& epilogue, const StackAxes& axes);
 
 /// Defines `name` as the Epilogue type for a WarpEpilogue that is `width` columns wide.
 void write_warp_epilogue(KernelWriter& writer, std::string_view name, const Epilogue& epilogue, const StackAxes& axes,
-                         std::int64_t width, bool staged);
+                         std::int64_t width, bool staged, const std::vector<std::string>& computed_operands = {});
 
 }  // namespace inferfuse::cuda

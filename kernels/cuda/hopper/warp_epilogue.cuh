@@ -5,7 +5,7 @@
 #pragma once
 
 #include "kernels/cuda/device/epilogue.cuh"
-#include "kernels/cuda/hopper/patch.cuh"
+#include "kernels/cuda/hopper/row_moments.cuh"
 
 namespace inferfuse {
 
@@ -104,14 +104,16 @@ class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
  private:
   template <class A>
   static constexpr bool is_per_column =
-      A::Rows::is_uniform && is_same<Wide<typename A::Stored>, float> && !is_staged<A>;
+      !is_row_statistic<A> && A::Rows::is_uniform && is_same<Wide<typename A::Stored>, float> && !is_staged<A>;
   /// A small tile is all latency, so its operands wait in registers while the products run.
   template <class A>
-  static constexpr bool is_preloaded = !is_per_column<A> && !is_staged<A> && Strips * patches <= 4;
+  static constexpr bool is_preloaded =
+      !is_per_column<A> && !is_row_statistic<A> && !is_staged<A> && Strips * patches <= 4;
 
   template <class A>
   struct Held {
     If<is_per_column<A>, ColumnValues<A, Width, Shape::columns>, List<>> columns;
+    float rows[Strips][2];
     Patch<typename A::Stored> preloaded[is_preloaded<A> ? Strips * patches : 1];
   };
   struct AllHeld : Held<Operands>... {};
@@ -121,6 +123,12 @@ class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
     Held<A>& held = held_;
     if constexpr (is_per_column<A>) {
       held.columns.fetch(arguments, place_.column);
+    } else if constexpr (is_row_statistic<A>) {
+#pragma unroll
+      for (int i = 0; i < Strips * 2; ++i) {
+        const int row = place_.row + i / 2 * wgmma_rows + i % 2 * 8 + lane_index() / 4;
+        held.rows[i / 2][i % 2] = A::template of_row<Shape>(arguments, smaller(row, Shape::rows - 1));
+      }
     } else if constexpr (is_staged<A>) {
       reclaim_staging();
       if (elect_one()) {
@@ -141,6 +149,11 @@ class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
     const Held<A>& held = held_;
     if constexpr (is_per_column<A>) {
       return held.columns.patch(patch);
+    } else if constexpr (is_row_statistic<A>) {
+      Patch<float> values;
+#pragma unroll
+      for (int i = 0; i < 8; ++i) values[i] = held.rows[strip][row_in_patch(i)];
+      return values;
     } else if constexpr (is_staged<A>) {
       return convert<float>(read_patch<Stored>(staged_address(strip, patch)));
     } else if constexpr (is_preloaded<A>) {

@@ -1,6 +1,11 @@
 #include <algorithm>
 
+#include "graph/element.h"
+#include "graph/operators/matmul.h"
+#include "graph/operators/moments.h"
 #include "kernels/cuda/families.h"
+#include "kernels/cuda/hopper/limits.h"
+#include "kernels/cuda/tensor_core/folded_norm.h"
 #include "kernels/cuda/tensor_core/products.h"
 #include "kernels/cuda/tensor_core/tiling.h"
 
@@ -9,24 +14,62 @@ namespace {
 
 using namespace tensor_core;
 
-Products match_products(const Graph& body) {
+struct Layer {
+  /// The halves of the norms before and after; either may be null.
+  const Node* standardise = nullptr;
+  Products products;
+  const Node* moments = nullptr;
+
+  std::int64_t moments_group() const { return moments != nullptr ? moments->as<Moments>()->group : 1; }
+};
+
+Layer match_layer(const Graph& body) {
   BodyReader reader(body);
-  const Products products = Products::take(reader);
-  return reader.finished() && body.outputs().size() == 1 ? products : Products{};
+  Layer layer{reader.take<Standardise>(), Products::take(reader), reader.take<Moments>()};
+  if (!layer.products || !reader.finished() || body.outputs()[0] != layer.products.result.result()) return {};
+  if (body.outputs().size() == 1) layer.moments = nullptr;
+  return body.outputs().size() == (layer.moments != nullptr ? 2 : 1) ? layer : Layer{};
 }
 
 std::string decline(const Graph& body, const Target& target) {
-  const Products products = match_products(body);
-  return products ? products.objection(target) : std::string(other_operators);
+  const Layer layer = match_layer(body);
+  if (!layer.products) return std::string(other_operators);
+  if (std::string reason = layer.products.objection(target); !reason.empty()) return reason;
+  if (layer.standardise == nullptr && layer.moments == nullptr) return {};
+
+  const Node& product = *layer.products.nodes[0];
+  const DataType type = product.output().element();
+  if (product.as<MatMul>() == nullptr || product.input(1).constant() == nullptr || product.input(1).rank() != 2 ||
+      !is_short_floating(tensor_core_element(type, target).value_or(type)) ||
+      layer.products.result.result().element() != type) {
+    return "only 16-bit inner products share a norm's work";
+  }
+  if (layer.moments != nullptr && layer.moments_group() % wgmma_column_unit != 0) return "the moments' groups";
+  return layer.standardise != nullptr ? FoldedNorm{*layer.standardise, layer.products}.objection() : "";
 }
 
 std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
-  return match_products(body).wish(input, target);
+  const Layer layer = match_layer(body);
+  if (std::optional<Wish> direct = layer.products.wish(input, target)) return direct;
+  const bool is_normed = layer.standardise != nullptr && input == layer.standardise->input(0);
+  return is_normed ? layer.products.wish(layer.standardise->output(), target) : std::nullopt;
 }
 
-std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
-  const Products products = match_products(problem.body);
-  const Epilogue epilogue(problem, products.result);
+std::string moment_writer(KernelWriter& writer, const Problem& problem, const Layer& layer) {
+  if (layer.moments == nullptr) return "NoMomentWriter";
+  const Operand& moments = problem.outputs[1];
+  return instantiate("MomentWriter", {writer.access(moments, MatrixAxes::last(moments.layout.rank())),
+                                      std::to_string(layer.moments_group())});
+}
+
+std::vector<Kernel> candidates(const Problem& given, const Target& target) {
+  const Layer layer = match_layer(given.body);
+  const Products& products = layer.products;
+  const auto norm =
+      layer.standardise != nullptr ? std::optional(FoldedNorm{*layer.standardise, products}) : std::nullopt;
+  const Problem problem = norm ? norm->restate(given, target) : given;
+  Epilogue epilogue(problem, products.result);
+  if (norm) norm->correct(epilogue);
   const StackAxes axes = result_axes(*products.nodes[0]);
   const auto extent = [&](const Axes& part) { return element_count(select_axes(epilogue.output.layout.shape, part)); };
   const std::vector<Source> sources = products.sources(problem);
@@ -38,6 +81,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   work.shared_weights = constant_weights && work.batches == 1;
   work.can_stage = can_stage(epilogue, axes);
   work.cost_per_result = epilogue.instructions();
+  work.column_group = layer.moments_group();
   work.residuals = std::ranges::count(epilogue.operands, nullptr, &Operand::constant);
 
   std::vector<Kernel> kernels;
@@ -59,7 +103,9 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.use_wgmma(sources[0].element(), tiling.columns);
     writer.type("Element", device_type(sources[0].element()));
     write_sources(writer, sources, tiling.rows / tiling.multicast, tiling.columns);
-    write_warp_epilogue(writer, "Epilogue", epilogue, axes, tiling.finished_columns(), tiling.staged);
+    write_warp_epilogue(writer, "Epilogue", epilogue, axes, tiling.finished_columns(), tiling.staged,
+                        norm ? norm->write(writer, problem) : std::vector<std::string>{});
+    writer.type("MomentWriter", moment_writer(writer, problem, layer));
     kernels.push_back(writer.finish(tiling.name(), {tiling.blocks, tiling.threads(), tiling.occupancy,
                                                     tiling.shared_bytes, tiling.cluster_blocks()}));
   }

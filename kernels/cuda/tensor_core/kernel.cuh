@@ -215,14 +215,20 @@ struct TensorCoreKernel {
       if (P::resident && turn < P::teams) shared.weights_loaded.wait(0);
       multiply_tile(shared, sums, first_row, turn);
 
+      typename P::MomentWriter moments[strips];
+      const auto add_moments = [&](int strip, int patch, const auto& results) {
+        moments[strip].template add<P>(arguments, place.row + strip * wgmma_rows, place.column + patch * patch_size,
+                                       patch, results);
+      };
       if constexpr (P::split == 1) {
-        finisher.finish(arguments, [&](int strip, int patch) { return sums[strip].patches[patch]; });
+        finisher.finish(arguments, [&](int strip, int patch) { return sums[strip].patches[patch]; }, add_moments);
       } else {
         auto& mailbox = shared.mailboxes[team_warp / Share::warp_groups];
         Share::post(sums, Schedule::rank(), team_warp, mailbox, shared.mail_delivered[team_warp]);
         if (!finishes) return;
         shared.mail_delivered[team_warp].wait(0);
-        finisher.finish(arguments, [&](int strip, int patch) { return Share::total(mailbox, strip, patch); });
+        finisher.finish(
+            arguments, [&](int strip, int patch) { return Share::total(mailbox, strip, patch); }, add_moments);
       }
     }
     finisher.drain();

@@ -21,6 +21,8 @@ struct Workload {
   std::int64_t residuals;
   /// The epilogue's instructions.
   double cost_per_result;
+  /// The columns that one warp finishes must be a multiple of this.
+  std::int64_t column_group = 1;
 };
 
 /// kernel.cuh explains the terms.
