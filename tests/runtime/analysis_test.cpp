@@ -239,6 +239,15 @@ TEST_F(Inspect, ANameCannotLeaveItsGraphvizLabel) {
   EXPECT_THAT(print_graph(load(on_cpu), inputs, "last", GraphFormat::graphviz), HasSubstr(R"(\l\\\"];&amp; \l"];)"));
 }
 
+TEST_F(Inspect, NoNameReachesAKernelsSource) {
+  input("secret x", varied({8, 8}));
+  node("secret product", "MatMul", {"secret x", onnx.initializer(varied({8, 8}), "secret w")});
+  node("secret y", "Softmax", {"secret product"});
+  onnx.output("secret y");
+  for (const char* name : {"secret product", "secret y"})
+    EXPECT_THAT(kernel_of(name, hopper_fp16).source, AllOf(HasSubstr("_kernel"), testing::Not(HasSubstr("secret"))));
+}
+
 TEST_F(Inspect, APlanHasSourcesEdgesAndBlocksThatDoNotCollide) {
   perceptron();
   const PlanDetail plan = inspect(load(hopper_fp16), inputs).plan;
