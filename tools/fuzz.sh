@@ -1,16 +1,16 @@
 #!/usr/bin/env bash
 # Fuzzes a reader with libFuzzer under the sanitizers. Installs what is missing.
-#   tools/fuzz.sh onnx|tensor-file [SECONDS]    by default 900
+#   tools/fuzz.sh onnx|tensor-file|engine [SECONDS]    by default 900
 # The corpus grows in build-sanitize/corpus/, and an input that finds a fault is saved beside it.
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 
-[[ ${1:-} =~ ^(onnx|tensor-file)$ ]] || die "usage: tools/fuzz.sh onnx|tensor-file [SECONDS]"
+[[ ${1:-} =~ ^(onnx|tensor-file|engine)$ ]] || die "usage: tools/fuzz.sh onnx|tensor-file|engine [SECONDS]"
 configure_sanitizers
 build "fuzz-$1"
 
 corpus=$build_folder/corpus
-if [[ ! -d $corpus ]]; then
+if [[ ! -d $corpus/$1 ]]; then
   install_python_tools
   .venv/bin/python tests/fuzz/seeds.py "$corpus"
 fi

@@ -1,4 +1,4 @@
-foreach(name onnx tensor-file)
+foreach(name onnx tensor-file engine)
   string(REPLACE - _ source ${name}_fuzzer.cpp)
   if(INFERFUSE_FUZZ)
     add_executable(fuzz-${name} ${source})
@@ -9,3 +9,9 @@ foreach(name onnx tensor-file)
   endif()
   target_link_libraries(fuzz-${name} PRIVATE inferfuse_importers inferfuse_onnx_builder)
 endforeach()
+
+# Only the engine's reader, which spares building the back ends.
+target_include_directories(fuzz-engine PRIVATE ${PROJECT_SOURCE_DIR}/runtime/include)
+if(INFERFUSE_FUZZ)
+  target_sources(fuzz-engine PRIVATE ${PROJECT_SOURCE_DIR}/runtime/engine_file.cpp)
+endif()

@@ -29,8 +29,13 @@ def write_tensors(folder: Path) -> None:
         (folder / f"{number}.pb").write_bytes(numpy_helper.from_array(native, "x").SerializeToString())
 
 
+def write_engines(folder: Path) -> None:
+    for engine in (Path(__file__).parent.parent / "runtime").glob("*.engine"):
+        shutil.copyfile(engine, folder / engine.name)
+
+
 if __name__ == "__main__":
-    for name, write in [("onnx", write_models), ("tensor-file", write_tensors)]:
+    for name, write in [("onnx", write_models), ("tensor-file", write_tensors), ("engine", write_engines)]:
         target = Path(sys.argv[1]) / name
-        target.mkdir(parents=True)
+        target.mkdir(parents=True, exist_ok=True)
         write(target)
