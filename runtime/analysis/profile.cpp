@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <optional>
 
 #include "graph/element.h"
@@ -19,8 +20,16 @@ struct Work {
   Origins origins;
 };
 
+struct TimedStage {
+  ProgramPtr program;
+  std::vector<Tensor> inputs;
+  std::vector<double> milliseconds;
+};
+
 /// One side of the comparison.
 struct Side {
+  std::unique_ptr<Executor> executor;
+  std::vector<TimedStage> stages;
   TimedPlan plan;
   std::vector<Work> work;
   std::vector<Tensor> outputs;
@@ -41,10 +50,9 @@ void run_in_named_ranges(const Subject& subject, Executor& executor, const Progr
   executor.step(program, inputs, [&](std::size_t position, const auto& /*read*/) { begin(position + 1); });
 }
 
-Side measure(Subject subject, bool fuse, int iterations) {
+Side prepare(Subject subject, bool fuse) {
   subject.rewrites.fuse = fuse;
-  const std::unique_ptr<Executor> executor = subject.backend.make_executor();
-  Side side;
+  Side side{subject.backend.make_executor()};
   double most_operations = 0;
   side.outputs = subject.run_stages([&](StageWork stage) {
     const ProgramPtr program = compile_into(side.plan, subject, stage);
@@ -54,16 +62,32 @@ Side measure(Subject subject, bool fuse, int iterations) {
       most_operations = std::max(most_operations, operations);
       side.work.push_back({stage.number, launch.operation, launch.origins});
     }
-
-    std::vector<double> times = executor->time(program, stage.inputs, iterations);
-    std::ranges::sort(times);
-    side.plan.milliseconds += (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
-    std::ranges::copy(executor->time_launches(program, stage.inputs),
-                      std::back_inserter(side.plan.kernel_milliseconds));
-    run_in_named_ranges(subject, *executor, program, stage.inputs);
-    return executor->run(program, stage.inputs);
+    side.stages.push_back({program, {stage.inputs.begin(), stage.inputs.end()}});
+    run_in_named_ranges(subject, *side.executor, program, stage.inputs);
+    return side.executor->run(program, stage.inputs);
   });
   return side;
+}
+
+/// The sides take turns, so that a drift in the clocks or in the machine's load falls on both.
+void time_in_turns(const std::array<Side*, 2>& sides, int iterations) {
+  const int turns = std::min(iterations, 5);
+  for (int turn = 0; turn < turns; ++turn) {
+    for (Side* side : sides) {
+      for (TimedStage& stage : side->stages) {
+        std::ranges::copy(side->executor->time(stage.program, stage.inputs, (iterations + turn) / turns),
+                          std::back_inserter(stage.milliseconds));
+      }
+    }
+  }
+  for (Side* side : sides) {
+    for (auto& [program, inputs, times] : side->stages) {
+      std::ranges::sort(times);
+      side->plan.milliseconds += (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
+      std::ranges::copy(side->executor->time_launches(program, inputs),
+                        std::back_inserter(side->plan.kernel_milliseconds));
+    }
+  }
 }
 
 /// Gives each unfused kernel to one fused kernel that shares an ONNX node with it. Where one node became several
@@ -105,8 +129,12 @@ DataType product_element(const Options& options, DataType main_element) {
 Profile profile(const Model& model, const NamedTensors& inputs, int iterations) {
   if (iterations < 1) invalid("timing needs at least one iteration");
   const Subject subject = Subject::of(model, inputs);
-  Side fused = measure(subject, true, iterations);
-  Side unfused = measure(subject, false, iterations);
+  Side fused = prepare(subject, true);
+  Side unfused = prepare(subject, false);
+  time_in_turns({&fused, &unfused}, iterations);
+  // The ceilings need memory of their own.
+  fused.executor.reset();
+  unfused.executor.reset();
   const DataType element = product_element(subject.options, fused.main_element);
   Profile result{std::move(fused.plan), std::move(unfused.plan), match(unfused.work, fused.work),
                  measure_ceilings(subject.backend, subject.options.device, element)};

@@ -126,6 +126,14 @@ TEST(ProfileReport, FitsAHundredColumnsAndAccountsForEveryKernel) {
   for (std::string line; std::getline(out, line);) EXPECT_LE(line.size(), 100) << line;
 }
 
+TEST(ProfileReport, NamesAKernelAfterItsLargestWork) {
+  Profile profile = small_profile("norm");
+  profile.unfused.kernels[1] = {{"matmul+pointwise", "", {"product"}}, "", "", {}, 2e9};
+  std::ostringstream out;
+  print_profile({}, profile, out);
+  EXPECT_THAT(out.str(), HasSubstr("matmul    product +1\n"));
+}
+
 TEST(ProfileReport, NoNameBecomesMarkup) {
   std::ostringstream out;
   print_profile_page({.model = "</script><img>"}, small_profile("</script><img>"), out);

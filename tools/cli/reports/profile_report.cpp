@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cmath>
 #include <ostream>
 #include <sstream>
@@ -38,11 +39,20 @@ void print_totals(const Profile& profile, std::ostream& out) {
   out << '\n';
 }
 
-/// "conv      /layer1/conv1/Conv +2": the first operator, the first node, and how many more nodes there are.
-std::string label(const KernelDetail& kernel, std::size_t columns) {
-  const std::vector<std::string>& nodes = kernel.onnx_nodes;
-  const std::string kind = fmt::format("{:<9.9} ", printable(kernel.operation.substr(0, kernel.operation.find('+'))));
-  const std::string more = nodes.size() > 1 ? fmt::format(" +{}", nodes.size() - 1) : "";
+/// Of the kernels that a fused one replaced, the first with the most operations; if there are none, itself.
+const KernelDetail& main_work(const Profile& profile, const KernelGain& gain) {
+  if (gain.replaced.empty()) return profile.fused.kernels[gain.position];
+  const std::vector<KernelDetail>& kernels = profile.unfused.kernels;
+  return kernels[std::ranges::max(gain.replaced, {}, [&](int position) { return kernels[position].operations; })];
+}
+
+/// "conv      /layer1/conv1/Conv +2": the operator and the node of the main work, and how many more nodes there are.
+std::string label(const Profile& profile, const KernelGain& gain, std::size_t columns) {
+  const KernelDetail& work = main_work(profile, gain);
+  const std::vector<std::string>& nodes = work.onnx_nodes;
+  const std::size_t count = profile.fused.kernels[gain.position].onnx_nodes.size();
+  const std::string kind = fmt::format("{:<9.9} ", printable(work.operation.substr(0, work.operation.find('+'))));
+  const std::string more = count > 1 ? fmt::format(" +{}", count - 1) : "";
   const std::size_t taken = std::min(columns, kind.size() + more.size());
   return kind + shortened(nodes.empty() ? "" : nodes[0], columns - taken) + more;
 }
@@ -56,7 +66,7 @@ void print_kernels(const Profile& profile, std::ostream& out) {
                                             number(gain.gain, 2, "x"), number(gain.tflops, gain.tflops < 10 ? 3 : 1),
                                             number(gain.gigabytes_per_second, gain.gigabytes_per_second < 100 ? 1 : 0),
                                             number(100 * gain.roofline_share, 0, "%"));
-    out << figures << label(profile.fused.kernels[gain.position], report_width - figures.size()) << '\n';
+    out << figures << label(profile, gain, report_width - figures.size()) << '\n';
   }
 
   int removed = 0;
