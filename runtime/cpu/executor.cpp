@@ -1,6 +1,7 @@
 #include "runtime/cpu/executor.h"
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
 #include <utility>
 
@@ -30,18 +31,18 @@ class CpuExecutor final : public Executor {
   std::vector<Tensor> run(const ProgramPtr& program, Tensors inputs) override {
     const Schedule& schedule = schedule_of(program);
     std::vector<Tensor> outputs = bind(schedule, inputs);
-    infer(schedule, outputs);
+    infer(schedule);
     return outputs;
   }
 
   std::vector<double> time(const ProgramPtr& program, Tensors inputs, int iterations) override {
     const Schedule& schedule = schedule_of(program);
-    std::vector<Tensor> outputs = bind(schedule, inputs);
+    const std::vector<Tensor> outputs = bind(schedule, inputs);
     std::vector<double> milliseconds(iterations);
-    infer(schedule, outputs);
+    infer(schedule);
     Stopwatch stopwatch;
     for (double& elapsed : milliseconds) {
-      infer(schedule, outputs);
+      infer(schedule);
       elapsed = stopwatch.lap();
     }
     return milliseconds;
@@ -77,6 +78,20 @@ class CpuExecutor final : public Executor {
     });
   }
 
+  bool run_in_place(const ProgramPtr& program, const InputViews& inputs, const OutputViews& outputs,
+                    CallerStream /*stream*/) override {
+    const auto is_usable = [](const auto& view) {
+      return view.location == Location::host && std::bit_cast<std::uintptr_t>(view.data) % size_of(view.type) == 0;
+    };
+    if (!std::ranges::all_of(inputs, is_usable) || !std::ranges::all_of(outputs, is_usable)) return false;
+    const Schedule& schedule = schedule_of(program);
+    bind_arena(schedule);
+    for (std::size_t i = 0; i < inputs.size(); ++i) bind_input(i, inputs[i].data);
+    for (std::size_t i = 0; i < outputs.size(); ++i) bind_output(schedule, i, outputs[i].data);
+    infer(schedule);
+    return true;
+  }
+
  private:
   static const Schedule& schedule_of(const ProgramPtr& program) { return dynamic_cast<const Schedule&>(*program); }
 
@@ -84,24 +99,35 @@ class CpuExecutor final : public Executor {
   std::vector<Tensor> bind(const Schedule& schedule, Tensors inputs) {
     if (!std::ranges::equal(inputs, schedule.graph->inputs(), {}, type_of, &Value::type))
       failed("the inputs are not those that the plan was made for");
+    bind_arena(schedule);
+    for (std::size_t i = 0; i < inputs.size(); ++i) bind_input(i, inputs[i].bytes().data());
+    std::vector<Tensor> outputs;
+    for (const Value value : schedule.graph->outputs()) {
+      outputs.emplace_back(value.element(), value.shape(), allocate_aligned(byte_count(value.type())));
+      bind_output(schedule, outputs.size() - 1, outputs.back().bytes().data());
+    }
+    return outputs;
+  }
+
+  void bind_arena(const Schedule& schedule) {
     if (!arena_ || arena_bytes_ < schedule.memory.bytes) {
       arena_.reset();
       arena_ = allocate_aligned(schedule.memory.bytes);
       arena_bytes_ = schedule.memory.bytes;
     }
     addresses_.clear();
-    // No kernel writes to an input.
-    for (const Tensor& input : inputs) addresses_.push_back(const_cast<std::byte*>(input.bytes().data()));
-    for (const std::int64_t offset : std::span(schedule.memory.offsets).subspan(inputs.size()))
-      addresses_.push_back(arena_.get() + offset);
+    for (const std::int64_t offset : schedule.memory.offsets) addresses_.push_back(arena_.get() + offset);
+    outputs_.resize(schedule.outputs.size());
+  }
 
-    std::vector<Tensor> outputs;
-    for (const auto& [place, owns_buffer] : schedule.outputs) {
-      const TensorType type{place.layout.element, place.layout.shape};
-      Tensor& output = outputs.emplace_back(type.element, type.shape, allocate_aligned(byte_count(type)));
-      if (owns_buffer) addresses_[place.buffer] = output.bytes().data();
-    }
-    return outputs;
+  /// No kernel writes to an input.
+  void bind_input(std::size_t number, const void* data) {
+    addresses_[number] = static_cast<std::byte*>(const_cast<void*>(data));
+  }
+
+  void bind_output(const Schedule& schedule, std::size_t number, void* data) {
+    outputs_[number] = static_cast<std::byte*>(data);
+    if (schedule.outputs[number].owns_buffer) addresses_[schedule.outputs[number].place.buffer] = outputs_[number];
   }
 
   template <class Observer>
@@ -114,12 +140,12 @@ class CpuExecutor final : public Executor {
     }
   }
 
-  void infer(const Schedule& schedule, std::vector<Tensor>& outputs) {
+  void infer(const Schedule& schedule) {
     launch_all(schedule, [](std::size_t) {});
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
-      const std::span<std::byte> bytes = outputs[i].bytes();
-      if (!schedule.outputs[i].owns_buffer && !bytes.empty())
-        std::copy_n(schedule.outputs[i].place.bytes(addresses_), bytes.size(), bytes.begin());
+    for (std::size_t i = 0; i < outputs_.size(); ++i) {
+      const auto& [place, owns_buffer] = schedule.outputs[i];
+      const std::int64_t bytes = element_count(place.layout.shape) * size_of(place.layout.element);
+      if (!owns_buffer && bytes > 0) std::copy_n(place.bytes(addresses_), bytes, outputs_[i]);
     }
   }
 
@@ -128,6 +154,7 @@ class CpuExecutor final : public Executor {
   std::shared_ptr<std::byte> arena_;
   std::int64_t arena_bytes_ = 0;
   std::vector<std::byte*> addresses_;
+  std::vector<std::byte*> outputs_;
 };
 
 }  // namespace

@@ -85,7 +85,6 @@ class Scheduler {
       if (owns_buffer) lifetimes[place.buffer] = {};
     }
     schedule_->memory = plan_arena(lifetimes);
-    schedule_->memory.buffers = std::move(lifetimes);
   }
 
   /// The kernel stores `results` at `places`, and touches no other buffers than those of `operands`.
