@@ -13,6 +13,8 @@ struct Target {
   int threads = 1;
   /// Whether oneDNN computes the convolutions and matrix products that it can.
   bool onednn = false;
+  /// Whether sums of products of integers must come out exactly, which rules out Winograd's algorithm.
+  bool exact = false;
 };
 
 /// One node, or an anchor and the pointwise node that is its epilogue. No input or result is empty.

@@ -5,6 +5,7 @@
 #include "graph/optimise.h"
 #include "kernels/cpu/families.h"
 #include "runtime/cpu/executor.h"
+#include "runtime/cpu/integer_products.h"
 #include "runtime/cpu/schedule.h"
 
 namespace inferfuse {
@@ -55,8 +56,10 @@ class CpuBackend final : public Backend {
   std::string name() const override { return "cpu"; }
 
   ProgramPtr compile(std::unique_ptr<Graph> graph, Tensors /*samples*/, RewriteOptions rewrites) override {
+    Target target = target_;
+    target.exact = compute_integer_products_in_floats(*graph, rewrites);
     optimise(*graph, rewrites);
-    return make_schedule(std::move(graph), target_, weights_);
+    return make_schedule(std::move(graph), target, weights_);
   }
 
   std::unique_ptr<Executor> make_executor() override { return cpu::make_executor(cores_, target_.threads, namer_); }

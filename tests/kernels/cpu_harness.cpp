@@ -4,6 +4,7 @@
 
 #include "graph/optimise.h"
 #include "runtime/cpu/executor.h"
+#include "runtime/cpu/integer_products.h"
 #include "runtime/cpu/schedule.h"
 
 namespace inferfuse::cpu {
@@ -52,17 +53,32 @@ std::vector<Tensor> run_guarded(const Schedule& schedule, Tensors inputs, Crew& 
   return outputs;
 }
 
+std::vector<Tensor> run_in_place(Executor& executor, const ProgramPtr& program, Tensors inputs, Tensors expected) {
+  InputViews input_views;
+  for (const Tensor& input : inputs) input_views.push_back({input.type(), input.shape(), input.bytes().data()});
+  std::vector<Tensor> outputs;
+  OutputViews output_views;
+  for (const Tensor& like : expected) {
+    const std::span<std::byte> bytes = outputs.emplace_back(like.type(), like.shape()).bytes();
+    std::ranges::fill(bytes, poison);
+    output_views.push_back({like.type(), like.shape(), bytes.data()});
+  }
+  EXPECT_TRUE(executor.run_in_place(program, input_views, output_views, {}));
+  return outputs;
+}
+
 }  // namespace
 
 void expect_right(const Expectation& expectation, TestGraph& test) {
   const std::vector<Tensor> expected = evaluate(test.graph, test.inputs);
+  const bool exact = compute_integer_products_in_floats(test.graph, {.fuse = expectation.fuse});
   optimise(test.graph, {.fuse = expectation.fuse});
   const std::shared_ptr<const Graph> graph(&test.graph, [](const Graph*) {});
   const auto cores = std::make_shared<Cores>(3);
   for (const Routines* routines : supported_routines()) {
     for (const int threads : {1, 3}) {
       WeightStore weights;
-      const auto schedule = make_schedule(graph, {routines, threads, expectation.onednn}, weights);
+      const auto schedule = make_schedule(graph, {routines, threads, expectation.onednn, exact}, weights);
       std::string kernels;
       for (const Launch& step : schedule->steps) kernels += "; " + step.info.implementation;
       SCOPED_TRACE(std::string(routines->name) + " on " + std::to_string(threads) + kernels);
@@ -72,7 +88,8 @@ void expect_right(const Expectation& expectation, TestGraph& test) {
       Crew crew(cores, threads);
       const auto executor = make_executor(cores, threads, [](const Origins&) { return "a node"; });
       for (const std::vector<Tensor>& outputs :
-           {run_guarded(*schedule, test.inputs, crew), executor->run(schedule, test.inputs)}) {
+           {run_guarded(*schedule, test.inputs, crew), executor->run(schedule, test.inputs),
+            run_in_place(*executor, schedule, test.inputs, expected)}) {
         ASSERT_TRUE(all_close(outputs, expected, expectation.tolerance, expectation.least_magnitude));
       }
     }

@@ -21,7 +21,7 @@ struct Expectation {
 };
 
 /// Compares the graph's outputs with the reference's, for every instruction set of this processor, on one thread and on
-/// three. Each plan runs in its arena, and again with every buffer poisoned and between guards.
+/// three. Each plan runs in its arena, in the caller's memory, and with every buffer poisoned and between guards.
 void expect_right(const Expectation& expectation, TestGraph& test);
 /// `build` returns the graph's outputs.
 void expect_right(const Expectation& expectation, const std::function<Values(TestGraph&)>& build);

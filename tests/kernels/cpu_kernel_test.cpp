@@ -129,6 +129,51 @@ TEST(CpuProduct, TakesItsRightSideAtRunTime) {
   });
 }
 
+/// Random values from `low` to `high`.
+Tensor draw(T& t, DataType type, const Shape& shape, std::int64_t low, std::int64_t high) {
+  std::vector<std::int64_t> values(element_count(shape));
+  for (std::int64_t& value : values) value = t.between(low, high);
+  return make_integers(shape, values).cast(type);
+}
+
+/// Bytes less a zero point, all near the largest difference that there can be.
+Value centred(T& t, const Shape& shape, DataType type) {
+  return cast(t.input(draw(t, DataType::uint8, shape, 240, 255)), type) -
+         cast(t.input(draw(t, DataType::uint8, {}, 0, 3)), type);
+}
+
+TEST(CpuIntegerProducts, AreExactBeyondWhatAFloatHolds) {
+  constexpr DataType int32 = DataType::int32;
+  for (const std::int64_t depth : {40, 401, 1500}) {
+    for (const bool converted : {false, true}) {
+      const auto finish = [&](T& t, Value sums) {
+        return Values{converted ? cast(sums + t.weights({1}, int32), DataType::float32) * 0.1 : sums};
+      };
+      expect_right({"product"}, [&](T& t) {
+        return finish(
+            t, matmul(centred(t, {2, 3, depth}, int32), constant(t.graph, draw(t, int32, {depth, 9}, 200, 255))));
+      });
+      expect_right({"product"}, [&](T& t) {
+        return finish(t, matmul(centred(t, {2, 3, depth}, int32), centred(t, {2, depth, 9}, int32)));
+      });
+      expect_right({"product"}, [&](T& t) {
+        const Value weights = constant(t.graph, draw(t, DataType::float64, {5, depth / 5, 3, 3}, -128, -100));
+        const Value x = centred(t, {1, depth / 5, 14, 14}, DataType::float64);
+        return finish(t, cast(apply(Conv(square(3, 1, 1)), {x, weights}), int32));
+      });
+    }
+  }
+}
+
+TEST(CpuIntegerProducts, LeaveOtherNumbersToTheReference) {
+  expect_right({"reference"}, [](T& t) {
+    const Value fractions = t.weights({40, 9}, DataType::float64) + 0x1p-30;
+    const Value large = t.weights({40, 9}, DataType::int32) * 1000001;
+    return Values{matmul(centred(t, {3, 40}, DataType::float64), fractions),
+                  matmul(centred(t, {3, 40}, DataType::int32), large)};
+  });
+}
+
 TEST(CpuWinograd, ConvolvesInPatchesOfFourAndOfTwo) {
   const auto check = [](std::string_view family, const Shape& shape, std::int64_t filters, const Window& window) {
     expect_right({family, 1e-5}, [&](T& t) { return residual_block(t, shape, filters, window); });
@@ -155,6 +200,15 @@ TEST(CpuWindow, HasFixedFormsForTheUsualSizes) {
     return Values{apply(Pool(Pool::Kind::max, square(3, 2, 1)), {x}) * 2,
                   apply(Pool(Pool::Kind::max, square(2, 2)), {x})};
   });
+}
+
+TEST(CpuWindow, TakesTheMaximumOfIntegers) {
+  for (const std::int64_t pad : {1, 3}) {
+    expect_right({pad == 1 ? "window" : "reference"}, [&](T& t) {
+      return Values{
+          apply(Pool(Pool::Kind::max, square(3, 2, pad)), {t.input(draw(t, DataType::int8, {1, 19, 9, 20}, -128, 0))})};
+    });
+  }
 }
 
 TEST(CpuWindow, SlidesAnyWindow) {

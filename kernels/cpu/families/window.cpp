@@ -79,6 +79,15 @@ Assignment after_division(Assignment assignment, const Operand& divisors) {
   return assignment;
 }
 
+/// A window that holds only padding would give minus infinity, which no integer type stores.
+bool is_integer_max(const Pool* pool, DataType type) {
+  const auto sees_input = [](const WindowAxis& axis) {
+    return axis.dilation == 1 && axis.pad_before < axis.size && axis.pad_after < axis.size;
+  };
+  return pool != nullptr && pool->kind == Pool::Kind::max && fits_float(type) &&
+         std::ranges::all_of(pool->window, sees_input);
+}
+
 class WindowKernel final : public Kernel {
  public:
   WindowKernel(Problem& problem, WindowKind kind, const Window& window)
@@ -167,7 +176,7 @@ KernelPtr window_kernel(Problem& problem) {
   const auto* pool = problem.anchor_as<Pool>();
   if (conv == nullptr && pool == nullptr) return nullptr;
   const Value x = problem.anchor->input(0);
-  if (x.rank() > 4 || !computes_as_float(x.element())) return nullptr;
+  if (x.rank() > 4 || !(computes_as_float(x.element()) || is_integer_max(pool, x.element()))) return nullptr;
   if (pool != nullptr)
     return std::make_unique<WindowKernel>(problem, pool->kind == Pool::Kind::max ? WindowKind::max : WindowKind::sum,
                                           pool->window);
