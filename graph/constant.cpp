@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/quantised.h"
+
 namespace inferfuse {
 namespace {
 
@@ -42,7 +44,10 @@ std::vector<Constant> Constant::fold(const OperatorPtr& op, std::vector<Constant
       std::ranges::all_of(types, [](const auto& type) { return element_count(type.shape) <= small_size; });
 
   std::vector<Constant> results;
-  if ((small && steps == 1) || steps > max_recipe_steps) {
+  const auto is_quantised = [](const TensorType& type) {
+    return is_8_bit(type.element) && element_count(type.shape) > 1;
+  };
+  if ((small && steps == 1 && std::ranges::none_of(input_types, is_quantised)) || steps > max_recipe_steps) {
     std::vector<Tensor> values;
     values.reserve(inputs.size());
     for (const Constant& input : inputs) values.push_back(input.value());
@@ -61,6 +66,10 @@ std::vector<Constant> Constant::fold(const OperatorPtr& op, std::vector<Constant
 const TensorType& Constant::type() const { return state_->type; }
 
 const Digest& Constant::digest() const { return state_->digest; }
+
+const OperatorPtr& Constant::recipe() const { return state_->op; }
+
+std::span<const Constant> Constant::ingredients() const { return state_->inputs; }
 
 Tensor Constant::value() const {
   if (!state_->op) return state_->data;

@@ -14,7 +14,7 @@ class Constant {
  public:
   /// Hashes the tensor, so make one Constant per weight and copy that.
   explicit Constant(Tensor tensor);
-  /// The results of `op` on constants. Small ones are computed at once.
+  /// The results of `op` on constants. Small ones are computed at once, unless they may be dequantised weights.
   static std::vector<Constant> fold(const OperatorPtr& op, std::vector<Constant> inputs);
 
   const TensorType& type() const;
@@ -22,6 +22,9 @@ class Constant {
   const Digest& digest() const;
   /// The tensor, which must not be changed. A recipe is computed again on each call.
   Tensor value() const;
+  /// The last step of the recipe, and what it takes. Data has neither.
+  const OperatorPtr& recipe() const;
+  std::span<const Constant> ingredients() const;
 
  private:
   struct State;

@@ -18,7 +18,12 @@ struct Pass {
 std::vector<Pass> passes() {
   using namespace rules;
   return {
-      // Algebra comes first, while each pointwise node is still one primitive.
+      // These come first, while each pointwise node is still one primitive.
+      {"integers",
+       {{"drop-zero-point", drop_zero_point},
+        {"drop-requantisation", drop_requantisation},
+        {"pool-integers", pool_integers},
+        {"multiply-integers", multiply_integers}}},
       {"algebra",
        {{"recognise-norm", recognise_norm},
         {"scale-after-matmul", scale_after_matmul},
@@ -40,6 +45,7 @@ std::vector<Pass> passes() {
        {{"merge-pointwise", merge_pointwise},
         {"pointwise-before-view", pointwise_before_view},
         {"slice-before-work", slice_before_work}}},
+      {"requantising", {{"merge-quantised-pointwise", merge_quantised_pointwise}}},
       {"epilogues", {{"fuse-epilogue", fuse_epilogue}}},
       {"layers",
        {{"fuse-pool", fuse_pool},

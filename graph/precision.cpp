@@ -17,6 +17,7 @@
 #include "graph/operators/pool.h"
 #include "graph/operators/reduce.h"
 #include "graph/operators/views.h"
+#include "graph/quantised.h"
 #include "graph/rewrite.h"
 
 namespace inferfuse {
@@ -89,6 +90,7 @@ void find_fitting_results(const Node& node, std::set<Value>& fitting) {
     return;
   }
 
+  if (is_quantised_product(node)) return;
   bool fits = is_product(node) || node.as<Norm>() != nullptr || node.as<Standardise>() != nullptr;
   if (!fits) {
     std::vector<bool> inputs_fit;

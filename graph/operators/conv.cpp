@@ -21,13 +21,15 @@ void gather_windows(const double* channels, std::int64_t channel_size,
 
 }  // namespace
 
-std::string Conv::attributes() const { return fmt::format("{} groups={}", to_string(window), groups); }
+std::string Conv::attributes() const {
+  return fmt::format("{} groups={}{}", to_string(window), groups, quantised ? " quantised" : "");
+}
 
 std::vector<TensorType> Conv::infer(TensorTypes inputs) const {
   const TensorType& x = inputs[0];
   const TensorType& weights = inputs[1];
   Shape output = window_output_shape(window, x.shape);
-  if (!is_floating(x.element) || weights.element != x.element) {
+  if (!quantised && (!is_floating(x.element) || weights.element != x.element)) {
     invalid("cannot convolve {} with {}: both must be floats of one type", to_string(x), to_string(weights));
   }
   const std::int64_t filters = weights.shape.empty() ? 0 : weights.shape[0];
@@ -41,7 +43,7 @@ std::vector<TensorType> Conv::infer(TensorTypes inputs) const {
             to_string(x.shape), groups, to_string(expected));
   }
   output[1] = filters;
-  return {{x.element, output}};
+  return {{quantised ? DataType::float32 : x.element, output}};
 }
 
 double Conv::operations(TensorTypes inputs) const {

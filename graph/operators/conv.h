@@ -10,9 +10,11 @@ namespace inferfuse {
 struct Conv final : Operator {
   Window window;
   std::int64_t groups;
+  /// The operands are whole numbers, in 8 bits or in float16, and the result is float32.
+  bool quantised;
 
-  explicit Conv(Window conv_window, std::int64_t group_count = 1)
-      : window(std::move(conv_window)), groups(group_count) {}
+  explicit Conv(Window conv_window, std::int64_t group_count = 1, bool is_quantised = false)
+      : window(std::move(conv_window)), groups(group_count), quantised(is_quantised) {}
 
   std::string_view name() const override { return "conv"; }
   std::string attributes() const override;

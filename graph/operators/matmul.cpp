@@ -55,7 +55,7 @@ Tensor multiply(const Tensor& a, const Tensor& b, const Shape& shape) {
 std::vector<TensorType> MatMul::infer(TensorTypes inputs) const {
   const TensorType& a = inputs[0];
   const TensorType& b = inputs[1];
-  if (a.element != b.element || a.element == DataType::boolean) {
+  if (!quantised && (a.element != b.element || a.element == DataType::boolean)) {
     invalid("cannot multiply {} by {}: both must be numbers of one type", to_string(a), to_string(b));
   }
   if (a.shape.size() < 2 || b.shape.size() < 2 || a.shape.back() != b.shape[b.shape.size() - 2]) {
@@ -64,7 +64,7 @@ std::vector<TensorType> MatMul::infer(TensorTypes inputs) const {
   Shape shape = broadcast_shapes(batch_shape(a.shape), batch_shape(b.shape));
   shape.push_back(a.shape[a.shape.size() - 2]);
   shape.push_back(b.shape.back());
-  return {{a.element, shape}};
+  return {{quantised ? DataType::float32 : a.element, shape}};
 }
 
 double MatMul::operations(TensorTypes inputs) const {

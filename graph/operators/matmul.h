@@ -7,7 +7,13 @@ namespace inferfuse {
 /// [batch..., m, k] times [batch..., k, n] gives [batch..., m, n]. Both have rank 2 or more, and the batch axes
 /// broadcast. Integers wrap.
 struct MatMul final : Operator {
+  /// As for a Conv.
+  bool quantised;
+
+  explicit MatMul(bool is_quantised = false) : quantised(is_quantised) {}
+
   std::string_view name() const override { return "matmul"; }
+  std::string attributes() const override { return quantised ? "quantised" : ""; }
   std::vector<TensorType> infer(TensorTypes inputs) const override;
   double operations(TensorTypes inputs) const override;
   std::vector<Tensor> evaluate(Tensors inputs) const override;

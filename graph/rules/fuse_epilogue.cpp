@@ -4,6 +4,7 @@
 #include "graph/operators/pool.h"
 #include "graph/operators/reduce.h"
 #include "graph/operators/softmax.h"
+#include "graph/quantised.h"
 #include "graph/rules/match.h"
 #include "graph/rules/rules.h"
 
@@ -18,8 +19,8 @@ bool takes_epilogue(Value value) {
     const Node& last = fused->body->nodes().back();
     return is_binary(last, Primitive::add) && is_product(last.input(0)) && is_product(last.input(1));
   }
-  return is_product(value) || node.as<Pool>() != nullptr || node.as<Reduce>() != nullptr ||
-         node.as<Softmax>() != nullptr || node.as<Norm>() != nullptr;
+  return is_product(value) || is_quantised_product(node) || node.as<Pool>() != nullptr ||
+         node.as<Reduce>() != nullptr || node.as<Softmax>() != nullptr || node.as<Norm>() != nullptr;
 }
 
 }  // namespace

@@ -5,11 +5,19 @@
 #include "graph/operators/fused.h"
 #include "graph/operators/matmul.h"
 #include "graph/operators/pointwise.h"
+#include "graph/quantised.h"
 
 namespace inferfuse::rules {
 
 bool is_product(Value value) {
-  return (value.node->as<Conv>() != nullptr || value.node->as<MatMul>() != nullptr) && is_floating(value.element());
+  return (value.node->as<Conv>() != nullptr || value.node->as<MatMul>() != nullptr) && is_floating(value.element()) &&
+         !is_quantised_product(*value.node);
+}
+
+bool is_unary(const Node& node, Primitive primitive) {
+  const auto* pointwise = node.as<Pointwise>();
+  return pointwise != nullptr && pointwise->expression.steps().size() == 2 &&
+         pointwise->expression.steps()[1].primitive == primitive;
 }
 
 bool is_binary(const Node& node, Primitive primitive) {

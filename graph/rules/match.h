@@ -12,6 +12,8 @@ namespace inferfuse::rules {
 /// Whether the value comes from a convolution or a matrix multiplication of floats.
 bool is_product(Value value);
 
+/// Whether `node` is just `primitive`, with its one input as every argument.
+bool is_unary(const Node& node, Primitive primitive);
 /// Whether `node` is just `primitive` on two different values.
 bool is_binary(const Node& node, Primitive primitive);
 

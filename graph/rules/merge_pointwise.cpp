@@ -2,6 +2,8 @@
 
 #include "graph/build.h"
 #include "graph/operators/pointwise.h"
+#include "graph/quantised.h"
+#include "graph/rules/match.h"
 #include "graph/rules/rules.h"
 
 namespace inferfuse::rules {
@@ -31,21 +33,42 @@ Patch merge(const Site& site, const Pointwise& outer, const Pointwise& inner, Va
   return site.replace_with(apply(Pointwise(merged), operands));
 }
 
-Patch merge_any_input(const Site& site, std::int64_t min_elements) {
+bool reads_product(const Node& node) {
+  return std::ranges::any_of(node.inputs(), [](Value x) { return is_product(x) || is_quantised_product(*x.node); });
+}
+
+template <class Predicate>
+Patch merge_any_input(const Site& site, const Predicate& is_wanted) {
   const auto* outer = site.root.as<Pointwise>();
   if (outer == nullptr) return {};
   for (const Value input : site.root.inputs()) {
     const auto* inner = site.absorb<Pointwise>(input);
-    if (inner == nullptr || element_count(input.shape()) < min_elements) continue;
+    if (inner == nullptr || !is_wanted(input)) continue;
     if (Patch patch = merge(site, *outer, *inner, input); !patch.empty()) return patch;
   }
   return {};
 }
 
+bool is_whole(const Site& site, Value input) {
+  return element_count(input.shape()) == element_count(site.root.output().shape());
+}
+
 }  // namespace
 
-Patch merge_pointwise(const Site& site) { return merge_any_input(site, element_count(site.root.output().shape())); }
+Patch merge_pointwise(const Site& site) {
+  return merge_any_input(site, [&](Value input) { return is_whole(site, input) && !is_8_bit(input.element()); });
+}
 
-Patch merge_broadcast_pointwise(const Site& site) { return merge_any_input(site, 0); }
+Patch merge_quantised_pointwise(const Site& site) {
+  // Only one product can take the result as its epilogue. Another had better store 8 bits than its sums.
+  return merge_any_input(site, [&](Value input) {
+    return is_whole(site, input) && is_8_bit(input.element()) &&
+           !(reads_product(site.root) && reads_product(*input.node));
+  });
+}
+
+Patch merge_broadcast_pointwise(const Site& site) {
+  return merge_any_input(site, [](Value /*input*/) { return true; });
+}
 
 }  // namespace inferfuse::rules

@@ -21,7 +21,7 @@ Patch patches_to_matmul(const Site& site) {
   const std::int64_t depth = x.shape()[1] * tap_count(conv->window);
   const Value patches = reshape(transpose(cut, {0, 2, 4, 1, 3, 5}), {out[0], out[2], out[3], depth});
   const Value weights = transpose(reshape(site.root.input(1), {out[1], depth}), {1, 0});
-  return site.replace_with(transpose(apply(MatMul(), {patches, weights}), {0, 3, 1, 2}));
+  return site.replace_with(transpose(apply(MatMul(conv->quantised), {patches, weights}), {0, 3, 1, 2}));
 }
 
 }  // namespace inferfuse::rules

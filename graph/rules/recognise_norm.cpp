@@ -10,13 +10,6 @@
 namespace inferfuse::rules {
 namespace {
 
-/// Whether `node` is just `primitive`, with its one input as every argument.
-bool is_unary(const Node& node, Primitive primitive) {
-  const auto* pointwise = node.as<Pointwise>();
-  return pointwise != nullptr && pointwise->expression.steps().size() == 2 &&
-         pointwise->expression.steps()[1].primitive == primitive;
-}
-
 const Reduce* as_mean(Value value) {
   const auto* reduce = value.node->as<Reduce>();
   return reduce != nullptr && reduce->kind == Reduce::Kind::mean && is_floating(value.element()) ? reduce : nullptr;

@@ -5,6 +5,16 @@
 
 namespace inferfuse::rules {
 
+// In these, q quantises and d dequantises. All but the second are for back ends with kernels for integers.
+/// d(q(x)) with a zero point of -128 in int8 or 128 in uint8  ->  the same with none, in the other type
+Patch drop_zero_point(const Site& site);
+/// q(d(x))  ->  x, if both have the same parameters
+Patch drop_requantisation(const Site& site);
+/// max pool(d(x))  ->  d(max pool(x))
+Patch pool_integers(const Site& site);
+/// d(x) d(w)  ->  (x w) * scales
+Patch multiply_integers(const Site& site);
+
 /// conv(pad(x, 0), w)  ->  conv(x, w) with wider padding
 Patch pad_into_conv(const Site& site);
 /// f(view(x), y)  ->  view(f(x, inverse view(y))), so that f can join what computes x
@@ -41,8 +51,10 @@ Patch emit_moments(const Site& site);
 /// f(norm(x) w), or f(y w, norm(x))  ->  one kernel that reads x and its moments
 Patch standardise_in_product(const Site& site);
 
-/// f(g(x))  ->  one expression, if g has as many elements as f
+/// f(g(x))  ->  one expression, if g has as many elements as f and is no 8-bit integer
 Patch merge_pointwise(const Site& site);
+/// Likewise if it is, unless that would put the results of two products in one expression.
+Patch merge_quantised_pointwise(const Site& site);
 /// Likewise, although g is then computed again for each element that it broadcasts to.
 Patch merge_broadcast_pointwise(const Site& site);
 /// f(kernel(x), y...)  ->  one kernel with f as its epilogue

@@ -20,7 +20,8 @@ Patch scale_after_matmul(const Site& site) {
     const auto divided = match_with_number(*operand.node, Primitive::div);
     const double factor = multiplied ? multiplied->number : divided ? 1 / divided->number : 0;
     // A large or tiny factor may be what keeps the operand within float16's range.
-    if (!(factor >= 1.0 / 16 && factor <= 1)) continue;
+    const bool is_harmless = factor >= 1.0 / 16 && factor <= 1;
+    if (!is_harmless) continue;
 
     Values inputs = site.root.inputs();
     inputs[side] = operand.node->input(0);

@@ -4,6 +4,7 @@
 
 #include "graph/element.h"
 #include "graph/operators/pointwise.h"
+#include "graph/quantised.h"
 
 namespace inferfuse::cuda {
 
@@ -22,7 +23,8 @@ bool Anchored::has_per_channel_epilogue() const {
     return x.node == anchor ||
            (x.constant() != nullptr && is_float(x) && element_count(x.shape()) == (axis >= 0 ? x.shape()[axis] : 1));
   };
-  return is_float(result()) && (pointwise == nullptr || std::ranges::all_of(pointwise->inputs(), is_per_channel));
+  return (is_float(result()) || is_8_bit(result().element())) &&
+         (pointwise == nullptr || std::ranges::all_of(pointwise->inputs(), is_per_channel));
 }
 
 Anchored with_epilogue(BodyReader& reader, const Node* anchor) {
@@ -30,7 +32,8 @@ Anchored with_epilogue(BodyReader& reader, const Node* anchor) {
 }
 
 Epilogue::Epilogue(const Problem& problem, Anchored nodes, std::size_t output_index)
-    : output(problem.outputs.at(output_index)) {
+    : output(problem.outputs.at(output_index)),
+      requantises(nodes.anchor != nullptr && is_quantised_product(*nodes.anchor)) {
   if (nodes.pointwise == nullptr) {
     result = expression.operand(0, nodes.anchor->output().element());
     return;

@@ -32,7 +32,8 @@ struct Anchored {
 
   explicit operator bool() const { return anchor != nullptr; }
   Value result() const { return (pointwise != nullptr ? pointwise : anchor)->output(); }
-  /// Whether the epilogue gives floats, and its other operands are float constants that vary only along axis 1.
+  /// Whether the epilogue gives floats or 8-bit integers, and its other operands are float constants that vary only
+  /// along axis 1.
   bool has_per_channel_epilogue() const;
 };
 
@@ -57,6 +58,8 @@ struct Epilogue {
   /// For a result that stays on the chip, only the element type counts.
   Operand output;
   bool stays_on_chip = false;
+  /// It follows a quantised product, and so may multiply by the inverse of a scale instead of dividing.
+  bool requantises = false;
   /// How many more operands follow those, which the kernel works out for itself.
   int computed_operands = 0;
 

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "graph/quantised.h"
+
 namespace inferfuse::cuda {
 namespace {
 
@@ -25,9 +27,11 @@ std::string size_objection(const Graph& body) {
 Choice choose_family(const Graph& body, const Target& target) {
   Choice choice{nullptr, size_objection(body)};
   if (!choice.reasons.empty()) return choice;
+  const bool is_quantised = std::ranges::any_of(body.nodes(), is_quantised_product);
   for (const Family* family : {&attention_family, &chain_family, &depthwise_family, &gate_family, &stem_family,
                                &window_family, &tensor_core_family, &tiled_family, &rows_family, &reduce_family,
                                &pointwise_family, &gather_family, &pad_family}) {
+    if (is_quantised && !family->takes_quantised) continue;
     const std::string reason = family->decline(body, target);
     if (reason.empty()) choice.family = family;
     if (reason.empty()) return choice;

@@ -54,6 +54,8 @@ struct Family {
   std::optional<Wish> (*wish)(const Graph& body, Value input, const Target& target);
   /// Kernels for a problem whose wishes are allowed, the most promising first. There is at least one.
   std::vector<Kernel> (*candidates)(const Problem& problem, const Target& target);
+  /// Whether to offer it bodies with quantised products.
+  bool takes_quantised = false;
 };
 
 struct Choice {

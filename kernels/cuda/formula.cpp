@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "graph/element.h"
+#include "graph/quantised.h"
 #include "kernels/cuda/writer.h"
 
 namespace inferfuse::cuda {
@@ -23,6 +24,34 @@ std::string literal_code(const Step& step) {
   if (!is_floating(step.type)) return fmt::format("{:#x}ull", static_cast<std::uint64_t>(step.bits));
   if (std::isfinite(step.number())) return fmt::format("{:#}", step.number());
   return fmt::format("__longlong_as_double({:#x}ull)", static_cast<std::uint64_t>(step.bits));
+}
+
+/// If the step is `cast(round(x / scale) + zero)` to 8 bits, the arguments of the device's `quantise` for it.
+std::optional<std::string> quantiser_arguments(const Step& step, const std::vector<Step>& steps) {
+  if (step.primitive != Primitive::cast || !is_8_bit(step.type)) return std::nullopt;
+  const auto argument = [&](const Step& of, int index) { return steps[of.arguments.at(index)]; };
+  const auto takes_number = [&](const Step& of, Primitive primitive) {
+    return of.primitive == primitive && argument(of, 1).primitive == Primitive::literal;
+  };
+  const Step sum = argument(step, 0);
+  const double zero = takes_number(sum, Primitive::add) ? argument(sum, 1).number() : 0;
+  const Step rounded = takes_number(sum, Primitive::add) ? argument(sum, 0) : sum;
+  if (rounded.primitive != Primitive::round || rounded.type != DataType::float32) return std::nullopt;
+  const Step quotient = argument(rounded, 0);
+  if (!takes_number(quotient, Primitive::div) || zero != std::round(zero) || std::abs(zero) > 255) return std::nullopt;
+  const double factor = 1 / argument(quotient, 1).number();
+  if (!std::isnormal(static_cast<float>(factor)) || !std::isnormal(static_cast<float>(factor / 256)))
+    return std::nullopt;
+  return fmt::format("<{}>(t{}, {:#}, {})", device_type(step.type), quotient.arguments[0], factor,
+                     static_cast<int>(zero));
+}
+
+/// The short way to a step that quantises, or that takes the result of one back to float32.
+std::optional<std::string> requantising_code(const Step& step, const std::vector<Step>& steps) {
+  const bool widens = step.primitive == Primitive::cast && step.type == DataType::float32;
+  const auto arguments = quantiser_arguments(widens ? steps[step.arguments[0]] : step, steps);
+  if (!arguments) return std::nullopt;
+  return (widens ? "primitive::coarse::quantise_as_float" : "primitive::coarse::quantise") + *arguments;
 }
 
 std::string step_code(const Step& step, const std::vector<Step>& steps, bool coarse) {
@@ -55,8 +84,9 @@ std::string formula_struct(std::string_view name, const Epilogue& epilogue) {
   const bool coarse = tolerates_coarse_functions(epilogue);
   std::string lines;
   for (std::size_t i = 0; i < steps.size(); ++i) {
+    const auto shortcut = epilogue.requantises ? requantising_code(steps[i], steps) : std::nullopt;
     lines += fmt::format("      const Wide<{}> t{} = {};\n", device_type(steps[i].type), i,
-                         step_code(steps[i], steps, coarse));
+                         shortcut.value_or(step_code(steps[i], steps, coarse)));
   }
   return fmt::format(
       "  struct {} {{\n    static __forceinline__ auto apply({}) {{\n{}      return t{};\n    }}\n  }};\n", name,

@@ -42,6 +42,8 @@ struct TensorMap {
   /// The box's extent along the axis before the rows.
   std::int64_t box_planes = 1;
   bool swizzled = true;
+  /// The accelerator can round float32 to tf32, which the tensor cores would truncate.
+  bool rounds_to_tf32 = false;
 };
 
 struct Kernel {

@@ -58,7 +58,7 @@ class Placer {
   /// The layout that a value has if nothing downstream asks for another.
   Layout natural_layout(Value value) const {
     const Node& node = *value.node;
-    const Layout dense = Layout::dense(stored_type(value));
+    Layout dense = Layout::dense(stored_type(value));
     if (const auto* view = node.as<View>()) return view->apply(natural_.at(node.input(0))).value_or(dense);
     if (const auto found = placement_.assignments.find(&node); found != placement_.assignments.end()) {
       if (found->second.choice.family == nullptr) return dense;

@@ -88,6 +88,18 @@ std::vector<KernelCase> tensor_core_cases() {
        [](T& t) { return residual_block(t, {2, 40, 9, 9}, 64, square(3, 1, 1), DataType::bfloat16); }},
       {"conv_tf32", family, tf32,
        [](T& t) { return residual_block(t, {2, 44, 9, 9}, 36, square(3, 2, 1), DataType::float32); }},
+      {"conv_float32", family, fp32,
+       [](T& t) { return residual_block(t, {3, 44, 13, 9}, 72, square(3, 1, 1), DataType::float32); }},
+      // A long sum of positive terms shows any bias in how they are rounded.
+      {"inner_product_float32", family, fp32,
+       [](T& t) { return Values{matmul((t.input({70, 4100}) + 3) * 0.3, (t.weights({4100, 100}) + 2) * 0.7)}; }, 5e-7},
+      {"inner_product_of_extremes", family, fp32,
+       [](T& t) {
+         const Value x =
+             t.input(make_tensor(DataType::float32, {4, 2}, {INFINITY, 1, NAN, 0, -3.4028234e38, 0, 1, 1e-30}));
+         return Values{matmul(x, constant(t.graph, make_tensor(DataType::float32, {2, 3}, {1, 0, -0.5, 2, 1, 0})))};
+       },
+       3e-7},
       {"inner_product_one_row", family, fp16,
        [](T& t) { return Values{matmul(t.input({1, 520}), t.weights({520, 100})) + t.weights({100})}; }},
       {"inner_product_gelu", family, fp32,
@@ -169,6 +181,47 @@ std::vector<KernelCase> cross_layer_cases() {
   };
 }
 
+/// Powers of two as scales make many ties, and keep the reference exact.
+Value quantised(Value x, double scale, DataType type, double zero) {
+  return dequantise(cast(pointwise(Primitive::round, {x / scale}) + zero, type), scale, zero);
+}
+
+Value quantised_conv(T& t, Value x, std::int64_t filters, const Window& window, std::int64_t groups = 1) {
+  const Value weights = t.quantised_weights({filters, x.shape()[1] / groups, window[0].size, window[1].size}, 0);
+  return t.biased(apply(Conv(window, groups), {x, weights}));
+}
+
+std::vector<KernelCase> quantised_cases() {
+  using enum DataType;
+  return {
+      {"quantised_block", "tensor_core", fp32,
+       [](T& t) {
+         const Value x = quantised(t.channels_last_input({3, 160, 11, 13}) * 40, 0.25, int8, -128);
+         const Value narrow = quantised(quantised_conv(t, x, 48, square(3, 1, 1)), 8, int8, 3);
+         const Value wide = quantised(quantised_conv(t, narrow, 160, square(1)), 32, int8, -7);
+         const Value sum = quantised(wide + x, 8, uint8, 0);
+         return inner(quantised_conv(t, sum, 24, square(1, 2)));
+       }},
+      {"quantised_padded_zero_point", "depthwise", fp32,
+       [](T& t) {
+         const Value x = quantised(t.channels_last_input({2, 24, 9, 9}) * 40, 0.5, uint8, 77);
+         const Value y = quantised(quantised_conv(t, x, 40, square(3, 2, 1)), 16, int8, 5);
+         return inner(quantised(quantised_conv(t, y, 40, square(3, 1, 1), 40), 32, int8, 1));
+       }},
+      {"quantised_inner_product", "tensor_core", fp16,
+       [](T& t) {
+         const Value x = quantised(t.input({2, 35, 300}) * 50, 1, uint8, 128);
+         return Values{matmul(x, transpose(t.quantised_weights({52, 300}, 0), {1, 0}))};
+       }},
+      {"quantised_stem", "stem", fp32,
+       [](T& t) {
+         const Value x = quantised(t.input({2, 3, 37, 40}) * 30, 0.5, int8, -1);
+         const Value y = quantised(quantised_conv(t, x, 32, square(7, 2, 3)), 4, int8, -128);
+         return inner(quantised(max_pool(y, square(3, 2, 1)), 4, int8, -128));
+       }},
+  };
+}
+
 std::vector<KernelCase> stem_cases() {
   return {
       {"stem_pooled", "stem", fp32,
@@ -189,19 +242,19 @@ std::vector<KernelCase> stem_cases() {
 
 std::vector<KernelCase> tiled_cases() {
   return {
-      {"tiled_conv", "tiled", fp32,
+      {"tiled_conv", "tiled", portable,
        [](T& t) { return residual_block(t, {2, 20, 17, 15}, 132, square(3, 1, 1), DataType::float32); }},
-      {"tiled_conv_odd", "tiled", fp32,
+      {"tiled_conv_odd", "tiled", portable,
        [](T& t) { return Values{t.biased(t.conv(t.input({1, 3, 19, 19}), 7, square(5, 2, 2, 2)))}; }},
-      {"tiled_conv_groups", "tiled", fp32,
+      {"tiled_conv_groups", "tiled", portable,
        [](T& t) { return inner(t.biased(t.conv(image(t, {2, 24, 7, 7}), 18, square(3, 1, 1), 3))); }},
-      {"tiled_conv_3d", "tiled", fp32,
+      {"tiled_conv_3d", "tiled", portable,
        [](T& t) { return Values{t.conv(t.input({2, 4, 5, 6, 7}), 8, Window(3, {2, 1, 2, 1, 0}))}; }},
-      {"tiled_matmul_large", "tiled", fp32,
+      {"tiled_matmul_large", "tiled", portable,
        [](T& t) { return Values{matmul(t.input({390, 70}), t.weights({70, 260}))}; }},
-      {"tiled_matmul_one_row", "tiled", fp32,
+      {"tiled_matmul_one_row", "tiled", portable,
        [](T& t) { return Values{3 - matmul(t.input({1, 515}), t.weights({515, 50}))}; }},
-      {"tiled_matmul_batched", "tiled", fp32,
+      {"tiled_matmul_batched", "tiled", portable,
        [](T& t) { return Values{matmul(transpose(t.input({2, 1, 13, 9}), {0, 1, 3, 2}), t.input({3, 13, 6}))}; }},
   };
 }
@@ -359,7 +412,7 @@ std::vector<KernelCase> other_cases() {
 std::vector<KernelCase> kernel_cases() {
   std::vector<KernelCase> cases;
   for (const auto list : {tensor_core_cases, cross_layer_cases, stem_cases, tiled_cases, depthwise_cases, chain_cases,
-                          window_cases, other_cases}) {
+                          quantised_cases, window_cases, other_cases}) {
     for (KernelCase& entry : list()) cases.push_back(std::move(entry));
   }
   return cases;

@@ -7,7 +7,8 @@
 
 namespace inferfuse::cuda {
 
-enum class Arithmetic : std::uint8_t { fp32, tf32, fp16, bf16 };
+/// `portable` is fp32 without Hopper's instructions.
+enum class Arithmetic : std::uint8_t { portable, fp32, tf32, fp16, bf16 };
 
 struct KernelCase {
   std::string name;

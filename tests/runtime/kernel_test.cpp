@@ -20,6 +20,7 @@ Target with_arithmetic(Target target, Arithmetic arithmetic) {
   using enum Arithmetic;
   target.narrow = arithmetic == fp16 ? DataType::float16 : arithmetic == bf16 ? DataType::bfloat16 : DataType::float32;
   target.tf32 = arithmetic == tf32;
+  if (arithmetic == portable) target.architecture = 80;
   target.breadth = 10000;
   return target;
 }

@@ -134,7 +134,7 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
   const Chain chain = match_chain(given.body);
   Problem problem = given;
   if (chain.norm != nullptr) problem.operands.emplace(chain.norm->output(), problem.operand(chain.norm->input(0)));
-  const std::vector<Source> sources = chain.first.sources(problem);
+  const std::vector<Source> sources = chain.first.sources(problem, target);
   const DataType element = sources[0].element();
   std::int64_t steps = 0;
   for (const Source& source : sources) steps += source.steps();

@@ -148,6 +148,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family depthwise_family{"depthwise", decline, wish, candidates};
+const Family depthwise_family{"depthwise", decline, wish, candidates, true};
 
 }  // namespace inferfuse::cuda

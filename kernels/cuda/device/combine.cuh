@@ -51,7 +51,7 @@ __forceinline__ void combine_into(Vector<T, N>& totals, const Vector<T, N>& valu
   for (int i = 0; i < N; ++i) totals[i] = How::combine(totals[i], values[i]);
 }
 
-/// The elementwise maximum of 16 bytes of floats, without widening them.
+/// The elementwise maximum of 16 bytes, without widening them.
 template <class T, int N>
 __forceinline__ Vector<T, N> stored_maximum(Vector<T, N> a, const Vector<T, N>& b) {
   if constexpr (is_short_float<T>) {
@@ -65,6 +65,12 @@ __forceinline__ Vector<T, N> stored_maximum(Vector<T, N> a, const Vector<T, N>& 
         asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(x[i]) : "r"(y[i]));
       }
     }
+    return bit_cast<Vector<T, N>>(x);
+  } else if constexpr (sizeof(T) == 1) {
+    auto x = bit_cast<Vector<uint32, N / 4>>(a);
+    const auto y = bit_cast<Vector<uint32, N / 4>>(b);
+#pragma unroll
+    for (int i = 0; i < N / 4; ++i) x[i] = is_signed<T> ? __vmaxs4(x[i], y[i]) : __vmaxu4(x[i], y[i]);
     return bit_cast<Vector<T, N>>(x);
   } else {
     combine_into<Maximum>(a, b);

@@ -14,6 +14,9 @@ constexpr T lowest = is_signed<T> ? T(-highest<T> - 1) : T(0);
 
 __forceinline__ float infinity() { return __int_as_float(0x7f800000); }
 
+/// Adding this rounds a small float to an integer in the low bits, several times as fast as a conversion.
+constexpr float rounder = 0x1.8p23f;
+
 template <class To, class From>
 __forceinline__ To convert(From x) {
   if constexpr (is_same<To, From>) {
@@ -36,6 +39,10 @@ __forceinline__ To convert(From x) {
     To narrow;
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(float(x)));
     return narrow;
+  } else if constexpr (is_same<To, float> && is_same<From, uint8>) {
+    return __uint_as_float(__float_as_uint(rounder) | x) - rounder;
+  } else if constexpr (is_same<To, float> && is_same<From, int8>) {
+    return convert<float>(uint8(x ^ 0x80)) - 128;
   } else if constexpr (is_float<From> && !is_float<To> && !is_same<To, bool>) {
     if (x != x) return 0;
     return x >= From(highest<To>) ? highest<To> : x <= From(lowest<To>) ? lowest<To> : To(x);

@@ -111,5 +111,24 @@ __forceinline__ float erf(float a) {
   return ::copysign(1 - exp2(fit * x), a);
 }
 
+/// `rounder + round(x * factor)`, limited to what T holds once `zero` is added. Saturating to [0, 1] costs nothing.
+template <class T>
+__forceinline__ float biased_steps(float x, float factor, int zero) {
+  const float below = zero - lowest<T>;
+  const float unit = fminf(__saturatef(fmaf(x, factor / 256, below / 256)), 255.0f / 256);
+  return fmaf(unit, 256, rounder - below);
+}
+
+/// Within 2^-16 of a step of a tie, these may round the other way than dividing by the scale would.
+template <class T>
+__forceinline__ T quantise(float x, float factor, int zero) {
+  return __float_as_int(biased_steps<T>(x, factor, zero)) + zero;
+}
+
+template <class T>
+__forceinline__ float quantise_as_float(float x, float factor, int zero) {
+  return biased_steps<T>(x, factor, zero) - (rounder - zero);
+}
+
 }  // namespace coarse
 }  // namespace inferfuse::primitive

@@ -29,6 +29,37 @@ __forceinline__ void write_patch(uint32 address, const Patch<Short>& patch) {
                : "memory");
 }
 
+/// The patch of a tile of 16 rows of any type, from `column` on.
+template <class T, class Tile>
+struct SharedPatch {
+  Tile& tile;
+  int column;
+
+  __forceinline__ Patch<T> load() const {
+    if constexpr (sizeof(T) == 2)
+      return read_patch<T>(patch_address(tile, 0, column));
+    else
+      return bit_cast<Patch<T>>(Vector<Pair, 4>{pair(0), pair(1), pair(2), pair(3)});
+  }
+
+  __forceinline__ void store(const Patch<T>& patch) const {
+    if constexpr (sizeof(T) == 2) {
+      write_patch(patch_address(tile, 0, column), patch);
+    } else {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) pair(i) = bit_cast<Vector<Pair, 4>>(patch)[i];
+    }
+  }
+
+ private:
+  using Pair = If<sizeof(T) == 4, uint2, uint16>;
+
+  __forceinline__ Pair& pair(int index) const {
+    const int byte = (column + index / 2 * 8 + lane_index() % 4 * 2) * sizeof(T);
+    return *reinterpret_cast<Pair*>(tile.piece(lane_index() / 4 + index % 2 * 8, byte / 16) + byte % 16);
+  }
+};
+
 /// A patch of a matrix that has Columns columns, and `rows` rows from the patch's first on.
 template <int Columns>
 struct GlobalPatch {

@@ -4,6 +4,7 @@
 
 #include "graph/element.h"
 #include "graph/fail.h"
+#include "graph/quantised.h"
 
 namespace inferfuse::cuda {
 namespace {
@@ -13,8 +14,9 @@ std::optional<Operand> stageable(const Operand& operand, const StackAxes& axes) 
   std::optional<Operand> stack = axes.as_stack(operand);
   const bool whole = stack && element_count(stack->layout.shape) == element_count(operand.layout.shape);
   // The accelerator clips a store at a multiple of 16 bytes only.
-  return whole && is_short_floating(operand.layout.element) && stack->layout.shape.back() % 8 == 0 ? stack
-                                                                                                   : std::nullopt;
+  const DataType type = operand.layout.element;
+  const bool is_movable = is_short_floating(type) || is_8_bit(type) || type == DataType::float32;
+  return whole && is_movable && stack->layout.shape.back() * size_of(type) % 16 == 0 ? stack : std::nullopt;
 }
 
 }  // namespace
@@ -55,22 +57,24 @@ Operand StackAxes::stack_of(const Operand& operand, Shape result) const {
   return stack_of(operand.with(operand.layout.broadcast(result)));
 }
 
-bool can_stage(const Epilogue& epilogue, const StackAxes& axes) {
-  return !epilogue.stays_on_chip && stageable(epilogue.output, axes);
+std::int64_t staged_bytes(const Epilogue& epilogue, const StackAxes& axes) {
+  return !epilogue.stays_on_chip && stageable(epilogue.output, axes) ? size_of(epilogue.output.layout.element) : 0;
 }
 
 void write_warp_epilogue(KernelWriter& writer, std::string_view name, const Epilogue& epilogue, const StackAxes& axes,
                          std::int64_t width, bool staged, const std::vector<std::string>& computed_operands) {
+  const std::int64_t bytes = size_of(epilogue.output.layout.element);
   const auto access = [&](const Operand& operand, const std::optional<Operand>& stack) {
     const std::string plain = writer.access(operand, axes.flattened());
-    return stack ? instantiate("Staged", {plain, writer.map({*stack, 16, vector_width(width, 64)})}) : plain;
+    return stack ? instantiate("Staged", {plain, writer.map({*stack, 16, vector_width(width, 128 / bytes)})}) : plain;
   };
   std::vector accesses{staged ? access(epilogue.output, stageable(epilogue.output, axes))
                               : writer.output_access(epilogue, axes.flattened())};
   // The area has room for one operand. Constants are fetched before the wait for earlier kernels, by another way.
   bool area_is_free = staged;
   for (const Operand& operand : epilogue.operands) {
-    const auto stack = area_is_free && operand.constant() == nullptr ? stageable(operand, axes) : std::nullopt;
+    const bool fits_area = operand.constant() == nullptr && size_of(operand.layout.element) == bytes;
+    const auto stack = area_is_free && fits_area ? stageable(operand, axes) : std::nullopt;
     area_is_free = area_is_free && !stack;
     accesses.push_back(access(operand, stack));
   }

@@ -29,8 +29,11 @@ struct StackAxes {
   Operand stack_of(const Operand& operand, Shape result) const;
 };
 
-/// Whether the epilogue's output can leave through a staging area.
-bool can_stage(const Epilogue& epilogue, const StackAxes& axes);
+/// What each result takes in a staging area, or 0 if the epilogue's output cannot leave through one. A warp's row of
+/// results there must be a multiple of 32 bytes.
+std::int64_t staged_bytes(const Epilogue& epilogue, const StackAxes& axes);
+/// Whether it can, in 16 bits.
+inline bool can_stage(const Epilogue& epilogue, const StackAxes& axes) { return staged_bytes(epilogue, axes) == 2; }
 
 /// Defines `name` as the Epilogue type for a WarpEpilogue that is `width` columns wide.
 void write_warp_epilogue(KernelWriter& writer, std::string_view name, const Epilogue& epilogue, const StackAxes& axes,

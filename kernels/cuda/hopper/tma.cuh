@@ -90,8 +90,14 @@ struct alignas(8 * RowBytes) SwizzledTile {
   __forceinline__ void* row(int index) { return bytes[index]; }
   __forceinline__ const void* row(int index) const { return bytes[index]; }
 
-  __forceinline__ uint32 piece_address(int index, int piece) const {
-    return shared_address(this) + index * RowBytes + (piece ^ (index * RowBytes / 128 % (RowBytes / 16))) * 16;
+  __forceinline__ uint8* piece(int index, int number) { return bytes[0] + piece_offset(index, number); }
+  __forceinline__ uint32 piece_address(int index, int number) const {
+    return shared_address(this) + piece_offset(index, number);
+  }
+
+ private:
+  static __forceinline__ int piece_offset(int index, int number) {
+    return index * RowBytes + (number ^ (index * RowBytes / 128 % (RowBytes / 16))) * 16;
   }
 };
 

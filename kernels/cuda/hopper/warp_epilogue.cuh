@@ -34,8 +34,8 @@ class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
 
  public:
   /// The copy engine moves a strip in boxes of this many columns.
-  static constexpr int box_columns = Width % 64 == 0 ? 64 : Width % 32 == 0 ? 32 : 16;
-  using Box = SwizzledTile<patch_size, 2 * box_columns>;
+  static constexpr int box_columns = smaller(Width & -Width, 128 / sizeof(typename Output::Stored));
+  using Box = SwizzledTile<patch_size, box_columns * sizeof(typename Output::Stored)>;
   struct Boxes {
     Box boxes[Strips][Width / box_columns];
   };
@@ -76,7 +76,7 @@ class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
         const auto results = convert<typename Output::Stored>(exact);
         keep(strip, patch, exact);
         if constexpr (stages_output) {
-          write_patch(staged_address(strip, patch), results);
+          staged_patch<typename Output::Stored>(strip, patch).store(results);
         } else {
           global_patch(strip, patch).template store<Output>(arguments, results);
         }
@@ -155,7 +155,7 @@ class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
       for (int i = 0; i < 8; ++i) values[i] = held.rows[strip][row_in_patch(i)];
       return values;
     } else if constexpr (is_staged<A>) {
-      return convert<float>(read_patch<Stored>(staged_address(strip, patch)));
+      return convert<Wide<Stored>>(staged_patch<Stored>(strip, patch).load());
     } else if constexpr (is_preloaded<A>) {
       return convert<Wide<Stored>>(held.preloaded[strip * patches + patch]);
     } else {
@@ -169,8 +169,9 @@ class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
     return {batch * Shape::rows + row, Shape::rows - row, place_.column + patch * patch_size};
   }
 
-  __forceinline__ uint32 staged_address(int strip, int patch) const {
-    return patch_address(staging_.boxes[strip][patch * patch_size / box_columns], 0, patch * patch_size % box_columns);
+  template <class T>
+  __forceinline__ SharedPatch<T, Box> staged_patch(int strip, int patch) const {
+    return {staging_.boxes[strip][patch * patch_size / box_columns], patch * patch_size % box_columns};
   }
 
   __forceinline__ void for_each_box(const auto& visit) {

@@ -32,14 +32,20 @@ __forceinline__ void sync_warpgroup(int index) {
 }
 
 /// A thread's share of 64 x Columns results. Warp `w` of the warpgroup has rows 16 * w and up.
-template <int Columns>
+template <int Columns, class T = float>
 struct Accumulators {
-  Patch<float> patches[Columns / patch_size];
+  Patch<T> patches[Columns / patch_size];
 
   /// Keeps the compiler from moving uses of the registers across this point.
   __forceinline__ void pin() {
 #pragma unroll
-    for (int i = 0; i < Columns / 2; ++i) asm volatile("" : "+f"(patches[i / 8][i % 8])::"memory");
+    for (int i = 0; i < Columns / 2; ++i) {
+      if constexpr (is_same<T, float>) {
+        asm volatile("" : "+f"(patches[i / 8][i % 8])::"memory");
+      } else {
+        asm volatile("" : "+r"(patches[i / 8][i % 8])::"memory");
+      }
+    }
   }
 };
 
@@ -71,8 +77,9 @@ __forceinline__ void wait_for_products() {
 }
 
 /// `multiply(sums, left, right, accumulate)` starts a product. `right` is a descriptor; `left` is another, or a Patch
-/// of 16-bit elements in registers. Unless `accumulate`, the old sums are dropped. A float32 Element is read as tf32.
-/// With the left in registers, `multiply<true>` takes a right whose rows run along the depth.
+/// of 16-bit elements in registers. Unless `accumulate`, the old sums are dropped. A float32 Element is read as tf32,
+/// and an 8-bit one is the left's type, with int8 on the right. With the left in registers, `multiply<true>` takes a
+/// right whose rows run along the depth.
 ///
 /// A kernel's source defines the ones that it uses, as in `WGMMA_128(float16)`. NVRTC parses one source at a time in a
 /// process, so defining them all would slow every compilation down.
@@ -81,23 +88,23 @@ struct Wgmma;
 
 // PTX wants every register of a product named in the instruction, so the rest of this file spells them out.
 // clang-format off
-#define PATCH(p) "+f"(d[p][0]), "+f"(d[p][1]), "+f"(d[p][2]), "+f"(d[p][3]), "+f"(d[p][4]), "+f"(d[p][5]), "+f"(d[p][6]), "+f"(d[p][7])
-#define SUMS_16 PATCH(0)
-#define SUMS_32 SUMS_16, PATCH(1)
-#define SUMS_48 SUMS_32, PATCH(2)
-#define SUMS_64 SUMS_48, PATCH(3)
-#define SUMS_80 SUMS_64, PATCH(4)
-#define SUMS_96 SUMS_80, PATCH(5)
-#define SUMS_112 SUMS_96, PATCH(6)
-#define SUMS_128 SUMS_112, PATCH(7)
-#define SUMS_144 SUMS_128, PATCH(8)
-#define SUMS_160 SUMS_144, PATCH(9)
-#define SUMS_176 SUMS_160, PATCH(10)
-#define SUMS_192 SUMS_176, PATCH(11)
-#define SUMS_208 SUMS_192, PATCH(12)
-#define SUMS_224 SUMS_208, PATCH(13)
-#define SUMS_240 SUMS_224, PATCH(14)
-#define SUMS_256 SUMS_240, PATCH(15)
+#define PATCH(c, p) c(d[p][0]), c(d[p][1]), c(d[p][2]), c(d[p][3]), c(d[p][4]), c(d[p][5]), c(d[p][6]), c(d[p][7])
+#define SUMS_16(c) PATCH(c, 0)
+#define SUMS_32(c) SUMS_16(c), PATCH(c, 1)
+#define SUMS_48(c) SUMS_32(c), PATCH(c, 2)
+#define SUMS_64(c) SUMS_48(c), PATCH(c, 3)
+#define SUMS_80(c) SUMS_64(c), PATCH(c, 4)
+#define SUMS_96(c) SUMS_80(c), PATCH(c, 5)
+#define SUMS_112(c) SUMS_96(c), PATCH(c, 6)
+#define SUMS_128(c) SUMS_112(c), PATCH(c, 7)
+#define SUMS_144(c) SUMS_128(c), PATCH(c, 8)
+#define SUMS_160(c) SUMS_144(c), PATCH(c, 9)
+#define SUMS_176(c) SUMS_160(c), PATCH(c, 10)
+#define SUMS_192(c) SUMS_176(c), PATCH(c, 11)
+#define SUMS_208(c) SUMS_192(c), PATCH(c, 12)
+#define SUMS_224(c) SUMS_208(c), PATCH(c, 13)
+#define SUMS_240(c) SUMS_224(c), PATCH(c, 14)
+#define SUMS_256(c) SUMS_240(c), PATCH(c, 15)
 #define NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7"
 #define NAMES_32 NAMES_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
 #define NAMES_48 NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23"
@@ -118,30 +125,39 @@ struct Wgmma;
 #define TYPES_float16 "k16.f32.f16.f16"
 #define TYPES_bfloat16 "k16.f32.bf16.bf16"
 #define TYPES_float32 "k8.f32.tf32.tf32"
-// Only 16-bit operands can be transposed.
-#define TRANSPOSES_float16(flags) flags
-#define TRANSPOSES_bfloat16(flags) flags
-#define TRANSPOSES_float32(flags)
+#define TYPES_int8 "k32.s32.s8.s8"
+#define TYPES_uint8 "k32.s32.u8.s8"
+// Floats take a sign for each operand, and 16-bit ones can be transposed.
+#define OPTIONS_float16(transposes) ", 1, 1" transposes
+#define OPTIONS_bfloat16(transposes) ", 1, 1" transposes
+#define OPTIONS_float32(transposes) ", 1, 1"
+#define OPTIONS_int8(transposes)
+#define OPTIONS_uint8(transposes)
+#define REGISTER_float16 "+f"
+#define REGISTER_bfloat16 "+f"
+#define REGISTER_float32 "+f"
+#define REGISTER_int8 "+r"
+#define REGISTER_uint8 "+r"
 
 // A to G number the operands that follow the sums.
 #define WGMMA(Element, N, A, B, C, D, E, F, G)                                                                       \
   template <>                                                                                                        \
   struct Wgmma<Element, N> {                                                                                         \
-    static __forceinline__ void multiply(Accumulators<N>& sums, uint64 left, uint64 right, bool accumulate) {        \
+    using Sums = Accumulators<N, If<sizeof(Element) == 1, int32, float>>;                                            \
+    static __forceinline__ void multiply(Sums& sums, uint64 left, uint64 right, bool accumulate) {                   \
       auto& d = sums.patches;                                                                                        \
       asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #C ", 0; wgmma.mma_async.sync.aligned.m64n" #N TYPES_##Element \
-                   " {" NAMES_##N "}, %" #A ", %" #B ", p, 1, 1" TRANSPOSES_##Element(", 0, 0") "; }"                \
-                   : SUMS_##N : "l"(left), "l"(right), "r"(int{accumulate}));                                        \
+                   " {" NAMES_##N "}, %" #A ", %" #B ", p" OPTIONS_##Element(", 0, 0") "; }"                         \
+                   : SUMS_##N(REGISTER_##Element) : "l"(left), "l"(right), "r"(int{accumulate}));                    \
     }                                                                                                                \
     template <bool TransposeRight = false>                                                                           \
-    static __forceinline__ void multiply(Accumulators<N>& sums, const Vector<uint32, 4>& left, uint64 right,         \
-                                         bool accumulate) {                                                          \
+    static __forceinline__ void multiply(Sums& sums, const Vector<uint32, 4>& left, uint64 right, bool accumulate) { \
       auto& d = sums.patches;                                                                                        \
       asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #F ", 0; wgmma.mma_async.sync.aligned.m64n" #N TYPES_##Element \
-                   " {" NAMES_##N "}, {%" #A ", %" #B ", %" #C ", %" #D "}, %" #E ", p, 1, 1"                        \
-                   TRANSPOSES_##Element(", %" #G) "; }"                                                              \
-                   : SUMS_##N : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(right),                  \
-                     "r"(int{accumulate}), "n"(int{TransposeRight}));                                                \
+                   " {" NAMES_##N "}, {%" #A ", %" #B ", %" #C ", %" #D "}, %" #E ", p"                              \
+                   OPTIONS_##Element(", %" #G) "; }"                                                                 \
+                   : SUMS_##N(REGISTER_##Element) : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]),          \
+                     "l"(right), "r"(int{accumulate}), "n"(int{TransposeRight}));                                    \
     }                                                                                                                \
   };
 

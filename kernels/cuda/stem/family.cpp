@@ -55,7 +55,8 @@ std::string decline(const Graph& body, const Target& target) {
   if (input.rank() != 4 || input.shape()[1] > pixel_channels || stem.conv.anchor->as<Conv>()->groups > 1)
     return "not an image";
   if (stem.conv.anchor->input(1).constant() == nullptr) return "the weights are not constant";
-  if (stem.filters() % 8 != 0 || stem.filters() > max_filters) return "the number of filters";
+  if (stem.filters() % (size_of(stem.conv.result().element()) == 1 ? 16 : 8) != 0 || stem.filters() > max_filters)
+    return "the number of filters";
   const auto is_small = [](std::int64_t limit) {
     return [limit](const WindowAxis& axis) { return axis.span() <= limit && axis.stride <= limit / 2 + 1; };
   };
@@ -165,6 +166,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family stem_family{"stem", decline, nullptr, candidates};
+const Family stem_family{"stem", decline, nullptr, candidates, true};
 
 }  // namespace inferfuse::cuda

@@ -39,8 +39,8 @@ std::string decline(const Graph& body, const Target& target) {
 
   const Node& product = *layer.products.nodes[0];
   const DataType type = product.output().element();
-  if (product.as<MatMul>() == nullptr || product.input(1).constant() == nullptr || product.input(1).rank() != 2 ||
-      !is_short_floating(tensor_core_element(type, target).value_or(type)) ||
+  if (product.as<MatMul>() == nullptr || product.as<MatMul>()->quantised || product.input(1).constant() == nullptr ||
+      product.input(1).rank() != 2 || !is_short_floating(tensor_core_element(type, target).value_or(type)) ||
       layer.products.result.result().element() != type) {
     return "only 16-bit inner products share a norm's work";
   }
@@ -72,14 +72,15 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
   if (norm) norm->correct(epilogue);
   const StackAxes axes = result_axes(*products.nodes[0]);
   const auto extent = [&](const Axes& part) { return element_count(select_axes(epilogue.output.layout.shape, part)); };
-  const std::vector<Source> sources = products.sources(problem);
+  const std::vector<Source> sources = products.sources(problem, target);
 
   Workload work{extent(axes.outer_batch) * extent(axes.inner_batch), extent(axes.matrix.rows),
                 extent(axes.matrix.columns)};
   for (const Source& source : sources) work.steps += source.steps();
   const bool constant_weights = std::ranges::all_of(sources, &Source::has_constant_weights);
   work.shared_weights = constant_weights && work.batches == 1;
-  work.can_stage = can_stage(epilogue, axes);
+  work.staged_bytes = staged_bytes(epilogue, axes);
+  work.three_products = sources[0].takes_three_products();
   work.cost_per_result = epilogue.instructions();
   work.column_group = layer.moments_group();
   work.residuals = std::ranges::count(epilogue.operands, nullptr, &Operand::constant);
@@ -100,6 +101,7 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
     writer.constant("split", tiling.split);
     writer.constant("multicast", tiling.multicast);
     writer.constant("resident", tiling.resident);
+    writer.constant("three_products", work.three_products);
     writer.use_wgmma(sources[0].element(), tiling.columns);
     writer.type("Element", device_type(sources[0].element()));
     write_sources(writer, sources, tiling.rows / tiling.multicast, tiling.columns);
@@ -114,6 +116,6 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
 
 }  // namespace
 
-const Family tensor_core_family{"tensor_core", decline, wish, candidates};
+const Family tensor_core_family{"tensor_core", decline, wish, candidates, true};
 
 }  // namespace inferfuse::cuda

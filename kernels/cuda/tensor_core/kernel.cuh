@@ -12,6 +12,7 @@
 #include "kernels/cuda/hopper/warp_epilogue.cuh"
 #include "kernels/cuda/tensor_core/sources.cuh"
 #include "kernels/cuda/tensor_core/split.cuh"
+#include "kernels/cuda/tensor_core/sums.cuh"
 
 namespace inferfuse {
 
@@ -58,7 +59,8 @@ struct TensorCoreKernel {
   using Share = SplitShare<P::split, strips, P::tile_columns>;
   using Finisher = WarpEpilogue<P, typename P::Epilogue, strips, Share::columns>;
   using LeftTile = SwizzledTile<P::tile_rows>;
-  using RightTile = SwizzledTile<P::tile_columns>;
+  using Sums = If<P::three_products, ThreeProductSums<P, strips>, DirectSums<P, strips>>;
+  using RightTile = SwizzledTile<P::tile_columns>[Sums::terms];
   using Queue = Ring<P::stages, P::multicast>;
 
   struct Shared {
@@ -122,7 +124,9 @@ struct TensorCoreKernel {
   static __forceinline__ void load_right(const auto& arguments, RightTile& tile, TilePlace place, int step,
                                          Barrier& arrival) {
     Sources::at_step(Schedule::first_step() + step, [&]<class Source>(Source, int part_step) {
-      load_tile(&tile, arguments.maps[Source::right_map], Source::right_corner(place, part_step), arrival);
+      for (int term = 0; term < Sums::terms; ++term)
+        load_tile(&tile[term], arguments.maps[Source::right_map + term], Source::right_corner(place, part_step),
+                  arrival);
     });
   }
 
@@ -145,7 +149,8 @@ struct TensorCoreKernel {
     for (int step = begun + blockIdx.x / Schedule::cluster_blocks / Schedule::across % sharers;
          step < Schedule::steps(); step += sharers) {
       Sources::at_step(Schedule::first_step() + step, [&]<class Source>(Source, int part_step) {
-        prefetch_tile(arguments.maps[Source::right_map], Source::right_corner(place, part_step));
+        for (int term = 0; term < Sums::terms; ++term)
+          prefetch_tile(arguments.maps[Source::right_map + term], Source::right_corner(place, part_step));
       });
     }
     return begun;
@@ -169,34 +174,20 @@ struct TensorCoreKernel {
     }
   }
 
-  static __forceinline__ void multiply_tile(Shared& shared, Accumulators<P::tile_columns> (&sums)[strips],
-                                            int first_row, int turn) {
+  static __forceinline__ void multiply_tile(Shared& shared, Sums& sums, int first_row, int turn) {
     const int team = turn % P::teams;
     uint32 item = turn * Schedule::steps();
     if (P::teams > 1 && turn > 0) shared.turn[team].wait((turn - 1) / P::teams);
 #pragma unroll 1
     for (int step = 0; step < Schedule::steps(); ++step, ++item) {
-      const SharedMatrix right(&shared.right[P::resident ? step : Queue::stage(item)]);
       shared.ring.await(item);
-      begin_products();
-#pragma unroll
-      for (int slice = 0; slice < ceil_div(Sources::filled_bytes, wgmma_depth_bytes); ++slice) {
-#pragma unroll
-        for (int strip = 0; strip < strips; ++strip) {
-          const SharedMatrix left(shared.left[Queue::stage(item)].row(first_row + strip * wgmma_rows));
-          Wgmma<typename P::Element, P::tile_columns>::multiply(sums[strip], left.slice(slice), right.slice(slice),
-                                                                step + slice > 0);
-        }
-      }
-      commit_products();
-      wait_for_products<1>();
-      if (step > 0) shared.ring.release(item - 1);
+      sums.add(shared.left[Queue::stage(item)], first_row, shared.right[P::resident ? step : Queue::stage(item)],
+               step == 0);
+      if (step >= Sums::lag) shared.ring.release(item - Sums::lag);
     }
     if (P::teams > 1 && lane_index() == 0) shared.turn[(team + 1) % P::teams].arrive();
-    wait_for_products();
-    shared.ring.release(item - 1);
-#pragma unroll
-    for (auto& strip : sums) strip.pin();
+    sums.settle();
+    if (Sums::lag > 0) shared.ring.release(item - 1);
   }
 
   static __forceinline__ void consume(const auto& arguments, Shared& shared, int warp) {
@@ -204,7 +195,6 @@ struct TensorCoreKernel {
     const int first_row = team_warp / warpgroup_warps * strips * wgmma_rows;
     const bool finishes = P::split == 1 || Share::is_owner(Schedule::rank(), team_warp);
     Finisher finisher(shared.staging[warp], shared.residual_loaded[warp]);
-    Accumulators<P::tile_columns> sums[strips];
 
 #pragma unroll 1
     for (int turn = warp / team_warps; turn < Schedule::tiles(); turn += P::teams) {
@@ -213,6 +203,7 @@ struct TensorCoreKernel {
       place.column += Share::first_column(Schedule::rank());
       if (finishes) finisher.begin(arguments, place);
       if (P::resident && turn < P::teams) shared.weights_loaded.wait(0);
+      Sums sums;
       multiply_tile(shared, sums, first_row, turn);
 
       typename P::MomentWriter moments[strips];
@@ -221,7 +212,7 @@ struct TensorCoreKernel {
                                        patch, results);
       };
       if constexpr (P::split == 1) {
-        finisher.finish(arguments, [&](int strip, int patch) { return sums[strip].patches[patch]; }, add_moments);
+        finisher.finish(arguments, [&](int strip, int patch) { return sums.patch(strip, patch); }, add_moments);
       } else {
         auto& mailbox = shared.mailboxes[team_warp / Share::warp_groups];
         Share::post(sums, Schedule::rank(), team_warp, mailbox, shared.mail_delivered[team_warp]);

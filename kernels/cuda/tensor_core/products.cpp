@@ -3,8 +3,21 @@
 #include "graph/operators/conv.h"
 #include "graph/operators/matmul.h"
 #include "graph/operators/pointwise.h"
+#include "graph/quantised.h"
 
 namespace inferfuse::cuda::tensor_core {
+
+namespace {
+
+/// The type in which the tensor cores read an operand, if they can.
+std::optional<DataType> operand_element(Value operand, const Node& product, const Target& target) {
+  if (is_quantised_product(product)) return operand.element();
+  const bool can_split = operand.element() == DataType::float32 && product.input(1).constant() != nullptr;
+  const std::optional<DataType> narrow = tensor_core_element(operand.element(), target);
+  return !narrow && can_split ? DataType::float32 : narrow;
+}
+
+}  // namespace
 
 Products Products::take(BodyReader& reader) {
   if (const Node* matmul = reader.take<MatMul>()) return {{matmul}, with_epilogue(reader, matmul)};
@@ -23,16 +36,24 @@ Products Products::take(BodyReader& reader) {
 
 std::string Products::objection(const Target& target) const {
   if (!target.is_hopper()) return "needs Hopper";
-  if (!tensor_core_element(nodes[0]->output().element(), target)) return "the precision rules out tensor cores";
   for (const Node* node : nodes) {
+    const Value left = node->input(0);
+    const std::optional<DataType> element = operand_element(left, *node, target);
+    if (!element) return "the precision rules out tensor cores";
+    if (element != operand_element(nodes[0]->input(0), *nodes[0], target)) return "the two products' types differ";
+    if (is_8_bit(*element) && node->as<Conv>() != nullptr && left.shape()[1] <= 4) return "an image of 8-bit pixels";
+    // A sum of more could overflow 32 bits.
+    if (is_8_bit(*element) && node->op()->operations(node->input_types()) >
+                                  2 * 65536 * static_cast<double>(element_count(node->output().shape())))
+      return "too deep for 8 bits";
     if (std::string reason = objection_to_source(*node); !reason.empty()) return reason;
   }
   return {};
 }
 
 std::optional<Wish> Products::wish(Value input, const Target& target) const {
-  const std::optional<DataType> element = tensor_core_element(input.element(), target);
   for (const Node* node : nodes) {
+    const std::optional<DataType> element = operand_element(input, *node, target);
     for (const int side : {0, 1}) {
       if (element && node->input(side) == input) return source_wish(*node, side, *element);
     }
@@ -40,10 +61,10 @@ std::optional<Wish> Products::wish(Value input, const Target& target) const {
   return std::nullopt;
 }
 
-std::vector<Source> Products::sources(const Problem& problem) const {
+std::vector<Source> Products::sources(const Problem& problem, const Target& target) const {
   std::vector<Source> list;
   list.reserve(nodes.size());
-  for (const Node* node : nodes) list.emplace_back(problem, *node);
+  for (const Node* node : nodes) list.emplace_back(problem, *node, target);
   return list;
 }
 

@@ -19,7 +19,7 @@ struct Products {
   /// Why the tensor cores cannot run them; empty if they can.
   std::string objection(const Target& target) const;
   std::optional<Wish> wish(Value input, const Target& target) const;
-  std::vector<Source> sources(const Problem& problem) const;
+  std::vector<Source> sources(const Problem& problem, const Target& target) const;
 };
 
 }  // namespace inferfuse::cuda::tensor_core

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "graph/build.h"
 #include "graph/operators/conv.h"
+#include "graph/operators/reinterpret.h"
 #include "kernels/cuda/hopper/limits.h"
 
 namespace inferfuse::cuda::tensor_core {
@@ -10,6 +12,17 @@ namespace {
 
 /// Whether one right matrix serves all rows, so that the left operand's batch axes are simply more rows.
 bool shares_right_matrix(const Node& matmul) { return matmul.input(1).rank() == 2; }
+
+/// Constant float32 weights rounded to tf32, and what that leaves over.
+std::array<Operand, 2> high_and_low_parts(const Operand& weights) {
+  Graph scratch;
+  const Value whole = scratch.add_constant(*weights.constant());
+  const Value bits = apply(Reinterpret(DataType::int32), {whole});
+  // The largest floats would round to infinity.
+  const Value rounded = where(less(abs(whole), 1e38), bits + 0x1000, bits);
+  const Value high = apply(Reinterpret(DataType::float32), {pointwise(Primitive::bit_and, {rounded, double{~0x1fff}})});
+  return {{{*high.constant(), weights.layout}, {*(whole - high).constant(), weights.layout}}};
+}
 
 }  // namespace
 
@@ -52,8 +65,10 @@ Operand weight_stack(const Problem& problem, const Node& product) {
   return axes.stack_of(weights, product.output().shape());
 }
 
-Source::Source(const Problem& problem, const Node& product)
-    : left_(problem.operand(product.input(0))), right_(weight_stack(problem, product)) {
+Source::Source(const Problem& problem, const Node& product, const Target& target)
+    : left_(problem.operand(product.input(0))),
+      right_(weight_stack(problem, product)),
+      three_products_(element() == DataType::float32 && !target.tf32) {
   if (const auto* conv = product.as<Conv>()) {
     describe_convolution(conv->window);
   } else {
@@ -92,8 +107,19 @@ std::int64_t Source::slices() const {
 
 std::string Source::write(KernelWriter& writer, std::int64_t left_rows, std::int64_t right_rows) const {
   const std::int64_t step = step_bytes / size_of(element());
-  std::vector<std::string> arguments{std::string(device_type(element())), writer.map({left_, left_rows, step, im2col_}),
-                                     writer.map({right_, right_rows, step}), std::to_string(left_.layout.shape[3])};
+  const bool is_float32 = element() == DataType::float32;
+  const auto right_map = [&](const Operand& weights) {
+    return writer.map({.tensor = weights, .box_rows = right_rows, .box_columns = step, .rounds_to_tf32 = is_float32});
+  };
+  const auto parts = three_products_ ? high_and_low_parts(right_) : std::array{right_, right_};
+  std::vector<std::string> arguments{std::string(device_type(element())),
+                                     writer.map({.tensor = left_,
+                                                 .box_rows = left_rows,
+                                                 .box_columns = step,
+                                                 .im2col = im2col_,
+                                                 .rounds_to_tf32 = is_float32 && !three_products_}),
+                                     right_map(parts[0]), std::to_string(left_.layout.shape[3])};
+  if (three_products_) right_map(parts[1]);
   if (im2col_) {
     arguments.push_back(geometry_);
     return instantiate("ConvolutionSource", arguments);

@@ -22,10 +22,12 @@ Operand weight_stack(const Problem& problem, const Node& product);
 
 class Source {
  public:
-  Source(const Problem& problem, const Node& product);
+  Source(const Problem& problem, const Node& product, const Target& target);
 
   DataType element() const { return left_.layout.element; }
   bool has_constant_weights() const { return right_.constant() != nullptr; }
+  /// Whether float32 operands must keep their accuracy. The weights then have two maps, for their high and low parts.
+  bool takes_three_products() const { return three_products_; }
   std::int64_t steps() const;
   /// The 32-byte slices of its steps, without those at the end that hold only zeros.
   std::int64_t slices() const;
@@ -38,6 +40,7 @@ class Source {
   /// Both have rank 4 and the depth last.
   Operand left_;
   Operand right_;
+  bool three_products_;
   std::optional<Im2col> im2col_;
   std::string geometry_;
 };

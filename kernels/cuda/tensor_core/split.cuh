@@ -24,14 +24,13 @@ struct SplitShare {
     Vector<float, 4> halves[Blocks][Strips][patches][2][warp_size];
   };
 
-  static __forceinline__ void post(const Accumulators<TileColumns> (&sums)[Strips], int rank, int warp,
-                                   Mailbox& mailbox, Barrier& arrival) {
+  static __forceinline__ void post(const auto& sums, int rank, int warp, Mailbox& mailbox, Barrier& arrival) {
 #pragma unroll
     for (int strip = 0; strip < Strips; ++strip) {
 #pragma unroll
       for (int patch = 0; patch < tile_patches; ++patch) {
         const int owner = warp % warp_groups * column_groups + patch / patches;
-        const auto halves = bit_cast<Vector<Vector<float, 4>, 2>>(sums[strip].patches[patch]);
+        const auto halves = bit_cast<Vector<Vector<float, 4>, 2>>(sums.patch(strip, patch));
         send(halves[0], owner, mailbox.halves[rank][strip][patch % patches][0][lane_index()], arrival);
         send(halves[1], owner, mailbox.halves[rank][strip][patch % patches][1][lane_index()], arrival);
       }

@@ -24,6 +24,14 @@ std::int64_t tile_count(const Workload& work, const Tiling& t) {
   return work.batches * ceil_div(work.rows, t.rows) * tiles_across(work, t);
 }
 
+bool can_stage(const Workload& work, const Tiling& t) {
+  return work.staged_bytes > 0 && t.finished_columns() * work.staged_bytes % 32 == 0;
+}
+
+std::int64_t weight_tile_bytes(const Workload& work, const Tiling& t) {
+  return (work.three_products ? 2 : 1) * t.columns * step_bytes;
+}
+
 /// Whether the choices go together, before any resource is counted.
 bool is_coherent(const Workload& work, const Tiling& t) {
   const std::int64_t patches = t.columns / 16;
@@ -37,13 +45,15 @@ bool is_coherent(const Workload& work, const Tiling& t) {
   // Other widths than powers of two are for where they leave nothing over.
   const std::int64_t covered = round_up(work.columns, wgmma_column_unit);
   if (t.columns > covered || (!std::has_single_bit<std::uint64_t>(t.columns) && covered % t.columns != 0)) return false;
-  return (work.shared_weights || !t.resident) && (work.can_stage || !t.staged);
+  if (work.three_products && t.rows > t.warpgroups * wgmma_rows) return false;
+  return (work.shared_weights || !t.resident) && (can_stage(work, t) || !t.staged);
 }
 
 /// Sets the grid and the stages. Returns false if the tiling does not fit or gains nothing over a simpler one.
 bool allocate(const Workload& work, Tiling& t, const Target& target) {
   const std::int64_t accumulators = t.rows * t.columns / (t.warpgroups * warpgroup_threads);
-  if (accumulators > 128 || accumulators + 32 > register_limit(t.threads(), t.occupancy)) return false;
+  const std::int64_t registers = work.three_products ? 3 * accumulators + 64 : accumulators + 32;
+  if (accumulators > 128 || registers > register_limit(t.threads(), t.occupancy)) return false;
 
   const std::int64_t tiles = tile_count(work, t);
   std::int64_t clusters = std::min(tiles, target.multiprocessors * t.occupancy / t.cluster_blocks());
@@ -52,13 +62,13 @@ bool allocate(const Workload& work, Tiling& t, const Target& target) {
   const std::int64_t turns = ceil_div(tiles, clusters);
   if (turns == 1 && (t.teams > 1 || t.resident)) return false;
   // Direct stores only beat staged ones where latency is all.
-  if (work.can_stage && !t.staged && (turns > 1 || t.rows * t.finished_columns() > 64 * 64)) return false;
+  if (can_stage(work, t) && !t.staged && (turns > 1 || t.rows * t.finished_columns() > 64 * 64)) return false;
   t.blocks = clusters * t.cluster_blocks();
 
   const std::int64_t steps = ceil_div(work.steps, t.split);
-  const std::int64_t weight_tile = t.columns * step_bytes;
+  const std::int64_t weight_tile = weight_tile_bytes(work, t);
   const std::int64_t stage = t.rows * step_bytes + (t.resident ? 0 : weight_tile);
-  const std::int64_t staging = t.staged ? t.teams * t.rows * t.finished_columns() * 2 : 0;
+  const std::int64_t staging = t.staged ? t.teams * t.rows * t.finished_columns() * work.staged_bytes : 0;
   const std::int64_t mailboxes = t.split > 1 ? t.rows * t.columns * 4 : 0;
   const std::int64_t fixed = round_up((t.resident ? steps * weight_tile : 0) + staging + mailboxes + 512, 1024);
   t.stages = std::min({(target.shared_bytes_per_block(t.occupancy) - fixed) / stage, steps * turns, max_stages});
@@ -66,7 +76,7 @@ bool allocate(const Workload& work, Tiling& t, const Target& target) {
   // If everything fits in half the room, a higher occupancy describes the same kernel.
   const bool has_twin = turns == 1 && t.occupancy < 4 && t.multicast == 1 &&
                         t.shared_bytes <= target.shared_bytes_per_block(t.occupancy + 1) &&
-                        accumulators + 32 <= register_limit(t.threads(), t.occupancy + 1);
+                        registers <= register_limit(t.threads(), t.occupancy + 1);
   return !has_twin && t.stages >= std::min<std::int64_t>(steps * turns, steps > 2 ? 3 : 2);
 }
 
@@ -79,13 +89,16 @@ double estimate(const Workload& work, const Tiling& t, const Target& target) {
   const double steps = real(ceil_div(work.steps, t.split));
 
   // A narrow product is bound by reading shared memory.
-  const double products = real(t.rows / wgmma_rows) * std::max(real(2 * t.columns), real(64 + t.columns));
-  const double receiving = real((t.rows + (t.resident ? 0 : t.columns)) * step_bytes) / 70;
+  const double products =
+      real(t.rows / wgmma_rows * (work.three_products ? 6 * t.columns : std::max(2 * t.columns, 64 + t.columns)));
+  const double receiving = real(t.rows * step_bytes + (t.resident ? 0 : weight_tile_bytes(work, t))) / 70;
   const double step = std::max(products, receiving) * (t.multicast > 1 ? 1.02 : 1);
-  const double step_latency = std::max({step, 900 / real(std::max<std::int64_t>(t.stages - 1, 1)), 130.0});
+  // Three products leave the tensor cores idle between steps.
+  const double pause = work.three_products ? real(200 + t.columns) / real(t.warpgroups) : 0;
+  const double step_latency = std::max({step + pause, 900 / real(std::max<std::int64_t>(t.stages - 1, 1)), 130.0});
 
   const double results = real(t.rows * t.finished_columns());
-  const double traffic = results * 2 * real(1 + work.residuals) / 32;
+  const double traffic = results * real((work.staged_bytes > 0 ? work.staged_bytes : 2) * (1 + work.residuals)) / 32;
   const double arithmetic = results * (work.cost_per_result + (t.staged ? 1 : 4)) / 128;
   const double epilogue = arithmetic * (t.warpgroups > 1 ? 1.2 : 1.6) + 300 + real(work.residuals) * 200;
   const double exchange = t.split > 1 ? 500 + real(t.rows * t.columns) / 6 : 0;

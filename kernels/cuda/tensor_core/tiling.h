@@ -16,7 +16,10 @@ struct Workload {
   std::int64_t steps;
   /// Whether the right operand is a constant that all batches share.
   bool shared_weights;
-  bool can_stage;
+  /// What a result takes in a staging area; 0 if it cannot pass through one.
+  std::int64_t staged_bytes;
+  /// Whether each product is three, for float32's accuracy.
+  bool three_products;
   /// How many operands of the epilogue are as large as the output.
   std::int64_t residuals;
   /// The epilogue's instructions.

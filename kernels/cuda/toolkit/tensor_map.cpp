@@ -8,11 +8,13 @@ namespace {
 
 constexpr std::size_t rank = 4;
 
-CUtensorMapDataType map_type(DataType type) {
+CUtensorMapDataType map_type(const TensorMap& map) {
+  const DataType type = map.tensor.layout.element;
   if (type == DataType::float16) return CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
   if (type == DataType::bfloat16) return CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
-  // Only products load float32 this way. The accelerator rounds it, where the tensor cores would truncate.
-  if (type == DataType::float32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+  if (type == DataType::float32)
+    return map.rounds_to_tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
+  if (size_of(type) == 1) return CU_TENSOR_MAP_DATA_TYPE_UINT8;
   failed("no tensor map has type {}", to_string(type));
 }
 
@@ -53,14 +55,14 @@ CUtensorMap encode_tensor_map(const TensorMap& map, std::byte* address) {
   CUresult result{};
   if (map.im2col) {
     std::ranges::copy(map.im2col->strides, steps.begin() + 1);
-    result = driver().cuTensorMapEncodeIm2col(
-        &encoded, map_type(layout.element), rank, address, sizes.data(), &strides[1], map.im2col->lower_corner.data(),
-        map.im2col->upper_corner.data(), box[0], box[1], steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    result = driver().cuTensorMapEncodeIm2col(&encoded, map_type(map), rank, address, sizes.data(), &strides[1],
+                                              map.im2col->lower_corner.data(), map.im2col->upper_corner.data(), box[0],
+                                              box[1], steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+                                              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   } else {
-    result = driver().cuTensorMapEncodeTiled(
-        &encoded, map_type(layout.element), rank, address, sizes.data(), &strides[1], box.data(), steps.data(),
-        CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    result = driver().cuTensorMapEncodeTiled(&encoded, map_type(map), rank, address, sizes.data(), &strides[1],
+                                             box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+                                             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   }
   if (result != CUDA_SUCCESS)
     check(result, fmt::format("mapping {} with strides {}", to_string(layout.shape), to_string(layout.strides)));
