@@ -5,13 +5,20 @@ option(INFERFUSE_TESTS "Build the tests" OFF)
 option(INFERFUSE_WERROR "Treat compiler warnings as errors" OFF)
 option(INFERFUSE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(INFERFUSE_FUZZ "With the tests, build the libFuzzer targets; needs Clang" OFF)
+option(INFERFUSE_PYTHON "Build the Python module in place of the command line and the package; pip sets this" OFF)
 
 include(cmake/settings.cmake)
 
-foreach(folder graph importers kernels runtime tools)
+foreach(folder graph importers kernels runtime)
   add_subdirectory(${folder})
 endforeach()
-include(cmake/package.cmake)
+
+if(INFERFUSE_PYTHON)
+  add_subdirectory(python)
+else()
+  add_subdirectory(tools)
+  include(cmake/package.cmake)
+endif()
 
 if(INFERFUSE_TESTS)
   enable_testing()

@@ -13,16 +13,12 @@ add_custom_command(
   VERBATIM)
 target_sources(inferfuse_kernels PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cpp)
 
-# Only the toolkit's headers are used here. The driver and NVRTC are loaded at run time.
-option(INFERFUSE_CUDA "Support NVIDIA GPUs if the CUDA toolkit is installed" ON)
-if(INFERFUSE_CUDA)
-  find_package(CUDAToolkit 12.4 QUIET)
-endif()
-if(CUDAToolkit_FOUND)
-  message(STATUS "Building with CUDA ${CUDAToolkit_VERSION}")
-  set(INFERFUSE_CUDA_HEADERS ${CUDAToolkit_INCLUDE_DIRS} PARENT_SCOPE)
-  target_include_directories(inferfuse_kernels SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
-  target_compile_definitions(inferfuse_kernels PRIVATE INFERFUSE_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
+# Only CUDA's headers are used here. The driver and NVRTC are loaded at run time.
+include(${PROJECT_SOURCE_DIR}/cmake/cuda.cmake)
+if(cuda_headers)
+  set(INFERFUSE_CUDA_HEADERS ${cuda_headers} PARENT_SCOPE)
+  target_include_directories(inferfuse_kernels SYSTEM PRIVATE ${cuda_headers})
+  target_compile_definitions(inferfuse_kernels PRIVATE INFERFUSE_CUDA_LIBRARY_DIR="${cuda_libraries}")
   set(left_out cuda/toolkit/absent.cpp)
 else()
   message(STATUS "No CUDA toolkit 12.4 or later: building for the CPU only")

@@ -18,7 +18,7 @@ for file in "${files[@]}"; do
   case $file in
     *.cpp) cpp_files+=("$file") translation_units+=("$file") ;;
     *.h | *.cuh) cpp_files+=("$file") ;;
-    *.py) python_files+=("$file") ;;
+    *.py | *.pyi) python_files+=("$file") ;;
   esac
 done
 

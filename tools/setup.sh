@@ -42,8 +42,52 @@ install_packages() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >&2
 }
 
+# Prints the newest CUDA that NVIDIA's driver supports, such as 13000 for 13.0; nothing without a driver.
+driver_cuda_version() {
+  [[ -n ${LD_LIBRARY_PATH:-} ]] || PATH=$PATH:/sbin ldconfig --print-cache | grep -F libcuda.so.1 >/dev/null || return 0
+  install_packages python3
+  python3 -c 'import ctypes
+version = ctypes.c_int()
+ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+print(version.value)' 2>/dev/null || true
+}
+
+# Likewise for the CUDA toolkit; 0 without one.
+toolkit_cuda_version() {
+  local banner
+  banner=$(PATH=$PATH:/usr/local/cuda/bin nvcc --version 2>/dev/null) || true
+  [[ $banner =~ release\ ([0-9]+)\.([0-9]+) ]] && echo $((BASH_REMATCH[1] * 1000 + BASH_REMATCH[2] * 10)) || echo 0
+}
+
+# Where there is a driver but no toolkit that suits it, takes NVRTC and CUDA's headers from NVIDIA's wheels.
+install_cuda_wheels() {
+  local folder=.cache/cuda oldest=12040 driver toolkit suffix="" range
+  [[ -d $folder ]] && return
+  driver=$(driver_cuda_version)
+  [[ -n $driver ]] || return 0
+  if ((driver < oldest)); then
+    say "NVIDIA's driver predates CUDA 12.4, so the GPU cannot be used"
+    return
+  fi
+  toolkit=$(toolkit_cuda_version)
+  ((toolkit >= oldest && toolkit / 1000 <= driver / 1000)) && return
+
+  ((driver < 13000)) && suffix=-cu12
+  ((driver < 14000)) || driver=13990
+  range="<$((driver / 1000)).$((driver % 1000 / 10 + 1)),>=12.4"
+  say "No CUDA toolkit suits NVIDIA's driver; installing NVRTC and the headers from NVIDIA's wheels into $folder"
+  install_packages python3-venv
+  rm -rf "$folder.partial"
+  python3 -m venv "$folder.partial"
+  "$folder.partial/bin/pip" install --quiet --disable-pip-version-check --only-binary :all: \
+    --target "$folder.partial/wheels" nvidia-cuda-{nvrtc,runtime}"$suffix$range" >&2
+  mv "$folder.partial/wheels" "$folder"
+  rm -rf "$folder.partial"
+}
+
 # Configures with the given CMake options. A folder that exists keeps its generator and its other options.
 configure() {
+  install_cuda_wheels
   local generator=(-G Ninja)
   [[ -f $build_folder/CMakeCache.txt ]] && generator=()
   cmake -S . -B "$build_folder" "${generator[@]}" "$@" >&2

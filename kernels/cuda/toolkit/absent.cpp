@@ -8,7 +8,7 @@ namespace inferfuse::cuda {
 namespace {
 
 [[noreturn]] void refuse() {
-  failed("this build has no CUDA support: install the CUDA toolkit 12.4 or later and build again");
+  failed("this build has no CUDA support: run tools/quickstart.sh, or install CUDA 12.4 or later and build again");
 }
 
 }  // namespace

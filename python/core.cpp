@@ -1,0 +1,235 @@
+// inferfuse._core: the C++ interface, thinly. The package's Python files make it pleasant.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <array>
+#include <bit>
+#include <mutex>
+
+#include "inferfuse/model.h"
+
+namespace inferfuse {
+namespace {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+nb::dlpack::dtype dlpack_type(DataType type) {
+  using Code = nb::dlpack::dtype_code;
+  const Code code = type == DataType::boolean            ? Code::Bool
+                    : type == DataType::bfloat16         ? Code::Bfloat
+                    : is_floating(type)                  ? Code::Float
+                    : to_string(type).starts_with("int") ? Code::Int
+                                                         : Code::UInt;
+  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(type)), 1};
+}
+
+DataType type_from(nb::dlpack::dtype given) {
+  for (int number = 0; number <= static_cast<int>(DataType::float64); ++number) {
+    if (dlpack_type(static_cast<DataType>(number)) == given) return static_cast<DataType>(number);
+  }
+  throw Error(ErrorKind::invalid, "no model takes this type of element");
+}
+
+/// Names in a model need not be valid UTF-8.
+nb::object lenient_text(std::string_view text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+}
+
+void log_to_python(LogLevel level, std::string_view message) {
+  const nb::gil_scoped_acquire gil;
+  const auto names = std::to_array({"debug", "info", "warning"});
+  nb::module_::import_("logging")
+      .attr("getLogger")("inferfuse")
+      .attr(names.at(static_cast<int>(level)))("%s", lenient_text(message));
+}
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const auto names = std::to_array({"Error", "InvalidError", "UnsupportedError"});
+    const nb::object type =
+        nb::module_::import_("inferfuse._errors").attr(names.at(static_cast<int>(error.kind()) - 1));
+    PyErr_SetObject(type.ptr(), lenient_text(error.what()).ptr());
+  }
+}
+
+/// Keeps an array alive. A DLPack capsule can be opened only once, and a run looks at its inputs twice.
+template <class Array, class Data>
+struct Held {
+  explicit Held(Array given) : array(std::move(given)), view{type_from(array.dtype()), {}, array.data()} {
+    view.shape.assign(array.shape_ptr(), array.shape_ptr() + array.ndim());
+    std::int64_t step = 1;
+    for (std::size_t axis = array.ndim(); axis-- > 0; step *= view.shape[axis]) {
+      if (array.size() > 0 && view.shape[axis] > 1 && array.stride(axis) != step)
+        throw Error(ErrorKind::invalid, "it is not contiguous");
+    }
+    const int device = array.device_type();
+    if (device == nb::device::cuda::value || device == nb::device::cuda_managed::value) {
+      view.location = Location::device;
+    } else if (device != nb::device::cpu::value && device != nb::device::cuda_host::value) {
+      throw Error(ErrorKind::invalid, "it is neither on the host nor on an NVIDIA GPU");
+    }
+  }
+
+  Array array;
+  TensorView<Data> view;
+};
+
+using Input = Held<nb::ndarray<nb::ro>, const void>;
+using Output = Held<nb::ndarray<>, void>;
+
+template <class Array, class Data>
+std::vector<TensorView<Data>> views_of(const std::vector<Held<Array, Data>>& arrays) {
+  std::vector<TensorView<Data>> views;
+  views.reserve(arrays.size());
+  for (const auto& held : arrays) views.push_back(held.view);
+  return views;
+}
+
+/// NumPy has no bfloat16, so float32 stands in for it.
+nb::object to_numpy(const Tensor& result) {
+  auto tensor = std::make_unique<Tensor>(result.type() == DataType::bfloat16 ? result.cast(DataType::float32) : result);
+  const nb::capsule owner(tensor.get(), [](void* owned) noexcept { delete static_cast<Tensor*>(owned); });
+  Tensor& owned = *tensor.release();
+  const std::vector<std::size_t> shape(owned.shape().begin(), owned.shape().end());
+  return nb::ndarray<nb::numpy>(owned.bytes().data(), shape.size(), shape.data(), owner, nullptr,
+                                dlpack_type(owned.type()))
+      .cast();
+}
+
+nb::list describe(const std::vector<TensorInfo>& infos) {
+  nb::list list;
+  for (const TensorInfo& info : infos) {
+    nb::list shape;
+    for (const auto& [size, symbol] : info.shape.value_or(std::vector<Dimension>()))
+      shape.append(size ? nb::cast(*size) : symbol.empty() ? nb::none() : lenient_text(symbol));
+    list.append(nb::make_tuple(lenient_text(info.name), std::string(to_string(info.type)),
+                               info.shape ? nb::object(nb::tuple(shape)) : nb::none()));
+  }
+  return list;
+}
+
+/// A context that Python threads may share: they take turns, and none holds the GIL meanwhile.
+class SharedContext {
+ public:
+  explicit SharedContext(const Model& model) : model_(model), context_(model) {}
+
+  template <class Work>
+  auto use(const Work& work) {
+    const nb::gil_scoped_release no_gil;
+    const std::scoped_lock lock(mutex_);
+    return work(context_);
+  }
+
+  /// The inputs are aligned, and on the host.
+  nb::list run(const std::vector<Input>& inputs) {
+    const NamedTensors outputs = use([&](Context& context) {
+      NamedTensors tensors;
+      for (std::size_t i = 0; i < inputs.size(); ++i) {
+        const TensorInfo& info = model_.inputs().at(i);
+        const auto& [type, shape, data, location] = inputs[i].view;
+        const Tensor tensor(type, shape, {std::shared_ptr<void>(), std::bit_cast<std::byte*>(data)});
+        tensors[info.name] =
+            info.type == DataType::bfloat16 && type == DataType::float32 ? tensor.cast(info.type) : tensor;
+      }
+      return context.run(tensors);
+    });
+    nb::list arrays;
+    for (const TensorInfo& info : model_.outputs()) arrays.append(to_numpy(outputs.at(info.name)));
+    return arrays;
+  }
+
+ private:
+  Model model_;
+  Context context_;
+  std::mutex mutex_;
+};
+
+void* stream_at(std::uintptr_t handle) { return std::bit_cast<void*>(handle); }
+
+void bind_options(nb::module_& module) {
+  nb::enum_<Device>(module, "Device")
+      .value("auto", Device::automatic)
+      .value("cpu", Device::cpu)
+      .value("cuda", Device::cuda);
+  nb::enum_<Precision>(module, "Precision")
+      .value("fp32", Precision::fp32)
+      .value("tf32", Precision::tf32)
+      .value("fp16", Precision::fp16)
+      .value("bf16", Precision::bf16);
+  nb::class_<Options>(module, "Options")
+      .def("__init__", [](Options* place) { new (place) Options{.log = log_to_python}; })
+      .def_rw("device", &Options::device)
+      .def_rw("device_index", &Options::device_index)
+      .def_rw("precision", &Options::precision)
+      .def_rw("fuse", &Options::fuse)
+      .def_rw("tune", &Options::tune)
+      .def_rw("fallback", &Options::fallback)
+      .def_rw("threads", &Options::threads)
+      .def_rw("memory_limit", &Options::memory_limit)
+      .def_rw("disabled_rules", &Options::disabled_rules)
+      .def_rw("keep_float32", &Options::keep_float32);
+}
+
+void bind_model(nb::module_& module) {
+  nb::class_<Model>(module, "Model")
+      .def_static(
+          "from_file", [](const std::filesystem::path& file, const Options& options) { return Model(file, options); },
+          WithoutGil())
+      .def_static("from_bytes",
+                  [](const nb::bytes& contents, const Options& options) {
+                    const std::span bytes(static_cast<const std::byte*>(contents.data()), contents.size());
+                    const nb::gil_scoped_release no_gil;
+                    return Model::from_memory(bytes, options);
+                  })
+      .def("inputs", [](const Model& model) { return describe(model.inputs()); })
+      .def("outputs", [](const Model& model) { return describe(model.outputs()); })
+      .def("device_name", &Model::device_name)
+      .def("precision", &Model::precision)
+      .def("save_engine", &Model::save_engine, WithoutGil());
+}
+
+void bind_context(nb::module_& module) {
+  using Inputs = const std::vector<Input>&;
+  using Outputs = const std::vector<Output>&;
+  nb::class_<Input>(module, "Input").def(nb::init<nb::ndarray<nb::ro>>(), "array"_a.noconvert());
+  nb::class_<Output>(module, "Output").def(nb::init<nb::ndarray<>>(), "array"_a.noconvert());
+  nb::class_<SharedContext>(module, "Context")
+      .def(nb::init<const Model&>())
+      .def("run", &SharedContext::run)
+      .def("enqueue",
+           [](SharedContext& self, Inputs inputs, Outputs outputs, std::uintptr_t stream) {
+             self.use(
+                 [&](Context& context) { context.enqueue(views_of(inputs), views_of(outputs), stream_at(stream)); });
+           })
+      .def("output_shapes",
+           [](SharedContext& self, Inputs inputs, std::uintptr_t stream) {
+             return self.use(
+                 [&](Context& context) { return context.output_shapes(views_of(inputs), stream_at(stream)); });
+           })
+      .def("warm_up",
+           [](SharedContext& self, const std::vector<Shape>& shapes) {
+             return self.use([&](Context& context) { return context.warm_up(shapes); });
+           })
+      .def("wait", [](SharedContext& self) { self.use([](Context& context) { context.wait(); }); });
+}
+
+}  // namespace
+}  // namespace inferfuse
+
+NB_MODULE(_core, module) {
+  nanobind::register_exception_translator(inferfuse::translate);
+  // A model that lives until the process ends is no leak, and the library never prints.
+  nanobind::set_leak_warnings(false);
+  inferfuse::bind_options(module);
+  inferfuse::bind_model(module);
+  inferfuse::bind_context(module);
+}

@@ -1,0 +1,61 @@
+import enum
+import os
+from collections.abc import Sequence
+from typing import Any, final
+
+from numpy.typing import NDArray
+
+_Declared = tuple[str, str, tuple[int | str | None, ...] | None]
+
+class Device(enum.Enum):
+    auto = 0
+    cpu = 1
+    cuda = 2
+
+class Precision(enum.Enum):
+    fp32 = 0
+    tf32 = 1
+    fp16 = 2
+    bf16 = 3
+
+@final
+class Options:
+    device: Device
+    device_index: int
+    precision: Precision
+    fuse: bool
+    tune: bool
+    fallback: bool
+    threads: int
+    memory_limit: int
+    disabled_rules: list[str]
+    keep_float32: list[str]
+
+@final
+class Model:
+    @staticmethod
+    def from_file(file: str | os.PathLike[str], options: Options, /) -> Model: ...
+    @staticmethod
+    def from_bytes(contents: bytes, options: Options, /) -> Model: ...
+    def inputs(self) -> list[_Declared]: ...
+    def outputs(self) -> list[_Declared]: ...
+    def device_name(self) -> str: ...
+    def precision(self) -> Precision: ...
+    def save_engine(self, file: str | os.PathLike[str], /) -> None: ...
+
+@final
+class Input:
+    def __init__(self, array: object) -> None: ...
+
+@final
+class Output:
+    def __init__(self, array: object) -> None: ...
+
+@final
+class Context:
+    def __init__(self, model: Model, /) -> None: ...
+    def run(self, inputs: Sequence[Input], /) -> list[NDArray[Any]]: ...
+    def enqueue(self, inputs: Sequence[Input], outputs: Sequence[Output], stream: int, /) -> None: ...
+    def output_shapes(self, inputs: Sequence[Input], stream: int, /) -> list[list[int]]: ...
+    def warm_up(self, shapes: Sequence[Sequence[int]], /) -> list[list[int]]: ...
+    def wait(self) -> None: ...

@@ -1,0 +1,166 @@
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar, Unpack
+
+from inferfuse import _core, _nvrtc
+from inferfuse._arrays import Array, Library, host_array, is_numpy, is_on_gpu, library_of
+from inferfuse._errors import InvalidError
+from inferfuse._options import Options, to_core
+
+_Item = TypeVar("_Item")
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """A declared input or output."""
+
+    name: str
+    dtype: str
+    """As NumPy spells it."""
+    shape: tuple[int | str | None, ...] | None
+    """A free dimension is its name, or None. The whole is None if the model declares no rank."""
+
+
+class Model:
+    """A loaded model. It is immutable, and any number of threads may run it at once."""
+
+    def __init__(self, source: str | os.PathLike[str] | bytes, **options: Unpack[Options]) -> None:
+        """`source` is an ONNX file or an engine file, or the contents of one."""
+        settings = to_core(options)
+        if settings.device != _core.Device.cpu:
+            _nvrtc.load_from_wheels()
+        if isinstance(source, bytes):
+            self._core = _core.Model.from_bytes(source, settings)
+        else:
+            self._core = _core.Model.from_file(source, settings)
+        self._inputs = tuple(TensorInfo(*entry) for entry in self._core.inputs())
+        self._outputs = tuple(TensorInfo(*entry) for entry in self._core.outputs())
+        self._idle: list[Context] = []
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return self._inputs
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        return self._outputs
+
+    @property
+    def device_name(self) -> str:
+        return self._core.device_name()
+
+    @property
+    def precision(self) -> str:
+        """The precision in force: the CPU always computes in fp32."""
+        return self._core.precision().name
+
+    def run(self, inputs: Mapping[str, Array], out: Mapping[str, Array] | None = None) -> dict[str, Array]:
+        """As `Context.run`, on a context that no other thread is using."""
+        with self._context() as context:
+            return context.run(inputs, out)
+
+    def warm_up(self, shapes: Mapping[str, Sequence[int]] | None = None) -> dict[str, tuple[int, ...]]:
+        """As `Context.warm_up`."""
+        with self._context() as context:
+            return context.warm_up(shapes)
+
+    def save_engine(self, file: str | os.PathLike[str]) -> None:
+        """Writes the model, with the kernels for the shapes that have run so far."""
+        self._core.save_engine(file)
+
+    @contextlib.contextmanager
+    def _context(self) -> Iterator["Context"]:
+        try:
+            context = self._idle.pop()
+        except IndexError:
+            context = Context(self)
+        try:
+            yield context
+        finally:
+            self._idle.append(context)
+
+
+class Context:
+    """The memory in which one inference at a time runs."""
+
+    def __init__(self, model: Model) -> None:
+        self._core = _core.Context(model._core)
+        self._inputs = model.inputs
+        self._outputs = model.outputs
+
+    def run(self, inputs: Mapping[str, Array], out: Mapping[str, Array] | None = None) -> dict[str, Array]:
+        """Runs one inference and waits for it.
+
+        The outputs are arrays of the inputs' library and device: NumPy, PyTorch or CuPy. `out` may provide any of them.
+        """
+        return self._start(inputs, out or {}, wait=True)
+
+    def enqueue(self, inputs: Mapping[str, Array], out: Mapping[str, Array] | None = None) -> dict[str, Array]:
+        """As `run`, but only adds the work to PyTorch's or CuPy's current stream, which may be capturing."""
+        return self._start(inputs, out or {}, wait=False)
+
+    def wait(self) -> None:
+        """Waits for what was enqueued, and raises if any of it met an index out of range."""
+        self._core.wait()
+
+    def warm_up(self, shapes: Mapping[str, Sequence[int]] | None = None) -> dict[str, tuple[int, ...]]:
+        """Compiles and tunes for inputs of these shapes, or of the declared ones. Returns the outputs' shapes."""
+        results = self._core.warm_up(self._in_order(shapes) if shapes else [])
+        return {info.name: tuple(shape) for info, shape in zip(self._outputs, results, strict=True)}
+
+    def _in_order(self, given: Mapping[str, _Item]) -> list[_Item]:
+        if not isinstance(given, Mapping):
+            raise InvalidError(f"expected a dict by input name ({_names(self._inputs)}), not {type(given).__name__}")
+        _refuse_unknown("input", given, self._inputs)
+        for info in self._inputs:
+            if info.name not in given:
+                raise InvalidError(f"input '{info.name}' is missing")
+        return [given[info.name] for info in self._inputs]
+
+    def _start(self, inputs: Mapping[str, Array], out: Mapping[str, Array], wait: bool) -> dict[str, Array]:
+        values = self._in_order(inputs)
+        _refuse_unknown("output", out, self._outputs)
+        library = library_of([*values, *out.values()])
+        views = [_input(library, info, value) for info, value in zip(self._inputs, values, strict=True)]
+        names = [info.name for info in self._outputs]
+        if is_numpy(library) and not out:
+            return dict(zip(names, self._core.run(views), strict=True))
+
+        results = dict(out)
+        if len(results) < len(names):
+            for info, shape in zip(self._outputs, self._core.output_shapes(views, library.stream), strict=True):
+                if info.name not in results:
+                    results[info.name] = library.empty(shape, info.dtype)
+        self._core.enqueue(views, [_output(library, name, results[name]) for name in names], library.stream)
+        # Nothing orders the host's use of its own memory, and a temporary copy there is about to be freed.
+        if wait or not all(map(is_on_gpu, [*values, *results.values()])):
+            self._core.wait()
+        return {name: results[name] for name in names}
+
+
+def _names(infos: Sequence[TensorInfo]) -> str:
+    return ", ".join(f"'{info.name}'" for info in infos)
+
+
+def _refuse_unknown(role: str, given: Mapping[str, object], infos: Sequence[TensorInfo]) -> None:
+    for name in given.keys() - {info.name for info in infos}:
+        raise InvalidError(f"the model has no {role} '{name}'; it has {_names(infos)}")
+
+
+def _input(library: Library, info: TensorInfo, value: Array) -> _core.Input:
+    try:
+        is_foreign = library.owns(value) or is_on_gpu(value)
+        return _core.Input(library.export(library.dense(value)) if is_foreign else host_array(value, info.dtype))
+    except (TypeError, ValueError, OverflowError) as error:
+        reason = "it is no array of numbers" if isinstance(error, TypeError) else error
+        raise InvalidError(f"input '{info.name}': {reason}") from None
+
+
+def _output(library: Library, name: str, value: Array) -> _core.Output:
+    try:
+        return _core.Output(library.export(value))
+    except (TypeError, ValueError) as error:
+        reason = "it is no writable array of numbers" if isinstance(error, TypeError) else error
+        raise InvalidError(f"output '{name}': {reason}") from None

@@ -1,0 +1,17 @@
+import contextlib
+import ctypes
+import functools
+import importlib.util
+from pathlib import Path
+
+
+@functools.cache
+def load_from_wheels() -> None:
+    """Loads NVRTC from NVIDIA's wheel, if that is installed. The library then finds it by its name."""
+    spec = importlib.util.find_spec("nvidia")
+    for root in (spec.submodule_search_locations if spec else None) or []:
+        # NVRTC opens its built-in functions by name too.
+        for pattern in ("*/lib/libnvrtc-builtins.so.*", "*/lib/libnvrtc.so.*"):
+            for library in Path(root).glob(pattern):
+                with contextlib.suppress(OSError):
+                    ctypes.CDLL(str(library))
