@@ -13,17 +13,14 @@ namespace {
 /// Buffers are listed under each period of this many steps that they touch.
 constexpr int period = 64;
 
-/// Largest first, each at the lowest address that is free throughout its life. Low addresses are thereby used again
-/// and again, which keeps them in the L2 cache.
-ArenaPlan plan_by_size(std::span<const Lifetime> buffers) {
-  Axes order = all_axes(std::ssize(buffers));
-  std::ranges::stable_sort(order, std::greater{}, [&](std::int64_t index) { return buffers[index].bytes; });
-
+/// Each at the lowest address that is free throughout its life. Low addresses are thereby used again and again, which
+/// keeps them in the L2 cache.
+ArenaPlan plan_in_order(std::span<const Lifetime> buffers, const Axes& order) {
   std::vector<std::vector<std::int64_t>> placed;
   ArenaPlan plan{std::vector<std::int64_t>(buffers.size())};
   for (const std::int64_t index : order) {
     const Lifetime& buffer = buffers[index];
-    if (buffer.bytes == 0) break;
+    if (buffer.bytes == 0) continue;
     placed.resize(std::max<std::size_t>(placed.size(), buffer.last / period + 1));
     std::vector<std::pair<std::int64_t, std::int64_t>> taken;
     for (int when = buffer.first / period; when <= buffer.last / period; ++when) {
@@ -45,8 +42,36 @@ ArenaPlan plan_by_size(std::span<const Lifetime> buffers) {
   return plan;
 }
 
-/// The pairs of buffers that plan_by_size() would look at.
-double comparisons_by_size(std::span<const Lifetime> buffers) {
+/// The most bytes that are needed at one step. No arena can be smaller.
+std::int64_t peak_bytes(std::span<const Lifetime> buffers) {
+  std::vector<std::int64_t> alive(1);
+  for (const Lifetime& buffer : buffers) {
+    alive.resize(std::max<std::size_t>(alive.size(), buffer.last + 2));
+    alive[buffer.first] += round_up(buffer.bytes, arena_alignment);
+    alive[buffer.last + 1] -= round_up(buffer.bytes, arena_alignment);
+  }
+  std::partial_sum(alive.begin(), alive.end(), alive.begin());
+  return std::ranges::max(alive);
+}
+
+/// Largest first. While that wastes over a twentieth, it tries again with the buffer that ended highest at the front.
+ArenaPlan plan_by_size(std::span<const Lifetime> buffers, int attempts) {
+  Axes order = all_axes(std::ssize(buffers));
+  std::ranges::stable_sort(order, std::greater{}, [&](std::int64_t index) { return buffers[index].bytes; });
+  const std::int64_t peak = peak_bytes(buffers);
+  ArenaPlan best = plan_in_order(buffers, order);
+  for (ArenaPlan latest = best; --attempts > 0 && best.bytes > peak + peak / 20;) {
+    const auto highest = std::ranges::max_element(
+        order, {}, [&](std::int64_t index) { return latest.offsets[index] + buffers[index].bytes; });
+    std::rotate(order.begin(), highest, highest + 1);
+    latest = plan_in_order(buffers, order);
+    if (latest.bytes < best.bytes) best = latest;
+  }
+  return best;
+}
+
+/// The pairs of buffers that plan_in_order() would look at.
+double comparisons_in_order(std::span<const Lifetime> buffers) {
   std::vector<double> listed;
   for (const Lifetime& buffer : buffers) {
     if (buffer.bytes == 0) continue;
@@ -92,7 +117,8 @@ ArenaPlan plan_by_time(std::span<const Lifetime> buffers) {
 ArenaPlan plan_arena(std::span<const Lifetime> buffers) {
   // Only a graph with thousands of buffers needed at once goes over this.
   const double affordable = 2e6 + 1000 * static_cast<double>(buffers.size());
-  ArenaPlan plan = comparisons_by_size(buffers) <= affordable ? plan_by_size(buffers) : plan_by_time(buffers);
+  const auto attempts = static_cast<int>(std::min(affordable / (comparisons_in_order(buffers) + 1), 32.0));
+  ArenaPlan plan = attempts > 0 ? plan_by_size(buffers, attempts) : plan_by_time(buffers);
   plan.buffers.assign(buffers.begin(), buffers.end());
   return plan;
 }

@@ -5,7 +5,6 @@
 
 #include <chrono>
 
-#include "inferfuse/analysis.h"
 #include "kernels/cuda/gpu.h"
 #include "tests/runtime/embed_support.h"
 #include "tests/runtime/gpu_harness.h"
@@ -260,17 +259,7 @@ TEST_F(EmbedOnGpu, EnqueueingTakesUnderFifteenMicroseconds) {
   expect_done(jobs);
 }
 
-TEST_F(EmbedOnGpu, TheArenaIsWithinATenthOfWhatIsAlive) {
-  const Model model(model_file(), untuned);
-  const PlanDetail plan = inspect(model, sample_for(model, 0, 64)).plan;
-  std::vector<std::int64_t> alive(plan.kernels.size() + 1);
-  for (const ArenaBlock& block : plan.blocks) {
-    for (int step = block.first; step <= block.last; ++step) alive.at(step) += block.bytes;
-  }
-  RecordProperty("arena_bytes", std::to_string(plan.arena_bytes));
-  RecordProperty("alive_bytes", std::to_string(std::ranges::max(alive)));
-  EXPECT_LE(plan.arena_bytes * 10, std::ranges::max(alive) * 11);
-}
+TEST_F(EmbedOnGpu, TheArenaIsWithinATenthOfWhatIsAlive) { expect_tight_arena(Model(model_file(), untuned)); }
 
 TEST_F(EmbedOnGpu, AnEngineCompilesNothingAndGivesTheSameBits) {
   const NamedTensors inputs = sample_for(Model(model_file(), untuned), 0);

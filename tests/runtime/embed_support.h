@@ -15,7 +15,7 @@
 #include <thread>
 
 #include "graph/element.h"
-#include "inferfuse/model.h"
+#include "inferfuse/analysis.h"
 #include "tests/support/onnx_builder.h"
 
 namespace inferfuse {
@@ -95,6 +95,18 @@ class EmptyCache {
   std::filesystem::path folder_ = owner_.path().parent_path() / "cache";
   std::optional<std::string> usual_;
 };
+
+/// Expects an arena within a tenth of the largest set of tensors that are alive at once.
+inline void expect_tight_arena(const Model& model) {
+  const PlanDetail plan = inspect(model, sample_for(model, 0, 64)).plan;
+  std::vector<std::int64_t> alive(plan.kernels.size() + 1);
+  for (const ArenaBlock& block : plan.blocks) {
+    for (int step = block.first; step <= block.last; ++step) alive.at(step) += block.bytes;
+  }
+  testing::Test::RecordProperty("arena_bytes", std::to_string(plan.arena_bytes));
+  testing::Test::RecordProperty("alive_bytes", std::to_string(std::ranges::max(alive)));
+  EXPECT_LE(plan.arena_bytes * 10, std::ranges::max(alive) * 11);
+}
 
 /// Runs 16 threads with a context each, and expects the bits that one thread got. Between the first runs and the last,
 /// neither the heap nor `other_bytes()` may grow by a MiB.

@@ -162,6 +162,13 @@ TEST(MemoryLimit, RefusesOnlyTheShapesThatPassIt) {
   EXPECT_THAT(rectify(context), ElementsAre(3, 0));
 }
 
+TEST(MemoryUse, IsWithinATenthOfWhatIsAlive) {
+  for (const Precision precision : {Precision::fp32, Precision::fp16}) {
+    for (const bool fuse : {true, false})
+      expect_tight_arena(Model("models/digits.onnx", {.precision = precision, .fuse = fuse, .target = "sm_90"}));
+  }
+}
+
 TEST(Threads, GiveTheAnswersOfOneInFlatMemory) {
   expect_threads_agree(Model("models/digits.onnx", {.device = Device::cpu, .threads = 1}), 1600);
 }
