@@ -10,8 +10,6 @@ def load_from_wheels() -> None:
     """Loads NVRTC from NVIDIA's wheel, if that is installed. The library then finds it by its name."""
     spec = importlib.util.find_spec("nvidia")
     for root in (spec.submodule_search_locations if spec else None) or []:
-        # NVRTC opens its built-in functions by name too.
-        for pattern in ("*/lib/libnvrtc-builtins.so.*", "*/lib/libnvrtc.so.*"):
-            for library in Path(root).glob(pattern):
-                with contextlib.suppress(OSError):
-                    ctypes.CDLL(str(library))
+        for library in Path(root).glob("*/lib/libnvrtc.so.*"):
+            with contextlib.suppress(OSError):
+                ctypes.CDLL(str(library))

@@ -3,6 +3,7 @@
 #include <cuda.h>
 #include <nvrtc.h>
 
+#include <filesystem>
 #include <memory>
 
 #include "kernels/cuda/embedded_headers.h"
@@ -26,6 +27,17 @@ struct Api {
   INFERFUSE_IMPORT(nvrtcGetProgramLog);
   INFERFUSE_IMPORT(nvrtcGetCUBINSize);
   INFERFUSE_IMPORT(nvrtcGetCUBIN);
+
+  /// NVRTC opens its built-in functions by name alone, which fails off the library path unless they are loaded.
+  Api() {
+    int major = 0;
+    int minor = 0;
+    Dl_info found{};
+    if (nvrtcVersion(&major, &minor) != NVRTC_SUCCESS || dladdr(reinterpret_cast<void*>(nvrtcVersion), &found) == 0)
+      return;
+    const std::string builtins = fmt::format("libnvrtc-builtins.so.{}.{}", major, minor);
+    dlopen(std::filesystem::path(found.dli_fname).replace_filename(builtins).c_str(), RTLD_NOW | RTLD_LOCAL);
+  }
 };
 
 const Api& api() {
