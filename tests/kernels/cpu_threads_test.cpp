@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "kernels/cpu/team.h"
+#include "runtime/backend.h"
 #include "runtime/cpu/cores.h"
 
 namespace inferfuse::cpu {
@@ -113,6 +114,14 @@ TEST(Cores, FollowTheTightestQuotaOfEitherVersion) {
   write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "150000");
   EXPECT_EQ(cpu_quota(root), 3);
   fs::remove_all(root);
+}
+
+TEST(Cores, BoundTheThreadsOption) {
+  for (const int threads : {0, 1, 4096}) {
+    std::string text;
+    make_cpu_backend({.threads = threads, .log = [&](LogLevel, std::string_view message) { text = message; }}, {});
+    EXPECT_TRUE(text.ends_with(", " + std::to_string(threads == 1 ? 1 : available_cores()) + " threads")) << text;
+  }
 }
 
 }  // namespace
