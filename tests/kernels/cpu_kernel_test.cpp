@@ -119,6 +119,11 @@ TEST_P(CpuProducts, KeepANaNThroughAClamp) {
   });
 }
 
+TEST(CpuProduct, DoesNotStoreVastPadding) {
+  expect_right({"reference"},
+               [](T& t) { return Values{t.conv(t.input({1, 2, 3, 3}), 5, square(2, 1 << 20, 1 << 20))}; });
+}
+
 TEST(CpuProduct, TakesItsRightSideAtRunTime) {
   expect_right({"product"}, [](T& t) {
     const Value keys = transpose(t.input({2, 72, 3, 40}), {0, 2, 3, 1});

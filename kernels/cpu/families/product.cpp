@@ -17,6 +17,15 @@ Operand zero() {
   return operand;
 }
 
+/// Large strides or dilations let a small convolution have more padding than any memory holds.
+bool is_mostly_padding(const Node& node, const Window& window) {
+  const Shape& shape = node.input(0).shape();
+  auto padded = static_cast<double>(shape[0] * shape[1]);
+  for (std::size_t axis = 0; axis < window.size(); ++axis)
+    padded *= static_cast<double>(shape[axis + 2] + window[axis].pad_before + window[axis].pad_after);
+  return padded > 0x1p22 + 64 * static_cast<double>(element_count(shape) + element_count(node.output().shape()));
+}
+
 /// The convolution's input as floats with its padding in place, and the kernel, if any, that puts it so.
 std::pair<Operand, KernelPtr> padded_input(Problem& problem, const Window& window) {
   const Value x = problem.anchor->input(0);
@@ -39,6 +48,7 @@ std::pair<Operand, KernelPtr> padded_input(Problem& problem, const Window& windo
 
 /// Each group is a batch, each output pixel a row, and each channel of each tap a step of the depth.
 KernelPtr convolution(Problem& problem, const Conv& conv) {
+  if (is_mostly_padding(*problem.anchor, conv.window)) return nullptr;
   auto [x, staging] = padded_input(problem, conv.window);
   const Shape& strides = x.layout.strides;
   const Shape& result = problem.anchor->output().shape();
