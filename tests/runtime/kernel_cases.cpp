@@ -20,6 +20,8 @@ namespace {
 using enum Arithmetic;
 using T = TestGraph;
 constexpr DataType half = DataType::float16;
+/// A chain needs enough rows to fill the GPU.
+constexpr std::int64_t chain_side = 113;
 
 /// Makes `x` an output with its channels last in memory, as it would lie inside a network.
 Values inner(Value x) { return {transpose(x, channels_last(x.rank()))}; }
@@ -213,6 +215,12 @@ std::vector<KernelCase> quantised_cases() {
          const Value x = quantised(t.input({2, 35, 300}) * 50, 1, uint8, 128);
          return Values{matmul(x, transpose(t.quantised_weights({52, 300}, 0), {1, 0}))};
        }},
+      {"quantised_chain", "chain", fp32,
+       [](T& t) {
+         const Value x = quantised(t.channels_last_input({1, 48, chain_side, chain_side}) * 40, 0.5, int8, -128);
+         const Value wide = quantised(quantised_conv(t, x, 256, square(1)), 8, int8, -7);
+         return inner(quantised(quantised_conv(t, wide, 64, square(1)), 64, uint8, 100));
+       }},
       {"quantised_stem", "stem", fp32,
        [](T& t) {
          const Value x = quantised(t.input({2, 3, 37, 40}) * 30, 0.5, int8, -1);
@@ -229,6 +237,11 @@ std::vector<KernelCase> stem_cases() {
          return inner(
              max_pool(t.biased(t.conv(t.input({3, 3, 61, 70}, half), 64, square(7, 2, 3))) - 30, square(3, 2, 1)));
        }},
+      {"stem_float32", "stem", fp32,
+       [](T& t) {
+         return inner(max_pool(t.conv(t.input({2, 3, 45, 38}) * 0.3, 40, square(7, 2, 3)), square(3, 2, 1)));
+       },
+       5e-7},
       {"stem_plain", "stem", fp16,
        [](T& t) { return Values{relu(t.biased(t.conv(t.input({2, 1, 33, 20}), 24, square(3, 1, 1))))}; }},
       {"stem_patches", "stem", bf16,
@@ -283,9 +296,6 @@ std::vector<KernelCase> depthwise_cases() {
       {"expansion_deep", family, fp32, [](T& t) { return expanded(t, {5, 88, 7, 7}, 176, square(3, 1, 1)); }},
   };
 }
-
-/// A chain needs enough rows to fill the GPU.
-constexpr std::int64_t chain_side = 113;
 
 std::vector<KernelCase> chain_cases() {
   return {

@@ -20,7 +20,11 @@ struct ChainKernel {
   static constexpr int tile_rows = P::warpgroups * wgmma_rows;
   static constexpr int tiles = ceil_div(P::rows, tile_rows);
   static constexpr int chunks = P::hidden / P::chunk;
-  static constexpr int chunk_patches = P::chunk / patch_size;
+  /// The second product reads the hidden columns as this type, which is as wide as Element.
+  using Hidden = typename P::Hidden;
+  using Sum = If<sizeof(Element) == 1, int32, float>;
+  static constexpr int slice_columns = wgmma_depth_bytes / sizeof(Hidden);
+  static constexpr int chunk_slices = P::chunk / slice_columns;
   static constexpr int step_slices = step_bytes / wgmma_depth_bytes;
   static constexpr int second_weights_map = 0;
   static constexpr bool resident = P::stages == chunks;
@@ -35,7 +39,7 @@ struct ChainKernel {
   struct Shared {
     InputTiles input[P::input_stages];
     SwizzledTile<P::chunk> first_weights[P::stages][Sources::steps];
-    SwizzledTile<P::tile_columns> second_weights[P::stages][chunk_patches / step_slices];
+    SwizzledTile<P::tile_columns> second_weights[P::stages][chunk_slices / step_slices];
     typename Finisher::Staging staging[consumer_warps];
     typename HiddenFinisher::Staging hidden_staging[consumer_warps];
     Ring<P::input_stages> input_ring;
@@ -88,9 +92,9 @@ struct ChainKernel {
     }
     shared.second_ring.reserve(item, sizeof shared.second_weights[0]);
 #pragma unroll
-    for (int step = 0; step < chunk_patches / step_slices; ++step) {
+    for (int step = 0; step < chunk_slices / step_slices; ++step) {
       load_tile(&shared.second_weights[stage][step], arguments.maps[second_weights_map],
-                {place.column + step * step_slices * patch_size, 0, 0, 0}, shared.second_ring.arrival(item));
+                {place.column + step * step_slices * slice_columns, 0, 0, 0}, shared.second_ring.arrival(item));
     }
   }
 
@@ -147,7 +151,7 @@ struct ChainKernel {
   }
 
   static __forceinline__ void start_first_product(Shared& shared, const InputTiles& input, int warp, uint32 item,
-                                                  Accumulators<P::chunk>& sums) {
+                                                  Accumulators<P::chunk, Sum>& sums) {
     shared.first_ring.await(item);
     begin_products();
 #pragma unroll
@@ -160,17 +164,32 @@ struct ChainKernel {
     commit_products();
   }
 
-  static __forceinline__ void start_second_product(Shared& shared, const Vector<uint32, 4> (&left)[chunk_patches],
-                                                   uint32 item, bool accumulate, Accumulators<P::tile_columns>& sums) {
+  static __forceinline__ void start_second_product(Shared& shared, const Vector<uint32, 4> (&left)[chunk_slices],
+                                                   uint32 item, bool accumulate,
+                                                   Accumulators<P::tile_columns, Sum>& sums) {
     shared.second_ring.await(item);
     begin_products();
 #pragma unroll
-    for (int slice = 0; slice < chunk_patches; ++slice) {
+    for (int slice = 0; slice < chunk_slices; ++slice) {
       const SharedMatrix right(&shared.second_weights[item % P::stages][slice / step_slices]);
-      Wgmma<Element, P::tile_columns>::multiply(sums, left[slice], right.slice(slice % step_slices),
-                                                accumulate || slice > 0);
+      Wgmma<Hidden, P::tile_columns>::multiply(sums, left[slice], right.slice(slice % step_slices),
+                                               accumulate || slice > 0);
     }
     commit_products();
+  }
+
+  /// Puts a patch of results where the second product wants its left operand. That is four consecutive columns to a
+  /// register in 8 bits, so the host has reordered the weights to suit the two pairs that a thread has.
+  static __forceinline__ void to_operand(const Patch<Hidden>& results, int patch,
+                                         Vector<uint32, 4> (&left)[chunk_slices]) {
+    if constexpr (sizeof(Hidden) == 2) {
+      left[patch] = bit_cast<Vector<uint32, 4>>(results);
+    } else {
+      const auto pairs = bit_cast<Vector<uint16, 4>>(results);
+#pragma unroll
+      for (int row = 0; row < 2; ++row)
+        left[patch / 2][patch % 2 * 2 + row] = __byte_perm(pairs[row], pairs[row + 2], 0x5410);
+    }
   }
 
   static __forceinline__ void consume(const auto& arguments, Shared& shared, int warp) {
@@ -185,11 +204,11 @@ struct ChainKernel {
       shared.input_ring.await(turn);
       if constexpr (P::normalises) normalise(input, warp);
 
-      Accumulators<P::tile_columns> sums;
+      Accumulators<P::tile_columns, Sum> sums;
       uint32 item = resident ? 0 : turn * chunks;
 #pragma unroll 1
       for (int chunk = 0; chunk < chunks; ++chunk, ++item) {
-        Accumulators<P::chunk> hidden;
+        Accumulators<P::chunk, Sum> hidden;
         start_first_product(shared, input, warp, item, hidden);
         if (chunk > 0) hidden_finisher.begin(arguments, {row, chunk * P::chunk});
         wait_for_products();
@@ -198,18 +217,16 @@ struct ChainKernel {
         if (!resident && chunk > 0) shared.second_ring.release(item - 1);
         if (chunk == chunks - 1) shared.input_ring.release(turn);
 
-        Vector<uint32, 4> left[chunk_patches];
+        Vector<uint32, 4> left[chunk_slices];
         hidden_finisher.finish(
-            arguments, [&](int /*strip*/, int patch) { return hidden.patches[patch]; },
-            [&](int /*strip*/, int patch, const auto& results) {
-              left[patch] = bit_cast<Vector<uint32, 4>>(convert<Element>(results));
-            });
+            arguments, [&](int /*strip*/, int patch) { return convert<float>(hidden.patches[patch]); },
+            [&](int /*strip*/, int patch, const auto& results) { to_operand(convert<Hidden>(results), patch, left); });
         start_second_product(shared, left, item, chunk > 0, sums);
       }
       wait_for_products();
       sums.pin();
       if (!resident) shared.second_ring.release(item - 1);
-      finisher.finish(arguments, [&](int /*strip*/, int patch) { return sums.patches[patch]; });
+      finisher.finish(arguments, [&](int /*strip*/, int patch) { return convert<float>(sums.patches[patch]); });
     }
     hidden_finisher.drain();
     finisher.drain();

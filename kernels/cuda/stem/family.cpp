@@ -9,6 +9,7 @@
 #include "graph/operators/pool.h"
 #include "kernels/cuda/families.h"
 #include "kernels/cuda/hopper/limits.h"
+#include "kernels/cuda/hopper/tf32_parts.h"
 #include "kernels/cuda/writer.h"
 
 namespace inferfuse::cuda {
@@ -17,6 +18,8 @@ namespace {
 constexpr std::int64_t pixel_channels = 4;
 constexpr std::int64_t taps_per_product = 4;
 constexpr std::int64_t max_filters = 128;
+/// Float32 takes three sets of sums.
+constexpr std::int64_t max_wide_filters = 96;
 
 struct Stem {
   Anchored conv;
@@ -26,6 +29,11 @@ struct Stem {
   /// Without a pool, the window of one pixel.
   Window pool_window() const { return pool != nullptr ? pool->as<Pool>()->window : Window(2); }
   std::int64_t filters() const { return conv.anchor->output().shape()[1]; }
+  /// What the tensor cores multiply.
+  DataType element(const Target& target) const {
+    const DataType logical = conv.anchor->input(0).element();
+    return tensor_core_element(logical, target).value_or(logical);
+  }
 };
 
 /// A tile of the output, and the block that computes it.
@@ -50,12 +58,13 @@ std::string decline(const Graph& body, const Target& target) {
   const Stem stem = match_stem(body);
   if (!stem.conv) return std::string(other_operators);
   const Value input = stem.conv.anchor->input(0);
-  const auto element = tensor_core_element(input.element(), target);
-  if (!target.is_hopper() || !element || !is_short_floating(*element)) return "needs Hopper and 16-bit products";
+  const bool is_wide = stem.element(target) == DataType::float32;
+  if (!target.is_hopper() || !(is_wide || is_short_floating(stem.element(target)))) return "needs Hopper and floats";
   if (input.rank() != 4 || input.shape()[1] > pixel_channels || stem.conv.anchor->as<Conv>()->groups > 1)
     return "not an image";
   if (stem.conv.anchor->input(1).constant() == nullptr) return "the weights are not constant";
-  if (stem.filters() % (size_of(stem.conv.result().element()) == 1 ? 16 : 8) != 0 || stem.filters() > max_filters)
+  if (stem.filters() % (size_of(stem.conv.result().element()) == 1 ? 16 : 8) != 0 ||
+      stem.filters() > (is_wide ? max_wide_filters : max_filters))
     return "the number of filters";
   const auto is_small = [](std::int64_t limit) {
     return [limit](const WindowAxis& axis) { return axis.span() <= limit && axis.stride <= limit / 2 + 1; };
@@ -67,7 +76,8 @@ std::string decline(const Graph& body, const Target& target) {
 }
 
 /// The weights as [1, 1, filter, depth], in the order in which threads hold their pixels: a product's first half has
-/// channels 0 and 1 of its four taps, and its second half channels 2 and 3.
+/// channels 0 and 1 of its four taps, and its second half channels 2 and 3. A register holds two 16-bit channels, or
+/// one of float32.
 Operand pack_weights(const Constant& weights, DataType element) {
   Graph graph;
   const Shape& shape = weights.type().shape;
@@ -75,8 +85,10 @@ Operand pack_weights(const Constant& weights, DataType element) {
   Value packed = reshape(cast(graph.add_constant(weights), element), {shape[0], shape[1], taps});
   const Pad pad({0, 0, 0}, {0, pixel_channels - shape[1], round_up(taps, taps_per_product) - taps});
   packed = apply(pad, {packed, scalar_like(packed, 0)});
-  packed =
-      transpose(reshape(packed, {shape[0], 2, 2, ceil_div(taps, taps_per_product), taps_per_product}), {0, 3, 1, 4, 2});
+  const std::int64_t per_register = 4 / size_of(element);
+  packed = transpose(reshape(packed, {shape[0], pixel_channels / per_register, per_register,
+                                      ceil_div(taps, taps_per_product), taps_per_product}),
+                     {0, 3, 1, 4, 2});
   return pack(*reshape(packed, {1, 1, shape[0], element_count(packed.shape()) / shape[0]}).constant(), std::nullopt);
 }
 
@@ -93,10 +105,14 @@ std::optional<Tiling> plan(const Stem& stem, const Layout& output, Tiling tiling
   const std::int64_t rounds = ceil_div(conv_pixels, tiling.warpgroups * wgmma_rows);
   const std::int64_t pixels_per_thread = ceil_div(input_pixels, tiling.warpgroups * warpgroup_threads);
 
-  tiling.shared_bytes = round_up(ceil_div(products, 4) * filters * 128 +
-                                     conv_pixels * (filters * size_of(output.element) + 16) + input_pixels * 8 + 16,
-                                 1024);
-  const std::int64_t registers = filters / 2 + products * 4 + pixels_per_thread * 3 + 24;
+  const bool is_wide = stem.element(target) == DataType::float32;
+  const std::int64_t pixel_bytes = pixel_channels * size_of(stem.element(target));
+  const std::int64_t weight_bytes =
+      round_up(products * taps_per_product * pixel_bytes, step_bytes) * filters * (is_wide ? 2 : 1);
+  tiling.shared_bytes = round_up(
+      weight_bytes + conv_pixels * (filters * size_of(output.element) + 16) + input_pixels * pixel_bytes + 16, 1024);
+  const std::int64_t registers =
+      (is_wide ? filters / 2 * 3 + 40 : filters / 2 + products * 4) + pixels_per_thread * 3 + 24;
   if (tiling.shared_bytes > target.shared_bytes_per_block(tiling.occupancy) ||
       registers > register_limit(tiling.warpgroups * warpgroup_threads, tiling.occupancy)) {
     return std::nullopt;
@@ -104,7 +120,7 @@ std::optional<Tiling> plan(const Stem& stem, const Layout& output, Tiling tiling
   const std::int64_t tiles =
       output.shape[0] * ceil_div(output.shape[2], tiling.height) * ceil_div(output.shape[3], tiling.width);
   tiling.blocks = std::min(tiles, target.multiprocessors * tiling.occupancy);
-  const std::int64_t round_cycles = products * (16 + filters / 2) + 2 * filters;
+  const std::int64_t round_cycles = products * (16 + filters / 2) * (is_wide ? 5 : 1) + 2 * filters;
   const std::int64_t work =
       ceil_div(tiles, target.multiprocessors) * (rounds * tiling.warpgroups * round_cycles + input_pixels / 2);
   const std::int64_t latency =
@@ -136,8 +152,13 @@ std::vector<Tiling> rank_tilings(const Stem& stem, const Layout& output, const T
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Stem stem = match_stem(problem.body);
   const Node& conv = *stem.conv.anchor;
-  const DataType element = tensor_core_element(conv.input(0).element(), target).value();
+  const DataType element = stem.element(target);
   const Operand weights = pack_weights(*problem.operand(conv.input(1)).constant(), element);
+  std::vector terms{weights};
+  if (element == DataType::float32) {
+    const auto [high, low] = tf32_parts(weights);
+    terms = {high, low};
+  }
   const std::int64_t tile_filters = round_up(stem.filters(), wgmma_column_unit);
 
   std::vector<Kernel> kernels;
@@ -154,7 +175,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.type("Conv", geometry_type(stem.window(), conv.input(0).shape()));
     writer.type("Pool", geometry_type(stem.pool_window(), conv.output().shape()));
     writer.type("Input", writer.access(problem.operand(conv.input(0)), MatrixAxes::pixels(4)));
-    writer.map({weights, tile_filters, 64});
+    for (const Operand& term : terms) writer.map({term, tile_filters, step_bytes / size_of(element)});
     writer.epilogue(Epilogue(problem, stem.conv), MatrixAxes::pixels(4));
     kernels.push_back(
         writer.finish(fmt::format("{}x{} warpgroups {} occupancy {}", tiling.height, tiling.width, tiling.warpgroups,

@@ -2,8 +2,9 @@
 // and the max-pool that may follow. Nothing in between touches global memory.
 //
 // For each tile of the output, a block
-//   1. converts the input pixels under it into shared memory, four 16-bit channels each;
-//   2. multiplies on the tensor cores, where a thread's operand is one whole pixel, so four taps make one product;
+//   1. converts the input pixels under it into shared memory, four channels each;
+//   2. multiplies on the tensor cores, where a thread's operand is one whole pixel, so four taps make one product (two
+//   in float32);
 //   3. leaves the finished convolution in shared memory, and pools from there.
 // The next tile's pixels are on their way into registers meanwhile.
 #pragma once
@@ -11,7 +12,7 @@
 #include "kernels/cuda/device/combine.cuh"
 #include "kernels/cuda/device/epilogue.cuh"
 #include "kernels/cuda/device/geometry.cuh"
-#include "kernels/cuda/hopper/patch.cuh"
+#include "kernels/cuda/hopper/sums.cuh"
 
 namespace inferfuse {
 
@@ -44,14 +45,18 @@ struct StemKernel<P, List<Operands...>> {
   static constexpr int tiles = P::images * tiles_down * tiles_across;
   static constexpr int taps_per_product = 4;
   static constexpr int products = ceil_div(Conv::taps, taps_per_product);
-  static constexpr int products_per_tile = 128 / wgmma_depth_bytes;
+  static constexpr bool is_wide = is_same<Element, float>;
+  static constexpr int products_per_tile = 128 / (taps_per_product * sizeof(Vector<Element, 4>));
+  static constexpr int weight_tiles = ceil_div(products, products_per_tile);
+  static constexpr int weight_terms = is_wide ? ThreeProductSums<P::tile_filters>::terms : 1;
+  using PixelBits = If<is_wide, uint4, uint2>;
   static constexpr int vector = 16 / sizeof(Result);
 
   struct Shared {
-    SwizzledTile<P::tile_filters> weights[ceil_div(products, products_per_tile)];
+    SwizzledTile<P::tile_filters> weights[weight_tiles][weight_terms];
     /// The extra vector staggers consecutive pixels over the banks.
     Vector<Result, vector> conv[conv_pixels][P::tile_filters / vector + 1];
-    Vector<Element, 4> input[input_pixels];
+    PixelBits input[input_pixels];
     Barrier weights_loaded;
   };
   static_assert(sizeof(Shared) <= P::shared_bytes);
@@ -88,29 +93,16 @@ struct StemKernel<P, List<Operands...>> {
 #pragma unroll
       for (int channel = 0; channel < P::channels; ++channel) pixel[channel] = convert<float>(pixels[i][channel]);
       const int index = i * P::threads + threadIdx.x;
-      if (index < input_pixels)
-        reinterpret_cast<uint2&>(shared.input[index]) = bit_cast<uint2>(convert<Element>(pixel));
+      if (index < input_pixels) shared.input[index] = bit_cast<PixelBits>(convert<Element>(pixel));
     }
   }
 
-  /// Convolves the 64 pixels from `first` on; the calling warp finishes 16 of them.
-  static __forceinline__ void convolve(Shared& shared, const Biases& biases, int first) {
-    const int upper = first + threadIdx.x % warpgroup_threads / warp_size * patch_size + lane_index() / 4;
-    const auto window_of = [&](uint32 pixel) {
-      pixel = smaller(pixel, conv_pixels - 1);
-      return reinterpret_cast<const uint2*>(shared.input) + pixel / conv_width * Conv::Y::stride * input_width +
-             pixel % conv_width * Conv::X::stride;
-    };
-    const uint2* windows[] = {window_of(upper), window_of(upper + 8)};
-
+  /// `pixel(half, product)` is what this lane's tap of a product sees for its upper or lower output pixel.
+  static __forceinline__ auto multiply_narrow(const Shared& shared, const auto& pixel) {
     Vector<uint32, 4> left[products];
 #pragma unroll
     for (int product = 0; product < products; ++product) {
-      const int tap = product * taps_per_product + lane_index() % taps_per_product;
-      const Pixel offset = Conv::under_tap({}, tap);
-      const bool exists = (product + 1) * taps_per_product <= Conv::taps || tap < Conv::taps;
-      const uint2 a = exists ? windows[0][offset.y * input_width + offset.x] : uint2{};
-      const uint2 b = exists ? windows[1][offset.y * input_width + offset.x] : uint2{};
+      const uint2 a = pixel(0, product), b = pixel(1, product);
       left[product] = {a.x, b.x, a.y, b.y};
     }
     Accumulators<P::tile_filters> sums;
@@ -124,6 +116,48 @@ struct StemKernel<P, List<Operands...>> {
     commit_products();
     wait_for_products();
     sums.pin();
+    return sums;
+  }
+
+  static __forceinline__ auto multiply_wide(const Shared& shared, const auto& pixel) {
+    ThreeProductSums<P::tile_filters> parts;
+#pragma unroll
+    for (int tile = 0; tile < weight_tiles; ++tile) {
+      Vector<uint32, 4> left[2 * products_per_tile];
+#pragma unroll
+      for (int i = 0; i < products_per_tile; ++i) {
+        const uint4 a = pixel(0, tile * products_per_tile + i), b = pixel(1, tile * products_per_tile + i);
+        left[2 * i] = {a.x, b.x, a.y, b.y};
+        left[2 * i + 1] = {a.z, b.z, a.w, b.w};
+      }
+      parts.add(left, shared.weights[tile], tile == 0);
+    }
+    Accumulators<P::tile_filters> sums;
+#pragma unroll
+    for (int patch = 0; patch < P::tile_filters / patch_size; ++patch) sums.patches[patch] = parts.patch(0, patch);
+    return sums;
+  }
+
+  /// Convolves the 64 pixels from `first` on; the calling warp finishes 16 of them.
+  static __forceinline__ void convolve(Shared& shared, const Biases& biases, int first) {
+    const int upper = first + threadIdx.x % warpgroup_threads / warp_size * patch_size + lane_index() / 4;
+    const auto window_of = [&](uint32 pixel) {
+      pixel = smaller(pixel, conv_pixels - 1);
+      return shared.input + pixel / conv_width * Conv::Y::stride * input_width + pixel % conv_width * Conv::X::stride;
+    };
+    const PixelBits* windows[] = {window_of(upper), window_of(upper + 8)};
+    const auto under_tap = [&](int half, int product) {
+      const int tap = product * taps_per_product + lane_index() % taps_per_product;
+      const Pixel offset = Conv::under_tap({}, tap);
+      const bool exists = (product + 1) * taps_per_product <= Conv::taps || tap < Conv::taps;
+      return exists ? windows[half][offset.y * input_width + offset.x] : PixelBits{};
+    };
+    Accumulators<P::tile_filters> sums;
+    if constexpr (is_wide) {
+      sums = multiply_wide(shared, under_tap);
+    } else {
+      sums = multiply_narrow(shared, under_tap);
+    }
 
 #pragma unroll
     for (int patch = 0; patch < P::tile_filters / patch_size; ++patch) {
@@ -170,9 +204,11 @@ struct StemKernel<P, List<Operands...>> {
       shared.weights_loaded.initialise(1);
       publish_to_async_units();
       shared.weights_loaded.arrive_expecting(sizeof shared.weights);
-      int depth = 0;
-      for (auto& tile : shared.weights)
-        load_tile(&tile, arguments.maps[0], {64 * depth++, 0, 0, 0}, shared.weights_loaded);
+      for (int tile = 0; tile < weight_tiles; ++tile) {
+        for (int term = 0; term < weight_terms; ++term)
+          load_tile(&shared.weights[tile][term], arguments.maps[term], {tile * int(128 / sizeof(Element)), 0, 0, 0},
+                    shared.weights_loaded);
+      }
     }
     Biases biases;
     (static_cast<ColumnValues<Operands, P::tile_filters, P::filters>&>(biases).fetch(arguments, 0), ...);

@@ -76,7 +76,10 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
 
   Workload work{extent(axes.outer_batch) * extent(axes.inner_batch), extent(axes.matrix.rows),
                 extent(axes.matrix.columns)};
-  for (const Source& source : sources) work.steps += source.steps();
+  for (const Source& source : sources) {
+    work.steps += source.steps();
+    work.step_bytes = std::max(work.step_bytes, source.shortest_step_bytes());
+  }
   const bool constant_weights = std::ranges::all_of(sources, &Source::has_constant_weights);
   work.shared_weights = constant_weights && work.batches == 1;
   work.staged_bytes = staged_bytes(epilogue, axes);
@@ -93,6 +96,7 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
     writer.constant("rows", work.rows);
     writer.constant("columns", work.columns);
     writer.constant("constant_weights", constant_weights);
+    writer.constant("step_bytes", work.step_bytes);
     writer.constant("tile_rows", tiling.rows);
     writer.constant("tile_columns", tiling.columns);
     writer.constant("warpgroups", tiling.warpgroups);
@@ -104,7 +108,7 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
     writer.constant("three_products", work.three_products);
     writer.use_wgmma(sources[0].element(), tiling.columns);
     writer.type("Element", device_type(sources[0].element()));
-    write_sources(writer, sources, tiling.rows / tiling.multicast, tiling.columns);
+    write_sources(writer, sources, {tiling.rows / tiling.multicast, tiling.columns, work.step_bytes});
     write_warp_epilogue(writer, "Epilogue", epilogue, axes, tiling.finished_columns(), tiling.staged,
                         norm ? norm->write(writer, problem) : std::vector<std::string>{});
     writer.type("MomentWriter", moment_writer(writer, problem, layer));

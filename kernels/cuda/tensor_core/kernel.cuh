@@ -9,10 +9,10 @@
 #pragma once
 
 #include "kernels/cuda/hopper/ring.cuh"
+#include "kernels/cuda/hopper/sums.cuh"
 #include "kernels/cuda/hopper/warp_epilogue.cuh"
 #include "kernels/cuda/tensor_core/sources.cuh"
 #include "kernels/cuda/tensor_core/split.cuh"
-#include "kernels/cuda/tensor_core/sums.cuh"
 
 namespace inferfuse {
 
@@ -58,9 +58,10 @@ struct TensorCoreKernel {
 
   using Share = SplitShare<P::split, strips, P::tile_columns>;
   using Finisher = WarpEpilogue<P, typename P::Epilogue, strips, Share::columns>;
-  using LeftTile = SwizzledTile<P::tile_rows>;
-  using Sums = If<P::three_products, ThreeProductSums<P, strips>, DirectSums<P, strips>>;
-  using RightTile = SwizzledTile<P::tile_columns>[Sums::terms];
+  using LeftTile = SwizzledTile<P::tile_rows, P::step_bytes>;
+  using Sums = If<P::three_products, ThreeProductSums<P::tile_columns>,
+                  DirectSums<typename P::Element, P::tile_columns, strips>>;
+  using RightTile = SwizzledTile<P::tile_columns, P::step_bytes>[Sums::terms];
   using Queue = Ring<P::stages, P::multicast>;
 
   struct Shared {
@@ -181,8 +182,8 @@ struct TensorCoreKernel {
 #pragma unroll 1
     for (int step = 0; step < Schedule::steps(); ++step, ++item) {
       shared.ring.await(item);
-      sums.add(shared.left[Queue::stage(item)], first_row, shared.right[P::resident ? step : Queue::stage(item)],
-               step == 0);
+      sums.template add<ceil_div(Sources::filled_bytes, wgmma_depth_bytes)>(
+          shared.left[Queue::stage(item)], first_row, shared.right[P::resident ? step : Queue::stage(item)], step == 0);
       if (step >= Sums::lag) shared.ring.release(item - Sums::lag);
     }
     if (P::teams > 1 && lane_index() == 0) shared.turn[(team + 1) % P::teams].arrive();

@@ -1,28 +1,17 @@
 #include "kernels/cuda/tensor_core/sources.h"
 
 #include <algorithm>
+#include <bit>
 
-#include "graph/build.h"
 #include "graph/operators/conv.h"
-#include "graph/operators/reinterpret.h"
-#include "kernels/cuda/hopper/limits.h"
+
+#include "kernels/cuda/hopper/tf32_parts.h"
 
 namespace inferfuse::cuda::tensor_core {
 namespace {
 
 /// Whether one right matrix serves all rows, so that the left operand's batch axes are simply more rows.
 bool shares_right_matrix(const Node& matmul) { return matmul.input(1).rank() == 2; }
-
-/// Constant float32 weights rounded to tf32, and what that leaves over.
-std::array<Operand, 2> high_and_low_parts(const Operand& weights) {
-  Graph scratch;
-  const Value whole = scratch.add_constant(*weights.constant());
-  const Value bits = apply(Reinterpret(DataType::int32), {whole});
-  // The largest floats would round to infinity.
-  const Value rounded = where(less(abs(whole), 1e38), bits + 0x1000, bits);
-  const Value high = apply(Reinterpret(DataType::float32), {pointwise(Primitive::bit_and, {rounded, double{~0x1fff}})});
-  return {{{*high.constant(), weights.layout}, {*(whole - high).constant(), weights.layout}}};
-}
 
 }  // namespace
 
@@ -105,21 +94,23 @@ std::int64_t Source::slices() const {
   return steps() * (step_bytes / slice_bytes) - spare_bytes / slice_bytes;
 }
 
-std::string Source::write(KernelWriter& writer, std::int64_t left_rows, std::int64_t right_rows) const {
-  const std::int64_t step = step_bytes / size_of(element());
-  const bool is_float32 = element() == DataType::float32;
-  const auto right_map = [&](const Operand& weights) {
-    return writer.map({.tensor = weights, .box_rows = right_rows, .box_columns = step, .rounds_to_tf32 = is_float32});
+std::int64_t Source::shortest_step_bytes() const {
+  const auto depth_bytes = static_cast<std::uint64_t>(left_.layout.shape[3] * size_of(element()));
+  return std::clamp(static_cast<std::int64_t>(std::bit_ceil(depth_bytes)), slice_bytes, step_bytes);
+}
+
+std::string Source::write(KernelWriter& writer, const Boxes& boxes) const {
+  const auto map = [&](const Operand& operand, std::int64_t rows, const std::optional<Im2col>& gather = {}) {
+    return writer.map({.tensor = operand,
+                       .box_rows = rows,
+                       .box_columns = boxes.row_bytes / size_of(element()),
+                       .im2col = gather,
+                       .rounds_to_tf32 = element() == DataType::float32 && !three_products_});
   };
-  const auto parts = three_products_ ? high_and_low_parts(right_) : std::array{right_, right_};
-  std::vector<std::string> arguments{std::string(device_type(element())),
-                                     writer.map({.tensor = left_,
-                                                 .box_rows = left_rows,
-                                                 .box_columns = step,
-                                                 .im2col = im2col_,
-                                                 .rounds_to_tf32 = is_float32 && !three_products_}),
-                                     right_map(parts[0]), std::to_string(left_.layout.shape[3])};
-  if (three_products_) right_map(parts[1]);
+  const auto terms = three_products_ ? tf32_parts(right_) : std::array{right_, right_};
+  std::vector<std::string> arguments{std::string(device_type(element())), map(left_, boxes.left_rows, im2col_),
+                                     map(terms[0], boxes.right_rows), std::to_string(left_.layout.shape[3])};
+  if (three_products_) map(terms[1], boxes.right_rows);
   if (im2col_) {
     arguments.push_back(geometry_);
     return instantiate("ConvolutionSource", arguments);
@@ -131,11 +122,10 @@ std::string Source::write(KernelWriter& writer, std::int64_t left_rows, std::int
   return instantiate("MatrixSource", arguments);
 }
 
-void write_sources(KernelWriter& writer, const std::vector<Source>& sources, std::int64_t left_rows,
-                   std::int64_t right_rows) {
+void write_sources(KernelWriter& writer, const std::vector<Source>& sources, const Boxes& boxes) {
   std::vector<std::string> parts;
   parts.reserve(sources.size());
-  for (const Source& source : sources) parts.push_back(source.write(writer, left_rows, right_rows));
+  for (const Source& source : sources) parts.push_back(source.write(writer, boxes));
   writer.type("Sources", instantiate("Sources", parts));
 }
 

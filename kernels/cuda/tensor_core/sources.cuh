@@ -1,4 +1,5 @@
-// The operands of a product. Its depth is walked in steps of 128 bytes, and a source turns a step into copies.
+// The operands of a product. Its depth is walked in steps of 128 bytes, or fewer if that is all of it, and a source
+// turns a step into copies.
 #pragma once
 
 #include "kernels/cuda/device/geometry.cuh"

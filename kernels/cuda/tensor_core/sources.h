@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/cuda/hopper/limits.h"
 #include "kernels/cuda/hopper/staging.h"
 
 namespace inferfuse::cuda::tensor_core {
@@ -20,6 +21,13 @@ StackAxes result_axes(const Node& product);
 /// The right operand of a product, with rank 4 and the depth last. A convolution's is [1, tap, filter, channel].
 Operand weight_stack(const Problem& problem, const Node& product);
 
+/// What one step copies of the two operands.
+struct Boxes {
+  std::int64_t left_rows;
+  std::int64_t right_rows;
+  std::int64_t row_bytes = step_bytes;
+};
+
 class Source {
  public:
   Source(const Problem& problem, const Node& product, const Target& target);
@@ -31,8 +39,10 @@ class Source {
   std::int64_t steps() const;
   /// The 32-byte slices of its steps, without those at the end that hold only zeros.
   std::int64_t slices() const;
-  /// Passes the maps, with boxes of so many rows of each operand, and returns the device's type.
-  std::string write(KernelWriter& writer, std::int64_t left_rows, std::int64_t right_rows) const;
+  /// The shortest step that takes as much of the depth as the longest. Copies cost by their length, even in zeros.
+  std::int64_t shortest_step_bytes() const;
+  /// Passes the maps, and returns the device's type.
+  std::string write(KernelWriter& writer, const Boxes& boxes) const;
 
  private:
   void describe_convolution(const Window& window);
@@ -45,8 +55,7 @@ class Source {
   std::string geometry_;
 };
 
-/// Defines the type Sources, with boxes of so many rows of each operand.
-void write_sources(KernelWriter& writer, const std::vector<Source>& sources, std::int64_t left_rows,
-                   std::int64_t right_rows);
+/// Defines the type Sources.
+void write_sources(KernelWriter& writer, const std::vector<Source>& sources, const Boxes& boxes);
 
 }  // namespace inferfuse::cuda::tensor_core

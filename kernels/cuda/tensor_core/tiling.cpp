@@ -29,7 +29,7 @@ bool can_stage(const Workload& work, const Tiling& t) {
 }
 
 std::int64_t weight_tile_bytes(const Workload& work, const Tiling& t) {
-  return (work.three_products ? 2 : 1) * t.columns * step_bytes;
+  return (work.three_products ? 2 : 1) * t.columns * work.step_bytes;
 }
 
 /// Whether the choices go together, before any resource is counted.
@@ -67,12 +67,13 @@ bool allocate(const Workload& work, Tiling& t, const Target& target) {
 
   const std::int64_t steps = ceil_div(work.steps, t.split);
   const std::int64_t weight_tile = weight_tile_bytes(work, t);
-  const std::int64_t stage = t.rows * step_bytes + (t.resident ? 0 : weight_tile);
+  const std::int64_t stage = t.rows * work.step_bytes + (t.resident ? 0 : weight_tile);
   const std::int64_t staging = t.staged ? t.teams * t.rows * t.finished_columns() * work.staged_bytes : 0;
   const std::int64_t mailboxes = t.split > 1 ? t.rows * t.columns * 4 : 0;
-  const std::int64_t fixed = round_up((t.resident ? steps * weight_tile : 0) + staging + mailboxes + 512, 1024);
+  const std::int64_t fixed =
+      (t.resident ? round_up(steps * weight_tile, 1024) : 0) + round_up(staging + mailboxes + 512, 1024);
   t.stages = std::min({(target.shared_bytes_per_block(t.occupancy) - fixed) / stage, steps * turns, max_stages});
-  t.shared_bytes = fixed + t.stages * stage;
+  t.shared_bytes = fixed + round_up(t.stages * stage, 1024);
   // If everything fits in half the room, a higher occupancy describes the same kernel.
   const bool has_twin = turns == 1 && t.occupancy < 4 && t.multicast == 1 &&
                         t.shared_bytes <= target.shared_bytes_per_block(t.occupancy + 1) &&
@@ -91,8 +92,8 @@ double estimate(const Workload& work, const Tiling& t, const Target& target) {
   // A narrow product is bound by reading shared memory.
   const double products =
       real(t.rows / wgmma_rows * (work.three_products ? 6 * t.columns : std::max(2 * t.columns, 64 + t.columns)));
-  const double receiving = real(t.rows * step_bytes + (t.resident ? 0 : weight_tile_bytes(work, t))) / 70;
-  const double step = std::max(products, receiving) * (t.multicast > 1 ? 1.02 : 1);
+  const double receiving = real(t.rows * work.step_bytes + (t.resident ? 0 : weight_tile_bytes(work, t))) / 70;
+  const double step = std::max(products * real(work.step_bytes) / step_bytes, receiving) * (t.multicast > 1 ? 1.02 : 1);
   // Three products leave the tensor cores idle between steps.
   const double pause = work.three_products ? real(200 + t.columns) / real(t.warpgroups) : 0;
   const double step_latency = std::max({step + pause, 900 / real(std::max<std::int64_t>(t.stages - 1, 1)), 130.0});

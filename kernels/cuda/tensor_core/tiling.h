@@ -14,6 +14,7 @@ struct Workload {
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t steps;
+  std::int64_t step_bytes;
   /// Whether the right operand is a constant that all batches share.
   bool shared_weights;
   /// What a result takes in a staging area; 0 if it cannot pass through one.
