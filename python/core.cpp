@@ -39,7 +39,7 @@ DataType type_from(nb::dlpack::dtype given) {
 
 /// Names in a model need not be valid UTF-8.
 nb::object lenient_text(std::string_view text) {
-  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "backslashreplace"));
 }
 
 void log_to_python(LogLevel level, std::string_view message) {
@@ -136,7 +136,7 @@ class SharedContext {
       for (std::size_t i = 0; i < inputs.size(); ++i) {
         const TensorInfo& info = model_.inputs().at(i);
         const auto& [type, shape, data, location] = inputs[i].view;
-        const Tensor tensor(type, shape, {std::shared_ptr<void>(), std::bit_cast<std::byte*>(data)});
+        const Tensor tensor(type, shape, {std::shared_ptr<void>(), static_cast<std::byte*>(const_cast<void*>(data))});
         tensors[info.name] =
             info.type == DataType::bfloat16 && type == DataType::float32 ? tensor.cast(info.type) : tensor;
       }
