@@ -215,12 +215,6 @@ std::vector<KernelCase> quantised_cases() {
          const Value x = quantised(t.input({2, 35, 300}) * 50, 1, uint8, 128);
          return Values{matmul(x, transpose(t.quantised_weights({52, 300}, 0), {1, 0}))};
        }},
-      {"quantised_chain", "chain", fp32,
-       [](T& t) {
-         const Value x = quantised(t.channels_last_input({1, 48, chain_side, chain_side}) * 40, 0.5, int8, -128);
-         const Value wide = quantised(quantised_conv(t, x, 256, square(1)), 8, int8, -7);
-         return inner(quantised(quantised_conv(t, wide, 64, square(1)), 64, uint8, 100));
-       }},
       {"quantised_stem", "stem", fp32,
        [](T& t) {
          const Value x = quantised(t.input({2, 3, 37, 40}) * 30, 0.5, int8, -1);

@@ -3,12 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/build.h"
 #include "graph/element.h"
 #include "graph/operators/conv.h"
 #include "graph/operators/matmul.h"
 #include "graph/operators/norm.h"
-#include "graph/quantised.h"
 #include "kernels/cuda/families.h"
 #include "kernels/cuda/hopper/limits.h"
 #include "kernels/cuda/tensor_core/products.h"
@@ -18,6 +16,7 @@ namespace {
 
 using namespace tensor_core;
 
+constexpr std::int64_t step_elements = step_bytes / 2;
 /// A thread holds a whole row's share of the second product, and of the input while it takes the norm.
 constexpr std::int64_t max_narrow = 128;
 constexpr std::int64_t max_stages = 8;
@@ -29,10 +28,6 @@ struct Chain {
   Products second;
 
   const Node& last() const { return *second.nodes[0]; }
-  /// The type in which a product reads its left operand.
-  static DataType element(const Node& product, const Target& target) {
-    return tensor_core_element(product.input(0).element(), target).value_or(product.input(0).element());
-  }
   Value hidden() const { return first.result.result(); }
   std::int64_t extent(Value value, Axes MatrixAxes::* side) const {
     return element_count(select_axes(value.shape(), result_axes(last()).matrix.*side));
@@ -81,10 +76,9 @@ std::string decline(const Graph& body, const Target& target) {
     if (std::string reason = products->objection(target); !reason.empty()) return reason;
   }
   const Node& first = *chain.first.nodes[0];
-  const DataType element = Chain::element(first, target);
-  const DataType hidden = Chain::element(chain.last(), target);
-  if (is_8_bit(element) ? !is_8_bit(hidden) : !is_short_floating(element) || hidden != element)
-    return "needs two 16-bit or two 8-bit products";
+  const auto element = tensor_core_element(first.output().element(), target);
+  if (!element || !is_short_floating(*element) || chain.hidden().element() != first.output().element())
+    return "needs 16-bit products";
 
   const auto* conv = chain.last().as<Conv>();
   if (first.op()->name() != chain.last().op()->name() || !maps_rows(chain.last()) ||
@@ -103,8 +97,7 @@ std::string decline(const Graph& body, const Target& target) {
       return "another kind of norm";
   }
   const std::int64_t narrow = std::max(depth, chain.columns());
-  if (narrow > max_narrow || chain.width() < 2 * narrow || chain.width() * size_of(element) % step_bytes != 0)
-    return "the widths";
+  if (narrow > max_narrow || chain.width() < 2 * narrow || chain.width() % step_elements != 0) return "the widths";
   // With fewer rows, separate products fill the GPU better, since they also divide their columns.
   return chain.rows() < 96 * target.multiprocessors ? "too few rows" : "";
 }
@@ -116,22 +109,17 @@ std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
   return first ? first : chain.second.wish(input, target);
 }
 
-/// Each of `staged_*` is the bytes of one result in a staging area.
-std::vector<Tiling> tilings(const Chain& chain, std::int64_t steps, std::int64_t staged_hidden,
-                            std::int64_t staged_output, const Target& target) {
-  const std::int64_t columns = round_up(chain.columns(), wgmma_column_unit);
-  const std::int64_t bytes = size_of(Chain::element(chain.last(), target));
+std::vector<Tiling> tilings(const Chain& chain, std::int64_t steps, std::int64_t columns, bool stages_hidden,
+                            bool stages_output, const Target& target) {
   std::vector<Tiling> list;
   for (const auto& [warpgroups, occupancy] : {std::pair{2, 1}, {3, 1}, {1, 2}, {4, 1}}) {
     for (const std::int64_t chunk : {64, 128}) {
       for (const std::int64_t input_stages : {1, 2}) {
         Tiling t{warpgroups, chunk, occupancy, input_stages};
-        if (chain.width() % chunk != 0 || chunk * bytes < step_bytes ||
-            (columns + chunk) / 2 + 32 > register_limit(t.threads(), occupancy))
-          continue;
-        const std::int64_t staged = staged_hidden * chunk + staged_output * columns;
-        const std::int64_t fixed = warpgroups * wgmma_rows * (input_stages * steps * step_bytes + staged) + 2048;
-        const std::int64_t stage = chunk * (steps * step_bytes + bytes * columns);
+        if (chain.width() % chunk != 0 || (columns + chunk) / 2 + 32 > register_limit(t.threads(), occupancy)) continue;
+        const std::int64_t staged = (stages_hidden ? chunk : 0) + (stages_output ? columns : 0);
+        const std::int64_t fixed = warpgroups * wgmma_rows * (input_stages * steps * step_bytes + 2 * staged) + 2048;
+        const std::int64_t stage = chunk * (steps * step_bytes + 2 * columns);
         const std::int64_t chunks = chain.width() / chunk;
         t.stages = std::min({(target.shared_bytes_per_block(occupancy) - fixed) / stage, chunks, max_stages});
         t.shared_bytes = fixed + t.stages * stage;
@@ -142,42 +130,24 @@ std::vector<Tiling> tilings(const Chain& chain, std::int64_t steps, std::int64_t
   return list;
 }
 
-/// The weights with the depth in the order in which threads hold the first product's 8-bit results.
-Operand reordered_for_8_bits(const Operand& weights) {
-  Graph scratch;
-  const Value packed = scratch.add_constant(*weights.constant());
-  const Value pairs = reshape(packed, {element_count(packed.shape()) / 16, 2, 4, 2});
-  return {*transpose(pairs, {0, 2, 1, 3}).constant(), weights.layout};
-}
-
 std::vector<Kernel> candidates(const Problem& given, const Target& target) {
   const Chain chain = match_chain(given.body);
   Problem problem = given;
   if (chain.norm != nullptr) problem.operands.emplace(chain.norm->output(), problem.operand(chain.norm->input(0)));
   const std::vector<Source> sources = chain.first.sources(problem, target);
   const DataType element = sources[0].element();
-  const DataType hidden_element = Chain::element(chain.last(), target);
-  const Operand second_weights = is_8_bit(element) ? reordered_for_8_bits(weight_stack(problem, chain.last()))
-                                                   : weight_stack(problem, chain.last());
   std::int64_t steps = 0;
   for (const Source& source : sources) steps += source.steps();
 
   const StackAxes axes = result_axes(chain.last());
   const Epilogue hidden = problem.outputs.size() > 1 ? Epilogue(problem, chain.first.result)
-                                                     : Epilogue::inner(problem, chain.first.result, hidden_element);
+                                                     : Epilogue::inner(problem, chain.first.result, element);
   const Epilogue epilogue(problem, chain.second.result, problem.outputs.size() - 1);
   const std::int64_t columns = round_up(chain.columns(), wgmma_column_unit);
   const Norm* norm = chain.norm != nullptr ? chain.norm->as<Norm>() : nullptr;
 
-  // Staging areas for wider results than the products' own would leave the weights no room.
-  const auto staging = [&](const Epilogue& results, std::int64_t width) {
-    return staged_bytes(results, axes) == size_of(element) && width * size_of(element) % 32 == 0 ? size_of(element) : 0;
-  };
-  const std::int64_t staged_hidden = staging(hidden, chain.width());
-  const std::int64_t staged_output = staging(epilogue, columns);
-
   std::vector<Kernel> kernels;
-  for (const Tiling& t : tilings(chain, steps, staged_hidden, staged_output, target)) {
+  for (const Tiling& t : tilings(chain, steps, columns, can_stage(hidden, axes), can_stage(epilogue, axes), target)) {
     KernelWriter writer("chain", "ChainKernel");
     writer.constant("rows", chain.rows());
     writer.constant("hidden", chain.width());
@@ -194,12 +164,11 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
     writer.real_constant("epsilon", norm != nullptr ? norm->epsilon : 0);
     writer.type("Element", device_type(element));
     writer.use_wgmma(element, t.chunk);
-    writer.type("Hidden", device_type(hidden_element));
-    writer.use_wgmma(hidden_element, columns);
-    writer.map({second_weights, columns, step_bytes / size_of(element)});
+    writer.use_wgmma(element, columns);
+    writer.map({weight_stack(problem, chain.last()), columns, step_elements});
     write_sources(writer, sources, {t.warpgroups * wgmma_rows, t.chunk});
-    write_warp_epilogue(writer, "HiddenEpilogue", hidden, axes, t.chunk, staged_hidden > 0);
-    write_warp_epilogue(writer, "Epilogue", epilogue, axes, columns, staged_output > 0);
+    write_warp_epilogue(writer, "HiddenEpilogue", hidden, axes, t.chunk, can_stage(hidden, axes));
+    write_warp_epilogue(writer, "Epilogue", epilogue, axes, columns, can_stage(epilogue, axes));
     const std::int64_t blocks =
         std::min(ceil_div(chain.rows(), t.warpgroups * wgmma_rows), target.multiprocessors * t.occupancy);
     kernels.push_back(writer.finish(fmt::format("{}x{} stages {} and {} occupancy {}", t.warpgroups * wgmma_rows,
@@ -211,6 +180,6 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
 
 }  // namespace
 
-const Family chain_family{"chain", decline, wish, candidates, true};
+const Family chain_family{"chain", decline, wish, candidates};
 
 }  // namespace inferfuse::cuda

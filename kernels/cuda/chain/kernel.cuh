@@ -4,6 +4,8 @@
 // A block keeps some rows of the input in shared memory, and a warpgroup takes 64 of them. For one chunk of the hidden
 // columns after another, it multiplies, runs the first epilogue, and feeds the results from its registers into the
 // second product. One thread streams the weights through two rings; if all chunks fit, they are loaded only once.
+//
+// Quantised products are not chained: their epilogues are bound by instructions, and need more warps than fit here.
 #pragma once
 
 #include "kernels/cuda/hopper/ring.cuh"
@@ -20,11 +22,7 @@ struct ChainKernel {
   static constexpr int tile_rows = P::warpgroups * wgmma_rows;
   static constexpr int tiles = ceil_div(P::rows, tile_rows);
   static constexpr int chunks = P::hidden / P::chunk;
-  /// The second product reads the hidden columns as this type, which is as wide as Element.
-  using Hidden = typename P::Hidden;
-  using Sum = If<sizeof(Element) == 1, int32, float>;
-  static constexpr int slice_columns = wgmma_depth_bytes / sizeof(Hidden);
-  static constexpr int chunk_slices = P::chunk / slice_columns;
+  static constexpr int chunk_patches = P::chunk / patch_size;
   static constexpr int step_slices = step_bytes / wgmma_depth_bytes;
   static constexpr int second_weights_map = 0;
   static constexpr bool resident = P::stages == chunks;
@@ -39,7 +37,7 @@ struct ChainKernel {
   struct Shared {
     InputTiles input[P::input_stages];
     SwizzledTile<P::chunk> first_weights[P::stages][Sources::steps];
-    SwizzledTile<P::tile_columns> second_weights[P::stages][chunk_slices / step_slices];
+    SwizzledTile<P::tile_columns> second_weights[P::stages][chunk_patches / step_slices];
     typename Finisher::Staging staging[consumer_warps];
     typename HiddenFinisher::Staging hidden_staging[consumer_warps];
     Ring<P::input_stages> input_ring;
@@ -92,9 +90,9 @@ struct ChainKernel {
     }
     shared.second_ring.reserve(item, sizeof shared.second_weights[0]);
 #pragma unroll
-    for (int step = 0; step < chunk_slices / step_slices; ++step) {
+    for (int step = 0; step < chunk_patches / step_slices; ++step) {
       load_tile(&shared.second_weights[stage][step], arguments.maps[second_weights_map],
-                {place.column + step * step_slices * slice_columns, 0, 0, 0}, shared.second_ring.arrival(item));
+                {place.column + step * step_slices * patch_size, 0, 0, 0}, shared.second_ring.arrival(item));
     }
   }
 
@@ -151,7 +149,7 @@ struct ChainKernel {
   }
 
   static __forceinline__ void start_first_product(Shared& shared, const InputTiles& input, int warp, uint32 item,
-                                                  Accumulators<P::chunk, Sum>& sums) {
+                                                  Accumulators<P::chunk>& sums) {
     shared.first_ring.await(item);
     begin_products();
 #pragma unroll
@@ -164,32 +162,17 @@ struct ChainKernel {
     commit_products();
   }
 
-  static __forceinline__ void start_second_product(Shared& shared, const Vector<uint32, 4> (&left)[chunk_slices],
-                                                   uint32 item, bool accumulate,
-                                                   Accumulators<P::tile_columns, Sum>& sums) {
+  static __forceinline__ void start_second_product(Shared& shared, const Vector<uint32, 4> (&left)[chunk_patches],
+                                                   uint32 item, bool accumulate, Accumulators<P::tile_columns>& sums) {
     shared.second_ring.await(item);
     begin_products();
 #pragma unroll
-    for (int slice = 0; slice < chunk_slices; ++slice) {
+    for (int slice = 0; slice < chunk_patches; ++slice) {
       const SharedMatrix right(&shared.second_weights[item % P::stages][slice / step_slices]);
-      Wgmma<Hidden, P::tile_columns>::multiply(sums, left[slice], right.slice(slice % step_slices),
-                                               accumulate || slice > 0);
+      Wgmma<Element, P::tile_columns>::multiply(sums, left[slice], right.slice(slice % step_slices),
+                                                accumulate || slice > 0);
     }
     commit_products();
-  }
-
-  /// Puts a patch of results where the second product wants its left operand. That is four consecutive columns to a
-  /// register in 8 bits, so the host has reordered the weights to suit the two pairs that a thread has.
-  static __forceinline__ void to_operand(const Patch<Hidden>& results, int patch,
-                                         Vector<uint32, 4> (&left)[chunk_slices]) {
-    if constexpr (sizeof(Hidden) == 2) {
-      left[patch] = bit_cast<Vector<uint32, 4>>(results);
-    } else {
-      const auto pairs = bit_cast<Vector<uint16, 4>>(results);
-#pragma unroll
-      for (int row = 0; row < 2; ++row)
-        left[patch / 2][patch % 2 * 2 + row] = __byte_perm(pairs[row], pairs[row + 2], 0x5410);
-    }
   }
 
   static __forceinline__ void consume(const auto& arguments, Shared& shared, int warp) {
@@ -204,11 +187,11 @@ struct ChainKernel {
       shared.input_ring.await(turn);
       if constexpr (P::normalises) normalise(input, warp);
 
-      Accumulators<P::tile_columns, Sum> sums;
+      Accumulators<P::tile_columns> sums;
       uint32 item = resident ? 0 : turn * chunks;
 #pragma unroll 1
       for (int chunk = 0; chunk < chunks; ++chunk, ++item) {
-        Accumulators<P::chunk, Sum> hidden;
+        Accumulators<P::chunk> hidden;
         start_first_product(shared, input, warp, item, hidden);
         if (chunk > 0) hidden_finisher.begin(arguments, {row, chunk * P::chunk});
         wait_for_products();
@@ -217,16 +200,18 @@ struct ChainKernel {
         if (!resident && chunk > 0) shared.second_ring.release(item - 1);
         if (chunk == chunks - 1) shared.input_ring.release(turn);
 
-        Vector<uint32, 4> left[chunk_slices];
+        Vector<uint32, 4> left[chunk_patches];
         hidden_finisher.finish(
-            arguments, [&](int /*strip*/, int patch) { return convert<float>(hidden.patches[patch]); },
-            [&](int /*strip*/, int patch, const auto& results) { to_operand(convert<Hidden>(results), patch, left); });
+            arguments, [&](int /*strip*/, int patch) { return hidden.patches[patch]; },
+            [&](int /*strip*/, int patch, const auto& results) {
+              left[patch] = bit_cast<Vector<uint32, 4>>(convert<Element>(results));
+            });
         start_second_product(shared, left, item, chunk > 0, sums);
       }
       wait_for_products();
       sums.pin();
       if (!resident) shared.second_ring.release(item - 1);
-      finisher.finish(arguments, [&](int /*strip*/, int patch) { return convert<float>(sums.patches[patch]); });
+      finisher.finish(arguments, [&](int /*strip*/, int patch) { return sums.patches[patch]; });
     }
     hidden_finisher.drain();
     finisher.drain();
