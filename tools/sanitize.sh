@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # Runs tests under AddressSanitizer and UndefinedBehaviorSanitizer, in build-sanitize/. Installs what is missing.
-#   tools/sanitize.sh [SUITE...]    folders of tests/; by default graph, importers, runtime and tools
+#   tools/sanitize.sh [SUITE...]    folders of tests/; by default graph, importers, kernels, runtime and tools
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 
-(($#)) || set -- graph importers runtime tools
+(($#)) || set -- graph importers kernels runtime tools
 configure_sanitizers
 build "${@/#/test-}"
 

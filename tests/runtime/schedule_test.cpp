@@ -231,8 +231,10 @@ TEST_F(Scheduling, AResidualThatTheConvolutionAlsoReadsIsKept) {
 TEST_F(Scheduling, ALongChainReusesItsMemory) {
   Value x = image();
   for (int layer = 0; layer < 20; ++layer) x = convolved(x) * 0.125;
+  // Planning replaces the node of `x`.
+  const std::int64_t one_tensor = byte_count(x.type());
   operations({x});
-  EXPECT_LE(schedule.arena.bytes, 3 * byte_count(x.type()));
+  EXPECT_LE(schedule.arena.bytes, 3 * one_tensor);
 }
 
 TEST_F(Scheduling, AHostTaskSaysWhyAndIsFedLikeAnyOther) {
