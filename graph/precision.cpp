@@ -113,15 +113,22 @@ bool is_product_operand(const Use& use) {
   return std::ranges::any_of(fused->body->inputs()[use.slot].node->uses(), is_product_operand);
 }
 
-bool is_known_to_fit(Value value, int& visits_left) {
+/// Whether the use keeps its value as wide as it is.
+bool keeps_wide(const Use& use, const Origins& keep_float32) {
+  return use.value().graph().is_output(use) || overlap(use.value().node->origins(), keep_float32) ||
+         overlap(use.user->origins(), keep_float32);
+}
+
+bool is_known_to_fit(Value value, const Origins& keep_float32, int& visits_left) {
   // Moments are only taken of values that fit, so a long run of residual sums need not be followed to its start.
   if (is_short_floating(value.element()) || moments_of(value)) return true;
-  if (!value.node->op() || visits_left-- <= 0) return false;
+  const auto is_kept = [&](const Use& use) { return use.value() == value && keeps_wide(use, keep_float32); };
+  if (!value.node->op() || visits_left-- <= 0 || std::ranges::any_of(value.node->uses(), is_kept)) return false;
   std::set<Value> fitting;
   find_fitting_results(*value.node, fitting);
   if (fitting.contains(value)) return true;
   for (const Value input : value.node->inputs()) {
-    if (is_known_to_fit(input, visits_left)) fitting.insert(input);
+    if (is_known_to_fit(input, keep_float32, visits_left)) fitting.insert(input);
   }
   find_fitting_results(*value.node, fitting);
   return fitting.contains(value);
@@ -133,20 +140,19 @@ bool is_modest(const Constant& constant) {
   return std::ranges::all_of(to_doubles(constant.value()), [](double x) { return std::abs(x) <= modest; });
 }
 
-bool fits_16_bits(Value value) {
+bool fits_16_bits(Value value, const Origins& keep_float32) {
   int visits_left = 32;
-  return is_known_to_fit(value, visits_left);
+  return is_known_to_fit(value, keep_float32, visits_left);
 }
 
 StorageTypes choose_storage_types(const Graph& graph, DataType narrow, const Origins& keep_float32) {
   // Values that stay as they are for the sake of an output or a kept node, and those that would be narrowed on their
   // way to a product.
-  std::set<Value> stays_wide(graph.outputs().begin(), graph.outputs().end());
+  std::set<Value> stays_wide;
   std::set<Value> reaches_product;
   for (const Node& node : graph.nodes() | std::views::reverse) {
     for (const Use& use : node.uses()) {
-      if (overlap(node.origins(), keep_float32) || overlap(use.user->origins(), keep_float32))
-        stays_wide.insert(use.value());
+      if (keeps_wide(use, keep_float32)) stays_wide.insert(use.value());
       if (graph.is_output(use)) continue;
       const bool moved = only_moves(*use.user);
       if (is_product_operand(use) || (moved && reaches_product.contains(use.user->output())))

@@ -12,8 +12,8 @@ using StorageTypes = std::map<Value, DataType>;
 /// Whether no element is so large that, as a factor or a term, it could take a value out of float16's range.
 bool is_modest(const Constant& constant);
 
-/// Whether the value has 16 bits already, or a range like that of a product's results. It looks back only so far.
-bool fits_16_bits(Value value);
+/// Whether the value has 16 bits already, or would be narrowed for its range alone. It looks back only so far.
+bool fits_16_bits(Value value, const Origins& keep_float32);
 
 /// Stores float32 values as `narrow` where that pays and their range allows: what products read, and what is computed
 /// from narrow values by steps that cannot make them much larger. The graph's inputs, outputs and constants keep

@@ -107,7 +107,8 @@ Patch emit_moments(const Site& site) {
            std::ranges::all_of(norm.uses(), [&](const Use& next) { return can_standardise(site, *next.user, norm); });
   };
   // The products will read `x` itself, in 16 bits.
-  if (std::ranges::none_of(site.root.uses(), is_foldable_norm) || !fits_16_bits(x)) return {};
+  if (std::ranges::none_of(site.root.uses(), is_foldable_norm) || !fits_16_bits(x, site.options.keep_float32))
+    return {};
 
   const Region region = extract_region({&site.root});
   const auto body = std::make_shared<Graph>();

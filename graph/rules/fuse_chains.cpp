@@ -68,7 +68,8 @@ Patch fuse_products(const Site& site) {
   if (!is_dense_product(site.root)) return {};
   const Node& first = *site.root.input(0).node;
   if (!site.may_join(first) || !is_dense_product(first) || !root_is_first_user(site, first)) return {};
-  if (const Node* norm = link_before<Norm>(site, &first); norm != nullptr && fits_16_bits(norm->input(0))) {
+  if (const Node* norm = link_before<Norm>(site, &first);
+      norm != nullptr && fits_16_bits(norm->input(0), site.options.keep_float32)) {
     if (Patch patch = fuse_if_supported(site, {norm, &first, &site.root}); !patch.empty()) return patch;
   }
   return fuse_if_supported(site, {&first, &site.root});

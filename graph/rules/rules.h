@@ -19,6 +19,8 @@ Patch multiply_integers(const Site& site);
 Patch pad_into_conv(const Site& site);
 /// f(view(x), y)  ->  view(f(x, inverse view(y))), so that f can join what computes x
 Patch pointwise_before_view(const Site& site);
+/// concat(a, b, c) after concat(a, b)  ->  concat(concat(a, b), c), so that both can lie in one buffer
+Patch extend_concat(const Site& site);
 /// slice(f(x))  ->  f(slice(x)), so that f skips what nothing uses
 Patch slice_before_work(const Site& site);
 

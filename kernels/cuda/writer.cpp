@@ -94,6 +94,8 @@ void KernelWriter::type_template(std::string_view name, std::string_view definit
   members_ += fmt::format("  template <class T> using {} = {}<T>;\n", name, definition);
 }
 
+void KernelWriter::include(std::string_view header) { includes_ += fmt::format("#include \"{}\"\n", header); }
+
 void KernelWriter::use_wgmma(DataType element, std::int64_t columns) {
   preamble_.insert(fmt::format("WGMMA_{}({})\n", columns, device_type(element)));
 }
@@ -140,9 +142,8 @@ Kernel KernelWriter::finish(std::string variant, const Launch& launch) {
   kernel_.threads = launch.threads;
   kernel_.cluster_blocks = launch.cluster_blocks;
   kernel_.shared_bytes = launch.shared_bytes;
-  kernel_.source =
-      fmt::format(R"(#include "kernels/cuda/{0}/kernel.cuh"
-
+  kernel_.source = fmt::format(R"(#include "kernels/cuda/{0}/kernel.cuh"
+{8}
 namespace inferfuse {{
 {7}
 struct Problem {{
@@ -154,9 +155,10 @@ extern "C" __global__ __launch_bounds__({2}{3}) void {0}_kernel(const __grid_con
 
 }}
 )",
-                  kernel_.family, members_, launch.threads,
-                  launch.occupancy > 0 ? fmt::format(", {}", launch.occupancy) : "", kernel_.pointers.size(),
-                  kernel_.maps.size(), skeleton_, std::accumulate(preamble_.begin(), preamble_.end(), std::string()));
+                               kernel_.family, members_, launch.threads,
+                               launch.occupancy > 0 ? fmt::format(", {}", launch.occupancy) : "",
+                               kernel_.pointers.size(), kernel_.maps.size(), skeleton_,
+                               std::accumulate(preamble_.begin(), preamble_.end(), std::string()), includes_);
   return std::move(kernel_);
 }
 

@@ -51,6 +51,8 @@ class KernelWriter {
   /// Names a template with one type parameter.
   void type_template(std::string_view name, std::string_view definition);
 
+  /// For a device header that only some of a family's kernels need.
+  void include(std::string_view header);
   /// Makes the device's Wgmma<element, columns> available.
   void use_wgmma(DataType element, std::int64_t columns);
 
@@ -80,6 +82,7 @@ class KernelWriter {
  private:
   Kernel kernel_;
   std::string skeleton_;
+  std::string includes_;
   std::set<std::string> preamble_;
   std::string members_;
 };

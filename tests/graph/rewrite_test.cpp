@@ -328,6 +328,24 @@ TEST_F(Rewrite, ANormBetweenProductsNeedsNoKernel) {
   EXPECT_TRUE(optimises_to({project(shared, 8), shared}, "matmul+pointwise norm matmul"));
   // The product would have to read values beyond float16's range.
   EXPECT_TRUE(optimises_to({project(normed(1e5), 8)}, "matmul+pointwise norm matmul"));
+
+  // So it might if the sum has a term that is kept in float32.
+  next_origin();
+  const Value kept = project(image(), 32);
+  options.keep_float32 = kept.node->origins();
+  next_origin();
+  const Value sum = project(image(), 32) + kept;
+  EXPECT_TRUE(optimises_to({project(apply(Norm({3}, 1e-5F), {sum}), 8)}, "matmul matmul+pointwise norm matmul"));
+}
+
+TEST_F(Rewrite, ExtendConcat) {
+  const Values parts{image(), image(), image(), image()};
+  const auto first = [&](int count, std::int64_t axis) { return concat({parts.begin(), parts.begin() + count}, axis); };
+  ASSERT_TRUE(gives(extend_concat, {first(2, 1), first(3, 1), first(4, 1)}, "concat concat concat"));
+  EXPECT_EQ(graph.outputs()[2].node->inputs(), (Values{graph.outputs()[1], parts[3]}));
+  graph.set_outputs({});
+  graph.erase_unused();
+  EXPECT_TRUE(leaves(extend_concat, {first(3, 2), first(2, 2), first(4, 3)}));
 }
 
 TEST_F(Rewrite, SliceBeforeWork) {

@@ -68,6 +68,7 @@ Schedule plan(Graph& graph, const Target& target, bool fuse) {
 
 std::vector<std::string> families(const Schedule& schedule) {
   std::vector<std::string> names;
+  names.reserve(schedule.tasks.size());
   for (const Task& task : schedule.tasks) {
     names.emplace_back(task.runs_on_host() ? "host" : task.operation == "copy" ? "copy" : task.choice.family->name);
   }

@@ -69,6 +69,10 @@ std::vector<KernelCase> tensor_core_cases() {
        [](T& t) { return inner(relu(t.conv(image(t, {2, 24, 28, 28}), 144, square(1)))); }},
       {"conv_uneven_window", family, fp32,
        [](T& t) { return inner(t.conv(image(t, {2, 16, 9, 12}), 24, {{3, 1, 2, 2, 1}, {2, 3, 3, 0, 2}})); }},
+      {"conv_in_groups", family, fp32,
+       [](T& t) { return inner(relu(t.biased(t.conv(image(t, {3, 168, 13, 11}), 168, square(3, 2, 1), 21)))); }},
+      {"conv_in_groups_float32", family, fp32,
+       [](T& t) { return Values{t.conv(t.input({2, 96, 9, 9}), 96, square(1), 3)}; }},
       {"conv_1d", family, fp32, [](T& t) { return inner(t.conv(image(t, {3, 32, 50}), 16, {{5, 2, 1, 2, 2}})); }},
       {"conv_odd_channels_first", family, fp16,
        [](T& t) {
@@ -157,6 +161,13 @@ std::vector<KernelCase> cross_layer_cases() {
   return {
       {"folded_norm", "tensor_core", fp16, [](T& t) { return normed_layers(t, {2, 45, 272}, true); }, 6e-3},
       {"folded_norm_of_many_rows", "tensor_core", fp16, [](T& t) { return normed_layers(t, {2071, 512}, true); }, 6e-3},
+      {"norm_before_tied_weights", "rows", fp16,
+       [](T& t) {
+         const Value weights = t.weights({64, 64});
+         return Values{matmul(apply(Norm({1}, 1e-5F), {matmul(t.input({64, 32}), t.weights({32, 64}))}), weights) +
+                       weights};
+       },
+       3e-3},
       {"folded_rms_norm", "tensor_core", fp16, [](T& t) { return normed_layers(t, {1, 128}, false); }, 6e-3},
       {"attention_odd_length", "attention", fp32,
        [](T& t) { return attend(scores(t, 197, 197, 64), heads(t, 197, 64)); }, 3e-3},
@@ -172,8 +183,8 @@ std::vector<KernelCase> cross_layer_cases() {
       {"attention_causal_and_long", "attention", fp32,
        [](T& t) {
          // The visible keys come last, so that whole tiles of a row are minus infinity before any is not.
-         std::vector<double> mask;
-         for (int i = 0; i < 70 * 530; ++i) mask.push_back(i % 530 >= i / 530 * 7 ? 0 : -INFINITY);
+         std::vector<double> mask(std::size_t{70} * 530);
+         for (std::size_t i = 0; i < mask.size(); ++i) mask[i] = i % 530 >= i / 530 * 7 ? 0 : -INFINITY;
          return attend(scores(t, 70, 530, 80) + constant(t.graph, make_tensor(half, {70, 530}, mask)),
                        heads(t, 530, 128));
        },
@@ -214,6 +225,11 @@ std::vector<KernelCase> quantised_cases() {
        [](T& t) {
          const Value x = quantised(t.input({2, 35, 300}) * 50, 1, uint8, 128);
          return Values{matmul(x, transpose(t.quantised_weights({52, 300}, 0), {1, 0}))};
+       }},
+      {"quantised_expansion_beyond_float16", "window", fp32,
+       [](T& t) {
+         const Value x = quantised(t.channels_last_input({1, 4, 9, 9}) * 64000, 1024, int8, 0);
+         return inner(t.conv(relu(quantised_conv(t, x, 24, square(1))), 24, square(3, 1, 1), 24));
        }},
       {"quantised_stem", "stem", fp32,
        [](T& t) {

@@ -66,7 +66,7 @@ Chain match_chain(const Graph& body) {
 bool maps_rows(const Node& product) {
   if (product.input(1).constant() == nullptr) return false;
   const auto* conv = product.as<Conv>();
-  return conv != nullptr ? tap_count(conv->window) == 1 : product.input(1).rank() == 2;
+  return conv != nullptr ? conv->groups == 1 && tap_count(conv->window) == 1 : product.input(1).rank() == 2;
 }
 
 std::string decline(const Graph& body, const Target& target) {

@@ -53,6 +53,7 @@ std::string decline(const Graph& body, const Target& target) {
   if (filter.output().shape()[1] % 8 != 0) return "the number of channels";
   if (!layers.expansion) return {};
 
+  if (tensor_core_element(filter.input(0).element(), target) != element) return "the 1x1 convolution's result is wider";
   const Node& expansion = *layers.expansion.anchor;
   if (expansion.as<Conv>()->groups > 1 || expansion.as<Conv>()->window != Window(2) ||
       expansion.input(1).constant() == nullptr || !layers.expansion.has_per_channel_epilogue() ||

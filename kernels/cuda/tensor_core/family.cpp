@@ -84,6 +84,7 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
   work.shared_weights = constant_weights && work.batches == 1;
   work.staged_bytes = staged_bytes(epilogue, axes);
   work.three_products = sources[0].takes_three_products();
+  work.span = sources[0].span();
   work.cost_per_result = epilogue.instructions();
   work.column_group = layer.moments_group();
   work.residuals = std::ranges::count(epilogue.operands, nullptr, &Operand::constant);

@@ -27,6 +27,7 @@ std::string FoldedNorm::objection() const {
   const Shape& shape = norm.output().shape();
   const Shape& result = products.result.result().shape();
   if (!std::equal(shape.begin(), shape.end() - 1, result.begin(), result.end() - 1)) return "the norm has other rows";
+  if (products.nodes[0]->input(1).node->uses().size() > 1) return "the weights are also an operand";
   if (!std::isfinite(norm.as<Standardise>()->epsilon)) return "epsilon is not finite";
   return parts_of(norm) > max_parts ? "the norm's rows are too long" : "";
 }

@@ -41,12 +41,14 @@ std::string Products::objection(const Target& target) const {
     const std::optional<DataType> element = operand_element(left, *node, target);
     if (!element) return "the precision rules out tensor cores";
     if (element != operand_element(nodes[0]->input(0), *nodes[0], target)) return "the two products' types differ";
-    if (is_8_bit(*element) && node->as<Conv>() != nullptr && left.shape()[1] <= 4) return "an image of 8-bit pixels";
+    const auto* conv = node->as<Conv>();
+    if (conv != nullptr && conv->groups > 1 && nodes.size() > 1) return "groups in a sum of products";
+    if (is_8_bit(*element) && conv != nullptr && left.shape()[1] <= 4) return "an image of 8-bit pixels";
     // A sum of more could overflow 32 bits.
     if (is_8_bit(*element) && node->op()->operations(node->input_types()) >
                                   2 * 65536 * static_cast<double>(element_count(node->output().shape())))
       return "too deep for 8 bits";
-    if (std::string reason = objection_to_source(*node); !reason.empty()) return reason;
+    if (std::string reason = objection_to_source(*node, *element); !reason.empty()) return reason;
   }
   return {};
 }

@@ -11,7 +11,7 @@
 namespace inferfuse::cuda::tensor_core {
 
 /// Why tensor maps cannot describe the node's operands; empty if they can.
-std::string objection_to_source(const Node& product);
+std::string objection_to_source(const Node& product, DataType element);
 
 /// The layout that operand `side` (0 or 1) must have.
 Wish source_wish(const Node& product, int side, DataType element);
@@ -36,6 +36,8 @@ class Source {
   bool has_constant_weights() const { return right_.constant() != nullptr; }
   /// Whether float32 operands must keep their accuracy. The weights then have two maps, for their high and low parts.
   bool takes_three_products() const { return three_products_; }
+  /// The width that tiles must have for a convolution in groups; otherwise 0.
+  std::int64_t span() const { return span_; }
   std::int64_t steps() const;
   /// The 32-byte slices of its steps, without those at the end that hold only zeros.
   std::int64_t slices() const;
@@ -46,11 +48,14 @@ class Source {
 
  private:
   void describe_convolution(const Window& window);
+  /// The elements that each result takes from one tap.
+  std::int64_t depth() const { return right_.layout.shape[3]; }
 
   /// Both have rank 4 and the depth last.
   Operand left_;
   Operand right_;
   bool three_products_;
+  std::int64_t span_ = 0;
   std::optional<Im2col> im2col_;
   std::string geometry_;
 };

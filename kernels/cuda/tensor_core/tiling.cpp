@@ -41,6 +41,7 @@ bool is_coherent(const Workload& work, const Tiling& t) {
   if (t.multicast > 1 && ceil_div(work.columns, t.columns) % t.multicast != 0) return false;
   if (t.multicast > 1 && (t.occupancy > 1 || work.steps < 4 || t.rows * t.columns < 64 * 128)) return false;
   if (t.finished_columns() % work.column_group != 0) return false;
+  if (work.span > 0 && (t.columns != work.span || t.multicast > 1)) return false;
   if (t.rows > wgmma_rows && work.rows <= t.rows / 2) return false;
   // Other widths than powers of two are for where they leave nothing over.
   const std::int64_t covered = round_up(work.columns, wgmma_column_unit);

@@ -27,6 +27,8 @@ struct Workload {
   double cost_per_result;
   /// The columns that one warp finishes must be a multiple of this.
   std::int64_t column_group = 1;
+  /// If not 0, the only width of tile, and each such tile has a left operand of its own.
+  std::int64_t span = 0;
 };
 
 /// kernel.cuh explains the terms.

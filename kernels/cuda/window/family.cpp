@@ -125,6 +125,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   filling.resize(std::min<std::size_t>(filling.size(), weights > 0 ? 10 : 4));
 
   std::vector<Kernel> kernels;
+  kernels.reserve(filling.size());
   for (const Tile tile : filling) kernels.push_back(write(problem, nodes, tile));
   return kernels;
 }
