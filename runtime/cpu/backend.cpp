@@ -27,12 +27,17 @@ const Routines* choose_routines() {
   invalid("INFERFUSE_CPU_INSTRUCTIONS is '{}', and this processor has: {}", wanted, names);
 }
 
-bool is_baseline(const Routines& routines) { return &routines == supported_routines().back(); }
+/// Our routines are the faster wherever they use the same instructions, but oneDNN has code for more processors.
+bool onednn_has_wider_code(const Routines& routines) {
+#ifdef __x86_64__
+  if (!__builtin_cpu_supports("avx")) return false;
+#endif
+  return &routines == supported_routines().back();
+}
 
-/// oneDNN has code for many processors on which our routines have only their baseline form.
 bool choose_onednn(const Routines& routines) {
   const std::string_view wanted = environment("INFERFUSE_CPU_ONEDNN");
-  if (wanted.empty()) return has_onednn() && is_baseline(routines);
+  if (wanted.empty()) return has_onednn() && onednn_has_wider_code(routines);
   if (wanted == "never") return false;
   if (wanted != "always") invalid("INFERFUSE_CPU_ONEDNN is '{}'; expected always or never", wanted);
   if (!has_onednn()) invalid("INFERFUSE_CPU_ONEDNN is 'always', and this build has no oneDNN");
@@ -45,8 +50,8 @@ class CpuBackend final : public Backend {
     const int cores = cores_->count();
     const Routines* routines = choose_routines();
     target_ = {routines, options.threads > 0 ? std::min(options.threads, cores) : cores, choose_onednn(*routines)};
-    if (is_baseline(*routines) && !has_onednn())
-      log(options, LogLevel::warning, "this build has no oneDNN, so without AVX2 it is slow on the CPU");
+    if (onednn_has_wider_code(*routines) && !has_onednn())
+      log(options, LogLevel::warning, "this build has no oneDNN, and is slow on this processor without it");
     if (options.threads > cores)
       log(options, LogLevel::info, fmt::format("using {} threads, one for each available core", cores));
     log(options, LogLevel::debug,
