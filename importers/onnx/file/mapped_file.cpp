@@ -1,14 +1,26 @@
 #include "importers/onnx/file/mapped_file.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
+#include <bit>
 #include <cerrno>
+#include <cstdint>
 #include <cstdio>
 #include <system_error>
 
 #include "graph/fail.h"
 
 namespace inferfuse::importer {
+namespace {
+
+struct Unmap {
+  std::size_t size;
+
+  void operator()(std::byte* bytes) const { munmap(bytes, size); }
+};
+
+}  // namespace
 
 MappedFile map_file(const std::filesystem::path& file) {
   std::error_code error;
@@ -25,7 +37,15 @@ MappedFile map_file(const std::filesystem::path& file) {
   if (!stream) invalid("cannot read the file: {}", std::generic_category().message(errno));
   void* address = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, fileno(stream.get()), 0);
   if (address == MAP_FAILED) failed("cannot map the file: {}", std::generic_category().message(errno));
-  return {{static_cast<std::byte*>(address), [size](std::byte* bytes) { munmap(bytes, size); }}, size};
+  return {{static_cast<std::byte*>(address), Unmap{size}}, size};
+}
+
+void release_pages(const MappedFile& file, std::size_t offset, std::size_t size) {
+  if (std::get_deleter<Unmap>(file.bytes) == nullptr) return;
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  std::byte* start = file.bytes.get() + offset;
+  const std::size_t skipped = -std::bit_cast<std::uintptr_t>(start) % page;
+  if (size > skipped) madvise(start + skipped, (size - skipped) / page * page, MADV_DONTNEED);
 }
 
 }  // namespace inferfuse::importer

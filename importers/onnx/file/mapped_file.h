@@ -15,4 +15,8 @@ struct MappedFile {
 /// Throws unless `file` is a readable, regular file.
 MappedFile map_file(const std::filesystem::path& file);
 
+/// Lets the whole pages among `size` bytes from `offset` on leave the process's memory until they are read again. They
+/// must not have been written to. It does nothing to bytes that map_file did not give.
+void release_pages(const MappedFile& file, std::size_t offset, std::size_t size);
+
 }  // namespace inferfuse::importer

@@ -1,6 +1,7 @@
 #include "importers/onnx/file/syntax.h"
 
 #include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 
 #include <limits>
 #include <unordered_set>
@@ -248,12 +249,34 @@ class Decoder {
   std::vector<Gap> gaps_;
 };
 
+/// The parser copies the weights, so the file's pages would otherwise hold them in memory a second time.
+class ReleasingStream final : public google::protobuf::io::CopyingInputStream {
+ public:
+  explicit ReleasingStream(const MappedFile& file) : file_(file) {}
+
+  int Read(void* buffer, int size) override {
+    const std::size_t count = std::min<std::size_t>(size, file_.size - position_);
+    std::copy_n(file_.bytes.get() + position_, count, static_cast<std::byte*>(buffer));
+    position_ += count;
+    // The system maps the pages around the one that is read, so the release reaches back.
+    const std::size_t behind = std::min<std::size_t>(position_, 4 << 20);
+    release_pages(file_, position_ - behind, behind);
+    return static_cast<int>(count);
+  }
+
+ private:
+  const MappedFile& file_;
+  std::size_t position_ = 0;
+};
+
 onnx::ModelProto parse_model(const MappedFile& file) {
   const void* data = file.bytes.get();
   onnx::ModelProto proto;
   const bool fits = file.size <= std::numeric_limits<int>::max();
   if (fits) {
-    google::protobuf::io::CodedInputStream stream(static_cast<const std::uint8_t*>(data), static_cast<int>(file.size));
+    ReleasingStream source(file);
+    google::protobuf::io::CopyingInputStreamAdaptor blocks(&source, 256 << 10);
+    google::protobuf::io::CodedInputStream stream(&blocks);
     // A level of subgraphs is three messages. The spare ones let too deep a model get an error that says so.
     stream.SetRecursionLimit(8 * max_nesting);
     if (proto.ParseFromCodedStream(&stream) && stream.ConsumedEntireMessage() && proto.has_graph()) return proto;
