@@ -1,6 +1,7 @@
 #include "graph/constant.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "graph/quantised.h"
 
@@ -12,12 +13,20 @@ constexpr std::int64_t small_size = 4096;
 /// Bounds the recursion of value(), and the work that it repeats where recipes share ingredients.
 constexpr std::int64_t max_recipe_steps = 64;
 
+struct Storage {
+  std::mutex mutex;
+  Tensor data;
+  /// If set, it stands in for `data`.
+  std::function<Tensor()> restore;
+};
+
 }  // namespace
 
 struct Constant::State {
   TensorType type;
   Digest digest;
-  Tensor data;
+  /// Null for a recipe.
+  std::shared_ptr<Storage> storage;
   OperatorPtr op;
   std::vector<Constant> inputs;
   std::size_t output = 0;
@@ -27,7 +36,8 @@ struct Constant::State {
 Constant::Constant(Tensor tensor) {
   const TensorType type = type_of(tensor);
   const Digest digest = Digest{}.then(to_string(type)).then(tensor.bytes());
-  state_ = std::make_shared<State>(State{type, digest, std::move(tensor)});
+  state_ = std::make_shared<State>(State{type, digest, std::make_shared<Storage>()});
+  state_->storage->data = std::move(tensor);
 }
 
 std::vector<Constant> Constant::fold(const OperatorPtr& op, std::vector<Constant> inputs) {
@@ -72,11 +82,23 @@ const OperatorPtr& Constant::recipe() const { return state_->op; }
 std::span<const Constant> Constant::ingredients() const { return state_->inputs; }
 
 Tensor Constant::value() const {
-  if (!state_->op) return state_->data;
+  if (Storage* storage = state_->storage.get()) {
+    const std::scoped_lock lock(storage->mutex);
+    return storage->restore ? storage->restore() : storage->data;
+  }
   std::vector<Tensor> values;
   values.reserve(state_->inputs.size());
   for (const Constant& input : state_->inputs) values.push_back(input.value());
   return state_->op->evaluate(values).at(state_->output);
+}
+
+void Constant::release(std::function<Tensor()> restore) const {
+  Storage* storage = state_->storage.get();
+  if (storage == nullptr) return;
+  const std::scoped_lock lock(storage->mutex);
+  if (storage->restore) return;
+  storage->restore = std::move(restore);
+  storage->data = {};
 }
 
 }  // namespace inferfuse

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -25,6 +26,9 @@ class Constant {
   /// The last step of the recipe, and what it takes. Data has neither.
   const OperatorPtr& recipe() const;
   std::span<const Constant> ingredients() const;
+  /// Frees the data of this constant and all its copies, for a back end that holds the same elements in another order.
+  /// `restore` gives the tensor from then on. A recipe is left as it is.
+  void release(std::function<Tensor()> restore) const;
 
  private:
   struct State;

@@ -3,6 +3,16 @@
 #include <algorithm>
 
 namespace inferfuse::cpu {
+namespace {
+
+/// The evenly spaced rows of a matrix that start with row `k`, from `column` on.
+StridedTile run_at(StridedTile matrix, const Positions& rows, std::int64_t k, std::int64_t column) {
+  matrix.data += (rows.offset(k) + column * matrix.column_stride) * size_of(matrix.element);
+  matrix.row_stride = rows.run_stride();
+  return matrix;
+}
+
+}  // namespace
 
 // A last panel of one vector would keep the multipliers waiting, so that vector joins the panel before.
 Panels::Panels(const Routines& routines, std::int64_t depth, std::int64_t columns)
@@ -20,11 +30,16 @@ std::int64_t Panels::max_width(std::int64_t panels) const {
 void Panels::pack(StridedTile matrix, const Positions& rows, std::int64_t panel, float* packed) const {
   const std::int64_t used = columns(panel, panel + 1);
   if (used < width(panel)) std::fill_n(packed + offset(panel), depth_ * width(panel), 0.0F);
-  matrix.row_stride = rows.run_stride();
   for (std::int64_t k = 0; k < depth_; k += rows.run_length()) {
-    StridedTile run = matrix;
-    run.data += (rows.offset(k) + first_column(panel) * matrix.column_stride) * size_of(matrix.element);
-    routines_->load(run, {packed + offset(panel, k), width(panel)}, {rows.run_length(), used});
+    routines_->load(run_at(matrix, rows, k, first_column(panel)), {packed + offset(panel, k), width(panel)},
+                    {rows.run_length(), used});
+  }
+}
+
+void Panels::unpack(const float* packed, std::int64_t panel, const Positions& rows, StridedTile matrix) const {
+  for (std::int64_t k = 0; k < depth_; k += rows.run_length()) {
+    routines_->store({packed + offset(panel, k), width(panel)}, run_at(matrix, rows, k, first_column(panel)),
+                     {rows.run_length(), columns(panel, panel + 1)});
   }
 }
 

@@ -36,6 +36,9 @@ class Panels {
   /// Fills one panel of `packed`. Row `k` of the matrix lies `rows.offset(k)` elements past the start of `matrix`.
   void pack(StridedTile matrix, const Positions& rows, std::int64_t panel, float* packed) const;
 
+  /// The reverse.
+  void unpack(const float* packed, std::int64_t panel, const Positions& rows, StridedTile matrix) const;
+
   /// Computes `product` with `part` as its right side, and fetches `next` into the cache meanwhile.
   void multiply(PanelProduct product, const Part& part, const Part& next) const;
 

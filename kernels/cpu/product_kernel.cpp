@@ -50,6 +50,7 @@ ProductKernel::ProductKernel(Problem& problem, LeftMatrices left, const RightMat
            {0, 0, matrices_.count() * panels_.count()});
       return bytes;
     });
+    release(*constant);
   } else {
     unpacked_ = problem.input(right.value).with(right_layout_);
     packed_ = problem.workspace(Layout::dense(packed));
@@ -83,6 +84,21 @@ void ProductKernel::pack(const Operand& right, Memory memory, float* packed, Sha
                              right.layout.strides.back()};
     panels_.pack(source, right_rows_, number % panels_.count(), packed + matrix * panels_.size());
   }
+}
+
+void ProductKernel::release(const Constant& constant) const {
+  // Other types would not keep the bits of a NaN.
+  if (constant.type().element != DataType::float32) return;
+  constant.release([type = constant.type(), packed = packed_, panels = panels_, matrices = matrices_,
+                    rows = right_rows_, stride = right_layout_.strides.back()] {
+    Tensor tensor(type.element, type.shape);
+    for (std::int64_t matrix = 0; matrix < matrices.count(); ++matrix) {
+      std::byte* start = tensor.bytes().data() + matrices.offset(matrix) * size_of(type.element);
+      for (std::int64_t panel = 0; panel < panels.count(); ++panel)
+        panels.unpack(packed.floats({}) + matrix * panels.size(), panel, rows, {start, type.element, 0, stride});
+    }
+    return tensor;
+  });
 }
 
 void ProductKernel::choose_tasks() {

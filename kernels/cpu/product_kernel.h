@@ -56,6 +56,8 @@ class ProductKernel final : public Kernel {
   static std::vector<Chunk> cut_into_chunks(const Positions& depth);
   /// Packs panels of all the right matrices, counted on from one to the next.
   void pack(const Operand& right, Memory memory, float* packed, Share share) const;
+  /// Makes the packed weights the only copy.
+  void release(const Constant& constant) const;
   void choose_tasks();
   std::int64_t max_rows() const;
   Task task_at(Memory memory, std::int64_t number) const;

@@ -134,6 +134,18 @@ TEST(CpuProduct, TakesItsRightSideAtRunTime) {
   });
 }
 
+TEST(CpuProduct, KeepsItsWeightsOnceAndCanRestoreThem) {
+  T t;
+  const Value y = t.conv(t.channels_last_input({1, 14, 5, 5}), 170, square(2), 2);
+  t.graph.set_outputs({y});
+  const Constant weights = *y.node->input(1).constant();
+  const std::vector before{weights.value()};
+  expect_right({"product"}, t);
+  const std::vector after{weights.value()};
+  EXPECT_NE(after[0].bytes().data(), before[0].bytes().data());
+  EXPECT_TRUE(all_close(after, before, 0));
+}
+
 /// Random values from `low` to `high`.
 Tensor draw(T& t, DataType type, const Shape& shape, std::int64_t low, std::int64_t high) {
   std::vector<std::int64_t> values(element_count(shape));
