@@ -40,6 +40,10 @@ void set(Options& options, std::string_view name, std::string_view value) {
     set_device(options, value);
   } else if (name == "precision") {
     options.precision = static_cast<Precision>(choice_in(value, {"fp32", "tf32", "fp16", "bf16"}));
+  } else if (name == "kernels") {
+    options.kernels = static_cast<KernelSet>(choice_in(value, {"auto", "own", "portable", "libraries"}));
+  } else if (name == "workspace_limit") {
+    options.workspace_limit = count_in<std::int64_t>(value);
   } else if (name == "threads") {
     options.threads = count_in<int>(value);
   } else if (name == "memory_limit") {

@@ -32,13 +32,17 @@ Choice choose_family(const Graph& body, const Target& target) {
                                &window_family, &tensor_core_family, &tiled_family, &rows_family, &reduce_family,
                                &pointwise_family, &gather_family, &pad_family}) {
     if (is_quantised && !family->takes_quantised) continue;
+    if (choice.family != nullptr) {
+      if (family->competes != nullptr && family->decline(body, target).empty() && family->competes(body, target))
+        choice.rivals.push_back(family);
+      continue;
+    }
     const std::string reason = family->decline(body, target);
     if (reason.empty()) choice.family = family;
-    if (reason.empty()) return choice;
-    if (reason == other_operators) continue;
+    if (reason.empty() || reason == other_operators) continue;
     choice.reasons += fmt::format("{}{}: {}", choice.reasons.empty() ? "" : "; ", family->name, reason);
   }
-  if (choice.reasons.empty()) choice.reasons = "no GPU kernel has this operator";
+  if (choice.family == nullptr && choice.reasons.empty()) choice.reasons = "no GPU kernel has this operator";
   return choice;
 }
 

@@ -42,6 +42,8 @@ struct Problem {
   /// For each of the body's inputs and constants.
   std::map<Value, Operand> operands;
   std::vector<Operand> outputs;
+  /// Scratch memory, as large as the chosen kernel asks. It keeps nothing from one launch to the next.
+  BufferId workspace = 0;
 
   const Operand& operand(Value value) const { return operands.at(value); }
 };
@@ -56,6 +58,8 @@ struct Family {
   std::vector<Kernel> (*candidates)(const Problem& problem, const Target& target);
   /// Whether to offer it bodies with quantised products.
   bool takes_quantised = false;
+  /// Whether its kernels are worth timing beside those of an earlier family that has taken the body. May be null.
+  bool (*competes)(const Graph& body, const Target& target) = nullptr;
 };
 
 struct Choice {
@@ -63,6 +67,8 @@ struct Choice {
   const Family* family = nullptr;
   /// What the families that know the body's first operator had against it.
   std::string reasons;
+  /// The later families that compete. They have no say in the layouts.
+  std::vector<const Family*> rivals;
 };
 
 /// The first family, from the most specialised on, that takes the body.

@@ -43,6 +43,8 @@ struct Binding {
   bool backwards = false;
   /// Whether the kernel may start before the previous one has finished, where the GPU can do that.
   bool dependent = true;
+  /// `max_counters` ints that are zero, and that no other kernel uses at the same time.
+  std::byte* counters = nullptr;
 };
 
 /// A kernel with its arguments. The Kernel must outlive it.

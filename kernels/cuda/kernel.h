@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -46,6 +47,11 @@ struct TensorMap {
   bool rounds_to_tf32 = false;
 };
 
+/// How many counters a kernel may use. See Arguments in device/core.cuh.
+constexpr std::int64_t max_counters = 1024;
+
+struct LibraryCall;
+
 struct Kernel {
   /// The function is called FAMILY_kernel.
   std::string family;
@@ -58,6 +64,12 @@ struct Kernel {
   std::int64_t shared_bytes = 0;
   std::vector<Operand> pointers;
   std::vector<TensorMap> maps;
+  /// What a flexible kernel takes as arguments in place of constants.
+  std::vector<std::int32_t> sizes;
+  /// How much of its problem's workspace it uses.
+  std::int64_t workspace_bytes = 0;
+  /// Set, in place of a source, for work that cuDNN or cuBLASLt does on `pointers`.
+  std::shared_ptr<const LibraryCall> library;
 
   std::string name() const { return variant.empty() ? family : family + ' ' + variant; }
 };

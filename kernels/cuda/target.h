@@ -6,6 +6,28 @@
 
 namespace inferfuse::cuda {
 
+/// The part that cuDNN and cuBLASLt play.
+enum class Libraries : std::uint8_t { unused, rivals, preferred };
+
+/// How blocks share the depth of a product.
+struct Split {
+  enum class Kind : std::uint8_t {
+    /// Whichever of the others is the fastest.
+    any,
+    none,
+    /// The blocks of a cluster add up through their shared memory. It needs Hopper.
+    cluster,
+    /// Blocks leave their sums in a workspace, and the last to finish adds them up in order.
+    workspace,
+  };
+
+  Kind kind = Kind::any;
+  /// At most so many; 0 leaves the number open.
+  std::int64_t parts = 0;
+  /// In a workspace, each part but the last takes a multiple of this much of the depth.
+  std::int64_t multiple = 1;
+};
+
 /// What kernels are planned for. It needs no GPU; the defaults describe an H100.
 struct Target {
   /// The compute capability: 90 is Hopper.
@@ -19,8 +41,15 @@ struct Target {
   bool tf32 = false;
   /// How many of its many tilings a tensor-core kernel offers to the tuner.
   int breadth = 16;
+  /// Whether to do without Hopper's own instructions.
+  bool portable = false;
+  /// Whether kernels take the sizes that follow a model's input shapes as arguments, and so serve a range of shapes.
+  bool flexible = false;
+  Libraries libraries = Libraries::unused;
+  std::int64_t workspace_limit = std::int64_t{256} << 20;
+  Split split;
 
-  bool is_hopper() const { return architecture == 90; }
+  bool is_hopper() const { return architecture == 90 && !portable; }
   /// The shared memory that each of `blocks` resident blocks can have.
   std::int64_t shared_bytes_per_block(std::int64_t blocks) const {
     return (shared_bytes / blocks - 1024) / 1024 * 1024;

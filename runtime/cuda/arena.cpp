@@ -7,6 +7,10 @@
 
 namespace inferfuse::cuda {
 
+void clear_control(Stream& stream, std::byte* control) {
+  stream.upload(control, std::vector<std::byte>(control_bytes));
+}
+
 void clear_fault(Stream& stream, std::byte* flag) {
   static constexpr int no_fault = 0;
   stream.copy(flag, &no_fault, sizeof no_fault);
@@ -21,14 +25,15 @@ void check_fault(Stream& stream, std::byte* flag) {
   failed("a gather's index is out of range");
 }
 
-Arena::Arena(const Schedule& schedule, std::byte* memory, Gpu& gpu, Stream& stream, std::byte* fault_flag)
+Arena::Arena(const Schedule& schedule, std::byte* memory, Gpu& gpu, Stream& stream, std::byte* control)
     : schedule_(schedule),
       memory_(memory),
-      fault_flag_(fault_flag != nullptr ? fault_flag : memory + schedule.arena.bytes),
+      fault_flag_(control != nullptr ? control : memory + schedule.arena.bytes),
       gpu_(gpu),
       stream_(stream),
       dependent_launch_(std::getenv("INFERFUSE_SERIAL_LAUNCH") == nullptr) {
   for (const std::int64_t offset : schedule.arena.offsets) starts_.push_back(memory + offset);
+  if (control == nullptr) clear_control(stream, fault_flag_);
 }
 
 bool Arena::move(BufferId buffer, std::byte* address) {
@@ -45,7 +50,8 @@ Launch Arena::bind(const LoadedKernel& kernel, std::size_t position) const {
     const Constant* constant = operand.constant();
     return constant != nullptr ? kernel.constants.at(constant->digest()).get() : start_of(operand);
   };
-  return gpu_.bind(kernel.kernel, kernel.function, {locate, fault_flag_, position % 2 == 1, dependent_launch_});
+  return gpu_.bind(kernel.kernel, kernel.function,
+                   {locate, fault_flag_, position % 2 == 1, dependent_launch_, fault_flag_ + arena_alignment});
 }
 
 void Arena::begin_run(Tensors inputs) const {

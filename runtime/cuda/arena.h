@@ -5,6 +5,11 @@
 
 namespace inferfuse::cuda {
 
+/// A control block holds the flag for faults and, after it, the kernels' counters.
+constexpr std::int64_t control_bytes = arena_alignment + max_counters * sizeof(int);
+/// Makes a new control block ready for use.
+void clear_control(Stream& stream, std::byte* control);
+
 /// Enqueues the clearing of the int that kernels set when they meet an index out of range.
 void clear_fault(Stream& stream, std::byte* flag);
 /// Waits for the stream. If the flag is set, clears it and throws.
@@ -13,11 +18,11 @@ void check_fault(Stream& stream, std::byte* flag);
 /// A schedule's buffers in one block of device memory.
 class Arena {
  public:
-  /// The size of the block: the buffers, and a flag for faults.
-  static std::int64_t bytes_for(const Schedule& schedule) { return schedule.arena.bytes + arena_alignment; }
+  /// The size of the block: the buffers, and a control block.
+  static std::int64_t bytes_for(const Schedule& schedule) { return schedule.arena.bytes + control_bytes; }
 
-  /// All arguments must outlive it. Without `fault_flag` it uses the block's own.
-  Arena(const Schedule& schedule, std::byte* memory, Gpu& gpu, Stream& stream, std::byte* fault_flag = nullptr);
+  /// All arguments must outlive it. Without `control` it uses the block's own.
+  Arena(const Schedule& schedule, std::byte* memory, Gpu& gpu, Stream& stream, std::byte* control = nullptr);
 
   /// Puts a buffer elsewhere or, given null, back in the block. Returns whether its address has changed.
   bool move(BufferId buffer, std::byte* address);

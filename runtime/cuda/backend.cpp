@@ -9,8 +9,8 @@
 namespace inferfuse::cuda {
 namespace {
 
-Target target_for(const Gpu& gpu, Precision precision) {
-  Target target = at_precision(gpu.target(), precision);
+Target target_for(const Gpu& gpu, const Options& options) {
+  Target target = with_options(gpu.target(), options);
   if (const char* breadth = std::getenv("INFERFUSE_TUNING_BREADTH")) {
     target.breadth = static_cast<int>(std::clamp(std::strtol(breadth, nullptr, 10), 1L, 10000L));
   }
@@ -23,7 +23,7 @@ class CudaBackend final : public Backend {
       : options_(options),
         namer_(std::move(namer)),
         gpu_(Gpu::open(options.device_index, options.memory_limit)),
-        target_(target_for(*gpu_, options.precision)),
+        target_(target_for(*gpu_, options)),
         cache_(DiskCache::standard()),
         store_(gpu_, cache_, options, std::move(engine)) {
     // Without NVRTC a GPU is of use only to an engine that was built for it.

@@ -25,10 +25,9 @@ class CudaExecutor final : public Executor {
   explicit CudaExecutor(std::shared_ptr<Gpu> gpu)
       : gpu_(std::move(gpu)),
         stream_(gpu_->open_stream()),
-        fault_flag_(gpu_->allocate(sizeof(int))),
+        fault_flag_(gpu_->allocate(control_bytes)),
         marker_(gpu_->make_marker()) {
-    clear_fault(*stream_, fault_flag_.get());
-    stream_->synchronise();
+    clear_control(*stream_, fault_flag_.get());
   }
   CudaExecutor(const CudaExecutor&) = delete;
   CudaExecutor& operator=(const CudaExecutor&) = delete;

@@ -18,6 +18,7 @@ std::vector<Lifetime> find_lifetimes(const Schedule& schedule, const std::vector
   int step = 0;
   touch(schedule.inputs, step);
   for (const Task& task : schedule.tasks) {
+    lives[task.workspace] = {sizes[task.workspace], step, step};
     touch(task.inputs, step);
     touch(task.outputs, step++);
   }

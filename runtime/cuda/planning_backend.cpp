@@ -102,7 +102,7 @@ class PlanningBackend final : public Backend {
   PlanningBackend(Options options, OriginNamer namer)
       : options_(std::move(options)),
         namer_(std::move(namer)),
-        target_(at_precision(find_target(options_.target), options_.precision)) {}
+        target_(with_options(find_target(options_.target), options_)) {}
 
   std::string name() const override { return options_.target + " (planned on the host)"; }
 

@@ -63,4 +63,10 @@ Target at_precision(Target target, Precision precision) {
   return target;
 }
 
+Target with_options(Target target, const Options& options) {
+  target.portable = options.kernels == KernelSet::portable;
+  target.workspace_limit = options.workspace_limit;
+  return at_precision(target, options.precision);
+}
+
 }  // namespace inferfuse::cuda

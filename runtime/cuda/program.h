@@ -29,6 +29,8 @@ struct CudaProgram final : Program {
 
 /// `target` with leave to narrow float32 as `precision` says.
 Target at_precision(Target target, Precision precision);
+/// Likewise with the options' choice of kernels.
+Target with_options(Target target, const Options& options);
 
 std::unique_ptr<Executor> make_cuda_executor(std::shared_ptr<Gpu> gpu);
 

@@ -1,6 +1,7 @@
 #include "runtime/cuda/schedule.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "graph/build.h"
 #include "graph/fail.h"
@@ -56,7 +57,12 @@ class Scheduler {
       schedule_.outputs.push_back(output.node->op() ? bring(output, placement_.outputs[i], output.node->origins())
                                                     : place_of(output));
     }
-    schedule_.arena = place_buffers(schedule_, buffers_.sizes());
+    schedule_.sizes = buffers_.sizes();
+    for (Task& task : schedule_.tasks) {
+      task.workspace = static_cast<BufferId>(schedule_.sizes.size());
+      schedule_.sizes.push_back(0);
+    }
+    schedule_.arena = place_buffers(schedule_, schedule_.sizes);
   }
 
   Schedule take() { return std::move(schedule_); }
@@ -136,20 +142,44 @@ class Scheduler {
   Schedule schedule_;
 };
 
+/// The task as a family sees it, unless one of its inputs lies where that family cannot use it.
+std::optional<Problem> problem_for(const Family& family, const Task& task, const Target& target) {
+  const auto wish = [&](Value value) {
+    return family.wish != nullptr ? family.wish(*task.body, value, target) : std::nullopt;
+  };
+  Problem problem{*task.body, {}, task.outputs, task.workspace};
+  for (std::size_t i = 0; i < task.inputs.size(); ++i) {
+    const Value input = task.body->inputs()[i];
+    if (&family != task.choice.family && !wish(input).value_or(Wish{}).allows(task.inputs[i].layout))
+      return std::nullopt;
+    problem.operands.emplace(input, task.inputs[i]);
+  }
+  for (const Node& node : task.body->nodes()) {
+    const Value value = node.output();
+    if (value.constant() != nullptr) problem.operands.emplace(value, pack(*value.constant(), wish(value)));
+  }
+  return problem;
+}
+
 }  // namespace
 
 std::vector<Kernel> Task::candidates(const Target& allowed) const {
   const Target target = keeps_float32 ? in_float32(allowed) : allowed;
-  const Family& family = *choice.family;
-  Problem problem{*body, {}, outputs};
-  for (std::size_t i = 0; i < inputs.size(); ++i) problem.operands.emplace(body->inputs()[i], inputs[i]);
-  for (const Node& node : body->nodes()) {
-    const Value value = node.output();
-    if (value.constant() == nullptr) continue;
-    problem.operands.emplace(
-        value, pack(*value.constant(), family.wish != nullptr ? family.wish(*body, value, target) : std::nullopt));
-  }
-  return family.candidates(problem, target);
+  std::vector<Kernel> kernels;
+  const auto gather = [&](const Family* family) {
+    if (const std::optional<Problem> problem = problem_for(*family, *this, target))
+      std::ranges::move(family->candidates(*problem, target), std::back_inserter(kernels));
+  };
+  gather(choice.family);
+  std::ranges::for_each(choice.rivals, gather);
+  return kernels;
+}
+
+void Schedule::reserve_workspaces(std::span<const std::int64_t> bytes) {
+  bool changed = false;
+  for (std::size_t i = 0; i < tasks.size(); ++i)
+    changed |= std::exchange(sizes[tasks[i].workspace], bytes[i]) != bytes[i];
+  if (changed) arena = place_buffers(*this, sizes);
 }
 
 Schedule make_schedule(const Graph& graph, const Target& target, const Origins& keep_float32) {

@@ -26,8 +26,10 @@ struct Task {
   Values results;
   /// Whether the user wants it in float32, whatever the target allows.
   bool keeps_float32 = false;
+  BufferId workspace = 0;
 
   bool runs_on_host() const { return choice.family == nullptr; }
+  /// Its family's, then those of the rivals that can work with its layouts.
   std::vector<Kernel> candidates(const Target& allowed) const;
 };
 
@@ -38,6 +40,11 @@ struct Schedule {
   std::vector<Operand> outputs;
   /// Where each BufferId lies. Inputs are never overwritten, so a run can be repeated.
   ArenaPlan arena;
+  /// The bytes of each BufferId. Workspaces are empty at first.
+  std::vector<std::int64_t> sizes;
+
+  /// Gives each task a workspace of so many bytes, and plans the arena again.
+  void reserve_workspaces(std::span<const std::int64_t> bytes);
 };
 
 Schedule make_schedule(const Graph& graph, const Target& target, const Origins& keep_float32 = {});

@@ -175,9 +175,18 @@ std::vector<std::vector<LoadedKernel>> load_all(const std::vector<std::vector<Ke
   return result;
 }
 
+/// Makes room for any kernel of each task's list.
+void reserve_workspaces(Schedule& schedule, const std::vector<std::vector<LoadedKernel>>& lists) {
+  std::vector<std::int64_t> bytes(lists.size());
+  for (std::size_t task = 0; task < lists.size(); ++task) {
+    for (const LoadedKernel& loaded : lists[task]) bytes[task] = std::max(bytes[task], loaded.kernel.workspace_bytes);
+  }
+  schedule.reserve_workspaces(bytes);
+}
+
 }  // namespace
 
-ChosenKernels choose_kernels(const Schedule& schedule, Tensors samples, const TuningTools& tools) {
+ChosenKernels choose_kernels(Schedule& schedule, Tensors samples, const TuningTools& tools) {
   std::vector<std::vector<Kernel>> candidates;
   candidates.reserve(schedule.tasks.size());
   for (const Task& task : schedule.tasks)
@@ -185,13 +194,18 @@ ChosenKernels choose_kernels(const Schedule& schedule, Tensors samples, const Tu
   std::vector<Group> groups = settle_known(candidates, tools);
   std::vector<std::vector<LoadedKernel>> loaded = load_all(candidates, tools.store);
 
-  if (!groups.empty()) Tuner(schedule, loaded, samples, tools).tune(groups);
+  if (!groups.empty()) {
+    reserve_workspaces(schedule, loaded);
+    Tuner(schedule, loaded, samples, tools).tune(groups);
+  }
   for (const Group& group : groups) {
     for (const std::size_t task : group.tasks) std::swap(loaded[task][0], loaded[task][group.ranking[0]]);
     const std::string winner = loaded[group.tasks[0]][0].kernel.name();
     tools.cache.store(group.key, winner);
     tools.choices[group.key.hex()] = winner;
   }
+  for (std::vector<LoadedKernel>& list : loaded) list.resize(std::min<std::size_t>(list.size(), 1));
+  reserve_workspaces(schedule, loaded);
   ChosenKernels chosen(loaded.size());
   for (std::size_t task = 0; task < loaded.size(); ++task) {
     if (!loaded[task].empty()) chosen[task] = std::move(loaded[task][0]);

@@ -16,6 +16,7 @@ struct TuningTools {
 /// Picks a kernel for each task: the one that the engine or the cache has for this model of GPU, or else the fastest,
 /// or without tuning the first. Candidates are timed alone, and the best of them again within the whole schedule,
 /// because a kernel's speed depends on what its neighbours leave in the cache and on whether it can overlap with them.
-ChosenKernels choose_kernels(const Schedule& schedule, Tensors samples, const TuningTools& tools);
+/// The schedule gets the workspaces that the chosen kernels need.
+ChosenKernels choose_kernels(Schedule& schedule, Tensors samples, const TuningTools& tools);
 
 }  // namespace inferfuse::cuda

@@ -32,11 +32,17 @@ std::vector<Kernel> spread(const Task& task, const Target& target, std::size_t m
 testing::AssertionResult run(const Trial& trial, const std::vector<const LoadedKernel*>& kernels, bool backwards,
                              Gpu& gpu) {
   const std::unique_ptr<Stream> stream = gpu.open_stream();
+  Schedule schedule = trial.schedule;
+  std::vector<std::int64_t> workspaces(kernels.size());
+  for (std::size_t task = 0; task < kernels.size(); ++task) {
+    if (kernels[task] != nullptr) workspaces[task] = kernels[task]->kernel.workspace_bytes;
+  }
+  schedule.reserve_workspaces(workspaces);
   // All ones is a NaN in every floating type.
-  const std::vector poison(Arena::bytes_for(trial.schedule), std::byte{0xff});
+  const std::vector poison(Arena::bytes_for(schedule), std::byte{0xff});
   const DeviceMemory memory = gpu.allocate(std::ssize(poison));
   stream->upload(memory.get(), poison);
-  const Arena arena(trial.schedule, memory.get(), gpu, *stream);
+  const Arena arena(schedule, memory.get(), gpu, *stream);
   arena.begin_run(trial.inputs);
 
   std::vector<Launch> launches;

@@ -101,6 +101,8 @@ template <int Pointers>
 struct Arguments<Pointers, 0> {
   /// Set to 1 by a kernel that meets an index out of range.
   int* fault;
+  /// For blocks to count each other. A kernel finds them zero, and leaves them so.
+  int* counters;
   /// Asks a kernel to work through its tiles last to first. Consecutive kernels alternate, so that each starts on
   /// what the previous one wrote last, which is still in the L2 cache.
   int64 backwards;

@@ -92,6 +92,7 @@ class DriverGpu final : public Gpu {
     Launch launch{&kernel, function, {}, binding.dependent && target_.architecture >= 90};
     for (const TensorMap& map : kernel.maps) append(launch.arguments, encode_tensor_map(map, address(map.tensor)));
     append(launch.arguments, binding.fault);
+    append(launch.arguments, binding.counters);
     append(launch.arguments, std::int64_t{binding.backwards});
     for (const Operand& operand : kernel.pointers) append(launch.arguments, address(operand));
     launch.arguments.resize(round_up(std::ssize(launch.arguments), 64));

@@ -26,6 +26,14 @@ enum class Device {
 /// the model's declared types.
 enum class Precision { fp32, tf32, fp16, bf16 };
 
+/// Whose kernels run convolutions and matrix products on a GPU.
+enum class KernelSet {
+  automatic,  ///< Ours, and cuDNN's or cuBLASLt's where those are installed and the tuner finds them faster.
+  own,        ///< Ours alone.
+  portable,   ///< Ours alone, and on Hopper only those that every other GPU gets.
+  libraries,  ///< cuDNN's and cuBLASLt's wherever they have one, as a baseline.
+};
+
 enum class LogLevel { debug, info, warning };
 
 struct Options {
@@ -33,6 +41,7 @@ struct Options {
   /// Which GPU.
   int device_index = 0;
   Precision precision = Precision::fp32;
+  KernelSet kernels = KernelSet::automatic;
   /// If false, each ONNX node that computes gets a kernel of its own.
   bool fuse = true;
   /// If false, kernels are picked by a cost model and not by timing them.
@@ -44,6 +53,8 @@ struct Options {
   /// The most bytes of GPU memory that the model's weights and all its contexts may hold; 0 means no limit. On the CPU
   /// it limits the activations of each inference.
   std::int64_t memory_limit = 0;
+  /// The most bytes of scratch memory that any one GPU kernel may use.
+  std::int64_t workspace_limit = std::int64_t{256} << 20;
   /// Rewrite rules to switch off: "RULE" everywhere, or "RULE:NODES" wherever it would change one of those ONNX nodes.
   /// NODES is a name, or a shell pattern such as "/layer1/*".
   std::vector<std::string> disabled_rules;
