@@ -165,16 +165,23 @@ void bind_options(nb::module_& module) {
       .value("tf32", Precision::tf32)
       .value("fp16", Precision::fp16)
       .value("bf16", Precision::bf16);
+  nb::enum_<KernelSet>(module, "KernelSet")
+      .value("auto", KernelSet::automatic)
+      .value("own", KernelSet::own)
+      .value("portable", KernelSet::portable)
+      .value("libraries", KernelSet::libraries);
   nb::class_<Options>(module, "Options")
       .def("__init__", [](Options* place) { new (place) Options{.log = log_to_python}; })
       .def_rw("device", &Options::device)
       .def_rw("device_index", &Options::device_index)
       .def_rw("precision", &Options::precision)
+      .def_rw("kernels", &Options::kernels)
       .def_rw("fuse", &Options::fuse)
       .def_rw("tune", &Options::tune)
       .def_rw("fallback", &Options::fallback)
       .def_rw("threads", &Options::threads)
       .def_rw("memory_limit", &Options::memory_limit)
+      .def_rw("workspace_limit", &Options::workspace_limit)
       .def_rw("disabled_rules", &Options::disabled_rules)
       .def_rw("keep_float32", &Options::keep_float32);
 }

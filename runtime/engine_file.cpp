@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <charconv>
 #include <cstring>
 
 #include "graph/fail.h"
@@ -21,6 +22,8 @@ constexpr std::uint64_t format_version = 1;
 constexpr std::size_t content_alignment = 64;
 /// In the order of Precision.
 constexpr auto precision_names = std::to_array<std::string_view>({"fp32", "tf32", "fp16", "bf16"});
+/// In the order of KernelSet.
+constexpr auto kernel_set_names = std::to_array<std::string_view>({"auto", "own", "portable", "libraries"});
 
 struct Record {
   std::string_view kind;
@@ -109,10 +112,18 @@ void write_records(std::ostream& out, const std::vector<Record>& records) {
   }
 }
 
-Precision precision_named(std::string_view name) {
-  const auto* found = std::ranges::find(precision_names, name);
-  if (found == precision_names.end()) unsupported("this engine's precision is '{}'; upgrade inferfuse", name);
-  return static_cast<Precision>(found - precision_names.begin());
+template <class Setting>
+Setting setting_named(std::string_view what, std::string_view name, std::span<const std::string_view> names) {
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end()) unsupported("this engine's {} is '{}'; upgrade inferfuse", what, name);
+  return static_cast<Setting>(found - names.begin());
+}
+
+std::int64_t count_in(std::string_view digits) {
+  std::int64_t count = -1;
+  const char* end = digits.data() + digits.size();
+  if (std::from_chars(digits.data(), end, count).ptr != end || count < 0) refuse_damage();
+  return count;
 }
 
 }  // namespace
@@ -129,7 +140,9 @@ Engine read_engine(const MappedFile& file) {
   for (const auto& [kind, key, content] : read_records(bytes)) {
     if (kind == "model") engine.onnx.model = share(content);
     if (kind == "external") engine.onnx.external.emplace(key, share(content));
-    if (kind == "precision") engine.settings.precision = precision_named(content);
+    if (kind == "precision") engine.settings.precision = setting_named<Precision>(kind, content, precision_names);
+    if (kind == "kernels") engine.settings.kernels = setting_named<KernelSet>("kernel set", content, kernel_set_names);
+    if (kind == "workspace_limit") engine.settings.workspace_limit = count_in(content);
     if (kind == "no_fuse") engine.settings.fuse = false;
     if (kind == "disabled_rule") engine.settings.disabled_rules.emplace_back(content);
     if (kind == "keep_float32") engine.settings.keep_float32.emplace_back(content);
@@ -142,7 +155,10 @@ Engine read_engine(const MappedFile& file) {
 
 void write_engine(const std::filesystem::path& file, const Engine& engine) {
   const auto& [onnx, settings, kernels] = engine;
+  const std::string workspace_limit = std::to_string(settings.workspace_limit);
   std::vector<Record> records{{"precision", "", precision_names.at(static_cast<std::size_t>(settings.precision))},
+                              {"kernels", "", kernel_set_names.at(static_cast<std::size_t>(settings.kernels))},
+                              {"workspace_limit", "", workspace_limit},
                               {"gpu", "", kernels.gpu},
                               {"model", "", text_of(onnx.model)}};
   for (const auto& [location, data] : onnx.external) records.push_back({"external", location, text_of(data)});

@@ -13,6 +13,8 @@ struct EngineSettings {
   bool fuse = true;
   std::vector<std::string> disabled_rules;
   std::vector<std::string> keep_float32;
+  KernelSet kernels = KernelSet::automatic;
+  std::int64_t workspace_limit = Options().workspace_limit;
 };
 
 struct Engine {

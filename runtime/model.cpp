@@ -50,13 +50,15 @@ void check_host_memory(const Program& program, std::int64_t limit) {
 Model::State::State(ModelSource source)
     : file(std::move(source.name)),
       options(std::move(source.options)),
-      settings{options.precision, options.fuse, options.disabled_rules, options.keep_float32},
+      settings{options.precision,    options.fuse,    options.disabled_rules,
+               options.keep_float32, options.kernels, options.workspace_limit},
       onnx(std::move(source.onnx)),
       inputs(describe(onnx.inputs())),
       outputs(describe(onnx.outputs())),
       rewrites(rewrite_options(options, onnx)) {
   if (options.threads < 0) invalid("the number of threads is {}; 0 means one per core", options.threads);
   if (options.memory_limit < 0) invalid("the memory limit is {}; 0 means none", options.memory_limit);
+  if (options.workspace_limit < 0) invalid("the workspace limit is {}; it cannot be negative", options.workspace_limit);
   backend = open_backend(
       options, [this](const Origins& origins) { return node_list(onnx, origins); }, std::move(source.kernels));
   device_name = backend->name();

@@ -11,6 +11,8 @@ namespace {
 
 void adopt(EngineSettings settings, Options& options) {
   if (options.precision == Precision::fp32) options.precision = settings.precision;
+  if (options.kernels == KernelSet::automatic) options.kernels = settings.kernels;
+  if (options.workspace_limit == Options().workspace_limit) options.workspace_limit = settings.workspace_limit;
   options.fuse = options.fuse && settings.fuse;
   if (options.keep_float32.empty()) options.keep_float32 = std::move(settings.keep_float32);
   if (!options.disabled_rules.empty()) return;

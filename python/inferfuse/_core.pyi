@@ -18,16 +18,24 @@ class Precision(enum.Enum):
     fp16 = 2
     bf16 = 3
 
+class KernelSet(enum.Enum):
+    auto = 0
+    own = 1
+    portable = 2
+    libraries = 3
+
 @final
 class Options:
     device: Device
     device_index: int
     precision: Precision
+    kernels: KernelSet
     fuse: bool
     tune: bool
     fallback: bool
     threads: int
     memory_limit: int
+    workspace_limit: int
     disabled_rules: list[str]
     keep_float32: list[str]
 

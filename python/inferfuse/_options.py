@@ -12,11 +12,13 @@ class Options(TypedDict, total=False):
     device: str
     """One of "auto" (the default), "cpu", "cuda" and "cuda:N"."""
     precision: Literal["fp32", "tf32", "fp16", "bf16"]
+    kernels: Literal["auto", "own", "portable", "libraries"]
     fuse: bool
     tune: bool
     fallback: bool
     threads: int
     memory_limit: int
+    workspace_limit: int
     disabled_rules: Sequence[str]
     keep_float32: Sequence[str]
 
@@ -35,6 +37,10 @@ def to_core(options: Options) -> _core.Options:
             if value not in _core.Precision.__members__:
                 raise InvalidError(f"precision={value!r}: expected fp32, tf32, fp16 or bf16")
             result.precision = _core.Precision[str(value)]
+        elif name == "kernels":
+            if value not in _core.KernelSet.__members__:
+                raise InvalidError(f"kernels={value!r}: expected auto, own, portable or libraries")
+            result.kernels = _core.KernelSet[str(value)]
         else:
             try:
                 setattr(result, name, value)

@@ -94,6 +94,16 @@ TEST_F(EngineFile, CanReplaceTheFileThatItCameFromAndLeavesNoDraft) {
   EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 3);
 }
 
+TEST_F(EngineFile, PassesOnItsChoiceOfKernels) {
+  rectifier({.kernels = KernelSet::portable, .workspace_limit = 4096}).save_engine(file);
+  Model(file).save_engine(file);
+  EXPECT_EQ(read_engine(importer::map_file(file)).settings.kernels, KernelSet::portable);
+  Model(file, {.kernels = KernelSet::own}).save_engine(file);
+  const EngineSettings settings = read_engine(importer::map_file(file)).settings;
+  EXPECT_EQ(settings.kernels, KernelSet::own);
+  EXPECT_EQ(settings.workspace_limit, 4096);
+}
+
 // Never write this file again: it stands for the engines that users have.
 TEST_F(EngineFile, OfTheFirstFormatStillOpens) {
   const fs::path first = "tests/runtime/format_1.engine";

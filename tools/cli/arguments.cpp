@@ -129,6 +129,14 @@ Precision parse_precision(std::string_view text) {
   reject("expected fp32, tf32, fp16 or bf16");
 }
 
+KernelSet parse_kernels(std::string_view text) {
+  if (text == "auto") return KernelSet::automatic;
+  if (text == "own") return KernelSet::own;
+  if (text == "portable") return KernelSet::portable;
+  if (text != "libraries") reject("expected auto, own, portable or libraries");
+  return KernelSet::libraries;
+}
+
 ChannelOrder parse_channel_order(std::string_view text) {
   if (text != "rgb" && text != "bgr") reject("expected rgb or bgr");
   return text == "rgb" ? ChannelOrder::rgb : ChannelOrder::bgr;
@@ -200,6 +208,12 @@ void add_execution_flags(const FlagGroup& flags, Options& options, bool needs_de
   }
   flags.value("--precision", "fp32|tf32|fp16|bf16", "How a GPU may narrow float32 work (default: fp32)",
               [&](const std::string& text) { options.precision = parse_precision(text); });
+  flags.value("--kernels", "auto|own|portable|libraries",
+              "Ours, cuDNN's and cuBLASLt's, or the fastest (default: auto)",
+              [&](const std::string& text) { options.kernels = parse_kernels(text); });
+  flags.value(
+      "--workspace-limit", "BYTES", "The most scratch memory for one GPU kernel (default: 256 MiB)",
+      [&](const std::string& text) { options.workspace_limit = parse_integer<std::int64_t>(text, 0, INT64_MAX); });
   flags.value("--threads", "N", "Host threads (default: 0, one per core)",
               [&](const std::string& text) { options.threads = parse_integer(text, 0, 4096); });
   flags.toggle("--no-fuse", "Give each ONNX node a kernel of its own", options.fuse, false);

@@ -68,8 +68,9 @@ typedef void (*inferfuse_log_sink)(void* user, int32_t level, const char* messag
 inferfuse_status inferfuse_options_create(inferfuse_options** options, inferfuse_error* error);
 /* Each destroy function accepts null. */
 void inferfuse_options_destroy(inferfuse_options* options);
-/* The names: device (auto, cpu, cuda, cuda:N), precision (fp32, tf32, fp16, bf16), threads, memory_limit, and fuse,
- * tune and fallback (true, false). Each use of disable_rule or keep_fp32 adds to a list. */
+/* The names: device (auto, cpu, cuda, cuda:N), precision (fp32, tf32, fp16, bf16), kernels (auto, own, portable,
+ * libraries), threads, memory_limit, workspace_limit, and fuse, tune and fallback (true, false). Each use of
+ * disable_rule or keep_fp32 adds to a list. */
 inferfuse_status inferfuse_options_set(inferfuse_options* options, const char* name, const char* value,
                                        inferfuse_error* error);
 inferfuse_status inferfuse_options_set_log(inferfuse_options* options, inferfuse_log_sink sink, void* user,
