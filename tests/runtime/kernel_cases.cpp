@@ -36,6 +36,11 @@ Values residual_block(T& t, const Shape& shape, std::int64_t filters, const Wind
   return inner(relu(y + t.channels_last_input(y.shape(), type)));
 }
 
+Values extreme_product(T& t) {
+  const Value x = t.input(make_tensor(DataType::float32, {4, 2}, {INFINITY, 1, NAN, 0, -3.4028234e38, 0, 1, 1e-30}));
+  return {matmul(x, constant(t.graph, make_tensor(DataType::float32, {2, 3}, {1, 0, -0.5, 2, 1, 0})))};
+}
+
 /// Every primitive of `list` on values that include zeros, negatives and the ends of the type's range.
 Values every_primitive(T& t, DataType type, const std::vector<Primitive>& list) {
   std::vector<double> values{0, 1, -1, 2, -3, 7, 0.5, -2.5, 70};
@@ -99,13 +104,7 @@ std::vector<KernelCase> tensor_core_cases() {
       // A long sum of positive terms shows any bias in how they are rounded.
       {"inner_product_float32", family, fp32,
        [](T& t) { return Values{matmul((t.input({70, 4100}) + 3) * 0.3, (t.weights({4100, 100}) + 2) * 0.7)}; }, 5e-7},
-      {"inner_product_of_extremes", family, fp32,
-       [](T& t) {
-         const Value x =
-             t.input(make_tensor(DataType::float32, {4, 2}, {INFINITY, 1, NAN, 0, -3.4028234e38, 0, 1, 1e-30}));
-         return Values{matmul(x, constant(t.graph, make_tensor(DataType::float32, {2, 3}, {1, 0, -0.5, 2, 1, 0})))};
-       },
-       3e-7},
+      {"inner_product_of_extremes", family, fp32, extreme_product, 3e-7},
       {"inner_product_one_row", family, fp16,
        [](T& t) { return Values{matmul(t.input({1, 520}), t.weights({520, 100})) + t.weights({100})}; }},
       {"inner_product_gelu", family, fp32,
@@ -263,20 +262,48 @@ std::vector<KernelCase> stem_cases() {
   };
 }
 
+/// In float32 these also get the `tiled` kernels as candidates, and with up to eight rows the `few_rows` ones.
+std::vector<KernelCase> mma_cases() {
+  const std::string family = "mma";
+  return {
+      {"mma_conv", family, portable, [](T& t) { return residual_block(t, {3, 72, 17, 15}, 136, square(3, 1, 1)); }},
+      {"mma_conv_1x1", family, portable,
+       [](T& t) { return residual_block(t, {2, 520, 7, 9}, 44, square(1), DataType::bfloat16); }},
+      {"mma_conv_float32", family, portable,
+       [](T& t) { return residual_block(t, {2, 20, 17, 15}, 132, square(3, 1, 1), DataType::float32); }},
+      {"mma_conv_odd", family, portable,
+       [](T& t) { return Values{t.biased(t.conv(t.input({1, 3, 19, 19}), 7, square(5, 2, 2, 2)))}; }},
+      {"mma_conv_groups", family, portable,
+       [](T& t) {
+         return Values{inner(t.biased(t.conv(image(t, {2, 30, 7, 7}), 18, square(3, 1, 1), 3)))[0],
+                       t.conv(image(t, {2, 18, 7, 7}), 8, square(2), 2)};
+       }},
+      {"mma_conv_3d", family, tf32,
+       [](T& t) { return Values{t.conv(t.input({2, 6, 5, 6, 7}), 8, Window(3, {2, 1, 2, 1, 0}))}; }},
+      {"mma_quantised", family, portable,
+       [](T& t) {
+         const Value x = quantised(t.channels_last_input({2, 150, 9, 7}) * 40, 0.25, DataType::int8, -128);
+         const Value y = quantised(quantised_conv(t, x, 42, square(3, 1, 1)), 8, DataType::int8, 3);
+         return inner(quantised_conv(t, y, 24, square(1), 2));
+       }},
+      {"mma_long_sum", family, portable,
+       [](T& t) { return Values{matmul((t.input({70, 1030}) + 3) * 0.3, (t.weights({1030, 100}) + 2) * 0.7)}; }, 1e-6},
+      {"mma_extremes", family, portable, extreme_product, 3e-7},
+      {"mma_one_row", family, portable,
+       [](T& t) { return Values{3 - matmul(t.input({1, 515}), t.weights({515, 50}))}; }},
+      {"mma_few_rows_deep", family, portable,
+       [](T& t) { return Values{matmul(t.input({7, 17001}, half) * 0.5, t.input({17001, 9}, half)) * 0.25}; }},
+      {"mma_batched", family, fp16,
+       [](T& t) { return Values{matmul(t.input({2, 1, 3, 33, 70}), t.input({2, 1, 70, 18}))}; }},
+  };
+}
+
 std::vector<KernelCase> tiled_cases() {
   return {
-      {"tiled_conv", "tiled", portable,
-       [](T& t) { return residual_block(t, {2, 20, 17, 15}, 132, square(3, 1, 1), DataType::float32); }},
-      {"tiled_conv_odd", "tiled", portable,
-       [](T& t) { return Values{t.biased(t.conv(t.input({1, 3, 19, 19}), 7, square(5, 2, 2, 2)))}; }},
       {"tiled_conv_groups", "tiled", portable,
-       [](T& t) { return inner(t.biased(t.conv(image(t, {2, 24, 7, 7}), 18, square(3, 1, 1), 3))); }},
-      {"tiled_conv_3d", "tiled", portable,
-       [](T& t) { return Values{t.conv(t.input({2, 4, 5, 6, 7}), 8, Window(3, {2, 1, 2, 1, 0}))}; }},
+       [](T& t) { return inner(t.biased(t.conv(image(t, {2, 12, 7, 7}), 18, square(3, 1, 1), 3))); }},
       {"tiled_matmul_large", "tiled", portable,
-       [](T& t) { return Values{matmul(t.input({390, 70}), t.weights({70, 260}))}; }},
-      {"tiled_matmul_one_row", "tiled", portable,
-       [](T& t) { return Values{3 - matmul(t.input({1, 515}), t.weights({515, 50}))}; }},
+       [](T& t) { return Values{matmul(t.input({390, 70}), t.input({70, 260}))}; }},
       {"tiled_matmul_batched", "tiled", portable,
        [](T& t) { return Values{matmul(transpose(t.input({2, 1, 13, 9}), {0, 1, 3, 2}), t.input({3, 13, 6}))}; }},
   };
@@ -431,8 +458,8 @@ std::vector<KernelCase> other_cases() {
 
 std::vector<KernelCase> kernel_cases() {
   std::vector<KernelCase> cases;
-  for (const auto list : {tensor_core_cases, cross_layer_cases, stem_cases, tiled_cases, depthwise_cases, chain_cases,
-                          quantised_cases, window_cases, other_cases}) {
+  for (const auto list : {tensor_core_cases, cross_layer_cases, stem_cases, mma_cases, tiled_cases, depthwise_cases,
+                          chain_cases, quantised_cases, window_cases, other_cases}) {
     for (KernelCase& entry : list()) cases.push_back(std::move(entry));
   }
   return cases;

@@ -37,6 +37,10 @@ struct Access {
   using Columns = ColumnAxes;
   static constexpr bool is_constant = IsConstant;
 
+  static __forceinline__ const T* start(const auto& arguments) {
+    return static_cast<const T*>(arguments.pointer(Slot));
+  }
+
   /// N columns from `column`, a multiple of N, on. All must exist.
   template <int N>
   static __forceinline__ Vector<T, N> load_stored(const auto& arguments, int row, int column) {

@@ -36,6 +36,7 @@ Products Products::take(BodyReader& reader) {
 
 std::string Products::objection(const Target& target) const {
   if (!target.is_hopper()) return "needs Hopper";
+  if (target.split.kind == Split::Kind::workspace) return "splits only within a cluster";
   for (const Node* node : nodes) {
     const Value left = node->input(0);
     const std::optional<DataType> element = operand_element(left, *node, target);

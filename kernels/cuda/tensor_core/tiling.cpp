@@ -163,7 +163,13 @@ std::vector<Tiling> all_tilings(const Workload& work, const Target& target) {
 }
 
 std::vector<Tiling> promising_tilings(const Workload& work, const Target& target) {
-  return shortlist(all_tilings(work, target), target.breadth, 0.04, [](const Tiling& t) {
+  std::vector<Tiling> tilings = all_tilings(work, target);
+  const std::int64_t most_parts = target.split.kind == Split::Kind::none ? 1 : target.split.parts;
+  if (most_parts > 0) std::erase_if(tilings, [&](const Tiling& t) { return t.split > most_parts; });
+  const auto is_whole = [](const Tiling& t) { return t.split == 1; };
+  if (target.split.kind == Split::Kind::cluster && !std::ranges::all_of(tilings, is_whole))
+    std::erase_if(tilings, is_whole);
+  return shortlist(std::move(tilings), target.breadth, 0.04, [](const Tiling& t) {
     return std::tuple(t.rows * t.columns, t.cluster_blocks(), t.teams, t.occupancy > 1);
   });
 }

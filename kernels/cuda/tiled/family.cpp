@@ -54,6 +54,13 @@ std::string decline(const Graph& body, const Target& /*target*/) {
   return conv != nullptr && conv->window.size() > 3 ? "more than three spatial axes" : "";
 }
 
+/// On many GPUs, three tf32 products are no faster than one of float32.
+bool competes(const Graph& body, const Target& target) {
+  const Node& product = *match_either(body).anchor;
+  return !tensor_core_element(product.output().element(), target) && target.split.kind == Split::Kind::any &&
+         !tensor_core_family.decline(body, target).empty();
+}
+
 std::optional<Wish> wish(const Graph& body, Value input, const Target& /*target*/) {
   const Node& node = *match_either(body).anchor;
   if (node.as<Conv>() == nullptr) return std::nullopt;
@@ -152,6 +159,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family tiled_family{"tiled", decline, wish, candidates};
+const Family tiled_family{"tiled", decline, wish, candidates, false, competes};
 
 }  // namespace inferfuse::cuda
