@@ -1,6 +1,7 @@
 #include "kernels/cuda/writer.h"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 #include <numeric>
 
@@ -10,12 +11,9 @@
 namespace inferfuse::cuda {
 namespace {
 
-std::string strided_type(const Layout& layout) {
-  std::vector<std::string> axes;
-  for (std::int64_t axis = layout.rank(); axis-- > 0;) {
-    axes.push_back(fmt::format("Axis<{}, {}>", layout.shape[axis], layout.strides[axis]));
-  }
-  return instantiate("Strided", axes);
+/// Where the sizes lie in the kernel's parameter: after the maps, three plain fields and the pointers.
+std::size_t offset_of_sizes(const Kernel& kernel) {
+  return 128 * kernel.maps.size() + 8 * (3 + kernel.pointers.size());
 }
 
 /// How many columns one aligned instruction can move.
@@ -57,6 +55,14 @@ Layout sub_layout(const Layout& layout, const Axes& axes) {
 
 std::int64_t vector_width(std::int64_t count, std::int64_t limit) { return std::gcd(count, limit); }
 
+std::int64_t planned_size(std::int64_t size, const Target& target) {
+  return target.flexible ? static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(size)) : size;
+}
+
+std::int64_t planned_width(std::int64_t count, std::int64_t limit, const Target& target) {
+  return target.flexible && count % limit != 0 ? 1 : vector_width(count, limit);
+}
+
 std::string_view device_type(DataType type) { return to_string(type); }
 
 std::string instantiate(std::string_view name, const std::vector<std::string>& arguments) {
@@ -65,21 +71,27 @@ std::string instantiate(std::string_view name, const std::vector<std::string>& a
   return text + '>';
 }
 
-std::string geometry_type(const Window& window, const Shape& input) {
-  std::vector<std::string> axes(3 - window.size(), "WindowAxis<1, 1, 1, 1, 1, 0>");
-  for (std::size_t i = 0; i < window.size(); ++i) {
-    const WindowAxis& axis = window[i];
-    axes.push_back(fmt::format("WindowAxis<{}, {}, {}, {}, {}, {}>", input[i + 2], axis.output_size(input[i + 2]),
-                               axis.size, axis.stride, axis.dilation, axis.pad_before));
-  }
-  return instantiate("Geometry", axes);
-}
-
-KernelWriter::KernelWriter(std::string_view family, std::string_view skeleton)
-    : kernel_{std::string(family)}, skeleton_(skeleton) {}
+KernelWriter::KernelWriter(std::string_view family, std::string_view skeleton, const Target& target)
+    : kernel_{std::string(family)}, flexible_(target.flexible), skeleton_(skeleton) {}
 
 void KernelWriter::constant(std::string_view name, std::int64_t value) {
   members_ += fmt::format("  static constexpr int {} = {};\n", name, value);
+}
+
+void KernelWriter::size(std::string_view name, std::int64_t value, bool fixed) {
+  members_ += fmt::format("  static constexpr auto {} = {};\n", name, number(value, fixed));
+}
+
+std::string KernelWriter::number(std::int64_t value, bool fixed) {
+  if (!flexible_ || fixed) return std::to_string(value);
+  // The size comes with the multiplier and the shift that divide by it (Granlund and Montgomery, 1994).
+  const auto divisor = static_cast<std::uint64_t>(std::max<std::int64_t>(value, 1));
+  const std::uint64_t power = std::bit_ceil(divisor);
+  const std::size_t slot = kernel_.sizes.size();
+  kernel_.sizes.insert(kernel_.sizes.end(),
+                       {static_cast<std::int32_t>(value),
+                        static_cast<std::int32_t>(((power - divisor) << 32) / divisor + 1), std::countr_zero(power)});
+  return fmt::format("Given<{}>{{}}", slot);
 }
 
 void KernelWriter::real_constant(std::string_view name, float value) {
@@ -100,14 +112,43 @@ void KernelWriter::use_wgmma(DataType element, std::int64_t columns) {
   preamble_.insert(fmt::format("WGMMA_{}({})\n", columns, device_type(element)));
 }
 
+std::string KernelWriter::geometry(const Window& window, const Shape& input) {
+  std::vector<std::string> axes(3 - window.size(), "WindowAxis<1, 1, 1, 1, 1, 0>");
+  for (std::size_t i = 0; i < window.size(); ++i) {
+    const WindowAxis& axis = window[i];
+    // Padding that keeps the size depends on it.
+    axes.push_back(instantiate("WindowAxis",
+                               {number(input[i + 2]), number(axis.output_size(input[i + 2])), std::to_string(axis.size),
+                                std::to_string(axis.stride), std::to_string(axis.dilation),
+                                number(axis.pad_before, axis.size == 1 && axis.pad_before == 0)}));
+  }
+  return instantiate("Geometry", axes);
+}
+
+std::string KernelWriter::strided_type(const Layout& layout) {
+  std::vector<std::string> axes;
+  for (std::int64_t axis = layout.rank(); axis-- > 0;) {
+    // Nothing is divided by the size of the outermost axis.
+    const std::string size = flexible_ && axis == 0 ? "0" : number(layout.shape[axis]);
+    const std::int64_t stride = layout.strides[axis];
+    axes.push_back(instantiate("Axis", {size, number(stride, stride == 0 || stride == 1)}));
+  }
+  return instantiate("Strided", axes);
+}
+
 std::string KernelWriter::access(const Operand& operand, const MatrixAxes& axes) {
   check_reach(operand.layout);
   const Layout rows = sub_layout(operand.layout, axes.rows);
   const Layout columns = sub_layout(operand.layout, axes.columns);
+  std::int64_t run = contiguous_run(operand.layout, rows, columns);
+  if (flexible_) {
+    const std::int64_t longest = std::min(longest_run_, 16 / size_of(operand.layout.element));
+    run = run >= longest ? longest : 1;
+  }
   kernel_.pointers.push_back(operand);
-  return fmt::format("Access<{}, {}, {}, {}, {}, {}>", device_type(operand.layout.element), kernel_.pointers.size() - 1,
-                     strided_type(rows), strided_type(columns), contiguous_run(operand.layout, rows, columns),
-                     operand.constant() != nullptr);
+  return instantiate("Access", {std::string(device_type(operand.layout.element)),
+                                std::to_string(kernel_.pointers.size() - 1), strided_type(rows), strided_type(columns),
+                                std::to_string(run), operand.constant() != nullptr ? "true" : "false"});
 }
 
 std::string KernelWriter::output_access(const Epilogue& epilogue, const MatrixAxes& axes) {
@@ -134,7 +175,7 @@ void KernelWriter::epilogue(const Epilogue& epilogue, const MatrixAxes& axes, st
 }
 
 Kernel KernelWriter::finish(std::string variant, const Launch& launch) {
-  constant("blocks", launch.blocks);
+  size("blocks", launch.blocks);
   constant("threads", launch.threads);
   constant("shared_bytes", launch.shared_bytes);
   kernel_.variant = std::move(variant);
@@ -142,23 +183,27 @@ Kernel KernelWriter::finish(std::string variant, const Launch& launch) {
   kernel_.threads = launch.threads;
   kernel_.cluster_blocks = launch.cluster_blocks;
   kernel_.shared_bytes = launch.shared_bytes;
-  kernel_.source = fmt::format(R"(#include "kernels/cuda/{0}/kernel.cuh"
+  const std::string sizes =
+      flexible_ ? fmt::format("#define SIZES_PARAMETER \"{}_kernel_param_0\"\n#define SIZES_OFFSET {}\n",
+                              kernel_.family, offset_of_sizes(kernel_))
+                : "";
+  kernel_.source = fmt::format(
+      R"({9}#include "kernels/cuda/{0}/kernel.cuh"
 {8}
 namespace inferfuse {{
 {7}
 struct Problem {{
 {1}}};
 
-extern "C" __global__ __launch_bounds__({2}{3}) void {0}_kernel(const __grid_constant__ Arguments<{4}, {5}> arguments) {{
+extern "C" __global__ __launch_bounds__({2}{3}) void {0}_kernel(const __grid_constant__ Arguments<{4}, {5}, {10}> arguments) {{
   {6}<Problem>::run(arguments);
 }}
 
 }}
 )",
-                               kernel_.family, members_, launch.threads,
-                               launch.occupancy > 0 ? fmt::format(", {}", launch.occupancy) : "",
-                               kernel_.pointers.size(), kernel_.maps.size(), skeleton_,
-                               std::accumulate(preamble_.begin(), preamble_.end(), std::string()), includes_);
+      kernel_.family, members_, launch.threads, launch.occupancy > 0 ? fmt::format(", {}", launch.occupancy) : "",
+      kernel_.pointers.size(), kernel_.maps.size(), skeleton_,
+      std::accumulate(preamble_.begin(), preamble_.end(), std::string()), includes_, sizes, kernel_.sizes.size());
   return std::move(kernel_);
 }
 

@@ -29,23 +29,32 @@ Layout sub_layout(const Layout& layout, const Axes& axes);
 /// The largest power of two, up to `limit`, that divides `count`.
 std::int64_t vector_width(std::int64_t count, std::int64_t limit);
 
+/// The size on which to base any choice that reaches a kernel's source. For a flexible target that is the top of the
+/// size's bucket, the next power of two, so that all sizes in the bucket get the same source.
+std::int64_t planned_size(std::int64_t size, const Target& target);
+/// vector_width() for a count that may follow the model's input shapes. A flexible target gets `limit` or 1.
+std::int64_t planned_width(std::int64_t count, std::int64_t limit, const Target& target);
+
 /// The device's name for a type.
 std::string_view device_type(DataType type);
 
 /// "Name<a, b, c>".
 std::string instantiate(std::string_view name, const std::vector<std::string>& arguments);
 
-/// The device's Geometry type for a window over `input`, which is [batch, channels, up to three spatial axes].
-std::string geometry_type(const Window& window, const Shape& input);
-
 /// Writes the struct of named constants, types and formulas that specialises a skeleton. That struct is all the code
 /// that is ever generated, and nothing from a model enters it but numbers.
+///
+/// For a flexible target, the sizes that may follow the model's input shapes become arguments: see device/given.cuh.
 class KernelWriter {
  public:
   /// The skeleton is the class template `skeleton` in kernels/cuda/FAMILY/kernel.cuh.
-  KernelWriter(std::string_view family, std::string_view skeleton);
+  KernelWriter(std::string_view family, std::string_view skeleton, const Target& target = {});
 
   void constant(std::string_view name, std::int64_t value);
+  /// Defines a member that is a constant, or for a flexible target a Given, unless it is `fixed` by weights.
+  void size(std::string_view name, std::int64_t value, bool fixed = false);
+  /// Likewise as a template argument.
+  std::string number(std::int64_t value, bool fixed = false);
   void real_constant(std::string_view name, float value);
   void type(std::string_view name, std::string_view definition);
   /// Names a template with one type parameter.
@@ -56,6 +65,11 @@ class KernelWriter {
   /// Makes the device's Wgmma<element, columns> available.
   void use_wgmma(DataType element, std::int64_t columns);
 
+  /// The Geometry type for a window over `input`, which is [batch, channels, up to three spatial axes].
+  std::string geometry(const Window& window, const Shape& input);
+
+  /// Says that later accesses take at most so many columns at once, so that no wider alignment splits a bucket.
+  void limit_runs(std::int64_t columns) { longest_run_ = columns; }
   /// Passes the operand to the kernel, and returns the Access type that reaches it.
   std::string access(const Operand& operand, const MatrixAxes& axes);
   /// Likewise for an epilogue's output, which may stay on the chip.
@@ -76,11 +90,15 @@ class KernelWriter {
     std::int64_t cluster_blocks = 1;
   };
 
-  /// Also defines the constants `blocks`, `threads` and `shared_bytes`.
+  /// Also defines the size `blocks`, and the constants `threads` and `shared_bytes`.
   Kernel finish(std::string variant, const Launch& launch);
 
  private:
+  std::string strided_type(const Layout& layout);
+
   Kernel kernel_;
+  bool flexible_;
+  std::int64_t longest_run_ = 16;
   std::string skeleton_;
   std::string includes_;
   std::set<std::string> preamble_;

@@ -6,6 +6,7 @@
 writes DIR/NAME-bBATCH/ with model.onnx, in/INPUT.npy and expected/output.npy (PyTorch, strict float32).
 A name is `bert_base`, any torchvision classifier, or `timm.NAME`.
 A case such as resnet50:32:int8 is that model quantised by ONNX Runtime, which then gives the expected output.
+One such as resnet50:1:dynamic leaves the batch, and the image's size or the sequence's length, open.
 """
 
 import shutil
@@ -80,8 +81,8 @@ def build(name: str) -> nn.Module:
 
 
 def case_folder(root: Path, case: str) -> Path:
-    name, batch, *precision = case.split(":")
-    return root / f"{name}-b{batch}{'-int8' if precision == ['int8'] else ''}"
+    name, batch, *form = case.split(":")
+    return root / f"{name}-b{batch}{f'-{form[0]}' if form in (['int8'], ['dynamic']) else ''}"
 
 
 def quantise(source: Path, folder: Path) -> None:
@@ -107,11 +108,11 @@ def quantise(source: Path, folder: Path) -> None:
 
 @torch.no_grad()
 def export(root: Path, case: str) -> None:
-    name, batch, *precision = case.split(":")
+    name, batch, *form = case.split(":")
     folder = case_folder(root, case)
     if (folder / "expected/output.npy").exists():
         return
-    if precision == ["int8"]:
+    if form == ["int8"]:
         quantise(case_folder(root, f"{name}:{batch}"), folder)
         return
     torch.set_num_threads(2)
@@ -121,12 +122,14 @@ def export(root: Path, case: str) -> None:
     (folder / "in").mkdir(parents=True, exist_ok=True)
     for key, tensor in inputs.items():
         np.save(folder / "in" / f"{key}.npy", tensor.numpy())
+    axes = {0: "batch", 1: "length"} if name == "bert_base" else {0: "batch", 2: "height", 3: "width"}
     torch.onnx.export(
         model,
         tuple(inputs.values()),
         folder / "model.onnx",
         input_names=list(inputs),
         output_names=["output"],
+        dynamic_axes=dict.fromkeys(inputs, axes) if form == ["dynamic"] else None,
         opset_version=17,
         dynamo=False,
     )
@@ -135,7 +138,7 @@ def export(root: Path, case: str) -> None:
 
 
 def export_all(root: Path, cases: list[str]) -> None:
-    plain = list(dict.fromkeys(":".join(case.split(":")[:2]) for case in cases))
+    plain = list(dict.fromkeys(case if case.endswith(":dynamic") else ":".join(case.split(":")[:2]) for case in cases))
     with ProcessPoolExecutor(min(len(plain), 8), mp_context=get_context("spawn")) as pool:
         for group in (plain, cases):
             list(pool.map(export, [root] * len(group), group))

@@ -77,7 +77,7 @@ std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
 
 /// The keys in one, two, four or more even tiles, for one or two warpgroups.
 std::vector<Tiling> tilings(const Attention& nodes, const Target& target) {
-  const std::int64_t keys = nodes.keys().shape().back();
+  const std::int64_t keys = planned_size(nodes.keys().shape().back(), target);
   const std::int64_t key_chunks = ceil_div(nodes.queries().shape().back(), chunk);
   const std::int64_t value_chunks = ceil_div(nodes.values().shape().back(), chunk);
   std::vector<Tiling> list;
@@ -98,7 +98,7 @@ std::vector<Tiling> tilings(const Attention& nodes, const Target& target) {
                registers <= register_limit(warpgroups * warpgroup_threads, blocks);
       };
       while (fits(tiling.occupancy + 1)) ++tiling.occupancy;
-      if (tiling.occupancy > 0) list.push_back(tiling);
+      if (tiling.occupancy > 0 && std::ssize(list) < target.breadth) list.push_back(tiling);
     }
   }
   return list;
@@ -114,10 +114,13 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const DataType element = operands[0].layout.element;
   const Epilogue epilogue(problem, nodes.output);
   const std::int64_t rows = shape.rbegin()[1];
+  const std::int64_t keys = nodes.keys().shape().back();
 
   std::vector<Kernel> kernels;
   for (const Tiling& tiling : tilings(nodes, target)) {
-    KernelWriter writer("attention", "AttentionKernel");
+    KernelWriter writer("attention", "AttentionKernel", target);
+    const std::int64_t query_tiles = ceil_div(rows, tiling.warpgroups * wgmma_rows);
+    const std::int64_t most_key_tiles = ceil_div(planned_size(keys, target), tiling.keys);
     std::int64_t varies = 0;
     for (std::size_t i = 0; i < operands.size(); ++i) {
       const Shape& stack = operands.at(i).layout.shape;
@@ -125,20 +128,25 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
       writer.map({operands.at(i), i == 0 ? tiling.warpgroups * wgmma_rows : tiling.keys, chunk});
     }
     writer.constant("varies", varies);
-    writer.constant("inner_batches", element_count(select_axes(shape, axes.inner_batch)));
-    writer.constant("rows", rows);
+    writer.size("inner_batches", element_count(select_axes(shape, axes.inner_batch)));
+    writer.size("rows", rows);
+    writer.size("query_tiles", query_tiles);
     writer.constant("columns", shape.back());
-    writer.constant("keys", nodes.keys().shape().back());
+    writer.size("keys", keys);
+    // A bucket's sizes are all above half of its top.
+    writer.size("key_tiles", ceil_div(keys, tiling.keys), most_key_tiles <= 2);
+    writer.constant("unrolled_tiles", most_key_tiles <= 2 ? most_key_tiles : 1);
     writer.constant("key_width", nodes.queries().shape().back());
     writer.constant("tile_keys", tiling.keys);
     writer.constant("stages", tiling.stages);
     writer.type("Element", device_type(element));
     writer.use_wgmma(element, tiling.keys);
     writer.use_wgmma(element, chunk);
+    writer.limit_runs(1);
     writer.epilogue(Epilogue::inner(problem, nodes.scores, element), axes.flattened(), "ScoreEpilogue");
+    writer.limit_runs(2);
     write_warp_epilogue(writer, "Epilogue", epilogue, axes, round_up(shape.back(), chunk), can_stage(epilogue, axes));
-    const std::int64_t blocks =
-        element_count(shape) / (rows * shape.back()) * ceil_div(rows, tiling.warpgroups * wgmma_rows);
+    const std::int64_t blocks = element_count(shape) / (rows * shape.back()) * query_tiles;
     kernels.push_back(
         writer.finish(fmt::format("{}x{}", tiling.warpgroups * wgmma_rows, tiling.keys),
                       {blocks, tiling.warpgroups * warpgroup_threads, tiling.occupancy, tiling.shared_bytes}));

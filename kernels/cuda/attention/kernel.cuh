@@ -57,7 +57,6 @@ struct AttentionKernel {
   using Element = typename P::Element;
   static constexpr int warps = P::threads / warp_size;
   static constexpr int tile_queries = warps * patch_size;
-  static constexpr int key_tiles = ceil_div(P::keys, P::tile_keys);
   /// A head's width is cut into chunks of one swizzled row.
   static constexpr int chunk = 64;
   static constexpr int key_chunks = ceil_div(P::key_width, chunk);
@@ -118,12 +117,13 @@ struct AttentionKernel {
 #pragma unroll
     for (int patch = 0; patch < P::tile_keys / patch_size; ++patch) {
       const int first_key = tile * P::tile_keys + patch * patch_size;
-      const GlobalPatch<P::keys> at{first_row, P::rows % tile_queries == 0 ? patch_size : P::rows - place.row,
+      const GlobalPatch<P::keys> at{first_row, known_multiple<P::rows, tile_queries> ? patch_size : P::rows - place.row,
                                     first_key};
       Patch<float>& values = scores.patches[patch];
       values = P::ScoreEpilogue::apply(
           values, convert<Wide<typename Operands::Stored>>(at.template load<Operands>(arguments))...);
-      if ((key_tiles - 1) * P::tile_keys + (patch + 1) * patch_size <= P::keys) continue;
+      // A branch would hold up the next patch's loads.
+      if (!is_given<P::keys> && (P::key_tiles - 1) * P::tile_keys + (patch + 1) * patch_size <= P::keys) continue;
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         if (first_key + lane_index() % 4 * 2 + i / 4 * 8 + i % 2 >= P::keys) values[i] = -infinity();
@@ -157,10 +157,9 @@ struct AttentionKernel {
   static __forceinline__ void run(const auto& arguments) {
     Shared& shared = dynamic_shared<Shared>();
     const int warp = warp_index();
-    constexpr uint32 query_tiles = ceil_div(P::rows, tile_queries);
     const uint32 block = arguments.plain.backwards ? P::blocks - 1 - blockIdx.x : blockIdx.x;
-    const uint32 batch = block / query_tiles;
-    const TilePlace head{int(block % query_tiles) * tile_queries, 0, int(batch % P::inner_batches),
+    const uint32 batch = block / P::query_tiles;
+    const TilePlace head{int(block % P::query_tiles) * tile_queries, 0, int(batch % P::inner_batches),
                          int(batch / P::inner_batches)};
     const TilePlace place{head.row + warp * patch_size, 0, head.inner_batch, head.outer_batch};
 
@@ -181,8 +180,8 @@ struct AttentionKernel {
 
     OnlineSoftmax softmax;
     Accumulators<chunk> sums[value_chunks]{};
-#pragma unroll(key_tiles <= 2 ? key_tiles : 1)
-    for (int tile = 0; tile < key_tiles; ++tile) {
+#pragma unroll(P::unrolled_tiles)
+    for (int tile = 0; tile < P::key_tiles; ++tile) {
       __syncwarp();
       shared.ring.await(tile);
       Scores scores;
@@ -194,7 +193,7 @@ struct AttentionKernel {
         for (auto& part : sums) OnlineSoftmax::for_each(part, [&](float& sum, int row) { sum *= shrink[row]; });
       }
       multiply_values(shared, tile, scores, sums);
-      if (tile + P::stages >= key_tiles) continue;
+      if (tile + P::stages >= P::key_tiles) continue;
       shared.ring.release(tile);
       __syncwarp();
       if (warp == 0 && elect_one()) load_keys(arguments, shared, head, tile + P::stages);

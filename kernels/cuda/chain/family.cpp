@@ -72,6 +72,7 @@ bool maps_rows(const Node& product) {
 std::string decline(const Graph& body, const Target& target) {
   const Chain chain = match_chain(body);
   if (!chain.first) return std::string(other_operators);
+  if (target.flexible) return "needs fixed sizes";
   for (const Products* products : {&chain.first, &chain.second}) {
     if (std::string reason = products->objection(target); !reason.empty()) return reason;
   }

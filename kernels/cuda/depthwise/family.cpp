@@ -41,6 +41,7 @@ bool is_depthwise(const Node& node) {
 std::string decline(const Graph& body, const Target& target) {
   const Layers layers = match_layers(body);
   if (!layers.filter || !is_depthwise(*layers.filter.anchor)) return std::string(other_operators);
+  if (target.flexible) return "needs fixed sizes";
   const auto element = tensor_core_element(layers.input().element(), target);
   if (!target.is_hopper() || !element || !is_short_floating(*element)) return "needs Hopper and 16-bit activations";
   const Node& filter = *layers.filter.anchor;
@@ -106,7 +107,7 @@ Kernel write(const Problem& problem, const Layers& layers, const Operand& image,
   writer.constant("piece_width", across.piece);
   writer.constant("stages", tiling.stages);
   writer.type("Element", device_type(image.layout.element));
-  writer.type("Geometry", geometry_type(filter.as<Conv>()->window, filter.input(0).shape()));
+  writer.type("Geometry", writer.geometry(filter.as<Conv>()->window, filter.input(0).shape()));
   writer.type("Weights", writer.access(problem.operand(filter.input(1)), MatrixAxes::along({0}, 4)));
   writer.epilogue(Epilogue(problem, layers.filter), MatrixAxes::pixels(4));
   if (layers.expansion) {

@@ -1,23 +1,23 @@
 // Every kernel sees every tensor as a matrix. The host decides which axes make the rows and which the columns, and
-// describes their strides in types, so that the address arithmetic folds at compile time.
+// describes their strides in types, so that the address arithmetic folds at compile time unless they are Given.
 #pragma once
 
 #include "kernels/cuda/device/convert.cuh"
+#include "kernels/cuda/device/given.cuh"
 
 namespace inferfuse {
 
-template <int Size, int Stride>
+template <auto Size, auto Stride>
 struct Axis {
-  static constexpr int size = Size;
-  static constexpr int stride = Stride;
+  static constexpr auto size = Size;
+  static constexpr auto stride = Stride;
 };
 
 /// Turns a row-major position among some axes, listed innermost first, into an offset in elements.
 template <class Inner, class... Outer>
 struct Strided {
-  static constexpr int inner_stride = Inner::stride;
   /// Whether every position has the same offset.
-  static constexpr bool is_uniform = Inner::stride == 0 && sizeof...(Outer) == 0;
+  static constexpr bool is_uniform = known_equal<Inner::stride, 0> && sizeof...(Outer) == 0;
 
   static __forceinline__ int offset(uint32 position) {
     if constexpr (sizeof...(Outer) == 0) {

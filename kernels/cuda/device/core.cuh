@@ -89,16 +89,16 @@ struct alignas(64) TensorMap {
 };
 
 /// The one parameter of every kernel. kernels/cuda/toolkit/driver_gpu.cpp fills it in.
-template <int Pointers, int Maps>
+template <int Pointers, int Maps, int Sizes>
 struct Arguments {
   TensorMap maps[Maps];
-  Arguments<Pointers, 0> plain;
+  Arguments<Pointers, 0, Sizes> plain;
 
   __forceinline__ void* pointer(int slot) const { return plain.pointer(slot); }
 };
 
-template <int Pointers>
-struct Arguments<Pointers, 0> {
+template <int Pointers, int Sizes>
+struct Arguments<Pointers, 0, Sizes> {
   /// Set to 1 by a kernel that meets an index out of range.
   int* fault;
   /// For blocks to count each other. A kernel finds them zero, and leaves them so.
@@ -106,7 +106,9 @@ struct Arguments<Pointers, 0> {
   /// Asks a kernel to work through its tiles last to first. Consecutive kernels alternate, so that each starts on
   /// what the previous one wrote last, which is still in the L2 cache.
   int64 backwards;
-  void* pointers[larger(Pointers, 1)];
+  void* pointers[Pointers];
+  /// See given.cuh.
+  uint32 sizes[larger(Sizes, 1)];
 
   __forceinline__ void* pointer(int slot) const {
     void* address = pointers[slot];

@@ -1,25 +1,25 @@
 // The windows of convolutions and pools. Kernels see three spatial axes; the host fills up with axes of size 1.
 #pragma once
 
-#include "kernels/cuda/device/core.cuh"
+#include "kernels/cuda/device/given.cuh"
 
 namespace inferfuse {
 
-template <int Input, int Output, int Taps, int Stride, int Dilation, int Padding>
+template <auto Input, auto Output, int Taps, int Stride, int Dilation, auto Padding>
 struct WindowAxis {
-  static constexpr int input = Input;
-  static constexpr int output = Output;
+  static constexpr auto input = Input;
+  static constexpr auto output = Output;
   static constexpr int taps = Taps;
   static constexpr int stride = Stride;
   static constexpr int dilation = Dilation;
-  static constexpr int padding = Padding;
+  static constexpr auto padding = Padding;
   static constexpr int span = (Taps - 1) * Dilation + 1;
 
   /// The input position under an output position's first tap.
   static constexpr int start(int position) { return position * Stride - Padding; }
   /// Whether a position under some tap of an existing output is inside the input.
   static constexpr bool inside(int position) {
-    return (Padding == 0 && start(Output - 1) + span <= Input) || uint32(position) < Input;
+    return (known_equal<Padding, 0> && start(Output - 1) + span <= Input) || uint32(position) < Input;
   }
 };
 

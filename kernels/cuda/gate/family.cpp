@@ -56,6 +56,7 @@ bool fits(const Gate& gate, std::int64_t parts, std::int64_t threads, const Targ
 std::string decline(const Graph& body, const Target& target) {
   const Gate gate = match_gate(body);
   if (gate.mean == nullptr) return std::string(other_operators);
+  if (target.flexible) return "needs fixed sizes";
   if (!target.is_hopper()) return "needs Hopper";
   const Reduce& mean = *gate.mean->as<Reduce>();
   if (mean.kind != Reduce::Kind::mean || gate.image().rank() != 4 || mean.axes != Axes{2, 3})

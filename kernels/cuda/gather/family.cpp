@@ -18,21 +18,22 @@ MatrixAxes split_after(std::int64_t count, std::int64_t rank) {
   return {{axes.begin(), axes.begin() + count}, {axes.begin() + count, axes.end()}};
 }
 
-std::vector<Kernel> candidates(const Problem& problem, const Target& /*target*/) {
+std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Node& node = *match<Gather>(problem.body).anchor;
   const std::int64_t axis = node.as<Gather>()->axis;
   const Value data = node.input(0);
   const Value indices = node.input(1);
   const std::int64_t elements = element_count(node.output().shape());
   const std::int64_t columns = element_count(std::span(data.shape()).subspan(axis + 1));
-  const std::int64_t vector = vector_width(columns, 4);
+  const std::int64_t vector = planned_width(columns, 4, target);
 
-  KernelWriter writer("gather", "GatherKernel");
-  writer.constant("rows", elements / columns);
-  writer.constant("columns", columns);
+  KernelWriter writer("gather", "GatherKernel", target);
+  writer.size("rows", elements / columns);
+  writer.size("vectors_per_row", columns / vector);
   writer.constant("vector", vector);
-  writer.constant("choices", data.shape()[axis]);
-  writer.constant("index_count", element_count(indices.shape()));
+  writer.size("choices", data.shape()[axis]);
+  writer.size("index_count", element_count(indices.shape()));
+  writer.limit_runs(vector);
   writer.type("Data", writer.access(problem.operand(data), split_after(axis + 1, data.rank())));
   writer.type("Indices", writer.access(problem.operand(indices), split_after(indices.rank(), indices.rank())));
   writer.type("Output", writer.access(problem.outputs[0], split_after(axis + indices.rank(), node.output().rank())));

@@ -9,10 +9,9 @@ namespace inferfuse {
 template <class P>
 struct GatherKernel {
   static __forceinline__ void run(const auto& arguments) {
-    constexpr uint32 vectors_per_row = P::columns / P::vector;
     const uint32 thread = blockIdx.x * P::threads + threadIdx.x;
-    const uint32 row = thread / vectors_per_row;
-    const int column = thread % vectors_per_row * P::vector;
+    const uint32 row = thread / P::vectors_per_row;
+    const int column = thread % P::vectors_per_row * P::vector;
     let_next_kernel_start();
     wait_for_earlier_kernels();
     if (row >= P::rows) return;

@@ -61,7 +61,7 @@ struct SharedPatch {
 };
 
 /// A patch of a matrix that has Columns columns, and `rows` rows from the patch's first on.
-template <int Columns>
+template <auto Columns>
 struct GlobalPatch {
   int row;
   int rows;
@@ -81,7 +81,7 @@ struct GlobalPatch {
   }
 
  private:
-  static constexpr int run = Columns % 2 == 0 ? 2 : 1;
+  static constexpr int run = known_multiple<Columns, 2> ? 2 : 1;
 
   __forceinline__ void for_each_run(const auto& visit) const {
 #pragma unroll

@@ -91,7 +91,7 @@ void Source::write(KernelWriter& writer) const {
   writer.type("Right", writer.access(right_, {{0}, {1}}));
   if (table_) {
     writer.constant("group_channels", group_channels);
-    writer.type("Geometry", geometry_type(conv->window, left_.layout.shape));
+    writer.type("Geometry", writer.geometry(conv->window, left_.layout.shape));
     writer.type("Table", writer.access(*table_, MatrixAxes::last(2)));
   }
 }

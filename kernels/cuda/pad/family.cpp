@@ -1,5 +1,3 @@
-#include <fmt/core.h>
-
 #include <ranges>
 
 #include "graph/operators/pad.h"
@@ -16,18 +14,19 @@ std::string decline(const Graph& body, const Target& /*target*/) {
   return std::string(pad && pad.pointwise == nullptr ? "" : other_operators);
 }
 
-std::vector<Kernel> candidates(const Problem& problem, const Target& /*target*/) {
+std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Node& node = *match<Pad>(problem.body).anchor;
   const Shape& shape = node.output().shape();
   const MatrixAxes memory_order{problem.outputs[0].layout.order(), {}};
+  KernelWriter writer("pad", "PadKernel", target);
   std::vector<std::string> axes;
   for (const std::int64_t axis : memory_order.rows | std::views::reverse) {
     axes.push_back(
-        fmt::format("PaddedAxis<{}, {}, {}>", node.input(0).shape()[axis], node.as<Pad>()->before[axis], shape[axis]));
+        instantiate("PaddedAxis", {writer.number(node.input(0).shape()[axis]),
+                                   writer.number(node.as<Pad>()->before[axis]), writer.number(shape[axis])}));
   }
-
-  KernelWriter writer("pad", "PadKernel");
-  writer.constant("elements", element_count(shape));
+  writer.size("elements", element_count(shape));
+  writer.limit_runs(1);
   writer.type("Axes", instantiate("List", axes));
   writer.type("Input", writer.access(problem.operand(node.input(0)), memory_order));
   writer.type("Fill", writer.access(problem.operand(node.input(1)), {}));

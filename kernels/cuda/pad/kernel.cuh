@@ -5,12 +5,12 @@
 
 namespace inferfuse {
 
-template <int Input, int Before, int Output>
+template <auto Input, auto Before, auto Output>
 struct PaddedAxis {
   /// Takes this axis off `output_position` and adds it to `input_position`. Returns whether it is outside the padding.
   static __forceinline__ bool step(uint32& output_position, int& input_position, int& input_scale) {
     const int position = int(output_position % Output) - Before;
-    output_position /= Output;
+    output_position = output_position / Output;
     const bool inside = uint32(position) < Input;
     if (inside) input_position += position * input_scale;
     input_scale *= Input;

@@ -27,12 +27,13 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
   const std::int64_t elements = element_count(layouts[0].shape);
   const std::int64_t columns = layouts[0].shape.back();
-  const bool fills_the_gpu = elements >= target.multiprocessors * threads * 4;
-  const std::int64_t vector = vector_width(columns, fills_the_gpu ? 8 : 2);
-  KernelWriter writer("pointwise", "PointwiseKernel");
-  writer.constant("rows", elements / columns);
-  writer.constant("columns", columns);
+  const bool fills_the_gpu = planned_size(elements, target) >= target.multiprocessors * threads * 4;
+  const std::int64_t vector = planned_width(columns, fills_the_gpu ? 8 : target.flexible ? 1 : 2, target);
+  KernelWriter writer("pointwise", "PointwiseKernel", target);
+  writer.size("rows", elements / columns);
+  writer.size("vectors_per_row", columns / vector);
   writer.constant("vector", vector);
+  writer.limit_runs(vector);
   writer.epilogue(epilogue, MatrixAxes::last(layouts[0].rank()));
   return {writer.finish("", {ceil_div(elements / vector, threads), threads})};
 }

@@ -8,13 +8,12 @@ namespace inferfuse {
 template <class P>
 struct PointwiseKernel {
   static __forceinline__ void run(const auto& arguments) {
-    constexpr uint32 vectors_per_row = P::columns / P::vector;
     const uint32 index = blockIdx.x * P::threads + threadIdx.x;
-    const int row = index / vectors_per_row;
+    const int row = index / P::vectors_per_row;
     let_next_kernel_start();
     wait_for_earlier_kernels();
     if (row < P::rows)
-      P::Epilogue::finish(arguments, row, index % vectors_per_row * P::vector, Vector<float, P::vector>{});
+      P::Epilogue::finish(arguments, row, index % P::vectors_per_row * P::vector, Vector<float, P::vector>{});
   }
 };
 

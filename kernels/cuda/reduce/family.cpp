@@ -36,25 +36,29 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const std::int64_t columns = element_count(select_axes(input.layout.shape, axes.columns));
   const bool rows_are_contiguous = !axes.rows.empty() && axes.rows.back() == order.back();
   const std::int64_t vector =
-      rows_are_contiguous ? 1 : vector_width(columns, 16 / std::max<std::int64_t>(size_of(input.layout.element), 2));
+      rows_are_contiguous
+          ? 1
+          : planned_width(columns, 16 / std::max<std::int64_t>(size_of(input.layout.element), 2), target);
 
   // The first choice has just enough slices to fill the GPU.
   const auto power_of_two = [](std::int64_t n) { return static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(n)); };
   const std::int64_t most = std::min(power_of_two(rows), threads);
-  const std::int64_t filling = power_of_two(ceil_div(target.multiprocessors * 4 * threads, columns / vector));
+  const std::int64_t filling =
+      power_of_two(ceil_div(target.multiprocessors * 4 * threads, planned_size(columns, target) / vector));
   const std::int64_t first = std::min(most, std::max<std::int64_t>(filling, rows_are_contiguous ? 32 : 1));
   std::vector<Kernel> kernels;
   for (const std::int64_t slices : {first, first / 2, first * 2, first / 4, first / 8}) {
-    if (slices < 1 || slices > most) continue;
-    KernelWriter writer("reduce", "ReduceKernel");
-    writer.constant("rows", rows);
-    writer.constant("columns", columns);
+    if (slices < 1 || slices > most || std::ssize(kernels) == target.breadth) continue;
+    KernelWriter writer("reduce", "ReduceKernel", target);
+    writer.size("rows", rows);
+    writer.size("columns", columns);
     writer.constant("vector", vector);
     writer.constant("slices", slices);
     writer.constant("lanes", threads / slices);
     writer.constant("rows_are_contiguous", rows_are_contiguous);
     writer.constant("mean", reduce.kind == Reduce::Kind::mean);
     writer.type("How", combiner(reduce.kind));
+    writer.limit_runs(vector);
     writer.type("Input", writer.access(input, axes));
     writer.epilogue(Epilogue(problem, nodes), axes);
     kernels.push_back(

@@ -42,24 +42,28 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   }
   const std::int64_t rows = element_count(select_axes(input.layout.shape, axes.rows));
   const std::int64_t columns = element_count(select_axes(input.layout.shape, axes.columns));
-  const std::int64_t vector = vector_width(columns, 16 / std::max<std::int64_t>(size_of(input.layout.element), 2));
+  const std::int64_t vector =
+      planned_width(columns, 16 / std::max<std::int64_t>(size_of(input.layout.element), 2), target);
+  const std::int64_t most_columns = planned_size(columns, target);
 
   std::vector<Kernel> kernels;
-  const bool many_rows = rows * columns >= target.multiprocessors * 16384;
+  const bool many_rows = planned_size(rows, target) * most_columns >= target.multiprocessors * 16384;
   using Shares = std::vector<Share>;
   for (const auto [pieces, turns] :
        many_rows ? Shares{{4, 2}, {4, 4}, {4, 1}, {2, 4}, {1, 4}, {1, 8}} : Shares{{1, 1}, {2, 1}, {4, 1}}) {
-    const auto wanted = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(ceil_div(columns / vector, pieces)));
+    const auto wanted =
+        static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(ceil_div(most_columns / vector, pieces)));
     const std::int64_t team = std::min<std::int64_t>(wanted, 512);
     const std::string variant = fmt::format("team {} turns {}", team, turns);
-    if (std::ranges::count(kernels, variant, &Kernel::variant) > 0) continue;
+    if (std::ranges::count(kernels, variant, &Kernel::variant) > 0 || std::ssize(kernels) == target.breadth) continue;
 
-    KernelWriter writer("rows", "RowsKernel");
+    KernelWriter writer("rows", "RowsKernel", target);
     writer.type_template("Transform", softmax != nullptr ? "Softmax" : "Norm");
-    writer.constant("rows", rows);
-    writer.constant("columns", columns);
+    writer.size("rows", rows);
+    writer.size("columns", columns);
     writer.constant("vector", vector);
     writer.constant("team", team);
+    writer.constant("pieces", ceil_div(most_columns, team * vector));
     writer.constant("turns", turns);
     if (softmax != nullptr) {
       writer.constant("logarithm", softmax->logarithm);
@@ -67,6 +71,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
       writer.constant("centre", norm->centre);
       writer.real_constant("epsilon", norm->epsilon);
     }
+    writer.limit_runs(vector);
     writer.type("Input", writer.access(input, axes));
     writer.epilogue(Epilogue(problem, nodes), axes);
     const std::int64_t threads = team > warp_size ? team : 4 * warp_size;

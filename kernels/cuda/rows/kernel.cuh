@@ -13,7 +13,7 @@ class RowPart {
  public:
   using T = Wide<typename P::Input::Stored>;
   using Values = Vector<T, P::vector>;
-  static constexpr int pieces = ceil_div(P::columns, P::team* P::vector);
+  static constexpr int pieces = P::pieces;
   static constexpr bool held = pieces * P::vector <= 64;
 
   static __forceinline__ void for_each_column(const auto& visit) {

@@ -57,6 +57,7 @@ Stem match_stem(const Graph& body) {
 std::string decline(const Graph& body, const Target& target) {
   const Stem stem = match_stem(body);
   if (!stem.conv) return std::string(other_operators);
+  if (target.flexible) return "needs fixed sizes";
   const Value input = stem.conv.anchor->input(0);
   const bool is_wide = stem.element(target) == DataType::float32;
   if (!target.is_hopper() || !(is_wide || is_short_floating(stem.element(target)))) return "needs Hopper and floats";
@@ -172,8 +173,8 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.constant("tile_width", tiling.width);
     writer.use_wgmma(element, tile_filters);
     writer.type("Element", device_type(element));
-    writer.type("Conv", geometry_type(stem.window(), conv.input(0).shape()));
-    writer.type("Pool", geometry_type(stem.pool_window(), conv.output().shape()));
+    writer.type("Conv", writer.geometry(stem.window(), conv.input(0).shape()));
+    writer.type("Pool", writer.geometry(stem.pool_window(), conv.output().shape()));
     writer.type("Input", writer.access(problem.operand(conv.input(0)), MatrixAxes::pixels(4)));
     for (const Operand& term : terms) writer.map({term, tile_filters, step_bytes / size_of(element)});
     writer.epilogue(Epilogue(problem, stem.conv), MatrixAxes::pixels(4));

@@ -91,10 +91,12 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
 
   std::vector<Kernel> kernels;
   for (const Tiling& tiling : promising_tilings(work, target)) {
-    KernelWriter writer("tensor_core", "TensorCoreKernel");
-    writer.constant("outer_batches", extent(axes.outer_batch));
-    writer.constant("inner_batches", extent(axes.inner_batch));
-    writer.constant("rows", work.rows);
+    KernelWriter writer("tensor_core", "TensorCoreKernel", target);
+    writer.size("outer_batches", extent(axes.outer_batch), axes.outer_batch.empty());
+    writer.size("inner_batches", extent(axes.inner_batch), axes.inner_batch.empty());
+    writer.size("rows", work.rows);
+    writer.size("tiles_down", ceil_div(work.rows, tiling.rows));
+    writer.size("clusters", tiling.blocks / tiling.cluster_blocks());
     writer.constant("columns", work.columns);
     writer.constant("constant_weights", constant_weights);
     writer.constant("step_bytes", work.step_bytes);

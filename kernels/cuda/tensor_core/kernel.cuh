@@ -21,24 +21,23 @@ template <class P>
 struct TileSchedule {
   static constexpr int cluster_blocks = P::multicast * P::split;
   static constexpr uint32 across = ceil_div(P::columns, P::tile_columns* P::multicast);
-  static constexpr uint32 down = ceil_div(P::rows, P::tile_rows);
-  static constexpr uint32 count = across * down * P::inner_batches * P::outer_batches;
-  static constexpr uint32 clusters = P::blocks / cluster_blocks;
   static constexpr int most_steps = ceil_div(P::Sources::steps, P::split);
 
+  static __forceinline__ uint32 count() { return across * P::tiles_down * P::inner_batches * P::outer_batches; }
   static __forceinline__ int rank() { return blockIdx.x % cluster_blocks; }
   static __forceinline__ int rank_across() { return rank() % P::multicast; }
   static __forceinline__ int first_step() { return step_boundary(P::split > 1 ? rank() : 0); }
   static __forceinline__ int steps() { return P::split > 1 ? step_boundary(rank() + 1) - first_step() : most_steps; }
   static __forceinline__ int tiles() {
-    return count % clusters == 0 ? count / clusters : ceil_div(count - blockIdx.x / cluster_blocks, clusters);
+    if (count() % P::clusters == 0) return count() / P::clusters;
+    return int(count() - blockIdx.x / cluster_blocks + P::clusters - 1) / P::clusters;
   }
 
   static __forceinline__ TilePlace place(const auto& arguments, int turn) {
-    uint32 index = turn * clusters + blockIdx.x / cluster_blocks;
-    if (count > clusters && arguments.plain.backwards) index = count - 1 - index;
-    const uint32 batch = index / (across * down);
-    return {int(index / across % down) * P::tile_rows,
+    uint32 index = turn * P::clusters + blockIdx.x / cluster_blocks;
+    if (count() > P::clusters && arguments.plain.backwards) index = count() - 1 - index;
+    const uint32 batch = index / across / P::tiles_down;
+    return {int(index / across % P::tiles_down) * P::tile_rows,
             int(index % across * P::multicast + rank_across()) * P::tile_columns, int(batch % P::inner_batches),
             int(batch / P::inner_batches)};
   }
@@ -146,7 +145,7 @@ struct TensorCoreKernel {
       load_right(arguments, shared.right[step], place, step, shared.ring.arrival(step));
     }
     // The blocks that will read the same weights share the job of bringing the rest into the cache.
-    constexpr int sharers = smaller(Schedule::down, ceil_div(Schedule::clusters, Schedule::across));
+    const int sharers = smaller(P::tiles_down, ceil_div(P::clusters, Schedule::across));
     for (int step = begun + blockIdx.x / Schedule::cluster_blocks / Schedule::across % sharers;
          step < Schedule::steps(); step += sharers) {
       Sources::at_step(Schedule::first_step() + step, [&]<class Source>(Source, int part_step) {

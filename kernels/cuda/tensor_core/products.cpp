@@ -43,6 +43,8 @@ std::string Products::objection(const Target& target) const {
     if (!element) return "the precision rules out tensor cores";
     if (element != operand_element(nodes[0]->input(0), *nodes[0], target)) return "the two products' types differ";
     const auto* conv = node->as<Conv>();
+    if (target.flexible && conv == nullptr && node->input(1).constant() == nullptr)
+      return "needs a fixed depth and width";
     if (conv != nullptr && conv->groups > 1 && nodes.size() > 1) return "groups in a sum of products";
     if (is_8_bit(*element) && conv != nullptr && left.shape()[1] <= 4) return "an image of 8-bit pixels";
     // A sum of more could overflow 32 bits.

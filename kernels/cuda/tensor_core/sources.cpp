@@ -102,7 +102,8 @@ void Source::describe_convolution(const Window& window) {
     left_ = *matrix;
     return;
   }
-  geometry_ = geometry_type(window, left_.layout.shape);
+  window_ = window;
+  images_ = left_.layout.shape;
   left_ = StackAxes{{0}, rank == 4 ? Axes{2} : Axes{}, {{rank - 1}, {1}}}.stack_of(left_);
   im2col_ = Im2col{{}, {}, {1, 1}};
   for (std::size_t i = 0; i < window.size(); ++i) {
@@ -140,7 +141,7 @@ std::string Source::write(KernelWriter& writer, const Boxes& boxes) const {
                                      map(terms[0], boxes.right_rows), std::to_string(depth())};
   if (three_products_) map(terms[1], boxes.right_rows);
   if (im2col_) {
-    arguments.push_back(geometry_);
+    arguments.push_back(writer.geometry(window_, images_));
     if (span_ > 0) writer.include("kernels/cuda/tensor_core/grouped_source.cuh");
     return instantiate(span_ > 0 ? "GroupedSource" : "ConvolutionSource", arguments);
   }

@@ -57,7 +57,9 @@ class Source {
   bool three_products_;
   std::int64_t span_ = 0;
   std::optional<Im2col> im2col_;
-  std::string geometry_;
+  /// What the im2col map gathers: the window, over an input of this shape.
+  Window window_;
+  Shape images_;
 };
 
 /// Defines the type Sources.

@@ -9,6 +9,7 @@
 
 #include "kernels/cuda/hopper/limits.h"
 #include "kernels/cuda/shortlist.h"
+#include "kernels/cuda/writer.h"
 
 namespace inferfuse::cuda::tensor_core {
 namespace {
@@ -50,6 +51,11 @@ bool is_coherent(const Workload& work, const Tiling& t) {
   return (work.shared_weights || !t.resident) && (can_stage(work, t) || !t.staged);
 }
 
+std::int64_t cluster_count(const Workload& work, const Tiling& t, const Target& target) {
+  const std::int64_t most = std::min(tile_count(work, t), target.multiprocessors * t.occupancy / t.cluster_blocks());
+  return t.resident ? most - most % tiles_across(work, t) : most;
+}
+
 /// Sets the grid and the stages. Returns false if the tiling does not fit or gains nothing over a simpler one.
 bool allocate(const Workload& work, Tiling& t, const Target& target) {
   const std::int64_t accumulators = t.rows * t.columns / (t.warpgroups * warpgroup_threads);
@@ -57,8 +63,7 @@ bool allocate(const Workload& work, Tiling& t, const Target& target) {
   if (accumulators > 128 || registers > register_limit(t.threads(), t.occupancy)) return false;
 
   const std::int64_t tiles = tile_count(work, t);
-  std::int64_t clusters = std::min(tiles, target.multiprocessors * t.occupancy / t.cluster_blocks());
-  if (t.resident) clusters -= clusters % tiles_across(work, t);
+  const std::int64_t clusters = cluster_count(work, t, target);
   if (clusters == 0 || (t.split > 1 && clusters < tiles)) return false;
   const std::int64_t turns = ceil_div(tiles, clusters);
   if (turns == 1 && (t.teams > 1 || t.resident)) return false;
@@ -114,20 +119,7 @@ double estimate(const Workload& work, const Tiling& t, const Target& target) {
   return start + exchange + std::max(throughput, latency) + 0.1 * std::min(throughput, latency);
 }
 
-}  // namespace
-
-std::int64_t Tiling::threads() const { return teams * warpgroups * warpgroup_threads + warp_threads; }
-
-std::int64_t Tiling::finished_columns() const { return std::max<std::int64_t>(columns / split, 16); }
-
-std::string Tiling::name() const {
-  std::string text =
-      fmt::format("{}x{} teams {}x{} stages {} occupancy {}", rows, columns, teams, warpgroups, stages, occupancy);
-  if (split > 1) text += fmt::format(" split {}", split);
-  if (multicast > 1) text += " multicast";
-  return text + (resident ? " resident" : "") + (staged ? "" : " direct");
-}
-
+/// Every tiling that fits the GPU.
 std::vector<Tiling> all_tilings(const Workload& work, const Target& target) {
   std::vector<Tiling> tilings;
   for (std::int64_t columns = wgmma_column_unit; columns <= 256; columns += wgmma_column_unit) {
@@ -152,26 +144,48 @@ std::vector<Tiling> all_tilings(const Workload& work, const Target& target) {
   vary(&Tiling::resident, {true});
   vary(&Tiling::staged, {true});
 
+  Workload lower_in_bucket = work;
+  lower_in_bucket.rows = ceil_div(2 * work.rows, 3);
   std::vector<Tiling> fitting;
   for (Tiling& tiling : tilings) {
     if (!allocate(work, tiling, target)) continue;
     tiling.cycles = estimate(work, tiling, target);
+    // What fills the GPU exactly at the top of a bucket may leave much of it idle lower down.
+    if (target.flexible) tiling.cycles += estimate(lower_in_bucket, tiling, target);
     fitting.push_back(tiling);
   }
-  std::ranges::stable_sort(fitting, {}, &Tiling::cycles);
   return fitting;
 }
 
+}  // namespace
+
+std::int64_t Tiling::threads() const { return teams * warpgroups * warpgroup_threads + warp_threads; }
+
+std::int64_t Tiling::finished_columns() const { return std::max<std::int64_t>(columns / split, 16); }
+
+std::string Tiling::name() const {
+  std::string text =
+      fmt::format("{}x{} teams {}x{} stages {} occupancy {}", rows, columns, teams, warpgroups, stages, occupancy);
+  if (split > 1) text += fmt::format(" split {}", split);
+  if (multicast > 1) text += " multicast";
+  return text + (resident ? " resident" : "") + (staged ? "" : " direct");
+}
+
 std::vector<Tiling> promising_tilings(const Workload& work, const Target& target) {
-  std::vector<Tiling> tilings = all_tilings(work, target);
+  Workload planned = work;
+  planned.batches = planned_size(work.batches, target);
+  planned.rows = planned_size(work.rows, target);
+  std::vector<Tiling> tilings = all_tilings(planned, target);
   const std::int64_t most_parts = target.split.kind == Split::Kind::none ? 1 : target.split.parts;
   if (most_parts > 0) std::erase_if(tilings, [&](const Tiling& t) { return t.split > most_parts; });
   const auto is_whole = [](const Tiling& t) { return t.split == 1; };
   if (target.split.kind == Split::Kind::cluster && !std::ranges::all_of(tilings, is_whole))
     std::erase_if(tilings, is_whole);
-  return shortlist(std::move(tilings), target.breadth, 0.04, [](const Tiling& t) {
+  tilings = shortlist(std::move(tilings), target.breadth, 0.04, [](const Tiling& t) {
     return std::tuple(t.rows * t.columns, t.cluster_blocks(), t.teams, t.occupancy > 1);
   });
+  for (Tiling& tiling : tilings) tiling.blocks = cluster_count(work, tiling, target) * tiling.cluster_blocks();
+  return tilings;
 }
 
 }  // namespace inferfuse::cuda::tensor_core

@@ -57,10 +57,8 @@ struct Tiling {
   std::string name() const;
 };
 
-/// Every tiling that fits the GPU, fastest first by the model.
-std::vector<Tiling> all_tilings(const Workload& work, const Target& target);
-
-/// Those of them that are worth timing: the model's favourites, and the best of each other kind.
+/// The tilings that are worth timing: the model's favourites, and the best of each other kind. For a flexible target
+/// they depend only on the workload's bucket, apart from their `blocks`.
 std::vector<Tiling> promising_tilings(const Workload& work, const Target& target);
 
 }  // namespace inferfuse::cuda::tensor_core

@@ -41,6 +41,8 @@ struct Sizes {
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t depth;
+  /// Whether weights settle the columns and the depth.
+  bool has_weights;
 };
 
 Anchored match_either(const Graph& body) { return match<Conv>(body) ? match<Conv>(body) : match<MatMul>(body); }
@@ -76,22 +78,39 @@ Sizes sizes_of(const Node& node) {
   const Shape& right = node.input(1).shape();
   const std::int64_t elements = element_count(output);
   if (const auto* conv = node.as<Conv>()) {
-    return {conv->groups, elements / output[1], output[1] / conv->groups, element_count(right) / right[0]};
+    return {conv->groups, elements / output[1], output[1] / conv->groups, element_count(right) / right[0], true};
   }
   const std::int64_t rows = right.size() == 2 ? elements / output.back() : output.rbegin()[1];
-  return {elements / (rows * output.back()), rows, output.back(), right.rbegin()[1]};
+  return {elements / (rows * output.back()), rows, output.back(), right.rbegin()[1],
+          node.input(1).constant() != nullptr};
 }
 
-/// Defines Left and Right, and returns how many elements of the depth are adjacent in Left.
-std::int64_t write_operands(KernelWriter& writer, const Problem& problem, const Node& node, const Sizes& sizes) {
+Sizes planned_sizes(Sizes sizes, const Target& target) {
+  sizes.batches = planned_size(sizes.batches, target);
+  sizes.rows = planned_size(sizes.rows, target);
+  if (sizes.has_weights) return sizes;
+  sizes.columns = planned_size(sizes.columns, target);
+  sizes.depth = planned_size(sizes.depth, target);
+  return sizes;
+}
+
+/// Defines Left and Right, and how many elements of each a thread loads at once.
+void write_operands(KernelWriter& writer, const Problem& problem, const Node& node, const Sizes& sizes,
+                    const Target& target) {
+  const auto define_vector = [&](std::string_view name, std::int64_t count) {
+    const std::int64_t width = sizes.has_weights ? vector_width(count, 4) : planned_width(count, 4, target);
+    writer.constant(name, width);
+    writer.limit_runs(width);
+  };
   const Operand& left = problem.operand(node.input(0));
   const Operand& right = problem.operand(node.input(1));
   const std::int64_t rank = node.output().rank();
   if (const auto* conv = node.as<Conv>()) {
     const std::int64_t channels = right.layout.shape[1];
+    define_vector("left_vector", channels);
     writer.type("Left", instantiate("ConvolutionRows",
                                     {writer.access(left, MatrixAxes::pixels(rank)),
-                                     geometry_type(conv->window, left.layout.shape), std::to_string(channels)}));
+                                     writer.geometry(conv->window, left.layout.shape), std::to_string(channels)}));
     // [group, filter, channel, taps...], whose rows run over groups, taps and channels.
     Layout grouped = right.layout;
     grouped.shape[0] = sizes.columns;
@@ -99,17 +118,19 @@ std::int64_t write_operands(KernelWriter& writer, const Problem& problem, const 
     grouped.strides.insert(grouped.strides.begin(), grouped.strides[0] * sizes.columns);
     MatrixAxes axes = MatrixAxes::along({1}, rank + 1);
     std::rotate(axes.rows.begin() + 1, axes.rows.begin() + 2, axes.rows.end());
+    define_vector("right_vector", sizes.columns);
     writer.type("Right", writer.access(right.with(grouped), axes));
-    return channels;
+    return;
   }
   const auto stacked = [&](const Operand& operand) {
     Shape shape = node.output().shape();
     std::copy(operand.layout.shape.end() - 2, operand.layout.shape.end(), shape.end() - 2);
     return writer.access(operand.with(operand.layout.broadcast(shape)), MatrixAxes::last(rank));
   };
-  writer.type("Left", instantiate("MatrixRows", {stacked(left), std::to_string(sizes.rows)}));
+  define_vector("left_vector", sizes.depth);
+  writer.type("Left", instantiate("MatrixRows", {stacked(left), writer.number(sizes.rows)}));
+  define_vector("right_vector", sizes.columns);
   writer.type("Right", stacked(right));
-  return sizes.depth;
 }
 
 std::int64_t block_count(const Sizes& sizes, const Tiling& tiling) {
@@ -132,23 +153,25 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Node& node = *nodes.anchor;
   const bool is_conv = node.as<Conv>() != nullptr;
   const Sizes sizes = sizes_of(node);
+  const Sizes planned = planned_sizes(sizes, target);
   auto ranked = tilings;
-  std::ranges::stable_sort(ranked, {}, [&](const Tiling& tiling) { return estimate(sizes, tiling, target); });
+  std::ranges::stable_sort(ranked, {}, [&](const Tiling& tiling) { return estimate(planned, tiling, target); });
 
   std::vector<Kernel> kernels;
-  for (const Tiling& tiling : std::span(ranked).first(5)) {
-    KernelWriter writer("tiled", "TiledKernel");
-    writer.constant("rows", sizes.rows);
-    writer.constant("columns", sizes.columns);
-    writer.constant("depth", sizes.depth);
+  for (const Tiling& tiling : std::span(ranked).first(std::min(target.breadth, 5))) {
+    KernelWriter writer("tiled", "TiledKernel", target);
+    writer.size("rows", sizes.rows);
+    writer.size("columns", sizes.columns, sizes.has_weights);
+    writer.size("depth", sizes.depth, sizes.has_weights);
+    writer.size("tiles_down", ceil_div(sizes.rows, tiling.rows));
+    writer.size("tiles_across", ceil_div(sizes.columns, tiling.columns), sizes.has_weights);
     writer.constant("grouped", is_conv);
     writer.constant("tile_rows", tiling.rows);
     writer.constant("tile_columns", tiling.columns);
     writer.constant("step", tiling.step);
     writer.constant("quads_down", tiling.quads_down);
     writer.constant("quads_across", tiling.quads_across);
-    writer.constant("left_vector", vector_width(write_operands(writer, problem, node, sizes), 4));
-    writer.constant("right_vector", vector_width(sizes.columns, 4));
+    write_operands(writer, problem, node, sizes, target);
     const std::int64_t rank = node.output().rank();
     writer.epilogue(Epilogue(problem, nodes), is_conv ? MatrixAxes::pixels(rank) : MatrixAxes::last(rank));
     kernels.push_back(writer.finish(fmt::format("{}x{}x{}", tiling.rows, tiling.columns, tiling.step),

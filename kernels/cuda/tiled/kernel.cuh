@@ -28,7 +28,7 @@ struct ConvolutionRows {
   }
 };
 
-template <class Input, int RowsPerBatch>
+template <class Input, auto RowsPerBatch>
 struct MatrixRows {
   using Stored = typename Input::Stored;
   int input_row;
@@ -86,7 +86,9 @@ struct TiledKernel {
     }
 
     __forceinline__ void fetch(const auto& arguments, int first_depth) {
-      const auto exists = [&](int depth) { return P::depth % P::step == 0 || first_depth + depth < P::depth; };
+      const auto exists = [&](int depth) {
+        return known_multiple<P::depth, P::step> || first_depth + depth < P::depth;
+      };
       for_each_left([&](int i, int, int depth) {
         left[i] = {};
         if (exists(depth)) left[i] = rows[i].template load<P::left_vector>(arguments, first_depth + depth);
@@ -163,11 +165,9 @@ struct TiledKernel {
 
   static __forceinline__ void run(const auto& arguments) {
     __shared__ Shared shared;
-    constexpr uint32 tiles_across = ceil_div(P::columns, P::tile_columns);
-    constexpr uint32 tiles_down = ceil_div(P::rows, P::tile_rows);
-    const int first_column = blockIdx.x % tiles_across * P::tile_columns;
-    const int first_row = blockIdx.x / tiles_across % tiles_down * P::tile_rows;
-    const int batch = blockIdx.x / (tiles_across * tiles_down);
+    const int first_column = blockIdx.x % P::tiles_across * P::tile_columns;
+    const int first_row = blockIdx.x / P::tiles_across % P::tiles_down * P::tile_rows;
+    const int batch = blockIdx.x / P::tiles_across / P::tiles_down;
     const int across = threadIdx.x % threads_across;
     const int down = threadIdx.x / threads_across % threads_down;
     const int slice = slices > 1 ? threadIdx.x / slice_threads : 0;

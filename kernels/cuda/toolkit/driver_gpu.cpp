@@ -95,7 +95,9 @@ class DriverGpu final : public Gpu {
     append(launch.arguments, binding.counters);
     append(launch.arguments, std::int64_t{binding.backwards});
     for (const Operand& operand : kernel.pointers) append(launch.arguments, address(operand));
-    launch.arguments.resize(round_up(std::ssize(launch.arguments), 64));
+    for (const std::int32_t size : kernel.sizes) append(launch.arguments, size);
+    // The struct has room for one size at least.
+    launch.arguments.resize(round_up(std::ssize(launch.arguments) + 1, 64));
     return launch;
   }
 

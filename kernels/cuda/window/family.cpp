@@ -26,6 +26,8 @@ const Window& window_of(const Node& node) {
   return node.as<Pool>() != nullptr ? node.as<Pool>()->window : node.as<Conv>()->window;
 }
 
+std::int64_t height_of(const Shape& images) { return images.size() > 3 ? images.rbegin()[1] : 1; }
+
 std::string decline(const Graph& body, const Target& /*target*/) {
   const Anchored nodes = match_either(body);
   if (!nodes) return std::string(other_operators);
@@ -51,25 +53,30 @@ std::optional<Wish> wish(const Graph& body, Value input, const Target& /*target*
   return Wish{filters_last};
 }
 
-Kernel write(const Problem& problem, Anchored nodes, Tile tile) {
+Kernel write(const Problem& problem, Anchored nodes, Tile tile, const Target& target) {
   const Node& node = *nodes.anchor;
   const Shape& output = node.output().shape();
   const MatrixAxes pixels = MatrixAxes::pixels(std::ssize(output));
-  KernelWriter writer("window", "WindowKernel");
-  writer.constant("images", output[0]);
+  const std::int64_t tiles_across = ceil_div(output.back(), tile.width);
+  const std::int64_t tiles_down = ceil_div(height_of(output), tile.height);
+  KernelWriter writer("window", "WindowKernel", target);
+  writer.size("images", output[0]);
+  writer.size("tiles_across", tiles_across);
+  writer.size("tiles_down", tiles_down);
   writer.constant("channels", output[1]);
   writer.constant("tile_height", tile.height);
   writer.constant("tile_width", tile.width);
   writer.constant("vector", tile.vector);
-  writer.type("Geometry", geometry_type(window_of(node), node.input(0).shape()));
+  writer.limit_runs(tile.vector);
+  writer.type("Geometry", writer.geometry(window_of(node), node.input(0).shape()));
   writer.type("Input", writer.access(problem.operand(node.input(0)), pixels));
   if (const auto* pool = node.as<Pool>()) {
     writer.type_template("Operation", pool->kind == Pool::Kind::max ? "MaxPooling" : "AveragePooling");
     for (std::size_t from_end = 1; from_end <= 3; ++from_end) {
       const auto amount = [&](const Shape& pads) { return from_end <= pads.size() ? pads[pads.size() - from_end] : 0; };
       const char axis = std::string_view("xyz")[from_end - 1];
-      writer.constant(fmt::format("counted_before_{}", axis), amount(pool->counted_before));
-      writer.constant(fmt::format("counted_after_{}", axis), amount(pool->counted_after));
+      writer.size(fmt::format("counted_before_{}", axis), amount(pool->counted_before));
+      writer.size(fmt::format("counted_after_{}", axis), amount(pool->counted_after));
     }
   } else {
     writer.type_template("Operation", "DepthwiseFilter");
@@ -77,12 +84,9 @@ Kernel write(const Problem& problem, Anchored nodes, Tile tile) {
   }
   writer.epilogue(Epilogue(problem, nodes), pixels);
 
-  Shape tiles = output;
-  tiles[1] /= tile.vector;
-  tiles.back() = ceil_div(tiles.back(), tile.width);
-  if (tiles.size() > 3) tiles.rbegin()[1] = ceil_div(tiles.rbegin()[1], tile.height);
+  const std::int64_t planes = element_count(output) / (output.back() * height_of(output));
   return writer.finish(fmt::format("{}x{}x{}", tile.height, tile.width, tile.vector),
-                       {ceil_div(element_count(tiles), threads), threads});
+                       {ceil_div(planes / tile.vector * tiles_down * tiles_across, threads), threads});
 }
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
@@ -115,18 +119,20 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
                                               {1, 1, 2},
                                               {1, 1, 1}})) {
     const std::int64_t pixels = tile.height * tile.width;
-    const bool fits = tile.width <= output.back() && tile.height <= (output.size() > 3 ? output.rbegin()[1] : 1);
+    const bool fits =
+        tile.width <= planned_size(output.back(), target) && tile.height <= planned_size(height_of(output), target);
     if (output[1] % tile.vector != 0 || (pixels > 1 && !(tileable && fits)) || (weights + pixels) * tile.vector > 168)
       continue;
-    const std::int64_t blocks = element_count(output) / (pixels * tile.vector * threads);
+    const std::int64_t blocks =
+        planned_size(element_count(output) / output[1], target) * output[1] / (pixels * tile.vector * threads);
     (blocks >= 2 * target.multiprocessors ? filling : sparse).push_back(tile);
   }
   filling.insert(filling.end(), sparse.rbegin(), sparse.rend());
-  filling.resize(std::min<std::size_t>(filling.size(), weights > 0 ? 10 : 4));
+  filling.resize(std::min<std::size_t>(filling.size(), std::min(target.breadth, weights > 0 ? 10 : 4)));
 
   std::vector<Kernel> kernels;
   kernels.reserve(filling.size());
-  for (const Tile tile : filling) kernels.push_back(write(problem, nodes, tile));
+  for (const Tile tile : filling) kernels.push_back(write(problem, nodes, tile, target));
   return kernels;
 }
 

@@ -83,8 +83,6 @@ struct WindowKernel {
   using Y = typename G::Y;
   using X = typename G::X;
 
-  static constexpr uint32 tiles_across = ceil_div(X::output, P::tile_width);
-  static constexpr uint32 tiles_down = ceil_div(Y::output, P::tile_height);
   static constexpr int patch_width = (P::tile_width - 1) * X::stride + X::span;
   static constexpr int patch_height = (P::tile_height - 1) * Y::stride + Y::span;
   /// Only a pool of one pixel per thread has a window too large to unroll.
@@ -111,9 +109,9 @@ struct WindowKernel {
     const uint32 thread = block * P::threads + threadIdx.x;
     const int channel = thread % vectors * P::vector;
     const uint32 tile = thread / vectors;
-    const int x = tile % tiles_across * P::tile_width;
-    const int y = tile / tiles_across % tiles_down * P::tile_height;
-    const uint32 plane = tile / (tiles_across * tiles_down);
+    const int x = tile % P::tiles_across * P::tile_width;
+    const int y = tile / P::tiles_across % P::tiles_down * P::tile_height;
+    const uint32 plane = tile / P::tiles_across / P::tiles_down;
     const Pixel corner{int(plane / Z::output), Z::start(plane % Z::output), Y::start(y), X::start(x)};
 
     let_next_kernel_start();
@@ -147,8 +145,8 @@ struct WindowKernel {
     Vector<typename Output::Stored, P::vector> results[P::tile_height][P::tile_width];
     const auto for_each_existing = [&](const auto& visit) {
       for_each_output([&](int row, int column) {
-        const bool exists = (Y::output % P::tile_height == 0 || y + row < Y::output) &&
-                            (X::output % P::tile_width == 0 || x + column < X::output);
+        const bool exists = (known_multiple<Y::output, P::tile_height> || y + row < Y::output) &&
+                            (known_multiple<X::output, P::tile_width> || x + column < X::output);
         if (exists) visit(row, column, (plane * Y::output + y + row) * X::output + x + column);
       });
     };
