@@ -58,8 +58,11 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Node& product = *nodes.anchor;
   const DataType element = problem.operand(product.input(0)).layout.element;
   const ProductSizes sizes = ProductSizes::of(product);
+  const bool has_weights =
+      product.as<Conv>() != nullptr || (product.input(1).constant() != nullptr && shares_right_matrix(product));
   const Workload work{sizes, piece_count(product, element), size_of(element),
-                      element == DataType::float32 && !target.tf32};
+                      element == DataType::float32 && !target.tf32, has_weights};
+  const std::int64_t run = has_weights ? vector_width(sizes.columns, 8) : planned_width(sizes.columns, 8, target);
   const Source source(problem, product);
   const Epilogue epilogue(problem, nodes);
   const std::int64_t rank = product.output().rank();
@@ -68,11 +71,11 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   std::vector<Kernel> kernels;
   for (const Tiling& tiling : promising_tilings(work, target)) {
     const std::int64_t blocks = tiling.tiles(sizes) * tiling.parts;
-    KernelWriter writer("mma", "MmaKernel");
-    writer.constant("rows", sizes.rows);
-    writer.constant("columns", sizes.columns);
-    writer.constant("depth", sizes.depth);
-    writer.constant("pieces", work.pieces);
+    KernelWriter writer("mma", "MmaKernel", target);
+    writer.size("rows", sizes.rows);
+    writer.size("columns", sizes.columns, has_weights);
+    writer.size("depth", sizes.depth, has_weights);
+    writer.size("pieces", work.pieces, has_weights);
     writer.constant("three_products", work.three_products);
     writer.constant("tile_rows", tiling.rows);
     writer.constant("tile_columns", tiling.columns);
@@ -81,8 +84,9 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.constant("stages", tiling.stages);
     writer.constant("parts", tiling.parts);
     writer.constant("part_steps", tiling.part_steps);
-    writer.constant("run", vector_width(sizes.columns, 8));
+    writer.constant("run", run);
     source.write(writer);
+    writer.limit_runs(run);
     writer.type("Result", instantiate("Wide", {std::string(device_type(product.output().element()))}));
     writer.epilogue(epilogue, product.as<Conv>() != nullptr ? MatrixAxes::pixels(rank) : MatrixAxes::last(rank));
     if (tiling.parts > 1) {

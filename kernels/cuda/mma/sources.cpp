@@ -72,6 +72,7 @@ void Source::write(KernelWriter& writer) const {
   const std::int64_t group_channels = right_.layout.shape[1];
   const bool has_groups = conv != nullptr && conv->groups > 1;
   writer.constant("left_alignment", has_groups ? vector_width(group_channels * size, piece_bytes) : piece_bytes);
+  writer.limit_runs(4);
   writer.type_template("Source", table_ ? "Windows" : "Matrices");
   if (conv == nullptr) {
     const auto stacked = [&](const Operand& operand, std::int64_t depth_axis) {

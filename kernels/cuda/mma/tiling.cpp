@@ -79,6 +79,14 @@ std::set<std::int64_t> part_counts(const Split& split) {
   return counts;
 }
 
+Workload top_of_bucket(Workload work, const Target& target) {
+  work.sizes.rows = planned_size(work.sizes.rows, target);
+  if (work.has_weights) return work;
+  for (std::int64_t* size : {&work.sizes.batches, &work.sizes.columns, &work.pieces})
+    *size = planned_size(*size, target);
+  return work;
+}
+
 }  // namespace
 
 std::int64_t Tiling::tiles(const ProductSizes& sizes) const {
@@ -98,7 +106,9 @@ std::string Tiling::name() const {
                      stages, parts > 1 ? fmt::format(" parts {}", parts) : "");
 }
 
-std::vector<Tiling> promising_tilings(const Workload& work, const Target& target) {
+std::vector<Tiling> promising_tilings(const Workload& actual, const Target& target) {
+  const Workload work = top_of_bucket(actual, target);
+  const bool depth_varies = target.flexible && !work.has_weights;
   // Workspaces are indexed with 32 bits.
   const std::int64_t workspace_limit = std::min(target.workspace_limit, std::int64_t{1} << 32);
   std::vector<Tiling> fitting;
@@ -107,7 +117,8 @@ std::vector<Tiling> promising_tilings(const Workload& work, const Target& target
     for (const std::int64_t parts : part_counts(target.split)) {
       Tiling t = partition(work, tile, parts, target);
       if (!seen.insert(t.parts).second || accumulators(work, t) > 128 || occupancy(work, t, target) == 0) continue;
-      if (t.parts > 1 && (t.tiles(work.sizes) > max_counters || t.workspace_bytes(work.sizes) > workspace_limit))
+      if (t.parts > 1 &&
+          (depth_varies || t.tiles(work.sizes) > max_counters || t.workspace_bytes(work.sizes) > workspace_limit))
         continue;
       t.cycles = estimate(work, t, target);
       fitting.push_back(t);

@@ -15,6 +15,8 @@ struct Workload {
   std::int64_t element_bytes;
   /// Whether each product is three, for float32's accuracy.
   bool three_products;
+  /// Whether weights fix its columns and its depth, which otherwise may follow a model's input shapes.
+  bool has_weights;
 };
 
 /// kernel.cuh explains the terms.
@@ -39,7 +41,8 @@ struct Tiling {
 };
 
 /// Those that are worth timing, the most promising first. They follow the target's split wherever the depth, the
-/// workspace limit and the number of counters allow one.
-std::vector<Tiling> promising_tilings(const Workload& work, const Target& target);
+/// workspace limit and the number of counters allow one. For a flexible target they depend only on the workload's
+/// bucket.
+std::vector<Tiling> promising_tilings(const Workload& actual, const Target& target);
 
 }  // namespace inferfuse::cuda::mma
