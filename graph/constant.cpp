@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <optional>
 
 #include "graph/quantised.h"
 
@@ -12,12 +13,32 @@ namespace {
 constexpr std::int64_t small_size = 4096;
 /// Bounds the recursion of value(), and the work that it repeats where recipes share ingredients.
 constexpr std::int64_t max_recipe_steps = 64;
+/// A summary is a result far smaller than the weight that it comes from, such as a bias that has been taken through a
+/// product. The weight remembers its latest few, because every new input shape asks for them again.
+constexpr std::int64_t summary_ratio = 64;
+constexpr std::size_t max_summaries = 8;
 
 struct Storage {
+  std::optional<Tensor> find_summary(const Digest& digest) {
+    const std::scoped_lock lock(mutex);
+    const auto found = std::ranges::find(summaries, digest, &std::pair<Digest, Tensor>::first);
+    if (found == summaries.end()) return std::nullopt;
+    std::rotate(found, found + 1, summaries.end());
+    return summaries.back().second;
+  }
+
+  void add_summary(const Digest& digest, const Tensor& summary) {
+    const std::scoped_lock lock(mutex);
+    if (summaries.size() == max_summaries) summaries.erase(summaries.begin());
+    summaries.emplace_back(digest, summary);
+  }
+
+  std::int64_t elements = 0;
   std::mutex mutex;
   Tensor data;
   /// If set, it stands in for `data`.
   std::function<Tensor()> restore;
+  std::vector<std::pair<Digest, Tensor>> summaries;
 };
 
 }  // namespace
@@ -25,7 +46,7 @@ struct Storage {
 struct Constant::State {
   TensorType type;
   Digest digest;
-  /// Null for a recipe.
+  /// For a recipe, that of the largest data that goes into it.
   std::shared_ptr<Storage> storage;
   OperatorPtr op;
   std::vector<Constant> inputs;
@@ -37,6 +58,7 @@ Constant::Constant(Tensor tensor) {
   const TensorType type = type_of(tensor);
   const Digest digest = Digest{}.then(to_string(type)).then(tensor.bytes());
   state_ = std::make_shared<State>(State{type, digest, std::make_shared<Storage>()});
+  state_->storage->elements = element_count(type.shape);
   state_->storage->data = std::move(tensor);
 }
 
@@ -44,10 +66,13 @@ std::vector<Constant> Constant::fold(const OperatorPtr& op, std::vector<Constant
   std::vector<TensorType> input_types;
   Digest digest = Digest{}.then(op->name()).then(op->attributes());
   std::int64_t steps = 1;
+  std::shared_ptr<Storage> largest;
   for (const Constant& input : inputs) {
     input_types.push_back(input.type());
     digest = digest.then(input.digest());
     steps += input.state_->steps;
+    const std::shared_ptr<Storage>& storage = input.state_->storage;
+    if (!largest || (storage && storage->elements > largest->elements)) largest = storage;
   }
   const std::vector<TensorType> types = op->infer(input_types);
   const bool small =
@@ -57,18 +82,14 @@ std::vector<Constant> Constant::fold(const OperatorPtr& op, std::vector<Constant
   const auto is_quantised = [](const TensorType& type) {
     return is_8_bit(type.element) && element_count(type.shape) > 1;
   };
-  if ((small && steps == 1 && std::ranges::none_of(input_types, is_quantised)) || steps > max_recipe_steps) {
-    std::vector<Tensor> values;
-    values.reserve(inputs.size());
-    for (const Constant& input : inputs) values.push_back(input.value());
-    for (Tensor& result : op->evaluate(values)) results.emplace_back(std::move(result));
-    return results;
-  }
-  for (State recipe{.op = op, .inputs = std::move(inputs), .steps = steps}; recipe.output < types.size();
-       ++recipe.output) {
+  const bool at_once =
+      (small && steps == 1 && std::ranges::none_of(input_types, is_quantised)) || steps > max_recipe_steps;
+  for (State recipe{.storage = largest, .op = op, .inputs = std::move(inputs), .steps = steps};
+       recipe.output < types.size(); ++recipe.output) {
     recipe.type = types[recipe.output];
     recipe.digest = digest.then(std::to_string(recipe.output));
-    results.push_back(Constant(std::make_shared<State>(recipe)));
+    const Constant result(std::make_shared<State>(recipe));
+    results.push_back(at_once ? Constant(result.value()) : result);
   }
   return results;
 }
@@ -82,19 +103,25 @@ const OperatorPtr& Constant::recipe() const { return state_->op; }
 std::span<const Constant> Constant::ingredients() const { return state_->inputs; }
 
 Tensor Constant::value() const {
-  if (Storage* storage = state_->storage.get()) {
+  Storage* storage = state_->storage.get();
+  if (!state_->op) {
     const std::scoped_lock lock(storage->mutex);
     return storage->restore ? storage->restore() : storage->data;
   }
+  const bool is_summary = storage != nullptr && storage->elements > small_size &&
+                          element_count(type().shape) <= storage->elements / summary_ratio;
+  if (std::optional<Tensor> known = is_summary ? storage->find_summary(digest()) : std::nullopt) return *known;
   std::vector<Tensor> values;
   values.reserve(state_->inputs.size());
   for (const Constant& input : state_->inputs) values.push_back(input.value());
-  return state_->op->evaluate(values).at(state_->output);
+  Tensor result = state_->op->evaluate(values).at(state_->output);
+  if (is_summary) storage->add_summary(digest(), result);
+  return result;
 }
 
 void Constant::release(std::function<Tensor()> restore) const {
+  if (state_->op) return;
   Storage* storage = state_->storage.get();
-  if (storage == nullptr) return;
   const std::scoped_lock lock(storage->mutex);
   if (storage->restore) return;
   storage->restore = std::move(restore);

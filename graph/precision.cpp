@@ -92,17 +92,16 @@ void find_fitting_results(const Node& node, std::set<Value>& fitting) {
 
   if (is_quantised_product(node)) return;
   bool fits = is_product(node) || node.as<Norm>() != nullptr || node.as<Standardise>() != nullptr;
-  if (!fits) {
+  const auto* pointwise = node.as<Pointwise>();
+  const auto* reduce = node.as<Reduce>();
+  const bool grows = reduce == nullptr || reduce->kind == Reduce::Kind::sum || reduce->kind == Reduce::Kind::product;
+  if (pointwise != nullptr || only_moves(node) || !grows || node.as<Pad>() != nullptr) {
     std::vector<bool> inputs_fit;
     for (const Value input : node.inputs()) {
       inputs_fit.push_back(input.constant() != nullptr ? is_modest(*input.constant()) : fitting.contains(input));
     }
-    const auto* pointwise = node.as<Pointwise>();
-    const auto* reduce = node.as<Reduce>();
-    const bool grows = reduce == nullptr || reduce->kind == Reduce::Kind::sum || reduce->kind == Reduce::Kind::product;
-    const bool keeps_range = only_moves(node) || !grows || node.as<Pad>() != nullptr;
     fits = pointwise != nullptr ? expression_fits(pointwise->expression, inputs_fit)
-                                : keeps_range && std::ranges::find(inputs_fit, false) == inputs_fit.end();
+                                : std::ranges::find(inputs_fit, false) == inputs_fit.end();
   }
   if (fits) fitting.insert(node.output());
 }
@@ -137,7 +136,10 @@ bool is_known_to_fit(Value value, const Origins& keep_float32, int& visits_left)
 }  // namespace
 
 bool is_modest(const Constant& constant) {
-  return std::ranges::all_of(to_doubles(constant.value()), [](double x) { return std::abs(x) <= modest; });
+  const Tensor values = constant.value();
+  const auto is_small = [](auto x) { return std::abs(x) <= modest; };
+  return values.type() == DataType::float32 ? std::ranges::all_of(values.elements<float>(), is_small)
+                                            : std::ranges::all_of(to_doubles(values), is_small);
 }
 
 bool fits_16_bits(Value value, const Origins& keep_float32) {

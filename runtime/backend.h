@@ -73,6 +73,8 @@ class Executor {
                             CallerStream /*stream*/) {
     return false;
   }
+  /// Throws if the stream is capturing. Making a program would ruin that capture.
+  virtual void check_not_capturing(CallerStream /*stream*/) {}
   /// The view's elements on the host. They may be shared.
   virtual Tensor fetch(const TensorView<const void>& view, CallerStream stream);
   /// Copies a tensor to a view of its type and shape.
@@ -90,8 +92,12 @@ class Backend {
   /// Optimises the graph and prepares it to run. Tuning uses the sample inputs. The back end adds its `has_kernel` to
   /// `rewrites`, which say whether to fuse: one back end compiles both sides of a profile.
   virtual ProgramPtr compile(std::unique_ptr<Graph> graph, Tensors samples, RewriteOptions rewrites) = 0;
+  /// Likewise for shapes that may never come again: without tuning, and with kernels that serve other sizes too.
+  virtual ProgramPtr compile_flexible(std::unique_ptr<Graph> graph, RewriteOptions rewrites) {
+    return compile(std::move(graph), {}, std::move(rewrites));
+  }
   virtual std::unique_ptr<Executor> make_executor() = 0;
-  /// What it would take to make these programs again without compiling or tuning.
+  /// What it would take to make these programs, and the flexible ones so far, again without compiling or tuning.
   virtual KernelArchive archive(const std::vector<ProgramPtr>& /*programs*/) { return {}; }
 };
 

@@ -40,20 +40,20 @@ struct Context::State {
   }
 
   /// Runs the model stage by stage, and shows each stage's program and inputs to `after_stage`.
-  std::vector<Tensor> run_stages(std::vector<Tensor> tensors, const Observer& after_stage = {}) {
+  std::vector<Tensor> run_stages(std::vector<Tensor> tensors, Specialise specialise, const Observer& after_stage = {}) {
     latest.clear();
-    for (Plan plan = model->first_plan(types_of(tensors), [&] { return tensors; });;) {
+    for (Plan plan = model->first_plan(types_of(tensors), {specialise, [&] { return tensors; }});;) {
       latest.push_back(plan.program);
       std::vector<Tensor> results = naming_file([&] { return executor->run(plan.program, tensors); });
       if (after_stage) after_stage(plan.program, tensors);
       if (!plan.next) return results;
       tensors.assign(results.begin(), results.end() - 1);
-      plan = model->next_plan(plan, tensors, results.back());
+      plan = model->next_plan(plan, tensors, results.back(), specialise);
     }
   }
 
-  std::vector<Tensor> run(const NamedTensors& inputs, const Observer& after_stage = {}) {
-    return run_stages(naming_file([&] { return check_inputs(model->inputs, inputs); }), after_stage);
+  std::vector<Tensor> run(const NamedTensors& inputs, Specialise specialise, const Observer& after_stage = {}) {
+    return run_stages(naming_file([&] { return check_inputs(model->inputs, inputs); }), specialise, after_stage);
   }
 
   std::vector<Tensor> fetch(const InputViews& inputs, CallerStream stream) const {
@@ -64,11 +64,12 @@ struct Context::State {
 
   Plan first_plan(const InputViews& inputs, CallerStream stream) const {
     return model->first_plan(naming_file([&] { return check_inputs(model->inputs, inputs); }),
-                             [&] { return fetch(inputs, stream); });
+                             {.sample = [&] { return fetch(inputs, stream); },
+                              .check = [&] { naming_file([&] { executor->check_not_capturing(stream); }); }});
   }
 
   std::vector<Tensor> run_through_host(const InputViews& inputs, CallerStream stream) {
-    return run_stages(naming_file([&] { return fetch(inputs, stream); }));
+    return run_stages(naming_file([&] { return fetch(inputs, stream); }), Specialise::no);
   }
 
   void run(const InputViews& inputs, const OutputViews& outputs, CallerStream stream) {
@@ -96,7 +97,7 @@ Context& Context::operator=(Context&& other) noexcept = default;
 Context::~Context() = default;
 
 NamedTensors Context::run(const NamedTensors& inputs) {
-  const std::vector<Tensor> results = state_->run(inputs);
+  const std::vector<Tensor> results = state_->run(inputs, Specialise::no);
   NamedTensors outputs;
   for (std::size_t i = 0; i < results.size(); ++i) outputs[state_->model->outputs[i].name] = results[i];
   return outputs;
@@ -116,7 +117,7 @@ std::vector<Shape> Context::warm_up(const std::vector<Shape>& shapes) {
   std::vector<Tensor> inputs;
   for (const TensorType& type : state_->naming_file([&] { return check_shapes(state_->model->inputs, shapes); }))
     inputs.push_back(made_up(type));
-  return shapes_of(types_of(state_->run_stages(std::move(inputs))));
+  return shapes_of(types_of(state_->run_stages(std::move(inputs), Specialise::yes)));
 }
 
 std::vector<Shape> Context::output_shapes(const InputViews& inputs, void* stream) {
@@ -127,7 +128,7 @@ std::vector<Shape> Context::output_shapes(const InputViews& inputs, void* stream
 std::vector<double> Context::time(const NamedTensors& inputs, int iterations) {
   if (iterations < 1) invalid("timing needs at least one iteration");
   std::vector<double> totals(iterations);
-  state_->run(inputs, [&](const ProgramPtr& program, Tensors tensors) {
+  state_->run(inputs, Specialise::if_new, [&](const ProgramPtr& program, Tensors tensors) {
     std::ranges::transform(totals, state_->executor->time(program, tensors, iterations), totals.begin(), std::plus{});
   });
   return totals;
@@ -135,7 +136,7 @@ std::vector<double> Context::time(const NamedTensors& inputs, int iterations) {
 
 std::vector<double> Context::time_kernels(const NamedTensors& inputs) {
   std::vector<double> times;
-  state_->run(inputs, [&](const ProgramPtr& program, Tensors tensors) {
+  state_->run(inputs, Specialise::if_new, [&](const ProgramPtr& program, Tensors tensors) {
     std::ranges::copy(state_->executor->time_launches(program, tensors), std::back_inserter(times));
   });
   return times;
@@ -143,7 +144,7 @@ std::vector<double> Context::time_kernels(const NamedTensors& inputs) {
 
 CopyTimes Context::time_copies(const NamedTensors& inputs) {
   CopyTimes total;
-  state_->run(inputs, [&](const ProgramPtr& program, Tensors tensors) {
+  state_->run(inputs, Specialise::if_new, [&](const ProgramPtr& program, Tensors tensors) {
     const CopyTimes stage = state_->executor->time_copies(program, tensors);
     total.to_device += stage.to_device;
     total.to_host += stage.to_host;

@@ -148,6 +148,7 @@ Engine read_engine(const MappedFile& file) {
     if (kind == "keep_float32") engine.settings.keep_float32.emplace_back(content);
     if (kind == "gpu") engine.kernels.gpu = content;
     if (kind == "code") engine.kernels.code.emplace(key, content);
+    if (kind == "plan") engine.kernels.plans.emplace(key);
     if (kind == "choice") engine.kernels.choices.emplace(key, content);
   }
   return engine;
@@ -166,6 +167,7 @@ void write_engine(const std::filesystem::path& file, const Engine& engine) {
   for (const std::string& rule : settings.disabled_rules) records.push_back({"disabled_rule", "", rule});
   for (const std::string& nodes : settings.keep_float32) records.push_back({"keep_float32", "", nodes});
   for (const auto& [key, code] : kernels.code) records.push_back({"code", key, code});
+  for (const std::string& key : kernels.plans) records.push_back({"plan", key});
   for (const auto& [key, name] : kernels.choices) records.push_back({"choice", key, name});
 
   PendingFile pending(file);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 
 namespace inferfuse {
@@ -14,6 +15,8 @@ struct KernelArchive {
   std::map<std::string, std::string> code;
   /// The name of the kernel that was chosen from a list of candidates.
   std::map<std::string, std::string> choices;
+  /// The keys of the plans that were specialised.
+  std::set<std::string> plans;
 };
 
 }  // namespace inferfuse

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "graph/fail.h"
 #include "runtime/model_state.h"
 #include "runtime/rewrite_options.h"
@@ -17,6 +19,10 @@ std::vector<TensorInfo> describe(const std::vector<DeclaredTensor>& tensors) {
     infos.push_back(std::move(info));
   }
   return infos;
+}
+
+bool has_fixed_shape(const TensorInfo& info) {
+  return info.shape && std::ranges::all_of(*info.shape, [](const Dimension& each) { return each.size.has_value(); });
 }
 
 /// Settles `options.device` and `options.precision` too.
@@ -59,55 +65,56 @@ Model::State::State(ModelSource source)
   if (options.threads < 0) invalid("the number of threads is {}; 0 means one per core", options.threads);
   if (options.memory_limit < 0) invalid("the memory limit is {}; 0 means none", options.memory_limit);
   if (options.workspace_limit < 0) invalid("the workspace limit is {}; it cannot be negative", options.workspace_limit);
+  if (source.kernels) built_for_ = source.kernels->plans;
   backend = open_backend(
       options, [this](const Origins& origins) { return node_list(onnx, origins); }, std::move(source.kernels));
   device_name = backend->name();
 }
 
-Plan Model::State::first_plan(TensorTypes types, const Sampler& sample) {
+Plan Model::State::first_plan(TensorTypes types, PlanRequest request) {
   Digest key;
   for (const TensorType& type : types)
     key = key.then(to_string(type.element)).then(std::as_bytes(std::span(type.shape)));
-  return find_or_compile(key, sample, [&] { return onnx.lower(types); });
+  if (std::ranges::all_of(inputs, has_fixed_shape)) request.specialise = Specialise::yes;
+  return find_or_compile(key, request, [&] { return onnx.lower(types); });
 }
 
-Plan Model::State::next_plan(const Plan& previous, Tensors tensors, const Tensor& answer) {
-  return find_or_compile(
-      previous.key.then(answer.bytes()), [&] { return std::vector(tensors.begin(), tensors.end()); },
-      [&] { return onnx.resume(*previous.next, answer); });
+Plan Model::State::next_plan(const Plan& previous, Tensors tensors, const Tensor& answer, Specialise specialise) {
+  return find_or_compile(previous.key.then(answer.bytes()),
+                         {specialise, [&] { return std::vector(tensors.begin(), tensors.end()); }},
+                         [&] { return onnx.resume(*previous.next, answer); });
 }
 
-std::vector<ProgramPtr> Model::State::programs() {
-  const std::vector<std::shared_ptr<Slot>> slots = [&] {
-    const std::scoped_lock lock(slots_mutex_);
-    return slots_.items();
-  }();
-  std::vector<ProgramPtr> list;
-  for (const std::shared_ptr<Slot>& slot : slots) {
-    const std::scoped_lock lock(slot->mutex);
-    if (slot->plan.program) list.push_back(slot->plan.program);
-  }
-  return list;
+KernelArchive Model::State::archive() {
+  const std::vector<Plan> plans = specialised_.plans();
+  std::vector<ProgramPtr> programs;
+  std::ranges::transform(plans, std::back_inserter(programs), &Plan::program);
+  KernelArchive kernels = backend->archive(programs);
+  for (const Plan& plan : plans) kernels.plans.insert(plan.key.hex());
+  return kernels;
 }
 
-Plan Model::State::find_or_compile(const Digest& key, const Sampler& sample, const std::function<Stage()>& lower) {
-  const std::shared_ptr<Slot> slot = [&] {
-    const std::scoped_lock lock(slots_mutex_);
-    return slots_.find_or_make(key, [] { return std::make_shared<Slot>(); });
-  }();
-  const std::scoped_lock lock(slot->mutex);
-  if (!slot->plan.program) {
+Plan Model::State::find_or_compile(const Digest& key, const PlanRequest& request, const std::function<Stage()>& lower) {
+  if (std::optional<Plan> plan = specialised_.find(key)) return std::move(*plan);
+  if (std::optional<Plan> plan = request.specialise == Specialise::yes ? std::nullopt : flexible_.find(key))
+    return std::move(*plan);
+  if (request.check) request.check();
+
+  // A library plans for one shape at a time.
+  const bool specialise =
+      request.specialise != Specialise::no || built_for_.contains(key.hex()) || options.kernels == KernelSet::libraries;
+  return (specialise ? specialised_ : flexible_).find_or_make(key, [&] {
     Stage stage = lower();
     Plan plan{nullptr, stage.next, key};
     for (const Value output : stage.graph->outputs()) plan.results.push_back(output.type());
     with_context([&] { return file; },
                  [&] {
-                   plan.program = backend->compile(std::move(stage.graph), sample(), rewrites);
+                   plan.program = specialise ? backend->compile(std::move(stage.graph), request.sample(), rewrites)
+                                             : backend->compile_flexible(std::move(stage.graph), rewrites);
                    if (options.device != Device::cuda) check_host_memory(*plan.program, options.memory_limit);
                  });
-    slot->plan = std::move(plan);
-  }
-  return slot->plan;
+    return plan;
+  });
 }
 
 Model::Model(const std::filesystem::path& file, Options options)
@@ -118,7 +125,7 @@ Model Model::from_memory(std::span<const std::byte> contents, Options options) {
 }
 
 void Model::save_engine(const std::filesystem::path& file) const {
-  const Engine engine{state_->onnx.bytes(), state_->settings, state_->backend->archive(state_->programs())};
+  const Engine engine{state_->onnx.bytes(), state_->settings, state_->archive()};
   with_context([&] { return file.string(); }, [&] { write_engine(file, engine); });
 }
 

@@ -1,36 +1,33 @@
 #pragma once
 
-#include <mutex>
-
-#include "runtime/backend.h"
 #include "runtime/check_tensors.h"
 #include "runtime/model_source.h"
-#include "runtime/recent.h"
+#include "runtime/plan_cache.h"
 
 namespace inferfuse {
 
-/// One stage of a model, compiled for some input shapes and some answers to the earlier stages' questions.
-struct Plan {
-  ProgramPtr program;
-  /// Null for the last stage.
-  std::shared_ptr<const Continuation> next;
-  /// Stands for those shapes and answers.
-  Digest key;
-  std::vector<TensorType> results;
-};
-
-/// Provides a stage's inputs on the host. Only compiling needs them.
+/// Provides a stage's inputs on the host. Only tuning needs them.
 using Sampler = std::function<std::vector<Tensor>()>;
+
+/// Whether a caller will wait for kernels that are specialised and tuned. Some shapes get those anyway.
+enum class Specialise : std::uint8_t { no, if_new, yes };
+
+struct PlanRequest {
+  Specialise specialise = Specialise::no;
+  Sampler sample;
+  /// May throw to keep a plan from being made.
+  std::function<void()> check;
+};
 
 struct Model::State {
   explicit State(ModelSource source);
 
   /// The first stage's plan for the model's inputs.
-  Plan first_plan(TensorTypes types, const Sampler& sample);
+  Plan first_plan(TensorTypes types, PlanRequest request);
   /// The plan that follows `previous`, whose results were the next stage's inputs and the answer.
-  Plan next_plan(const Plan& previous, Tensors tensors, const Tensor& answer);
-  /// Those of the plans that are remembered.
-  std::vector<ProgramPtr> programs();
+  Plan next_plan(const Plan& previous, Tensors tensors, const Tensor& answer, Specialise specialise);
+  /// What it would take to make the plans so far again without compiling or tuning.
+  KernelArchive archive();
 
   std::string file;
   Options options;
@@ -44,15 +41,13 @@ struct Model::State {
   std::string device_name;
 
  private:
-  Plan find_or_compile(const Digest& key, const Sampler& sample, const std::function<Stage()>& lower);
+  Plan find_or_compile(const Digest& key, const PlanRequest& request, const std::function<Stage()>& lower);
 
-  /// Filled once, under its own lock, so that compiling one plan holds up no thread that runs another.
-  struct Slot {
-    std::mutex mutex;
-    Plan plan;
-  };
-  std::mutex slots_mutex_;
-  Recent<Digest, std::shared_ptr<Slot>> slots_{64};
+  /// The keys of the plans that the model's engine was built for.
+  std::set<std::string> built_for_;
+  /// These are apart so that no stream of other shapes can evict what was warmed up.
+  PlanCache specialised_{256};
+  PlanCache flexible_{32};
 };
 
 }  // namespace inferfuse

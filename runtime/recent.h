@@ -14,16 +14,20 @@ class Recent {
  public:
   explicit Recent(std::size_t capacity) : capacity_(capacity) {}
 
+  /// Null if `key` is not there.
+  Item* find(const Key& key) {
+    const auto found = std::ranges::find(entries_, key, &std::pair<Key, Item>::first);
+    if (found == entries_.end()) return nullptr;
+    entries_.splice(entries_.begin(), entries_, found);
+    return &found->second;
+  }
+
   /// The item of `key`, which `make()` provides if it is not there.
   template <class Make>
   Item& find_or_make(const Key& key, const Make& make) {
-    const auto found = std::ranges::find(entries_, key, &std::pair<Key, Item>::first);
-    if (found != entries_.end()) {
-      entries_.splice(entries_.begin(), entries_, found);
-    } else {
-      entries_.emplace_front(key, make());
-      if (entries_.size() > capacity_) entries_.pop_back();
-    }
+    if (Item* found = find(key)) return *found;
+    entries_.emplace_front(key, make());
+    if (entries_.size() > capacity_) entries_.pop_back();
     return entries_.front().second;
   }
 

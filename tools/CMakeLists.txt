@@ -27,3 +27,7 @@ target_include_directories(inferfuse_cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/gen
 
 add_executable(infer-cli cli/main.cpp)
 target_link_libraries(infer-cli PRIVATE inferfuse_cli)
+
+add_executable(bench-shapes benchmarks/shapes.cpp)
+target_link_libraries(bench-shapes PRIVATE inferfuse fmt::fmt ${CMAKE_DL_LIBS})
+target_compile_options(bench-shapes PRIVATE -O0)

@@ -24,7 +24,7 @@ bool normalises_rows(const Node& node) {
 
 /// Narrow groups leave the producer free to take narrow tiles, which few rows need. Wide ones are less to read.
 Moments moments_for(const Shape& shape) {
-  const bool wide = element_count(shape) >= 2048 * shape.back() || shape.back() > 1024;
+  const bool wide = element_count(shape) > 1024 * shape.back() || shape.back() > 1024;
   return Moments(std::gcd(shape.back(), wide ? 64 : 16));
 }
 

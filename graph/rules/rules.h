@@ -21,6 +21,8 @@ Patch pad_into_conv(const Site& site);
 Patch pointwise_before_view(const Site& site);
 /// concat(a, b, c) after concat(a, b)  ->  concat(concat(a, b), c), so that both can lie in one buffer
 Patch extend_concat(const Site& site);
+/// f(x, broadcast(c))  ->  f(x, c), and likewise for a constant that is gathered with repeated indices
+Patch drop_repeats(const Site& site);
 /// slice(f(x))  ->  f(slice(x)), so that f skips what nothing uses
 Patch slice_before_work(const Site& site);
 

@@ -16,6 +16,13 @@ std::size_t offset_of_sizes(const Kernel& kernel) {
   return 128 * kernel.maps.size() + 8 * (3 + kernel.pointers.size());
 }
 
+/// Like sub_layout(), but it joins either all axes or none. Which of them can be joined may depend on a size's parity.
+Layout stable_sub_layout(const Layout& layout, Axes axes) {
+  Layout joined = sub_layout(layout, axes);
+  std::erase_if(axes, [&](std::int64_t axis) { return layout.shape[axis] == 1; });
+  return joined.rank() == 1 ? std::move(joined) : layout.transposed(axes);
+}
+
 /// How many columns one aligned instruction can move.
 std::int64_t contiguous_run(const Layout& layout, const Layout& rows, const Layout& columns) {
   if (columns.strides.back() != 1) return 1;
@@ -138,7 +145,7 @@ std::string KernelWriter::strided_type(const Layout& layout) {
 
 std::string KernelWriter::access(const Operand& operand, const MatrixAxes& axes) {
   check_reach(operand.layout);
-  const Layout rows = sub_layout(operand.layout, axes.rows);
+  const Layout rows = flexible_ ? stable_sub_layout(operand.layout, axes.rows) : sub_layout(operand.layout, axes.rows);
   const Layout columns = sub_layout(operand.layout, axes.columns);
   std::int64_t run = contiguous_run(operand.layout, rows, columns);
   if (flexible_) {

@@ -5,6 +5,7 @@
 #include "kernels/cuda/nvrtc.h"
 #include "runtime/cuda/program.h"
 #include "runtime/cuda/tuner.h"
+#include "runtime/recent.h"
 
 namespace inferfuse::cuda {
 namespace {
@@ -41,10 +42,25 @@ class CudaBackend final : public Backend {
     return program;
   }
 
+  ProgramPtr compile_flexible(std::unique_ptr<Graph> graph, RewriteOptions rewrites) override {
+    auto program = std::make_shared<CudaProgram>(std::move(graph), flexible(target_), std::move(rewrites));
+    program->report_host_tasks(options_, namer_);
+    std::vector<LoadedKernel> kernels = store_.load(program->first_candidates());
+    keep_code(kernels);
+    program->adopt(std::move(kernels));
+    return program;
+  }
+
   std::unique_ptr<Executor> make_executor() override { return make_cuda_executor(gpu_); }
 
   KernelArchive archive(const std::vector<ProgramPtr>& programs) override {
+    const std::vector<LoadedKernel> kept = [&] {
+      const std::scoped_lock lock(kept_mutex_);
+      return kept_.items();
+    }();
     std::vector<const Kernel*> kernels;
+    kernels.reserve(kept.size());
+    for (const LoadedKernel& loaded : kept) kernels.push_back(&loaded.kernel);
     for (const ProgramPtr& program : programs) {
       for (const std::optional<LoadedKernel>& loaded : dynamic_cast<const CudaProgram&>(*program).kernels) {
         if (loaded) kernels.push_back(&loaded->kernel);
@@ -55,6 +71,16 @@ class CudaBackend final : public Backend {
   }
 
  private:
+  /// Keeps flexible kernels loaded for the other sizes of their buckets, when their plans and constants have gone.
+  void keep_code(const std::vector<LoadedKernel>& kernels) {
+    const std::scoped_lock lock(kept_mutex_);
+    for (const auto& loaded : kernels) {
+      kept_.find_or_make(loaded.function.handle.get(), [&] {
+        return LoadedKernel{{loaded.kernel.family, loaded.kernel.variant, loaded.kernel.source}, loaded.function};
+      });
+    }
+  }
+
   Options options_;
   OriginNamer namer_;
   std::shared_ptr<Gpu> gpu_;
@@ -63,6 +89,8 @@ class CudaBackend final : public Backend {
   DeviceStore store_;
   std::mutex tuning_mutex_;
   std::map<std::string, std::string> choices_;
+  std::mutex kept_mutex_;
+  Recent<const void*, LoadedKernel> kept_{1024};
 };
 
 }  // namespace

@@ -132,6 +132,10 @@ class CudaExecutor final : public Executor {
     return true;
   }
 
+  void check_not_capturing(CallerStream caller) override {
+    if (stream_for(caller).is_capturing()) refuse_capture();
+  }
+
   Tensor fetch(const TensorView<const void>& view, CallerStream caller) override {
     Tensor tensor(view.type, view.shape);
     copy_now(tensor.bytes().data(), view.data, view, caller);

@@ -107,18 +107,25 @@ class PlanningBackend final : public Backend {
   std::string name() const override { return options_.target + " (planned on the host)"; }
 
   ProgramPtr compile(std::unique_ptr<Graph> graph, Tensors /*samples*/, RewriteOptions rewrites) override {
-    auto program = std::make_shared<CudaProgram>(std::move(graph), target_, std::move(rewrites));
-    program->report_host_tasks(options_, namer_);
-    for (const Task& task : program->schedule.tasks) {
-      std::optional<LoadedKernel>& kernel = program->kernels.emplace_back();
-      if (!task.runs_on_host()) kernel = LoadedKernel{task.candidates(target_).front()};
-    }
-    return program;
+    return plan(std::move(graph), target_, std::move(rewrites));
+  }
+
+  ProgramPtr compile_flexible(std::unique_ptr<Graph> graph, RewriteOptions rewrites) override {
+    return plan(std::move(graph), flexible(target_), std::move(rewrites));
   }
 
   std::unique_ptr<Executor> make_executor() override { return std::make_unique<HostExecutor>(); }
 
  private:
+  ProgramPtr plan(std::unique_ptr<Graph> graph, const Target& target, RewriteOptions rewrites) const {
+    auto program = std::make_shared<CudaProgram>(std::move(graph), target, std::move(rewrites));
+    program->report_host_tasks(options_, namer_);
+    std::vector<LoadedKernel> kernels;
+    for (Kernel& kernel : program->first_candidates()) kernels.push_back({std::move(kernel)});
+    program->adopt(std::move(kernels));
+    return program;
+  }
+
   Options options_;
   OriginNamer namer_;
   Target target_;

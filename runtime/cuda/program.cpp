@@ -22,6 +22,10 @@ CudaProgram::CudaProgram(std::unique_ptr<Graph> lowered, const Target& planned_f
   rewrites.has_kernel = [&](const Graph& body) { return choose_family(body, target).family != nullptr; };
   optimise(*graph, rewrites);
   schedule = make_schedule(*graph, target, rewrites.keep_float32);
+  // Only a tuner has a use for rivals.
+  for (Task& task : schedule.tasks) {
+    if (target.flexible) task.choice.rivals.clear();
+  }
 }
 
 void CudaProgram::report_host_tasks(const Options& options, const OriginNamer& namer) const {
@@ -33,6 +37,24 @@ void CudaProgram::report_host_tasks(const Options& options, const OriginNamer& n
   if (list.empty()) return;
   if (!options.fallback) unsupported("fallback is off, and these nodes would run on the host:{}", list);
   log(options, LogLevel::warning, "these nodes run on the host:" + list);
+}
+
+std::vector<Kernel> CudaProgram::first_candidates() const {
+  std::vector<Kernel> first;
+  for (const Task& task : schedule.tasks) {
+    if (!task.runs_on_host()) first.push_back(std::move(task.candidates(target).front()));
+  }
+  return first;
+}
+
+void CudaProgram::adopt(std::vector<LoadedKernel> loaded) {
+  auto next = loaded.begin();
+  std::vector<std::int64_t> workspaces;
+  for (const Task& task : schedule.tasks) {
+    workspaces.push_back(task.runs_on_host() ? 0 : next->kernel.workspace_bytes);
+    kernels.push_back(task.runs_on_host() ? std::nullopt : std::optional(std::move(*next++)));
+  }
+  schedule.reserve_workspaces(workspaces);
 }
 
 std::vector<LaunchInfo> CudaProgram::launches() const {
@@ -67,6 +89,13 @@ Target with_options(Target target, const Options& options) {
   target.portable = options.kernels == KernelSet::portable;
   target.workspace_limit = options.workspace_limit;
   return at_precision(target, options.precision);
+}
+
+Target flexible(Target target) {
+  target.flexible = true;
+  target.breadth = 1;
+  target.libraries = Libraries::unused;
+  return target;
 }
 
 }  // namespace inferfuse::cuda

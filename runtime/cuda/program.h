@@ -23,6 +23,11 @@ struct CudaProgram final : Program {
   /// Warns of tasks that run on the host, or throws if the options forbid them.
   void report_host_tasks(const Options& options, const OriginNamer& namer) const;
 
+  /// The cost model's favourite for each task that runs on the GPU.
+  std::vector<Kernel> first_candidates() const;
+  /// Takes those as its kernels, and makes room for their workspaces.
+  void adopt(std::vector<LoadedKernel> loaded);
+
   std::vector<LaunchInfo> launches() const override;
   ArenaPlan arena() const override { return schedule.arena; }
 };
@@ -31,6 +36,8 @@ struct CudaProgram final : Program {
 Target at_precision(Target target, Precision precision);
 /// Likewise with the options' choice of kernels.
 Target with_options(Target target, const Options& options);
+/// Likewise for kernels that serve a bucket of sizes, and are not tuned.
+Target flexible(Target target);
 
 std::unique_ptr<Executor> make_cuda_executor(std::shared_ptr<Gpu> gpu);
 

@@ -7,6 +7,7 @@
 
 #include "graph/element.h"
 #include "graph/operators/conv.h"
+#include "graph/operators/gather.h"
 #include "graph/operators/matmul.h"
 #include "graph/operators/norm.h"
 #include "graph/operators/pad.h"
@@ -99,6 +100,21 @@ class Rewrite : public testing::Test, public TestGraph {
 
   int firings_ = 0;
 };
+
+TEST_F(Rewrite, DropRepeats) {
+  const Value x = input({3, 40, 64});
+  const auto lookup = [&](const Shape& shape, const std::vector<double>& indices) {
+    const Value all = broadcast(constant(graph, make_tensor(DataType::int64, shape, indices)), {3, 40});
+    return apply(Gather(0), {weights({5, 64}), all});
+  };
+  const auto constant_shape = [&] { return graph.outputs()[0].node->input(1).shape(); };
+  EXPECT_TRUE(gives(drop_repeats, {x + lookup({}, {2})}, "pointwise"));
+  EXPECT_EQ(constant_shape(), (Shape{1, 1, 64}));
+  EXPECT_TRUE(gives(drop_repeats, {x + lookup({3, 1}, {0, 4, 4}) * weights({64})}, "pointwise"));
+  EXPECT_EQ(constant_shape(), (Shape{3, 1, 64}));
+  EXPECT_TRUE(gives(drop_repeats, {input({64}) * broadcast(weights({40, 1}), {3, 40, 64})}, "pointwise broadcast"));
+  EXPECT_TRUE(leaves(drop_repeats, {x + weights({3, 40, 64}) * 2}));
+}
 
 TEST_F(Rewrite, PadIntoConv) {
   const auto padded = [&](const Shape& before, Value fill) { return pad(image(), before, {0, 0, 0, 3}, fill); };

@@ -37,7 +37,8 @@ std::string decline(const Graph& body, const Target& target) {
   if (may_overflow(product)) return "too deep for 8 bits";
   if (is_8_bit(*element) && product.input(1).element() != DataType::int8) return "weights that are not int8";
   if (element == DataType::float32 && !target.tf32 && product.input(1).constant() == nullptr &&
-      ProductSizes::of(product).depth < depth_worth_a_copy && target.split.kind != Split::Kind::workspace)
+      planned_size(ProductSizes::of(product).depth, target) < depth_worth_a_copy &&
+      target.split.kind != Split::Kind::workspace)
     return "a shallow product of float32";
   return product.as<Conv>() != nullptr ? objection_to_windows(product, *element, target) : "";
 }

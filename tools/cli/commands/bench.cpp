@@ -46,7 +46,7 @@ void bench(const Arguments& arguments, std::ostream& out) {
   Loaded loaded = load(arguments);
   const int iterations = arguments.iterations.value_or(loaded.usual_iterations());
   std::vector<Context> contexts;
-  contexts.push_back(run_first(loaded, arguments).context);
+  contexts.push_back(run_first(loaded, arguments, true).context);
   Benchmark result{.latency = summarise_latency(contexts[0].time(loaded.inputs, iterations)),
                    .contexts = arguments.contexts};
   if (loaded.on_gpu()) result.copies = contexts[0].time_copies(loaded.inputs);

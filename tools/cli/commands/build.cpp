@@ -48,7 +48,7 @@ void build(const Arguments& arguments, std::ostream& out) {
   for (std::vector<std::string>& shapes : shape_sets(arguments.inputs.shapes)) {
     one_set.inputs.shapes = std::move(shapes);
     Loaded loaded = load_inputs(model, one_set);
-    run_first(loaded, one_set);
+    run_first(loaded, one_set, true);
     print_overview(loaded.overview, out);
   }
   if (!model.device_name().starts_with("cuda")) note("the engine holds no kernels, because it was not built on a GPU");

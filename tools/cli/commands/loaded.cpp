@@ -36,11 +36,13 @@ Loaded load_inputs(const Model& model, const Arguments& arguments) {
   return loaded;
 }
 
-FirstRun run_first(Loaded& loaded, const Arguments& arguments) {
+FirstRun run_first(Loaded& loaded, const Arguments& arguments, bool specialise) {
   // A bad folder is better found before the compiling and tuning than after.
   if (!arguments.output_folder.empty()) create_output_folder(arguments.output_folder);
   FirstRun first{Context(loaded.model)};
   const auto start = std::chrono::steady_clock::now();
+  // Unlike warm_up(), this takes the real inputs, on which later shapes may depend.
+  if (specialise && loaded.on_gpu()) first.context.time(loaded.inputs, 1);
   first.outputs = first.context.run(loaded.inputs);
   first.milliseconds = std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
 

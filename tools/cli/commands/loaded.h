@@ -29,7 +29,8 @@ struct FirstRun {
 };
 
 /// Runs the model, notes its kernel count in the overview, and writes the outputs if --output-dir asks for them.
-FirstRun run_first(Loaded& loaded, const Arguments& arguments);
+/// With `specialise`, shapes that the model leaves open get tuned kernels too.
+FirstRun run_first(Loaded& loaded, const Arguments& arguments, bool specialise = false);
 
 /// For the commands that need no run of their own.
 inline void write_outputs_if_asked(Loaded& loaded, const Arguments& arguments) {

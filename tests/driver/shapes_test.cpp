@@ -1,0 +1,171 @@
+// What new input shapes may and may not cost.
+#include <numeric>
+#include <set>
+
+#include "kernels/cuda/nvrtc.h"
+#include "tests/driver/fake_driver.h"
+#include "tests/runtime/embed_support.h"
+
+namespace inferfuse {
+namespace {
+
+using testing::Contains;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::Not;
+
+constexpr std::int64_t width = 64;
+constexpr std::int64_t columns = 1024;
+constexpr std::int64_t longest = 2048;
+
+Tensor ramp(const Shape& shape) {
+  Tensor tensor(DataType::float32, shape);
+  std::iota(tensor.elements<float>().begin(), tensor.elements<float>().end(), 0);
+  return tensor;
+}
+
+/// (x + positions[:length]) w, where the positions fold to another constant for each length.
+std::string embedding_model(std::int64_t declared_length = -1) {
+  OnnxBuilder model;
+  const auto numbers = [&](double value) { return model.initializer(make_tensor(DataType::int64, {1}, {value})); };
+  const std::string x = model.input("x", {DataType::float32, {declared_length, width}});
+  const std::string length = model.node("Gather", {model.node("Shape", {x}), numbers(0)});
+  const std::string positions = model.node("Slice", {model.initializer(ramp({longest, width})), numbers(0), length});
+  model.output(model.node("MatMul", {model.node("Add", {x, positions}), model.initializer(ramp({width, columns}))}));
+  return model.bytes();
+}
+
+class NewShapes : public testing::Test {
+ protected:
+  using Tasks = std::set<std::string>;
+
+  void SetUp() override {
+    if (const std::string reason = failure_of([] { cuda::nvrtc::version(); }); reason != "no error")
+      GTEST_SKIP() << reason;
+    driver = {};
+    // The stand-in is not thread-safe.
+    options = {.device = Device::cuda, .kernels = KernelSet::own, .tune = false, .threads = 1};
+    options.progress = [this](std::string_view task, std::int64_t, std::int64_t) { tasks_.emplace(task); };
+  }
+
+  /// What the model reported progress in during the run.
+  Tasks run(Context& context, std::int64_t length) {
+    return during([&] { context.run({{"x", Tensor(DataType::float32, {length, width})}}); });
+  }
+
+  Tasks during(const std::function<void()>& work) {
+    tasks_.clear();
+    driver.launches.clear();
+    work();
+    return tasks_;
+  }
+
+  std::int64_t bytes_on_gpu() const {
+    std::int64_t total = 0;
+    for (const auto& allocation : driver.allocations) total += static_cast<std::int64_t>(allocation.second);
+    return total;
+  }
+
+  FakeDriver& driver = fake_driver();
+  Options options;
+
+ private:
+  Tasks tasks_;
+};
+
+TEST_F(NewShapes, NeverTuneAndCompileOncePerBucket) {
+  options.tune = true;
+  Context context(model_in(embedding_model(), options));
+  EXPECT_EQ(run(context, 65), Tasks{"compiling"});
+  for (std::int64_t length = 66; length <= 128; ++length) EXPECT_EQ(run(context, length), Tasks{"loading"}) << length;
+  // The kernels outlive the last plan that has them.
+  for (std::int64_t length = 2000; length > 1900; --length) EXPECT_THAT(run(context, length), Not(Contains("tuning")));
+  EXPECT_EQ(run(context, 100), Tasks{"loading"});
+}
+
+TEST_F(NewShapes, ShareTheirWeightsAndLeaveMemoryBounded) {
+  const Model model = model_in(embedding_model(), options);
+  Context context(model);
+  context.warm_up({{longest, width}});
+  const auto copies_of_weights = [&] {
+    return std::ranges::count_if(driver.allocations, [](const auto& allocation) {
+      return allocation.second / 1024 == width * columns * sizeof(float) / 1024;
+    });
+  };
+  const auto heap = [] { return static_cast<std::int64_t>(mallinfo2().uordblks + mallinfo2().hblkhd); };
+  const std::vector<float> input(longest * width);
+  std::int64_t early_gpu = 0;
+  std::int64_t early_heap = 0;
+  for (std::int64_t length = longest - 1; length >= longest - 1000; --length) {
+    driver.launches.clear();
+    context.output_shapes({{DataType::float32, {length, width}, input.data()}});
+    if (length % 50 == 0) run(context, length);
+    if (length == longest - 100) std::tie(early_gpu, early_heap) = std::pair(bytes_on_gpu(), heap());
+  }
+  EXPECT_EQ(copies_of_weights(), 1);
+  EXPECT_LE(bytes_on_gpu(), early_gpu);
+  EXPECT_LE(heap(), early_heap);
+}
+
+TEST_F(NewShapes, AreUpgradedByAWarmUpAndThenStay) {
+  const Model model = model_in(embedding_model(), options);
+  Context context(model);
+  run(context, 70);
+  EXPECT_THAT(during([&] { context.time({{"x", Tensor(DataType::float32, {70, width})}}, 1); }), IsEmpty());
+  EXPECT_EQ(during([&] { context.warm_up({{70, width}}); }), Tasks{"compiling"});
+  for (std::int64_t length = 71; length <= 128; ++length) run(context, length);
+  Context other(model);
+  EXPECT_THAT(run(other, 70), IsEmpty());
+  EXPECT_EQ(run(other, 71), Tasks{"loading"});
+}
+
+TEST_F(NewShapes, AreSpecialisedIfDeclaredOrTimed) {
+  Context fixed(model_in(embedding_model(70), options));
+  run(fixed, 70);
+  EXPECT_THAT(during([&] { fixed.warm_up(); }), IsEmpty());
+  Context open(model_in(embedding_model(), options));
+  open.time({{"x", Tensor(DataType::float32, {70, width})}}, 1);
+  EXPECT_THAT(during([&] { open.warm_up({{70, width}}); }), IsEmpty());
+}
+
+TEST_F(NewShapes, AreFlexibleInLaterStagesToo) {
+  const std::string text = "g (float[2] x, int64[2] shape) => (float[] y) { t = Expand(x, shape) y = Relu(t) }";
+  Context context(model_in(OnnxBuilder(text).bytes(), options));
+  const auto expand = [&](double rows) {
+    return during([&] { context.run({{"x", ramp({2})}, {"shape", make_tensor(DataType::int64, {2}, {rows, 2})}}); });
+  };
+  EXPECT_THAT(expand(5), Contains("compiling"));
+  EXPECT_THAT(expand(7), IsEmpty());
+}
+
+TEST_F(NewShapes, AreRefusedInACapture) {
+  Context context(model_in(embedding_model(), options));
+  context.warm_up({{70, width}});
+  const auto allocations = driver.allocations;
+  const Tensor input(DataType::float32, {69, width});
+  driver.capturing = &context;
+  EXPECT_THAT(
+      failure_of([&] { context.output_shapes({{input.type(), input.shape(), input.bytes().data()}}, &context); }),
+      HasSubstr("warmed up"));
+  EXPECT_EQ(driver.allocations, allocations);
+}
+
+TEST_F(NewShapes, KeepTheirKindOfKernelInAnEngine) {
+  const TemporaryModel engine("");
+  {
+    const Model model = model_in(embedding_model(), options);
+    Context context(model);
+    context.warm_up({{70, width}});
+    run(context, 2000);
+    model.save_engine(engine.path());
+  }
+  const EmptyCache cache;
+  Context context(Model(engine.path(), options));
+  EXPECT_EQ(run(context, 70), Tasks{"loading"});
+  EXPECT_THAT(during([&] { context.warm_up({{70, width}}); }), IsEmpty());
+  EXPECT_EQ(run(context, 1500), Tasks{"loading"});
+  EXPECT_TRUE(cache.is_untouched());
+}
+
+}  // namespace
+}  // namespace inferfuse
