@@ -9,6 +9,7 @@
 #include "graph/operators/reduce.h"
 #include "graph/operators/softmax.h"
 #include "graph/precision.h"
+#include "graph/quantised.h"
 #include "graph/rules/match.h"
 #include "graph/rules/rules.h"
 
@@ -78,6 +79,13 @@ Patch fuse_products(const Site& site) {
 Patch fuse_pool(const Site& site) {
   const Node* conv = site.root.as<Pool>() != nullptr ? link_before<Conv>(site, &site.root) : nullptr;
   return conv != nullptr ? fuse_if_supported(site, {conv, &site.root}) : Patch{};
+}
+
+Patch dequantise_in_reduction(const Site& site) {
+  if (site.root.as<Reduce>() == nullptr || site.absorb<Pointwise>(site.root.input(0)) == nullptr) return {};
+  const Node& widening = *site.root.input(0).node;
+  const bool reads_bytes = widening.inputs().size() == 1 && is_8_bit(widening.input(0).element());
+  return reads_bytes ? fuse_if_supported(site, {&widening, &site.root}) : Patch{};
 }
 
 Patch fuse_attention(const Site& site) {

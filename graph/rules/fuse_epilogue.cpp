@@ -17,7 +17,8 @@ bool takes_epilogue(Value value) {
   if (const auto* fused = node.as<Fused>()) {
     // A merged shortcut ends in the sum of its two products, which is no epilogue.
     const Node& last = fused->body->nodes().back();
-    return is_binary(last, Primitive::add) && is_product(last.input(0)) && is_product(last.input(1));
+    return last.as<Reduce>() != nullptr ||
+           (is_binary(last, Primitive::add) && is_product(last.input(0)) && is_product(last.input(1)));
   }
   return is_product(value) || is_quantised_product(node) || node.as<Pool>() != nullptr ||
          node.as<Reduce>() != nullptr || node.as<Softmax>() != nullptr || node.as<Norm>() != nullptr;

@@ -67,12 +67,16 @@ Patch fuse_epilogue(const Site& site);
 // Fusions across layers. They apply only where the back end has a kernel for the result.
 /// (conv(x, w) + b) + (conv(y, v) + c)  ->  one product over the channels of both, + (b + c)
 Patch merge_shortcut(const Site& site);
+/// 1x1 conv(x * gate(x), w)  ->  x (w * gate(x)) for each image, if the weights are far smaller than an image
+Patch gate_into_weights(const Site& site);
 /// depthwise conv(f(1x1 conv(x)))  ->  one kernel
 Patch fuse_expansion(const Site& site);
 /// f(x w) v, or f(norm(x) w) v  ->  one kernel, which also stores f's result if others use it
 Patch fuse_products(const Site& site);
 /// pool(conv)  ->  one kernel
 Patch fuse_pool(const Site& site);
+/// reduce(f(x)) for x of 8 bits  ->  one kernel, so that no floats are stored
+Patch dequantise_in_reduction(const Site& site);
 /// softmax(f(q k)) v  ->  one kernel
 Patch fuse_attention(const Site& site);
 /// f(x, conv(conv(mean(x))))  ->  one kernel: squeeze-and-excite

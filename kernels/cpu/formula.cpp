@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "graph/element.h"
-#include "kernels/cpu/idioms.h"
 
 namespace inferfuse::cpu {
 namespace {

@@ -7,7 +7,7 @@
 #include <limits>
 #include <vector>
 
-#include "graph/expression.h"
+#include "graph/idioms.h"
 #include "graph/operators/reduce.h"
 #include "graph/operators/window.h"
 
@@ -45,9 +45,6 @@ struct StridedTile {
 
 /// Applies one primitive to whole tiles. Booleans and integers are held as floats.
 using Map = void (*)(const std::array<Source, 3>& arguments, Tile result, Extent extent);
-
-/// Formulas of x, a and b that are common enough to have a Map of their own. idioms.cpp spells them out.
-enum class Idiom : std::uint8_t { multiply_add, leaky_relu, swish, hard_swish, gelu };
 
 /// What happens to sums while they are in registers: `output = clamp(sum + bias + addend, low, high)`.
 struct Finish {

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "graph/element.h"
+#include "graph/idioms.h"
 #include "graph/quantised.h"
 #include "kernels/cuda/writer.h"
 
@@ -54,6 +55,15 @@ std::optional<std::string> requantising_code(const Step& step, const std::vector
   return (widens ? "primitive::coarse::quantise_as_float" : "primitive::coarse::quantise") + *arguments;
 }
 
+/// The short way to the last step of an activation.
+std::optional<std::string> coarse_idiom_code(const std::vector<Step>& steps, int number) {
+  const bool is_float = is_floating(steps[number].type) && steps[number].type != DataType::float64;
+  const std::optional<IdiomMatch> match = is_float ? match_idiom(steps, number) : std::nullopt;
+  if (!match || (match->idiom != Idiom::swish && match->idiom != Idiom::gelu)) return std::nullopt;
+  return fmt::format("primitive::coarse::{}(t{})", match->idiom == Idiom::swish ? "swish" : "gelu",
+                     match->arguments[0]);
+}
+
 std::string step_code(const Step& step, const std::vector<Step>& steps, bool coarse) {
   const auto [a, b, c] = step.arguments;
   if (step.primitive == Primitive::operand) return fmt::format("x{}", a);
@@ -83,8 +93,9 @@ std::string formula_struct(std::string_view name, const Epilogue& epilogue) {
   const std::vector<Step>& steps = epilogue.expression.steps();
   const bool coarse = tolerates_coarse_functions(epilogue);
   std::string lines;
-  for (std::size_t i = 0; i < steps.size(); ++i) {
-    const auto shortcut = epilogue.requantises ? requantising_code(steps[i], steps) : std::nullopt;
+  for (int i = 0; i < std::ssize(steps); ++i) {
+    std::optional<std::string> shortcut = coarse ? coarse_idiom_code(steps, i) : std::nullopt;
+    if (!shortcut && epilogue.requantises) shortcut = requantising_code(steps[i], steps);
     lines += fmt::format("      const Wide<{}> t{} = {};\n", device_type(steps[i].type), i,
                          shortcut.value_or(step_code(steps[i], steps, coarse)));
   }

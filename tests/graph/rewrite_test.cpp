@@ -7,6 +7,7 @@
 
 #include "graph/element.h"
 #include "graph/operators/conv.h"
+#include "graph/operators/fused.h"
 #include "graph/operators/gather.h"
 #include "graph/operators/matmul.h"
 #include "graph/operators/norm.h"
@@ -477,6 +478,27 @@ TEST_F(Rewrite, FuseGate) {
   EXPECT_TRUE(leaves(fuse_gate, {x * conv(mean(x, {2, 3}), 4, square(1))}));
   const Value shared = mean(x, {2, 3});
   EXPECT_TRUE(leaves(fuse_gate, {x * gate(shared), shared}));
+}
+
+TEST_F(Rewrite, GateIntoWeights) {
+  options.has_kernel = [](const Graph& body) { return operator_names(body).starts_with("reduce"); };
+  const auto gated = [&](std::int64_t filters, const Window& window) {
+    const Value x = image();
+    const Value gates = sigmoid(conv(tanh(conv(mean(x, {2, 3}), 2, square(1))), 4, square(1)));
+    return Values{biased(conv(gates * x, filters, window)) + input({2, filters, 6, 6})};
+  };
+  const std::string gate = "reduce+conv+pointwise+conv+pointwise+pointwise ";
+  EXPECT_TRUE(optimises_to(gated(3, square(1)), "reshape transpose " + gate +
+                                                    "reshape reshape transpose matmul+pointwise transpose reshape"));
+  EXPECT_TRUE(optimises_to(gated(5, square(1)), gate + "conv+pointwise"));
+  EXPECT_TRUE(optimises_to(gated(3, square(3, 1, 1)), gate + "conv+pointwise"));
+}
+
+TEST_F(Rewrite, DequantiseInReduction) {
+  const auto widened = [&](DataType type) { return cast(input({3, 8}, type), DataType::float32); };
+  EXPECT_TRUE(gives(dequantise_in_reduction, {mean(widened(DataType::int8), {1})}, "pointwise+reduce"));
+  EXPECT_TRUE(leaves(dequantise_in_reduction, {mean(widened(DataType::int32), {1})}));
+  EXPECT_TRUE(optimises_to({mean(widened(DataType::uint8) * 0.5, {0}) + 1}, "pointwise+reduce+pointwise"));
 }
 
 TEST_F(Rewrite, FusionsAcrossLayersNeedAKernel) {

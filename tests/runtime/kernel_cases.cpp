@@ -138,10 +138,10 @@ Value scores(T& t, std::int64_t queries, std::int64_t keys, std::int64_t width) 
 }
 
 /// Squeeze-and-excite.
-Values gated(T& t, const Shape& shape, std::int64_t squeezed, DataType type) {
+Value gated(T& t, const Shape& shape, std::int64_t squeezed, DataType type) {
   const Value x = t.channels_last_input(shape, type);
   const Value hidden = t.biased(t.conv(apply(Reduce(Reduce::Kind::mean, {2, 3}), {x}), squeezed, square(1)));
-  return inner(x * sigmoid(t.biased(t.conv(relu(hidden), shape[1], square(1)) * 0.125)));
+  return x * sigmoid(t.biased(t.conv(relu(hidden), shape[1], square(1)) * 0.125));
 }
 
 /// Two layers of a transformer that normalises after each residual sum. The rows' means are far from zero.
@@ -188,8 +188,15 @@ std::vector<KernelCase> cross_layer_cases() {
                        heads(t, 530, 128));
        },
        3e-3},
-      {"gate_wide", "gate", fp32, [](T& t) { return gated(t, {3, 680, 7, 5}, 28, half); }, 1e-2},
-      {"gate_large_image", "gate", fp32, [](T& t) { return gated(t, {2, 24, 45, 47}, 6, DataType::float32); }, 1e-5},
+      {"gate_wide", "gate", fp32, [](T& t) { return inner(gated(t, {3, 680, 7, 5}, 28, half)); }, 1e-2},
+      {"gate_into_weights", "gate", fp32,
+       [](T& t) {
+         const Value scaled = gated(t, {3, 40, 19, 21}, 70, half);
+         return inner(t.biased(t.conv(scaled, 24, square(1))) + image(t, {3, 24, 19, 21}));
+       },
+       1e-2},
+      {"gate_large_image", "gate", fp32, [](T& t) { return inner(gated(t, {2, 24, 45, 47}, 6, DataType::float32)); },
+       1e-5},
   };
 }
 
@@ -229,6 +236,17 @@ std::vector<KernelCase> quantised_cases() {
        [](T& t) {
          const Value x = quantised(t.channels_last_input({1, 4, 9, 9}) * 64000, 1024, int8, 0);
          return inner(t.conv(relu(quantised_conv(t, x, 24, square(1))), 24, square(3, 1, 1), 24));
+       }},
+      {"quantised_mean", "reduce", fp32,
+       [](T& t) {
+         const Value x = quantised(t.channels_last_input({3, 40, 4, 8}) * 40, 0.5, int8, 3);
+         return Values{apply(Reduce(Reduce::Kind::mean, {2, 3}), {x}) * 2};
+       }},
+      {"quantised_signed_pool", "stem", fp32,
+       [](T& t) {
+         const Value x = quantised(t.input({1, 3, 21, 20}) * 30, 0.5, int8, -1);
+         const Value y = quantised(quantised_conv(t, x, 16, square(3, 1, 1)), 4, int8, 5);
+         return inner(quantised(max_pool(y, square(2, 2)), 4, int8, 5));
        }},
       {"quantised_stem", "stem", fp32,
        [](T& t) {
@@ -430,6 +448,21 @@ std::vector<KernelCase> other_cases() {
        [](T& t) { return every_primitive(t, DataType::float64, primitives(P::div, P::exp)); }, 1e-14},
       {"coarse_primitives", "pointwise", fp32,
        [](T& t) { return every_primitive(t, half, {P::exp, P::sigmoid, P::erf}); }, 1e-3},
+      {"coarse_activations", "pointwise", fp16,
+       [](T& t) {
+         std::vector<double> values{NAN, INFINITY};
+         for (int i = -400; i <= 400; ++i) values.push_back(i / 20.0);
+         const Value x = t.input(make_tensor(DataType::float32, {std::ssize(values), 1}, values));
+         // Only a value on its way to a product is narrowed. Below zero all results are small, and so is the tolerance.
+         const auto narrowed = [&](Value y) { return matmul(y, reshape(scalar_like(y, 1), {1, 1})); };
+         Values results;
+         for (const Value y : {x, inferfuse::min(x, 0)}) {
+           results.push_back(narrowed(y * sigmoid(y)));
+           results.push_back(narrowed(y * 0.5 * (erf(y / std::numbers::sqrt2) + 1)));
+         }
+         return results;
+       },
+       1e-3},
       {"int64_primitives", "pointwise", fp32,
        [](T& t) { return every_primitive(t, DataType::int64, primitives(P::add, P::abs)); }},
       {"int8_primitives", "pointwise", fp32,

@@ -51,6 +51,13 @@ __forceinline__ void combine_into(Vector<T, N>& totals, const Vector<T, N>& valu
   for (int i = 0; i < N; ++i) totals[i] = How::combine(totals[i], values[i]);
 }
 
+/// Of four pairs of bytes. Hopper has no instruction for that, but the larger 16 bits have the larger high byte.
+template <class T>
+__forceinline__ uint32 byte_maximum(uint32 a, uint32 b) {
+  const auto of_halves = [](uint32 x, uint32 y) { return is_signed<T> ? __vmaxs2(x, y) : __vmaxu2(x, y); };
+  return __byte_perm(of_halves(a, b), of_halves(a << 8, b << 8), 0x3715);
+}
+
 /// The elementwise maximum of 16 bytes, without widening them.
 template <class T, int N>
 __forceinline__ Vector<T, N> stored_maximum(Vector<T, N> a, const Vector<T, N>& b) {
@@ -70,7 +77,7 @@ __forceinline__ Vector<T, N> stored_maximum(Vector<T, N> a, const Vector<T, N>& 
     auto x = bit_cast<Vector<uint32, N / 4>>(a);
     const auto y = bit_cast<Vector<uint32, N / 4>>(b);
 #pragma unroll
-    for (int i = 0; i < N / 4; ++i) x[i] = is_signed<T> ? __vmaxs4(x[i], y[i]) : __vmaxu4(x[i], y[i]);
+    for (int i = 0; i < N / 4; ++i) x[i] = byte_maximum<T>(x[i], y[i]);
     return bit_cast<Vector<T, N>>(x);
   } else {
     combine_into<Maximum>(a, b);

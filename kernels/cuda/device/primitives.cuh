@@ -111,6 +111,26 @@ __forceinline__ float erf(float a) {
   return ::copysign(1 - exp2(fit * x), a);
 }
 
+/// x * sigmoid(x) by one special function instead of two, whose rate would bound the kernel. The error is absolute,
+/// about 1e-5 of |x|.
+__forceinline__ float swish(float x) {
+  const float half = 0.5f * x;
+  float slope;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(slope) : "f"(half));
+  return fmaf(half, slope, half);
+}
+
+/// max(x, 0) - |x| * erfc(|x| / sqrt(2)) / 2, by the same fit.
+__forceinline__ float gelu(float x) {
+  constexpr float r = 0.70710678f;
+  // Beyond 16 the second term is zero, and infinity times that would not be.
+  const float a = fminf(::fabs(x), 16);
+  const float fit =
+      (((-0.0029441582f * r / 4 * a + 0.029590044f / 4) * a - 0.14866564f * r / 2) * a - 0.91850936f / 2) * a -
+      1.6278890f * r;
+  return fmaf(-a, exp2(fmaf(fit, a, -1)), primitive::max(x, 0.0f));
+}
+
 /// `rounder + round(x * factor)`, limited to what T holds once `zero` is added. Saturating to [0, 1] costs nothing.
 template <class T>
 __forceinline__ float biased_steps(float x, float factor, int zero) {

@@ -67,9 +67,13 @@ std::string decline(const Graph& body, const Target& target) {
     if (!is_dense || !layer.has_per_channel_epilogue() || layer.result().element() != gate.image().element())
       return "not a plain dense layer";
   }
-  if (gate.excite.result().shape() != gate.mean->output().shape() ||
-      gate.scale.result().shape() != gate.image().shape())
+  const Shape& means = gate.mean->output().shape();
+  const Shape& scaled = gate.scale.result().shape();
+  if (gate.excite.result().shape() != means || scaled.size() != 4 || scaled[0] != means[0] || scaled[1] != means[1])
     return "the shapes differ";
+  // The product that follows would lose the tensor cores, which take float32 only with constant weights.
+  if (scaled != gate.image().shape() && weight_element(gate, target) == DataType::float32)
+    return "scaled weights of float32";
   return gate.channels() % 8 == 0 && fits(gate, max_parts, max_threads, target) ? "" : "the number of channels";
 }
 
@@ -79,7 +83,7 @@ std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
     return Wish{{0, 2, 3, 1}, Wish::Need::aligned, weight_element(gate, target)};
   if (input == gate.excite.anchor->input(1))
     return Wish{{1, 2, 3, 0}, Wish::Need::aligned, weight_element(gate, target)};
-  return input == gate.image() ? std::optional(Wish{channels_last(4)}) : std::nullopt;
+  return input.rank() == 4 ? std::optional(Wish{channels_last(4)}) : std::nullopt;
 }
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
@@ -92,6 +96,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
       if (!fits(gate, parts, threads, target)) continue;
       KernelWriter writer("gate", "GateKernel");
       writer.constant("pixels", shape[2] * shape[3]);
+      writer.constant("scaled_pixels", element_count(gate.scale.result().shape()) / (shape[0] * shape[1]));
       writer.constant("channels", gate.channels());
       writer.constant("squeezed", gate.squeezed());
       writer.constant("parts", parts);

@@ -2,6 +2,8 @@
 //
 // A cluster takes one image. Its blocks share out the pixels for the first and last steps, and the channels for the two
 // layers between, and send each other their parts through distributed shared memory.
+//
+// What is scaled may also be something else with those channels: the next layer's weights, a pixel for each filter.
 #pragma once
 
 #include "kernels/cuda/device/combine.cuh"
@@ -17,6 +19,7 @@ struct GateKernel {
   /// Threads with the same channels take different pixels.
   static constexpr int pixel_lanes = smaller(P::threads / vectors, ceil_div(P::pixels, P::parts));
   static constexpr int pixel_steps = ceil_div(P::pixels, P::parts* pixel_lanes);
+  static constexpr int scaled_steps = ceil_div(P::scaled_pixels, P::parts* pixel_lanes);
   static constexpr int share = round_up(ceil_div(P::channels, P::parts), vector);
   using Weight = typename P::SqueezeWeights::Stored;
   using Values = Vector<float, vector>;
@@ -27,8 +30,8 @@ struct GateKernel {
     WeightShare excite_weights;
     Values lane_sums[pixel_lanes][vectors];
     Values gates[P::parts * share / vector];
+    Values means[share / vector];
     float part_sums[P::parts][share];
-    float means[share];
     float hidden_parts[P::parts][P::squeezed];
     float hidden[P::squeezed];
     Barrier sums_arrived, hidden_arrived, gates_arrived;
@@ -50,12 +53,12 @@ struct GateKernel {
   }
 
   /// Calls `visit(step, row)` for this thread's pixels in steps `first` to `first + Count`.
-  template <int Count>
+  template <int Pixels, int Count>
   static __forceinline__ void for_pixels(int image, int first, const auto& visit) {
 #pragma unroll
     for (int step = 0; step < Count; ++step) {
       const int pixel = ((first + step) * P::parts + rank()) * pixel_lanes + threadIdx.x / vectors;
-      if (pixel < P::pixels) visit(step, image * P::pixels + pixel);
+      if (pixel < Pixels) visit(step, image * Pixels + pixel);
     }
   }
 
@@ -65,7 +68,7 @@ struct GateKernel {
       Values sums{};
       for (int first = 0; first < pixel_steps; first += batch) {
         Vector<typename P::Input::Stored, vector> loaded[batch]{};
-        for_pixels<batch>(image, first, [&](int step, int row) {
+        for_pixels<P::pixels, batch>(image, first, [&](int step, int row) {
           loaded[step] = P::Input::template load_stored<vector>(arguments, row, threadIdx.x % vectors * vector);
         });
 #pragma unroll
@@ -84,19 +87,33 @@ struct GateKernel {
     if (threadIdx.x < own_channels()) {
       float sum = 0;
       for (const auto& part : shared.part_sums) sum += part[threadIdx.x];
-      shared.means[threadIdx.x] = sum / P::pixels;
+      shared.means[threadIdx.x / vector][threadIdx.x % vector] = sum / P::pixels;
     }
     __syncthreads();
   }
 
   static __forceinline__ void squeeze(Shared& shared, const auto& activate) {
-    for (int unit = warp_index(); unit < P::squeezed; unit += P::threads / warp_size) {
-      float sum = 0;
-      for (int i = lane_index(); i < own_channels(); i += warp_size)
-        sum += shared.means[i] * convert<float>(shared.squeeze_weights[unit][i / vector][i % vector]);
+    // Enough lanes share a unit to send its sum to every block at once.
+    constexpr int lanes = 8;
+    const int lane = threadIdx.x % lanes;
 #pragma unroll
-      for (int distance = warp_size / 2; distance > 0; distance /= 2) sum += __shfl_xor_sync(whole_warp, sum, distance);
-      if (lane_index() < P::parts) deliver(sum, lane_index(), shared.hidden_parts[rank()][unit], shared.hidden_arrived);
+    for (int first = 0; first < P::squeezed; first += P::threads / lanes) {
+      const int unit = first + threadIdx.x / lanes;
+      Values sums{};
+#pragma unroll
+      for (int step = 0; step < ceil_div(share / vector, lanes); ++step) {
+        const int column = step * lanes + lane;
+        if (unit >= P::squeezed || column * vector >= own_channels()) continue;
+        const Values means = shared.means[column];
+        const Values weights = convert<float>(Vector<Weight, vector>(shared.squeeze_weights[unit][column]));
+#pragma unroll
+        for (int i = 0; i < vector; ++i) sums[i] += means[i] * weights[i];
+      }
+      float sum = ((sums[0] + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]));
+#pragma unroll
+      for (int distance = lanes / 2; distance > 0; distance /= 2) sum += __shfl_xor_sync(whole_warp, sum, distance);
+      if (unit < P::squeezed && lane < P::parts)
+        deliver(sum, lane, shared.hidden_parts[rank()][unit], shared.hidden_arrived);
     }
     await(shared.hidden_arrived);
     if (threadIdx.x < P::squeezed) {
@@ -122,17 +139,17 @@ struct GateKernel {
 
   static __forceinline__ void scale(const auto& arguments, const Shared& shared, int image) {
     using Output = typename P::Epilogue::Output;
-    constexpr int batch = smaller(pixel_steps, 4);
+    constexpr int batch = smaller(scaled_steps, 4);
     if (threadIdx.x >= pixel_lanes * vectors) return;
     const int channel = threadIdx.x % vectors * vector;
     const Values gates = shared.gates[channel / vector];
-    for (int first = 0; first < pixel_steps; first += batch) {
+    for (int first = 0; first < scaled_steps; first += batch) {
       Vector<typename Output::Stored, vector> results[batch];
-      for_pixels<batch>(image, first, [&](int step, int row) {
+      for_pixels<P::scaled_pixels, batch>(image, first, [&](int step, int row) {
         results[step] = convert<typename Output::Stored>(P::Epilogue::evaluate(arguments, row, channel, gates));
       });
-      for_pixels<batch>(image, first,
-                        [&](int step, int row) { Output::store(arguments, row, channel, results[step]); });
+      for_pixels<P::scaled_pixels, batch>(
+          image, first, [&](int step, int row) { Output::store(arguments, row, channel, results[step]); });
     }
   }
 

@@ -51,16 +51,29 @@ struct RowStatistic {
   using Rows = typename A::Rows;
   static constexpr bool is_constant = false;
 
-  /// P gives the norm's `norm_columns`, `centre` and `epsilon`. Four lanes call this together for one row.
-  template <class P>
-  static __forceinline__ float of_row(const auto& arguments, int row) {
-    constexpr int run = Parts % 8 == 0 ? 4 : 2;
-    float sum = 0, squares = 0;
+  /// Four lanes share a row's moments.
+  static constexpr int run = Parts % 8 == 0 ? 4 : 2;
+  struct Share {
+    Vector<float, run> runs[ceil_div(2 * Parts, 4 * run)];
+  };
+
+  static __forceinline__ Share load(const auto& arguments, int row) {
+    Share share{};
 #pragma unroll
     for (int first = 0; first < 2 * Parts; first += 4 * run) {
       const int column = first + lane_index() % 4 * run;
-      if (Parts % 4 != 0 && column >= 2 * Parts) continue;
-      const Vector<float, run> parts = A::template load<run>(arguments, row, column);
+      if (Parts % 4 == 0 || column < 2 * Parts)
+        share.runs[first / (4 * run)] = A::template load<run>(arguments, row, column);
+    }
+    return share;
+  }
+
+  /// P gives the norm's `norm_columns`, `centre` and `epsilon`. The four lanes call this together.
+  template <class P>
+  static __forceinline__ float of_row(const Share& share) {
+    float sum = 0, squares = 0;
+#pragma unroll
+    for (const auto& parts : share.runs) {
 #pragma unroll
       for (int i = 0; i < run; ++i) (i % 2 == 0 ? sum : squares) += parts[i];
     }

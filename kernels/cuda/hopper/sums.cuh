@@ -4,6 +4,7 @@
 // that add up to them. Those tiles are free again `lag` calls later, or after `settle`, which must precede `patch`.
 #pragma once
 
+#include "kernels/cuda/device/float_parts.cuh"
 #include "kernels/cuda/hopper/patch.cuh"
 
 namespace inferfuse {
@@ -43,11 +44,8 @@ class DirectSums {
   Accumulators<Columns, If<sizeof(Element) == 1, int32, float>> sums_[Strips];
 };
 
-/// Float32 accuracy from three tf32 products. Each operand is a high part that tf32 holds plus a low part, and only the
-/// product of the low parts is dropped. The host has split the weights; the activations are split in registers.
-///
-/// The tensor cores truncate as they accumulate, which would shrink a long sum. So they sum only one step of the high
-/// products, and ordinary additions do the rest.
+/// Float32 accuracy, as float_parts.cuh explains. The host has split the weights; the activations are split in
+/// registers.
 template <int Columns>
 class ThreeProductSums {
  public:
@@ -65,13 +63,12 @@ class ThreeProductSums {
     add(floats, right, is_first);
   }
 
-  /// The floats serve as their own high parts, because the tensor cores ignore their lowest 13 bits.
   template <int Slices, int RowBytes>
   __forceinline__ void add(const Vector<uint32, 4> (&high)[Slices],
                            const SwizzledTile<Columns, RowBytes> (&right)[terms], bool is_first) {
     Vector<uint32, 4> low[Slices];
 #pragma unroll
-    for (int i = 0; i < 4 * Slices; ++i) low[i / 4][i % 4] = low_part(high[i / 4][i % 4]);
+    for (int i = 0; i < 4 * Slices; ++i) low[i / 4][i % 4] = low_part(high[i / 4][i % 4], high[i / 4][i % 4]);
 
     using Product = Wgmma<float, Columns>;
     const SharedMatrix<RowBytes> right_high(&right[0]), right_low(&right[1]);
@@ -95,23 +92,10 @@ class ThreeProductSums {
   __forceinline__ void settle() {}
 
   __forceinline__ Patch<float> patch(int /*strip*/, int index) const {
-    Patch<float> sums = totals_.patches[index];
-    // An infinite operand has NaN for a low part, and a rounded one must not take the largest float to infinity.
-    constexpr float largest = 0x1.fffffep127f;
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      if (fabsf(sums[i]) <= largest)
-        sums[i] = fminf(fmaxf(sums[i] + corrections_.patches[index][i], -largest), largest);
-    }
-    return sums;
+    return corrected(totals_.patches[index], corrections_.patches[index]);
   }
 
  private:
-  /// What the lowest 13 bits are worth, with half of tf32's last place added so that truncation rounds it.
-  static __forceinline__ uint32 low_part(uint32 bits) {
-    return __float_as_uint(__uint_as_float(bits) - __uint_as_float(bits & ~0x1fff)) + 0x1000;
-  }
-
   Accumulators<Columns> totals_{}, step_, corrections_;
 };
 

@@ -58,11 +58,13 @@ class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
     ((Operands::is_constant ? fetch<Operands>(arguments) : void()), ...);
     wait_for_earlier_kernels();
     ((Operands::is_constant ? void() : fetch<Operands>(arguments)), ...);
+    if constexpr (!is_small) (add_up_moments<Operands>(), ...);
   }
 
   /// Applies the formula to each `sums(strip, patch)` and stores the results, which it also gives to
   /// `keep(strip, patch, results)` before they are rounded.
   __forceinline__ void finish(const auto& arguments, const auto& sums, const auto& keep) {
+    if constexpr (is_small) (add_up_moments<Operands>(), ...);
     if constexpr (stages_operand) {
       arrival_.wait(tiles_done_++);
     } else if constexpr (stages_output) {
@@ -106,15 +108,20 @@ class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
   static constexpr bool is_per_column =
       !is_row_statistic<A> && A::Rows::is_uniform && is_same<Wide<typename A::Stored>, float> && !is_staged<A>;
   /// A small tile is all latency, so its operands wait in registers while the products run.
+  static constexpr bool is_small = Strips * patches <= 4;
   template <class A>
-  static constexpr bool is_preloaded =
-      !is_per_column<A> && !is_row_statistic<A> && !is_staged<A> && Strips * patches <= 4;
+  static constexpr bool is_preloaded = !is_per_column<A> && !is_row_statistic<A> && !is_staged<A> && is_small;
 
   template <class A>
   struct Held {
     If<is_per_column<A>, ColumnValues<A, Width, Shape::columns>, List<>> columns;
-    float rows[Strips][2];
     Patch<typename A::Stored> preloaded[is_preloaded<A> ? Strips * patches : 1];
+  };
+  template <class A>
+    requires is_row_statistic<A>
+  struct Held<A> {
+    typename A::Share moments[Strips][2];
+    float rows[Strips][2];
   };
   struct AllHeld : Held<Operands>... {};
 
@@ -127,7 +134,7 @@ class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
 #pragma unroll
       for (int i = 0; i < Strips * 2; ++i) {
         const int row = place_.row + i / 2 * wgmma_rows + i % 2 * 8 + lane_index() / 4;
-        held.rows[i / 2][i % 2] = A::template of_row<Shape>(arguments, smaller(row, Shape::rows - 1));
+        held.moments[i / 2][i % 2] = A::load(arguments, smaller(row, Shape::rows - 1));
       }
     } else if constexpr (is_staged<A>) {
       reclaim_staging();
@@ -140,6 +147,16 @@ class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
 #pragma unroll
       for (int i = 0; i < Strips * patches; ++i)
         held.preloaded[i] = global_patch(i / patches, i % patches).template load<A>(arguments);
+    }
+  }
+
+  template <class A>
+  __forceinline__ void add_up_moments() {
+    if constexpr (is_row_statistic<A>) {
+      Held<A>& held = held_;
+#pragma unroll
+      for (int i = 0; i < Strips * 2; ++i)
+        held.rows[i / 2][i % 2] = A::template of_row<Shape>(held.moments[i / 2][i % 2]);
     }
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "graph/operators/pointwise.h"
 #include "graph/operators/reduce.h"
 #include "kernels/cuda/families.h"
 #include "kernels/cuda/writer.h"
@@ -12,8 +13,24 @@ namespace {
 
 constexpr std::int64_t threads = 256;
 
+struct Reduction {
+  /// Its anchor is the body's input, and its pointwise node, if there is one, works on each element as it is loaded.
+  Anchored loaded;
+  Anchored reduced;
+};
+
+Reduction match_reduction(const Graph& body) {
+  BodyReader reader(body);
+  const Node* before = reader.take<Pointwise>();
+  const Anchored reduced = with_epilogue(reader, reader.take<Reduce>());
+  if (!reduced || !reader.finished() || body.outputs().size() != 1) return {};
+  if (before == nullptr) return {{reduced.anchor->input(0).node}, reduced};
+  const bool is_private = before->uses().size() == 1 && reduced.anchor->input(0).node == before;
+  return is_private && before->inputs().size() == 1 ? Reduction{{before->input(0).node, before}, reduced} : Reduction{};
+}
+
 std::string decline(const Graph& body, const Target& /*target*/) {
-  const Anchored nodes = match<Reduce>(body);
+  const Anchored nodes = match_reduction(body).reduced;
   if (!nodes) return std::string(other_operators);
   const bool mean = nodes.anchor->as<Reduce>()->kind == Reduce::Kind::mean;
   return mean && !is_floating(nodes.anchor->output().element()) ? "a mean of integers" : "";
@@ -25,9 +42,9 @@ std::string_view combiner(Reduce::Kind kind) {
 }
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
-  const Anchored nodes = match<Reduce>(problem.body);
+  const auto [loaded, nodes] = match_reduction(problem.body);
   const Reduce& reduce = *nodes.anchor->as<Reduce>();
-  const Operand& input = problem.operand(nodes.anchor->input(0));
+  const Operand& input = problem.operand(loaded.anchor->output());
   const Axes order = input.layout.order();
   MatrixAxes axes;
   for (const std::int64_t axis : order)
@@ -60,6 +77,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.type("How", combiner(reduce.kind));
     writer.limit_runs(vector);
     writer.type("Input", writer.access(input, axes));
+    writer.epilogue(Epilogue::inner(problem, loaded, loaded.result().element()), axes, "OnLoad");
     writer.epilogue(Epilogue(problem, nodes), axes);
     kernels.push_back(
         writer.finish(fmt::format("slices {}", slices), {ceil_div(columns / vector, threads / slices), threads}));

@@ -9,7 +9,7 @@ namespace inferfuse {
 
 template <class P>
 struct ReduceKernel {
-  using T = Wide<typename P::Input::Stored>;
+  using T = Wide<typename P::OnLoad::Output::Stored>;
   using How = typename P::How;
   using Values = Vector<T, P::vector>;
 
@@ -26,7 +26,8 @@ struct ReduceKernel {
 #pragma unroll 8
       for (int step = 0; step < ceil_div(P::rows, P::slices); ++step) {
         const int row = step * P::slices + slice;
-        if (row < P::rows) combine_into<How>(totals, P::Input::template load<P::vector>(arguments, row, column));
+        if (row < P::rows)
+          combine_into<How>(totals, P::OnLoad::apply(P::Input::template load<P::vector>(arguments, row, column)));
       }
     }
 

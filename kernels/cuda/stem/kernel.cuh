@@ -16,6 +16,13 @@
 
 namespace inferfuse {
 
+template <class Bits>
+__forceinline__ uint32 load_or_zero(const Bits* address, bool exists) {
+  uint32 bits = 0;
+  if (exists) asm volatile("ld.global.u%2 %0, [%1];" : "=r"(bits) : "l"(address), "n"(8 * sizeof(Bits)) : "memory");
+  return bits;
+}
+
 template <class P, class Operands = typename P::Epilogue::Operands>
 struct StemKernel;
 
@@ -61,7 +68,10 @@ struct StemKernel<P, List<Operands...>> {
   };
   static_assert(sizeof(Shared) <= P::shared_bytes);
 
-  using InputPixels = typename P::Input::Stored[pixels_per_thread][P::channels];
+  /// Each element has a register to itself, since packing two would have to wait for their loads.
+  using Stored = typename P::Input::Stored;
+  using InputPixels = uint32[pixels_per_thread][P::channels];
+  using StoredBits = If<sizeof(Stored) == 4, uint32, uint16>;
   struct Biases : ColumnValues<Operands, P::tile_filters, P::filters>... {};
 
   static __forceinline__ Pixel output_corner(uint32 tile) {
@@ -79,9 +89,9 @@ struct StemKernel<P, List<Operands...>> {
       const bool inside = index < input_pixels && uint32(pixel.y) < Conv::Y::input && uint32(pixel.x) < Conv::X::input;
 #pragma unroll
       for (int channel = 0; channel < P::channels; ++channel) {
-        pixels[i][channel] = {};
-        if (inside)
-          pixels[i][channel] = P::Input::template load_stored<1>(arguments, Conv::input_row(pixel), channel)[0];
+        const auto* element = P::Input::start(arguments) + P::Input::Rows::offset(Conv::input_row(pixel)) +
+                              P::Input::Columns::offset(channel);
+        pixels[i][channel] = load_or_zero(reinterpret_cast<const StoredBits*>(element), inside);
       }
     }
   }
@@ -91,7 +101,8 @@ struct StemKernel<P, List<Operands...>> {
     for (int i = 0; i < pixels_per_thread; ++i) {
       Vector<float, 4> pixel{};
 #pragma unroll
-      for (int channel = 0; channel < P::channels; ++channel) pixel[channel] = convert<float>(pixels[i][channel]);
+      for (int channel = 0; channel < P::channels; ++channel)
+        pixel[channel] = convert<float>(bit_cast<Stored>(StoredBits(pixels[i][channel])));
       const int index = i * P::threads + threadIdx.x;
       if (index < input_pixels) shared.input[index] = bit_cast<PixelBits>(convert<Element>(pixel));
     }
@@ -138,6 +149,10 @@ struct StemKernel<P, List<Operands...>> {
     return sums;
   }
 
+  static constexpr int tap_offset(uint32 tap) {
+    return tap / Conv::X::taps * Conv::Y::dilation * input_width + tap % Conv::X::taps * Conv::X::dilation;
+  }
+
   /// Convolves the 64 pixels from `first` on; the calling warp finishes 16 of them.
   static __forceinline__ void convolve(Shared& shared, const Biases& biases, int first) {
     const int upper = first + threadIdx.x % warpgroup_threads / warp_size * patch_size + lane_index() / 4;
@@ -147,10 +162,13 @@ struct StemKernel<P, List<Operands...>> {
     };
     const PixelBits* windows[] = {window_of(upper), window_of(upper + 8)};
     const auto under_tap = [&](int half, int product) {
-      const int tap = product * taps_per_product + lane_index() % taps_per_product;
-      const Pixel offset = Conv::under_tap({}, tap);
-      const bool exists = (product + 1) * taps_per_product <= Conv::taps || tap < Conv::taps;
-      return exists ? windows[half][offset.y * input_width + offset.x] : PixelBits{};
+      const int first_tap = product * taps_per_product;
+      const bool exists =
+          first_tap + taps_per_product <= Conv::taps || first_tap + lane_index() % taps_per_product < Conv::taps;
+      // Products that start in the same column of the window share the second term, and the first is a constant.
+      const int column = first_tap % Conv::X::taps;
+      const int row_start = tap_offset(first_tap) - tap_offset(column);
+      return exists ? (windows[half] + tap_offset(column + lane_index() % taps_per_product))[row_start] : PixelBits{};
     };
     Accumulators<P::tile_filters> sums;
     if constexpr (is_wide) {

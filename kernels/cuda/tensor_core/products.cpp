@@ -4,20 +4,9 @@
 #include "graph/operators/matmul.h"
 #include "graph/operators/pointwise.h"
 #include "graph/quantised.h"
+#include "kernels/cuda/product.h"
 
 namespace inferfuse::cuda::tensor_core {
-
-namespace {
-
-/// The type in which the tensor cores read an operand, if they can.
-std::optional<DataType> operand_element(Value operand, const Node& product, const Target& target) {
-  if (is_quantised_product(product)) return operand.element();
-  const bool can_split = operand.element() == DataType::float32 && product.input(1).constant() != nullptr;
-  const std::optional<DataType> narrow = tensor_core_element(operand.element(), target);
-  return !narrow && can_split ? DataType::float32 : narrow;
-}
-
-}  // namespace
 
 Products Products::take(BodyReader& reader) {
   if (const Node* matmul = reader.take<MatMul>()) return {{matmul}, with_epilogue(reader, matmul)};
@@ -40,17 +29,16 @@ std::string Products::objection(const Target& target) const {
   for (const Node* node : nodes) {
     const Value left = node->input(0);
     const std::optional<DataType> element = operand_element(left, *node, target);
-    if (!element) return "the precision rules out tensor cores";
+    if (!element) return std::string(to_string(left.element()));
+    if (element == DataType::float32 && !target.tf32 && node->input(1).constant() == nullptr)
+      return "float32 needs constant weights";
     if (element != operand_element(nodes[0]->input(0), *nodes[0], target)) return "the two products' types differ";
     const auto* conv = node->as<Conv>();
     if (target.flexible && conv == nullptr && node->input(1).constant() == nullptr)
       return "needs a fixed depth and width";
     if (conv != nullptr && conv->groups > 1 && nodes.size() > 1) return "groups in a sum of products";
     if (is_8_bit(*element) && conv != nullptr && left.shape()[1] <= 4) return "an image of 8-bit pixels";
-    // A sum of more could overflow 32 bits.
-    if (is_8_bit(*element) && node->op()->operations(node->input_types()) >
-                                  2 * 65536 * static_cast<double>(element_count(node->output().shape())))
-      return "too deep for 8 bits";
+    if (may_overflow(*node)) return "too deep for 8 bits";
     if (std::string reason = objection_to_source(*node, *element); !reason.empty()) return reason;
   }
   return {};
@@ -58,10 +46,7 @@ std::string Products::objection(const Target& target) const {
 
 std::optional<Wish> Products::wish(Value input, const Target& target) const {
   for (const Node* node : nodes) {
-    const std::optional<DataType> element = operand_element(input, *node, target);
-    for (const int side : {0, 1}) {
-      if (element && node->input(side) == input) return source_wish(*node, side, *element);
-    }
+    if (std::optional<Wish> found = operand_wish(input, *node, target)) return found;
   }
   return std::nullopt;
 }

@@ -5,14 +5,11 @@
 
 #include "graph/build.h"
 #include "graph/operators/conv.h"
-
 #include "kernels/cuda/hopper/tf32_parts.h"
+#include "kernels/cuda/product.h"
 
 namespace inferfuse::cuda::tensor_core {
 namespace {
-
-/// Whether one right matrix serves all rows, so that the left operand's batch axes are simply more rows.
-bool shares_right_matrix(const Node& matmul) { return matmul.input(1).rank() == 2; }
 
 /// The weights of a convolution in groups, as if each group had `span` channels.
 Constant widen_groups(const Constant& weights, std::int64_t span) {
@@ -50,15 +47,6 @@ std::string objection_to_source(const Node& product, DataType element) {
   return fits ? "" : "an im2col map cannot hold the window";
 }
 
-Wish source_wish(const Node& product, int side, DataType element) {
-  const std::int64_t rank = product.input(side).rank();
-  if (product.as<Conv>() != nullptr)
-    return {channels_last(rank), side == 0 ? Wish::Need::aligned : Wish::Need::matrix, element};
-  Axes order = all_axes(rank);
-  if (side == 1) std::swap(order[rank - 1], order[rank - 2]);
-  return {order, shares_right_matrix(product) ? Wish::Need::matrix : Wish::Need::aligned, element};
-}
-
 StackAxes result_axes(const Node& product) {
   const std::int64_t rank = product.output().rank();
   if (product.as<Conv>() != nullptr) return {{}, {}, MatrixAxes::pixels(rank)};
@@ -73,7 +61,7 @@ Operand weight_stack(const Problem& problem, const Node& product) {
   if (conv != nullptr && conv->groups > 1) {
     const DataType element = weights.layout.element;
     weights = pack(widen_groups(*product.input(1).constant(), step_bytes / size_of(element)),
-                   source_wish(product, 1, element));
+                   Wish{channels_last(rank), Wish::Need::matrix, element});
   }
   if (conv != nullptr) return StackAxes{{}, rank == 4 ? Axes{2, 3} : Axes{2}, {{0}, {1}}}.stack_of(weights);
   StackAxes axes = result_axes(product);

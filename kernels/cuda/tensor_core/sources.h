@@ -13,9 +13,6 @@ namespace inferfuse::cuda::tensor_core {
 /// Why tensor maps cannot describe the node's operands; empty if they can.
 std::string objection_to_source(const Node& product, DataType element);
 
-/// The layout that operand `side` (0 or 1) must have.
-Wish source_wish(const Node& product, int side, DataType element);
-
 StackAxes result_axes(const Node& product);
 
 /// The right operand of a product, with rank 4 and the depth last. A convolution's is [1, tap, filter, channel].

@@ -1,9 +1,9 @@
-#include "kernels/cpu/idioms.h"
+#include "graph/idioms.h"
 
 #include <algorithm>
 #include <numbers>
 
-namespace inferfuse::cpu {
+namespace inferfuse {
 namespace {
 
 /// A tree of primitives. An operand stands for any step, and for the same one wherever it occurs.
@@ -77,4 +77,4 @@ std::optional<IdiomMatch> match_idiom(const std::vector<Step>& steps, int number
   return std::nullopt;
 }
 
-}  // namespace inferfuse::cpu
+}  // namespace inferfuse
