@@ -5,6 +5,7 @@
 #include "graph/operators/conv.h"
 #include "graph/operators/matmul.h"
 #include "graph/quantised.h"
+#include "kernels/cuda/writer.h"
 
 namespace inferfuse::cuda {
 
@@ -15,9 +16,16 @@ ProductSizes ProductSizes::of(const Node& product) {
   const Shape& right = product.input(1).shape();
   const std::int64_t elements = element_count(output);
   if (const auto* conv = product.as<Conv>())
-    return {conv->groups, elements / output[1], output[1] / conv->groups, element_count(right) / right[0]};
+    return {conv->groups, elements / output[1], output[1] / conv->groups, element_count(right) / right[0], true};
   const std::int64_t rows = shares_right_matrix(product) ? elements / output.back() : output.rbegin()[1];
-  return {elements / (rows * output.back()), rows, output.back(), right.rbegin()[1]};
+  return {elements / (rows * output.back()), rows, output.back(), right.rbegin()[1],
+          product.input(1).constant() != nullptr};
+}
+
+ProductSizes ProductSizes::planned(const Target& target) const {
+  const auto unless_settled = [&](std::int64_t size) { return has_weights ? size : planned_size(size, target); };
+  return {planned_size(batches, target), planned_size(rows, target), unless_settled(columns), unless_settled(depth),
+          has_weights};
 }
 
 bool shares_right_matrix(const Node& matmul) { return matmul.input(1).rank() == 2; }

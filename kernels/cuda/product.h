@@ -17,8 +17,12 @@ struct ProductSizes {
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t depth;
+  /// Whether weights settle the columns and the depth, which may otherwise follow a model's input shapes.
+  bool has_weights;
 
   static ProductSizes of(const Node& product);
+  /// Each that may vary as planned_size() gives it.
+  ProductSizes planned(const Target& target) const;
 };
 
 /// Whether one right matrix serves all rows of a MatMul, so that the left operand's batch axes are simply more rows.

@@ -64,6 +64,7 @@ struct AttentionKernel {
   static constexpr int query_map = 0, key_map = 1, value_map = 2;
 
   using Finisher = WarpEpilogue<P, typename P::Epilogue, 1, value_chunks * chunk>;
+  using Masks = typename P::ScoreEpilogue::Operands;
   using Scores = Accumulators<P::tile_keys>;
 
   struct Shared {
@@ -109,11 +110,26 @@ struct AttentionKernel {
     scores.pin();
   }
 
+  static __forceinline__ int score_row(TilePlace place) {
+    return (place.outer_batch * P::inner_batches + place.inner_batch) * P::rows + place.row;
+  }
+
+  /// Brings the warp's first row of each mask into the L1 cache. Often all rows are the same.
+  template <class... Operands>
+  static __forceinline__ void prefetch_masks(const auto& arguments, TilePlace place, int tile, List<Operands...>) {
+    const int key = tile * P::tile_keys + lane_index() * P::tile_keys / warp_size;
+    if (place.row >= P::rows || key >= P::keys) return;
+    const auto prefetch = [](const void* address) {
+      asm volatile("prefetch.global.L1 [%0];" ::"l"(address) : "memory");
+    };
+    (prefetch(Operands::address(arguments, score_row(place), key)), ...);
+  }
+
   /// Applies the scale and the masks, and hides keys that do not exist.
   template <class... Operands>
   static __forceinline__ void adjust(const auto& arguments, TilePlace place, int tile, Scores& scores,
                                      List<Operands...>) {
-    const int first_row = (place.outer_batch * P::inner_batches + place.inner_batch) * P::rows + place.row;
+    const int first_row = score_row(place);
 #pragma unroll
     for (int patch = 0; patch < P::tile_keys / patch_size; ++patch) {
       const int first_key = tile * P::tile_keys + patch * patch_size;
@@ -182,15 +198,19 @@ struct AttentionKernel {
     Accumulators<chunk> sums[value_chunks]{};
 #pragma unroll(P::unrolled_tiles)
     for (int tile = 0; tile < P::key_tiles; ++tile) {
+      prefetch_masks(arguments, place, tile, Masks{});
       __syncwarp();
       shared.ring.await(tile);
       Scores scores;
       multiply_keys(shared, warp, tile, scores);
-      adjust(arguments, place, tile, scores, typename P::ScoreEpilogue::Operands{});
-      const Vector<float, 2> shrink = softmax.absorb(scores);
-      if (tile > 0) {
+      // A warp beyond the last query only has to take part in the products.
+      if (known_multiple<P::rows, tile_queries> || place.row < P::rows) {
+        adjust(arguments, place, tile, scores, Masks{});
+        const Vector<float, 2> shrink = softmax.absorb(scores);
+        if (tile > 0) {
 #pragma unroll
-        for (auto& part : sums) OnlineSoftmax::for_each(part, [&](float& sum, int row) { sum *= shrink[row]; });
+          for (auto& part : sums) OnlineSoftmax::for_each(part, [&](float& sum, int row) { sum *= shrink[row]; });
+        }
       }
       multiply_values(shared, tile, scores, sums);
       if (tile + P::stages >= P::key_tiles) continue;

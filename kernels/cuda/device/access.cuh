@@ -41,6 +41,10 @@ struct Access {
     return static_cast<const T*>(arguments.pointer(Slot));
   }
 
+  static __forceinline__ const T* address(const auto& arguments, int row, int column) {
+    return start(arguments) + Rows::offset(row) + Columns::offset(column);
+  }
+
   /// N columns from `column`, a multiple of N, on. All must exist.
   template <int N>
   static __forceinline__ Vector<T, N> load_stored(const auto& arguments, int row, int column) {

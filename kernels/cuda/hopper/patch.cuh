@@ -6,21 +6,6 @@
 
 namespace inferfuse {
 
-/// Where this lane points when its warp moves the patch with corner (`row`, `column`) of a tile of 16-bit elements.
-__forceinline__ uint32 patch_address(const auto& tile, int row, int column) {
-  return tile.piece_address(row + lane_index() % patch_size, column / 8 + lane_index() / patch_size);
-}
-
-template <class Short>
-__forceinline__ Patch<Short> read_patch(uint32 address) {
-  Vector<uint32, 4> pairs;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
-               : "r"(address)
-               : "memory");
-  return bit_cast<Patch<Short>>(pairs);
-}
-
 template <class Short>
 __forceinline__ void write_patch(uint32 address, const Patch<Short>& patch) {
   const auto pairs = bit_cast<Vector<uint32, 4>>(patch);

@@ -2,6 +2,7 @@
 // there.
 #pragma once
 
+#include "kernels/cuda/device/tile.cuh"
 #include "kernels/cuda/hopper/barrier.cuh"
 
 namespace inferfuse {
@@ -80,25 +81,5 @@ template <int Pending = 0>
 __forceinline__ void wait_until_stores_have_read() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
 }
-
-/// A tile as the accelerator lays it out: within each eight rows of RowBytes (32, 64 or 128), the 16-byte pieces of a
-/// row are permuted so that a column of pieces spreads over all banks.
-template <int Rows, int RowBytes = 128>
-struct alignas(8 * RowBytes) SwizzledTile {
-  uint8 bytes[Rows][RowBytes];
-
-  __forceinline__ void* row(int index) { return bytes[index]; }
-  __forceinline__ const void* row(int index) const { return bytes[index]; }
-
-  __forceinline__ uint8* piece(int index, int number) { return bytes[0] + piece_offset(index, number); }
-  __forceinline__ uint32 piece_address(int index, int number) const {
-    return shared_address(this) + piece_offset(index, number);
-  }
-
- private:
-  static __forceinline__ int piece_offset(int index, int number) {
-    return index * RowBytes + (number ^ (index * RowBytes / 128 % (RowBytes / 16))) * 16;
-  }
-};
 
 }  // namespace inferfuse

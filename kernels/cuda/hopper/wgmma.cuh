@@ -11,15 +11,6 @@ constexpr int warpgroup_threads = warpgroup_warps * warp_size;
 constexpr int wgmma_rows = 64;
 constexpr int wgmma_depth_bytes = 32;
 
-/// A thread's share of 16 x 16 results of its warp. With g = lane / 4 and q = lane % 4, pair `i` of its elements is in
-/// row g + 8 * (i % 2), at columns 2 * q + 8 * (i / 2) and the next.
-template <class T>
-using Patch = Vector<T, 8>;
-constexpr int patch_size = 16;
-
-/// Which of a thread's two rows an element of a Patch is in.
-constexpr int row_in_patch(int element) { return element / 2 % 2; }
-
 /// The total over the four threads that share those rows.
 __forceinline__ float quad_sum(float part) {
   part += __shfl_xor_sync(whole_warp, part, 1);

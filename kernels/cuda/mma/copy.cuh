@@ -1,7 +1,7 @@
 // Copies from global to shared memory that run behind the thread that starts them.
 #pragma once
 
-#include "kernels/cuda/hopper/barrier.cuh"
+#include "kernels/cuda/device/block.cuh"
 
 namespace inferfuse {
 

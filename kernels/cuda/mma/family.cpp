@@ -59,10 +59,9 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Node& product = *nodes.anchor;
   const DataType element = problem.operand(product.input(0)).layout.element;
   const ProductSizes sizes = ProductSizes::of(product);
-  const bool has_weights =
-      product.as<Conv>() != nullptr || (product.input(1).constant() != nullptr && shares_right_matrix(product));
+  const bool has_weights = sizes.has_weights;
   const Workload work{sizes, piece_count(product, element), size_of(element),
-                      element == DataType::float32 && !target.tf32, has_weights};
+                      element == DataType::float32 && !target.tf32};
   const std::int64_t run = has_weights ? vector_width(sizes.columns, 8) : planned_width(sizes.columns, 8, target);
   const Source source(problem, product);
   const Epilogue epilogue(problem, nodes);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/device/float_parts.cuh"
-#include "kernels/cuda/hopper/patch.cuh"
+#include "kernels/cuda/device/tile.cuh"
 
 namespace inferfuse {
 

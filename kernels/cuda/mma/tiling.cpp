@@ -80,10 +80,8 @@ std::set<std::int64_t> part_counts(const Split& split) {
 }
 
 Workload top_of_bucket(Workload work, const Target& target) {
-  work.sizes.rows = planned_size(work.sizes.rows, target);
-  if (work.has_weights) return work;
-  for (std::int64_t* size : {&work.sizes.batches, &work.sizes.columns, &work.pieces})
-    *size = planned_size(*size, target);
+  work.sizes = work.sizes.planned(target);
+  if (!work.sizes.has_weights) work.pieces = planned_size(work.pieces, target);
   return work;
 }
 
@@ -108,7 +106,7 @@ std::string Tiling::name() const {
 
 std::vector<Tiling> promising_tilings(const Workload& actual, const Target& target) {
   const Workload work = top_of_bucket(actual, target);
-  const bool depth_varies = target.flexible && !work.has_weights;
+  const bool depth_varies = target.flexible && !work.sizes.has_weights;
   // Workspaces are indexed with 32 bits.
   const std::int64_t workspace_limit = std::min(target.workspace_limit, std::int64_t{1} << 32);
   std::vector<Tiling> fitting;

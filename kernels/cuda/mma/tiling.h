@@ -15,8 +15,6 @@ struct Workload {
   std::int64_t element_bytes;
   /// Whether each product is three, for float32's accuracy.
   bool three_products;
-  /// Whether weights fix its columns and its depth, which otherwise may follow a model's input shapes.
-  bool has_weights;
 };
 
 /// kernel.cuh explains the terms.

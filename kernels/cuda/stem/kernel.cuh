@@ -89,8 +89,7 @@ struct StemKernel<P, List<Operands...>> {
       const bool inside = index < input_pixels && uint32(pixel.y) < Conv::Y::input && uint32(pixel.x) < Conv::X::input;
 #pragma unroll
       for (int channel = 0; channel < P::channels; ++channel) {
-        const auto* element = P::Input::start(arguments) + P::Input::Rows::offset(Conv::input_row(pixel)) +
-                              P::Input::Columns::offset(channel);
+        const auto* element = P::Input::address(arguments, Conv::input_row(pixel), channel);
         pixels[i][channel] = load_or_zero(reinterpret_cast<const StoredBits*>(element), inside);
       }
     }

@@ -1,7 +1,7 @@
 // Convolutions and matrix products on Hopper's tensor cores.
 //
 // A block stays on its multiprocessor and works through tiles of results. One thread, the producer, streams the
-// operands through a ring in shared memory. A team of one or two warpgroups multiplies them and runs the epilogue.
+// operands through a ring in shared memory. A team of up to three warpgroups multiplies them and runs the epilogue.
 // With two teams, they take tiles in turn, so that one's epilogue hides behind the other's products.
 //
 // The blocks of a cluster either take tiles side by side and load their common rows once (multicast), or take the

@@ -123,7 +123,7 @@ double estimate(const Workload& work, const Tiling& t, const Target& target) {
 std::vector<Tiling> all_tilings(const Workload& work, const Target& target) {
   std::vector<Tiling> tilings;
   for (std::int64_t columns = wgmma_column_unit; columns <= 256; columns += wgmma_column_unit) {
-    for (const auto& [rows, warpgroups] : {std::pair{64, 1}, {128, 1}, {128, 2}, {256, 2}}) {
+    for (const auto& [rows, warpgroups] : {std::pair{64, 1}, {128, 1}, {128, 2}, {192, 1}, {192, 3}, {256, 2}}) {
       tilings.push_back({rows, columns, warpgroups});
     }
   }

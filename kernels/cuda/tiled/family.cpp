@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "graph/operators/conv.h"
-#include "graph/operators/matmul.h"
 #include "kernels/cuda/families.h"
+#include "kernels/cuda/product.h"
 #include "kernels/cuda/writer.h"
 
 namespace inferfuse::cuda {
@@ -35,20 +35,8 @@ constexpr auto tilings = std::to_array<Tiling>({
     {4, 16, 128, 1, 1, 128},
 });
 
-/// The problem as `batches` products of [rows x depth] and [depth x columns].
-struct Sizes {
-  std::int64_t batches;
-  std::int64_t rows;
-  std::int64_t columns;
-  std::int64_t depth;
-  /// Whether weights settle the columns and the depth.
-  bool has_weights;
-};
-
-Anchored match_either(const Graph& body) { return match<Conv>(body) ? match<Conv>(body) : match<MatMul>(body); }
-
 std::string decline(const Graph& body, const Target& /*target*/) {
-  const Anchored nodes = match_either(body);
+  const Anchored nodes = match_product(body);
   if (!nodes) return std::string(other_operators);
   const DataType type = nodes.anchor->output().element();
   if (!is_floating(type) || type == DataType::float64) return std::string(to_string(type));
@@ -58,13 +46,13 @@ std::string decline(const Graph& body, const Target& /*target*/) {
 
 /// On many GPUs, three tf32 products are no faster than one of float32.
 bool competes(const Graph& body, const Target& target) {
-  const Node& product = *match_either(body).anchor;
+  const Node& product = *match_product(body).anchor;
   return !tensor_core_element(product.output().element(), target) && target.split.kind == Split::Kind::any &&
          !tensor_core_family.decline(body, target).empty();
 }
 
 std::optional<Wish> wish(const Graph& body, Value input, const Target& /*target*/) {
-  const Node& node = *match_either(body).anchor;
+  const Node& node = *match_product(body).anchor;
   if (node.as<Conv>() == nullptr) return std::nullopt;
   if (input == node.input(0)) return Wish{channels_last(input.rank())};
   if (input != node.input(1)) return std::nullopt;
@@ -73,29 +61,8 @@ std::optional<Wish> wish(const Graph& body, Value input, const Target& /*target*
   return Wish{taps_channels_filters};
 }
 
-Sizes sizes_of(const Node& node) {
-  const Shape& output = node.output().shape();
-  const Shape& right = node.input(1).shape();
-  const std::int64_t elements = element_count(output);
-  if (const auto* conv = node.as<Conv>()) {
-    return {conv->groups, elements / output[1], output[1] / conv->groups, element_count(right) / right[0], true};
-  }
-  const std::int64_t rows = right.size() == 2 ? elements / output.back() : output.rbegin()[1];
-  return {elements / (rows * output.back()), rows, output.back(), right.rbegin()[1],
-          node.input(1).constant() != nullptr};
-}
-
-Sizes planned_sizes(Sizes sizes, const Target& target) {
-  sizes.batches = planned_size(sizes.batches, target);
-  sizes.rows = planned_size(sizes.rows, target);
-  if (sizes.has_weights) return sizes;
-  sizes.columns = planned_size(sizes.columns, target);
-  sizes.depth = planned_size(sizes.depth, target);
-  return sizes;
-}
-
 /// Defines Left and Right, and how many elements of each a thread loads at once.
-void write_operands(KernelWriter& writer, const Problem& problem, const Node& node, const Sizes& sizes,
+void write_operands(KernelWriter& writer, const Problem& problem, const Node& node, const ProductSizes& sizes,
                     const Target& target) {
   const auto define_vector = [&](std::string_view name, std::int64_t count) {
     const std::int64_t width = sizes.has_weights ? vector_width(count, 4) : planned_width(count, 4, target);
@@ -133,12 +100,12 @@ void write_operands(KernelWriter& writer, const Problem& problem, const Node& no
   writer.type("Right", stacked(right));
 }
 
-std::int64_t block_count(const Sizes& sizes, const Tiling& tiling) {
+std::int64_t block_count(const ProductSizes& sizes, const Tiling& tiling) {
   return sizes.batches * ceil_div(sizes.rows, tiling.rows) * ceil_div(sizes.columns, tiling.columns);
 }
 
 /// Roughly the cycles that the busiest multiprocessor takes.
-double estimate(const Sizes& sizes, const Tiling& tiling, const Target& target) {
+double estimate(const ProductSizes& sizes, const Tiling& tiling, const Target& target) {
   const auto blocks = static_cast<double>(ceil_div(block_count(sizes, tiling), target.multiprocessors));
   const auto steps = static_cast<double>(ceil_div(sizes.depth, tiling.step));
   const double reuse_penalty = 1 + 1.0 / static_cast<double>(tiling.quads_down * tiling.quads_across);
@@ -149,11 +116,11 @@ double estimate(const Sizes& sizes, const Tiling& tiling, const Target& target) 
 }
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
-  const Anchored nodes = match_either(problem.body);
+  const Anchored nodes = match_product(problem.body);
   const Node& node = *nodes.anchor;
   const bool is_conv = node.as<Conv>() != nullptr;
-  const Sizes sizes = sizes_of(node);
-  const Sizes planned = planned_sizes(sizes, target);
+  const ProductSizes sizes = ProductSizes::of(node);
+  const ProductSizes planned = sizes.planned(target);
   auto ranked = tilings;
   std::ranges::stable_sort(ranked, {}, [&](const Tiling& tiling) { return estimate(planned, tiling, target); });
 
