@@ -1,7 +1,6 @@
 #include "importers/onnx/operators/window.h"
 
-#include <algorithm>
-
+#include "graph/convolution.h"
 #include "importers/onnx/formulas.h"
 
 namespace inferfuse::importer {
@@ -37,10 +36,8 @@ Window read_window(const Call& call, const Shape& kernel, const Shape& input) {
     WindowAxis& axis = window[index];
     const WindowAxis given = axis;
     const std::int64_t extent = input[index + 2];
-    const std::int64_t reach = (ceil_div(extent, axis.stride) - 1) * axis.stride + axis.span();
-    const std::int64_t total = mode == "VALID" ? 0 : std::max<std::int64_t>(reach - extent, 0);
-    axis.pad_before = mode == "SAME_LOWER" ? total - total / 2 : total / 2;
-    axis.pad_after = total - axis.pad_before;
+    axis = mode == "VALID" ? WindowAxis{axis.size, axis.stride, axis.dilation}
+                           : padded_to_fit(axis, extent, ceil_div(extent, axis.stride), mode == "SAME_LOWER");
     if (given.pad_before + given.pad_after != 0 && given != axis) invalid("its pads contradict auto_pad={}", mode);
   }
   return window;
