@@ -34,16 +34,18 @@ std::optional<Layout> before_view(const Node& view, const Layout& result) {
 
 class Placer {
  public:
-  Placer(const Graph& graph, const Target& target, const Origins& keep_float32, Buffers& buffers)
+  Placer(const Graph& graph, const Target& target, const Origins& keep_float32, const std::vector<Layout>& outputs,
+         Buffers& buffers)
       : storage_(choose_storage_types(graph, target.narrow, keep_float32)), buffers_(buffers) {
+    for (std::size_t i = 0; i < outputs.size(); ++i) storage_.at(graph.outputs()[i]) = outputs[i].element;
     for (const Node& node : graph.nodes()) {
       if (node.op() && node.as<View>() == nullptr && node.as<Concat>() == nullptr)
         placement_.assignments.emplace(&node, assign(node, target, keep_float32));
       for (const Value value : node.outputs()) natural_.emplace(value, natural_layout(value));
     }
-    for (const Value output : graph.outputs()) {
-      placement_.outputs.push_back(buffers_.add(Layout::dense(output.type())));
-      offer(output, placement_.outputs.back());
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      placement_.outputs.push_back(buffers_.add(outputs[i]));
+      offer(graph.outputs()[i], placement_.outputs.back());
     }
     for (const Node& node : graph.nodes() | std::views::reverse) {
       if (node.op()) place(node);
@@ -147,11 +149,15 @@ class Placer {
 
 }  // namespace
 
+std::int64_t reach_of(const Layout& layout) {
+  if (element_count(layout.shape) == 0) return 0;
+  std::int64_t elements = layout.offset + 1;
+  for (std::int64_t axis = 0; axis < layout.rank(); ++axis) elements += (layout.shape[axis] - 1) * layout.strides[axis];
+  return elements;
+}
+
 Operand Buffers::add(const Layout& layout) {
-  std::int64_t elements = element_count(layout.shape) > 0 ? 1 : 0;
-  for (std::int64_t axis = 0; axis < layout.rank() && elements > 0; ++axis)
-    elements += (layout.shape[axis] - 1) * layout.strides[axis];
-  sizes_.push_back(elements * size_of(layout.element));
+  sizes_.push_back(reach_of(layout) * size_of(layout.element));
   return {static_cast<BufferId>(sizes_.size() - 1), layout};
 }
 
@@ -161,8 +167,9 @@ Target in_float32(Target target) {
   return target;
 }
 
-Placement place_values(const Graph& graph, const Target& target, const Origins& keep_float32, Buffers& buffers) {
-  return Placer(graph, target, keep_float32, buffers).take();
+Placement place_values(const Graph& graph, const Target& target, const Origins& keep_float32,
+                       const std::vector<Layout>& outputs, Buffers& buffers) {
+  return Placer(graph, target, keep_float32, outputs, buffers).take();
 }
 
 std::vector<Operand> concat_parts(const Node& concat, const Operand& whole) {

@@ -24,6 +24,9 @@ struct Assignment {
 /// The target without its leave to narrow float32.
 Target in_float32(Target target);
 
+/// How many elements lie from the start of a layout's buffer to its last one. No stride is negative.
+std::int64_t reach_of(const Layout& layout);
+
 /// The sizes of a schedule's buffers.
 class Buffers {
  public:
@@ -47,7 +50,9 @@ struct Placement {
 
 /// Works from the outputs back. A value goes straight into the output or the concatenation that wants it, through any
 /// reshapes and transposes between; otherwise it gets the layout that its users wish for, or its kernel's own.
-Placement place_values(const Graph& graph, const Target& target, const Origins& keep_float32, Buffers& buffers);
+/// `outputs` has a layout for each of the graph's outputs.
+Placement place_values(const Graph& graph, const Target& target, const Origins& keep_float32,
+                       const std::vector<Layout>& outputs, Buffers& buffers);
 
 /// The part of a concatenation's destination that each of its inputs fills.
 std::vector<Operand> concat_parts(const Node& concat, const Operand& whole);

@@ -34,11 +34,11 @@ std::shared_ptr<const Graph> identity_body(const TensorType& type) {
 /// Walks the graph forwards. Wherever a value is not where it is needed, it adds a copy.
 class Scheduler {
  public:
-  Scheduler(const Graph& graph, const Target& target, const Origins& keep_float32)
-      : target_(target), placement_(place_values(graph, target, keep_float32, buffers_)) {
-    for (const Value input : graph.inputs()) {
-      schedule_.inputs.push_back(buffers_.add(Layout::dense(input.type())));
-      places_[input].push_back(schedule_.inputs.back());
+  Scheduler(const Graph& graph, const Edges& edges, const Target& target, const Origins& keep_float32)
+      : target_(target), placement_(place_values(graph, target, keep_float32, edges.outputs, buffers_)) {
+    for (std::size_t i = 0; i < edges.inputs.size(); ++i) {
+      schedule_.inputs.push_back(buffers_.add(edges.inputs[i]));
+      places_[graph.inputs()[i]].push_back(schedule_.inputs.back());
     }
     for (const Node& node : graph.nodes()) {
       if (const Constant* constant = node.output().constant()) {
@@ -183,7 +183,14 @@ void Schedule::reserve_workspaces(std::span<const std::int64_t> bytes) {
 }
 
 Schedule make_schedule(const Graph& graph, const Target& target, const Origins& keep_float32) {
-  return Scheduler(graph, target, keep_float32).take();
+  Edges dense;
+  for (const Value input : graph.inputs()) dense.inputs.push_back(Layout::dense(input.type()));
+  for (const Value output : graph.outputs()) dense.outputs.push_back(Layout::dense(output.type()));
+  return make_schedule(graph, dense, target, keep_float32);
+}
+
+Schedule make_schedule(const Graph& graph, const Edges& edges, const Target& target, const Origins& keep_float32) {
+  return Scheduler(graph, edges, target, keep_float32).take();
 }
 
 }  // namespace inferfuse::cuda

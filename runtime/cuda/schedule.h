@@ -35,7 +35,7 @@ struct Task {
 
 struct Schedule {
   std::vector<Task> tasks;
-  /// The graph's inputs and outputs: dense, and in their declared types.
+  /// The graph's inputs and outputs: dense and in their declared types, unless the schedule was given its Edges.
   std::vector<Operand> inputs;
   std::vector<Operand> outputs;
   /// Where each BufferId lies. Inputs are never overwritten, so a run can be repeated.
@@ -47,6 +47,13 @@ struct Schedule {
   void reserve_workspaces(std::span<const std::int64_t> bytes);
 };
 
+/// How each of a graph's inputs and outputs lies in a buffer of its own. No stride is negative.
+struct Edges {
+  std::vector<Layout> inputs;
+  std::vector<Layout> outputs;
+};
+
 Schedule make_schedule(const Graph& graph, const Target& target, const Origins& keep_float32 = {});
+Schedule make_schedule(const Graph& graph, const Edges& edges, const Target& target, const Origins& keep_float32 = {});
 
 }  // namespace inferfuse::cuda
