@@ -34,6 +34,8 @@ Patch transpose_before_matmul(const Site& site);
 Patch scale_after_matmul(const Site& site);
 /// A convolution of few channels whose large windows tile the image  ->  a matrix product of those patches
 Patch patches_to_matmul(const Site& site);
+/// flatten(x) w  ->  flatten(x with its channels last) (w to match), for the GPU, if x comes from a convolution
+Patch flatten_channels_last(const Site& site);
 /// (x - mean(x)) / sqrt(mean((x - mean(x))^2) + e), with or without the centring  ->  norm(x)
 Patch recognise_norm(const Site& site);
 /// x w1 + b1, x w2 + b2, ...  ->  slices of x [w1 w2 ...] + [b1 b2 ...]

@@ -123,8 +123,21 @@ class Placer {
     }
   }
 
+  /// Whether the node is a reshape whose users need gaps between its rows, which its producer can leave. Wishing for
+  /// an order of the axes cannot say that.
+  bool needs_padded_rows(const Node& node) const {
+    const auto wish = placement_.wishes.find(node.output());
+    if (node.as<Reshape>() == nullptr || wish == placement_.wishes.end() || node.input(0).node->uses().size() > 1)
+      return false;
+    const TensorType type = stored_type(node.output());
+    const Layout padded = wish->second.layout(type);
+    return padded.element == type.element && !wish->second.allows(Layout::ordered(type, wish->second.order)) &&
+           before_view(node, padded);
+  }
+
   void pass_through_view(const Node& node) {
     const Value input = node.input(0);
+    if (needs_padded_rows(node)) settle(node.output());
     if (const auto found = placement_.destinations.find(node.output()); found != placement_.destinations.end()) {
       if (const auto layout = before_view(node, found->second.layout)) offer(input, found->second.with(*layout));
       return;

@@ -128,6 +128,17 @@ TEST_F(Rewrite, PadIntoConv) {
   EXPECT_TRUE(leaves(pad_into_conv, {conv(shared, 3, square(3)), shared}));
 }
 
+TEST_F(Rewrite, FlattenChannelsLast) {
+  const auto flat = [](Value x) { return reshape(x, {2, element_count(x.shape()) / 2}); };
+  EXPECT_TRUE(gives(flatten_channels_last, {project(flat(product()), 5)}, "conv transpose reshape matmul"));
+  EXPECT_TRUE(gives(flatten_channels_last, {matmul(flat(pool(tanh(product()))), transpose(weights({200, 36}), {1, 0}))},
+                    "conv pointwise pool transpose reshape matmul"));
+  EXPECT_TRUE(leaves(flatten_channels_last, {project(flat(tanh(image())), 5)}));
+  EXPECT_TRUE(leaves(flatten_channels_last, {project(flat(conv(image(), 4, square(6))), 5)}));
+  EXPECT_TRUE(leaves(flatten_channels_last, {project(reshape(product(), {8, 36}), 5)}));
+  EXPECT_TRUE(leaves(flatten_channels_last, {matmul(flat(product()), input({144, 5}))}));
+}
+
 TEST_F(Rewrite, PointwiseBeforeView) {
   EXPECT_TRUE(
       gives(pointwise_before_view, {transpose(product(), {0, 2, 3, 1}) - weights({4})}, "conv pointwise transpose"));

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "graph/operators/matmul.h"
 #include "graph/operators/pointwise.h"
 #include "graph/operators/reduce.h"
 #include "graph/operators/sort.h"
@@ -205,6 +206,14 @@ TEST_F(Scheduling, AValueThatMustLieInTwoPlacesIsCopiedOnce) {
 TEST_F(Scheduling, ViewsAreFreeWhereStridesCanExpressThem) {
   EXPECT_EQ(operations({tanh(slice(transpose(image(), {0, 3, 1, 2}), 1, 7, 4, -2))}), Names{"pointwise"});
   EXPECT_EQ(operations({tanh(reshape(transpose(image(), {0, 3, 1, 2}), {512}))}), (Names{"copy", "pointwise"}));
+}
+
+TEST_F(Scheduling, ConvFlattenGemmMovesNoActivation) {
+  // Rows of 150 floats need a gap after them to stay aligned.
+  const Value features = conv(channels_last_input({9, 8, 5, 5}), 6, square(3, 1, 1));
+  EXPECT_EQ(operations({apply(MatMul(), {reshape(features, {9, 150}), weights({150, 20})})}),
+            (Names{"conv", "matmul"}));
+  EXPECT_EQ(schedule.tasks[0].outputs[0].layout.strides, (Shape{152, 1, 30, 6}));
 }
 
 TEST_F(Scheduling, InputsAndConstantsAreReturnedWithoutALaunch) {
