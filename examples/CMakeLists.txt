@@ -12,5 +12,8 @@ target_link_libraries(first PRIVATE inferfuse::inferfuse)
 add_executable(service service.cpp)
 target_link_libraries(service PRIVATE inferfuse::inferfuse Threads::Threads)
 
+add_executable(layer layer.cpp)
+target_link_libraries(layer PRIVATE inferfuse::inferfuse)
+
 add_executable(classify classify.c)
 target_link_libraries(classify PRIVATE inferfuse::inferfuse)

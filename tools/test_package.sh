@@ -46,6 +46,7 @@ engine=$scratch/digits.engine
 "$prefix/bin/infer-cli" build models/digits.onnx --no-tune -o "$engine" &>/dev/null
 expect_output "2:0.9" eval '"$scratch/build/first" | grep --line-number .'
 expect_output $'digit 0: 500 requests\ndigit 1: 500 requests' "$scratch/build/service" "$engine"
+expect_output "the corner is 17" "$scratch/build/layer"
 expect_output "digit 1," "$scratch/build/classify" models/digits.onnx
 expect_output "digit 1," env LD_LIBRARY_PATH="$libraries" "$scratch/classify" "$engine"
 say "The package works"
