@@ -31,3 +31,10 @@ target_link_libraries(infer-cli PRIVATE inferfuse_cli)
 add_executable(bench-shapes benchmarks/shapes.cpp)
 target_link_libraries(bench-shapes PRIVATE inferfuse fmt::fmt ${CMAKE_DL_LIBS})
 target_compile_options(bench-shapes PRIVATE -O0)
+
+# The benchmark of single layers reaches below the public headers. It is built with the tests, or by name.
+file(GLOB sources CONFIGURE_DEPENDS benchmarks/layers/*.cpp)
+add_executable(bench-layers ${sources})
+target_link_libraries(bench-layers PRIVATE inferfuse_runtime)
+target_compile_options(bench-layers PRIVATE -O0)
+set_target_properties(bench-layers PROPERTIES EXCLUDE_FROM_ALL $<NOT:$<BOOL:${INFERFUSE_TESTS}>>)
