@@ -13,7 +13,7 @@ add_custom_command(
   VERBATIM)
 target_sources(inferfuse_kernels PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cpp)
 
-# Only CUDA's headers are used here. The driver and NVRTC are loaded at run time.
+# Only CUDA's headers are used here. The driver, NVRTC, cuDNN and cuBLASLt are loaded at run time.
 include(${PROJECT_SOURCE_DIR}/cmake/cuda.cmake)
 if(cuda_headers)
   set(INFERFUSE_CUDA_HEADERS ${cuda_headers} PARENT_SCOPE)
@@ -22,7 +22,7 @@ if(cuda_headers)
   set(left_out cuda/toolkit/absent.cpp)
 else()
   message(STATUS "No CUDA toolkit 12.4 or later: building for the CPU only")
-  set(left_out cuda/toolkit/driver.cpp cuda/toolkit/driver_gpu.cpp cuda/toolkit/driver_stream.cpp
-               cuda/toolkit/tensor_map.cpp cuda/toolkit/nvrtc.cpp)
+  file(GLOB left_out CONFIGURE_DEPENDS cuda/toolkit/*.cpp)
+  list(FILTER left_out EXCLUDE REGEX "/absent\\.cpp$")
 endif()
 set_source_files_properties(${left_out} PROPERTIES HEADER_FILE_ONLY ON)

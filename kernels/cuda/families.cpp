@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "graph/quantised.h"
+#include "kernels/cuda/libraries/family.h"
 
 namespace inferfuse::cuda {
 namespace {
@@ -43,7 +44,7 @@ Choice choose_family(const Graph& body, const Target& target) {
     choice.reasons += fmt::format("{}{}: {}", choice.reasons.empty() ? "" : "; ", family->name, reason);
   }
   if (choice.family == nullptr && choice.reasons.empty()) choice.reasons = "no GPU kernel has this operator";
-  return choice;
+  return with_libraries(std::move(choice), body, target);
 }
 
 }  // namespace inferfuse::cuda

@@ -9,7 +9,7 @@ namespace inferfuse::cuda {
 
 Layout Wish::layout(const TensorType& type) const {
   if (need == Need::nothing) return Layout::ordered(type, order);
-  return Layout::ordered({element, type.shape}, order, 16 / size_of(element));
+  return Layout::ordered({element, type.shape}, order, need == Need::packed ? 1 : 16 / size_of(element));
 }
 
 bool Wish::allows(const Layout& layout) const {
@@ -17,6 +17,7 @@ bool Wish::allows(const Layout& layout) const {
   const std::int64_t unit = 16 / size_of(element);
   Layout outer = layout.transposed(order);
   if (layout.element != element || layout.offset % unit != 0) return false;
+  if (need == Need::packed) return outer.is_dense();
   if (outer.shape.back() > 1 && outer.strides.back() != 1) return false;
   outer.shape.back() = 1;
   if (element_count(outer.shape) == 1) return true;
@@ -30,7 +31,7 @@ Operand pack(const Constant& constant, const std::optional<Wish>& wish) {
   const Layout layout = wish->layout(constant.type());
   Graph graph;
   Value packed = transpose(cast(graph.add_constant(constant), layout.element), wish->order);
-  if (wish->need != Wish::Need::nothing) {
+  if (wish->need == Wish::Need::aligned || wish->need == Wish::Need::matrix) {
     Shape after(packed.rank());
     after.back() = round_up(packed.shape().back(), 16 / size_of(layout.element)) - packed.shape().back();
     if (after.back() > 0) packed = apply(Pad(Shape(packed.rank()), after), {packed, scalar_like(packed, 0)});

@@ -23,6 +23,8 @@ struct Wish {
     aligned,
     /// Also a single stride for all of the outer axes.
     matrix,
+    /// The type, the order without gaps, and a start at a multiple of 16 bytes.
+    packed,
   };
 
   /// The axes, outermost first.

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "kernels/cuda/kernel.h"
+#include "kernels/cuda/lane.h"
 #include "kernels/cuda/target.h"
 
 namespace inferfuse::cuda {
@@ -18,9 +19,22 @@ namespace inferfuse::cuda {
 /// Device memory, which is freed with its last owner.
 using DeviceMemory = std::shared_ptr<std::byte>;
 
-/// A kernel's machine code on a GPU.
+/// One way in which cuDNN or cuBLASLt carries out a LibraryCall.
+class LibraryPlan {
+ public:
+  virtual ~LibraryPlan() = default;
+
+  virtual std::int64_t scratch_bytes() const = 0;
+  /// For a Stream to call. `addresses` are those of the call's operands.
+  virtual void enqueue(std::span<std::byte* const> addresses, void* stream) const = 0;
+};
+
+using LibraryPlans = std::vector<std::shared_ptr<const LibraryPlan>>;
+
+/// A kernel's machine code on a GPU. For a library's kernel it is that of the finish, if there is one.
 struct Function {
   std::shared_ptr<void> handle;
+  std::shared_ptr<const LibraryPlan> plan;
 };
 
 /// Launches that the driver replays as one CUDA graph.
@@ -53,6 +67,9 @@ struct Launch {
   Function function;
   std::vector<std::byte> arguments;
   bool dependent = false;
+  Lane lane;
+  /// The arguments of the function's plan.
+  std::vector<std::byte*> addresses;
 };
 
 /// Work on one stream runs in order. One thread uses a stream at a time.
@@ -65,8 +82,11 @@ class Stream {
   virtual void download(std::span<std::byte> host, const std::byte* device) = 0;
   /// Enqueues a copy. Either side may be on the host or on the device.
   virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
+  /// Ignores the launch's lane.
   virtual void launch(const Launch& launch) = 0;
   virtual Recording record(std::span<const Launch> launches) = 0;
+  /// Adds the launches to the graph of the caller's that the stream is capturing.
+  virtual void capture(std::span<const Launch> launches) = 0;
   virtual void replay(const Recording& recording) = 0;
   /// Calls `enqueue(0)` to `enqueue(count - 1)`, and returns the milliseconds that the device spent on each.
   virtual std::vector<double> time(int count, const std::function<void(int)>& enqueue) = 0;
@@ -97,8 +117,12 @@ class Gpu {
   /// Whether this GPU's kernels can reach that address.
   virtual bool holds(const void* address) const = 0;
   virtual Function load(const Kernel& kernel, std::string_view machine_code) = 0;
+  /// The library's first suggestions for a call, whatever its rank: one to `count` of them. Throws, with the reason, if
+  /// the library has none or cannot be loaded.
+  virtual LibraryPlans prepare(const LibraryCall& call, int count) = 0;
   virtual Launch bind(const Kernel& kernel, const Function& function, const Binding& binding) = 0;
   /// Gives the recording's launch at `position` other arguments. Replays that are already enqueued keep the old ones.
+  /// A library's launch cannot be changed.
   virtual void patch(const Recording& recording, std::size_t position, const Launch& launch) = 0;
   virtual std::unique_ptr<Stream> open_stream() = 0;
   /// Wraps a cudaStream_t of the caller's.

@@ -45,13 +45,16 @@ std::byte* Arena::address_of(const Operand& operand) const {
   return start_of(operand) + (operand.layout.offset * size_of(operand.layout.element));
 }
 
-Launch Arena::bind(const LoadedKernel& kernel, std::size_t position) const {
+Launch Arena::bind(const LoadedKernel& kernel, std::size_t position, const Lane& lane) const {
   const auto locate = [&](const Operand& operand) {
     const Constant* constant = operand.constant();
     return constant != nullptr ? kernel.constants.at(constant->digest()).get() : start_of(operand);
   };
-  return gpu_.bind(kernel.kernel, kernel.function,
-                   {locate, fault_flag_, position % 2 == 1, dependent_launch_, fault_flag_ + arena_alignment});
+  std::byte* counters = fault_flag_ + arena_alignment + lane.number * max_counters * sizeof(int);
+  Launch launch =
+      gpu_.bind(kernel.kernel, kernel.function, {locate, fault_flag_, position % 2 == 1, dependent_launch_, counters});
+  launch.lane = lane;
+  return launch;
 }
 
 void Arena::begin_run(Tensors inputs) const {
@@ -78,15 +81,27 @@ void Arena::run_on_host(const Task& task) const {
 }
 
 void Arena::write(const Operand& operand, const Tensor& tensor) const {
-  if (tensor.size() > 0)
-    stream_.upload(start_of(operand) + operand.layout.offset * size_of(tensor.type()), tensor.bytes());
+  if (tensor.size() == 0) return;
+  const Tensor stored = tensor.type() == operand.layout.element ? tensor : tensor.cast(operand.layout.element);
+  if (operand.layout.is_dense()) {
+    stream_.upload(address_of(operand), stored.bytes());
+    return;
+  }
+  auto [range, layout] = read_range(operand);
+  copy_elements(stored.bytes().data(), Layout::dense(type_of(stored)), range.bytes().data(), layout);
+  stream_.upload(address_of(operand) - layout.offset * size_of(layout.element), range.bytes());
 }
 
 Tensor Arena::read(const Operand& operand) const {
-  Layout layout = operand.layout;
-  if (element_count(layout.shape) == 0) return {layout.element, layout.shape};
-  if (const Constant* constant = operand.constant()) return gather_elements(constant->value().bytes().data(), layout);
+  if (element_count(operand.layout.shape) == 0) return {operand.layout.element, operand.layout.shape};
+  if (const Constant* constant = operand.constant())
+    return gather_elements(constant->value().bytes().data(), operand.layout);
+  const auto [range, layout] = read_range(operand);
+  return layout.is_dense() ? range.reshaped(layout.shape) : gather_elements(range.bytes().data(), layout);
+}
 
+std::pair<Tensor, Layout> Arena::read_range(const Operand& operand) const {
+  Layout layout = operand.layout;
   std::int64_t first = layout.offset;
   std::int64_t last = layout.offset;
   for (std::int64_t axis = 0; axis < layout.rank(); ++axis)
@@ -94,7 +109,7 @@ Tensor Arena::read(const Operand& operand) const {
   Tensor range(layout.element, {last - first + 1});
   stream_.download(range.bytes(), start_of(operand) + first * size_of(layout.element));
   layout.offset -= first;
-  return layout.is_dense() ? range.reshaped(layout.shape) : gather_elements(range.bytes().data(), layout);
+  return {range, layout};
 }
 
 std::byte* Arena::start_of(const Operand& operand) const { return starts_[std::get<BufferId>(operand.memory)]; }

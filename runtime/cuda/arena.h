@@ -5,8 +5,8 @@
 
 namespace inferfuse::cuda {
 
-/// A control block holds the flag for faults and, after it, the kernels' counters.
-constexpr std::int64_t control_bytes = arena_alignment + max_counters * sizeof(int);
+/// A control block holds the flag for faults and, after it, the counters of each lane.
+constexpr std::int64_t control_bytes = arena_alignment + max_lanes * max_counters * sizeof(int);
 /// Makes a new control block ready for use.
 void clear_control(Stream& stream, std::byte* control);
 
@@ -30,7 +30,7 @@ class Arena {
   std::byte* address_of(const Operand& operand) const;
 
   /// Launches task number `position` of the schedule with `kernel`.
-  Launch bind(const LoadedKernel& kernel, std::size_t position) const;
+  Launch bind(const LoadedKernel& kernel, std::size_t position, const Lane& lane = {}) const;
 
   /// Copies the inputs in, and clears the flag.
   void begin_run(Tensors inputs) const;
@@ -39,12 +39,14 @@ class Arena {
   /// Runs a task that has no kernel by its reference evaluation.
   void run_on_host(const Task& task) const;
 
-  /// `operand` is dense.
+  /// Converts the tensor to the operand's type.
   void write(const Operand& operand, const Tensor& tensor) const;
   Tensor read(const Operand& operand) const;
 
  private:
   std::byte* start_of(const Operand& operand) const;
+  /// Downloads all from the operand's first address to its last. Returns that, and the operand's layout in it.
+  std::pair<Tensor, Layout> read_range(const Operand& operand) const;
 
   const Schedule& schedule_;
   std::byte* memory_;

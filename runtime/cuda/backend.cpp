@@ -38,7 +38,8 @@ class CudaBackend final : public Backend {
     program->report_host_tasks(options_, namer_);
     // Two tunings at once would disturb each other's timings.
     const std::scoped_lock lock(tuning_mutex_);
-    program->kernels = choose_kernels(program->schedule, samples, {target_, store_, cache_, options_, choices_});
+    program->kernels =
+        choose_kernels(program->schedule, samples, {target_, store_, cache_, options_, choices_, namer_});
     return program;
   }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <utility>
 
 namespace inferfuse::cuda {
 namespace {
@@ -36,12 +35,16 @@ BoundProgram::BoundProgram(std::shared_ptr<const CudaProgram> program, std::size
       launches_(count) {
   const ChosenKernels& kernels = program_->kernels;
   for (std::size_t task = 0; task < count; ++task) {
-    if (kernels[task]) launches_[task] = arena_.bind(*kernels[task], task);
+    if (kernels[task]) launches_[task] = bind(task);
     if (task == 0 || !kernels[task] || !kernels[task - 1]) segments_.push_back({task});
     segments_.back().end = task + 1;
   }
   for (const Operand& input : program_->schedule.inputs) add_edge(input);
   for (const Operand& output : program_->schedule.outputs) add_edge(output);
+}
+
+Launch BoundProgram::bind(std::size_t task) const {
+  return arena_.bind(*program_->kernels[task], task, program_->schedule.tasks[task].lane);
 }
 
 void BoundProgram::add_edge(const Operand& operand) {
@@ -55,6 +58,9 @@ void BoundProgram::add_edge(const Operand& operand) {
     for (std::size_t task = 0; task < launches_.size(); ++task) {
       if (launches_[task].kernel != nullptr && uses(*launches_[task].kernel, buffer)) edge.users.push_back(task);
     }
+    // A recording of a library's launch keeps its addresses.
+    if (std::ranges::any_of(edge.users, [&](std::size_t task) { return launches_[task].kernel->library != nullptr; }))
+      edge = {};
   }
   edges_.push_back(std::move(edge));
 }
@@ -78,12 +84,8 @@ void BoundProgram::enqueue(const InputViews& inputs, const OutputViews& outputs,
   for (std::size_t i = 0; i < inputs.size(); ++i)
     copy(arena_.address_of(schedule.inputs[i]), inputs[i].data, schedule.inputs[i]);
   if (is_capturing) {
-    // A graph cannot be launched into a capture. What precedes the first kernel there may be no kernel.
-    bool follows_kernel = false;
-    for (Launch launch : launches_) {
-      launch.dependent = std::exchange(follows_kernel, true) && launch.dependent;
-      stream.launch(launch);
-    }
+    // A graph cannot be launched into a capture.
+    stream.capture(launches_);
   } else {
     replay(stream);
   }
@@ -100,7 +102,7 @@ void BoundProgram::move(const Edge& edge, std::byte* address) {
 
 void BoundProgram::rebind() {
   for (const std::size_t task : unbound_) {
-    launches_[task] = arena_.bind(*program_->kernels[task], task);
+    launches_[task] = bind(task);
     std::ranges::upper_bound(segments_, task, {}, &Segment::end)->changed.insert(task);
   }
   unbound_.clear();

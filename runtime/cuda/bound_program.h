@@ -43,7 +43,7 @@ class BoundProgram {
 
   /// An input or an output.
   struct Edge {
-    /// Absent if it has no buffer to itself.
+    /// Absent if it has no buffer to itself, or one that cannot move.
     std::optional<BufferId> buffer;
     /// The tasks that read or write that buffer.
     std::vector<std::size_t> users;
@@ -51,6 +51,7 @@ class BoundProgram {
     std::optional<Tensor> constant;
   };
 
+  Launch bind(std::size_t task) const;
   void add_edge(const Operand& operand);
   /// Puts an edge at `address` or, given null, in the arena.
   void move(const Edge& edge, std::byte* address);

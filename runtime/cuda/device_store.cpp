@@ -1,7 +1,10 @@
 #include "runtime/cuda/device_store.h"
 
+#include <set>
+
 #include "graph/fail.h"
 #include "graph/parallel.h"
+#include "kernels/cuda/libraries/call.h"
 #include "runtime/backend.h"
 
 namespace inferfuse::cuda {
@@ -15,6 +18,32 @@ std::vector<const Constant*> constants_of(const Kernel& kernel) {
   std::erase(constants, nullptr);
   return constants;
 }
+
+/// What a library has to offer for calls that differ only in their ranks.
+struct Suggestions {
+  const LibraryCall* call = nullptr;
+  int count = 0;
+  LibraryPlans plans;
+  std::string refusal = "the library has no more suggestions";
+
+  void ask(Gpu& gpu) {
+    try {
+      plans = gpu.prepare(*call, count);
+    } catch (const Error& error) {
+      refusal = error.what();
+    }
+  }
+
+  void give_to(LoadedKernel& loaded) const {
+    const int rank = loaded.kernel.library->rank;
+    if (rank >= std::ssize(plans)) {
+      loaded.refusal = refusal;
+      return;
+    }
+    loaded.function.plan = plans[rank];
+    loaded.kernel.workspace_bytes += plans[rank]->scratch_bytes();
+  }
+};
 
 }  // namespace
 
@@ -38,6 +67,7 @@ std::vector<LoadedKernel> DeviceStore::load(std::vector<Kernel> kernels) {
     return is_missing;
   };
   std::int64_t to_compile = 0;
+  std::map<std::string, Suggestions> suggestions;
   for (const Kernel& kernel : kernels) {
     for (const Constant* constant : constants_of(kernel)) {
       need(constant->digest(), [this, constant] {
@@ -47,9 +77,22 @@ std::vector<LoadedKernel> DeviceStore::load(std::vector<Kernel> kernels) {
         return memory;
       });
     }
-    const Digest identity = compiler_.identify(kernel);
-    const bool is_missing = need(identity, [this, &kernel, identity] { return load_code(kernel, identity).handle; });
+    if (const LibraryCall* call = kernel.library.get()) {
+      Suggestions& entry = suggestions[call->problem()];
+      entry = {call, std::max(entry.count, call->rank + 1)};
+    }
+    const Kernel* compiled = compiled_part(kernel);
+    if (compiled == nullptr) continue;
+    const Digest identity = compiler_.identify(*compiled);
+    const bool is_missing =
+        need(identity, [this, compiled, identity] { return load_code(*compiled, identity).handle; });
     if (is_missing && archived_code(identity) == nullptr) ++to_compile;
+  }
+  // Each library's first question loads it, which takes long and would hold up the threads that ask others.
+  std::set<Library> asked;
+  for (auto& entry : suggestions) {
+    const bool is_first = asked.insert(entry.second.call->library).second;
+    jobs.emplace(is_first ? jobs.begin() : jobs.end(), [this, &entry] { entry.second.ask(*gpu_); });
   }
   if (engine_ && to_compile > 0) {
     const std::string reason = engine_->gpu == gpu_->name() ? "for other shapes or options, or by another release"
@@ -70,11 +113,14 @@ std::vector<LoadedKernel> DeviceStore::load(std::vector<Kernel> kernels) {
 
   std::vector<LoadedKernel> loaded;
   for (Kernel& kernel : kernels) {
-    LoadedKernel& entry = loaded.emplace_back(LoadedKernel{{}, {needed.at(compiler_.identify(kernel))}});
+    LoadedKernel& entry = loaded.emplace_back();
+    if (const Kernel* compiled = compiled_part(kernel))
+      entry.function.handle = needed.at(compiler_.identify(*compiled));
     for (const Constant* constant : constants_of(kernel)) {
       entry.constants[constant->digest()] = std::static_pointer_cast<std::byte>(needed.at(constant->digest()));
     }
     entry.kernel = std::move(kernel);
+    if (entry.kernel.library) suggestions.at(entry.kernel.library->problem()).give_to(entry);
   }
   return loaded;
 }
@@ -82,7 +128,13 @@ std::vector<LoadedKernel> DeviceStore::load(std::vector<Kernel> kernels) {
 std::map<std::string, std::string> DeviceStore::machine_code(const std::vector<const Kernel*>& kernels) const {
   std::map<std::string, std::string> code;
   std::vector<std::pair<const Kernel*, std::string*>> missing;
+  std::vector<const Kernel*> compiled;
   for (const Kernel* kernel : kernels) {
+    compiled.push_back(compiled_part(*kernel));
+    if (kernel->library && kernel->library->stand_in) compiled.push_back(&*kernel->library->stand_in);
+  }
+  std::erase(compiled, nullptr);
+  for (const Kernel* kernel : compiled) {
     const Digest identity = compiler_.identify(*kernel);
     const std::string* archived = archived_code(identity);
     const auto [entry, is_new] = code.try_emplace(identity.hex(), archived != nullptr ? *archived : "");

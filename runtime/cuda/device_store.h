@@ -18,6 +18,8 @@ struct LoadedKernel {
   Kernel kernel;
   Function function;
   std::map<Digest, DeviceMemory> constants;
+  /// Why it cannot be launched after all; empty if it can. Only a library's kernel is ever refused.
+  std::string refusal;
 };
 
 /// Puts code and constants on a GPU, each once however many kernels and plans use it. It is thread-safe.
@@ -31,7 +33,7 @@ class DeviceStore {
   /// Absent unless the model came from an engine file.
   const std::optional<KernelArchive>& engine() const { return engine_; }
 
-  /// Compiles and packs what is missing, in parallel.
+  /// Compiles and packs what is missing, in parallel. A library's kernel gets the workspace that the library asks for.
   std::vector<LoadedKernel> load(std::vector<Kernel> kernels);
   /// The kernels' machine code, as an archive holds it.
   std::map<std::string, std::string> machine_code(const std::vector<const Kernel*>& kernels) const;

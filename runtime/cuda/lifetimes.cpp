@@ -42,7 +42,8 @@ bool may_overwrite(const Task& task, std::size_t input, std::size_t output) {
 
 }  // namespace
 
-ArenaPlan place_buffers(const Schedule& schedule, const std::vector<std::int64_t>& sizes) {
+ArenaPlan place_buffers(const Schedule& schedule, const std::vector<std::int64_t>& sizes,
+                        std::span<const int> overlaps_until) {
   std::vector<Lifetime> lives = find_lifetimes(schedule, sizes);
   // Each buffer's host is the first of those that follow each other in one place, and lives for all of them.
   Axes hosts = all_axes(std::ssize(sizes));
@@ -59,6 +60,10 @@ ArenaPlan place_buffers(const Schedule& schedule, const std::vector<std::int64_t
         hosts[guest] = host;
       }
     }
+  }
+  for (Lifetime& life : lives) {
+    if (life.last < std::ssize(overlaps_until))
+      life.last = std::ranges::max(overlaps_until.subspan(life.first, life.last - life.first + 1));
   }
   ArenaPlan plan = plan_arena(lives);
   plan.offsets = select_axes(plan.offsets, hosts);

@@ -87,6 +87,8 @@ Target at_precision(Target target, Precision precision) {
 
 Target with_options(Target target, const Options& options) {
   target.portable = options.kernels == KernelSet::portable;
+  if (options.kernels == KernelSet::automatic) target.libraries = Libraries::rivals;
+  if (options.kernels == KernelSet::libraries) target.libraries = Libraries::preferred;
   target.workspace_limit = options.workspace_limit;
   return at_precision(target, options.precision);
 }

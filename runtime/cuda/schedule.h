@@ -7,6 +7,7 @@
 
 #include "graph/graph.h"
 #include "kernels/cuda/family.h"
+#include "kernels/cuda/lane.h"
 #include "runtime/memory_planner.h"
 
 namespace inferfuse::cuda {
@@ -27,6 +28,7 @@ struct Task {
   /// Whether the user wants it in float32, whatever the target allows.
   bool keeps_float32 = false;
   BufferId workspace = 0;
+  Lane lane;
 
   bool runs_on_host() const { return choice.family == nullptr; }
   /// Its family's, then those of the rivals that can work with its layouts.

@@ -3,133 +3,26 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <chrono>
+#include <cstdlib>
 
-#include "runtime/cuda/arena.h"
-#include "runtime/cuda/compare.h"
+#include "graph/fail.h"
+#include "kernels/cuda/libraries/call.h"
+#include "runtime/cuda/lanes.h"
+#include "runtime/cuda/trials.h"
 
 namespace inferfuse::cuda {
 namespace {
 
-/// Launches in a row, so that the time of one does not drown in that of starting a graph.
-constexpr int chain_length = 8;
-/// How many of a group's fastest are tried in context, if they are no more than so much slower alone.
-constexpr std::size_t max_finalists = 10;
-constexpr double finalist_margin = 1.5;
-constexpr std::chrono::seconds time_in_context(8);
+/// A choice is a kernel's name. That of a library's kernel may have a second line, which names its stand-in.
+constexpr char stand_in_mark = '\n';
 
-/// Tasks that have the same candidates, and so get the same choice.
-struct Group {
-  Digest key;
-  std::vector<std::size_t> tasks;
-  /// Numbers of candidates, the current choice first.
-  std::vector<std::size_t> ranking;
-};
+Digest extended(const Digest& digest, const Kernel& kernel, const Compiler& compiler) {
+  const Kernel* compiled = compiled_part(kernel);
+  const Digest with_call = kernel.library ? digest.then(kernel.library->problem()).then(kernel.name()) : digest;
+  return compiled != nullptr ? with_call.then(compiler.identify(*compiled)) : with_call;
+}
 
-class Tuner {
- public:
-  /// `candidates` has a list for each task.
-  Tuner(const Schedule& schedule, const std::vector<std::vector<LoadedKernel>>& candidates, Tensors samples,
-        const TuningTools& tools)
-      : schedule_(schedule),
-        candidates_(candidates),
-        options_(tools.options),
-        stream_(tools.store.gpu().open_stream()),
-        memory_(tools.store.gpu().allocate(Arena::bytes_for(schedule))),
-        arena_(schedule, memory_.get(), tools.store.gpu(), *stream_),
-        launches_(candidates.size()) {
-    for (std::size_t task = 0; task < candidates.size(); ++task) {
-      if (!candidates[task].empty()) launches_[task] = arena_.bind(candidates[task][0], task);
-    }
-    // Real values matter: a GPU draws less power, and so runs faster, on zeros.
-    arena_.begin_run(samples);
-  }
-
-  void tune(std::vector<Group>& groups) {
-    const std::int64_t total = std::ssize(groups) * max_finalists;
-    std::int64_t done = 0;
-    const auto advance = [&] {
-      if (options_.progress) options_.progress("tuning", ++done, total);
-    };
-    stream_->replay(record_all());
-    for (Group& group : groups) {
-      rank_alone(group);
-      adopt(group, group.ranking[0]);
-      advance();
-    }
-    // Every group's runner-up gets its turn before any third, so that running out of time costs little.
-    const auto deadline = std::chrono::steady_clock::now() + time_in_context;
-    Recording best = record_all();
-    for (std::size_t place = 1; place < max_finalists; ++place) {
-      for (Group& group : groups) {
-        if (place < group.ranking.size() && std::chrono::steady_clock::now() < deadline) challenge(group, place, best);
-        advance();
-      }
-    }
-  }
-
- private:
-  void rank_alone(Group& group) {
-    const std::size_t task = group.tasks[0];
-    std::vector<double> times;
-    for (const LoadedKernel& candidate : candidates_[task]) {
-      const std::array directions{arena_.bind(candidate, 0), arena_.bind(candidate, 1)};
-      std::vector<Launch> chain(chain_length);
-      for (int i = 0; i < chain_length; ++i) chain[i] = directions.at(i % 2);
-      const Recording recording = stream_->record(chain);
-      times.push_back(std::ranges::min(stream_->time(4, [&](int) { stream_->replay(recording); })) / chain_length);
-      group.ranking.push_back(group.ranking.size());
-      log(options_, LogLevel::debug,
-          fmt::format("task {} ({} to {}): {:.2f} us alone for {}", task, schedule_.tasks[task].operation,
-                      to_string(schedule_.tasks[task].outputs[0].layout.shape), times.back() * 1000,
-                      candidate.kernel.name()));
-    }
-    std::ranges::stable_sort(group.ranking, {}, [&](std::size_t index) { return times[index]; });
-    const double limit = times[group.ranking[0]] * finalist_margin;
-    std::erase_if(group.ranking, [&](std::size_t index) { return times[index] > limit; });
-  }
-
-  /// Times the whole schedule with the group's candidate at `place` against `best`, and keeps the faster.
-  void challenge(Group& group, std::size_t place, Recording& best) {
-    adopt(group, group.ranking[place]);
-    const Recording challenger = record_all();
-    // Most challengers lose clearly, so only winners are timed twice.
-    const auto gain = [&](int pairs) {
-      return median_difference(*stream_, pairs, [&] { stream_->replay(best); }, [&] { stream_->replay(challenger); });
-    };
-    double gained = gain(5);
-    if (gained > 0) gained = gain(11);
-    log(options_, LogLevel::debug,
-        fmt::format("task {}: {:+.2f} us in context for {}", group.tasks[0], -gained * 1000,
-                    candidates_[group.tasks[0]][group.ranking[place]].kernel.name()));
-    if (gained > 0) {
-      std::swap(group.ranking[0], group.ranking[place]);
-      best = challenger;
-    }
-    adopt(group, group.ranking[0]);
-  }
-
-  void adopt(const Group& group, std::size_t candidate) {
-    for (const std::size_t task : group.tasks) launches_[task] = arena_.bind(candidates_[task][candidate], task);
-  }
-
-  /// Host tasks are left out. Kernels are safe on whatever data that leaves them.
-  Recording record_all() {
-    std::vector<Launch> launches = launches_;
-    std::erase_if(launches, [](const Launch& launch) { return launch.kernel == nullptr; });
-    return stream_->record(launches);
-  }
-
-  const Schedule& schedule_;
-  const std::vector<std::vector<LoadedKernel>>& candidates_;
-  const Options& options_;
-  std::unique_ptr<Stream> stream_;
-  DeviceMemory memory_;
-  Arena arena_;
-  std::vector<Launch> launches_;
-};
-
-/// The name of the kernel that was chosen from the candidates that `key` stands for; empty if none was.
+/// What was chosen from the alternatives that `key` stands for; empty if nothing was.
 std::string earlier_choice(const Digest& key, const TuningTools& tools) {
   const std::string text = key.hex();
   if (tools.choices.contains(text)) return tools.choices.at(text);
@@ -138,78 +31,192 @@ std::string earlier_choice(const Digest& key, const TuningTools& tools) {
   return tools.options.tune ? tools.cache.find(key).value_or("") : "";
 }
 
-/// Narrows each task's candidates to one where nothing needs timing, and returns the groups that are left open.
-std::vector<Group> settle_known(std::vector<std::vector<Kernel>>& candidates, const TuningTools& tools) {
-  std::vector<Group> open;
-  const Digest gpu = Digest{}.then(tools.store.gpu().name());
-  for (std::size_t task = 0; task < candidates.size(); ++task) {
-    std::vector<Kernel>& kernels = candidates[task];
-    if (kernels.size() <= 1) continue;
-    Digest key = gpu;
-    for (const Kernel& kernel : kernels) key = key.then(tools.store.compiler().identify(kernel));
-    auto known = std::ranges::find(kernels, earlier_choice(key, tools), &Kernel::name);
-    if (known == kernels.end() && !tools.options.tune) known = kernels.begin();
-    if (known != kernels.end()) {
-      tools.choices[key.hex()] = known->name();
-      kernels = {*known};
-    } else if (const auto group = std::ranges::find(open, key, &Group::key); group != open.end()) {
-      group->tasks.push_back(task);
-    } else {
-      open.push_back({key, {task}});
+void remember(const Digest& key, const std::string& choice, bool was_measured, const TuningTools& tools) {
+  tools.choices[key.hex()] = choice;
+  if (was_measured) tools.cache.store(key, choice);
+}
+
+/// The search for one task's kernel.
+struct Search {
+  /// The candidates that have not been loaded yet.
+  std::vector<Kernel> untried;
+  /// Stands for all of them. Absent if there is no choice to make.
+  std::optional<Digest> key;
+  std::string earlier;
+  bool follows_earlier = false;
+  /// Why the latest of them to be refused was.
+  std::string refusal;
+
+  /// Removes and returns the candidates to load next.
+  std::vector<Kernel> take_next(bool tunes) {
+    const std::size_t mark = earlier.find(stand_in_mark);
+    auto first = std::ranges::find(untried, earlier.substr(0, mark), &Kernel::name);
+    if (first == untried.end() && mark != std::string::npos)
+      first = std::ranges::find(untried, earlier.substr(mark + 1), &Kernel::name);
+    follows_earlier = first != untried.end();
+    if (!follows_earlier) first = untried.begin();
+    auto last = tunes && !follows_earlier ? untried.end() : first + 1;
+    // Where the libraries come first, ours are only there for what they refuse.
+    if (first->library) last = std::find_if(first, last, [](const Kernel& kernel) { return !kernel.library; });
+    std::vector<Kernel> taken(std::make_move_iterator(first), std::make_move_iterator(last));
+    untried.erase(first, last);
+    return taken;
+  }
+};
+
+class Chooser {
+ public:
+  Chooser(Schedule& schedule, const TuningTools& tools)
+      : schedule_(schedule), tools_(tools), searches_(schedule.tasks.size()), loaded_(schedule.tasks.size()) {
+    const Digest gpu = Digest{}.then(tools.store.gpu().name());
+    for (std::size_t task = 0; task < searches_.size(); ++task) {
+      Search& search = searches_[task];
+      if (!schedule.tasks[task].runs_on_host()) search.untried = schedule.tasks[task].candidates(tools.target);
+      if (search.untried.size() <= 1) continue;
+      search.key = gpu;
+      for (const Kernel& kernel : search.untried) {
+        if (kernel.library && tools.target.libraries == Libraries::preferred) require(kernel.library->library);
+        search.key = extended(*search.key, kernel, tools.store.compiler());
+      }
+      search.earlier = earlier_choice(*search.key, tools);
     }
   }
-  return open;
-}
 
-/// Loads all lists in one go, which keeps every core busy.
-std::vector<std::vector<LoadedKernel>> load_all(const std::vector<std::vector<Kernel>>& lists, DeviceStore& store) {
-  std::vector<Kernel> all;
-  for (const std::vector<Kernel>& list : lists) all.insert(all.end(), list.begin(), list.end());
-  std::vector<LoadedKernel> loaded = store.load(std::move(all));
-  std::vector<std::vector<LoadedKernel>> result;
-  auto next = std::make_move_iterator(loaded.begin());
-  for (const std::vector<Kernel>& list : lists) {
-    result.emplace_back(next, next + std::ssize(list));
-    next += std::ssize(list);
-  }
-  return result;
-}
+  ChosenKernels choose(Tensors samples) {
+    while (load_next()) {
+    }
+    std::vector<Group> groups;
+    for (std::size_t task = 0; task < searches_.size(); ++task) settle_or_group(task, groups);
+    if (!groups.empty()) {
+      reserve_workspaces();
+      rank_candidates(groups, schedule_, loaded_, samples, tools_);
+    }
+    for (const Group& group : groups) keep_winner(group);
+    reserve_workspaces();
 
-/// Makes room for any kernel of each task's list.
-void reserve_workspaces(Schedule& schedule, const std::vector<std::vector<LoadedKernel>>& lists) {
-  std::vector<std::int64_t> bytes(lists.size());
-  for (std::size_t task = 0; task < lists.size(); ++task) {
-    for (const LoadedKernel& loaded : lists[task]) bytes[task] = std::max(bytes[task], loaded.kernel.workspace_bytes);
+    ChosenKernels chosen(loaded_.size());
+    for (std::size_t task = 0; task < loaded_.size(); ++task) {
+      if (!loaded_[task].empty()) chosen[task] = std::move(loaded_[task][0]);
+    }
+    return chosen;
   }
-  schedule.reserve_workspaces(bytes);
+
+ private:
+  static void require(Library library) {
+    if (const std::string reason = why_unavailable(library); !reason.empty())
+      failed("the libraries' kernels were asked for, but {}", reason);
+  }
+
+  /// Loads more candidates for the tasks that have none yet, all in one go, which keeps every core busy. Returns
+  /// whether there were any.
+  bool load_next() {
+    std::vector<Kernel> kernels;
+    std::vector<std::size_t> owners;
+    for (std::size_t task = 0; task < searches_.size(); ++task) {
+      if (!loaded_[task].empty() || searches_[task].untried.empty()) continue;
+      std::ranges::move(searches_[task].take_next(tools_.options.tune), std::back_inserter(kernels));
+      owners.resize(kernels.size(), task);
+    }
+    if (kernels.empty()) return false;
+    auto owner = owners.begin();
+    for (LoadedKernel& kernel : tools_.store.load(std::move(kernels))) {
+      const std::size_t task = *owner++;
+      if (kernel.refusal.empty()) {
+        loaded_[task].push_back(std::move(kernel));
+      } else if (kernel.refusal != searches_[task].refusal) {
+        log(tools_.options, searches_[task].follows_earlier ? LogLevel::info : LogLevel::debug,
+            fmt::format("doing without '{}' for {}, because {}", kernel.kernel.name(),
+                        tools_.describe(schedule_.tasks[task]), kernel.refusal));
+        searches_[task].refusal = kernel.refusal;
+      }
+    }
+    return true;
+  }
+
+  void settle_or_group(std::size_t task, std::vector<Group>& groups) {
+    Search& search = searches_[task];
+    if (loaded_[task].empty()) {
+      if (!schedule_.tasks[task].runs_on_host()) send_to_host(schedule_.tasks[task], search.refusal);
+    } else if (loaded_[task].size() > 1) {
+      const auto group = std::ranges::find(groups, *search.key, &Group::key);
+      (group != groups.end() ? *group : groups.emplace_back(Group{*search.key})).tasks.push_back(task);
+    } else if (search.follows_earlier) {
+      remember(*search.key, search.earlier, false, tools_);
+      const std::string name = search.earlier.substr(search.earlier.find(stand_in_mark) + 1);
+      const auto stand_in = std::ranges::find(search.untried, name, &Kernel::name);
+      if (stand_in != search.untried.end()) give_stand_in(loaded_[task][0].kernel, *stand_in);
+    } else if (search.key) {
+      remember(*search.key, loaded_[task][0].kernel.name(), tools_.options.tune, tools_);
+    }
+  }
+
+  void send_to_host(Task& task, const std::string& refusal) const {
+    task.choice = {nullptr, refusal};
+    const std::string entry = fmt::format("\n  {}: {}", tools_.describe(task), refusal);
+    if (!tools_.options.fallback) unsupported("fallback is off, and these nodes would run on the host:{}", entry);
+    log(tools_.options, LogLevel::warning, "these nodes run on the host:" + entry);
+  }
+
+  static void give_stand_in(Kernel& kernel, const Kernel& stand_in) {
+    if (!kernel.library) return;
+    const auto call = std::make_shared<LibraryCall>(*kernel.library);
+    call->stand_in = stand_in;
+    kernel.library = call;
+  }
+
+  void keep_winner(const Group& group) {
+    const std::vector<LoadedKernel>& list = loaded_[group.tasks[0]];
+    std::string choice = list[group.ranking[0]].kernel.name();
+    if (group.best_own && group.best_own != group.ranking[0])
+      choice += stand_in_mark + list[*group.best_own].kernel.name();
+    remember(group.key, choice, true, tools_);
+    for (const std::size_t task : group.tasks) {
+      LoadedKernel winner = loaded_[task][group.ranking[0]];
+      if (group.best_own) give_stand_in(winner.kernel, loaded_[task][*group.best_own].kernel);
+      loaded_[task] = {std::move(winner)};
+    }
+  }
+
+  /// Makes room for any kernel that is still in the running.
+  void reserve_workspaces() {
+    std::vector<std::int64_t> bytes(loaded_.size());
+    for (std::size_t task = 0; task < loaded_.size(); ++task) {
+      for (const LoadedKernel& loaded : loaded_[task])
+        bytes[task] = std::max(bytes[task], loaded.kernel.workspace_bytes);
+    }
+    schedule_.reserve_workspaces(bytes);
+  }
+
+  Schedule& schedule_;
+  const TuningTools& tools_;
+  std::vector<Search> searches_;
+  std::vector<std::vector<LoadedKernel>> loaded_;
+};
+
+bool wants_lanes(const Schedule& serial, const Schedule& parallel, const ChosenKernels& kernels, Tensors samples,
+                 const TuningTools& tools) {
+  if (std::getenv("INFERFUSE_PARALLEL_STREAMS") != nullptr) return true;
+  const std::string yes = "parallel streams";
+  Digest key = Digest{}.then(tools.store.gpu().name()).then(yes);
+  for (const std::optional<LoadedKernel>& loaded : kernels) {
+    // An engine decides the same with a library and without.
+    const LibraryCall* call = loaded->kernel.library.get();
+    key = extended(key, call != nullptr && call->stand_in ? *call->stand_in : loaded->kernel, tools.store.compiler());
+  }
+  std::string choice = earlier_choice(key, tools);
+  const bool measures = choice.empty() && tools.options.tune;
+  if (choice.empty()) choice = measures && lanes_pay(serial, parallel, kernels, samples, tools) ? yes : "one stream";
+  remember(key, choice, measures, tools);
+  return choice == yes;
 }
 
 }  // namespace
 
 ChosenKernels choose_kernels(Schedule& schedule, Tensors samples, const TuningTools& tools) {
-  std::vector<std::vector<Kernel>> candidates;
-  candidates.reserve(schedule.tasks.size());
-  for (const Task& task : schedule.tasks)
-    candidates.push_back(task.runs_on_host() ? std::vector<Kernel>{} : task.candidates(tools.target));
-  std::vector<Group> groups = settle_known(candidates, tools);
-  std::vector<std::vector<LoadedKernel>> loaded = load_all(candidates, tools.store);
-
-  if (!groups.empty()) {
-    reserve_workspaces(schedule, loaded);
-    Tuner(schedule, loaded, samples, tools).tune(groups);
-  }
-  for (const Group& group : groups) {
-    for (const std::size_t task : group.tasks) std::swap(loaded[task][0], loaded[task][group.ranking[0]]);
-    const std::string winner = loaded[group.tasks[0]][0].kernel.name();
-    tools.cache.store(group.key, winner);
-    tools.choices[group.key.hex()] = winner;
-  }
-  for (std::vector<LoadedKernel>& list : loaded) list.resize(std::min<std::size_t>(list.size(), 1));
-  reserve_workspaces(schedule, loaded);
-  ChosenKernels chosen(loaded.size());
-  for (std::size_t task = 0; task < loaded.size(); ++task) {
-    if (!loaded[task].empty()) chosen[task] = std::move(loaded[task][0]);
-  }
+  ChosenKernels chosen = Chooser(schedule, tools).choose(samples);
+  std::optional<Schedule> parallel =
+      std::getenv("INFERFUSE_ONE_STREAM") == nullptr ? with_lanes(schedule) : std::nullopt;
+  if (parallel && wants_lanes(schedule, *parallel, chosen, samples, tools)) schedule = std::move(*parallel);
   return chosen;
 }
 

@@ -1,16 +1,26 @@
-# The GPU back end's bookkeeping, on a stand-in for NVIDIA's driver. The program is linked to the stand-in, so that is
-# what the library then finds under the driver's name.
+# The GPU back end's bookkeeping, on stand-ins for NVIDIA's driver and libraries. The program is linked to them, so they
+# are what it then finds under those names.
 if(NOT INFERFUSE_CUDA_HEADERS)
   return()
 endif()
 
-add_library(inferfuse_fake_driver SHARED fake_driver.cpp)
-target_include_directories(inferfuse_fake_driver SYSTEM PRIVATE ${INFERFUSE_CUDA_HEADERS})
-target_include_directories(inferfuse_fake_driver PRIVATE ${PROJECT_SOURCE_DIR})
-target_compile_options(inferfuse_fake_driver PRIVATE -O0)
-set_target_properties(inferfuse_fake_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+function(add_stand_in name version source)
+  add_library(inferfuse_fake_${name} SHARED ${source})
+  target_include_directories(inferfuse_fake_${name} SYSTEM PUBLIC ${INFERFUSE_CUDA_HEADERS})
+  target_include_directories(inferfuse_fake_${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_options(inferfuse_fake_${name} PRIVATE -O0)
+  set_target_properties(inferfuse_fake_${name} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${version})
+endfunction()
 
-inferfuse_test(driver inferfuse_runtime inferfuse_onnx_builder inferfuse_fake_driver)
+list(GET INFERFUSE_CUDA_HEADERS 0 driver_headers)
+file(STRINGS ${driver_headers}/cuda.h cuda_major REGEX "^#define CUDA_VERSION ")
+string(REGEX REPLACE ".* ([0-9]+)[0-9][0-9][0-9]$" "\\1" cuda_major "${cuda_major}")
+add_stand_in(cuda 1 fake_driver.cpp)
+add_stand_in(cublasLt ${cuda_major} fake_cublaslt.cpp)
+add_stand_in(cudnn_graph 9 fake_cublaslt.cpp)
+
+inferfuse_test(driver inferfuse_runtime inferfuse_onnx_builder -Wl,--no-as-needed inferfuse_fake_cublasLt
+               inferfuse_fake_cudnn_graph inferfuse_fake_cuda)
 get_target_property(sources test-driver SOURCES)
-list(FILTER sources EXCLUDE REGEX "/fake_driver\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "/fake_[a-z]+\\.cpp$")
 set_target_properties(test-driver PROPERTIES SOURCES "${sources}")

@@ -95,14 +95,14 @@ TEST_F(OnFakeDriver, ACaptureNeedsAWarmContextAndKeepsItsMemory) {
 
 TEST_F(OnFakeDriver, TheMemoryLimitCoversAllContextsAndFailsOnlyThatRun) {
   Options options = on_gpu;
-  options.memory_limit = 200000;
+  options.memory_limit = 250000;
   const Model model = model_in(OnnxBuilder(rectifier).bytes(), options);
   Context second(model);
   const auto warm_second = [&] { second.warm_up({{10000, 2}}); };
   {
     Context first(model);
     first.warm_up({{10000, 2}});
-    EXPECT_THAT(failure_of(warm_second), HasSubstr("would pass the memory limit of 200000"));
+    EXPECT_THAT(failure_of(warm_second), HasSubstr("would pass the memory limit of 250000"));
   }
   EXPECT_EQ(failure_of(warm_second), "no error");
 }

@@ -2,6 +2,7 @@
 
 #include <cuda.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstdlib>
 #include <cstring>
@@ -13,17 +14,23 @@ using Arguments = inferfuse::FakeDriver::Arguments;
 
 struct CUgraphNode_st {
   Arguments arguments;
+  /// How long after the graph's start it ends.
+  float end = 0;
 };
 
 /// Also serves as the executable graph, which shares its nodes.
 struct CUgraph_st {
   std::list<CUgraphNode_st> nodes;
-  CUgraphNode latest = nullptr;
 };
 
 namespace {
 
 CUgraph recording = nullptr;
+/// What the next node of the recording will follow.
+std::vector<CUgraphNode> frontier;
+/// Only graphs take time.
+double clock_milliseconds = 0;
+std::map<CUevent, double> event_times;
 
 Arguments arguments_in(void** parameters) { return *static_cast<const Arguments*>(parameters[0]); }
 
@@ -77,12 +84,12 @@ CUresult cuStreamSynchronize(CUstream) { return CUDA_SUCCESS; }
 CUresult cuStreamGetId(CUstream stream, unsigned long long* id) { return give(id, std::bit_cast<std::uintptr_t>(stream)); }
 CUresult cuStreamWaitEvent(CUstream, CUevent, unsigned) { return give(&fake_driver().event_waits, fake_driver().event_waits + 1); }
 CUresult cuStreamBeginCapture(CUstream, CUstreamCaptureMode) { return give(&recording, new CUgraph_st); }
-CUresult cuStreamEndCapture(CUstream, CUgraph* graph) { return give(graph, std::exchange(recording, nullptr)); }
+CUresult cuStreamEndCapture(CUstream, CUgraph* graph) { frontier.clear(); return give(graph, std::exchange(recording, nullptr)); }
 CUresult cuGraphExecDestroy(CUgraphExec) { return CUDA_SUCCESS; }
 CUresult cuEventCreate(CUevent* event, unsigned) { return give_handle(event); }
 CUresult cuEventDestroy(CUevent) { return CUDA_SUCCESS; }
-CUresult cuEventRecord(CUevent, CUstream) { return CUDA_SUCCESS; }
-CUresult cuEventElapsedTime(float* milliseconds, CUevent, CUevent) { return give(milliseconds, 1); }
+CUresult cuEventRecord(CUevent event, CUstream) { return give(&event_times[event], clock_milliseconds); }
+CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) { return give(milliseconds, event_times[end] - event_times[start]); }
 // clang-format on
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice) {
@@ -116,10 +123,15 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig*, CUfunction, void** parameters, void**) {
-  if (recording != nullptr)
-    return give(&recording->latest, &recording->nodes.emplace_back(CUgraphNode_st{arguments_in(parameters)}));
-  fake_driver().launches.push_back(arguments_in(parameters));
-  return CUDA_SUCCESS;
+  const Arguments arguments = arguments_in(parameters);
+  if (recording == nullptr) {
+    fake_driver().launches.push_back(arguments);
+    return CUDA_SUCCESS;
+  }
+  float start = 0;
+  for (const CUgraphNode_st* earlier : frontier) start = std::max(start, earlier->end);
+  const float end = start + (arguments[0] == nullptr ? fake_driver().library_milliseconds : 1);
+  return give(&frontier, std::vector{&recording->nodes.emplace_back(CUgraphNode_st{arguments, end})});
 }
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
@@ -129,8 +141,13 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
 
 CUresult cuStreamGetCaptureInfo_v3(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode** nodes,
                                    const CUgraphEdgeData**, size_t* count) {
-  *nodes = &recording->latest;
-  return give(count, 1);
+  *nodes = frontier.data();
+  return give(count, frontier.size());
+}
+
+CUresult cuStreamUpdateCaptureDependencies_v2(CUstream, CUgraphNode* nodes, const CUgraphEdgeData*, size_t count,
+                                              unsigned) {
+  return give(&frontier, std::vector(nodes, nodes + count));
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
@@ -149,8 +166,12 @@ CUresult cuGraphExecKernelNodeSetParams(CUgraphExec, CUgraphNode node, const CUD
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   if (stream != nullptr && stream == fake_driver().capturing) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-  for (const CUgraphNode_st& node : reinterpret_cast<CUgraph>(executable)->nodes)
+  float end = 0;
+  for (const CUgraphNode_st& node : reinterpret_cast<CUgraph>(executable)->nodes) {
     fake_driver().launches.push_back(node.arguments);
+    end = std::max(end, node.end);
+  }
+  clock_milliseconds += end;
   return CUDA_SUCCESS;
 }
 

@@ -18,7 +18,12 @@ struct FakeDriver {
   int refusals = 0;
   /// A stream of the caller's that is capturing.
   void* capturing = nullptr;
+  std::size_t library_version = 130000;
+  bool library_refuses = false;
+  /// How long a library's kernel takes in a graph, where any other takes 1. Its first argument is null.
+  float library_milliseconds = 2;
 
+  int library_questions = 0;
   int instantiations = 0;
   int event_waits = 0;
   /// What has run or, on `capturing`, was captured.

@@ -6,6 +6,7 @@
 #include <chrono>
 
 #include "kernels/cuda/gpu.h"
+#include "kernels/cuda/libraries/call.h"
 #include "tests/runtime/embed_support.h"
 #include "tests/runtime/gpu_harness.h"
 
@@ -25,6 +26,30 @@ template <class... Arguments>
 void cu(const char* name, Arguments... arguments) {
   static void* const driver = dlopen("libcuda.so.1", RTLD_NOW);
   EXPECT_EQ(reinterpret_cast<int (*)(Arguments...)>(dlsym(driver, name))(arguments...), 0) << name;
+}
+
+/// Two blocks with three branches each, then one with a shortcut, beside a branch that starts at the input.
+std::string branching_model() {
+  OnnxBuilder model;
+  std::mt19937 generator(1);
+  const auto conv = [&](const std::string& x, std::int64_t channels, std::int64_t size) {
+    Tensor weights(DataType::float32, {32, channels, size, size});
+    for (float& weight : weights.elements<float>()) weight = std::normal_distribution<float>(0, 0.05F)(generator);
+    return model.node("Conv", {x, model.initializer(weights)}, {{"pads", Shape(4, size / 2)}});
+  };
+  const auto layer = [&](const std::string& x, std::int64_t channels, std::int64_t size) {
+    return model.node("Relu", {conv(x, channels, size)});
+  };
+  const std::string input = model.input("x", {DataType::float32, {-1, 96, 14, 14}});
+  std::string x = input;
+  for (int block = 0; block < 2; ++block) {
+    x = model.node("Concat",
+                   {layer(x, 96, 1), layer(layer(x, 96, 1), 32, 3), layer(layer(layer(x, 96, 1), 32, 3), 32, 3)},
+                   {{"axis", 1}});
+  }
+  x = model.node("Add", {conv(layer(x, 96, 1), 32, 3), layer(x, 96, 1)});
+  model.output(model.node("Mul", {model.node("GlobalAveragePool", {x}), model.node("ReduceMax", {input})}));
+  return model.bytes();
 }
 
 class EmbedOnGpu : public testing::Test {
@@ -109,6 +134,8 @@ class EmbedOnGpu : public testing::Test {
       EXPECT_TRUE(same_bits(download(jobs[i].output), jobs[i].expected)) << i;
   }
 
+  void expect_joins_capture(const Model& model) const;
+
   std::shared_ptr<cuda::Gpu> gpu;
   void* driver_context = nullptr;
   std::array<void*, 2> streams{};
@@ -176,8 +203,7 @@ TEST_F(EmbedOnGpu, DeliversOutputsThatAreInputsOrWeightsOrNeedStages) {
   EXPECT_THAT(to_doubles(download(places)), ElementsAre(1));
 }
 
-TEST_F(EmbedOnGpu, JoinsTheCallersCaptureOnceWarm) {
-  const Model model(model_file(), untuned);
+void EmbedOnGpu::expect_joins_capture(const Model& model) const {
   Context context(model);
   const std::vector<Job> jobs = make_jobs(model, 4, true);
   const auto enqueue_all = [&] {
@@ -202,6 +228,60 @@ TEST_F(EmbedOnGpu, JoinsTheCallersCaptureOnceWarm) {
   cu("cuGraphExecDestroy", executable);
   cu("cuGraphDestroy", graph);
   expect_done(jobs);
+}
+
+TEST_F(EmbedOnGpu, JoinsTheCallersCaptureOnceWarm) { expect_joins_capture(Model(model_file(), untuned)); }
+
+TEST_F(EmbedOnGpu, TheLibrariesServeCapturesNewPointersAndThreadsInLanes) {
+  for (const cuda::Library library : {cuda::Library::cudnn, cuda::Library::cublaslt}) {
+    if (const std::string reason = why_unavailable(library); !reason.empty()) GTEST_SKIP() << reason;
+  }
+  Options options = untuned;
+  options.kernels = KernelSet::libraries;
+  setenv("INFERFUSE_PARALLEL_STREAMS", "1", 1);
+  const Model model = model_in(branching_model(), options);
+  Context context(model);
+  context.warm_up({{1, 96, 14, 14}});
+  unsetenv("INFERFUSE_PARALLEL_STREAMS");
+  for (const char* library : {"cudnn", "cublaslt"})
+    EXPECT_THAT(context.kernels(), testing::Contains(testing::Field(&KernelInfo::implementation, HasSubstr(library))));
+
+  const std::vector<Job> jobs = make_jobs(model, 4);
+  for (const Job& job : jobs) context.enqueue({job.input.in()}, {job.output.out()}, streams[0]);
+  context.wait();
+  expect_done(jobs);
+  expect_joins_capture(model);
+  expect_threads_agree(model, 1600);
+}
+
+TEST_F(EmbedOnGpu, DependentLaunchAndParallelStreamsChangeNoBit) {
+  const char* chosen = std::getenv("INFERFUSE_TEST_MODEL");
+  const std::string contents = chosen != nullptr ? contents_of(chosen) : branching_model();
+  for (const KernelSet kernels : {KernelSet::own, KernelSet::portable}) {
+    std::optional<Tensor> expected;
+    for (const char* lanes : {"INFERFUSE_ONE_STREAM", "INFERFUSE_PARALLEL_STREAMS"}) {
+      for (const bool is_serial : {true, false}) {
+        setenv(lanes, "1", 1);
+        if (is_serial) setenv("INFERFUSE_SERIAL_LAUNCH", "1", 1);
+        Options options = untuned;
+        options.kernels = kernels;
+        const Model model = model_in(contents, options);
+        const NamedTensors inputs = sample_for(model, 0);
+        const NamedTensors others = sample_for(model, 1);
+        Context context(model);
+        context.warm_up({only(inputs).shape()});
+        // Other inputs in between keep a stale result from passing for a fresh one.
+        for (int run = 0; run < 20; ++run) {
+          context.run(others);
+          const Tensor actual = only(context.run(inputs));
+          if (!expected) expected = actual;
+          EXPECT_TRUE(same_bits(actual, *expected)) << lanes << (is_serial ? ", serial" : "");
+        }
+        unsetenv(lanes);
+        unsetenv("INFERFUSE_SERIAL_LAUNCH");
+      }
+    }
+  }
 }
 
 TEST_F(EmbedOnGpu, ABadIndexOrPointerFailsOnlyThatRun) {

@@ -2,6 +2,7 @@
 
 #include "graph/fail.h"
 #include "kernels/cuda/gpu.h"
+#include "kernels/cuda/libraries/call.h"
 #include "kernels/cuda/nvrtc.h"
 
 namespace inferfuse::cuda {
@@ -14,6 +15,8 @@ namespace {
 }  // namespace
 
 std::shared_ptr<Gpu> Gpu::open(int /*index*/, std::int64_t /*memory_limit*/) { refuse(); }
+
+std::string why_unavailable(Library /*library*/) { return "this build has no CUDA support"; }
 
 std::string nvrtc::version() { refuse(); }
 

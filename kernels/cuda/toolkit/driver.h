@@ -44,6 +44,7 @@ struct Driver {
   INFERFUSE_IMPORT(cuStreamGetId);
   INFERFUSE_IMPORT(cuStreamIsCapturing);
   INFERFUSE_IMPORT(cuStreamGetCaptureInfo_v3);
+  INFERFUSE_IMPORT(cuStreamUpdateCaptureDependencies_v2);
   INFERFUSE_IMPORT(cuStreamBeginCapture);
   INFERFUSE_IMPORT(cuStreamEndCapture);
   INFERFUSE_IMPORT(cuGraphInstantiateWithFlags);

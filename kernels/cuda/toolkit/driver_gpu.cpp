@@ -2,7 +2,7 @@
 #include <atomic>
 #include <bit>
 
-#include "kernels/cuda/toolkit/driver.h"
+#include "kernels/cuda/toolkit/library_handles.h"
 
 namespace inferfuse::cuda {
 namespace {
@@ -27,6 +27,8 @@ class DriverGpu final : public Gpu {
     CUcontext context = nullptr;
     check(driver().cuDevicePrimaryCtxRetain(&context, device), "creating a context");
     context_.reset(context, [device](CUcontext) { driver().cuDevicePrimaryCtxRelease(device); });
+    cudnn_ = std::make_shared<LibraryHandles>(context_, cudnn::create_handle);
+    cublaslt_ = std::make_shared<LibraryHandles>(context_, cublaslt::create_handle);
   }
 
   std::string name() const override {
@@ -83,12 +85,26 @@ class DriverGpu final : public Gpu {
     return {std::shared_ptr<void>(module, function)};
   }
 
+  LibraryPlans prepare(const LibraryCall& call, int count) override {
+    if (call.scratch_limit < 0) failed("it needs more workspace than the limit allows");
+    const Current current(context_);
+    return call.library == Library::cudnn ? cudnn::prepare(call, count, cudnn_)
+                                          : cublaslt::prepare(call, count, cublaslt_);
+  }
+
   /// Lays out the Arguments struct of device/core.cuh.
   Launch bind(const Kernel& kernel, const Function& function, const Binding& binding) override {
     const Current current(context_);
     const auto address = [&](const Operand& operand) {
       return binding.locate(operand) + operand.layout.offset * size_of(operand.layout.element);
     };
+    if (const LibraryCall* call = kernel.library.get()) {
+      if (!function.plan) failed("{} was refused, and cannot be launched", kernel.name());
+      Launch launch = call->finish ? bind(*call->finish, function, binding) : Launch{.function = function};
+      launch.kernel = &kernel;
+      std::ranges::transform(call->operands(), std::back_inserter(launch.addresses), address);
+      return launch;
+    }
     Launch launch{&kernel, function, {}, binding.dependent && target_.architecture >= 90};
     for (const TensorMap& map : kernel.maps) append(launch.arguments, encode_tensor_map(map, address(map.tensor)));
     append(launch.arguments, binding.fault);
@@ -152,6 +168,8 @@ class DriverGpu final : public Gpu {
   std::shared_ptr<std::atomic<std::int64_t>> held_ = std::make_shared<std::atomic<std::int64_t>>(0);
   Target target_;
   SharedContext context_;
+  std::shared_ptr<LibraryHandles> cudnn_;
+  std::shared_ptr<LibraryHandles> cublaslt_;
 };
 
 }  // namespace

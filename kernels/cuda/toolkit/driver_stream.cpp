@@ -1,18 +1,18 @@
 #include <array>
+#include <utility>
 
-#include "kernels/cuda/toolkit/driver.h"
+#include "kernels/cuda/toolkit/library_handles.h"
 
 namespace inferfuse::cuda {
 namespace {
 
-CUresult enqueue(const Launch& launch, CUstream stream) {
-  const Kernel& kernel = *launch.kernel;
+CUresult enqueue(const Kernel& kernel, const Launch& launch, CUstream stream, bool dependent) {
   std::vector<CUlaunchAttribute> attributes;
   if (kernel.cluster_blocks > 1) {
     attributes.push_back({.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION});
     attributes.back().value.clusterDim = {static_cast<unsigned>(kernel.cluster_blocks), 1, 1};
   }
-  if (launch.dependent) {
+  if (dependent) {
     attributes.push_back({.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION});
     attributes.back().value.programmaticStreamSerializationAllowed = 1;
   }
@@ -25,14 +25,66 @@ CUresult enqueue(const Launch& launch, CUstream stream) {
                                    parameters.data(), nullptr);
 }
 
-/// The node that a capture has added last.
-CUgraphNode latest_node(CUstream stream) {
+/// `follows_kernel` is false where the work before may be no kernel, which a dependent launch needs.
+void enqueue(const Launch& launch, CUstream stream, bool follows_kernel) {
+  if (const LibraryPlan* plan = launch.function.plan.get()) {
+    const std::scoped_lock lock(library_launch_mutex());
+    plan->enqueue(launch.addresses, stream);
+    follows_kernel = false;
+  }
+  const Kernel* kernel = compiled_part(*launch.kernel);
+  const CUresult result =
+      kernel != nullptr ? enqueue(*kernel, launch, stream, follows_kernel && launch.dependent) : CUDA_SUCCESS;
+  if (result != CUDA_SUCCESS) check(result, "launching " + launch.kernel->name());
+}
+
+using Nodes = std::vector<CUgraphNode>;
+
+/// The nodes that the next one in a capture would follow.
+Nodes frontier(CUstream stream) {
   CUstreamCaptureStatus status{};
   const CUgraphNode* nodes = nullptr;
   const CUgraphEdgeData* edges = nullptr;
   std::size_t count = 0;
-  const CUresult result = driver().cuStreamGetCaptureInfo_v3(stream, &status, nullptr, nullptr, &nodes, &edges, &count);
-  return result == CUDA_SUCCESS && count == 1 ? nodes[0] : nullptr;
+  check(driver().cuStreamGetCaptureInfo_v3(stream, &status, nullptr, nullptr, &nodes, &edges, &count),
+        "recording a graph");
+  return {nodes, nodes + count};
+}
+
+void set_frontier(CUstream stream, Nodes nodes) {
+  check(driver().cuStreamUpdateCaptureDependencies_v2(stream, nodes.data(), nullptr, nodes.size(),
+                                                      CU_STREAM_SET_CAPTURE_DEPENDENCIES),
+        "recording a branch");
+}
+
+/// Adds launches to a capture, and returns the last nodes of each. Lanes need no streams of their own here: they are
+/// branches of the graph, and the driver finds streams for those.
+std::vector<Nodes> add_to_capture(std::span<const Launch> launches, CUstream stream) {
+  const bool has_lanes = std::ranges::any_of(launches, [](const Launch& launch) { return launch.lane.number > 0; });
+  const Nodes start = frontier(stream);
+  std::vector<Nodes> ends;
+  const auto gather = [&](Nodes& nodes, std::size_t position) {
+    nodes.insert(nodes.end(), ends.at(position).begin(), ends.at(position).end());
+  };
+  std::array<std::optional<std::size_t>, max_lanes> tails;
+  for (const Launch& launch : launches) {
+    const std::optional<std::size_t> tail = std::exchange(tails.at(launch.lane.number), ends.size());
+    if (has_lanes) {
+      Nodes before = tail ? ends[*tail] : start;
+      for (const std::size_t awaited : launch.lane.awaited) gather(before, awaited);
+      set_frontier(stream, std::move(before));
+    }
+    enqueue(launch, stream, tail && launch.lane.awaited.empty() && compiled_part(*launches[*tail].kernel) != nullptr);
+    ends.push_back(frontier(stream));
+  }
+  if (has_lanes) {
+    Nodes all;
+    for (const std::optional<std::size_t>& tail : tails) {
+      if (tail) gather(all, *tail);
+    }
+    set_frontier(stream, std::move(all));
+  }
+  return ends;
 }
 
 class DriverStream final : public Stream {
@@ -63,28 +115,40 @@ class DriverStream final : public Stream {
 
   void launch(const Launch& launch) override {
     const Current current(context_);
-    const CUresult result = enqueue(launch, stream_.get());
-    if (result != CUDA_SUCCESS) check(result, "launching " + launch.kernel->name());
+    enqueue(launch, stream_.get(), true);
+  }
+
+  void capture(std::span<const Launch> launches) override {
+    const Current current(context_);
+    add_to_capture(launches, stream_.get());
   }
 
   Recording record(std::span<const Launch> launches) override {
     const Current current(context_);
+    std::unique_lock lock(library_launch_mutex(), std::defer_lock);
+    if (std::ranges::any_of(launches, [](const Launch& launch) { return launch.function.plan != nullptr; }))
+      lock.lock();
+    // A library may set itself up in its first launch, by calls that only the relaxed mode allows.
+    check(driver().cuStreamBeginCapture(stream_.get(),
+                                        lock ? CU_STREAM_CAPTURE_MODE_RELAXED : CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
+          "recording a graph");
     const auto recorded = std::make_shared<RecordedGraph>();
-    recorded->nodes.reserve(launches.size());
-    check(driver().cuStreamBeginCapture(stream_.get(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), "recording a graph");
-    // The capture must end even if a launch is refused.
-    CUresult launched = CUDA_SUCCESS;
-    auto next = launches.begin();
-    for (; next != launches.end() && (launched = enqueue(*next, stream_.get())) == CUDA_SUCCESS; ++next)
-      recorded->nodes.push_back(latest_node(stream_.get()));
-    CUgraph captured = nullptr;
-    const CUresult ended = driver().cuStreamEndCapture(stream_.get(), &captured);
-    if (captured != nullptr) recorded->graph = own(captured, context_, driver().cuGraphDestroy);
-    if (launched != CUDA_SUCCESS) check(launched, "launching " + next->kernel->name());
-    check(ended, "recording a graph");
+    const auto end_capture = [&] {
+      CUgraph captured = nullptr;
+      const CUresult ended = driver().cuStreamEndCapture(stream_.get(), &captured);
+      if (captured != nullptr) recorded->graph = own(captured, context_, driver().cuGraphDestroy);
+      return ended;
+    };
+    try {
+      for (const Nodes& nodes : add_to_capture(launches, stream_.get())) recorded->nodes.push_back(nodes.at(0));
+    } catch (...) {
+      end_capture();
+      throw;
+    }
+    check(end_capture(), "recording a graph");
 
     CUgraphExec executable = nullptr;
-    check(driver().cuGraphInstantiateWithFlags(&executable, captured, 0), "instantiating a graph");
+    check(driver().cuGraphInstantiateWithFlags(&executable, recorded->graph.get(), 0), "instantiating a graph");
     recorded->executable = own(executable, context_, driver().cuGraphExecDestroy);
     return {recorded};
   }

@@ -2,29 +2,34 @@
 
 #include <dlfcn.h>
 
-#include <initializer_list>
 #include <string>
+#include <vector>
 
 #include "graph/fail.h"
 
 /// Declares a member that holds the function NAME from the SharedLibrary `library`. CUDA's headers rename some
 /// functions to their latest version by macros, so the name is expanded before it is quoted.
+#define INFERFUSE_IMPORT(name) INFERFUSE_IMPORT_FROM(, name)
+/// Likewise for a function that is declared in a namespace.
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a declarator.
-#define INFERFUSE_IMPORT(name) decltype(&::name) name = library.find<decltype(&::name)>(INFERFUSE_QUOTE(name))
+#define INFERFUSE_IMPORT_FROM(in, name) decltype(&in::name) name = library.find<decltype(name)>(INFERFUSE_QUOTE(name))
 #define INFERFUSE_QUOTE(text) #text
 
 namespace inferfuse::cuda {
+
+/// Where to look for one of NVIDIA's libraries: among those that are loaded or on the library path, and then in the
+/// toolkit or the wheels that the build found.
+std::vector<std::string> toolkit_paths(const std::string& file);
 
 /// A library that stays loaded until the process ends.
 class SharedLibrary {
  public:
   /// Loads the first of `paths` that can be loaded.
-  SharedLibrary(std::string description, std::initializer_list<std::string> paths)
-      : description_(std::move(description)) {
+  SharedLibrary(std::string description, const std::vector<std::string>& paths) : description_(std::move(description)) {
     for (const std::string& path : paths) {
       if (handle_ == nullptr) handle_ = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
     }
-    if (handle_ == nullptr) failed("{} ({}) is not installed", description_, *paths.begin());
+    if (handle_ == nullptr) failed("{} ({}) is not installed", description_, paths.front());
   }
 
   template <class Pointer>

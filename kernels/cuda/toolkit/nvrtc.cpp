@@ -17,7 +17,7 @@ constexpr int first_version_with_a_cache = 1209;
 
 struct Api {
   std::string file = fmt::format("libnvrtc.so.{}", CUDA_VERSION / 1000);
-  SharedLibrary library{"NVRTC", {file, INFERFUSE_CUDA_LIBRARY_DIR "/" + file, "/usr/local/cuda/lib64/" + file}};
+  SharedLibrary library{"NVRTC", toolkit_paths(file)};
   INFERFUSE_IMPORT(nvrtcVersion);
   INFERFUSE_IMPORT(nvrtcGetErrorString);
   INFERFUSE_IMPORT(nvrtcCreateProgram);

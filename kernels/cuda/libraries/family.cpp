@@ -1,0 +1,147 @@
+#include "kernels/cuda/libraries/family.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "graph/element.h"
+#include "graph/operators/conv.h"
+#include "graph/operators/matmul.h"
+#include "graph/quantised.h"
+#include "kernels/cuda/families.h"
+#include "kernels/cuda/libraries/product.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+/// How many of a library's suggestions are timed beside ours.
+constexpr int rival_count = 2;
+
+Anchored match_product(const Graph& body) { return match<Conv>(body) ? match<Conv>(body) : match<MatMul>(body); }
+
+std::string decline(const Graph& body, const Target& target) {
+  const Anchored nodes = match_product(body);
+  return nodes ? LibraryProduct(*nodes.anchor, target).objection() : std::string(other_operators);
+}
+
+std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
+  return LibraryProduct(*match_product(body).anchor, target).wish(input);
+}
+
+/// Gathers the candidates for a problem.
+class Offers {
+ public:
+  Offers(const Problem& problem, const Target& target)
+      : problem_(problem), nodes_(match_product(problem.body)), product_(*nodes_.anchor, target) {}
+
+  const LibraryProduct& product() const { return product_; }
+  std::vector<Kernel> take() { return std::move(kernels_); }
+
+  std::optional<LibraryCall> call(Library library, const Abilities& abilities, bool compiles = false) const {
+    return product_.call(problem_, nodes_, library, abilities, compiles);
+  }
+
+  /// The call in which the library's ready-made kernels do all that they can.
+  std::optional<LibraryCall> fused_call(Library library) const {
+    // cuDNN fuses nothing in float64, and cuBLASLt's tanh is only as accurate as 16 bits.
+    const bool is_cudnn = library == Library::cudnn;
+    const bool fuses = !is_cudnn || product_.element() != DataType::float64;
+    return call(library, {fuses, fuses, is_cudnn, !is_cudnn && is_short_floating(product_.element())});
+  }
+
+  /// Offers the library's first `count` suggestions for a call, unless it is on offer already.
+  void add(std::optional<LibraryCall> call, std::string_view label, int count) {
+    if (!call || std::ranges::count(problems_, problems_.emplace_back(call->problem())) > 1) return;
+    Kernel kernel{.family = call->library == Library::cudnn ? "cudnn" : "cublaslt",
+                  .pointers = call->operands(),
+                  .workspace_bytes = call->scratch.layout.offset};
+    if (call->finish) std::ranges::copy(call->finish->pointers, std::back_inserter(kernel.pointers));
+    for (; call->rank < count; ++call->rank) {
+      kernel.variant = fmt::format("{} #{}{}", label, call->rank + 1, call->finish ? " + pointwise" : "");
+      kernel.library = std::make_shared<const LibraryCall>(*call);
+      kernels_.push_back(kernel);
+    }
+  }
+
+ private:
+  const Problem& problem_;
+  Anchored nodes_;
+  LibraryProduct product_;
+  std::vector<std::string> problems_;
+  std::vector<Kernel> kernels_;
+};
+
+/// The libraries at their best. Their bare products come last: those are the most likely to be accepted.
+std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
+  using enum Library;
+  const int count = std::clamp(target.breadth / 2, 1, 16);
+  Offers offers(problem, target);
+  const LibraryProduct& product = offers.product();
+  bool is_wholly_fused = false;
+  for (const Library library : {cublaslt, cudnn}) {
+    if (library == cublaslt ? !product.is_matrix_product() : !product.is_convolution()) continue;
+    const std::optional<LibraryCall> call = offers.fused_call(library);
+    is_wholly_fused |= call && !call->finish && std::isinf(call->epilogue.ceiling);
+    offers.add(call, call && call->epilogue.is_identity() ? "bare" : "fused", count);
+  }
+  // Each of these takes cuDNN as long to compile as one of our kernels, and they all use the tensor cores.
+  if (is_short_floating(product.element()) || (target.tf32 && product.element() == DataType::float32)) {
+    const int compiled = (count + 3) / 4;
+    if (product.is_convolution() || !is_wholly_fused)
+      offers.add(offers.call(cudnn, {true, true, true}, true), "compiled", is_wholly_fused ? 1 : compiled);
+  }
+  if (product.is_convolution()) {
+    if (product.element() != DataType::float64)
+      offers.add(offers.call(cudnn, {true, true}), "unclipped", (count + 1) / 2);
+    offers.add(offers.call(cudnn, {}), "bare", (count + 1) / 2);
+  } else {
+    offers.add(offers.call(cublaslt, {}), "bare", 1);
+  }
+  return offers.take();
+}
+
+/// Beside ours, only what costs no compiling is worth a try: one ready-made kernel that does all of the work.
+std::vector<Kernel> rival_candidates(const Problem& problem, const Target& target) {
+  Offers offers(problem, target);
+  const Library library = offers.product().is_matrix_product() ? Library::cublaslt : Library::cudnn;
+  const std::optional<LibraryCall> call = offers.fused_call(library);
+  if (call && !call->finish) offers.add(call, "fused", rival_count);
+  return offers.take();
+}
+
+const Family library_family{"libraries", decline, wish, candidates};
+const Family rival_family{"libraries", decline, wish, rival_candidates};
+
+/// Whether the body is one of our fusions across layers, which would take a product away from the libraries. They
+/// have no match for attention here, so that stays.
+bool hides_products(const Choice& own, const Graph& body) {
+  const auto is_product = [](const Node& node) { return node.as<Conv>() != nullptr || node.as<MatMul>() != nullptr; };
+  return !match_product(body) && own.family != &attention_family && std::ranges::any_of(body.nodes(), is_product);
+}
+
+}  // namespace
+
+Choice with_libraries(Choice own, const Graph& body, const Target& target) {
+  if (target.libraries == Libraries::unused || std::ranges::any_of(body.nodes(), is_quantised_product)) return own;
+  const bool is_preferred = target.libraries == Libraries::preferred;
+  if (is_preferred && hides_products(own, body)) return {nullptr, "the libraries fuse no layers"};
+
+  std::string reason = decline(body, target);
+  if (reason.empty() && is_preferred) {
+    // Ours are there for what the libraries refuse. The tiled kernels work with any layout.
+    if (own.family != nullptr) own.rivals.insert(own.rivals.begin(), own.family);
+    if (tiled_family.decline(body, target).empty() && std::ranges::count(own.rivals, &tiled_family) == 0)
+      own.rivals.push_back(&tiled_family);
+    own.family = &library_family;
+  } else if (own.family != nullptr) {
+    if (reason.empty()) own.rivals.push_back(&rival_family);
+  } else if (reason != other_operators) {
+    if (reason.empty()) reason = why_unavailable(match<Conv>(body) ? Library::cudnn : Library::cublaslt);
+    if (reason.empty()) return {&library_family, own.reasons};
+    own.reasons += "; libraries: " + reason;
+  }
+  return own;
+}
+
+}  // namespace inferfuse::cuda
