@@ -5,7 +5,6 @@
 #include "graph/fail.h"
 #include "runtime/cuda/arena.h"
 #include "runtime/cuda/lifetimes.h"
-#include "runtime/cuda/placement.h"
 #include "runtime/cuda/tuner.h"
 #include "runtime/layer/lowering.h"
 
@@ -23,9 +22,9 @@ ArenaPlan plan_workspace(const Schedule& schedule) {
   return place_buffers(schedule, sizes);
 }
 
-/// Values for an input and its gaps. Tuning on zeros would mislead, since a GPU runs faster on them.
+/// Tuning on zeros would mislead, since a GPU runs faster on them.
 Tensor sample_for(const Layout& layout) {
-  Tensor values(DataType::float32, {reach_of(layout) - layout.offset});
+  Tensor values(DataType::float32, layout.shape);
   const float limit = is_floating(layout.element) ? 1 : 127;
   std::minstd_rand generator;
   std::uniform_real_distribution<float> distribution(-limit, limit);
