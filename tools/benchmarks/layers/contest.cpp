@@ -35,14 +35,11 @@ Entrant::Entrant(const Side& side, const Side& lead, std::vector<Kernel> candida
       candidates_(store.load(std::move(candidates))),
       memory_(store.gpu().allocate(Arena::bytes_for(side.schedule))),
       arena_(side.schedule, memory_.get(), store.gpu(), stream) {
+  std::erase_if(candidates_, [](const LoadedKernel& candidate) { return !candidate.refusal.empty(); });
   for (std::size_t i = 0; i < side.schedule.inputs.size(); ++i) {
     const Operand& input = side.schedule.inputs[i];
-    Layout layout = input.layout.transposed(lead.schedule.inputs[i].layout.order());
-    layout.offset = 0;
-    const Tensor values = noise({layout.element, layout.shape}, side.target.narrow);
-    std::vector<std::byte> bytes(reach_of(layout) * size_of(layout.element));
-    copy_elements(values.bytes().data(), Layout::dense(type_of(values)), bytes.data(), layout);
-    stream.upload(arena_.address_of(input), bytes);
+    const Layout layout = input.layout.transposed(lead.schedule.inputs[i].layout.order());
+    arena_.write(input.with(layout), noise({layout.element, layout.shape}, side.target.narrow));
   }
 }
 
