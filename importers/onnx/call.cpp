@@ -37,7 +37,10 @@ bool Call::has_input(std::size_t index) const { return binding(index).kind != Bi
 Value Call::input(std::size_t index) const {
   if (!has_input(index)) invalid("input {} is missing", index);
   if (binding(index).kind != Binding::Kind::tensor) invalid("input {} must be a tensor, not a sequence", index);
-  return binding(index).tensors[0];
+  const Value value = binding(index).tensors[0];
+  // An empty tensor is known in full, so work on it can fold.
+  const bool is_empty = value.constant() == nullptr && element_count(value.shape()) == 0;
+  return is_empty ? graph_.add_constant(Constant(Tensor(value.element(), value.shape()))) : value;
 }
 
 Value Call::floats(std::size_t index) const {

@@ -59,10 +59,11 @@ Scatter::Kind read_reduction(const Call& call) {
 Value scatter(Scatter::Kind kind, Value slices, Value numbers, Value updates) {
   expect_shape(updates, joined(numbers.shape(), sizes(slices, 1, slices.rank())), "the updates");
   updates = merge_axes(updates, 0, numbers.rank());
+  if (element_count(numbers.shape()) == 0) return slices;
   if (kind != Scatter::Kind::replace || numbers.constant() == nullptr) {
     return apply(Scatter(kind), {slices, flatten(numbers), updates});
   }
-  // With known places, each slice of the result has a known source. Unlike a scatter, a gather runs on the GPU.
+  // With known places, each slice of the result has a known source. That saves the search for them in each run.
   const std::int64_t extent = slices.shape()[0];
   const Value own = iota(slices.graph(), extent);
   const Value sources =

@@ -30,6 +30,12 @@ Value plain(Value x, const Axes& axes) {
   return reduce(Which, x, axes);
 }
 
+Value mean(Value x, const Axes& axes) {
+  if (is_floating(x.element()) || x.element() == DataType::boolean) return reduce(Kind::mean, x, axes);
+  const Value total = sum(cast(x, x.element() == DataType::uint64 ? DataType::uint64 : DataType::int64), axes);
+  return total / element_count(select_axes(x.shape(), axes));
+}
+
 Value l1(Value x, const Axes& axes) { return sum(abs(x), axes); }
 
 Value sum_square(Value x, const Axes& axes) {
@@ -81,7 +87,7 @@ OperatorTable reduction_operators() {
       {"ReduceLogSum", 2, attributes, lower_reduce<log_sum>},
       {"ReduceLogSumExp", 2, attributes, lower_reduce<log_sum_exp>},
       {"ReduceMax", 2, attributes, lower_reduce<plain<Kind::max>>},
-      {"ReduceMean", 2, attributes, lower_reduce<plain<Kind::mean>>},
+      {"ReduceMean", 2, attributes, lower_reduce<mean>},
       {"ReduceMin", 2, attributes, lower_reduce<plain<Kind::min>>},
       {"ReduceProd", 2, attributes, lower_reduce<plain<Kind::product>>},
       {"ReduceSum", 2, attributes, lower_reduce<plain<Kind::sum>>},
