@@ -68,6 +68,7 @@ std::vector<Topic> supported_operators() {
       {"Matrices", matrix_operators()},
       {"Normalisation", normalization_operators()},
       {"ONNX Runtime's extensions", microsoft_operators()},
+      {"ONNX Runtime's QOperator format", qlinear_operators()},
       {"Pooling", pooling_operators()},
       {"Quantisation", quantization_operators()},
       {"Recurrent layers", recurrent_operators()},

@@ -57,6 +57,7 @@ OperatorTable matrix_operators();
 OperatorTable microsoft_operators();
 OperatorTable normalization_operators();
 OperatorTable pooling_operators();
+OperatorTable qlinear_operators();
 OperatorTable quantization_operators();
 OperatorTable recurrent_operators();
 OperatorTable reduction_operators();

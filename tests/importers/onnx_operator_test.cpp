@@ -240,6 +240,73 @@ TEST(OnnxOperators, Quantization) {
   EXPECT_TRUE(node("ConvInteger", {bright, bright}).gives(make_tensor(DataType::int32, {1, 1, 1}, {301 * 255 * 255})));
 }
 
+TEST(OnnxOperators, QuantisedNodesOfOnnxRuntime) {
+  const auto bytes = [](const Shape& shape, const std::vector<double>& values) {
+    return make_tensor(DataType::uint8, shape, values);
+  };
+  const auto zero = [](double value) { return scalar(value, DataType::uint8); };
+  // The numbers -2, 0, 2 and 100. Results have a scale of 1/4 and a zero point of 10.
+  const Inputs x{bytes({1, 1, 4}, {2, 3, 4, 53}), scalar(2), zero(3)};
+  const Inputs minus_one{bytes({1, 1, 1}, {0}), scalar(0.5), zero(2)};
+  const Inputs result{scalar(0.25), zero(10)};
+  const auto qlinear = [](const std::string& type, const std::vector<Inputs>& groups,
+                          const OnnxBuilder::Attributes& attributes = {}) {
+    Inputs all;
+    for (const Inputs& group : groups) all.insert(all.end(), group.begin(), group.end());
+    return node("com.microsoft.QLinear" + type, all, attributes);
+  };
+  EXPECT_TRUE(qlinear("Add", {x, minus_one, result}).gives(bytes({1, 1, 4}, {0, 6, 14, 255})));
+  EXPECT_TRUE(qlinear("Mul", {x, minus_one, result}).gives(bytes({1, 1, 4}, {18, 10, 2, 0})));
+  EXPECT_TRUE(qlinear("Sigmoid", {x, result}).gives(bytes({1, 1, 4}, {10, 12, 14, 14})));
+  EXPECT_TRUE(qlinear("LeakyRelu", {x, result}, {{"alpha", 0.5F}}).gives(bytes({1, 1, 4}, {6, 10, 18, 255})));
+  EXPECT_TRUE(qlinear("GlobalAveragePool", {x, result}).gives(bytes({1, 1, 1}, {110})));
+  EXPECT_TRUE(qlinear("AveragePool", {x, result}, {{"kernel_shape", Shape{2}}}).gives(bytes({1, 1, 3}, {6, 14, 214})));
+  EXPECT_TRUE(qlinear("Softmax", {x, result}, {{"opset", 11}, {"axis", 1}}).gives(bytes({1, 1, 4}, {10, 10, 10, 14})));
+  EXPECT_TRUE(qlinear("Concat", {result, minus_one, x}, {{"axis", -1}}).gives(bytes({1, 1, 5}, {6, 2, 10, 18, 255})));
+  EXPECT_TRUE(qlinear("Where", {{list({1, 0, 1, 0}, DataType::boolean)}, x, minus_one, result})
+                  .gives(bytes({1, 1, 4}, {2, 6, 18, 6})));
+
+  // [1 2] times the rows [3 4] and [-1 0], plus C, is [12 3].
+  Inputs gemm{bytes({1, 2}, {2, 3}),        scalar(1),      zero(1),
+              bytes({2, 2}, {4, 5, 1, 2}),  list({0.5, 2}), bytes({2}, {1, 2}),
+              list({1, 4}, DataType::int32)};
+  const OnnxBuilder::Attributes attributes{{"transB", 1}, {"alpha", 2.0F}};
+  EXPECT_TRUE(node("com.microsoft.QGemm", gemm, attributes).gives(floats({1, 2}, {12, 12})));
+  gemm.insert(gemm.end(), result.begin(), result.end());
+  EXPECT_TRUE(node("com.microsoft.QGemm", gemm, attributes).gives(bytes({1, 2}, {58, 58})));
+
+  // Queries and keys are 0 and the values 2 x + 1. The mask hides the last.
+  const Inputs attention{bytes({1, 3, 1}, {2, 3, 99}),
+                         bytes({1, 3}, {7, 7, 11}),
+                         list({0, 0, 1}),
+                         scalar(2),
+                         scalar(0.5),
+                         list({2}, DataType::int32),
+                         zero(1),
+                         zero(7)};
+  EXPECT_TRUE(node("com.microsoft.QAttention", attention, {{"num_heads", 1}}).gives(floats({1, 3, 1}, {7, 7, 7})));
+  // The word is [4 0] and the position [0 1], which normalise to [1 -1]. The scale is [2 3] and the shift [0 1].
+  const Inputs embedding{make_tensor(DataType::int32, {1, 1}, {1}),
+                         omitted,
+                         bytes({2, 2}, {9, 9, 3, 1}),
+                         bytes({1, 2}, {2, 3}),
+                         omitted,
+                         bytes({2}, {7, 9}),
+                         bytes({2}, {4, 8}),
+                         omitted,
+                         scalar(2),
+                         scalar(1),
+                         omitted,
+                         scalar(0.5),
+                         scalar(0.25),
+                         zero(1),
+                         zero(2),
+                         omitted,
+                         zero(3),
+                         zero(4)};
+  EXPECT_TRUE(node("com.microsoft.QEmbedLayerNormalization", embedding).gives(floats({1, 1, 2}, {2, -2})));
+}
+
 TEST(OnnxOperators, Attention) {
   // With equal scores each position gets the mean of the values that it may see.
   const Tensor zeros(DataType::float32, {1, 3, 1});

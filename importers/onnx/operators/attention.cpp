@@ -6,6 +6,7 @@
 #include "graph/operators/softmax.h"
 #include "importers/onnx/formulas.h"
 #include "importers/onnx/operator_table.h"
+#include "importers/onnx/operators/quantization.h"
 
 namespace inferfuse::importer {
 namespace {
@@ -112,19 +113,30 @@ Value attend_as_runtime(const Call& call, const Values& heads, std::int64_t past
   return merge_heads(mix(apply(Softmax({3}), {scores}), heads[2]));
 }
 
-Values lower_projected_attention(Call& call) {
-  if (call.has_input(6)) unsupported("past_sequence_length");
-  Value projected = matmul(call.input_of_rank(0, 3), call.input_of_rank(1, 2));
-  if (call.has_input(2)) projected = add_bias(projected, call.input(2));
+/// `projected` holds the queries, keys and values. The others are the numbers of those inputs.
+Values attend_projected(const Call& call, Value projected, std::size_t mask, std::size_t cache, std::size_t bias) {
   Values heads = split(projected, 2, sized_integers(call, "qkv_hidden_sizes", 3, projected.shape()[2] / 3));
   for (Value& part : heads) part = split_heads(call, part, "num_heads");
-  const std::int64_t past = call.has_input(4) ? call.input_of_rank(4, 5).shape()[3] : 0;
-  for (std::int64_t index = 0; call.has_input(4) && index < 2; ++index) {
-    heads[1 + index] = concat({pick(call.input(4), 0, index), heads[1 + index]}, 2);
+  const std::int64_t past = call.has_input(cache) ? call.input_of_rank(cache, 5).shape()[3] : 0;
+  for (std::int64_t index = 0; call.has_input(cache) && index < 2; ++index) {
+    heads[1 + index] = concat({pick(call.input(cache), 0, index), heads[1 + index]}, 2);
   }
-  const Value y = attend_as_runtime(call, heads, past, 3, 5);
+  const Value y = attend_as_runtime(call, heads, past, mask, bias);
   if (!call.wants_output(1)) return {y};
   return {y, stack({heads[1], heads[2]}, 0)};
+}
+
+Values lower_projected_attention(Call& call) {
+  if (call.has_input(6)) unsupported("past_sequence_length");
+  const Value projected = matmul(call.input_of_rank(0, 3), call.input_of_rank(1, 2));
+  return attend_projected(call, call.has_input(2) ? add_bias(projected, call.input(2)) : projected, 3, 4, 5);
+}
+
+Values lower_quantized_attention(Call& call) {
+  const Value sums = integer_matmul(call, call.input_of_rank(0, 3), 6, call.input_of_rank(1, 2), 7);
+  const Value projected = dequantize_product(call, sums, call.floats(3), call.floats(4), 2);
+  // It has no input for a bias on the scores.
+  return attend_projected(call, expect_shape(projected, sums.shape(), "the projection"), 5, 8, call.input_count());
 }
 
 Values lower_multi_head_attention(Call& call) {
@@ -193,6 +205,9 @@ OperatorTable attention_operators() {
        lower_projected_attention},
       {"com.microsoft.MultiHeadAttention", 10, "mask_filter_value num_heads scale unidirectional",
        lower_multi_head_attention},
+      {"com.microsoft.QAttention", 9,
+       "do_rotary=0 mask_filter_value num_heads past_present_share_buffer=0 scale unidirectional",
+       lower_quantized_attention},
   });
   return table;
 }

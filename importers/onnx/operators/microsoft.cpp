@@ -6,6 +6,7 @@
 #include "importers/onnx/operators/activation.h"
 #include "importers/onnx/operators/convolution.h"
 #include "importers/onnx/operators/matrix.h"
+#include "importers/onnx/operators/quantization.h"
 
 namespace inferfuse::importer {
 namespace {
@@ -62,16 +63,22 @@ Values lower_skip_normalization(Call& call) {
   return {Centre ? plus_input(call, y, 3) : y, Value{}, Value{}, total};
 }
 
+/// Inputs 2 to 6 are three tables, a scale and a shift. If `Quantized`, each has its own scale six inputs further on,
+/// and its zero point eleven.
+template <bool Quantized>
 Values lower_embed_layer_normalization(Call& call) {
   const Value tokens = call.input_of_rank(0, 2);
-  const auto look_up = [&](std::size_t table, Value indices) {
-    return gather(call.input_of_rank(table, 2), 0, indices);
+  const auto floats = [&](Value x, std::size_t index) {
+    return Quantized ? dequantize(call, x, index + 6, index + 11) : x;
   };
-  Value total = look_up(2, tokens) + look_up(3, call.has_input(8) ? call.input(8) : positions(tokens, 1));
+  const auto look_up = [&](std::size_t table, Value indices) {
+    return floats(gather(call.input_of_rank(table, 2), 0, indices), table);
+  };
+  Value total = look_up(2, tokens) + look_up(3, !Quantized && call.has_input(8) ? call.input(8) : positions(tokens, 1));
   if (call.has_input(1)) total = total + look_up(4, call.input(1));
   const Value lengths = call.has_input(7) ? flatten(sum(cast(equal(call.input_of_rank(7, 2), 1), DataType::int32), {1}))
                                           : filled(call.graph(), DataType::int32, {tokens.shape()[0]}, 0);
-  return {normalize_last_axis(call, total, true) * call.input(5) + call.input(6), lengths, total};
+  return {normalize_last_axis(call, total, true) * floats(call.input(5), 5) + floats(call.input(6), 6), lengths, total};
 }
 
 }  // namespace
@@ -79,7 +86,8 @@ Values lower_embed_layer_normalization(Call& call) {
 OperatorTable microsoft_operators() {
   static constexpr auto table = std::to_array<OnnxOperator>({
       {"com.microsoft.BiasGelu", 2, "", [](Call& c) { return gelu(c.input(0) + c.input(1)); }},
-      {"com.microsoft.EmbedLayerNormalization", 9, "epsilon mask_index_type=0|1", lower_embed_layer_normalization},
+      {"com.microsoft.EmbedLayerNormalization", 9, "epsilon mask_index_type=0|1",
+       lower_embed_layer_normalization<false>},
       {"com.microsoft.FastGelu", 2, "", [](Call& c) { return fast_gelu(plus_input(c, c.input(0), 1)); }},
       {"com.microsoft.FusedConv", 4,
        "activation=Relu|Tanh|Sigmoid|LeakyRelu|Clip|HardSigmoid activation_params auto_pad dilations group "
@@ -90,6 +98,7 @@ OperatorTable microsoft_operators() {
        lower_fused_gemm},
       {"com.microsoft.FusedMatMul", 2, "alpha transA transB transBatchA transBatchB", lower_fused_matmul},
       {"com.microsoft.Gelu", 1, "", gelu},
+      {"com.microsoft.QEmbedLayerNormalization", 18, "epsilon", lower_embed_layer_normalization<true>},
       {"com.microsoft.QuickGelu", 1, "alpha",
        [](Call& c) { return c.input(0) * sigmoid(scaled(c.input(0), c.real("alpha", 1.702F))); }},
       {"com.microsoft.SkipLayerNormalization", 5, "epsilon", lower_skip_normalization<true>},

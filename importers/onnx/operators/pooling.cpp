@@ -1,3 +1,5 @@
+#include "importers/onnx/operators/pooling.h"
+
 #include <algorithm>
 
 #include "graph/operators/pool.h"
@@ -65,10 +67,6 @@ Values lower_max_pool(Call& call) {
   return {y, reshape(locate_maxima(call.input(0), pool.window, call.flag("storage_order")), y.shape())};
 }
 
-Value lower_average_pool(Call& call) {
-  return apply(read_pool(call, Pool::Kind::average, call.flag("count_include_pad")), {call.input(0)});
-}
-
 double read_power(const Call& call) {
   if (call.integer("p", 2) < 1) invalid("p must be positive");
   return static_cast<double>(call.integer("p", 2));
@@ -92,10 +90,14 @@ Value lower_global_lp_pool(Call& call) {
 
 }  // namespace
 
+Value average_pool(const Call& call, Value x) {
+  return apply(read_pool(call, Pool::Kind::average, call.flag("count_include_pad")), {x});
+}
+
 OperatorTable pooling_operators() {
   static constexpr auto table = std::to_array<OnnxOperator>({
       {"AveragePool", 1, "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
-       lower_average_pool},
+       [](Call& c) { return average_pool(c, c.input(0)); }},
       {"GlobalAveragePool", 1, "", [](Value x) { return reduce_space(Reduce::Kind::mean, x); }},
       {"GlobalLpPool", 1, "p", lower_global_lp_pool, 2},
       {"GlobalMaxPool", 1, "", [](Value x) { return reduce_space(Reduce::Kind::max, x); }},

@@ -1,3 +1,5 @@
+#include "importers/onnx/operators/quantization.h"
+
 #include <algorithm>
 
 #include "importers/onnx/formulas.h"
@@ -31,12 +33,6 @@ Value linear_parameter(const Call& call, std::size_t index) {
                extent);
 }
 
-/// Rounds to nearest even, moves by the zero point, and saturates to its type.
-Value quantize(Value steps, Value zero_point) {
-  if (is_floating(zero_point.element())) invalid("a quantised type must be an integer type");
-  return cast(round(steps) + cast(zero_point, steps.element()), zero_point.element());
-}
-
 Value lower_quantize_linear(Call& call) {
   const Value scale = linear_parameter(call, 1);
   const DataType type = call.type("output_dtype", call.has_input(2) ? call.input(2).element() : DataType::uint8);
@@ -56,7 +52,11 @@ Value lower_dequantize_linear(Call& call) {
 
 /// The quantised tensor, its scale and its zero point.
 Values quantize_dynamically(Value x) {
-  const auto bound = [&](Reduce::Kind kind) { return reshape(reduce(kind, x, all_axes(x.rank())), {}); };
+  // Bounds of the rows or planes come first, which many threads can find at once.
+  const Axes inner = axes_from(std::clamp<std::int64_t>(x.rank() - 1, 0, 2), x.rank());
+  const auto bound = [&](Reduce::Kind kind) {
+    return reshape(reduce(kind, reduce(kind, x, inner), all_axes(x.rank())), {});
+  };
   const Value low = min(bound(Reduce::Kind::min), 0);
   const Value high = max(bound(Reduce::Kind::max), 0);
   const Value scale = where(equal(low, high), 1, (high - low) / 255);
@@ -68,12 +68,7 @@ std::optional<Value> optional_input(const Call& call, std::size_t index) {
   return call.has_input(index) ? std::optional(call.input(index)) : std::nullopt;
 }
 
-/// A parameter of a matrix, shaped to broadcast to it. A vector runs along `axis`.
-Value matrix_parameter(Value parameter, Value matrix, std::int64_t axis) {
-  return parameter.rank() > 1 ? parameter : per_axis(parameter, matrix, axis);
-}
-
-Value integer_matmul(Value a, std::optional<Value> a_zero, Value b, std::optional<Value> b_zero) {
+Value multiply_centred(Value a, std::optional<Value> a_zero, Value b, std::optional<Value> b_zero) {
   const auto centred = [](Value x, std::optional<Value> zero, std::int64_t axis) {
     const Value wide = cast(x, DataType::int32);
     return zero ? wide - cast(matrix_parameter(*zero, x, axis), DataType::int32) : wide;
@@ -81,12 +76,10 @@ Value integer_matmul(Value a, std::optional<Value> a_zero, Value b, std::optiona
   return matmul(centred(a, a_zero, -2), centred(b, b_zero, -1));
 }
 
-Value lower_matmul_integer(Call& call) {
-  return integer_matmul(call.input(0), optional_input(call, 2), call.input(1), optional_input(call, 3));
-}
+Value lower_matmul_integer(Call& call) { return integer_matmul(call, call.input(0), 2, call.input(1), 3); }
 
 Value lower_qlinear_matmul(Call& call) {
-  const Value sums = integer_matmul(call.input(0), call.input(2), call.input(3), call.input(5));
+  const Value sums = multiply_centred(call.input(0), call.input(2), call.input(3), call.input(5));
   const auto scale = [&](std::size_t index, std::int64_t axis) {
     return to_float(matrix_parameter(call.input(index), sums, axis));
   };
@@ -114,24 +107,43 @@ Value lower_qlinear_conv(Call& call) {
   return quantize(to_float(sums) * scale, reshape(call.input(7), {}));
 }
 
+Value lower_matmul_integer_to_float(Call& call) {
+  const Value sums = integer_matmul(call, call.input(0), 4, call.input(1), 5);
+  return dequantize_product(call, sums, call.floats(2), call.floats(3), 6);
+}
+
+Value lower_dynamic_quantize_matmul(Call& call) {
+  const Values a = quantize_dynamically(call.floats(0));
+  return dequantize_product(call, multiply_centred(a[0], a[2], call.input(1), optional_input(call, 3)), a[1],
+                            call.floats(2), 4);
+}
+
+}  // namespace
+
+Value quantize(Value steps, Value zero_point) {
+  if (is_floating(zero_point.element())) invalid("a quantised type must be an integer type");
+  return cast(round(steps) + cast(zero_point, steps.element()), zero_point.element());
+}
+
+Value matrix_parameter(Value parameter, Value matrix, std::int64_t axis) {
+  return parameter.rank() > 1 ? parameter : per_axis(parameter, matrix, axis);
+}
+
+Value integer_matmul(const Call& call, Value a, std::size_t a_zero, Value b, std::size_t b_zero) {
+  return multiply_centred(a, optional_input(call, a_zero), b, optional_input(call, b_zero));
+}
+
 Value dequantize_product(const Call& call, Value sums, Value a_scale, Value b_scale, std::size_t bias) {
   const Value scale = matrix_parameter(a_scale, sums, -2) * matrix_parameter(b_scale, sums, -1);
   const Value y = cast(to_float(sums) * to_float(scale), scale.element());
   return call.has_input(bias) ? y + call.input(bias) : y;
 }
 
-Value lower_matmul_integer_to_float(Call& call) {
-  const Value sums = integer_matmul(call.input(0), optional_input(call, 4), call.input(1), optional_input(call, 5));
-  return dequantize_product(call, sums, call.floats(2), call.floats(3), 6);
+Value dequantize(const Call& call, Value x, std::size_t scale, std::size_t zero_point) {
+  Value steps = to_float(x);
+  if (call.has_input(zero_point)) steps = steps - to_float(reshape(call.input(zero_point), {}));
+  return steps * to_float(reshape(call.floats(scale), {}));
 }
-
-Value lower_dynamic_quantize_matmul(Call& call) {
-  const Values a = quantize_dynamically(call.floats(0));
-  return dequantize_product(call, integer_matmul(a[0], a[2], call.input(1), optional_input(call, 3)), a[1],
-                            call.floats(2), 4);
-}
-
-}  // namespace
 
 OperatorTable quantization_operators() {
   constexpr std::string_view window = "auto_pad dilations group kernel_shape pads strides";
