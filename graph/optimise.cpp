@@ -13,21 +13,28 @@ constexpr std::string_view merge_common = "merge-common-nodes";
 struct Pass {
   std::string_view name;
   std::vector<Rule> rules;
+  bool then_merges = false;
 };
 
+/// The first few count on each pointwise node still being one primitive.
 std::vector<Pass> passes() {
   using namespace rules;
   return {
-      // These come first, while each pointwise node is still one primitive.
+      // Merging then lets all layers share the search for a mask's hidden rows.
+      {"masks", {{"guard-after-attention", guard_after_attention}}, true},
       {"integers",
        {{"drop-zero-point", drop_zero_point},
         {"drop-requantisation", drop_requantisation},
         {"pool-integers", pool_integers},
-        {"multiply-integers", multiply_integers}}},
+        {"multiply-integers", multiply_integers},
+        {"sum-integers-as-floats", sum_integers_as_floats}}},
+      {"sums", {{"sum-integers-exactly", sum_integers_exactly}}},
       {"algebra",
        {{"drop-repeats", drop_repeats},
         {"recognise-norm", recognise_norm},
         {"scale-after-matmul", scale_after_matmul},
+        {"align-scores", align_scores},
+        {"align-values", align_values},
         {"reshape-before-transpose", reshape_before_transpose},
         {"transpose-before-matmul", transpose_before_matmul},
         {"patches-to-matmul", patches_to_matmul},
@@ -87,9 +94,9 @@ void merge_common_nodes(Graph& graph, const RewriteOptions& options) {
 
 void optimise(Graph& graph, const RewriteOptions& options) {
   graph.erase_unused();
-  if (options.fuse) merge_common_nodes(graph, options);
   for (const Pass& pass : passes()) {
     rewrite(graph, pass.rules, options);
+    if (options.fuse && pass.then_merges) merge_common_nodes(graph, options);
     if (options.after_pass) options.after_pass(pass.name, graph);
   }
 }

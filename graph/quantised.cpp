@@ -1,8 +1,5 @@
 #include "graph/quantised.h"
 
-#include <algorithm>
-#include <cmath>
-
 #include "graph/build.h"
 #include "graph/element.h"
 #include "graph/operators/conv.h"
@@ -36,17 +33,11 @@ std::optional<QuantisedWeights> as_quantised(const Constant& weights) {
   const bool per_tensor = steps[1].primitive == Primitive::literal;
   if (!per_tensor && ingredients.size() != 2) return std::nullopt;
 
-  bool fit_int8 = true;
-  const Tensor integers = ingredients[0].value();
-  for (const float x : integers.elements<float>()) {
-    if (x != std::round(x) || std::abs(x) > 255) return std::nullopt;
-    fit_int8 = fit_int8 && x >= -128 && x <= 127;
-  }
   const Constant scales =
       per_tensor ? Constant(make_tensor(DataType::float32, {}, {steps[1].number()})) : ingredients[1];
   Shape shape = scales.type().shape;
   shape.insert(shape.begin(), weights.type().shape.size() - shape.size(), 1);
-  return QuantisedWeights{ingredients[0], Constant::fold(std::make_shared<Reshape>(shape), {scales})[0], fit_int8};
+  return QuantisedWeights{ingredients[0], Constant::fold(std::make_shared<Reshape>(shape), {scales})[0]};
 }
 
 }  // namespace inferfuse

@@ -14,14 +14,13 @@ bool is_quantised_product(const Node& node);
 
 /// A constant as the product of two others.
 struct QuantisedWeights {
-  /// Whole numbers between -255 and 255, in float32.
+  /// In float32.
   Constant integers;
   /// Of the same rank, and broadcast to them.
   Constant scales;
-  bool fit_int8;
 };
 
-/// The factors, if dequantising gave the float32 weights. This computes the integers in order to check them.
+/// The factors, if dequantising may have given the float32 weights. Whether the first is whole is not checked.
 std::optional<QuantisedWeights> as_quantised(const Constant& weights);
 
 }  // namespace inferfuse

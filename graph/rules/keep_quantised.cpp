@@ -1,15 +1,15 @@
-// A quantised model turns its integers into floats before each operator, and back after it. These rules let the
+// A quantised model widens its integers before each operator, and narrows the result again. These rules let the
 // operators work on the integers.
 #include <algorithm>
 #include <cmath>
 
 #include "graph/build.h"
+#include "graph/element.h"
 #include "graph/operators/conv.h"
 #include "graph/operators/matmul.h"
-#include "graph/operators/pointwise.h"
 #include "graph/operators/pool.h"
-#include "graph/operators/reduce.h"
 #include "graph/quantised.h"
+#include "graph/rules/integer_product.h"
 #include "graph/rules/match.h"
 #include "graph/rules/rules.h"
 
@@ -24,7 +24,7 @@ struct Quantised {
   double zero;
   double scale;
 
-  Value centred() const { return zero != 0 ? cast(integers, float32) - zero : cast(integers, float32); }
+  Centred centred() const { return Centred::with_number(integers, zero); }
 };
 
 /// `value` as `x + number` or `x - number`, whichever `primitive` says. The number is 0 if it is no such thing.
@@ -32,13 +32,55 @@ WithNumber split_offset(Value value, Primitive primitive) {
   return match_with_number(*value.node, primitive).value_or(WithNumber{value, 0});
 }
 
+/// Whether the type holds every difference of two 8-bit integers.
+bool is_wide(DataType type) { return type == int32 || type == float32 || type == float64; }
+
+/// Whether the 8-bit `type` holds the number.
+bool holds(DataType type, double number) {
+  return number == std::round(number) && number >= (type == int8 ? -128 : 0) && number <= (type == int8 ? 127 : 255);
+}
+
+/// The 8-bit integers that `value` is a conversion of.
+std::optional<Value> match_widened(Value value) {
+  if (!is_wide(value.element())) return std::nullopt;
+  if (is_unary(*value.node, Primitive::cast))
+    return is_8_bit(value.node->input(0).element()) ? std::optional(value.node->input(0)) : std::nullopt;
+  // Of a constant, the recipe tells that.
+  const Constant* constant = value.constant();
+  if (constant == nullptr || constant->ingredients().size() != 1) return std::nullopt;
+  const Constant& narrow = constant->ingredients()[0];
+  if (!is_8_bit(narrow.type().element)) return std::nullopt;
+  const Value integers = value.graph().add_constant(narrow);
+  return cast(integers, value.element()).constant()->digest() == constant->digest() ? std::optional(integers)
+                                                                                    : std::nullopt;
+}
+
 std::optional<Quantised> match_dequantised(const Site& site, Value value) {
   const auto scaled = value.element() == float32 ? match_with_number(*value.node, Primitive::mul) : std::nullopt;
   if (!scaled || !site.may_join(*value.node) || !std::isnormal(static_cast<float>(scaled->number))) return std::nullopt;
   const auto [widened, zero] = split_offset(scaled->variable, Primitive::sub);
-  if (!is_unary(*widened.node, Primitive::cast) || !is_8_bit(widened.node->input(0).element())) return std::nullopt;
-  if (zero != std::round(zero) || std::abs(zero) > 255) return std::nullopt;
-  return Quantised{widened.node->input(0), zero, scaled->number};
+  const std::optional<Value> integers = match_widened(widened);
+  if (!integers || !holds(integers->element(), zero)) return std::nullopt;
+  return Quantised{*integers, zero, scaled->number};
+}
+
+/// Matches an operand of ONNX's integer operators: 8 bits, less a zero point of their type.
+std::optional<Centred> match_centred(const Node& product, int side) {
+  const Value operand = product.input(side);
+  if (operand.constant() != nullptr) return centre_constant(operand, product, side);
+  const bool is_difference = is_binary(*operand.node, Primitive::sub);
+  const auto [widened, number] = split_offset(operand, Primitive::sub);
+  const std::optional<Value> integers = match_widened(is_difference ? operand.node->input(0) : widened);
+  if (!integers || integers->shape() != operand.shape() || !holds(integers->element(), number)) return std::nullopt;
+  if (!is_difference) return Centred::with_number(*integers, number);
+
+  const Value zero = operand.node->input(1);
+  const auto is_held = [&](double x) { return holds(integers->element(), x); };
+  if (zero.constant() != nullptr && std::ranges::all_of(to_doubles(zero.constant()->value()), is_held))
+    return Centred{*integers, cast(zero, float32)};
+  const std::optional<Value> narrow_zero = match_widened(zero);
+  if (!narrow_zero || narrow_zero->element() != integers->element()) return std::nullopt;
+  return Centred{*integers, cast(*narrow_zero, float32)};
 }
 
 /// Matches the 8 bits of `rounded + zero`, and gives those two.
@@ -48,25 +90,40 @@ std::optional<WithNumber> match_saturation(Value value) {
   return is_unary(*sum.variable.node, Primitive::round) ? std::optional(sum) : std::nullopt;
 }
 
-OperatorPtr quantised_form(const Node& product) {
-  const auto* conv = product.as<Conv>();
-  if (conv == nullptr) return std::make_shared<MatMul>(true);
-  return std::make_shared<Conv>(conv->window, conv->groups, true);
+/// The product that gives the int32 `sums`. A Conv takes only floats, so it gives them in float64.
+const Node* match_integer_product(const Site& site, Value sums) {
+  if (sums.element() != int32) return nullptr;
+  if (sums.node->as<MatMul>() != nullptr) return sums.node;
+  if (!is_unary(*sums.node, Primitive::cast)) return nullptr;
+  const Value exact = sums.node->input(0);
+  return exact.element() == float64 && site.absorb<Conv>(exact) != nullptr ? exact.node : nullptr;
 }
 
-bool is_padded(const Node& product) {
-  const auto pads = [](const WindowAxis& axis) { return axis.pad_before + axis.pad_after > 0; };
-  return product.as<Conv>() != nullptr && std::ranges::any_of(product.as<Conv>()->window, pads);
+/// The int32 `sums` as `type`, by quantised products.
+std::optional<Value> sum_quantised(const Site& site, Value sums, DataType type) {
+  const Node* product = site.options.has_kernel ? match_integer_product(site, sums) : nullptr;
+  const auto x = product != nullptr ? match_centred(*product, 0) : std::nullopt;
+  const auto weights = x ? match_centred(*product, 1) : std::nullopt;
+  return x && weights ? multiply_centred(site, *product, *x, *weights, type) : std::nullopt;
 }
 
 }  // namespace
 
 Patch drop_zero_point(const Site& site) {
-  const auto x = site.options.has_kernel ? match_dequantised(site, site.root.output()) : std::nullopt;
-  if (!x || x->zero != (x->integers.element() == int8 ? -128 : 128)) return {};
-  const auto saturated = site.can_absorb(x->integers) ? match_saturation(x->integers) : std::nullopt;
-  if (!saturated || saturated->number != x->zero) return {};
-  return site.replace_with(cast(cast(saturated->variable, x->zero < 0 ? uint8 : int8), float32) * x->scale);
+  const auto saturated = site.options.has_kernel ? match_saturation(site.root.output()) : std::nullopt;
+  const bool is_signed = site.root.output().element() == int8;
+  if (!saturated || saturated->number != (is_signed ? -128 : 128)) return {};
+  const Value integers = cast(saturated->variable, is_signed ? uint8 : int8);
+  Patch patch;
+  for (const Use& widening : site.root.uses()) {
+    if (!is_unary(*widening.user, Primitive::cast) || !is_wide(widening.user->output().element())) return {};
+    for (const Use& use : widening.user->uses()) {
+      const auto centred = match_with_number(*use.user, Primitive::sub);
+      if (!centred || centred->number != saturated->number || !site.may_join(*use.user)) return {};
+      patch.emplace_back(use.user->output(), cast(integers, use.value().element()));
+    }
+  }
+  return patch;
 }
 
 Patch drop_requantisation(const Site& site) {
@@ -88,7 +145,7 @@ Patch pool_integers(const Site& site) {
   auto x = match_dequantised(site, site.root.input(0));
   if (!x || x->scale < 0 || !std::ranges::all_of(pool->window, sees_input)) return {};
   x->integers = apply(*pool, {x->integers});
-  return site.replace_with(x->centred() * x->scale);
+  return site.replace_with(x->centred().as(float32) * x->scale);
 }
 
 Patch multiply_integers(const Site& site) {
@@ -98,36 +155,32 @@ Patch multiply_integers(const Site& site) {
       !(is_conv || is_inner_product(result)))
     return {};
   const auto x = match_dequantised(site, site.root.input(0));
-  const auto weights = x ? as_quantised(*site.root.input(1).constant()) : std::nullopt;
-  if (!x || !weights) return {};
-  const Shape& scale_shape = weights->scales.type().shape;
-  const std::int64_t filter_axis = is_conv ? 0 : 1;
-  if (scale_shape[filter_axis] != element_count(scale_shape)) return {};
+  const auto factors = x ? as_quantised(*site.root.input(1).constant()) : std::nullopt;
+  if (!x || !factors) return {};
+  const Value scales = result.graph().add_constant(factors->scales);
+  if (scales.shape()[is_conv ? 0 : 1] != element_count(scales.shape())) return {};
 
-  Graph& graph = result.graph();
-  const Value integers = graph.add_constant(weights->integers);
-  const auto per_filter = [&](Value values) {
-    Shape shape(is_conv ? result.rank() - 1 : 1, 1);
-    shape[0] = element_count(values.shape());
-    return reshape(values, shape);
-  };
-  const auto supported = [&](Value left, DataType right) -> std::optional<Value> {
-    const Values operands{left, cast(integers, right)};
-    Graph trial;
-    trial.set_outputs(trial.add(quantised_form(site.root),
-                                {trial.add_input(left.type()), trial.add_constant(*operands[1].constant())}));
-    return site.has_kernel(trial) ? std::optional(graph.add(quantised_form(site.root), operands)[0]) : std::nullopt;
-  };
-  // Padding is zeros, not zero points. Centred integers are exact in float16, which serves where 8 bits cannot.
-  std::optional<Value> sums =
-      weights->fit_int8 && (x->zero == 0 || !is_padded(site.root)) ? supported(x->integers, int8) : std::nullopt;
-  if (sums && x->zero != 0) {
-    Axes depth = all_axes(integers.rank());
-    std::erase(depth, filter_axis);
-    sums = *sums - per_filter(apply(Reduce(Reduce::Kind::sum, depth), {integers})) * x->zero;
-  }
-  if (!sums) sums = supported(cast(x->centred(), float16), float16);
-  return sums ? site.replace_with(*sums * (per_filter(graph.add_constant(weights->scales)) * x->scale)) : Patch{};
+  const auto weights = centre_constant(result.graph().add_constant(factors->integers), site.root, 1);
+  const auto sums = weights ? multiply_centred(site, site.root, x->centred(), *weights, float32) : std::nullopt;
+  return sums ? site.replace_with(*sums * (per_filter(scales, site.root) * x->scale)) : Patch{};
+}
+
+Patch sum_integers_as_floats(const Site& site) {
+  if (!is_unary(site.root, Primitive::cast) || site.root.output().element() != float32) return {};
+  const Value total = site.root.input(0);
+  if (total.element() != int32 || !site.can_absorb(total)) return {};
+  const bool has_bias = is_binary(*total.node, Primitive::add);
+  const auto [unbiased, number] = has_bias ? WithNumber{total.node->input(0), 0} : split_offset(total, Primitive::add);
+  const auto sums = site.can_absorb(unbiased) ? sum_quantised(site, unbiased, float32) : std::nullopt;
+  if (!sums) return {};
+  return site.replace_with(has_bias      ? *sums + cast(total.node->input(1), float32)
+                           : number != 0 ? *sums + number
+                                         : *sums);
+}
+
+Patch sum_integers_exactly(const Site& site) {
+  const std::optional<Value> sums = sum_quantised(site, site.root.output(), int32);
+  return sums ? site.replace_with(*sums) : Patch{};
 }
 
 }  // namespace inferfuse::rules

@@ -60,10 +60,13 @@ Patch merge_pointwise(const Site& site) {
 }
 
 Patch merge_quantised_pointwise(const Site& site) {
+  // Scales and zero points that are only known at run time are not worth a launch of their own.
+  const bool follows_quantised =
+      std::ranges::any_of(site.root.inputs(), [](Value x) { return is_quantised_product(*x.node); });
   // Only one product can take the result as its epilogue. Another had better store 8 bits than its sums.
   return merge_any_input(site, [&](Value input) {
-    return is_whole(site, input) && is_8_bit(input.element()) &&
-           !(reads_product(site.root) && reads_product(*input.node));
+    if (!is_whole(site, input)) return follows_quantised && is_binary(*input.node, Primitive::mul);
+    return is_8_bit(input.element()) && !(reads_product(site.root) && reads_product(*input.node));
   });
 }
 

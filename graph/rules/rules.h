@@ -6,7 +6,7 @@
 namespace inferfuse::rules {
 
 // In these, q quantises and d dequantises. All but the second are for back ends with kernels for integers.
-/// d(q(x)) with a zero point of -128 in int8 or 128 in uint8  ->  the same with none, in the other type
+/// q(x) - zero, for a zero point of -128 in int8 or 128 in uint8  ->  q(x) with none, in the other type
 Patch drop_zero_point(const Site& site);
 /// q(d(x))  ->  x, if both have the same parameters
 Patch drop_requantisation(const Site& site);
@@ -14,6 +14,10 @@ Patch drop_requantisation(const Site& site);
 Patch pool_integers(const Site& site);
 /// d(x) d(w)  ->  (x w) * scales
 Patch multiply_integers(const Site& site);
+/// float(int32((x - a) (w - b)) + bias), of 8-bit x and w  ->  x w, less terms for the zero points, + bias
+Patch sum_integers_as_floats(const Site& site);
+/// int32((x - a) (w - b))  ->  likewise, in parts whose sums float32 holds exactly
+Patch sum_integers_exactly(const Site& site);
 
 /// conv(pad(x, 0), w)  ->  conv(x, w) with wider padding
 Patch pad_into_conv(const Site& site);
@@ -36,8 +40,15 @@ Patch scale_after_matmul(const Site& site);
 Patch patches_to_matmul(const Site& site);
 /// flatten(x) w  ->  flatten(x with its channels last) (w to match), for the GPU, if x comes from a convolution
 Patch flatten_channels_last(const Site& site);
-/// (x - mean(x)) / sqrt(mean((x - mean(x))^2) + e), with or without the centring  ->  norm(x)
+/// (x - mean(x)) / sqrt(mean((x - mean(x))^2) + e), with or without the centring, or multiplied out  ->  norm(x)
 Patch recognise_norm(const Site& site);
+/// softmax(f(view(q k)))  ->  softmax(f(view(q) view(k))), if the view regroups or transposes whole matrices
+Patch align_scores(const Site& site);
+/// view(softmax(x)) v  ->  view(softmax(x) view(v)), likewise
+Patch align_values(const Site& site);
+/// zero for NaN(softmax(q k + mask)) v  ->  softmax(q k + mask) v, with zero for the rows that the mask hides in full.
+/// A NaN that has another cause then shows.
+Patch guard_after_attention(const Site& site);
 /// x w1 + b1, x w2 + b2, ...  ->  slices of x [w1 w2 ...] + [b1 b2 ...]
 Patch merge_sibling_matmuls(const Site& site);
 
@@ -59,7 +70,8 @@ Patch standardise_in_product(const Site& site);
 
 /// f(g(x))  ->  one expression, if g has as many elements as f and is no 8-bit integer
 Patch merge_pointwise(const Site& site);
-/// Likewise if it is, unless that would put the results of two products in one expression.
+/// Likewise if it is, unless that would put the results of two products in one expression; or if g makes a quantised
+/// product's scales.
 Patch merge_quantised_pointwise(const Site& site);
 /// Likewise, although g is then computed again for each element that it broadcasts to.
 Patch merge_broadcast_pointwise(const Site& site);

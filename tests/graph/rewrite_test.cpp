@@ -210,7 +210,7 @@ TEST_F(Rewrite, RecogniseNorm) {
   EXPECT_TRUE(leaves(recognise_norm, {normalised(x, 4, 0.5)}));
   EXPECT_TRUE(leaves(recognise_norm, {normalised(x, 2, -0.5)}));
   EXPECT_TRUE(leaves(recognise_norm, {input({3, 8}) / sqrt(mean(x * x, {1}) + 0.5)}));
-  EXPECT_TRUE(leaves(recognise_norm, {2 / sqrt(mean(x * x, {1}) + 0.5) * x}));
+  EXPECT_TRUE(gives(recognise_norm, {2 / sqrt(mean(x * x, {1}) + 0.5) * x}, "norm pointwise"));
   EXPECT_TRUE(leaves(recognise_norm, {x / sqrt(apply(Reduce(Reduce::Kind::sum, {1}), {x * x}) + 0.5)}));
 }
 
@@ -419,8 +419,8 @@ TEST_F(Rewrite, PoolIntegers) {
 
 TEST_F(Rewrite, MultiplyIntegers) {
   const auto convolved = [&](double zero, std::int64_t pad, std::int64_t scaled_axis) {
-    const Value x = dequantise(input({2, 4, 6, 6}, DataType::int8), 0.3, zero);
-    return apply(Conv(square(3, 1, pad)), {x, quantised_weights({5, 4, 3, 3}, scaled_axis)});
+    const Value x = dequantise(input({2, 5, 6, 6}, DataType::int8), 0.3, zero);
+    return apply(Conv(square(3, 1, pad)), {x, quantised_weights({5, 5, 3, 3}, scaled_axis)});
   };
   EXPECT_TRUE(gives(multiply_integers, {convolved(0, 1, 0)}, "conv pointwise"));
   EXPECT_TRUE(gives(multiply_integers, {convolved(7, 0, 0)}, "conv pointwise pointwise"));
