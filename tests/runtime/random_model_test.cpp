@@ -9,36 +9,30 @@
 #include "graph/element.h"
 #include "importers/onnx/model.h"
 #include "inferfuse/model.h"
+#include "kernels/cuda/gpu.h"
 #include "tests/fixtures/random_graph.h"
+#include "tests/fixtures/shard.h"
 #include "tests/runtime/gpu_harness.h"
+#include "tests/runtime/test_model.h"
 #include "tests/support/random_onnx.h"
 
 namespace inferfuse {
 namespace {
 
-std::vector<Tensor> run(const TemporaryModel& file, Tensors inputs, const Options& options) {
-  const Model model(file.path(), options);
-  NamedTensors named;
-  for (std::size_t i = 0; i < inputs.size(); ++i) named[model.inputs().at(i).name] = inputs[i];
-  const NamedTensors results = Context(model).run(named);
-  std::vector<Tensor> outputs;
-  for (const TensorInfo& output : model.outputs()) outputs.push_back(results.at(output.name));
-  return outputs;
-}
-
 /// Compares each way of running each graph with its evaluation as imported, which no pass has touched.
-void expect_random_models_right(std::uint32_t count, const std::vector<Options>& ways) {
+void expect_random_models_right(std::uint32_t count, std::vector<Options> (*ways)(std::uint32_t seed)) {
   int failures = 0;
   for (std::uint32_t seed = 0; seed < count && failures < 10; ++seed) {
+    if (!is_in_shard(seed)) continue;
     const auto [builder, inputs] = make_random_onnx(seed);
     const TemporaryModel file = builder.save();
     const Stage stage = OnnxModel(file.path()).lower(types_of(inputs));
     const std::vector<Tensor> expected = evaluate(*stage.graph, inputs);
-    for (const Options& options : ways) {
+    for (const Options& options : ways(seed)) {
       const bool narrow = options.precision != Precision::fp32;
       testing::AssertionResult right = testing::AssertionFailure();
       try {
-        right = all_close(run(file, inputs, options), expected, narrow ? 2e-2 : 1e-4, 0.5);
+        right = all_close(run_model(file, inputs, options), expected, narrow ? 2e-2 : 1e-4, 0.5);
       } catch (const Error& error) {
         right << error.what();
       }
@@ -50,17 +44,25 @@ void expect_random_models_right(std::uint32_t count, const std::vector<Options>&
 }
 
 TEST(RandomModels, AreRightOnTheCpu) {
-  expect_random_models_right(random_graph_count(400),
-                             {{.device = Device::cpu}, {.device = Device::cpu, .fuse = false}});
+  expect_random_models_right(random_graph_count(400), [](std::uint32_t /*seed*/) {
+    return std::vector<Options>{{.device = Device::cpu}, {.device = Device::cpu, .fuse = false}};
+  });
 }
 
 TEST(RandomModels, AreRightOnTheGpu) {
   if (const std::string reason = cuda::why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
-  const auto way = [](Precision precision, bool fuse) {
-    return Options{.device = Device::cuda, .precision = precision, .fuse = fuse, .tune = false, .fallback = false};
-  };
-  expect_random_models_right(random_graph_count(30),
-                             {way(Precision::fp32, true), way(Precision::fp32, false), way(Precision::fp16, true)});
+  // Otherwise each model would start CUDA anew.
+  const auto gpu = cuda::Gpu::open(0);
+  expect_random_models_right(random_graph_count(30), [](std::uint32_t seed) {
+    // The periods are odd, so that every shard meets every setting.
+    std::vector<Options> ways(2, {.device = Device::cuda,
+                                  .precision = seed % 3 == 0 ? Precision::fp32 : Precision::fp16,
+                                  .kernels = seed % 5 == 0 ? KernelSet::portable : KernelSet::own,
+                                  .tune = false,
+                                  .fallback = false});
+    ways[1].fuse = false;
+    return ways;
+  });
 }
 
 TEST(RandomModels, GetGpuKernelsForAllTheirWork) {

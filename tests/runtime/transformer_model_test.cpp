@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "graph/element.h"
 #include "tests/runtime/test_model.h"
@@ -118,7 +119,7 @@ TEST_F(Transformers, StatisticsThatMeetOtherRowsAreNoNorm) {
 
 TEST_F(Transformers, GeluInAnyFormIsAnEpilogue) {
   Name x = project(feed(draw(float32, tokens)));
-  x = project(mul(mul(x, add(node("Erf", {node("Div", {x, number(std::sqrt(2))})}), number(1))), number(0.5)));
+  x = project(mul(mul(x, add(node("Erf", {node("Div", {x, number(std::numbers::sqrt2)})}), number(1))), number(0.5)));
   x = project(mul(mul(number(0.5), x), sub(number(1), node("Erf", {mul(node("Neg", {x}), number(std::sqrt(0.5)))}))));
   const Name cubic = add(x, mul(number(0.044715), node("Pow", {x, number(3)})));
   output(mul(mul(number(0.5), x), add(number(1), node("Tanh", {mul(number(0.79788456), cubic)}))));
