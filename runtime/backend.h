@@ -29,6 +29,7 @@ struct LaunchInfo {
   std::vector<Layout> writes;
   /// Its code, if that was generated.
   std::string source;
+  int stream = 0;
 
   bool is_copy() const { return operation == "copy"; }
 };

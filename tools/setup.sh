@@ -59,7 +59,7 @@ toolkit_cuda_version() {
   [[ $banner =~ release\ ([0-9]+)\.([0-9]+) ]] && echo $((BASH_REMATCH[1] * 1000 + BASH_REMATCH[2] * 10)) || echo 0
 }
 
-# Where there is a driver but no toolkit that suits it, takes NVRTC and CUDA's headers from NVIDIA's wheels.
+# Where there is a driver but no toolkit that suits it, takes NVRTC, CUDA's headers, cuBLAS and cuDNN from NVIDIA's wheels.
 install_cuda_wheels() {
   local folder=.cache/cuda oldest=12040 driver toolkit suffix="" range
   [[ -d $folder ]] && return
@@ -75,12 +75,13 @@ install_cuda_wheels() {
   ((driver < 13000)) && suffix=-cu12
   ((driver < 14000)) || driver=13990
   range="<$((driver / 1000)).$((driver % 1000 / 10 + 1)),>=12.4"
-  say "No CUDA toolkit suits NVIDIA's driver; installing NVRTC and the headers from NVIDIA's wheels into $folder"
+  say "No CUDA toolkit suits NVIDIA's driver; installing NVIDIA's wheels (1 GB) into $folder"
   install_packages python3-venv
   rm -rf "$folder.partial"
   python3 -m venv "$folder.partial"
   "$folder.partial/bin/pip" install --quiet --disable-pip-version-check --only-binary :all: \
-    --target "$folder.partial/wheels" nvidia-cuda-{nvrtc,runtime}"$suffix$range" >&2
+    --target "$folder.partial/wheels" nvidia-{cuda-nvrtc,cuda-runtime,cublas}"$suffix$range" \
+    "nvidia-cudnn-cu$((driver / 1000))>=9.14,<10" >&2
   mv "$folder.partial/wheels" "$folder"
   rm -rf "$folder.partial"
 }

@@ -132,6 +132,7 @@ ProgramPtr compile_into(PlanDetail& plan, const Subject& subject, StageWork& sta
     kernel.bytes = bytes_moved(launch);
     if (node != nullptr && node->as<Pointwise>() != nullptr)
       kernel.unfused_because = why_unfused(*node, subject, refusals);
+    kernel.stream = launch.stream;
     kernel.source = std::move(launch.source);
     producers.record(launch.results, static_cast<int>(plan.kernels.size()));
     plan.kernels.push_back(std::move(kernel));

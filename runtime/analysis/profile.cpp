@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <optional>
 
 #include "graph/element.h"
@@ -38,9 +37,10 @@ struct Side {
 };
 
 /// Runs the program once with an NVTX range around each launch. A replayed CUDA graph could not show them.
-void run_in_named_ranges(const Subject& subject, Executor& executor, const ProgramPtr& program, Tensors inputs) {
+void run_in_named_ranges(const Subject& subject, const std::string& name, Executor& executor, const ProgramPtr& program,
+                         Tensors inputs) {
   const std::vector<LaunchInfo> launches = program->launches();
-  const cuda::NamedRange whole(subject.rewrites.fuse ? "fused" : "unfused");
+  const cuda::NamedRange whole(name);
   std::optional<cuda::NamedRange> range;
   const auto begin = [&](std::size_t position) {
     range.reset();
@@ -50,7 +50,7 @@ void run_in_named_ranges(const Subject& subject, Executor& executor, const Progr
   executor.step(program, inputs, [&](std::size_t position, const auto& /*read*/) { begin(position + 1); });
 }
 
-Side prepare(Subject subject, bool fuse) {
+Side prepare(Subject subject, const std::string& name, bool fuse) {
   subject.rewrites.fuse = fuse;
   Side side{subject.backend.make_executor()};
   double most_operations = 0;
@@ -63,14 +63,14 @@ Side prepare(Subject subject, bool fuse) {
       side.work.push_back({stage.number, launch.operation, launch.origins});
     }
     side.stages.push_back({program, {stage.inputs.begin(), stage.inputs.end()}});
-    run_in_named_ranges(subject, *side.executor, program, stage.inputs);
+    run_in_named_ranges(subject, name, *side.executor, program, stage.inputs);
     return side.executor->run(program, stage.inputs);
   });
   return side;
 }
 
 /// The sides take turns, so that a drift in the clocks or in the machine's load falls on both.
-void time_in_turns(const std::array<Side*, 2>& sides, int iterations) {
+void time_in_turns(const std::vector<Side*>& sides, int iterations) {
   const int turns = std::min(iterations, 5);
   for (int turn = 0; turn < turns; ++turn) {
     for (Side* side : sides) {
@@ -124,20 +124,35 @@ DataType product_element(const Options& options, DataType main_element) {
   return options.precision == Precision::bf16 ? DataType::bfloat16 : DataType::float32;
 }
 
+/// The model's GPU again, with the libraries' kernels in place of ours.
+std::unique_ptr<Backend> open_libraries(const Subject& subject) {
+  if (subject.options.device != Device::cuda) invalid("cuDNN and cuBLASLt can only be timed on a GPU");
+  Options options = subject.options;
+  options.kernels = KernelSet::libraries;
+  return make_cuda_backend(options, [&](const Origins& origins) { return node_list(subject.onnx, origins); }, {});
+}
+
 }  // namespace
 
-Profile profile(const Model& model, const NamedTensors& inputs, int iterations) {
+Profile profile(const Model& model, const NamedTensors& inputs, int iterations, bool with_libraries) {
   if (iterations < 1) invalid("timing needs at least one iteration");
   const Subject subject = Subject::of(model, inputs);
-  Side fused = prepare(subject, true);
-  Side unfused = prepare(subject, false);
-  time_in_turns({&fused, &unfused}, iterations);
+  // This side comes first, so that a library that is missing shows at once.
+  const std::unique_ptr<Backend> backend = with_libraries ? open_libraries(subject) : nullptr;
+  Side libraries =
+      backend ? prepare({subject.onnx, *backend, subject.options, subject.rewrites, subject.inputs}, "libraries", true)
+              : Side{};
+  Side fused = prepare(subject, "fused", true);
+  Side unfused = prepare(subject, "unfused", false);
+  const std::vector sides{&fused, &unfused, &libraries};
+  time_in_turns(sides, iterations);
   // The ceilings need memory of their own.
-  fused.executor.reset();
-  unfused.executor.reset();
+  for (Side* side : sides) side->executor.reset();
   const DataType element = product_element(subject.options, fused.main_element);
   Profile result{std::move(fused.plan), std::move(unfused.plan), match(unfused.work, fused.work),
                  measure_ceilings(subject.backend, subject.options.device, element)};
+  if (with_libraries) result.libraries = std::move(libraries.plan);
+  result.libraries_replaced_by = match(libraries.work, fused.work);
   for (std::size_t i = 0; i < fused.outputs.size(); ++i) {
     const Difference found = difference(fused.outputs[i], unfused.outputs[i]);
     result.difference = std::max(result.difference, found.absolute);

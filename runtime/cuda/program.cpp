@@ -65,6 +65,7 @@ std::vector<LaunchInfo> CudaProgram::launches() const {
     LaunchInfo& launch = list.emplace_back(
         LaunchInfo{task.operation, loaded ? loaded->kernel.name() : "host (" + task.choice.reasons + ')', task.origins,
                    task.results});
+    launch.stream = task.lane.number;
     if (loaded) launch.source = loaded->kernel.source;
     auto input = task.inputs.begin();
     for (const Node& node : task.body->nodes()) {

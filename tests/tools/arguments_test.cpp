@@ -51,6 +51,16 @@ TEST(Arguments, EveryCommandTakesTheCommonFlags) {
   }
 }
 
+TEST(Arguments, ReadsTheChoiceOfKernels) {
+  const Arguments arguments =
+      parse({"profile", "m.onnx", "--kernels", "portable", "--workspace-limit", "0", "--libraries"});
+  EXPECT_EQ(arguments.options.kernels, KernelSet::portable);
+  EXPECT_EQ(arguments.options.workspace_limit, 0);
+  EXPECT_TRUE(arguments.with_libraries);
+  EXPECT_THAT(complaint({"m.onnx", "--kernels", "theirs"}), HasSubstr("expected auto, own, portable or libraries"));
+  EXPECT_THAT(complaint({"m.onnx", "--workspace-limit", "-1"}), HasSubstr("--workspace-limit -1"));
+}
+
 TEST(Arguments, ReadsPictureFlags) {
   EXPECT_EQ(parse({"m.onnx", "--resize", "256", "--crop", "224", "--mean", "-1,2.5,3", "--scale", "1e-2",
                    "--channel-order", "bgr"})

@@ -126,6 +126,19 @@ TEST(ProfileReport, FitsAHundredColumnsAndAccountsForEveryKernel) {
   for (std::string line; std::getline(out, line);) EXPECT_LE(line.size(), 100) << line;
 }
 
+TEST(ProfileReport, SetsTheLibrariesBesideEachKernel) {
+  Profile profile = small_profile(std::string(300, 'n'));
+  profile.libraries = {{std::vector(3, profile.fused.kernels[0])}, 8.4, {3, 0.25, 5}};
+  profile.libraries_replaced_by = {0, 0, 1};
+  std::stringstream out;
+  print_profile({}, profile, out);
+  EXPECT_THAT(out.str(), AllOf(testing::ContainsRegex("latency .* 2.14x .* 1.50x\n"), HasSubstr("2.00x   3250.0")));
+  for (std::string line; std::getline(out, line);) EXPECT_LE(line.size(), 100) << line;
+  std::ostringstream json;
+  print_profile_json({}, profile, json);
+  EXPECT_THAT(json.str(), AllOf(HasSubstr(R"("libraries": {)"), HasSubstr(R"("libraries_ms": 3.25)")));
+}
+
 TEST(ProfileReport, NamesAKernelAfterItsLargestWork) {
   Profile profile = small_profile("norm");
   profile.unfused.kernels[1] = {{"matmul+pointwise", "", {"product"}}, "", "", {}, 2e9};

@@ -235,6 +235,7 @@ void add_inspect_flags(const FlagGroup& flags, Arguments& arguments) {
 }
 
 void add_profile_flags(const FlagGroup& flags, Arguments& arguments) {
+  flags.toggle("--libraries", "Also time the model on cuDNN and cuBLASLt", arguments.with_libraries);
   flags.value("--html", "FILE", "Also write a self-contained page",
               [&](const std::string& text) { arguments.html_file = text; });
   flags.value("--trace", "FILE", "Also write a trace for Perfetto",

@@ -38,6 +38,7 @@ struct Arguments {
   bool graphviz = false;
 
   // For profile.
+  bool with_libraries = false;
   std::filesystem::path html_file;
   std::filesystem::path trace_file;
 

@@ -17,8 +17,8 @@
 
 namespace inferfuse::cuda {
 
-/// Where to look for one of NVIDIA's libraries: among those that are loaded or on the library path, and then in the
-/// toolkit or the wheels that the build found.
+/// Where to look for one of NVIDIA's libraries: among those that are loaded or on the library path, then beside NVRTC,
+/// and then in the toolkit or the wheels that the build found.
 std::vector<std::string> toolkit_paths(const std::string& file);
 
 /// A library that stays loaded until the process ends.

@@ -21,6 +21,8 @@ struct KernelDetail : KernelInfo {
   std::string unfused_because;
   /// Empty unless the kernel's code is generated.
   std::string source;
+  /// Kernels of different streams may run at the same time.
+  int stream = 0;
 };
 
 /// A stretch of the arena that is in use from kernel `first` to kernel `last`, both included.
@@ -82,10 +84,14 @@ struct Profile {
   /// The largest OutputCheck::difference and OutputCheck::error of the fused outputs against the unfused ones.
   double difference = 0;
   double error = 0;
+  /// If asked for, the fused model with KernelSet::libraries, and the like of `replaced_by` for its kernels.
+  std::optional<TimedPlan> libraries;
+  std::vector<int> libraries_replaced_by;
 };
 
-/// Times `iterations` inferences of the model fused, as many unfused, and each kernel of both.
-Profile profile(const Model& model, const NamedTensors& inputs, int iterations);
+/// Times `iterations` inferences of the model fused, as many unfused, and each kernel of both. `with_libraries`, which
+/// needs a GPU, adds a third side.
+Profile profile(const Model& model, const NamedTensors& inputs, int iterations, bool with_libraries = false);
 
 struct OutputCheck {
   std::string name;

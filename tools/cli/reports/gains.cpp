@@ -13,6 +13,10 @@ std::vector<KernelGain> kernel_gains(const Profile& profile) {
     gain.replaced.push_back(position);
     gain.replaced_milliseconds += profile.unfused.kernel_milliseconds[position];
   }
+  for (std::size_t position = 0; position < profile.libraries_replaced_by.size(); ++position) {
+    if (const int owner = profile.libraries_replaced_by[position]; owner >= 0)
+      gains[owner].libraries_milliseconds += profile.libraries->kernel_milliseconds[position];
+  }
   for (int position = 0; position < std::ssize(gains); ++position) {
     const KernelDetail& kernel = profile.fused.kernels[position];
     const auto bytes = static_cast<double>(kernel.bytes);

@@ -25,6 +25,8 @@ struct KernelGain {
   double roofline_milliseconds = 0;
   double roofline_share = 0;
   bool is_compute_bound = false;
+  /// The time of the libraries' side for the same work, if the profile has that side.
+  double libraries_milliseconds = 0;
 };
 
 /// One for each fused kernel, in the order of launch.

@@ -25,11 +25,12 @@ void print_declared(std::string_view heading, std::span<const TensorInfo> tensor
   for (const TensorInfo& info : tensors) out << printable(fmt::format("  {}: {}", info.name, describe(info))) << '\n';
 }
 
-void print_kernel(int number, const KernelDetail& kernel, std::ostream& out) {
+void print_kernel(int number, const KernelDetail& kernel, bool names_stream, std::ostream& out) {
   out << '\n' << printable(fmt::format("{:<4} {}  ({})", number, kernel.operation, kernel.implementation)) << '\n';
   if (!kernel.onnx_nodes.empty()) print_wrapped("  nodes", join(kernel.onnx_nodes, ", "), out);
   print_wrapped("  formula", kernel.formula, out);
   print_wrapped("  result", kernel.layout, out);
+  if (names_stream) print_wrapped("  stream", std::to_string(kernel.stream), out);
   if (!kernel.unfused_because.empty()) print_wrapped("  unfused", kernel.unfused_because, out);
 }
 
@@ -47,9 +48,12 @@ void print_inspection(const Overview& overview, const Inspection& inspection, st
             out);
   print_declared("declared inputs", overview.inputs, out);
   print_declared("declared outputs", overview.outputs, out);
-  out << "\nkernels, in the order of their launch on one stream\n";
+  int streams = 1;
+  for (const KernelDetail& kernel : plan.kernels) streams = std::max(streams, kernel.stream + 1);
+  out << "\nkernels, in the order of their launch on " << (streams > 1 ? count_of(streams, "stream") : "one stream")
+      << '\n';
   int number = 0;
-  for (const KernelDetail& kernel : plan.kernels) print_kernel(++number, kernel, out);
+  for (const KernelDetail& kernel : plan.kernels) print_kernel(++number, kernel, streams > 1, out);
 }
 
 }  // namespace inferfuse::cli

@@ -57,6 +57,7 @@ Json plan_json(const PlanDetail& plan) {
     Json& entry = kernels.emplace_back(kernel_json(kernel));
     entry.update({{"formula", kernel.formula},
                   {"layout", kernel.layout},
+                  {"stream", kernel.stream},
                   {"producers", kernel.producers},
                   {"operations", kernel.operations},
                   {"bytes", kernel.bytes}});
@@ -147,6 +148,7 @@ void print_profile_json(const Overview& overview, const Profile& profile, std::o
   report["kernel_sum_note"] = explain_remainder(overview);
   report["fused"] = timed_plan_json(profile.fused);
   report["unfused"] = timed_plan_json(profile.unfused);
+  if (profile.libraries) report["libraries"] = timed_plan_json(*profile.libraries);
   for (const KernelGain& gain : kernel_gains(profile)) {
     report["fused"]["kernels"][gain.position].update({{"replaced", gain.replaced},
                                                       {"replaced_ms", gain.replaced_milliseconds},
@@ -156,6 +158,7 @@ void print_profile_json(const Overview& overview, const Profile& profile, std::o
                                                       {"roofline_ms", gain.roofline_milliseconds},
                                                       {"roofline_share", gain.roofline_share},
                                                       {"bound", gain.is_compute_bound ? "compute" : "memory"}});
+    if (profile.libraries) report["fused"]["kernels"][gain.position]["libraries_ms"] = gain.libraries_milliseconds;
   }
   print(report, out);
 }
@@ -183,6 +186,7 @@ void print_trace(const Overview& overview, const Profile& profile, std::ostream&
   Json events = Json::array();
   add_trace_events(profile.fused, "fused", 1, events);
   add_trace_events(profile.unfused, "unfused", 2, events);
+  if (profile.libraries) add_trace_events(*profile.libraries, "libraries", 3, events);
   print({{"traceEvents", events}, {"displayTimeUnit", "ns"}, {"otherData", overview_json(overview)}}, out);
 }
 

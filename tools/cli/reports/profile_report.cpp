@@ -24,18 +24,25 @@ std::string number(double value, int decimals, std::string_view unit = "") {
 }
 
 void print_totals(const Profile& profile, std::ostream& out) {
-  const auto row = [&](std::string_view heading, auto fused, auto unfused, const auto& format) {
-    out << fmt::format("{:<15}{:>12}{:>12}{:>9}\n", heading, format(fused), format(unfused),
-                       number(static_cast<double>(unfused) / static_cast<double>(fused), 2, "x"));
+  std::vector others{&profile.unfused};
+  if (profile.libraries) others.push_back(&*profile.libraries);
+  const auto row = [&](std::string_view heading, const auto& measure, const auto& format) {
+    const auto fused = measure(profile.fused);
+    out << fmt::format("{:<15}{:>12}", heading, format(fused));
+    for (const TimedPlan* other : others) {
+      const auto value = measure(*other);
+      out << fmt::format("{:>12}{:>9}", format(value),
+                         number(static_cast<double>(value) / static_cast<double>(fused), 2, "x"));
+    }
+    out << '\n';
   };
-  const Totals fused = totals_of(profile.fused);
-  const Totals unfused = totals_of(profile.unfused);
-  out << fmt::format("\n{:>27}{:>12}{:>9}\n", "fused", "unfused", "ratio");
-  row("latency", profile.fused.milliseconds, profile.unfused.milliseconds, format_duration);
-  row("sum of kernels", fused.kernel_milliseconds, unfused.kernel_milliseconds, format_duration);
-  row("launches", profile.fused.kernels.size(), profile.unfused.kernels.size(), std::identity());
-  row("bytes moved", fused.bytes, unfused.bytes, format_bytes);
-  row("peak memory", fused.peak_bytes, unfused.peak_bytes, format_bytes);
+  out << fmt::format("\n{:>27}{:>12}{:>9}", "fused", "unfused", "ratio");
+  out << (profile.libraries ? fmt::format("{:>12}{:>9}\n", "libraries", "ratio") : "\n");
+  row("latency", [](const TimedPlan& plan) { return plan.milliseconds; }, format_duration);
+  row("sum of kernels", [](const TimedPlan& plan) { return totals_of(plan).kernel_milliseconds; }, format_duration);
+  row("launches", [](const TimedPlan& plan) { return plan.kernels.size(); }, std::identity());
+  row("bytes moved", [](const TimedPlan& plan) { return totals_of(plan).bytes; }, format_bytes);
+  row("peak memory", [](const TimedPlan& plan) { return totals_of(plan).peak_bytes; }, format_bytes);
   out << '\n';
 }
 
@@ -58,14 +65,18 @@ std::string label(const Profile& profile, const KernelGain& gain, std::size_t co
 }
 
 void print_kernels(const Profile& profile, std::ostream& out) {
-  constexpr std::string_view columns = "{:>4} {:>8} {:>8} {:>4} {:>6} {:>7} {:>6} {:>5}  ";
-  out << '\n' << fmt::format(columns, "#", "us", "unfused", "from", "gain", "TFLOP/s", "GB/s", "roof") << "kernel\n";
+  constexpr std::string_view columns = "{:>4} {:>8} {:>8} {:>4} {:>6}{} {:>7} {:>6} {:>5}  ";
+  const auto library = [&](std::string_view text) { return profile.libraries ? fmt::format(" {:>8}", text) : ""; };
+  out << '\n'
+      << fmt::format(columns, "#", "us", "unfused", "from", "gain", library("library"), "TFLOP/s", "GB/s", "roof")
+      << "kernel\n";
   for (const KernelGain& gain : worst_first(kernel_gains(profile))) {
-    const std::string figures = fmt::format(columns, gain.position + 1, number(1000 * gain.milliseconds, 1),
-                                            number(1000 * gain.replaced_milliseconds, 1), gain.replaced.size(),
-                                            number(gain.gain, 2, "x"), number(gain.tflops, gain.tflops < 10 ? 3 : 1),
-                                            number(gain.gigabytes_per_second, gain.gigabytes_per_second < 100 ? 1 : 0),
-                                            number(100 * gain.roofline_share, 0, "%"));
+    const std::string figures = fmt::format(
+        columns, gain.position + 1, number(1000 * gain.milliseconds, 1), number(1000 * gain.replaced_milliseconds, 1),
+        gain.replaced.size(), number(gain.gain, 2, "x"), library(number(1000 * gain.libraries_milliseconds, 1)),
+        number(gain.tflops, gain.tflops < 10 ? 3 : 1),
+        number(gain.gigabytes_per_second, gain.gigabytes_per_second < 100 ? 1 : 0),
+        number(100 * gain.roofline_share, 0, "%"));
     out << figures << label(profile, gain, report_width - figures.size()) << '\n';
   }
 
@@ -77,7 +88,7 @@ void print_kernels(const Profile& profile, std::ostream& out) {
     milliseconds += profile.unfused.kernel_milliseconds[position];
   }
   if (removed > 0)
-    out << fmt::format(columns, "", "", number(1000 * milliseconds, 1), removed, "", "", "", "")
+    out << fmt::format(columns, "", "", number(1000 * milliseconds, 1), removed, "", library(""), "", "", "")
         << "no longer needed\n";
 }
 
