@@ -38,7 +38,7 @@ class Batcher:
                     }
                 )
             except InvalidError:
-                # Made-up values do not suit every model. Its first requests will compile it.
+                # Made-up values do not suit every model. Its requests will get flexible kernels.
                 return
 
     def run(self, requests: Sequence[Tensors]) -> list[Tensors | Exception]:
@@ -51,7 +51,7 @@ class Batcher:
         ]
 
     def _padded(self, rows: int) -> int:
-        """Each size of batch is compiled, so only powers of two and the largest size are used."""
+        """Each size of batch is tuned, so only powers of two and the largest size are used."""
         return min(1 << (rows - 1).bit_length(), self._max_rows)
 
     def _groups(self, requests: Sequence[Tensors]) -> Iterator[list[int]]:

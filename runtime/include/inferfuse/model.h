@@ -124,8 +124,8 @@ using OutputViews = std::vector<TensorView<void>>;
 /// A loaded model. It is immutable and thread-safe, and copies share it.
 class Model {
  public:
-  /// Reads an ONNX file or an engine file. Kernels that no engine brings are compiled on the first run with each set of
-  /// input shapes. An engine also supplies `precision`, `fuse`, `disabled_rules` and `keep_float32` wherever `options`
+  /// Reads an ONNX file or an engine file. Kernels that no engine brings are compiled when a run first needs
+  /// them. An engine also supplies `precision`, `fuse`, `disabled_rules` and `keep_float32` wherever `options`
   /// leaves them at their defaults.
   explicit Model(const std::filesystem::path& file, Options options = {});
   /// Likewise from a file's contents, which it copies.
@@ -172,14 +172,14 @@ class Context {
   void wait();
 
   /// Compiles, tunes and allocates for inputs of these shapes, by running on made-up values. Without `shapes` it takes
-  /// the declared ones. Returns the shapes of the outputs.
+  /// the declared ones. Returns the shapes of the outputs. Shapes that a model leaves open are not tuned otherwise.
   std::vector<Shape> warm_up(const std::vector<Shape>& shapes = {});
   /// The shapes of the outputs for these inputs. A model whose shapes depend on values is run to find them, after the
   /// work on `stream`.
   std::vector<Shape> output_shapes(const InputViews& inputs, void* stream = nullptr);
 
-  /// Warms up, then returns the milliseconds that the device took for each of `iterations` inferences, from
-  /// inputs on the device to outputs on the device.
+  /// The milliseconds that the device took for each of `iterations` warm inferences, from inputs on the device to
+  /// outputs on the device. Shapes that have not run yet are warmed up; others keep the kernels that they have.
   std::vector<double> time(const NamedTensors& inputs, int iterations);
   /// The milliseconds that each launch adds to an inference, in the order of kernels(). Launches overlap and share
   /// caches, so each is measured in its place: as the time up to its end less the time up to the end of the one before.
