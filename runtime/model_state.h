@@ -47,7 +47,7 @@ struct Model::State {
   std::set<std::string> built_for_;
   /// These are apart so that no stream of other shapes can evict what was warmed up.
   PlanCache specialised_{256};
-  PlanCache flexible_{32};
+  PlanCache flexible_{64};
 };
 
 }  // namespace inferfuse

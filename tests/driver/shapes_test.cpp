@@ -113,10 +113,10 @@ TEST_F(NewShapes, AreUpgradedByAWarmUpAndThenStay) {
   run(context, 70);
   EXPECT_THAT(during([&] { context.time({{"x", Tensor(DataType::float32, {70, width})}}, 1); }), IsEmpty());
   EXPECT_EQ(during([&] { context.warm_up({{70, width}}); }), Tasks{"compiling"});
-  for (std::int64_t length = 71; length <= 128; ++length) run(context, length);
+  for (std::int64_t length = 2000; length > 1900; --length) run(context, length);
   Context other(model);
   EXPECT_THAT(run(other, 70), IsEmpty());
-  EXPECT_EQ(run(other, 71), Tasks{"loading"});
+  EXPECT_EQ(run(other, 2000), Tasks{"loading"});
 }
 
 TEST_F(NewShapes, AreSpecialisedIfDeclaredOrTimed) {

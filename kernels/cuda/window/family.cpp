@@ -128,7 +128,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     (blocks >= 2 * target.multiprocessors ? filling : sparse).push_back(tile);
   }
   filling.insert(filling.end(), sparse.rbegin(), sparse.rend());
-  filling.resize(std::min<std::size_t>(filling.size(), std::min(target.breadth, weights > 0 ? 10 : 4)));
+  filling.resize(std::min({static_cast<int>(filling.size()), target.breadth, weights > 0 ? 10 : 4}));
 
   std::vector<Kernel> kernels;
   kernels.reserve(filling.size());
