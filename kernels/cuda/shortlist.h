@@ -12,6 +12,7 @@ namespace inferfuse::cuda {
 /// winner.
 template <class Tiling, class Kind>
 std::vector<Tiling> shortlist(std::vector<Tiling> tilings, std::size_t count, double handicap, const Kind& kind) {
+  if (count == 1 && !tilings.empty()) return {std::ranges::min(tilings, {}, &Tiling::cycles)};
   std::ranges::stable_sort(tilings, {}, &Tiling::cycles);
   std::map<std::invoke_result_t<Kind, Tiling>, int> taken;
   for (Tiling& tiling : tilings) tiling.cycles *= 1 + handicap * taken[kind(tiling)]++;

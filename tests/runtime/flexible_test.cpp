@@ -143,7 +143,7 @@ TEST_P(FlexibleOnGpu, RandomGraphsMatchTheReference) {
   for (int seed = GetParam(); seed < 60; seed += parts) {
     TestGraph test(seed);
     build_random_graph(test);
-    const bool narrow = seed / parts % 3 > 0;
+    const bool narrow = seed % 3 > 0;
     const Target target = flexible_with(gpu, narrow ? Arithmetic::fp16 : Arithmetic::fp32);
     trials.push_back(make_trial(test, "seed " + std::to_string(seed), target, narrow ? 2e-2 : 1e-4));
   }

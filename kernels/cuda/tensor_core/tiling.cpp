@@ -33,8 +33,15 @@ std::int64_t weight_tile_bytes(const Workload& work, const Tiling& t) {
   return (work.three_products ? 2 : 1) * t.columns * work.step_bytes;
 }
 
-/// Whether the choices go together, before any resource is counted.
+std::int64_t accumulators(const Tiling& t) { return t.rows * t.columns / (t.warpgroups * warpgroup_threads); }
+
+std::int64_t registers(const Workload& work, const Tiling& t) {
+  return work.three_products ? 3 * accumulators(t) + 64 : accumulators(t) + 32;
+}
+
+/// Whether the choices go together, and fit the registers.
 bool is_coherent(const Workload& work, const Tiling& t) {
+  if (accumulators(t) > 128 || registers(work, t) > register_limit(t.threads(), t.occupancy)) return false;
   const std::int64_t patches = t.columns / 16;
   if (t.split > 1 && (t.teams > 1 || t.multicast > 1 || t.resident || t.split > work.steps)) return false;
   if (t.split > 1 && (t.split > patches ? t.split % patches != 0 || t.split > 4 * patches : patches % t.split != 0))
@@ -58,10 +65,6 @@ std::int64_t cluster_count(const Workload& work, const Tiling& t, const Target& 
 
 /// Sets the grid and the stages. Returns false if the tiling does not fit or gains nothing over a simpler one.
 bool allocate(const Workload& work, Tiling& t, const Target& target) {
-  const std::int64_t accumulators = t.rows * t.columns / (t.warpgroups * warpgroup_threads);
-  const std::int64_t registers = work.three_products ? 3 * accumulators + 64 : accumulators + 32;
-  if (accumulators > 128 || registers > register_limit(t.threads(), t.occupancy)) return false;
-
   const std::int64_t tiles = tile_count(work, t);
   const std::int64_t clusters = cluster_count(work, t, target);
   if (clusters == 0 || (t.split > 1 && clusters < tiles)) return false;
@@ -83,7 +86,7 @@ bool allocate(const Workload& work, Tiling& t, const Target& target) {
   // If everything fits in half the room, a higher occupancy describes the same kernel.
   const bool has_twin = turns == 1 && t.occupancy < 4 && t.multicast == 1 &&
                         t.shared_bytes <= target.shared_bytes_per_block(t.occupancy + 1) &&
-                        registers <= register_limit(t.threads(), t.occupancy + 1);
+                        registers(work, t) <= register_limit(t.threads(), t.occupancy + 1);
   return !has_twin && t.stages >= std::min<std::int64_t>(steps * turns, steps > 2 ? 3 : 2);
 }
 
