@@ -48,6 +48,7 @@ const std::vector<Case> cases{
     {"residual", "cudnn fused #1", [](TestGraph& t) {
        const Value x = activation(t, {2, 32, 9, 11});
        return consumed(t, max(t.biased(t.conv(x, 32, square(3, 1, 1))) + x, 0)); }},
+    {"relu alone", "cudnn fused #1", [](TestGraph& t) { return consumed(t, max(t.conv(activation(t, {2, 32, 9, 11}), 40, square(3, 1, 1)), 0)); }},
     {"residual of 1x1", "cublaslt fused #1", [](TestGraph& t) {
        const Value x = activation(t, {2, 32, 7, 7});
        return consumed(t, max(t.biased(t.conv(activation(t, {2, 64, 7, 7}), 32, square(1))) + x, 0)); }},
@@ -148,7 +149,8 @@ TEST(Libraries, AsRivalsOfferLittleAndComeLast) {
   const Planned planned("residual", target);
   EXPECT_THAT(planned.library_candidates(), ElementsAre("cudnn fused #1", "cudnn fused #2"));
   EXPECT_EQ(planned.task().candidates(target)[0].library, nullptr);
-  EXPECT_THAT(Planned("late residual", target).library_candidates(), ElementsAre());
+  for (const char* name : {"late residual", "relu6", "depthwise"})
+    EXPECT_THAT(Planned(name, target).library_candidates(), ElementsAre()) << name;
 }
 
 TEST(Libraries, AsTheBaselineGetEveryProduct) {

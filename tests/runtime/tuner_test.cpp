@@ -61,12 +61,11 @@ TEST(Answers, AreSampledFromEndToEndInSmallPieces) {
   EXPECT_EQ(sample_layouts(Layout::dense({DataType::float32, {10, 10}})).size(), 1);
 }
 
-/// The tiled kernels, after one that stops short of the full depth and is therefore also the fastest.
+/// The tiled kernels, after one that leaves out its last tile.
 std::vector<Kernel> with_a_wrong_one(const Problem& problem, const Target& target) {
   std::vector<Kernel> kernels = tiled_family.candidates(problem, target);
   Kernel wrong = kernels[0];
-  const std::string depth = " depth = 512;";
-  wrong.source.replace(wrong.source.find(depth), depth.size(), " depth = 128;");
+  EXPECT_GT(wrong.blocks--, 1);
   wrong.variant = "planted";
   kernels.insert(kernels.begin(), wrong);
   return kernels;
@@ -80,16 +79,16 @@ TEST(TunerOnGpu, DiscardsAWrongCandidateLoudly) {
   }};
   DeviceStore store(Gpu::open(0), DiskCache::standard(), options);
   const Target target = store.gpu().target();
-  // The last product overwrites its residual.
   TestGraph t;
+  const Value residual = tanh(apply(MatMul(), {t.input({64, 8}), t.weights({8, 64})})) * 100;
   const Value x = apply(MatMul(), {t.input({64, 8}), t.weights({8, 512})});
-  const Value residual = apply(MatMul(), {max(x, 0), t.weights({512, 64})});
-  const Value sum = apply(MatMul(), {x, t.weights({512, 64})}) + apply(MatMul(), {residual, t.weights({64, 64})});
-  t.graph.set_outputs({apply(MatMul(), {sum, t.weights({64, 8})})});
+  t.graph.set_outputs({apply(MatMul(), {apply(MatMul(), {x, t.weights({512, 64})}) + residual, t.weights({64, 8})})});
   Schedule schedule = plan(t.graph, target);
-  const auto task = std::ranges::find_if(schedule.tasks,
-                                         [](const Task& entry) { return entry.inputs[0].layout.shape.back() == 512; });
+  const auto task = std::ranges::find_if(schedule.tasks, [](const Task& entry) { return entry.inputs.size() == 2; });
   ASSERT_NE(task, schedule.tasks.end());
+  // It overwrites its residual, so right kernels agree only if each finds that as it was.
+  const auto place = [&](const Operand& operand) { return schedule.arena.offsets[std::get<BufferId>(operand.memory)]; };
+  ASSERT_EQ(place(task->outputs[0]), place(task->inputs[1]));
   Family planted = tiled_family;
   planted.candidates = with_a_wrong_one;
   task->choice = {&planted};

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "graph/element.h"
 #include "graph/operators/conv.h"
@@ -44,10 +43,13 @@ class Offers {
 
   /// The call in which the library's ready-made kernels do all that they can.
   std::optional<LibraryCall> fused_call(Library library) const {
-    // cuDNN fuses nothing in float64, and cuBLASLt's tanh is only as accurate as 16 bits.
-    const bool is_cudnn = library == Library::cudnn;
-    const bool fuses = !is_cudnn || product_.element() != DataType::float64;
-    return call(library, {fuses, fuses, is_cudnn, !is_cudnn && is_short_floating(product_.element())});
+    // cuBLASLt's tanh is only as accurate as 16 bits.
+    if (library == Library::cublaslt)
+      return call(library, {.sums = true, .relu = true, .tanh_gelu = is_short_floating(product_.element())});
+    // cuDNN fuses nothing in float64. For a depthwise convolution, or a ReLU with a ceiling, it has only a kernel that
+    // is tens of times slower than the bare one.
+    const bool fuses = !product_.is_depthwise() && product_.element() != DataType::float64;
+    return call(library, {.sums = fuses, .relu = fuses});
   }
 
   /// Offers the library's first `count` suggestions for a call, unless it is on offer already.
@@ -82,22 +84,18 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   for (const Library library : {cublaslt, cudnn}) {
     if (library == cublaslt ? !product.is_matrix_product() : !product.is_convolution()) continue;
     const std::optional<LibraryCall> call = offers.fused_call(library);
-    is_wholly_fused |= call && !call->finish && std::isinf(call->epilogue.ceiling);
+    is_wholly_fused |= call && !call->finish;
     offers.add(call, call && call->epilogue.is_identity() ? "bare" : "fused", count);
   }
   // Each of these takes cuDNN as long to compile as one of our kernels, and they all use the tensor cores.
   if (is_short_floating(product.element()) || (target.tf32 && product.element() == DataType::float32)) {
     const int compiled = (count + 3) / 4;
     if (product.is_convolution() || !is_wholly_fused)
-      offers.add(offers.call(cudnn, {true, true, true}, true), "compiled", is_wholly_fused ? 1 : compiled);
+      offers.add(offers.call(cudnn, {.sums = true, .relu = true, .ceiling = true}, true), "compiled",
+                 is_wholly_fused ? 1 : compiled);
   }
-  if (product.is_convolution()) {
-    if (product.element() != DataType::float64)
-      offers.add(offers.call(cudnn, {true, true}), "unclipped", (count + 1) / 2);
-    offers.add(offers.call(cudnn, {}), "bare", (count + 1) / 2);
-  } else {
-    offers.add(offers.call(cublaslt, {}), "bare", 1);
-  }
+  const Library plainest = product.is_convolution() ? cudnn : cublaslt;
+  offers.add(offers.call(plainest, {}), "bare", plainest == cudnn ? (count + 1) / 2 : 1);
   return offers.take();
 }
 

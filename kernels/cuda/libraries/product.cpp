@@ -110,6 +110,10 @@ std::optional<Wish> LibraryProduct::wish(Value input) const {
   return Wish{row_major, has_one_batch_axis ? aligned : packed, element_};
 }
 
+bool LibraryProduct::is_depthwise() const {
+  return is_convolution() && node_.as<Conv>()->groups > 1 && node_.input(1).shape()[1] == 1;
+}
+
 bool LibraryProduct::is_matrix_product() const {
   const auto is_point = [](const WindowAxis& axis) { return axis == WindowAxis{1, 1, axis.dilation}; };
   return !is_convolution() ||
@@ -177,8 +181,12 @@ std::optional<LibraryCall> LibraryProduct::call(const Problem& problem, Anchored
   const bool widens = is_short_floating(element_) && output.layout.element == DataType::float32 &&
                       (library == Library::cublaslt || compiles);
   const DataType type = widens ? DataType::float32 : element_;
+  const std::int64_t columns = output.layout.shape[column_axis()];
   const auto can_add = [&](const Operand& term) { return term.layout.element == type && is_packed(term.layout); };
   auto [fused, remainder] = divide(epilogue, {type, column_axis(), can_add}, abilities);
+  // The pattern that cuDNN's ready-made kernels match has a bias.
+  if (library == Library::cudnn && !compiles && !fused.is_identity() && !fused.bias)
+    fused.bias = pack(Constant(make_tensor(type, {columns}, std::vector<double>(columns))), std::nullopt);
   if (fused.bias) fused.bias = restate_per_column(*fused.bias, library);
   if (fused.residual) fused.residual = restate(*fused.residual, library);
 

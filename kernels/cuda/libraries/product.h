@@ -15,6 +15,7 @@ class LibraryProduct {
   std::optional<Wish> wish(Value input) const;
 
   bool is_convolution() const { return !window_.empty(); }
+  bool is_depthwise() const;
   /// Whether cuBLASLt can do it.
   bool is_matrix_product() const;
   /// The type in which the libraries read the operands.
