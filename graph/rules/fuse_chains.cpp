@@ -78,7 +78,11 @@ Patch fuse_products(const Site& site) {
 
 Patch fuse_pool(const Site& site) {
   const Node* conv = site.root.as<Pool>() != nullptr ? link_before<Conv>(site, &site.root) : nullptr;
-  return conv != nullptr ? fuse_if_supported(site, {conv, &site.root}) : Patch{};
+  if (conv == nullptr) return {};
+  if (site.absorb<Pointwise>(conv->input(0)) != nullptr) {
+    if (Patch patch = fuse_if_supported(site, {conv->input(0).node, conv, &site.root}); !patch.empty()) return patch;
+  }
+  return fuse_if_supported(site, {conv, &site.root});
 }
 
 Patch dequantise_in_reduction(const Site& site) {

@@ -87,7 +87,7 @@ Patch gate_into_weights(const Site& site);
 Patch fuse_expansion(const Site& site);
 /// f(x w) v, or f(norm(x) w) v  ->  one kernel, which also stores f's result if others use it
 Patch fuse_products(const Site& site);
-/// pool(conv)  ->  one kernel
+/// pool(conv(x)), or pool(conv(f(x)))  ->  one kernel
 Patch fuse_pool(const Site& site);
 /// reduce(f(x)) for x of 8 bits  ->  one kernel, so that no floats are stored
 Patch dequantise_in_reduction(const Site& site);

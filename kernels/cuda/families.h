@@ -8,6 +8,7 @@ extern const Family attention_family;
 extern const Family chain_family;
 extern const Family depthwise_family;
 extern const Family gate_family;
+extern const Family sliding_stem_family;
 extern const Family stem_family;
 extern const Family tensor_core_family;
 extern const Family window_family;

@@ -43,16 +43,20 @@ std::optional<std::string> quantiser_arguments(const Step& step, const std::vect
   const double factor = 1 / argument(quotient, 1).number();
   if (!std::isnormal(static_cast<float>(factor)) || !std::isnormal(static_cast<float>(factor / 256)))
     return std::nullopt;
-  return fmt::format("<{}>(t{}, {:#}, {})", device_type(step.type), quotient.arguments[0], factor,
+  return fmt::format("<{}>(t{}, {:#}, {}", device_type(step.type), quotient.arguments[0], factor,
                      static_cast<int>(zero));
 }
 
-/// The short way to a step that quantises, or that takes the result of one back to float32.
+/// The short way to a step that quantises, or that takes the result of one back to float32 and subtracts a zero point.
 std::optional<std::string> requantising_code(const Step& step, const std::vector<Step>& steps) {
-  const bool widens = step.primitive == Primitive::cast && step.type == DataType::float32;
-  const auto arguments = quantiser_arguments(widens ? steps[step.arguments[0]] : step, steps);
-  if (!arguments) return std::nullopt;
-  return (widens ? "primitive::coarse::quantise_as_float" : "primitive::coarse::quantise") + *arguments;
+  if (const auto arguments = quantiser_arguments(step, steps)) return "primitive::coarse::quantise" + *arguments + ')';
+  const bool subtracts = step.primitive == Primitive::sub && steps[step.arguments[1]].primitive == Primitive::literal;
+  const Step& widened = subtracts ? steps[step.arguments[0]] : step;
+  if (widened.primitive != Primitive::cast || widened.type != DataType::float32) return std::nullopt;
+  const double offset = subtracts ? steps[step.arguments[1]].number() : 0;
+  const auto arguments = quantiser_arguments(steps[widened.arguments[0]], steps);
+  if (!arguments || offset != std::round(offset) || std::abs(offset) > 255) return std::nullopt;
+  return fmt::format("primitive::coarse::quantise_as_float{}, {})", *arguments, static_cast<int>(offset));
 }
 
 /// The short way to the last step of an activation.

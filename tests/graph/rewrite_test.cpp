@@ -491,6 +491,13 @@ TEST_F(Rewrite, FuseGate) {
   EXPECT_TRUE(leaves(fuse_gate, {x * gate(shared), shared}));
 }
 
+TEST_F(Rewrite, FusePoolTakesWorkOnTheImageIfItCan) {
+  const auto stem = [&] { return pool(conv(image() * 0.5, 4, square(3))); };
+  EXPECT_TRUE(gives(fuse_pool, {stem()}, "pointwise+conv+pool"));
+  options.has_kernel = [](const Graph& body) { return operator_names(body).starts_with("conv"); };
+  EXPECT_TRUE(gives(fuse_pool, {stem()}, "pointwise conv+pool"));
+}
+
 TEST_F(Rewrite, GateIntoWeights) {
   options.has_kernel = [](const Graph& body) { return operator_names(body).starts_with("reduce"); };
   const auto gated = [&](std::int64_t filters, const Window& window) {

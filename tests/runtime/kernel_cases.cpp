@@ -245,21 +245,27 @@ std::vector<KernelCase> quantised_cases() {
       {"quantised_signed_pool", "stem", fp32,
        [](T& t) {
          const Value x = quantised(t.input({1, 3, 21, 20}) * 30, 0.5, int8, -1);
-         const Value y = quantised(quantised_conv(t, x, 16, square(3, 1, 1)), 4, int8, 5);
-         return inner(quantised(max_pool(y, square(2, 2)), 4, int8, 5));
+         const Value y = quantised(quantised_conv(t, x, 16, square(3, 1, 1)), 4, int8, 6);
+         return inner(quantised_conv(t, quantised(max_pool(y, square(2, 2)), 4, int8, 6), 16, square(1)));
        }},
-      {"quantised_stem", "stem", fp32,
+      {"quantised_stem", "sliding_stem", fp32,
        [](T& t) {
          const Value x = quantised(t.input({2, 3, 37, 40}) * 30, 0.5, int8, -1);
          const Value y = quantised(quantised_conv(t, x, 32, square(7, 2, 3)), 4, int8, -128);
-         return inner(quantised(max_pool(y, square(3, 2, 1)), 4, int8, -128));
+         return inner(quantised_conv(t, quantised(max_pool(y, square(3, 2, 1)), 4, int8, -128), 16, square(1)));
        }},
   };
 }
 
 std::vector<KernelCase> stem_cases() {
   return {
-      {"stem_pooled", "stem", fp32,
+      {"stem_normalised_bytes", "sliding_stem", fp16,
+       [](T& t) {
+         const Value x = cast(t.channels_last_input({1, 3, 29, 267}, DataType::int8), DataType::float32);
+         const Value y = t.conv((x - t.weights({3, 1, 1})) * 0.5, 22, {{3, 2, 1, 1, 0}, {5, 2, 1, 2, 2}});
+         return Values{max_pool(relu(y), Window(2, {3, 2, 1, 0, 1}))};
+       }},
+      {"stem_pooled", "sliding_stem", fp32,
        [](T& t) {
          return inner(
              max_pool(t.biased(t.conv(t.input({3, 3, 61, 70}, half), 64, square(7, 2, 3))) - 30, square(3, 2, 1)));

@@ -39,10 +39,6 @@ __forceinline__ To convert(From x) {
     To narrow;
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(float(x)));
     return narrow;
-  } else if constexpr (is_same<To, float> && is_same<From, uint8>) {
-    return __uint_as_float(__float_as_uint(rounder) | x) - rounder;
-  } else if constexpr (is_same<To, float> && is_same<From, int8>) {
-    return convert<float>(uint8(x ^ 0x80)) - 128;
   } else if constexpr (is_float<From> && !is_float<To> && !is_same<To, bool>) {
     if (x != x) return 0;
     return x >= From(highest<To>) ? highest<To> : x <= From(lowest<To>) ? lowest<To> : To(x);

@@ -142,12 +142,23 @@ __forceinline__ float biased_steps(float x, float factor, int zero) {
 /// Within 2^-16 of a step of a tie, these may round the other way than dividing by the scale would.
 template <class T>
 __forceinline__ T quantise(float x, float factor, int zero) {
-  return __float_as_int(biased_steps<T>(x, factor, zero)) + zero;
+  // Adding an odd zero point before rounding would send ties the other way.
+  if (zero % 2 != 0) return __float_as_int(biased_steps<T>(x, factor, zero)) + zero;
+  const float steps = zero == 0 ? x * factor : fmaf(x, factor, zero);
+  // Each of these becomes one quick instruction, unlike the plain conversion to a signed byte.
+  uint32 packed;
+  if constexpr (is_signed<T>) {
+    asm("{ .reg .s32 i; cvt.rni.s32.f32 i, %1; cvt.pack.sat.s8.s32.b32 %0, i, i, 0; }" : "=r"(packed) : "f"(steps));
+  } else {
+    asm("cvt.rni.sat.u8.f32 %0, %1;" : "=r"(packed) : "f"(steps));
+  }
+  return packed;
 }
 
+/// Likewise as a float, less `offset`.
 template <class T>
-__forceinline__ float quantise_as_float(float x, float factor, int zero) {
-  return biased_steps<T>(x, factor, zero) - (rounder - zero);
+__forceinline__ float quantise_as_float(float x, float factor, int zero, int offset) {
+  return biased_steps<T>(x, factor, zero) - (rounder - zero + offset);
 }
 
 }  // namespace coarse

@@ -76,6 +76,9 @@ std::string decline(const Graph& body, const Target& target) {
   return stem.conv.has_per_channel_epilogue() ? "" : "an operand that varies over the pixels";
 }
 
+/// Its smaller tiles can beat the sliding stem on a single image.
+bool competes(const Graph& body, const Target& /*target*/) { return body.outputs()[0].shape()[0] == 1; }
+
 /// The weights as [1, 1, filter, depth], in the order in which threads hold their pixels: a product's first half has
 /// channels 0 and 1 of its four taps, and its second half channels 2 and 3. A register holds two 16-bit channels, or
 /// one of float32.
@@ -188,6 +191,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family stem_family{"stem", decline, nullptr, candidates, true};
+const Family stem_family{"stem", decline, nullptr, candidates, true, competes};
 
 }  // namespace inferfuse::cuda

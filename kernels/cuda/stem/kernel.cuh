@@ -13,15 +13,9 @@
 #include "kernels/cuda/device/epilogue.cuh"
 #include "kernels/cuda/device/geometry.cuh"
 #include "kernels/cuda/hopper/sums.cuh"
+#include "kernels/cuda/stem/loaded.cuh"
 
 namespace inferfuse {
-
-template <class Bits>
-__forceinline__ uint32 load_or_zero(const Bits* address, bool exists) {
-  uint32 bits = 0;
-  if (exists) asm volatile("ld.global.u%2 %0, [%1];" : "=r"(bits) : "l"(address), "n"(8 * sizeof(Bits)) : "memory");
-  return bits;
-}
 
 template <class P, class Operands = typename P::Epilogue::Operands>
 struct StemKernel;
@@ -68,10 +62,7 @@ struct StemKernel<P, List<Operands...>> {
   };
   static_assert(sizeof(Shared) <= P::shared_bytes);
 
-  /// Each element has a register to itself, since packing two would have to wait for their loads.
-  using Stored = typename P::Input::Stored;
-  using InputPixels = uint32[pixels_per_thread][P::channels];
-  using StoredBits = If<sizeof(Stored) == 4, uint32, uint16>;
+  using InputPixels = Loaded<typename P::Input>[pixels_per_thread][P::channels];
   struct Biases : ColumnValues<Operands, P::tile_filters, P::filters>... {};
 
   static __forceinline__ Pixel output_corner(uint32 tile) {
@@ -88,10 +79,8 @@ struct StemKernel<P, List<Operands...>> {
       const Pixel pixel{corner.image, 0, top + int(index / input_width), left + int(index % input_width)};
       const bool inside = index < input_pixels && uint32(pixel.y) < Conv::Y::input && uint32(pixel.x) < Conv::X::input;
 #pragma unroll
-      for (int channel = 0; channel < P::channels; ++channel) {
-        const auto* element = P::Input::address(arguments, Conv::input_row(pixel), channel);
-        pixels[i][channel] = load_or_zero(reinterpret_cast<const StoredBits*>(element), inside);
-      }
+      for (int channel = 0; channel < P::channels; ++channel)
+        pixels[i][channel].fetch(arguments, Conv::input_row(pixel), channel, inside);
     }
   }
 
@@ -100,8 +89,7 @@ struct StemKernel<P, List<Operands...>> {
     for (int i = 0; i < pixels_per_thread; ++i) {
       Vector<float, 4> pixel{};
 #pragma unroll
-      for (int channel = 0; channel < P::channels; ++channel)
-        pixel[channel] = convert<float>(bit_cast<Stored>(StoredBits(pixels[i][channel])));
+      for (int channel = 0; channel < P::channels; ++channel) pixel[channel] = pixels[i][channel].value();
       const int index = i * P::threads + threadIdx.x;
       if (index < input_pixels) shared.input[index] = bit_cast<PixelBits>(convert<Element>(pixel));
     }
