@@ -1,13 +1,12 @@
 // Embedding on a GPU. $INFERFUSE_TEST_MODEL may name an image model to take the sample's place; docs/embedding.md
 // takes its figures from the properties that these tests record.
 
-#include <dlfcn.h>
-
 #include <chrono>
 
 #include "kernels/cuda/gpu.h"
 #include "kernels/cuda/libraries/call.h"
 #include "tests/runtime/embed_support.h"
+#include "tests/runtime/foreign_library.h"
 #include "tests/runtime/gpu_harness.h"
 
 namespace inferfuse {
@@ -20,37 +19,6 @@ using Clock = std::chrono::steady_clock;
 const Options untuned{.device = Device::cuda, .precision = Precision::fp16, .tune = false};
 
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
-
-/// Calls the driver as an application would. The tests build without CUDA's headers.
-template <class... Arguments>
-void cu(const char* name, Arguments... arguments) {
-  static void* const driver = dlopen("libcuda.so.1", RTLD_NOW);
-  EXPECT_EQ(reinterpret_cast<int (*)(Arguments...)>(dlsym(driver, name))(arguments...), 0) << name;
-}
-
-/// Two blocks with three branches each, then one with a shortcut, beside a branch that starts at the input.
-std::string branching_model() {
-  OnnxBuilder model;
-  std::mt19937 generator(1);
-  const auto conv = [&](const std::string& x, std::int64_t channels, std::int64_t size) {
-    Tensor weights(DataType::float32, {32, channels, size, size});
-    for (float& weight : weights.elements<float>()) weight = std::normal_distribution<float>(0, 0.05F)(generator);
-    return model.node("Conv", {x, model.initializer(weights)}, {{"pads", Shape(4, size / 2)}});
-  };
-  const auto layer = [&](const std::string& x, std::int64_t channels, std::int64_t size) {
-    return model.node("Relu", {conv(x, channels, size)});
-  };
-  const std::string input = model.input("x", {DataType::float32, {-1, 96, 14, 14}});
-  std::string x = input;
-  for (int block = 0; block < 2; ++block) {
-    x = model.node("Concat",
-                   {layer(x, 96, 1), layer(layer(x, 96, 1), 32, 3), layer(layer(layer(x, 96, 1), 32, 3), 32, 3)},
-                   {{"axis", 1}});
-  }
-  x = model.node("Add", {conv(layer(x, 96, 1), 32, 3), layer(x, 96, 1)});
-  model.output(model.node("Mul", {model.node("GlobalAveragePool", {x}), model.node("ReduceMax", {input})}));
-  return model.bytes();
-}
 
 class EmbedOnGpu : public testing::Test {
  protected:
@@ -136,6 +104,7 @@ class EmbedOnGpu : public testing::Test {
 
   void expect_joins_capture(const Model& model) const;
 
+  const ForeignLibrary cu{"libcuda.so.1"};
   std::shared_ptr<cuda::Gpu> gpu;
   void* driver_context = nullptr;
   std::array<void*, 2> streams{};

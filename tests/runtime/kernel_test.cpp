@@ -10,12 +10,6 @@
 namespace inferfuse::cuda {
 namespace {
 
-/// Lets a longer run try more, and one under a sanitizer fewer.
-std::size_t setting(const char* variable, std::size_t otherwise) {
-  const char* text = std::getenv(variable);
-  return text != nullptr ? std::stoul(text) : otherwise;
-}
-
 Target with_arithmetic(Target target, Arithmetic arithmetic) {
   using enum Arithmetic;
   target.narrow = arithmetic == fp16 ? DataType::float16 : arithmetic == bf16 ? DataType::bfloat16 : DataType::float32;
