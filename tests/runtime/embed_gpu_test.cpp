@@ -20,6 +20,30 @@ const Options untuned{.device = Device::cuda, .precision = Precision::fp16, .tun
 
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
+/// Two blocks with three branches each, then one with a shortcut, beside a branch that starts at the input.
+std::string branching_model() {
+  OnnxBuilder model;
+  std::mt19937 generator(1);
+  const auto conv = [&](const std::string& x, std::int64_t channels, std::int64_t size) {
+    Tensor weights(DataType::float32, {32, channels, size, size});
+    for (float& weight : weights.elements<float>()) weight = std::normal_distribution<float>(0, 0.05F)(generator);
+    return model.node("Conv", {x, model.initializer(weights)}, {{"pads", Shape(4, size / 2)}});
+  };
+  const auto layer = [&](const std::string& x, std::int64_t channels, std::int64_t size) {
+    return model.node("Relu", {conv(x, channels, size)});
+  };
+  const std::string input = model.input("x", {DataType::float32, {-1, 96, 14, 14}});
+  std::string x = input;
+  for (int block = 0; block < 2; ++block) {
+    x = model.node("Concat",
+                   {layer(x, 96, 1), layer(layer(x, 96, 1), 32, 3), layer(layer(layer(x, 96, 1), 32, 3), 32, 3)},
+                   {{"axis", 1}});
+  }
+  x = model.node("Add", {conv(layer(x, 96, 1), 32, 3), layer(x, 96, 1)});
+  model.output(model.node("Mul", {model.node("GlobalAveragePool", {x}), model.node("ReduceMax", {input})}));
+  return model.bytes();
+}
+
 class EmbedOnGpu : public testing::Test {
  protected:
   /// Device memory between two guards.
