@@ -107,6 +107,31 @@ TEST_F(OnFakeDriver, TheMemoryLimitCoversAllContextsAndFailsOnlyThatRun) {
   EXPECT_EQ(failure_of(warm_second), "no error");
 }
 
+TEST_F(OnFakeDriver, AnyAllocationMayFailAndLeavesTheModelUsable) {
+  const OnnxBuilder scaler("g (float[N,2] x) => (float[N,2] y) <float[2] w = {1, 2}> { t = Softmax(x) y = Mul(t, w) }");
+  for (int allowed = 0;; ++allowed) {
+    const Model model = model_in(scaler.bytes(), on_gpu);
+    Context context(model);
+    const auto run = [&] { context.run({{"x", Tensor(DataType::float32, {3, 2})}}); };
+    driver.allocations_left = allowed;
+    const std::string failure = failure_of(run);
+    driver.allocations_left = FakeDriver{}.allocations_left;
+    if (failure == "no error") {
+      EXPECT_GE(allowed, 2) << "the weights and the arena need one each";
+      break;
+    }
+    ASSERT_THAT(failure, HasSubstr("while allocating"));
+    EXPECT_EQ(failure_of(run), "no error") << "after " << allowed << " allocations";
+  }
+}
+
+TEST_F(OnFakeDriver, AnOldDriverIsNamedAndLeavesTheCpu) {
+  driver.is_outdated = true;
+  EXPECT_THAT(failure_of([] { model_in(OnnxBuilder(rectifier).bytes(), on_gpu); }),
+              HasSubstr("the NVIDIA driver supports CUDA 11"));
+  EXPECT_EQ(model_in(OnnxBuilder(rectifier).bytes(), {}).device_name(), "cpu");
+}
+
 TEST_F(OnFakeDriver, AnEngineNeedsNoCompilingOrTuning) {
   const std::string product =
       OnnxBuilder("g (float[64,64] a, float[64,64] b) => (float[64,64] y) { y = MatMul(a, b) }").bytes();

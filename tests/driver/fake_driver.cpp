@@ -36,7 +36,7 @@ Arguments arguments_in(void** parameters) { return *static_cast<const Arguments*
 
 template <class Place, class Value>
 CUresult give(Place* place, Value value) {
-  *place = value;
+  *place = std::move(value);
   return CUDA_SUCCESS;
 }
 
@@ -63,7 +63,7 @@ inferfuse::FakeDriver& inferfuse::fake_driver() {
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 // clang-format off
 CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
-CUresult cuDriverGetVersion(int* version) { return give(version, CUDA_VERSION); }
+CUresult cuDriverGetVersion(int* version) { return give(version, fake_driver().is_outdated ? 11080 : CUDA_VERSION); }
 CUresult cuGetErrorString(CUresult, const char** text) { return give(text, "refused"); }
 CUresult cuDeviceGet(CUdevice* device, int) { return give(device, 0); }
 CUresult cuDeviceGetCount(int* count) { return give(count, 1); }
@@ -99,6 +99,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice) {
 }
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  if (fake_driver().allocations_left-- <= 0) return CUDA_ERROR_OUT_OF_MEMORY;
   auto* memory = static_cast<std::byte*>(std::memset(std::aligned_alloc(256, bytes), 0xff, bytes));
   fake_driver().allocations[memory] = bytes;
   return give(address, std::bit_cast<CUdeviceptr>(memory));

@@ -14,6 +14,9 @@ struct FakeDriver {
   using Arguments = std::array<const void*, 8>;
 
   std::string gpu_name = "A100";
+  bool is_outdated = false;
+  /// How many more allocations succeed.
+  int allocations_left = 1 << 30;
   /// How many modules to refuse before accepting any.
   int refusals = 0;
   /// A stream of the caller's that is capturing.

@@ -1,10 +1,21 @@
 #include "tests/importers/onnx_harness.h"
 
+#include <sys/resource.h>
+
 #include <cmath>
 #include <ctime>
 #include <numeric>
 
 namespace inferfuse::onnx_test {
+namespace {
+
+long peak_kilobytes() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_maxrss;
+}
+
+}  // namespace
 
 Tensor counting(const Shape& shape) {
   std::vector<double> values(element_count(shape));
@@ -52,6 +63,7 @@ testing::AssertionResult same(const Tensor& actual, const Tensor& expected) {
 
 testing::AssertionResult fails(const TemporaryModel& file, ErrorKind kind, const std::vector<std::string>& words) {
   const std::clock_t start = std::clock();
+  const long kilobytes_before = peak_kilobytes();
   try {
     const OnnxModel model(file.path());
     std::vector<Tensor> inputs;
@@ -67,6 +79,8 @@ testing::AssertionResult fails(const TemporaryModel& file, ErrorKind kind, const
     const std::string message = error.what();
     if (kind == ErrorKind::invalid && std::clock() - start > CLOCKS_PER_SEC)
       return testing::AssertionFailure() << "it took over a second: " << message;
+    if (kind == ErrorKind::invalid && peak_kilobytes() - kilobytes_before > 100'000)
+      return testing::AssertionFailure() << "it took over 100 MB: " << message;
     const auto mentions = [&](const std::string& word) { return message.find(word) != std::string::npos; };
     if (error.kind() == kind && mentions(file.path()) && std::ranges::all_of(words, mentions)) {
       return testing::AssertionSuccess();

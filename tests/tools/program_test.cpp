@@ -283,5 +283,29 @@ TEST_F(Program, BuildsAnEngineThatOtherCommandsTake) {
   expect_failure({"build", engine, "-o", engine}, 2, "the model itself");
 }
 
+TEST_F(Program, AKillDuringABuildLeavesTheOldEngineOrTheNewOne) {
+  const std::string engine = folder / "digits.engine";
+  const auto build_under = [&](const std::string& prefix) {
+    return call({"-c", prefix + R"( "$@")", "sh", INFER_CLI, "build", model, "--device", "cpu", "-o", engine}, "sh");
+  };
+  ASSERT_EQ(build_under("exec").status, 0);
+  const std::string whole = read_file(engine);
+
+  // A limit on the size of files has the kernel kill the process in the midst of its writing.
+  for (const std::size_t blocks : {std::size_t{2}, whole.size() / 1024, (whole.size() - 1) / 512}) {
+    save("digits.engine", "old");
+    EXPECT_EQ(build_under("ulimit -c 0; ulimit -f " + std::to_string(blocks) + "; exec").status, -1);
+    EXPECT_EQ(read_file(engine), "old");
+  }
+  // These kills come later and later, until one is too late.
+  for (int delay = 1; build_under("exec timeout -s KILL " + std::to_string(delay / 1e3)).status != 0;
+       delay += 1 + delay / 5) {
+    const std::string left = read_file(engine);
+    ASSERT_TRUE(left == "old" || left == whole) << "after " << delay << " ms";
+    ASSERT_LT(delay, 60'000);
+  }
+  EXPECT_TRUE(read_file(engine) == whole);
+}
+
 }  // namespace
 }  // namespace inferfuse::cli
