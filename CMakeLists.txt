@@ -24,3 +24,8 @@ if(INFERFUSE_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+if(INFERFUSE_SANITIZE)
+  include(cmake/precompile.cmake)
+  inferfuse_precompile(${PROJECT_SOURCE_DIR})
+endif()

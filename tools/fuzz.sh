@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # Fuzzes a reader with libFuzzer under the sanitizers. Installs what is missing.
 #   tools/fuzz.sh onnx|tensor-file|engine [SECONDS]    by default 900
-# The corpus grows in build-sanitize/corpus/, and an input that finds a fault is saved beside it.
+# The corpus grows in build-fuzz/corpus/, and an input that finds a fault is saved beside it.
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 
 [[ ${1:-} =~ ^(onnx|tensor-file|engine)$ ]] || die "usage: tools/fuzz.sh onnx|tensor-file|engine [SECONDS]"
-configure_sanitizers
+configure_clang build-fuzz -DINFERFUSE_FUZZ=ON
 build "fuzz-$1"
 
 corpus=$build_folder/corpus

@@ -94,11 +94,11 @@ configure() {
   cmake -S . -B "$build_folder" "${generator[@]}" "$@" >&2
 }
 
-# Switches to build-sanitize/: Clang, with AddressSanitizer, UndefinedBehaviorSanitizer and libFuzzer.
-configure_sanitizers() {
+# Switches to the given folder, and configures the tests there for Clang, its sanitizers and the options that follow.
+configure_clang() {
   install_packages "${build_packages[@]}" "${test_packages[@]}" clang-19 libclang-rt-19-dev llvm-19
-  build_folder=build-sanitize
-  configure -DCMAKE_CXX_COMPILER=clang++-19 -DINFERFUSE_TESTS=ON -DINFERFUSE_FUZZ=ON
+  build_folder=$1
+  configure -DCMAKE_CXX_COMPILER=clang++-19 -DINFERFUSE_TESTS=ON "${@:2}"
 }
 
 # Builds the given targets.

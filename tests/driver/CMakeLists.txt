@@ -8,7 +8,8 @@ function(add_stand_in name version source)
   add_library(inferfuse_fake_${name} SHARED ${source})
   target_include_directories(inferfuse_fake_${name} SYSTEM PUBLIC ${INFERFUSE_CUDA_HEADERS})
   target_include_directories(inferfuse_fake_${name} PRIVATE ${PROJECT_SOURCE_DIR})
-  target_compile_options(inferfuse_fake_${name} PRIVATE -O0)
+  # UBSan would hold it against the caller that a stand-in takes an int for an enumeration.
+  target_compile_options(inferfuse_fake_${name} PRIVATE -O0 $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
   set_target_properties(inferfuse_fake_${name} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${version})
 endfunction()
 

@@ -236,7 +236,7 @@ def main() -> int:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", nargs="+", default=["fp32"], choices=TOLERANCE)
     parser.add_argument("--jobs", type=int, default=1, help="models at once")
-    args = parser.parse_args()
+    args = parser.parse_intermixed_args()
     if unknown := set(args.models) - set(MODELS):
         parser.error(f"there is no model {', '.join(unknown)}")
     with ProcessPoolExecutor(args.jobs, mp_context=get_context("fork")) as pool:
