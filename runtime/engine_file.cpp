@@ -121,8 +121,8 @@ Setting setting_named(std::string_view what, std::string_view name, std::span<co
 
 std::int64_t count_in(std::string_view digits) {
   std::int64_t count = -1;
-  const char* end = digits.data() + digits.size();
-  if (std::from_chars(digits.data(), end, count).ptr != end || count < 0) refuse_damage();
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), count);
+  if (end != digits.data() + digits.size() || count < 0) refuse_damage();
   return count;
 }
 
