@@ -42,17 +42,19 @@ bool holds(DataType type, double number) {
 
 /// The 8-bit integers that `value` is a conversion of.
 std::optional<Value> match_widened(Value value) {
-  if (!is_wide(value.element())) return std::nullopt;
-  if (is_unary(*value.node, Primitive::cast))
-    return is_8_bit(value.node->input(0).element()) ? std::optional(value.node->input(0)) : std::nullopt;
-  // Of a constant, the recipe tells that.
-  const Constant* constant = value.constant();
-  if (constant == nullptr || constant->ingredients().size() != 1) return std::nullopt;
-  const Constant& narrow = constant->ingredients()[0];
-  if (!is_8_bit(narrow.type().element)) return std::nullopt;
-  const Value integers = value.graph().add_constant(narrow);
-  return cast(integers, value.element()).constant()->digest() == constant->digest() ? std::optional(integers)
-                                                                                    : std::nullopt;
+  if (!is_wide(value.element()) || !is_unary(*value.node, Primitive::cast)) return std::nullopt;
+  return is_8_bit(value.node->input(0).element()) ? std::optional(value.node->input(0)) : std::nullopt;
+}
+
+/// The numbers in the 8-bit `type`, if they come from it or are constants that it holds.
+std::optional<Value> narrow_to(DataType type, Value value) {
+  if (value.constant() == nullptr) {
+    const std::optional<Value> integers = match_widened(value);
+    return integers && integers->element() == type ? integers : std::nullopt;
+  }
+  const auto is_held = [&](double x) { return holds(type, x); };
+  return std::ranges::all_of(to_doubles(value.constant()->value()), is_held) ? std::optional(cast(value, type))
+                                                                             : std::nullopt;
 }
 
 std::optional<Quantised> match_dequantised(const Site& site, Value value) {
@@ -69,18 +71,16 @@ std::optional<Centred> match_centred(const Node& product, int side) {
   const Value operand = product.input(side);
   if (operand.constant() != nullptr) return centre_constant(operand, product, side);
   const bool is_difference = is_binary(*operand.node, Primitive::sub);
-  const auto [widened, number] = split_offset(operand, Primitive::sub);
-  const std::optional<Value> integers = match_widened(is_difference ? operand.node->input(0) : widened);
-  if (!integers || integers->shape() != operand.shape() || !holds(integers->element(), number)) return std::nullopt;
-  if (!is_difference) return Centred::with_number(*integers, number);
-
-  const Value zero = operand.node->input(1);
-  const auto is_held = [&](double x) { return holds(integers->element(), x); };
-  if (zero.constant() != nullptr && std::ranges::all_of(to_doubles(zero.constant()->value()), is_held))
-    return Centred{*integers, cast(zero, float32)};
-  const std::optional<Value> narrow_zero = match_widened(zero);
-  if (!narrow_zero || narrow_zero->element() != integers->element()) return std::nullopt;
-  return Centred{*integers, cast(*narrow_zero, float32)};
+  for (const DataType type : {int8, uint8}) {
+    if (is_difference) {
+      const std::optional<Value> zero = narrow_to(type, operand.node->input(1));
+      const std::optional<Value> integers = zero ? narrow_to(type, operand.node->input(0)) : std::nullopt;
+      if (zero && integers && integers->shape() == operand.shape()) return Centred{*integers, cast(*zero, float32)};
+    } else if (const auto [widened, zero] = split_offset(operand, Primitive::sub); holds(type, zero)) {
+      if (const std::optional<Value> integers = narrow_to(type, widened)) return Centred::with_number(*integers, zero);
+    }
+  }
+  return std::nullopt;
 }
 
 /// Matches the 8 bits of `rounded + zero`, and gives those two.

@@ -95,6 +95,13 @@ TEST_F(IntegerModels, ConvIntegerPadsWithARunTimeZeroPoint) {
   EXPECT_THAT(products(), ElementsAre(uint8, uint8, uint8, uint8));
 }
 
+TEST_F(IntegerModels, ConvIntegerTakesASingleWeightWithARunTimeZeroPoint) {
+  const Names operands{feed(bytes(uint8, {1, 1, 3, 3})), initializer(bytes(int8, {1, 1, 1, 1})), "",
+                       feed(bytes(int8, {}))};
+  output(node("ConvInteger", operands), int32);
+  EXPECT_THAT(products(), ElementsAre(float16));
+}
+
 TEST_F(IntegerModels, ConvIntegerInGroupsIsExactToo) {
   const Names operands{feed(draw(uint8, {1, 60, 6, 6}, 230, 255)), initializer(draw(int8, {6, 30, 5, 5}, 100, 127))};
   output(node("ConvInteger", operands, {{"group", 2}}), int32);
