@@ -104,9 +104,11 @@ struct TensorCoreKernel {
     if (lane == 0) shared.weights_loaded.initialise(1);
     if (lane < P::teams) shared.turn[lane].initialise(team_warps);
     if (lane < consumer_warps) shared.residual_loaded[lane].initialise(1);
-    if (P::split > 1 && lane < team_warps) {
-      shared.mail_delivered[lane].initialise(1);
-      shared.mail_delivered[lane].arrive_expecting(sizeof(typename Share::Mailbox));
+    if constexpr (P::split > 1) {
+      if (lane < team_warps) shared.mail_delivered[lane].initialise(1);
+      // The hardware has one lane initialise barriers for all.
+      __syncwarp();
+      if (lane < team_warps) shared.mail_delivered[lane].arrive_expecting(sizeof(typename Share::Mailbox));
     }
     publish_to_async_units();
   }
