@@ -32,6 +32,7 @@ struct Tiling {
   std::int64_t stages;
   std::int64_t occupancy;
   std::int64_t shared_bytes;
+  std::int64_t passes = 1;
 };
 
 Attention match_attention(const Graph& body) {
@@ -104,6 +105,19 @@ std::vector<Tiling> tilings(const Attention& nodes, const Target& target) {
   return list;
 }
 
+/// Adds those that load a head's keys only once, where there are enough heads to fill the GPU that way.
+std::vector<Tiling> with_passes(std::vector<Tiling> list, const Attention& nodes, const Target& target) {
+  const Shape& scores = nodes.softmax->output().shape();
+  const std::int64_t heads = element_count(std::span(scores).first(scores.size() - 2));
+  for (std::size_t i = 0, count = list.size(); i < count && !target.flexible; ++i) {
+    Tiling tiling = list[i];
+    tiling.passes = ceil_div(scores.rbegin()[1], tiling.warpgroups * wgmma_rows);
+    if (tiling.passes > 1 && tiling.stages * tiling.keys >= scores.back() && heads > target.multiprocessors / 2)
+      list.push_back(tiling);
+  }
+  return list;
+}
+
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Attention nodes = match_attention(problem.body);
   const Shape& shape = nodes.output.anchor->output().shape();
@@ -117,9 +131,9 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const std::int64_t keys = nodes.keys().shape().back();
 
   std::vector<Kernel> kernels;
-  for (const Tiling& tiling : tilings(nodes, target)) {
+  for (const Tiling& tiling : with_passes(tilings(nodes, target), nodes, target)) {
     KernelWriter writer("attention", "AttentionKernel", target);
-    const std::int64_t query_tiles = ceil_div(rows, tiling.warpgroups * wgmma_rows);
+    const std::int64_t blocks_per_head = ceil_div(rows, tiling.passes * tiling.warpgroups * wgmma_rows);
     const std::int64_t most_key_tiles = ceil_div(planned_size(keys, target), tiling.keys);
     std::int64_t varies = 0;
     for (std::size_t i = 0; i < operands.size(); ++i) {
@@ -130,7 +144,8 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.constant("varies", varies);
     writer.size("inner_batches", element_count(select_axes(shape, axes.inner_batch)));
     writer.size("rows", rows);
-    writer.size("query_tiles", query_tiles);
+    writer.size("blocks_per_head", blocks_per_head);
+    writer.constant("passes", tiling.passes);
     writer.constant("columns", shape.back());
     writer.size("keys", keys);
     // A bucket's sizes are all above half of its top.
@@ -146,10 +161,10 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.epilogue(Epilogue::inner(problem, nodes.scores, element), axes.flattened(), "ScoreEpilogue");
     writer.limit_runs(2);
     write_warp_epilogue(writer, "Epilogue", epilogue, axes, round_up(shape.back(), chunk), can_stage(epilogue, axes));
-    const std::int64_t blocks = element_count(shape) / (rows * shape.back()) * query_tiles;
-    kernels.push_back(
-        writer.finish(fmt::format("{}x{}", tiling.warpgroups * wgmma_rows, tiling.keys),
-                      {blocks, tiling.warpgroups * warpgroup_threads, tiling.occupancy, tiling.shared_bytes}));
+    const std::int64_t blocks = element_count(shape) / (rows * shape.back()) * blocks_per_head;
+    kernels.push_back(writer.finish(
+        fmt::format("{}x{}{}", tiling.warpgroups * wgmma_rows, tiling.keys, tiling.passes > 1 ? " in passes" : ""),
+        {blocks, tiling.warpgroups * warpgroup_threads, tiling.occupancy, tiling.shared_bytes}));
   }
   return kernels;
 }

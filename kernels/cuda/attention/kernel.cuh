@@ -2,6 +2,7 @@
 //
 // Each warpgroup has 64 queries of one head, and the block walks through the keys in tiles. The softmax is online: a
 // row keeps its largest score so far and the total of its weights, and rescales its sums when the largest grows.
+// If all keys fit in shared memory at once, the block may make several passes over them, each with further queries.
 #pragma once
 
 #include "kernels/cuda/hopper/ring.cuh"
@@ -73,6 +74,7 @@ struct AttentionKernel {
     SwizzledTile<P::tile_keys> values[P::stages][value_chunks];
     typename Finisher::Staging staging[warps];
     Ring<P::stages> ring;
+    Barrier queries_loaded;
     Barrier residual_loaded[warps];
   };
   static_assert(sizeof(Shared) <= P::shared_bytes);
@@ -87,12 +89,14 @@ struct AttentionKernel {
     for (int i = 0; i < Chunks; ++i) load_tile(&tiles[i], arguments.maps[Map], {i * chunk, row, inner, outer}, arrival);
   }
 
-  /// The queries come with the first tile of keys.
+  static __forceinline__ void load_queries(const auto& arguments, Shared& shared, TilePlace head, int pass) {
+    shared.queries_loaded.arrive_expecting(sizeof shared.queries);
+    load<query_map>(arguments, shared.queries, head, head.row + pass * tile_queries, shared.queries_loaded);
+  }
+
   static __forceinline__ void load_keys(const auto& arguments, Shared& shared, TilePlace head, int tile) {
     Barrier& arrival = shared.ring.arrival(tile);
-    shared.ring.reserve(tile,
-                        sizeof shared.keys[0] + sizeof shared.values[0] + (tile == 0 ? sizeof shared.queries : 0));
-    if (tile == 0) load<query_map>(arguments, shared.queries, head, head.row, arrival);
+    shared.ring.reserve(tile, sizeof shared.keys[0] + sizeof shared.values[0]);
     load<key_map>(arguments, shared.keys[tile % P::stages], head, tile * P::tile_keys, arrival);
     load<value_map>(arguments, shared.values[tile % P::stages], head, tile * P::tile_keys, arrival);
   }
@@ -170,27 +174,12 @@ struct AttentionKernel {
     for (auto& part : sums) part.pin();
   }
 
-  static __forceinline__ void run(const auto& arguments) {
-    Shared& shared = dynamic_shared<Shared>();
-    const int warp = warp_index();
-    const uint32 block = arguments.plain.backwards ? P::blocks - 1 - blockIdx.x : blockIdx.x;
-    const uint32 batch = block / P::query_tiles;
-    const TilePlace head{int(block % P::query_tiles) * tile_queries, 0, int(batch % P::inner_batches),
-                         int(batch / P::inner_batches)};
-    const TilePlace place{head.row + warp * patch_size, 0, head.inner_batch, head.outer_batch};
-
-    let_next_kernel_start();
-    if (warp == 0) {
-      shared.ring.initialise(warps);
-      if (lane_index() < warps) shared.residual_loaded[lane_index()].initialise(1);
-      if (lane_index() <= value_map) prefetch_map(arguments.maps[lane_index()]);
-      if (lane_index() == 0) Finisher::prefetch_maps(arguments);
-      publish_to_async_units();
-    }
-    __syncthreads();
-    Finisher finisher(shared.staging[warp], shared.residual_loaded[warp]);
+  static __forceinline__ void attend(const auto& arguments, Shared& shared, Finisher& finisher, TilePlace head,
+                                     int warp, int pass) {
+    const TilePlace place{head.row + pass * tile_queries + warp * patch_size, 0, head.inner_batch, head.outer_batch};
     finisher.begin(arguments, place);
-    if (warp == 0 && elect_one()) {
+    if (pass == 0 && warp == 0 && elect_one()) {
+      load_queries(arguments, shared, head, 0);
       for (int tile = 0; tile < P::stages; ++tile) load_keys(arguments, shared, head, tile);
     }
 
@@ -200,9 +189,15 @@ struct AttentionKernel {
     for (int tile = 0; tile < P::key_tiles; ++tile) {
       prefetch_masks(arguments, place, tile, Masks{});
       __syncwarp();
+      if (tile == 0) shared.queries_loaded.wait(pass);
       shared.ring.await(tile);
       Scores scores;
       multiply_keys(shared, warp, tile, scores);
+      if (pass + 1 < P::passes && tile + 1 == P::key_tiles) {
+        __syncthreads();
+        if (warp == 0 && elect_one()) load_queries(arguments, shared, head, pass + 1);
+        __syncwarp();
+      }
       // A warp beyond the last query only has to take part in the products.
       if (known_multiple<P::rows, tile_queries> || place.row < P::rows) {
         adjust(arguments, place, tile, scores, Masks{});
@@ -223,6 +218,29 @@ struct AttentionKernel {
 #pragma unroll
     for (auto& part : sums) OnlineSoftmax::for_each(part, [&](float& sum, int row) { sum *= scale[row]; });
     finisher.finish(arguments, [&](int /*strip*/, int patch) { return sums[patch / 4].patches[patch % 4]; });
+  }
+
+  static __forceinline__ void run(const auto& arguments) {
+    Shared& shared = dynamic_shared<Shared>();
+    const int warp = warp_index();
+    const uint32 block = arguments.plain.backwards ? P::blocks - 1 - blockIdx.x : blockIdx.x;
+    const uint32 batch = block / P::blocks_per_head;
+    const TilePlace head{int(block % P::blocks_per_head) * P::passes * tile_queries, 0, int(batch % P::inner_batches),
+                         int(batch / P::inner_batches)};
+
+    let_next_kernel_start();
+    if (warp == 0) {
+      shared.ring.initialise(warps);
+      if (lane_index() == 0) shared.queries_loaded.initialise(1);
+      if (lane_index() < warps) shared.residual_loaded[lane_index()].initialise(1);
+      if (lane_index() <= value_map) prefetch_map(arguments.maps[lane_index()]);
+      if (lane_index() == 0) Finisher::prefetch_maps(arguments);
+      publish_to_async_units();
+    }
+    __syncthreads();
+    Finisher finisher(shared.staging[warp], shared.residual_loaded[warp]);
+#pragma unroll 1
+    for (int pass = 0; pass < P::passes; ++pass) attend(arguments, shared, finisher, head, warp, pass);
     finisher.drain();
   }
 };

@@ -10,14 +10,13 @@
 #include "graph/quantised.h"
 #include "kernels/cuda/families.h"
 #include "kernels/cuda/libraries/product.h"
+#include "kernels/cuda/product.h"
 
 namespace inferfuse::cuda {
 namespace {
 
 /// How many of a library's suggestions are timed beside ours.
 constexpr int rival_count = 2;
-
-Anchored match_product(const Graph& body) { return match<Conv>(body) ? match<Conv>(body) : match<MatMul>(body); }
 
 std::string decline(const Graph& body, const Target& target) {
   const Anchored nodes = match_product(body);
