@@ -54,15 +54,18 @@ std::string decline(const Graph& body, const Target& target) {
   const auto halves = [](const WindowAxis& axis) {
     return axis.stride == 2 && axis.dilation == 1 && axis.size <= max_taps;
   };
-  const auto overlaps = [&](const WindowAxis& axis) { return halves(axis) && axis.size == 3 && axis.pad_before < 3; };
+  const auto overlaps = [&](const WindowAxis& axis) {
+    return halves(axis) && axis.size == 3 && std::max(axis.pad_before, axis.pad_after) < 3;
+  };
   const bool fits = is_short_floating(tensor_core_element(image.element(), target).value_or(DataType::float32)) &&
                     image.rank() == 4 && image.shape()[1] <= pixel_channels && stored.shape() == image.shape() &&
                     size_of(stored.element()) <= 4 && stored.node->uses().size() == 1 &&
                     image.node->uses().size() == 1 && stem.conv.anchor->as<Conv>()->groups == 1 &&
                     stem.conv.anchor->input(1).constant() != nullptr && stem.filters() <= wgmma_rows &&
                     stem.filters() % 2 == 0 && std::ranges::all_of(stem.window(), halves) &&
-                    pool.kind == Pool::Kind::max && std::ranges::all_of(pool.window, overlaps) &&
-                    stem.image.has_per_channel_epilogue() && stem.conv.has_per_channel_epilogue();
+                    stem.window()[1].size % taps_per_product == 3 && pool.kind == Pool::Kind::max &&
+                    std::ranges::all_of(pool.window, overlaps) && stem.image.has_per_channel_epilogue() &&
+                    stem.conv.has_per_channel_epilogue();
   return fits ? "" : std::string(other_operators);
 }
 
@@ -124,7 +127,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.epilogue(on_load, pixels, "OnLoad");
     writer.epilogue(Epilogue(problem, stem.conv), pixels);
     kernels.push_back(writer.finish(fmt::format("rows {}", height), {output[0] * across * ceil_div(output[2], height),
-                                                                     warpgroup_threads, occupancy, 17 * 1024}));
+                                                                     warpgroup_threads, occupancy, 34 * 1024}));
   }
   return kernels;
 }

@@ -4,7 +4,8 @@
 // The operands change places here: the weights are the left one and stay in registers. A pixel takes 8 bytes in shared
 // memory, so successive windows start 16 bytes apart, just as the tensor cores expect the lines of their right operand.
 // They therefore read the windows straight from the image's rows, four taps to a product, and nothing is gathered.
-// Rows of taps are filled up with zero weights, through which a pixel that is not finite spoils one more window.
+// Three or seven taps are filled up with a zero weight. Even that would pass on a pixel that is not finite, so the last
+// two taps read a second copy of the rows, whose odd pixels are zeros.
 //
 // A warpgroup slides down a strip of the image. A thread has two filters and some columns, so it pools downwards in its
 // own registers, and across with one neighbour.
@@ -36,6 +37,7 @@ struct SlidingStemKernel {
   struct Shared {
     /// The last windows, which nothing uses, reach beyond their row.
     uint2 rows[ring_rows + 1][warpgroup_threads];
+    uint2 even_pixels[ring_rows + 1][warpgroup_threads];
   };
   static_assert(sizeof(Shared) <= P::shared_bytes);
 
@@ -82,14 +84,16 @@ struct SlidingStemKernel {
 #pragma unroll
       for (int channel = 0; channel < P::channels; ++channel)
         pixel[channel] = P::OnLoad::evaluate(arguments, 0, channel, splat<1>(pixels[i][channel].value()))[0];
-      shared.rows[uint32(row) % ring_rows][threadIdx.x] =
-          strip.has_input(row) ? bit_cast<uint2>(convert<Element>(pixel)) : uint2{};
+      const uint2 bits = strip.has_input(row) ? bit_cast<uint2>(convert<Element>(pixel)) : uint2{};
+      shared.rows[uint32(row) % ring_rows][threadIdx.x] = bits;
+      shared.even_pixels[uint32(row) % ring_rows][threadIdx.x] = threadIdx.x % 2 == 0 ? bits : uint2{};
     }
   }
 
   /// Describes 32 bytes of each window without a swizzle: pieces of a line, and lines, are both 16 bytes apart.
-  static __forceinline__ uint64 windows_from(const uint2* pixel) {
-    constexpr uint64 piece_stride = 1, eight_line_stride = 8;
+  static __forceinline__ uint64 windows_from(const uint2* pixel, bool lacks_last_tap) {
+    constexpr uint64 eight_line_stride = 8;
+    const uint64 piece_stride = 1 + (lacks_last_tap ? sizeof(Shared::rows) / 16 : 0);
     return uint64{shared_address(pixel) % (1 << 18) / 16} | piece_stride << 16 | eight_line_stride << 32;
   }
 
@@ -109,7 +113,8 @@ struct SlidingStemKernel {
     for (int i = 0; i < Conv::Y::taps * products_per_row; ++i) {
       const int tap = i / products_per_row, product = i % products_per_row;
       const uint2* first = &shared.rows[uint32(2 * row + tap) % ring_rows][4 * product];
-      Wgmma<Element, windows>::multiply(sums, weights[tap][product], windows_from(first), i > 0);
+      Wgmma<Element, windows>::multiply(sums, weights[tap][product],
+                                        windows_from(first, 4 * product + 3 == Conv::X::taps), i > 0);
     }
     commit_products();
     wait_for_products();
