@@ -5,6 +5,7 @@
 namespace inferfuse::cuda {
 
 extern const Family attention_family;
+extern const Family mma_attention_family;
 extern const Family chain_family;
 extern const Family depthwise_family;
 extern const Family gate_family;

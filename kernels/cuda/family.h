@@ -1,4 +1,4 @@
-// Kernel families. Each is a folder with a handwritten skeleton (kernel.cuh) and the host code that specialises it
+// Kernel families. Each is a folder with a fixed skeleton (kernel.cuh) and the host code that specialises it
 // (family.cpp), and has one line in families.cpp.
 #pragma once
 

@@ -13,6 +13,7 @@
 #include "graph/operators/pool.h"
 #include "graph/operators/reduce.h"
 #include "graph/operators/softmax.h"
+#include "graph/operators/sort.h"
 
 namespace inferfuse::cuda {
 namespace {
@@ -125,16 +126,56 @@ std::vector<KernelCase> tensor_core_cases() {
 }
 
 /// Heads that lie side by side in memory, as projections leave them.
-Value heads(T& t, std::int64_t length, std::int64_t width) {
-  return transpose(t.input({2, length, 3, width}, half), {0, 2, 1, 3});
+Value heads(T& t, std::int64_t length, std::int64_t width, DataType type = half) {
+  return transpose(t.input({2, length, 3, width}, type), {0, 2, 1, 3});
 }
 
-Values attend(Value scores, Value values) {
-  return {transpose(matmul(apply(Softmax({3}), {scores}), values), {0, 2, 1, 3})};
+Value mix(Value scores, Value values) { return matmul(apply(Softmax({scores.rank() - 1}), {scores}), values); }
+
+Values attend(Value scores, Value values) { return {transpose(mix(scores, values), {0, 2, 1, 3})}; }
+
+Value scores(T& t, std::int64_t queries, std::int64_t keys, std::int64_t width, DataType type = half) {
+  return matmul(heads(t, queries, width, type) * 0.125, transpose(heads(t, keys, width, type), {0, 1, 3, 2}));
 }
 
-Value scores(T& t, std::int64_t queries, std::int64_t keys, std::int64_t width) {
-  return matmul(heads(t, queries, width) * 0.125, transpose(heads(t, keys, width), {0, 1, 3, 2}));
+Values masked_attention(T& t) {
+  const Value mask = where(less(t.input({2, 1, 1, 128}), 0), t.input(make_tensor(DataType::float32, {}, {-3.4e38})), 0);
+  const Value products = matmul(t.input({2, 50, 32}), t.input({2, 32, 128}));
+  return {mix(products * 0.25 + reshape(mask, {2, 1, 128}), t.input({2, 128, 40}))};
+}
+
+/// The visible keys come last, so that whole tiles of a row are minus infinity before any is not.
+template <DataType Type>
+Values long_attention(T& t) {
+  std::vector<double> mask(std::size_t{70} * 530);
+  for (std::size_t i = 0; i < mask.size(); ++i) mask[i] = i % 530 >= i / 530 * 7 ? 0 : -INFINITY;
+  return attend(scores(t, 70, 530, 80, Type) + constant(t.graph, make_tensor(Type, {70, 530}, mask)),
+                heads(t, 530, 128, Type));
+}
+
+/// Three batch axes, keys and values that some heads share, odd widths, and a residual.
+Values grouped_attention(T& t) {
+  const Value products = matmul(t.input({2, 2, 3, 17, 13}) * 0.11, t.input({2, 2, 1, 13, 35}) * 0.7);
+  return {mix(products, t.input({2, 1, 35, 21}) * 0.3) + t.input({2, 2, 3, 17, 21})};
+}
+
+std::vector<KernelCase> attention_cases() {
+  const auto odd_length = [](T& t) { return attend(scores(t, 197, 197, 64), heads(t, 197, 64)); };
+  const std::string mma = "mma_attention";
+  return {
+      {"attention_odd_length", "attention", fp32, odd_length, 3e-3},
+      {"attention_masked", "attention", fp16, masked_attention, 3e-3},
+      {"attention_causal_and_long", "attention", fp32, long_attention<half>, 3e-3},
+      {"mma_attention_odd_length", mma, portable, odd_length, 3e-3},
+      {"mma_attention_masked_float32", mma, fp32, masked_attention, 2e-6},
+      {"mma_attention_masked_tf32", mma, tf32, masked_attention, 3e-3},
+      {"mma_attention_long", mma, portable, long_attention<half>, 3e-3},
+      {"mma_attention_long_float32", mma, fp32, long_attention<DataType::float32>, 2e-6},
+      {"mma_attention_grouped_float32", mma, fp32, grouped_attention, 2e-6},
+      {"mma_attention_grouped_bfloat16", mma, bf16, grouped_attention, 3e-2},
+      {"mma_attention_wide_head", mma, fp32, [](T& t) { return attend(scores(t, 1, 40, 256), heads(t, 40, 160)); },
+       3e-3},
+  };
 }
 
 /// Squeeze-and-excite.
@@ -168,26 +209,6 @@ std::vector<KernelCase> cross_layer_cases() {
        },
        3e-3},
       {"folded_rms_norm", "tensor_core", fp16, [](T& t) { return normed_layers(t, {1, 128}, false); }, 6e-3},
-      {"attention_odd_length", "attention", fp32,
-       [](T& t) { return attend(scores(t, 197, 197, 64), heads(t, 197, 64)); }, 3e-3},
-      {"attention_masked", "attention", fp16,
-       [](T& t) {
-         const Value mask =
-             where(less(t.input({2, 1, 1, 128}), 0), t.input(make_tensor(DataType::float32, {}, {-3.4e38})), 0);
-         const Value weights = apply(
-             Softmax({2}), {matmul(t.input({2, 50, 32}), t.input({2, 32, 128})) * 0.25 + reshape(mask, {2, 1, 128})});
-         return Values{matmul(weights, t.input({2, 128, 40}))};
-       },
-       3e-3},
-      {"attention_causal_and_long", "attention", fp32,
-       [](T& t) {
-         // The visible keys come last, so that whole tiles of a row are minus infinity before any is not.
-         std::vector<double> mask(std::size_t{70} * 530);
-         for (std::size_t i = 0; i < mask.size(); ++i) mask[i] = i % 530 >= i / 530 * 7 ? 0 : -INFINITY;
-         return attend(scores(t, 70, 530, 80) + constant(t.graph, make_tensor(half, {70, 530}, mask)),
-                       heads(t, 530, 128));
-       },
-       3e-3},
       {"gate_wide", "gate", fp32, [](T& t) { return inner(gated(t, {3, 680, 7, 5}, 28, half)); }, 1e-2},
       {"gate_into_weights", "gate", fp32,
        [](T& t) {
@@ -262,13 +283,20 @@ std::vector<KernelCase> stem_cases() {
       {"stem_normalised_bytes", "sliding_stem", fp16,
        [](T& t) {
          const Value x = cast(t.channels_last_input({1, 3, 29, 267}, DataType::int8), DataType::float32);
-         const Value y = t.conv((x - t.weights({3, 1, 1})) * 0.5, 22, {{3, 2, 1, 1, 0}, {5, 2, 1, 2, 2}});
+         const Value y = t.conv((x - t.weights({3, 1, 1})) * 0.5, 22, {{5, 2, 1, 2, 2}, {3, 2, 1, 1, 0}});
          return Values{max_pool(relu(y), Window(2, {3, 2, 1, 0, 1}))};
        }},
       {"stem_pooled", "sliding_stem", fp32,
        [](T& t) {
          return inner(
              max_pool(t.biased(t.conv(t.input({3, 3, 61, 70}, half), 64, square(7, 2, 3))) - 30, square(3, 2, 1)));
+       }},
+      {"stem_with_pixels_that_are_not_finite", "sliding_stem", fp32,
+       [](T& t) {
+         std::vector<double> pixels(std::size_t{3} * 40 * 64, 1);
+         for (const int x : {12, 25, 38, 51}) pixels.at(x / 2 * 64 + x) = NAN;
+         const Value y = t.conv(t.input(make_tensor(half, {1, 3, 40, 64}, pixels)), 8, square(7, 2, 3));
+         return inner(max_pool(y, square(3, 2, 1)));
        }},
       {"stem_float32", "stem", fp32,
        [](T& t) {
@@ -485,10 +513,12 @@ std::vector<KernelCase> other_cases() {
          }
          return results;
        }},
+      {"integer_matmul", "integer_matmul", fp32,
+       [](T& t) { return Values{matmul(t.input({5, 4}, DataType::int32), t.weights({4, 3}, DataType::int32))}; }},
       {"host_fallback", "host", fp32,
        [](T& t) {
          const Value x = transpose(t.input({4, 5}, DataType::int32) + 1, {1, 0});
-         return Values{matmul(x, t.weights({4, 3}, DataType::int32)) * 2};
+         return Values{apply(Sort(false), {x}) * 2};
        }},
   };
 }
@@ -497,8 +527,8 @@ std::vector<KernelCase> other_cases() {
 
 std::vector<KernelCase> kernel_cases() {
   std::vector<KernelCase> cases;
-  for (const auto list : {tensor_core_cases, cross_layer_cases, stem_cases, mma_cases, tiled_cases, depthwise_cases,
-                          chain_cases, quantised_cases, window_cases, other_cases}) {
+  for (const auto list : {tensor_core_cases, attention_cases, cross_layer_cases, stem_cases, mma_cases, tiled_cases,
+                          depthwise_cases, chain_cases, quantised_cases, window_cases, other_cases}) {
     for (KernelCase& entry : list()) cases.push_back(std::move(entry));
   }
   return cases;

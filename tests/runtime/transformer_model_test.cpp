@@ -63,6 +63,7 @@ class Transformers : public testing::Test, public TestModel {
   void expect_one_attention(const Name& y) {
     output(y);
     EXPECT_THAT(operations(expect_right_everywhere(1e-2, Precision::fp16)), Contains(HasSubstr("softmax+matmul")));
+    EXPECT_THAT(operations(expect_right_everywhere(1e-5)), Contains(HasSubstr("softmax+matmul")));
   }
 };
 
@@ -150,6 +151,15 @@ TEST_F(Transformers, AttentionOfKerasInEinsums) {
   const Name products =
       node("Einsum", {in_heads(x), mul(in_heads(x), number(0.25))}, {{"equation", "aecd,abcd->acbe"}});
   expect_one_attention(node("Einsum", {in_heads(x), node("Softmax", {products})}, {{"equation", "aecd,acbe->abcd"}}));
+}
+
+TEST_F(Transformers, ALayerTakesAtMostSevenLaunches) {
+  const auto norm = [&](const Name& x) { return node("LayerNormalization", {x, features(), features()}); };
+  const Name x = feed(draw(float32, tokens));
+  const Name mixed = mix(node("Softmax", {add(scores(x), feed(draw(float32, {batch, 1, 1, length})))}), x);
+  const Name y = norm(add(x, project(reshape(transpose(mixed, {0, 2, 1, 3}), tokens))));
+  output(norm(add(y, project(node("Relu", {project(y)})))));
+  EXPECT_LE(expect_right_everywhere(1e-5).tasks.size(), 7);
 }
 
 TEST_F(Transformers, Float16SurvivesActivationsWhoseSquaresItCannotHold) {

@@ -3,8 +3,7 @@
 #include <algorithm>
 
 #include "graph/element.h"
-#include "graph/operators/matmul.h"
-#include "graph/operators/softmax.h"
+#include "kernels/cuda/attention/nodes.h"
 #include "kernels/cuda/families.h"
 #include "kernels/cuda/hopper/limits.h"
 #include "kernels/cuda/hopper/staging.h"
@@ -15,17 +14,6 @@ namespace {
 constexpr std::int64_t chunk = 64;
 constexpr std::int64_t max_head_width = 128;
 
-struct Attention {
-  Anchored scores;
-  const Node* softmax = nullptr;
-  Anchored output;
-
-  Value queries() const { return scores.anchor->input(0); }
-  /// Transposed, as the product takes them.
-  Value keys() const { return scores.anchor->input(1); }
-  Value values() const { return output.anchor->input(1); }
-};
-
 struct Tiling {
   std::int64_t warpgroups;
   std::int64_t keys;
@@ -35,45 +23,14 @@ struct Tiling {
   std::int64_t passes = 1;
 };
 
-Attention match_attention(const Graph& body) {
-  BodyReader reader(body);
-  const Attention nodes{with_epilogue(reader, reader.take<MatMul>()), reader.take<Softmax>(),
-                        with_epilogue(reader, reader.take<MatMul>())};
-  if (!nodes.scores || nodes.softmax == nullptr || !nodes.output || !reader.finished() || body.outputs().size() > 1)
-    return {};
-  const auto used_once_by = [](Value value, const Node* user) {
-    return value.node->uses().size() == 1 && user->input(0) == value;
-  };
-  return used_once_by(nodes.scores.result(), nodes.softmax) &&
-                 used_once_by(nodes.softmax->output(), nodes.output.anchor)
-             ? nodes
-             : Attention{};
-}
-
+/// It gives no reasons, since the `mma_attention` family, which comes next, has them.
 std::string decline(const Graph& body, const Target& target) {
   const Attention nodes = match_attention(body);
-  if (!nodes.scores) return std::string(other_operators);
-  const auto element = tensor_core_element(nodes.queries().element(), target);
-  if (!target.is_hopper() || !element || !is_short_floating(*element) ||
-      nodes.values().element() != nodes.queries().element()) {
-    return "needs Hopper and 16-bit products";
-  }
-  const Shape& scores = nodes.softmax->output().shape();
-  const Shape& output = nodes.output.anchor->output().shape();
-  const Softmax& softmax = *nodes.softmax->as<Softmax>();
-  if (softmax.logarithm || softmax.axes != Axes{std::ssize(scores) - 1}) return "another kind of softmax";
-  if (scores.size() > 4 || !std::equal(scores.begin(), scores.end() - 1, output.begin(), output.end() - 1))
-    return "the batch axes";
-  if (nodes.keys() == nodes.queries() || nodes.keys() == nodes.values()) return "the keys are wanted in two layouts";
-  return std::max(nodes.queries().shape().back(), output.back()) > max_head_width ? "a wide head" : "";
-}
-
-std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
-  const Attention nodes = match_attention(body);
-  if (input != nodes.queries() && input != nodes.keys() && input != nodes.values()) return std::nullopt;
-  Axes order = all_axes(input.rank());
-  if (input == nodes.keys()) std::iter_swap(order.end() - 1, order.end() - 2);
-  return Wish{order, Wish::Need::aligned, tensor_core_element(input.element(), target).value_or(DataType::float16)};
+  const bool fits =
+      nodes.scores && target.is_hopper() && nodes.objection().empty() &&
+      is_short_floating(tensor_core_element(nodes.queries().element(), target).value_or(DataType::float32)) &&
+      nodes.softmax->output().rank() <= 4 && nodes.head_width() <= max_head_width;
+  return fits ? "" : std::string(other_operators);
 }
 
 /// The keys in one, two, four or more even tiles, for one or two warpgroups.
@@ -171,6 +128,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family attention_family{"attention", decline, wish, candidates};
+const Family attention_family{"attention", decline, attention_wish, candidates};
 
 }  // namespace inferfuse::cuda

@@ -5,53 +5,11 @@
 // If all keys fit in shared memory at once, the block may make several passes over them, each with further queries.
 #pragma once
 
+#include "kernels/cuda/attention/softmax.cuh"
 #include "kernels/cuda/hopper/ring.cuh"
 #include "kernels/cuda/hopper/warp_epilogue.cuh"
 
 namespace inferfuse {
-
-/// The state of the two rows that a thread shares with the rest of its quad.
-class OnlineSoftmax {
- public:
-  /// Turns scores into weights in place, and returns the factors by which earlier sums must shrink.
-  template <int Columns>
-  __forceinline__ Vector<float, 2> absorb(Accumulators<Columns>& scores) {
-    Vector<float, 2> peak = peak_;
-    for_each(scores, [&](float score, int row) { peak[row] = fmaxf(peak[row], score); });
-    Vector<float, 2> shift;
-    Vector<float, 2> shrink;
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      peak[row] = fmaxf(peak[row], __shfl_xor_sync(whole_warp, peak[row], 1));
-      peak[row] = fmaxf(peak[row], __shfl_xor_sync(whole_warp, peak[row], 2));
-      // A row may be masked so far, and not later.
-      shift[row] = peak[row] == -infinity() ? 0 : peak[row];
-      shrink[row] = primitive::coarse::exp(peak_[row] - shift[row]);
-      total_[row] *= shrink[row];
-    }
-    peak_ = peak;
-    // Subtracting comes first, because a mask of float32's lowest value would overflow when scaled.
-    for_each(scores, [&](float& score, int row) {
-      score = primitive::coarse::exp(score - shift[row]);
-      total_[row] += score;
-    });
-    return shrink;
-  }
-
-  __forceinline__ Vector<float, 2> normalisers() const {
-    return {primitive::coarse::reciprocal(quad_sum(total_[0])), primitive::coarse::reciprocal(quad_sum(total_[1]))};
-  }
-
-  template <int Columns>
-  static __forceinline__ void for_each(Accumulators<Columns>& sums, const auto& visit) {
-#pragma unroll
-    for (int i = 0; i < Columns / 2; ++i) visit(sums.patches[i / 8][i % 8], row_in_patch(i));
-  }
-
- private:
-  Vector<float, 2> peak_{-infinity(), -infinity()};
-  Vector<float, 2> total_{};
-};
 
 template <class P>
 struct AttentionKernel {
@@ -129,28 +87,6 @@ struct AttentionKernel {
     (prefetch(Operands::address(arguments, score_row(place), key)), ...);
   }
 
-  /// Applies the scale and the masks, and hides keys that do not exist.
-  template <class... Operands>
-  static __forceinline__ void adjust(const auto& arguments, TilePlace place, int tile, Scores& scores,
-                                     List<Operands...>) {
-    const int first_row = score_row(place);
-#pragma unroll
-    for (int patch = 0; patch < P::tile_keys / patch_size; ++patch) {
-      const int first_key = tile * P::tile_keys + patch * patch_size;
-      const GlobalPatch<P::keys> at{first_row, known_multiple<P::rows, tile_queries> ? patch_size : P::rows - place.row,
-                                    first_key};
-      Patch<float>& values = scores.patches[patch];
-      values = P::ScoreEpilogue::apply(
-          values, convert<Wide<typename Operands::Stored>>(at.template load<Operands>(arguments))...);
-      // A branch would hold up the next patch's loads.
-      if (!is_given<P::keys> && (P::key_tiles - 1) * P::tile_keys + (patch + 1) * patch_size <= P::keys) continue;
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        if (first_key + lane_index() % 4 * 2 + i / 4 * 8 + i % 2 >= P::keys) values[i] = -infinity();
-      }
-    }
-  }
-
   static __forceinline__ void multiply_values(const Shared& shared, int tile, const Scores& weights,
                                               Accumulators<chunk> (&sums)[value_chunks]) {
     Vector<uint32, 4> left[P::tile_keys / patch_size];
@@ -200,11 +136,12 @@ struct AttentionKernel {
       }
       // A warp beyond the last query only has to take part in the products.
       if (known_multiple<P::rows, tile_queries> || place.row < P::rows) {
-        adjust(arguments, place, tile, scores, Masks{});
-        const Vector<float, 2> shrink = softmax.absorb(scores);
+        const int rows = known_multiple<P::rows, tile_queries> ? patch_size : P::rows - place.row;
+        adjust_scores<P>(arguments, score_row(place), rows, tile, scores.patches, Masks{});
+        const Vector<float, 2> shrink = softmax.absorb(scores.patches);
         if (tile > 0) {
 #pragma unroll
-          for (auto& part : sums) OnlineSoftmax::for_each(part, [&](float& sum, int row) { sum *= shrink[row]; });
+          for (auto& part : sums) scale_rows(part.patches, shrink);
         }
       }
       multiply_values(shared, tile, scores, sums);
@@ -216,7 +153,7 @@ struct AttentionKernel {
 
     const Vector<float, 2> scale = softmax.normalisers();
 #pragma unroll
-    for (auto& part : sums) OnlineSoftmax::for_each(part, [&](float& sum, int row) { sum *= scale[row]; });
+    for (auto& part : sums) scale_rows(part.patches, scale);
     finisher.finish(arguments, [&](int /*strip*/, int patch) { return sums[patch / 4].patches[patch % 4]; });
   }
 

@@ -34,6 +34,12 @@ constexpr int patch_size = 16;
 /// Which of a thread's two rows an element of a Patch is in.
 constexpr int row_in_patch(int element) { return element / 2 % 2; }
 
+/// The total over the four threads that share those rows.
+__forceinline__ float quad_sum(float part) {
+  part += __shfl_xor_sync(whole_warp, part, 1);
+  return part + __shfl_xor_sync(whole_warp, part, 2);
+}
+
 /// Where this lane points when its warp moves the patch with corner (`row`, `column`) of a tile of 16-bit elements.
 __forceinline__ uint32 patch_address(const auto& tile, int row, int column) {
   return tile.piece_address(row + lane_index() % patch_size, column / 8 + lane_index() / patch_size);

@@ -11,12 +11,6 @@ constexpr int warpgroup_threads = warpgroup_warps * warp_size;
 constexpr int wgmma_rows = 64;
 constexpr int wgmma_depth_bytes = 32;
 
-/// The total over the four threads that share those rows.
-__forceinline__ float quad_sum(float part) {
-  part += __shfl_xor_sync(whole_warp, part, 1);
-  return part + __shfl_xor_sync(whole_warp, part, 2);
-}
-
 /// Waits for the other warps of warpgroup number `index`.
 __forceinline__ void sync_warpgroup(int index) {
   asm volatile("bar.sync %0, %1;" ::"r"(index + 1), "n"(warpgroup_threads) : "memory");

@@ -8,6 +8,7 @@
 #include "graph/operators/conv.h"
 #include "graph/operators/matmul.h"
 #include "graph/quantised.h"
+#include "kernels/cuda/attention/nodes.h"
 #include "kernels/cuda/families.h"
 #include "kernels/cuda/libraries/product.h"
 #include "kernels/cuda/product.h"
@@ -112,9 +113,9 @@ const Family rival_family{"libraries", decline, wish, rival_candidates};
 
 /// Whether the body is one of our fusions across layers, which would take a product away from the libraries. They
 /// have no match for attention here, so that stays.
-bool hides_products(const Choice& own, const Graph& body) {
+bool hides_products(const Graph& body) {
   const auto is_product = [](const Node& node) { return node.as<Conv>() != nullptr || node.as<MatMul>() != nullptr; };
-  return !match_product(body) && own.family != &attention_family && std::ranges::any_of(body.nodes(), is_product);
+  return !match_product(body) && !match_attention(body).scores && std::ranges::any_of(body.nodes(), is_product);
 }
 
 }  // namespace
@@ -122,7 +123,7 @@ bool hides_products(const Choice& own, const Graph& body) {
 Choice with_libraries(Choice own, const Graph& body, const Target& target) {
   if (target.libraries == Libraries::unused || std::ranges::any_of(body.nodes(), is_quantised_product)) return own;
   const bool is_preferred = target.libraries == Libraries::preferred;
-  if (is_preferred && hides_products(own, body)) return {nullptr, "the libraries fuse no layers"};
+  if (is_preferred && hides_products(body)) return {nullptr, "the libraries fuse no layers"};
 
   std::string reason = decline(body, target);
   if (reason.empty() && is_preferred) {

@@ -1,0 +1,78 @@
+// What lies between attention's two products. A warp has 16 queries, and takes their scores a tile of keys at a time.
+#pragma once
+
+#include "kernels/cuda/device/epilogue.cuh"
+#include "kernels/cuda/device/global_patch.cuh"
+
+namespace inferfuse {
+
+/// Applies the scale and the masks, and hides keys that do not exist. There are `rows` queries from `first_row` on.
+template <class P, class... Masks>
+__forceinline__ void adjust_scores(const auto& arguments, int first_row, int rows, int tile,
+                                   Patch<float> (&scores)[P::tile_keys / patch_size], List<Masks...>) {
+#pragma unroll
+  for (int patch = 0; patch < P::tile_keys / patch_size; ++patch) {
+    const int first_key = tile * P::tile_keys + patch * patch_size;
+    const GlobalPatch<P::keys> at{first_row, rows, first_key};
+    Patch<float>& values = scores[patch];
+    values =
+        P::ScoreEpilogue::apply(values, convert<Wide<typename Masks::Stored>>(at.template load<Masks>(arguments))...);
+    // A branch would hold up the next patch's loads.
+    if (!is_given<P::keys> && (P::key_tiles - 1) * P::tile_keys + (patch + 1) * patch_size <= P::keys) continue;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      if (first_key + lane_index() % 4 * 2 + i / 4 * 8 + i % 2 >= P::keys) values[i] = -infinity();
+    }
+  }
+}
+
+template <int Patches>
+__forceinline__ void for_each_in_rows(Patch<float> (&patches)[Patches], const auto& visit) {
+#pragma unroll
+  for (int i = 0; i < Patches * 8; ++i) visit(patches[i / 8][i % 8], row_in_patch(i));
+}
+
+template <int Patches>
+__forceinline__ void scale_rows(Patch<float> (&patches)[Patches], const Vector<float, 2>& factors) {
+  for_each_in_rows(patches, [&](float& value, int row) { value *= factors[row]; });
+}
+
+/// The state of the two rows that a thread shares with the rest of its quad: the largest score so far, and the total of
+/// the weights. The quick exponential suits float32 too, since its error grows only where the weight vanishes.
+class OnlineSoftmax {
+ public:
+  /// Turns scores into weights in place, and returns the factors by which earlier sums must shrink.
+  template <int Patches>
+  __forceinline__ Vector<float, 2> absorb(Patch<float> (&scores)[Patches]) {
+    Vector<float, 2> peak = peak_;
+    for_each_in_rows(scores, [&](float score, int row) { peak[row] = fmaxf(peak[row], score); });
+    Vector<float, 2> shift;
+    Vector<float, 2> shrink;
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      peak[row] = fmaxf(peak[row], __shfl_xor_sync(whole_warp, peak[row], 1));
+      peak[row] = fmaxf(peak[row], __shfl_xor_sync(whole_warp, peak[row], 2));
+      // A row may be masked so far, and not later.
+      shift[row] = peak[row] == -infinity() ? 0 : peak[row];
+      shrink[row] = primitive::coarse::exp(peak_[row] - shift[row]);
+      total_[row] *= shrink[row];
+    }
+    peak_ = peak;
+    // Subtracting comes first, because a mask of float32's lowest value would overflow when scaled.
+    for_each_in_rows(scores, [&](float& score, int row) {
+      score = primitive::coarse::exp(score - shift[row]);
+      total_[row] += score;
+    });
+    return shrink;
+  }
+
+  __forceinline__ Vector<float, 2> normalisers() const {
+    return {primitive::coarse::reciprocal(quad_sum(total_[0])), primitive::coarse::reciprocal(quad_sum(total_[1]))};
+  }
+
+ private:
+  Vector<float, 2> peak_{-infinity(), -infinity()};
+  Vector<float, 2> total_{};
+};
+
+}  // namespace inferfuse

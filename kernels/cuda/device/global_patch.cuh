@@ -1,0 +1,41 @@
+#pragma once
+
+#include "kernels/cuda/device/access.cuh"
+#include "kernels/cuda/device/tile.cuh"
+
+namespace inferfuse {
+
+/// A patch of a matrix that has Columns columns, and `rows` rows from the patch's first on.
+template <auto Columns>
+struct GlobalPatch {
+  int row;
+  int rows;
+  int column;
+
+  template <class A>
+  __forceinline__ Patch<typename A::Stored> load(const auto& arguments) const {
+    Vector<Vector<typename A::Stored, run>, 8 / run> runs{};
+    for_each_run([&](int i, int r, int c) { runs[i] = A::template load_stored<run>(arguments, r, c); });
+    return bit_cast<Patch<typename A::Stored>>(runs);
+  }
+
+  template <class A, class T>
+  __forceinline__ void store(const auto& arguments, const Patch<T>& patch) const {
+    const auto runs = bit_cast<Vector<Vector<T, run>, 8 / run>>(patch);
+    for_each_run([&](int i, int r, int c) { A::store(arguments, r, c, runs[i]); });
+  }
+
+ private:
+  static constexpr int run = known_multiple<Columns, 2> ? 2 : 1;
+
+  __forceinline__ void for_each_run(const auto& visit) const {
+#pragma unroll
+    for (int element = 0; element < 8; element += run) {
+      const int down = lane_index() / 4 + element / 2 % 2 * 8;
+      const int across = column + lane_index() % 4 * 2 + element / 4 * 8 + element % 2;
+      if (down < rows && across < Columns) visit(element / run, row + down, across);
+    }
+  }
+};
+
+}  // namespace inferfuse
