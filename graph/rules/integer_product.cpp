@@ -161,18 +161,20 @@ Value Centred::as(DataType type) const {
 }
 
 std::optional<Centred> centre_constant(Value numbers, const Node& product, int side) {
-  const Tensor tensor = numbers.constant()->value();
-  const std::vector<double> all = to_doubles(tensor);
-  const auto is_small_and_whole = [](double x) { return std::abs(x) <= 255 && x == static_cast<int>(x); };
-  if (!std::ranges::all_of(all, is_small_and_whole)) return std::nullopt;
-  if (std::ranges::all_of(all, [](double x) { return x >= -128 && x <= 127; })) return Centred{cast(numbers, int8)};
-
-  const auto bound = [&](Reduce::Kind kind) {
-    const Tensor bounds = Reduce(kind, summed_axes(product, side)).evaluate({&tensor, 1})[0];
-    return constant(numbers.graph(), bounds.cast(float32));
+  // Every new input shape asks again, and a weight remembers summaries such as these.
+  const auto bound = [&](Reduce::Kind kind, Value x) {
+    return constant(x.graph(), apply(Reduce(kind, summed_axes(product, side)), {x}).constant()->value().cast(float32));
   };
-  const Value low = bound(Reduce::Kind::min);
-  if (std::ranges::max(to_doubles((bound(Reduce::Kind::max) - low).constant()->value())) > 255) return std::nullopt;
+  const auto is_within = [](Value x, double least, double most) {
+    return std::ranges::all_of(to_doubles(x.constant()->value()), [&](double y) { return y >= least && y <= most; });
+  };
+  if (numbers.element() == int8) return Centred{numbers};
+  const Value low = bound(Reduce::Kind::min, numbers);
+  const Value high = bound(Reduce::Kind::max, numbers);
+  if (!is_within(low, -255, 255) || !is_within(high, -255, 255) || !is_within(high - low, 0, 255)) return std::nullopt;
+  if (is_floating(numbers.element()) && !is_within(bound(Reduce::Kind::max, numbers - floor(numbers)), 0, 0))
+    return std::nullopt;
+  if (is_within(low, -128, 127) && is_within(high, -128, 127)) return Centred{cast(numbers, int8)};
   const Value zero = -128 - low;
   return Centred{cast(cast(numbers, float32) + zero, int8), zero};
 }

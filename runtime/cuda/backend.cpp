@@ -68,7 +68,14 @@ class CudaBackend final : public Backend {
       }
     }
     const std::scoped_lock lock(tuning_mutex_);
-    return {gpu_->name(), store_.machine_code(kernels), choices_};
+    KernelArchive result{gpu_->name(), store_.machine_code(kernels), choices_};
+    // The shapes of the model's own engine need not have run.
+    if (const std::optional<KernelArchive>& engine = store_.engine(); engine && engine->gpu == result.gpu) {
+      result.code.insert(engine->code.begin(), engine->code.end());
+      result.choices.insert(engine->choices.begin(), engine->choices.end());
+      result.plans = engine->plans;
+    }
+    return result;
   }
 
  private:

@@ -54,17 +54,36 @@ DeviceStore::DeviceStore(std::shared_ptr<Gpu> gpu, const DiskCache& cache, Optio
       options_(std::move(options)),
       engine_(std::move(engine)) {}
 
-std::vector<LoadedKernel> DeviceStore::load(std::vector<Kernel> kernels) {
-  const std::scoped_lock lock(mutex_);
-  std::erase_if(resident_, [](const auto& entry) { return entry.second.expired(); });
+void DeviceStore::Slot::fill(const std::function<std::shared_ptr<void>()>& make) {
+  const std::scoped_lock lock(mutex);
+  if (!is_filled) object = make();
+  is_filled = true;
+}
 
-  std::map<Digest, std::shared_ptr<void>> needed;
+std::shared_ptr<DeviceStore::Slot> DeviceStore::slot_for(const Digest& key) {
+  const std::scoped_lock lock(mutex_);
+  std::weak_ptr<Slot>& entry = resident_[key];
+  std::shared_ptr<Slot> slot = entry.lock();
+  if (!slot) entry = slot = std::make_shared<Slot>();
+  return slot;
+}
+
+std::vector<LoadedKernel> DeviceStore::load(std::vector<Kernel> kernels) {
+  {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(resident_, [](const auto& entry) { return entry.second.expired(); });
+  }
+  std::map<Digest, std::shared_ptr<Slot>> needed;
   std::vector<std::function<void()>> jobs;
   const auto need = [&](const Digest& key, auto make) {
-    const auto [entry, is_new] = needed.try_emplace(key, resident_[key].lock());
-    const bool is_missing = is_new && !entry->second;
-    if (is_missing) jobs.emplace_back([&slot = entry->second, make] { slot = make(); });
+    const auto [entry, is_new] = needed.try_emplace(key, slot_for(key));
+    const bool is_missing = is_new && !entry->second->is_filled;
+    if (is_missing) jobs.emplace_back([&slot = *entry->second, make] { slot.fill(make); });
     return is_missing;
+  };
+  const auto share = [&](const Digest& key) {
+    const std::shared_ptr<Slot>& slot = needed.at(key);
+    return std::shared_ptr<void>(slot, slot->object.get());
   };
   std::int64_t to_compile = 0;
   std::map<std::string, Suggestions> suggestions;
@@ -109,15 +128,13 @@ std::vector<LoadedKernel> DeviceStore::load(std::vector<Kernel> kernels) {
     const std::scoped_lock progress_lock(progress_mutex);
     if (options_.progress) options_.progress(to_compile > 0 ? "compiling" : "loading", ++done, std::ssize(jobs));
   });
-  for (const auto& [key, object] : needed) resident_[key] = object;
 
   std::vector<LoadedKernel> loaded;
   for (Kernel& kernel : kernels) {
     LoadedKernel& entry = loaded.emplace_back();
-    if (const Kernel* compiled = compiled_part(kernel))
-      entry.function.handle = needed.at(compiler_.identify(*compiled));
+    if (const Kernel* compiled = compiled_part(kernel)) entry.function.handle = share(compiler_.identify(*compiled));
     for (const Constant* constant : constants_of(kernel)) {
-      entry.constants[constant->digest()] = std::static_pointer_cast<std::byte>(needed.at(constant->digest()));
+      entry.constants[constant->digest()] = std::static_pointer_cast<std::byte>(share(constant->digest()));
     }
     entry.kernel = std::move(kernel);
     if (entry.kernel.library) suggestions.at(entry.kernel.library->problem()).give_to(entry);

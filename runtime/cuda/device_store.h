@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -39,6 +40,16 @@ class DeviceStore {
   std::map<std::string, std::string> machine_code(const std::vector<const Kernel*>& kernels) const;
 
  private:
+  /// Code or a constant. The first thread to need it fills it in, and holds up only those that need it too.
+  struct Slot {
+    std::mutex mutex;
+    std::atomic<bool> is_filled = false;
+    std::shared_ptr<void> object;
+
+    void fill(const std::function<std::shared_ptr<void>()>& make);
+  };
+
+  std::shared_ptr<Slot> slot_for(const Digest& key);
   /// Null if no engine has it.
   const std::string* archived_code(const Digest& identity) const;
   Function load_code(const Kernel& kernel, const Digest& identity) const;
@@ -48,7 +59,7 @@ class DeviceStore {
   Options options_;
   std::optional<KernelArchive> engine_;
   std::mutex mutex_;
-  std::map<Digest, std::weak_ptr<void>> resident_;
+  std::map<Digest, std::weak_ptr<Slot>> resident_;
 };
 
 }  // namespace inferfuse::cuda

@@ -108,9 +108,7 @@ class CudaExecutor final : public Executor {
     Stream& stream = stream_for(caller);
     if (stream.is_capturing()) {
       if (bytes_for(program) > capacity_) refuse_capture();
-      const std::shared_ptr<BoundProgram>& bound = bound_.find_or_make(program, [&] { return make_bound(program); });
-      captured_.insert(bound);
-      bound->enqueue(inputs, outputs, stream, true);
+      bind_for_capture(program).enqueue(inputs, outputs, stream, true);
       return true;
     }
 
@@ -217,6 +215,13 @@ class CudaExecutor final : public Executor {
     });
   }
 
+  /// It evicts no other program, since a capture forbids freeing memory.
+  BoundProgram& bind_for_capture(const ProgramPtr& program) {
+    std::shared_ptr<BoundProgram>& bound = captured_[{program, memory_.get()}];
+    if (!bound) bound = make_bound(program);
+    return *bound;
+  }
+
   /// For work in the arena alone, on the executor's own stream.
   BoundProgram& bind(const ProgramPtr& program) {
     settle();
@@ -233,7 +238,7 @@ class CudaExecutor final : public Executor {
   std::int64_t capacity_ = 0;
   Recent<ProgramPtr, std::shared_ptr<BoundProgram>> bound_{16};
   /// Callers' graphs point into their code, weights and memory.
-  std::set<std::shared_ptr<BoundProgram>> captured_;
+  std::map<std::pair<ProgramPtr, const std::byte*>, std::shared_ptr<BoundProgram>> captured_;
 
   CallerStream borrowed_handle_;
   std::unique_ptr<Stream> borrowed_;

@@ -167,5 +167,36 @@ TEST_F(NewShapes, KeepTheirKindOfKernelInAnEngine) {
   EXPECT_TRUE(cache.is_untouched());
 }
 
+TEST_F(NewShapes, AddToThoseOfAnEngineThatIsSavedAgain) {
+  const TemporaryModel engine("");
+  for (const std::int64_t length : {70, 300}) {
+    const Model model = length == 70 ? model_in(embedding_model(), options) : Model(engine.path(), options);
+    Context(model).warm_up({{length, width}});
+    model.save_engine(engine.path());
+  }
+  const EmptyCache cache;
+  Context context(Model(engine.path(), options));
+  for (const std::int64_t length : {70, 300}) EXPECT_EQ(run(context, length), Tasks{"loading"});
+  EXPECT_TRUE(cache.is_untouched());
+}
+
+TEST_F(NewShapes, FreeNothingWhenAWarmOneIsCaptured) {
+  const Model model = model_in(embedding_model(), options);
+  Context context(model);
+  context.warm_up({{longest, width}});
+  for (std::int64_t length = 2000; length > 1984; --length) run(context, length);
+  // Only the first context now holds those plans.
+  Context other(model);
+  for (std::int64_t length = 1900; length > 1830; --length) run(other, length);
+
+  const Tensor input(DataType::float32, {longest, width});
+  Tensor output(DataType::float32, {longest, columns});
+  const auto allocations = driver.allocations;
+  driver.capturing = &context;
+  context.enqueue({{input.type(), input.shape(), input.bytes().data()}},
+                  {{output.type(), output.shape(), output.bytes().data()}}, &context);
+  EXPECT_EQ(driver.allocations, allocations);
+}
+
 }  // namespace
 }  // namespace inferfuse
