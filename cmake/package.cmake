@@ -1,4 +1,4 @@
-# The shared library, and what `cmake --install` installs. No installed file holds an absolute path.
+# The shared library, and what `cmake --install` installs. The installed folder can be moved.
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
@@ -18,7 +18,7 @@ install(DIRECTORY graph/include/ importers/include/ runtime/include/ TYPE INCLUD
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/inferfuse)
 install(EXPORT inferfuse NAMESPACE inferfuse:: FILE inferfuse-config.cmake DESTINATION ${package_folder})
-write_basic_package_version_file(package/inferfuse-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(package/inferfuse-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/package/inferfuse-config-version.cmake DESTINATION ${package_folder})
 
 file(RELATIVE_PATH headers_from_libraries ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})

@@ -36,8 +36,12 @@ Tensor Tensor::reshaped(Shape shape) const {
   return {type_, std::move(shape), elements_};
 }
 
-void* Tensor::checked_data(std::size_t element_size) const {
+void* Tensor::checked_data(std::size_t element_size, Kind kind) const {
   if (element_size != size_of(type_)) invalid("{} elements are not {} bytes long", to_string(type_), element_size);
+  const Kind own =
+      visit_type(type_, []<class T>(T) { return kind_of<T> == Kind::other ? Kind::unsigned_integer : kind_of<T>; });
+  if (kind != own && kind != Kind::other)
+    invalid("{} elements cannot be taken as another kind of number; cast them", to_string(type_));
   return elements_.get();
 }
 

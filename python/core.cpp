@@ -183,7 +183,7 @@ void bind_options(nb::module_& module) {
       .def_rw("memory_limit", &Options::memory_limit)
       .def_rw("workspace_limit", &Options::workspace_limit)
       .def_rw("disabled_rules", &Options::disabled_rules)
-      .def_rw("keep_float32", &Options::keep_float32);
+      .def_rw("keep_fp32", &Options::keep_fp32);
 }
 
 void bind_model(nb::module_& module) {
@@ -236,6 +236,7 @@ NB_MODULE(_core, module) {
   nanobind::register_exception_translator(inferfuse::translate);
   // A model that lives until the process ends is no leak, and the library never prints.
   nanobind::set_leak_warnings(false);
+  module.def("version", [] { return std::string(inferfuse::version()); });
   inferfuse::bind_options(module);
   inferfuse::bind_model(module);
   inferfuse::bind_context(module);

@@ -45,6 +45,14 @@ std::unique_ptr<Backend> open_backend(Options& options, const OriginNamer& namer
   return make_cpu_backend(options, namer);
 }
 
+decltype(Options::progress) one_call_at_a_time(decltype(Options::progress) report) {
+  if (!report) return {};
+  return [report = std::move(report), mutex = std::make_shared<std::mutex>()](auto... arguments) {
+    const std::scoped_lock lock(*mutex);
+    report(arguments...);
+  };
+}
+
 void check_host_memory(const Program& program, std::int64_t limit) {
   if (limit == 0) return;
   const std::int64_t needed = program.arena().bytes + program.workspace_bytes();
@@ -56,8 +64,12 @@ void check_host_memory(const Program& program, std::int64_t limit) {
 Model::State::State(ModelSource source)
     : file(std::move(source.name)),
       options(std::move(source.options)),
-      settings{options.precision,    options.fuse,    options.disabled_rules,
-               options.keep_float32, options.kernels, options.workspace_limit},
+      settings{options.precision.value_or(Precision::fp32),
+               options.fuse,
+               options.disabled_rules,
+               options.keep_fp32,
+               options.kernels,
+               options.workspace_limit},
       onnx(std::move(source.onnx)),
       inputs(describe(onnx.inputs())),
       outputs(describe(onnx.outputs())),
@@ -65,6 +77,8 @@ Model::State::State(ModelSource source)
   if (options.threads < 0) invalid("the number of threads is {}; 0 means one per core", options.threads);
   if (options.memory_limit < 0) invalid("the memory limit is {}; 0 means none", options.memory_limit);
   if (options.workspace_limit < 0) invalid("the workspace limit is {}; it cannot be negative", options.workspace_limit);
+  options.precision = settings.precision;
+  options.progress = one_call_at_a_time(std::move(options.progress));
   if (source.kernels) built_for_ = source.kernels->plans;
   backend = open_backend(
       options, [this](const Origins& origins) { return node_list(onnx, origins); }, std::move(source.kernels));
@@ -137,6 +151,6 @@ std::int64_t Model::node_count() const { return state_->onnx.node_count(); }
 
 const std::string& Model::device_name() const { return state_->device_name; }
 
-Precision Model::precision() const { return state_->options.precision; }
+Precision Model::precision() const { return state_->options.precision.value_or(Precision::fp32); }
 
 }  // namespace inferfuse

@@ -10,11 +10,11 @@ namespace inferfuse {
 namespace {
 
 void adopt(EngineSettings settings, Options& options) {
-  if (options.precision == Precision::fp32) options.precision = settings.precision;
+  if (!options.precision) options.precision = settings.precision;
   if (options.kernels == KernelSet::automatic) options.kernels = settings.kernels;
   if (options.workspace_limit == Options().workspace_limit) options.workspace_limit = settings.workspace_limit;
   options.fuse = options.fuse && settings.fuse;
-  if (options.keep_float32.empty()) options.keep_float32 = std::move(settings.keep_float32);
+  if (options.keep_fp32.empty()) options.keep_fp32 = std::move(settings.keep_float32);
   if (!options.disabled_rules.empty()) return;
   for (const std::string& rule : settings.disabled_rules) {
     if (std::ranges::count(rule_names(), rule.substr(0, rule.find(':'))) > 0) {

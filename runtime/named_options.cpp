@@ -54,10 +54,10 @@ void set(Options& options, std::string_view name, std::string_view value) {
     options.tune = truth_in(value);
   } else if (name == "fallback") {
     options.fallback = truth_in(value);
-  } else if (name == "disable_rule") {
+  } else if (name == "disabled_rules") {
     options.disabled_rules.emplace_back(value);
   } else if (name == "keep_fp32") {
-    options.keep_float32.emplace_back(value);
+    options.keep_fp32.emplace_back(value);
   } else {
     invalid("there is no such option");
   }

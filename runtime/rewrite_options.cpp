@@ -59,7 +59,7 @@ RewriteOptions rewrite_options(const Options& options, const OnnxModel& onnx) {
   }
 
   std::set<int> kept;
-  for (const std::string& pattern : options.keep_float32) add_matching_nodes(onnx, pattern, kept);
+  for (const std::string& pattern : options.keep_fp32) add_matching_nodes(onnx, pattern, kept);
   rewrites.keep_float32.assign(kept.begin(), kept.end());
   return rewrites;
 }

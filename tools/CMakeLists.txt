@@ -12,7 +12,6 @@ target_include_directories(inferfuse_cli PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(inferfuse_cli
   PUBLIC inferfuse fmt::fmt
   PRIVATE CLI11::CLI11 JPEG::JPEG nlohmann_json::nlohmann_json PNG::PNG spdlog::spdlog)
-set_property(SOURCE cli/arguments.cpp PROPERTY COMPILE_DEFINITIONS INFERFUSE_VERSION="${PROJECT_VERSION}")
 # These instantiate large template libraries and run once, so optimising them only slows the build.
 set_property(SOURCE cli/arguments.cpp cli/log.cpp PROPERTY COMPILE_OPTIONS -O0)
 # Nor is there anything to gain in code that only formats a report.

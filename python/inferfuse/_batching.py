@@ -22,14 +22,15 @@ class Batcher:
                     f"batching needs a free first dimension, and '{info.name}' has the shape {info.shape}"
                 )
 
-    def warm_up(self) -> None:
+    def warm_up(self, only_full: bool = False) -> None:
         """Compiles each size of batch, if the model fixes all other dimensions."""
         shapes = {info.name: info.shape for info in self._model.inputs if info.shape is not None}
         if len(shapes) < len(self._model.inputs) or not all(
             isinstance(size, int) for shape in shapes.values() for size in shape[1:]
         ):
             return
-        for rows in sorted({self._padded(count) for count in range(1, self._max_rows + 1)}, reverse=True):
+        counts = range(self._max_rows if only_full else 1, self._max_rows + 1)
+        for rows in sorted({self._padded(count) for count in counts}, reverse=True):
             try:
                 self._model.warm_up(
                     {

@@ -7,6 +7,8 @@ from numpy.typing import NDArray
 
 _Declared = tuple[str, str, tuple[int | str | None, ...] | None]
 
+def version() -> str: ...
+
 class Device(enum.Enum):
     auto = 0
     cpu = 1
@@ -28,7 +30,7 @@ class KernelSet(enum.Enum):
 class Options:
     device: Device
     device_index: int
-    precision: Precision
+    precision: Precision | None
     kernels: KernelSet
     fuse: bool
     tune: bool
@@ -37,7 +39,7 @@ class Options:
     memory_limit: int
     workspace_limit: int
     disabled_rules: list[str]
-    keep_float32: list[str]
+    keep_fp32: list[str]
 
 @final
 class Model:

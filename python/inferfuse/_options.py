@@ -7,7 +7,7 @@ from inferfuse._errors import InvalidError
 
 
 class Options(TypedDict, total=False):
-    """The keyword arguments of a `Model`. They mean what the command line's flags do."""
+    """The keyword arguments of a `Model`. They mean what the members of C++'s `Options` do."""
 
     device: str
     """One of "auto" (the default), "cpu", "cuda" and "cuda:N"."""
@@ -20,7 +20,7 @@ class Options(TypedDict, total=False):
     memory_limit: int
     workspace_limit: int
     disabled_rules: Sequence[str]
-    keep_float32: Sequence[str]
+    keep_fp32: Sequence[str]
 
 
 def to_core(options: Options) -> _core.Options:

@@ -1,4 +1,5 @@
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
@@ -35,8 +36,10 @@ class InferenceSession:
     ) -> None:
         """Of ONNX Runtime's settings it follows the providers, their `device_id`, and `intra_op_num_threads`."""
         options.setdefault("threads", getattr(sess_options, "intra_op_num_threads", 0))
-        options.setdefault("device", _device_for(providers, provider_options or []) if providers else "auto")
+        device = options.setdefault("device", _device_for(providers, provider_options or []) if providers else "auto")
         self._model = Model(path_or_bytes, **options)
+        if providers and device == "auto" and self._model.device_name == "cpu":
+            warnings.warn("no GPU is usable, so this session runs on the CPU", RuntimeWarning, stacklevel=2)
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Array], run_options: object = None

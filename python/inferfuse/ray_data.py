@@ -49,6 +49,7 @@ class _Worker:
         model = Model(path, **options)
         self._names = [info.name for info in model.inputs]
         self._batcher = Batcher(model, batch_size)
+        self._batcher.warm_up(only_full=True)
 
     def __call__(self, batch: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
         for name in self._names:

@@ -190,8 +190,12 @@ def _main() -> None:
     parser.add_argument("--replicas", type=int, default=1, help="(default: %(default)s)")
     parser.add_argument("--gpus", type=float, default=0, help="for each replica; may be a fraction (default: none)")
     parser.add_argument("--max-batch-size", type=int, default=1, help="rows in one inference (default: no batching)")
-    parser.add_argument("--precision", choices=["fp32", "tf32", "fp16", "bf16"], default="fp32")
+    parser.add_argument("--precision", choices=["fp32", "tf32", "fp16", "bf16"], help="(default: an engine's, or fp32)")
+    parser.add_argument("--threads", type=int, default=1, help="for each replica (default: %(default)s)")
     flags = parser.parse_args()
+    options = Options(threads=flags.threads)
+    if flags.precision:
+        options["precision"] = flags.precision
     if not flags.model.is_file():
         parser.error(f"there is no file {flags.model}")
     try:
@@ -201,7 +205,7 @@ def _main() -> None:
             replicas=flags.replicas,
             gpus=flags.gpus,
             max_batch_size=flags.max_batch_size,
-            precision=flags.precision,
+            **options,
         )
         ray.init(address="auto")
     except (InvalidError, ConnectionError) as error:

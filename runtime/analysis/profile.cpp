@@ -134,7 +134,8 @@ std::unique_ptr<Backend> open_libraries(const Subject& subject) {
 
 }  // namespace
 
-Profile profile(const Model& model, const NamedTensors& inputs, int iterations, bool with_libraries) {
+Profile profile(const Model& model, const NamedTensors& inputs, const ProfileSettings& settings) {
+  const auto [iterations, with_libraries] = settings;
   if (iterations < 1) invalid("timing needs at least one iteration");
   const Subject subject = Subject::of(model, inputs);
   // This side comes first, so that a library that is missing shows at once.

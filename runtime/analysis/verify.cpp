@@ -60,7 +60,7 @@ Verification verify(const Subject& subject, const NamedTensors& expected, std::o
     if (std::ranges::count(declared, name, &DeclaredTensor::name) == 0) invalid("the model has no output '{}'", name);
   }
 
-  double usual_tolerance = tolerance_of(subject.options.precision);
+  double usual_tolerance = tolerance_of(subject.options.precision.value_or(Precision::fp32));
   const std::unique_ptr<Executor> executor = subject.backend.make_executor();
   const std::vector<Tensor> outputs = subject.run_stages([&](StageWork stage) {
     usual_tolerance = std::max(usual_tolerance, tolerance_of(*stage.graph));

@@ -91,7 +91,7 @@ Target with_options(Target target, const Options& options) {
   if (options.kernels == KernelSet::automatic) target.libraries = Libraries::rivals;
   if (options.kernels == KernelSet::libraries) target.libraries = Libraries::preferred;
   target.workspace_limit = options.workspace_limit;
-  return at_precision(target, options.precision);
+  return at_precision(target, options.precision.value_or(Precision::fp32));
 }
 
 Target flexible(Target target) {

@@ -83,10 +83,10 @@ Value activate(Value x, const LayerDescriptor::Activation& activation) {
   switch (kind) {
     case Kind::none: return x;
     case Kind::relu: return max(x, 0);
-    case Kind::clip: return importer::clamp(x, a, b);
-    case Kind::leaky_relu: return importer::leaky_relu(x, a);
-    case Kind::elu: return importer::elu(x, a);
-    case Kind::hard_sigmoid: return importer::hard_sigmoid(x, a, b);
+    case Kind::clip: return importer::clamp(x, a.value_or(-INFINITY), b.value_or(INFINITY));
+    case Kind::leaky_relu: return importer::leaky_relu(x, a.value_or(0.01F));
+    case Kind::elu: return importer::elu(x, a.value_or(1));
+    case Kind::hard_sigmoid: return importer::hard_sigmoid(x, a.value_or(0.2F), b.value_or(0.5F));
     case Kind::hard_swish: return x * importer::hard_sigmoid(x, 1.0 / 6, 0.5);
     case Kind::sigmoid: return sigmoid(x);
     case Kind::silu: return x * sigmoid(x);

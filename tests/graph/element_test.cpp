@@ -47,6 +47,13 @@ TEST(Element, IntegersWrap) {
   EXPECT_THAT(to_integers(make_integers({2}, {200, -1}).cast(DataType::int8)), ElementsAre(-56, -1));
 }
 
+TEST(Element, AreNotTakenForAnotherKindOfNumber) {
+  EXPECT_THROW(Tensor(DataType::int32, {1}).elements<float>(), Error);
+  EXPECT_THROW(Tensor(DataType::int32, {1}).elements<std::uint32_t>(), Error);
+  EXPECT_THROW(Tensor(DataType::float64, {1}).elements<std::int64_t>(), Error);
+  EXPECT_EQ(make_tensor(DataType::float16, {1}, {1}).elements<std::uint16_t>()[0], 0x3c00);
+}
+
 TEST(Element, ImpossibleShapesAreRefused) {
   EXPECT_THROW(Tensor(DataType::float32, {2, -1}), Error);
   EXPECT_THROW(Tensor(DataType::float32, {1LL << 40, 1LL << 40, 0}), Error);

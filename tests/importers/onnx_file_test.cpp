@@ -93,6 +93,14 @@ TEST(OnnxFile, MapsExternalDataAtAnyOffset) {
   }
 }
 
+TEST(OnnxFile, ReachesExternalDataBeyondFourGigabytes) {
+  constexpr std::int64_t offset = std::int64_t{5} << 30;
+  const TemporaryModel file = with_external_weight("w.bin", std::to_string(offset)).save();
+  // The hole takes no room on the disk.
+  std::ofstream(file.path().parent_path() / "w.bin").seekp(offset) << std::string("\0\0\x80\x3f\0\0\0\x40", 8);
+  EXPECT_TRUE(same(run(OnnxModel(file.path()), {}).outputs[0], counting({2})));
+}
+
 TEST(OnnxFile, FollowsADownloadCachesLinks) {
   const TemporaryModel blob = with_external_weight("w.bin").save();
   write_weights(blob.path().parent_path() / "0123");
@@ -131,6 +139,9 @@ TEST(OnnxFile, NamesNearMisses) {
                                        {"PK\x03\x04....", "PyTorch"},
                                        {"\x80\x02\x8a\x0a", "PyTorch"},
                                        {"\x1c\0\0\0TFL3"s, "TFLite"},
+                                       {"\x14\0\0\0ORTM"s, "ONNX Runtime"},
+                                       {"\x89HDF\r\n", "Keras"},
+                                       {"GGUF\x03", "GGUF"},
                                        {"ftrt\0\0\0\0"s, "TensorRT"},
                                        {"\x10\0\0\0\0\0\0\0{\"a\":"s, "safetensors"},
                                        {"", "empty"}}) {

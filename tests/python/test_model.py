@@ -1,3 +1,4 @@
+import importlib.metadata
 import logging
 import sys
 import threading
@@ -92,7 +93,7 @@ def test_names_a_bad_model_or_option() -> None:
         inferfuse.Model("absent.onnx")
     with pytest.raises(inferfuse.UnsupportedError, match="Unheard"):
         inferfuse.Model(model_from("g (float[1] x) => (float[1] y) { y = Unheard(x) }"))
-    bad: dict[str, Any] = {"device": "tpu", "precision": "fp8", "threads": "two", "colour": 1, "keep_float32": "Neg"}
+    bad: dict[str, Any] = {"device": "tpu", "precision": "fp8", "threads": "two", "colour": 1, "keep_fp32": "Neg"}
     bad |= {"kernels": "theirs", "workspace_limit": "much"}
     for name, value in bad.items():
         with pytest.raises(inferfuse.InvalidError, match=name):
@@ -127,6 +128,18 @@ def test_a_run_releases_the_gil() -> None:
         assert any(context.run(feed) and passed.is_set() for _ in range(500))
     finally:
         sys.setswitchinterval(usual)
+
+
+def test_the_version_is_the_packages() -> None:
+    assert inferfuse.__version__ == importlib.metadata.version("inferfuse")
+
+
+def test_a_session_warns_if_it_lacks_the_gpu_that_it_asked_for() -> None:
+    contents = model_from("g (float[2] x) => (float[2] y) { y = Neg(x) }")
+    if inferfuse.Model(contents).device_name != "cpu":
+        pytest.skip("a GPU is usable")
+    with pytest.warns(RuntimeWarning, match="runs on the CPU"):
+        inferfuse.InferenceSession(contents, providers=["CUDAExecutionProvider", "CPUExecutionProvider"])
 
 
 def test_a_session_has_onnx_runtimes_interface() -> None:

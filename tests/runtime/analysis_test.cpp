@@ -80,7 +80,7 @@ class Analysis : public testing::Test {
 
   std::string refusal(const Options& options) const {
     try {
-      profile(load(options), inputs, 1);
+      profile(load(options), inputs, {.iterations = 1});
     } catch (const Error& error) {
       EXPECT_EQ(error.kind(), ErrorKind::invalid);
       return error.what();
@@ -195,7 +195,7 @@ TEST_F(Inspect, UnknownNamesAreRefused) {
   perceptron();
   EXPECT_THAT(refusal({.disabled_rules = {"fuse"}}), AllOf(HasSubstr("no rule 'fuse'"), HasSubstr("fuse-epilogue")));
   EXPECT_THAT(refusal({.disabled_rules = {"fuse-epilogue:third"}}), HasSubstr("matches 'third'"));
-  EXPECT_THAT(refusal({.keep_float32 = {"z*"}}), HasSubstr("matches 'z*'"));
+  EXPECT_THAT(refusal({.keep_fp32 = {"z*"}}), HasSubstr("matches 'z*'"));
   EXPECT_THAT(refusal({.target = "sm_10"}), HasSubstr("sm_90"));
   EXPECT_THAT(refusal(hopper), HasSubstr("cannot be timed"));
 }
@@ -268,7 +268,7 @@ TEST_F(Inspect, APlanHasSourcesEdgesAndBlocksThatDoNotCollide) {
 
 TEST_F(Profiling, GivesEachUnfusedKernelToTheOneThatReplacedIt) {
   perceptron();
-  const Profile found = profile(load(on_cpu), inputs, 3);
+  const Profile found = profile(load(on_cpu), inputs, {.iterations = 3});
   EXPECT_THAT(found.replaced_by, ElementsAre(0, 0, 0, 1, 1, 2));
   EXPECT_THAT(found.fused.kernel_milliseconds, AllOf(testing::SizeIs(3), Each(testing::Gt(0))));
   EXPECT_THAT(found.unfused.kernel_milliseconds, AllOf(testing::SizeIs(6), Each(testing::Gt(0))));
@@ -363,7 +363,7 @@ TEST_F(Verify, PassesARightModelAtEveryPrecision) {
     const Verification found = verify(load(options), inputs);
     EXPECT_TRUE(found.passed);
     EXPECT_FALSE(found.divergence);
-    EXPECT_EQ(found.outputs.at(0).error > 1e-5, options.precision != Precision::fp32);
+    EXPECT_EQ(found.outputs.at(0).error > 1e-5, options.precision.has_value());
   }
 }
 
@@ -406,7 +406,7 @@ TEST_F(Verify, NamesTheTensorThatOverflowsAndTheNodesThatMendIt) {
   EXPECT_THAT(divergence.kernel.onnx_nodes, ElementsAre("second", "narrow"));
 
   Options options = hopper_fp16;
-  options.keep_float32 = divergence.nodes;
+  options.keep_fp32 = divergence.nodes;
   EXPECT_TRUE(verify(load(options), inputs).passed);
   EXPECT_THAT(kernel_of("second", options).layout, HasSubstr("float32"));
   EXPECT_TRUE(verify(load({.precision = Precision::bf16, .target = "sm_90"}), inputs).passed);

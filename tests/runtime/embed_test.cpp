@@ -55,7 +55,8 @@ TEST_F(EngineFile, CarriesExternalDataWhichAModelInMemoryLacks) {
 TEST_F(EngineFile, BringsItsSettingsUnlessTheCallerHasOthers) {
   rectifier({.device = Device::cpu, .precision = Precision::fp16, .fuse = false}).save_engine(file);
   EXPECT_EQ(Model(file, {.target = "sm_90"}).precision(), Precision::fp16);
-  EXPECT_EQ(Model(file, {.precision = Precision::bf16, .target = "sm_90"}).precision(), Precision::bf16);
+  for (const Precision precision : {Precision::fp32, Precision::bf16})
+    EXPECT_EQ(Model(file, {.precision = precision, .target = "sm_90"}).precision(), precision);
   Context context(Model(file, on_cpu));
   rectify(context);
   EXPECT_EQ(context.kernels().size(), 2);

@@ -117,10 +117,10 @@ double activate(double x, const LayerDescriptor::Activation& activation) {
   switch (kind) {
     case Kind::none: break;
     case Kind::relu: return x < 0 ? 0 : x;
-    case Kind::clip: return std::clamp<double>(x, a, b);
-    case Kind::leaky_relu: return x < 0 ? a * x : x;
-    case Kind::elu: return x < 0 ? a * std::expm1(x) : x;
-    case Kind::hard_sigmoid: return std::clamp(a * x + b, 0.0, 1.0);
+    case Kind::clip: return std::clamp<double>(x, a.value_or(-INFINITY), b.value_or(INFINITY));
+    case Kind::leaky_relu: return x < 0 ? a.value_or(0.01F) * x : x;
+    case Kind::elu: return x < 0 ? a.value_or(1) * std::expm1(x) : x;
+    case Kind::hard_sigmoid: return std::clamp(a.value_or(0.2F) * x + b.value_or(0.5F), 0.0, 1.0);
     case Kind::hard_swish: return x * std::clamp(x + 3, 0.0, 6.0) / 6;
     case Kind::sigmoid: return 1 / (1 + std::exp(-x));
     case Kind::silu: return x / (1 + std::exp(-x));

@@ -264,5 +264,18 @@ TEST(LayerOnHost, RefusesBadPointers) {
   EXPECT_EQ(refusal([](Pointers p) { p.residual = p.output; }), "no error");
 }
 
+TEST(LayerOnHost, ActivationsHaveOnnxsDefaults) {
+  using enum LayerDescriptor::Activation::Kind;
+  for (const auto kind : {clip, leaky_relu, elu, hard_sigmoid}) {
+    LayerDescriptor descriptor = residual_block();
+    descriptor.activation = {kind};
+    const LayerProblem problem = LayerDice(1).problem(descriptor);
+    Layer layer(descriptor, problem.constants(), hopper);
+    const LayerCall call(problem, layer.workspace_bytes());
+    layer.enqueue(call.pointers, nullptr);
+    EXPECT_TRUE(call.is_done(2e-3));
+  }
+}
+
 }  // namespace
 }  // namespace inferfuse

@@ -29,7 +29,7 @@ void expect_random_models_right(std::uint32_t count, std::vector<Options> (*ways
     const Stage stage = OnnxModel(file.path()).lower(types_of(inputs));
     const std::vector<Tensor> expected = evaluate(*stage.graph, inputs);
     for (const Options& options : ways(seed)) {
-      const bool narrow = options.precision != Precision::fp32;
+      const bool narrow = options.precision == Precision::fp16;
       testing::AssertionResult right = testing::AssertionFailure();
       try {
         right = all_close(run_model(file, inputs, options), expected, narrow ? 2e-2 : 1e-4, 0.5);
@@ -77,7 +77,8 @@ TEST(RandomModels, GetGpuKernelsForAllTheirWork) {
       used.emplace(task.choice.family->name);
     }
   }
-  for (const char* family : {"attention", "gate", "tensor_core", "tiled", "window", "rows", "reduce", "gather", "pad"})
+  for (const char* family :
+       {"attention", "mma_attention", "gate", "tensor_core", "tiled", "window", "rows", "reduce", "gather", "pad"})
     EXPECT_TRUE(used.contains(family)) << "no graph exercises " << family;
 }
 

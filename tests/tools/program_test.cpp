@@ -274,7 +274,7 @@ TEST_F(Program, BuildsAnEngineThatOtherCommandsTake) {
                   .out,
               AllOf(HasSubstr("[2,1,8,8]"), HasSubstr("[3,1,8,8]"), HasSubstr("wrote ")));
   EXPECT_THAT(succeed({"inspect", engine, "--target", "sm_90"}).out, HasSubstr("fp16"));
-  expect_failure({"inspect", engine, "--target", "sm_90", "--precision", "fp32"}, 2, "built for fp16");
+  EXPECT_THAT(succeed({"inspect", engine, "--target", "sm_90", "--precision", "fp32"}).out, HasSubstr("fp32"));
   expect_failure({save("cut.engine", read_file(engine, 1000))}, 2, "cut short or damaged");
 
   expect_failure({"build", model}, 2, "-o FILE");

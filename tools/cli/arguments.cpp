@@ -219,7 +219,7 @@ void add_execution_flags(const FlagGroup& flags, Options& options, bool needs_de
   flags.toggle("--no-fuse", "Give each ONNX node a kernel of its own", options.fuse, false);
   flags.repeatable("--disable-rule", "RULE[:NODES]", "Switch off a rewrite, everywhere or for a name or pattern",
                    options.disabled_rules);
-  flags.repeatable("--keep-fp32", "NODES", "Keep the nodes of this name or pattern in float32", options.keep_float32);
+  flags.repeatable("--keep-fp32", "NODES", "Keep the nodes of this name or pattern in float32", options.keep_fp32);
   flags.toggle("--no-tune", "Choose kernels by a cost model, without timing them", options.tune, false);
   flags.toggle("--no-fallback", "Refuse a model whose work would partly leave the GPU", options.fallback, false);
 }
@@ -309,7 +309,7 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> words, std::os
   CLI::App app(help.description, program);
   app.get_formatter()->column_width(36);
   app.footer(fmt::format("Examples:\n{}\n\n{}", help.examples, exit_statuses));
-  app.set_version_flag("--version", "infer-cli " INFERFUSE_VERSION, "Print the version and exit");
+  app.set_version_flag("--version", "infer-cli " + std::string(version()), "Print the version and exit");
   app.add_option("MODEL", model, "An .onnx file or an engine file")->required()->option_text(" ");
   add_input_flags({app, "Inputs (seeded random ones if none is given)"}, arguments.inputs);
   add_picture_flags({app, "Pictures (value = (pixel from 0 to 255 - mean) * scale)"}, arguments.inputs.preprocessing);
@@ -326,7 +326,6 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> words, std::os
     reject("{}; see {} --help", error.what(), program);
   }
   arguments.model = model;
-  arguments.names_precision = app.count("--precision") > 0;
   reject_contradictions(arguments);
   return arguments;
 }

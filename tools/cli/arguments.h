@@ -17,7 +17,6 @@ struct Arguments {
   Command command = Command::run;
   std::filesystem::path model;
   Options options;
-  bool names_precision = false;
   InputRequest inputs;
   /// Empty if the outputs are not to be written.
   std::filesystem::path output_folder;

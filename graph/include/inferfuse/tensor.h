@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 namespace inferfuse {
@@ -55,14 +56,15 @@ class Tensor {
   std::span<std::byte> bytes() { return {elements_.get(), byte_size()}; }
   std::span<const std::byte> bytes() const { return {elements_.get(), byte_size()}; }
 
-  /// The elements as an array of T. Throws unless T has the size of one element.
+  /// The elements as an array of T. Throws unless T has their size and, if it is a built-in number, their kind. The
+  /// bits of booleans and of 16-bit floats may also be taken as unsigned integers.
   template <class T>
   std::span<T> elements() {
-    return {static_cast<T*>(checked_data(sizeof(T))), static_cast<std::size_t>(size_)};
+    return {static_cast<T*>(checked_data(sizeof(T), kind_of<T>)), static_cast<std::size_t>(size_)};
   }
   template <class T>
   std::span<const T> elements() const {
-    return {static_cast<const T*>(checked_data(sizeof(T))), static_cast<std::size_t>(size_)};
+    return {static_cast<const T*>(checked_data(sizeof(T), kind_of<T>)), static_cast<std::size_t>(size_)};
   }
 
   /// The tensor in another type; shares the elements if the type is the same. Floats round to nearest even.
@@ -72,8 +74,15 @@ class Tensor {
   Tensor reshaped(Shape shape) const;
 
  private:
+  enum class Kind : std::uint8_t { floating, signed_integer, unsigned_integer, other };
+  template <class T>
+  static constexpr Kind kind_of = std::is_floating_point_v<T> ? Kind::floating
+                                  : std::is_signed_v<T>       ? Kind::signed_integer
+                                  : std::is_unsigned_v<T>     ? Kind::unsigned_integer
+                                                              : Kind::other;
+
   std::size_t byte_size() const { return static_cast<std::size_t>(size_ * size_of(type_)); }
-  void* checked_data(std::size_t element_size) const;
+  void* checked_data(std::size_t element_size, Kind kind) const;
 
   DataType type_ = DataType::float32;
   Shape shape_ = Shape(1, 0);

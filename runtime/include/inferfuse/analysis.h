@@ -89,9 +89,15 @@ struct Profile {
   std::vector<int> libraries_replaced_by;
 };
 
-/// Times `iterations` inferences of the model fused, as many unfused, and each kernel of both. `with_libraries`, which
-/// needs a GPU, adds a third side.
-Profile profile(const Model& model, const NamedTensors& inputs, int iterations, bool with_libraries = false);
+struct ProfileSettings {
+  /// How many inferences each side gets.
+  int iterations = 20;
+  /// Adds a third side, which needs a GPU.
+  bool with_libraries = false;
+};
+
+/// Times the model fused and unfused, and each kernel of both.
+Profile profile(const Model& model, const NamedTensors& inputs, const ProfileSettings& settings = {});
 
 struct OutputCheck {
   std::string name;

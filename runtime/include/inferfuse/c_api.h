@@ -1,4 +1,4 @@
-/* The C interface. It mirrors inferfuse/model.h, and docs/c.md explains it.
+/* The C interface. docs/c.md explains it.
  *
  * A function that can fail returns a status, and writes its reason to `error` unless that is null. Nothing is kept per
  * thread, so a handle may move between threads. A model is thread-safe; a context serves one call at a time. */
@@ -65,12 +65,15 @@ typedef struct inferfuse_context inferfuse_context;
 /* Called from any thread. `message` lasts for the call. */
 typedef void (*inferfuse_log_sink)(void* user, int32_t level, const char* message);
 
+/* The release, such as "0.1.0". */
+const char* inferfuse_version(void);
+
 inferfuse_status inferfuse_options_create(inferfuse_options** options, inferfuse_error* error);
 /* Each destroy function accepts null. */
 void inferfuse_options_destroy(inferfuse_options* options);
 /* The names: device (auto, cpu, cuda, cuda:N), precision (fp32, tf32, fp16, bf16), kernels (auto, own, portable,
  * libraries), threads, memory_limit, workspace_limit, and fuse, tune and fallback (true, false). Each use of
- * disable_rule or keep_fp32 adds to a list. */
+ * disabled_rules or keep_fp32 adds to a list. */
 inferfuse_status inferfuse_options_set(inferfuse_options* options, const char* name, const char* value,
                                        inferfuse_error* error);
 inferfuse_status inferfuse_options_set_log(inferfuse_options* options, inferfuse_log_sink sink, void* user,

@@ -101,8 +101,9 @@ struct LayerDescriptor {
     };
 
     Kind kind = Kind::none;
-    float a = 0;
-    float b = 0;
+    /// By default as in ONNX's operator of that name.
+    std::optional<float> a;
+    std::optional<float> b;
   };
 
   /// How blocks may share the depth of the product. Each way gives the same bits on every run.

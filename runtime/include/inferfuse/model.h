@@ -16,6 +16,9 @@
 
 namespace inferfuse {
 
+/// The release, such as "0.1.0".
+std::string_view version();
+
 enum class Device {
   automatic,  ///< The GPU if one is usable, else the CPU.
   cpu,
@@ -40,7 +43,8 @@ struct Options {
   Device device = Device::automatic;
   /// Which GPU.
   int device_index = 0;
-  Precision precision = Precision::fp32;
+  /// By default an engine's own, and otherwise fp32.
+  std::optional<Precision> precision;
   KernelSet kernels = KernelSet::automatic;
   /// If false, each ONNX node that computes gets a kernel of its own.
   bool fuse = true;
@@ -59,7 +63,7 @@ struct Options {
   /// NODES is a name, or a shell pattern such as "/layer1/*".
   std::vector<std::string> disabled_rules;
   /// ONNX nodes, by name or pattern, whose kernels read, compute and write float32 at every precision.
-  std::vector<std::string> keep_float32;
+  std::vector<std::string> keep_fp32;
   /// A GPU architecture, such as "sm_90", to plan for in place of `device`. The host then plays that plan slowly, and
   /// rounds each stored tensor as the GPU would. It cannot be timed.
   std::string target;
@@ -125,8 +129,8 @@ using OutputViews = std::vector<TensorView<void>>;
 class Model {
  public:
   /// Reads an ONNX file or an engine file. Kernels that no engine brings are compiled when a run first needs
-  /// them. An engine also supplies `precision`, `fuse`, `disabled_rules` and `keep_float32` wherever `options`
-  /// leaves them at their defaults.
+  /// them. An engine also supplies `precision`, `kernels`, `fuse`, `workspace_limit`, `disabled_rules` and `keep_fp32`
+  /// wherever `options` leaves them at their defaults.
   explicit Model(const std::filesystem::path& file, Options options = {});
   /// Likewise from a file's contents, which it copies.
   static Model from_memory(std::span<const std::byte> contents, Options options = {});

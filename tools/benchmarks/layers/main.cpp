@@ -56,7 +56,7 @@ Settings parse(int count, char** arguments) {
     if (letter == 'p') {
       Options options;
       set_option(options, "precision", optarg);
-      settings.precisions.push_back(options.precision);
+      settings.precisions.push_back(options.precision.value_or(Precision::fp32));
     }
   }
   settings.models.assign(arguments + optind, arguments + count);

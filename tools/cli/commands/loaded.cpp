@@ -4,9 +4,7 @@
 
 #include "tools/cli/log.h"
 #include "tools/cli/progress_bar.h"
-#include "tools/cli/reject.h"
 #include "tools/cli/tensor_folder.h"
-#include "tools/cli/text.h"
 
 namespace inferfuse::cli {
 
@@ -14,13 +12,7 @@ Model load_model(const Arguments& arguments) {
   Options options = arguments.options;
   options.log = log_message;
   options.progress = show_progress;
-  Model model(arguments.model, std::move(options));
-  // The library takes fp32 for "no wish", and then follows an engine.
-  if (arguments.names_precision && arguments.options.precision == Precision::fp32 &&
-      model.precision() != Precision::fp32)
-    reject("{}: this engine was built for {}; for fp32, use the ONNX file", arguments.model.string(),
-           name_of(model.precision()));
-  return model;
+  return Model(arguments.model, std::move(options));
 }
 
 Loaded load_inputs(const Model& model, const Arguments& arguments) {

@@ -27,8 +27,9 @@ void profile(const Arguments& arguments, std::ostream& out) {
   }
   Loaded loaded = load(arguments);
   write_outputs_if_asked(loaded, arguments);
-  const Profile result = inferfuse::profile(
-      loaded.model, loaded.inputs, arguments.iterations.value_or(loaded.usual_iterations()), arguments.with_libraries);
+  const Profile result =
+      inferfuse::profile(loaded.model, loaded.inputs,
+                         {arguments.iterations.value_or(loaded.usual_iterations()), arguments.with_libraries});
   loaded.overview.kernel_count = std::ssize(result.fused.kernels);
 
   write_report(arguments.html_file, print_profile_page, loaded.overview, result);
