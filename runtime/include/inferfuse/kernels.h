@@ -102,8 +102,8 @@ struct LayerDescriptor {
 
     Kind kind = Kind::none;
     /// By default as in ONNX's operator of that name.
-    std::optional<float> a;
-    std::optional<float> b;
+    std::optional<float> a = std::nullopt;
+    std::optional<float> b = std::nullopt;
   };
 
   /// How blocks may share the depth of the product. Each way gives the same bits on every run.
