@@ -10,11 +10,10 @@
 namespace inferfuse::cuda {
 namespace {
 
-Target target_for(const Gpu& gpu, const Options& options) {
-  Target target = with_options(gpu.target(), options);
-  if (const char* breadth = std::getenv("INFERFUSE_TUNING_BREADTH")) {
-    target.breadth = static_cast<int>(std::clamp(std::strtol(breadth, nullptr, 10), 1L, 10000L));
-  }
+Target for_tuning(const Schedule& schedule, Target target) {
+  const char* chosen = std::getenv("INFERFUSE_TUNING_BREADTH");
+  target.breadth = chosen != nullptr ? static_cast<int>(std::clamp(std::strtol(chosen, nullptr, 10), 1L, 10000L))
+                                     : affordable_breadth(schedule, target);
   return target;
 }
 
@@ -24,7 +23,7 @@ class CudaBackend final : public Backend {
       : options_(options),
         namer_(std::move(namer)),
         gpu_(Gpu::open(options.device_index, options.memory_limit)),
-        target_(target_for(*gpu_, options)),
+        target_(with_options(gpu_->target(), options)),
         cache_(DiskCache::standard()),
         store_(gpu_, cache_, options, std::move(engine)) {
     // Without NVRTC a GPU is of use only to an engine that was built for it.
@@ -36,10 +35,10 @@ class CudaBackend final : public Backend {
   ProgramPtr compile(std::unique_ptr<Graph> graph, Tensors samples, RewriteOptions rewrites) override {
     auto program = std::make_shared<CudaProgram>(std::move(graph), target_, std::move(rewrites));
     program->report_host_tasks(options_, namer_);
+    const Target target = for_tuning(program->schedule, target_);
     // Two tunings at once would disturb each other's timings.
     const std::scoped_lock lock(tuning_mutex_);
-    program->kernels =
-        choose_kernels(program->schedule, samples, {target_, store_, cache_, options_, choices_, namer_});
+    program->kernels = choose_kernels(program->schedule, samples, {target, store_, cache_, options_, choices_, namer_});
     return program;
   }
 

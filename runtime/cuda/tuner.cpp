@@ -4,8 +4,12 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <set>
+#include <utility>
 
 #include "graph/fail.h"
+#include "graph/operators/conv.h"
+#include "graph/operators/matmul.h"
 #include "kernels/cuda/libraries/call.h"
 #include "runtime/cuda/lanes.h"
 #include "runtime/cuda/trials.h"
@@ -211,6 +215,19 @@ bool wants_lanes(const Schedule& serial, const Schedule& parallel, const ChosenK
 }
 
 }  // namespace
+
+int affordable_breadth(const Schedule& schedule, Target target) {
+  constexpr std::size_t kernel_budget = 300;
+  const int widest = std::exchange(target.breadth, 1);
+  const auto is_product = [](const Node& node) { return node.as<Conv>() != nullptr || node.as<MatMul>() != nullptr; };
+  std::set<std::string> distinct;
+  for (const Task& task : schedule.tasks) {
+    if (!task.runs_on_host() && std::ranges::any_of(task.body->nodes(), is_product))
+      distinct.insert(task.candidates(target).front().source);
+  }
+  return std::clamp(static_cast<int>(kernel_budget / std::max<std::size_t>(distinct.size(), 1)), widest * 3 / 4,
+                    widest);
+}
 
 ChosenKernels choose_kernels(Schedule& schedule, Tensors samples, const TuningTools& tools) {
   ChosenKernels chosen = Chooser(schedule, tools).choose(samples);

@@ -20,6 +20,10 @@ struct TuningTools {
   }
 };
 
+/// The target's breadth, or less for a schedule with many distinct products. NVRTC's front end takes one kernel at a
+/// time, so the number of candidates sets the wait for a first answer however many cores there are.
+int affordable_breadth(const Schedule& schedule, Target target);
+
 /// Picks a kernel for each task: the one that the engine or the cache has for this model of GPU, or else the fastest
 /// of those that agree, or without tuning the first. A task whose candidates are all refused goes to the host.
 /// The schedule gets the workspaces that the chosen kernels need, and lanes if those are faster.

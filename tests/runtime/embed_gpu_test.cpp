@@ -332,6 +332,29 @@ TEST_F(EmbedOnGpu, EnqueueingTakesUnderFifteenMicroseconds) {
   expect_done(jobs);
 }
 
+TEST_F(EmbedOnGpu, ItsTimeAgreesWithEventsFromOutside) {
+  const Model model(model_file(), untuned);
+  Context context(model);
+  std::vector<double> reported = context.time(sample_for(model, 0), 200);
+  const std::vector<Job> jobs = make_jobs(model, 1);
+  std::vector<void*> events(251);
+  for (void*& event : events) cu("cuEventCreate", &event, 0U);
+  for (void* event : events) {
+    context.enqueue({jobs[0].input.in()}, {jobs[0].output.out()}, streams[0]);
+    cu("cuEventRecord", event, streams[0]);
+  }
+  cu("cuStreamSynchronize", streams[0]);
+  std::vector<float> outside(200);
+  for (std::size_t i = 0; i < outside.size(); ++i)
+    cu("cuEventElapsedTime", &outside[i], events[i + 50], events[i + 51]);
+  for (void* event : events) cu("cuEventDestroy_v2", event);
+  std::ranges::sort(reported);
+  std::ranges::sort(outside);
+  RecordProperty("reported_ms", std::to_string(reported[100]));
+  RecordProperty("outside_ms", std::to_string(outside[100]));
+  EXPECT_NEAR(outside[100] / reported[100], 1, 0.05);
+}
+
 TEST_F(EmbedOnGpu, TheArenaIsWithinATenthOfWhatIsAlive) { expect_tight_arena(Model(model_file(), untuned)); }
 
 TEST_F(EmbedOnGpu, AnEngineCompilesNothingAndGivesTheSameBits) {

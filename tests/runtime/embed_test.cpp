@@ -105,7 +105,7 @@ TEST_F(EngineFile, PassesOnItsChoiceOfKernels) {
   EXPECT_EQ(settings.workspace_limit, 4096);
 }
 
-// Never write this file again: it stands for the engines that users have.
+// Never write these two files again: they stand for the engines that users have.
 TEST_F(EngineFile, OfTheFirstFormatStillOpens) {
   const fs::path first = "tests/runtime/format_1.engine";
   const Engine engine = read_engine(importer::map_file(first));
@@ -113,6 +113,21 @@ TEST_F(EngineFile, OfTheFirstFormatStillOpens) {
   EXPECT_THAT(engine.kernels.code, testing::Contains(testing::Pair(testing::_, StartsWith("\177ELF"))));
   Context context{Model(first)};
   EXPECT_THAT(rectify(context), ElementsAre(3, 0));
+}
+
+TEST_F(EngineFile, OfTheFirstFormatKeepsItsSettingsChoicesAndExternalData) {
+  const fs::path tuned = "tests/runtime/format_1_tuned.engine";
+  const Engine engine = read_engine(importer::map_file(tuned));
+  EXPECT_EQ(engine.settings.kernels, KernelSet::own);
+  EXPECT_EQ(engine.settings.workspace_limit, 1 << 20);
+  EXPECT_THAT(engine.settings.disabled_rules, ElementsAre("merge-biases"));
+  EXPECT_THAT(engine.settings.keep_float32, ElementsAre("rectifier"));
+  EXPECT_EQ(engine.kernels.gpu, "NVIDIA H200");
+  EXPECT_EQ(engine.kernels.choices.size(), 1);
+  EXPECT_EQ(engine.kernels.plans.size(), 1);
+  // The model is max(-2 x, 0).
+  const Tensor x = make_tensor(float32, {32, 16}, std::vector<double>(512, -3));
+  EXPECT_THAT(to_doubles(only(Context(Model(tuned)).run({{"x", x}}))), testing::Each(6));
 }
 
 TEST(CallersMemory, IsReadAndWrittenAtAnyAlignment) {

@@ -71,6 +71,20 @@ std::vector<Kernel> with_a_wrong_one(const Problem& problem, const Target& targe
   return kernels;
 }
 
+TEST(Tuner, SearchesLessWidelyAmongManyDistinctLayers) {
+  const auto breadth_for = [](int layers, bool are_distinct) {
+    TestGraph test;
+    Value x = test.input({64, 64});
+    for (int i = 0; i < layers; ++i)
+      x = max(apply(MatMul(), {x, test.weights({x.shape()[1], are_distinct ? 64 + 8 * i : 64})}), 0);
+    test.graph.set_outputs({x});
+    return affordable_breadth(plan(test.graph, hopper()), hopper());
+  };
+  EXPECT_EQ(breadth_for(40, false), 16);
+  EXPECT_EQ(breadth_for(20, true), 15);
+  EXPECT_EQ(breadth_for(40, true), 12);
+}
+
 TEST(TunerOnGpu, DiscardsAWrongCandidateLoudly) {
   if (const std::string reason = why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
   std::vector<std::string> warnings;
