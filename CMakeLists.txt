@@ -25,6 +25,11 @@ if(INFERFUSE_TESTS)
   add_subdirectory(tests)
 endif()
 
+# tools/lint.sh sets this to the folders of Python's and nanobind's headers.
+if(INFERFUSE_LINT_INCLUDES)
+  include(cmake/lint.cmake)
+endif()
+
 if(INFERFUSE_SANITIZE)
   include(cmake/precompile.cmake)
   inferfuse_precompile(${PROJECT_SOURCE_DIR})

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <iostream>
 
-int main() {
+int main() try {
   using namespace inferfuse;
   constexpr TensorDescriptor image = TensorDescriptor{DataType::float32, {1, 8, 4, 4}}.ordered({0, 2, 3, 1});
   constexpr LayerDescriptor block{.input = image,
@@ -29,4 +29,7 @@ int main() {
   input.fill(1);
   layer.enqueue({.input = input.data(), .output = output.data(), .residual = input.data()}, nullptr);
   std::cout << "the corner is " << output[0] << '\n';
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
 }

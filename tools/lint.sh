@@ -16,7 +16,7 @@ fi
 cpp_files=() translation_units=() python_files=()
 for file in "${files[@]}"; do
   case $file in
-    *.cpp) cpp_files+=("$file") translation_units+=("$file") ;;
+    *.c | *.cpp) cpp_files+=("$file") translation_units+=("$file") ;;
     *.h | *.cuh) cpp_files+=("$file") ;;
     *.py | *.pyi) python_files+=("$file") ;;
   esac
@@ -40,11 +40,14 @@ if ((${#python_files[@]})); then
   check mypy .venv/bin/mypy "${python_files[@]}"
 fi
 if ((${#translation_units[@]})); then
-  install_packages python3 "${build_packages[@]}" "${test_packages[@]}"
+  install_packages python3-dev "${build_packages[@]}" "${test_packages[@]}"
+  install_python_tools
   # Version 22 skips the system's headers, which makes it several times faster. Not every distribution has it.
   tidy=clang-tidy-22
   install_packages "$tidy" || { tidy=clang-tidy-19 && install_packages "$tidy"; }
-  configure -DINFERFUSE_TESTS=ON
+  includes=$(.venv/bin/python -c 'import nanobind, sysconfig
+print(nanobind.include_dir(), sysconfig.get_path("include"), sep=";")')
+  configure -DINFERFUSE_TESTS=ON -DINFERFUSE_LINT_INCLUDES="$includes"
   check clang-tidy python3 tools/tidy.py "$tidy" "${translation_units[@]}"
 fi
 ((${#failures[@]} == 0)) || die "findings from: ${failures[*]}"
