@@ -25,7 +25,7 @@ if(INFERFUSE_TESTS)
   add_subdirectory(tests)
 endif()
 
-# tools/lint.sh sets this to the folders of Python's and nanobind's headers.
+# tools/checks/lint.sh sets this to the folders of Python's and nanobind's headers.
 if(INFERFUSE_LINT_INCLUDES)
   include(cmake/lint.cmake)
 endif()

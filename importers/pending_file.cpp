@@ -4,7 +4,7 @@
 #include <random>
 #include <system_error>
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 
 namespace inferfuse {
 namespace {

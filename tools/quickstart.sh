@@ -2,7 +2,7 @@
 # Installs what is missing, builds build/infer-cli, and classifies the sample picture.
 # For Debian 12 and Ubuntu 24.04. Neither a GPU nor the CUDA toolkit is needed.
 set -euo pipefail
-source "$(dirname "$0")/setup.sh"
+source "$(dirname "$0")/support/setup.sh"
 
 install_packages "${build_packages[@]}"
 configure

@@ -2,7 +2,7 @@
 # Installs what is missing, builds everything, and runs the tests.
 #   tools/test.sh [CMAKE_OPTION...]    such as -DINFERFUSE_WERROR=ON
 set -euo pipefail
-source "$(dirname "$0")/setup.sh"
+source "$(dirname "$0")/support/setup.sh"
 
 install_packages "${build_packages[@]}" "${test_packages[@]}"
 configure -DINFERFUSE_TESTS=ON "$@"

@@ -1,7 +1,7 @@
 #include "graph/operators/concat.h"
 
-#include "graph/fail.h"
-#include "graph/layout.h"
+#include "graph/support/fail.h"
+#include "graph/tensors/layout.h"
 
 namespace inferfuse {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "graph/fail.h"
 #include "graph/operators/panel.h"
+#include "graph/support/fail.h"
 
 namespace inferfuse {
 namespace {

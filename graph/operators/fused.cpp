@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "graph/fail.h"
 #include "graph/operators/moments.h"
+#include "graph/support/fail.h"
 
 namespace inferfuse {
 namespace {

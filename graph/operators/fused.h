@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 
 namespace inferfuse {
 

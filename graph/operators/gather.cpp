@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "graph/element.h"
-#include "graph/fail.h"
+#include "graph/support/fail.h"
+#include "graph/tensors/element.h"
 
 namespace inferfuse {
 

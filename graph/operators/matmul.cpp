@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "graph/fail.h"
-#include "graph/layout.h"
 #include "graph/operators/panel.h"
+#include "graph/support/fail.h"
+#include "graph/tensors/layout.h"
 
 namespace inferfuse {
 namespace {

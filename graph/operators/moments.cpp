@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/element.h"
-#include "graph/fail.h"
+#include "graph/support/fail.h"
+#include "graph/tensors/element.h"
 
 namespace inferfuse {
 

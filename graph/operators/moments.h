@@ -1,7 +1,7 @@
 // A norm over the last axis in two halves, so that the kernels before and after it can each do one.
 #pragma once
 
-#include "graph/operator.h"
+#include "graph/ir/operator.h"
 
 namespace inferfuse {
 

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "graph/fail.h"
 #include "graph/operators/rows.h"
+#include "graph/support/fail.h"
 
 namespace inferfuse {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/operator.h"
+#include "graph/ir/operator.h"
 
 namespace inferfuse {
 

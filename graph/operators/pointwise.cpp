@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "graph/fail.h"
+#include "graph/ir/graph.h"
+#include "graph/support/fail.h"
 
 namespace inferfuse {
 
@@ -29,6 +30,18 @@ double Pointwise::operations(TensorTypes inputs) const {
 
 std::vector<Tensor> Pointwise::evaluate(Tensors inputs) const {
   return {interpret(expression, inputs, infer(types_of(inputs))[0].shape)};
+}
+
+bool is_unary(const Node& node, Primitive primitive) {
+  const auto* pointwise = node.as<Pointwise>();
+  return pointwise != nullptr && pointwise->expression.steps().size() == 2 &&
+         pointwise->expression.steps()[1].primitive == primitive;
+}
+
+bool is_binary(const Node& node, Primitive primitive) {
+  const auto* pointwise = node.as<Pointwise>();
+  return pointwise != nullptr && node.inputs().size() == 2 && pointwise->expression.steps().size() == 3 &&
+         pointwise->expression.steps().back().primitive == primitive;
 }
 
 }  // namespace inferfuse

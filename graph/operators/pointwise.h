@@ -1,7 +1,7 @@
 #pragma once
 
-#include "graph/expression.h"
-#include "graph/operator.h"
+#include "graph/expressions/expression.h"
+#include "graph/ir/operator.h"
 
 namespace inferfuse {
 
@@ -17,5 +17,12 @@ struct Pointwise final : Operator {
   double operations(TensorTypes inputs) const override;
   std::vector<Tensor> evaluate(Tensors inputs) const override;
 };
+
+class Node;
+
+/// Whether `node` is just `primitive`, with its one input as every argument.
+bool is_unary(const Node& node, Primitive primitive);
+/// Whether `node` is just `primitive` on two different values.
+bool is_binary(const Node& node, Primitive primitive);
 
 }  // namespace inferfuse

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 
 namespace inferfuse {
 namespace {

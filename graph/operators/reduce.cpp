@@ -4,9 +4,9 @@
 #include <cmath>
 #include <numeric>
 
-#include "graph/element.h"
-#include "graph/fail.h"
 #include "graph/operators/rows.h"
+#include "graph/support/fail.h"
+#include "graph/tensors/element.h"
 
 namespace inferfuse {
 namespace {

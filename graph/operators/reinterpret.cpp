@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 
 namespace inferfuse {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "graph/fail.h"
-#include "graph/layout.h"
+#include "graph/support/fail.h"
+#include "graph/tensors/layout.h"
 
 namespace inferfuse {
 namespace {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <span>
 
-#include "graph/shape.h"
+#include "graph/tensors/shape.h"
 
 namespace inferfuse {
 

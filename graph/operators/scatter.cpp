@@ -3,8 +3,8 @@
 #include <array>
 #include <cmath>
 
-#include "graph/element.h"
-#include "graph/fail.h"
+#include "graph/support/fail.h"
+#include "graph/tensors/element.h"
 
 namespace inferfuse {
 namespace {

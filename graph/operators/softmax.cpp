@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/fail.h"
 #include "graph/operators/rows.h"
+#include "graph/support/fail.h"
 
 namespace inferfuse {
 

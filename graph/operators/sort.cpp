@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 
 namespace inferfuse {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "graph/layout.h"
-#include "graph/operator.h"
+#include "graph/ir/operator.h"
+#include "graph/tensors/layout.h"
 
 namespace inferfuse {
 

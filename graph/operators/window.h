@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/shape.h"
+#include "graph/tensors/shape.h"
 
 namespace inferfuse {
 

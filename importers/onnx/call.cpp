@@ -1,11 +1,11 @@
 #include "importers/onnx/call.h"
 
-#include "graph/build.h"
-#include "graph/element.h"
-#include "graph/fail.h"
+#include "graph/ir/build.h"
+#include "graph/support/fail.h"
+#include "graph/tensors/element.h"
+#include "importers/onnx/bytecode.h"
 #include "importers/onnx/file/element_type.h"
 #include "importers/onnx/limits.h"
-#include "importers/onnx/program.h"
 
 namespace inferfuse::importer {
 namespace {

@@ -1,4 +1,4 @@
-// The instructions that program.cpp builds If, Loop and Scan from.
+// The instructions that bytecode.cpp builds If, Loop and Scan from.
 #pragma once
 
 #include "importers/onnx/operator_table.h"

@@ -4,10 +4,10 @@
 #include <cmath>
 #include <numeric>
 
-#include "graph/element.h"
 #include "graph/operators/gather.h"
 #include "graph/operators/matmul.h"
 #include "graph/operators/pad.h"
+#include "graph/tensors/element.h"
 
 namespace inferfuse::importer {
 

@@ -1,11 +1,11 @@
-// The vocabulary that operator functions share, beyond graph/build.h. Axes are counted from 0 unless said otherwise.
+// The vocabulary that operator functions share, beyond graph/ir/build.h. Axes are counted from 0 unless said otherwise.
 #pragma once
 
 #include <array>
 
-#include "graph/build.h"
-#include "graph/fail.h"
+#include "graph/ir/build.h"
 #include "graph/operators/reduce.h"
+#include "graph/support/fail.h"
 #include "importers/onnx/call.h"
 #include "importers/onnx/limits.h"
 

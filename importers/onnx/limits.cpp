@@ -1,6 +1,6 @@
 #include "importers/onnx/limits.h"
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 
 namespace inferfuse::importer {
 

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "graph/shape.h"
+#include "graph/tensors/shape.h"
 
 namespace inferfuse::importer {
 

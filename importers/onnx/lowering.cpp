@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 #include "importers/onnx/limits.h"
 #include "importers/onnx/operator_table.h"
 
@@ -74,13 +74,13 @@ void check_limits(Value result, const Call& call) {
 
 class Lowering {
  public:
-  Lowering(const Program& program, TensorTypes inputs) : program_(program), slots_(program.slots.size()) {
+  Lowering(const Bytecode& bytecode, TensorTypes inputs) : bytecode_(bytecode), slots_(bytecode.slots.size()) {
     for (const TensorType& type : inputs) graph_->add_input(type);
   }
 
   Stage start() {
-    for (std::size_t index = 0; index < program_.inputs.size(); ++index) {
-      slots_[program_.inputs[index]] = Binding::tensor(graph_->inputs()[index]);
+    for (std::size_t index = 0; index < bytecode_.inputs.size(); ++index) {
+      slots_[bytecode_.inputs[index]] = Binding::tensor(graph_->inputs()[index]);
     }
     return run();
   }
@@ -107,15 +107,15 @@ class Lowering {
  private:
   Stage run() {
     try {
-      for (std::int64_t steps = 0; position_ < program_.instructions.size(); ++steps) {
+      for (std::int64_t steps = 0; position_ < bytecode_.instructions.size(); ++steps) {
         check_stage_size(steps + graph_->next_serial());
-        step(program_.instructions[position_]);
+        step(bytecode_.instructions[position_]);
       }
     } catch (const Question& question) {
       return suspend(question.value);
     }
     Values outputs;
-    for (const Slot slot : program_.outputs) {
+    for (const Slot slot : bytecode_.outputs) {
       load_constant(slot);
       if (slot == no_slot || slots_[slot].kind != Binding::Kind::tensor)
         invalid("output {} is no tensor", outputs.size());
@@ -150,7 +150,7 @@ class Lowering {
 
   void load_constant(Slot slot) {
     if (slot == no_slot || slots_[slot].kind != Binding::Kind::none) return;
-    const std::optional<Constant>& constant = program_.slots[slot].constant;
+    const std::optional<Constant>& constant = bytecode_.slots[slot].constant;
     if (constant) slots_[slot] = Binding::tensor(graph_->add_constant(*constant));
   }
 
@@ -173,7 +173,7 @@ class Lowering {
       return entry->second;
     };
     for (Slot slot = 0; slot < std::ssize(slots_); ++slot) {
-      const SlotInfo& info = program_.slots[slot];
+      const SlotInfo& info = bytecode_.slots[slot];
       if (info.constant || position_ < info.live_from || position_ > info.live_to) continue;
       Continuation::SavedSlot& saved = next->slots.emplace_back(Continuation::SavedSlot{slot, slots_[slot].kind});
       for (const Value tensor : slots_[slot].tensors) saved.tensors.push_back(save(tensor));
@@ -190,7 +190,7 @@ class Lowering {
     return {std::move(graph_), std::move(next)};
   }
 
-  const Program& program_;
+  const Bytecode& bytecode_;
   std::unique_ptr<Graph> graph_ = std::make_unique<Graph>();
   Bindings slots_;
   std::size_t position_ = 0;
@@ -200,16 +200,16 @@ class Lowering {
 
 }  // namespace
 
-Stage lower_first_stage(const Program& program, TensorTypes inputs) { return Lowering(program, inputs).start(); }
+Stage lower_first_stage(const Bytecode& bytecode, TensorTypes inputs) { return Lowering(bytecode, inputs).start(); }
 
-Stage lower_next_stage(const Program& program, const Continuation& continuation, const Tensor& answer) {
+Stage lower_next_stage(const Bytecode& bytecode, const Continuation& continuation, const Tensor& answer) {
   if (type_of(answer) != continuation.question) {
     failed("lowering asked for {} and got {}", to_string(continuation.question), to_string(type_of(answer)));
   }
   // The continuation and its constants outlive the caller's buffer, which the next run may overwrite.
   Tensor copy(answer.type(), answer.shape());
   std::ranges::copy(answer.bytes(), copy.bytes().begin());
-  return Lowering(program, continuation.inputs).resume(continuation, copy);
+  return Lowering(bytecode, continuation.inputs).resume(continuation, copy);
 }
 
 }  // namespace importer

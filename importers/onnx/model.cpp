@@ -1,6 +1,6 @@
 #include "importers/onnx/model.h"
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 #include "importers/onnx/file/external_data.h"
 #include "importers/onnx/limits.h"
 #include "importers/onnx/lowering.h"
@@ -11,7 +11,7 @@ struct OnnxModel::State {
   std::string path;
   OnnxBytes bytes;
   importer::OnnxFile file;
-  importer::Program program;
+  importer::Bytecode bytecode;
   std::vector<DeclaredTensor> inputs;
   std::vector<DeclaredTensor> outputs;
   /// In the file's order.
@@ -26,7 +26,7 @@ std::shared_ptr<const OnnxModel::State> load(const std::string& name, const impo
   state->path = name;
   state->file = importer::read_onnx_file(model, external);
   state->bytes = {model, external.files()};
-  state->program = importer::make_program(state->file);
+  state->bytecode = importer::make_bytecode(state->file);
   const importer::OnnxGraph& graph = state->file.graph;
   for (const importer::Declaration& input : graph.inputs) state->inputs.push_back(input.tensor);
   for (const importer::Declaration& output : graph.outputs) state->outputs.push_back(output.tensor);
@@ -103,14 +103,14 @@ std::vector<TensorType> OnnxModel::initializer_types() const {
 Stage OnnxModel::lower(TensorTypes inputs) const {
   const auto body = [&] {
     check_inputs(state_->inputs, inputs);
-    return with_checked_outputs(outputs(), importer::lower_first_stage(state_->program, inputs));
+    return with_checked_outputs(outputs(), importer::lower_first_stage(state_->bytecode, inputs));
   };
   return with_context([&] { return state_->path; }, body);
 }
 
 Stage OnnxModel::resume(const Continuation& continuation, const Tensor& answer) const {
   const auto body = [&] {
-    return with_checked_outputs(outputs(), importer::lower_next_stage(state_->program, continuation, answer));
+    return with_checked_outputs(outputs(), importer::lower_next_stage(state_->bytecode, continuation, answer));
   };
   return with_context([&] { return state_->path; }, body);
 }

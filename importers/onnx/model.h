@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 #include "importers/onnx/file/mapped_file.h"
 
 namespace inferfuse {

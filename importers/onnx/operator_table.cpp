@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
+#include "importers/onnx/bytecode.h"
 #include "importers/onnx/file/element_type.h"
 #include "importers/onnx/limits.h"
-#include "importers/onnx/program.h"
 
 namespace inferfuse::importer {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 #include "importers/onnx/file/decode_tensor.h"
 
 namespace inferfuse {

@@ -5,8 +5,8 @@
 #include <ostream>
 #include <string>
 
-#include "graph/fail.h"
-#include "graph/shape.h"
+#include "graph/support/fail.h"
+#include "graph/tensors/shape.h"
 #include "importers/tensor_file/npy_header.h"
 
 namespace inferfuse {

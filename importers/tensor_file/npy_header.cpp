@@ -6,7 +6,7 @@
 #include <charconv>
 #include <set>
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 
 namespace inferfuse {
 namespace {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string_view>
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 #include "importers/tensor_file/npy.h"
 
 namespace inferfuse {

@@ -4,7 +4,7 @@
 #include <limits>
 #include <system_error>
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 #include "importers/onnx/tensor_proto.h"
 #include "importers/tensor_file/npy.h"
 #include "importers/tensor_file/npz.h"

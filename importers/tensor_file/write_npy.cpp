@@ -1,4 +1,4 @@
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 #include "importers/pending_file.h"
 #include "importers/tensor_file/npy.h"
 #include "inferfuse/tensor_file.h"

@@ -25,17 +25,17 @@ Assignment Assignment::copy(const Operand& from, const Operand& to) {
   return assignment;
 }
 
-Assignment Assignment::of(Problem& problem, const Operand& output) {
+Assignment Assignment::of(Request& request, const Operand& output) {
   const Shape& shape = output.layout.shape;
-  if (problem.pointwise == nullptr) {
+  if (request.pointwise == nullptr) {
     Assignment assignment = copy(dummy(shape), output);
     assignment.result = 0;
     return assignment;
   }
-  Assignment assignment{problem.pointwise->as<Pointwise>()->expression, -1, {}, output};
-  for (const Value input : problem.pointwise->inputs()) {
-    if (input.node == problem.anchor) assignment.result = static_cast<int>(assignment.operands.size());
-    const Operand operand = input.node == problem.anchor ? dummy(shape) : problem.input(input);
+  Assignment assignment{request.pointwise->as<Pointwise>()->expression, -1, {}, output};
+  for (const Value input : request.pointwise->inputs()) {
+    if (input.node == request.anchor) assignment.result = static_cast<int>(assignment.operands.size());
+    const Operand operand = input.node == request.anchor ? dummy(shape) : request.input(input);
     assignment.operands.push_back(operand.with(operand.layout.broadcast(shape)));
   }
   return assignment;

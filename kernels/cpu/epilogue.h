@@ -4,7 +4,7 @@
 #include "kernels/cpu/formula.h"
 #include "kernels/cpu/head.h"
 #include "kernels/cpu/positions.h"
-#include "kernels/cpu/problem.h"
+#include "kernels/cpu/request.h"
 
 namespace inferfuse::cpu {
 
@@ -17,8 +17,8 @@ struct Assignment {
   Operand output;
 
   static Assignment copy(const Operand& from, const Operand& to);
-  /// The problem's pointwise node, or else a plain store of its anchor's result.
-  static Assignment of(Problem& problem, const Operand& output);
+  /// The request's pointwise node, or else a plain store of its anchor's result.
+  static Assignment of(Request& request, const Operand& output);
 
   Assignment transposed(const Axes& order) const;
   /// With as few axes as visit the elements in the same order.

@@ -5,13 +5,13 @@
 
 namespace inferfuse::cpu {
 
-KernelPtr choose_kernel(Problem& problem) {
-  if (problem.pointwise != nullptr &&
-      !Formula::supports(problem.pointwise->as<Pointwise>()->expression, *problem.target.routines))
+KernelPtr choose_kernel(Request& request) {
+  if (request.pointwise != nullptr &&
+      !Formula::supports(request.pointwise->as<Pointwise>()->expression, *request.target.routines))
     return nullptr;
-  for (const auto family : {onednn_kernel, window_kernel, winograd_kernel, product_kernel, pointwise_kernel,
-                            rows_kernel, reduce_kernel, gather_kernel, pad_kernel}) {
-    if (KernelPtr kernel = family(problem)) return kernel;
+  for (const auto family : {window_kernel, winograd_kernel, product_kernel, pointwise_kernel, rows_kernel,
+                            reduce_kernel, gather_kernel, pad_kernel}) {
+    if (KernelPtr kernel = family(request)) return kernel;
   }
   return nullptr;
 }

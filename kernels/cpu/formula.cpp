@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/element.h"
+#include "graph/tensors/element.h"
 
 namespace inferfuse::cpu {
 namespace {

@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "graph/layout.h"
+#include "graph/tensors/layout.h"
 
 namespace inferfuse::cpu {
 

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "graph/layout.h"
+#include "graph/tensors/layout.h"
 
 namespace inferfuse::cpu {
 

@@ -24,25 +24,25 @@ double work_of(const LeftMatrices& left, const Panels& panels, const Routines& r
 
 }  // namespace
 
-ProductKernel::ProductKernel(Problem& problem, LeftMatrices left, const RightMatrices& right, Batching batching,
+ProductKernel::ProductKernel(Request& request, LeftMatrices left, const RightMatrices& right, Batching batching,
                              const Axes& order)
-    : routines_(*problem.target.routines),
+    : routines_(*request.target.routines),
       left_(std::move(left)),
-      right_layout_(right.view(problem.layout_of(right.value))),
+      right_layout_(right.view(request.layout_of(right.value))),
       right_batches_(right.batches),
       matrices_(right_layout_, 0, right.matrix_rank),
       right_rows_(right_layout_, right.matrix_rank, right_layout_.rank() - 1),
       panels_(routines_, right_rows_.count(), right_layout_.shape.back()),
       chunks_(cut_into_chunks(left_.depth)),
       batching_(batching),
-      epilogue_(Epilogue::with_finish(Assignment::of(problem, problem.output(order)).transposed(order), routines_)),
-      team_(problem.target.threads, work_of(left_, panels_, routines_) + epilogue_.work()) {
+      epilogue_(Epilogue::with_finish(Assignment::of(request, request.output(order)).transposed(order), routines_)),
+      team_(request.target.threads, work_of(left_, panels_, routines_) + epilogue_.work()) {
   const TensorType packed{DataType::float32, {matrices_.count() * panels_.size()}};
   if (const Constant* constant = right.value.constant()) {
     const Digest key =
         constant->digest().then(fmt::format("panels {} {} {} {}", routines_.name, right.matrix_rank,
                                             to_string(right_layout_.shape), to_string(right_layout_.strides)));
-    packed_.constant = problem.weights.find_or_make(key, [&] {
+    packed_.constant = request.weights.find_or_make(key, [&] {
       Tensor tensor = constant->value();
       std::shared_ptr<std::byte> bytes = allocate_aligned(byte_count(packed));
       const std::array memory{tensor.bytes().data()};
@@ -52,11 +52,11 @@ ProductKernel::ProductKernel(Problem& problem, LeftMatrices left, const RightMat
     });
     release(*constant);
   } else {
-    unpacked_ = problem.input(right.value).with(right_layout_);
-    packed_ = problem.workspace(Layout::dense(packed));
+    unpacked_ = request.input(right.value).with(right_layout_);
+    packed_ = request.workspace(Layout::dense(packed));
   }
   choose_tasks();
-  sums_ = Scratch(problem, team_, max_rows() * panels_.max_width(ceil_div(panels_.count(), groups_)));
+  sums_ = Scratch(request, team_, max_rows() * panels_.max_width(ceil_div(panels_.count(), groups_)));
 }
 
 std::string ProductKernel::implementation() const {

@@ -32,7 +32,7 @@ enum class Batching : std::uint8_t { stacked, side_by_side };
 class ProductKernel final : public Kernel {
  public:
   /// The result's axes are nested in `order`.
-  ProductKernel(Problem& problem, LeftMatrices left, const RightMatrices& right, Batching batching, const Axes& order);
+  ProductKernel(Request& request, LeftMatrices left, const RightMatrices& right, Batching batching, const Axes& order);
 
   std::string implementation() const override;
   void run(Memory memory, Crew& crew) const override;

@@ -7,7 +7,7 @@
 #include <limits>
 #include <vector>
 
-#include "graph/idioms.h"
+#include "graph/expressions/idioms.h"
 #include "graph/operators/reduce.h"
 #include "graph/operators/window.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/cpu/problem.h"
+#include "kernels/cpu/request.h"
 #include "kernels/cpu/team.h"
 
 namespace inferfuse::cpu {
@@ -9,8 +9,8 @@ namespace inferfuse::cpu {
 class Scratch {
  public:
   Scratch() = default;
-  Scratch(Problem& problem, const Team& team, std::int64_t floats)
-      : place_(problem.workspace(Layout::dense({DataType::float32, {team.size(), round_up(floats, max_lanes)}}))) {}
+  Scratch(Request& request, const Team& team, std::int64_t floats)
+      : place_(request.workspace(Layout::dense({DataType::float32, {team.size(), round_up(floats, max_lanes)}}))) {}
 
   float* of(Memory memory, const Share& share) const {
     return place_.floats(memory) + share.member * place_.layout.strides[0];

@@ -5,7 +5,7 @@
 #include <memory>
 #include <mutex>
 
-#include "graph/hash.h"
+#include "graph/support/hash.h"
 
 namespace inferfuse::cpu {
 

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "kernels/cuda/kernel.h"
-#include "kernels/cuda/lane.h"
+#include "kernels/cuda/stream_order.h"
 #include "kernels/cuda/target.h"
 
 namespace inferfuse::cuda {
@@ -67,7 +67,7 @@ struct Launch {
   Function function;
   std::vector<std::byte> arguments;
   bool dependent = false;
-  Lane lane;
+  StreamOrder order;
   /// The arguments of the function's plan.
   std::vector<std::byte*> addresses;
 };
@@ -82,7 +82,7 @@ class Stream {
   virtual void download(std::span<std::byte> host, const std::byte* device) = 0;
   /// Enqueues a copy. Either side may be on the host or on the device.
   virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
-  /// Ignores the launch's lane.
+  /// Ignores the launch's stream.
   virtual void launch(const Launch& launch) = 0;
   virtual Recording record(std::span<const Launch> launches) = 0;
   /// Adds the launches to the graph of the caller's that the stream is capturing.

@@ -8,8 +8,8 @@
 #include <variant>
 #include <vector>
 
-#include "graph/constant.h"
-#include "graph/layout.h"
+#include "graph/ir/constant.h"
+#include "graph/tensors/layout.h"
 
 namespace inferfuse::cuda {
 

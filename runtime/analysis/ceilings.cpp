@@ -4,7 +4,7 @@
 #include <cmath>
 #include <random>
 
-#include "graph/build.h"
+#include "graph/ir/build.h"
 #include "graph/operators/matmul.h"
 
 namespace inferfuse {

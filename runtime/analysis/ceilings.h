@@ -1,7 +1,7 @@
 #pragma once
 
 #include "inferfuse/analysis.h"
-#include "runtime/backend.h"
+#include "runtime/backends/backend.h"
 
 namespace inferfuse {
 

@@ -1,7 +1,7 @@
 // Nodes as formulas for people to read.
 #pragma once
 
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 
 namespace inferfuse {
 

@@ -1,11 +1,11 @@
 #include <algorithm>
 
-#include "graph/fail.h"
-#include "graph/optimise.h"
+#include "graph/support/fail.h"
 #include "inferfuse/analysis.h"
 #include "runtime/analysis/formula.h"
 #include "runtime/analysis/subject.h"
-#include "runtime/rewrite_options.h"
+#include "runtime/backends/passes.h"
+#include "runtime/plans/rewrite_options.h"
 
 namespace inferfuse {
 namespace {
@@ -91,14 +91,15 @@ std::string as_graphviz(const std::vector<Line>& lines) {
   return text + "}\n";
 }
 
-std::string_view find_pass(std::string_view name) {
+/// The steps of compiling, up to and with the one of this name. A back end may lack some of them.
+std::vector<std::string_view> steps_until(std::string_view name) {
   std::vector<std::string_view> names = pass_names();
-  if (name == "last") return names.back();
   names.insert(names.begin(), "import");
+  if (name == "last") return names;
   std::string known;
-  for (const std::string_view pass : names) {
-    if (pass == name) return pass;
-    known += fmt::format("{}, ", pass);
+  for (auto pass = names.begin(); pass != names.end(); ++pass) {
+    if (*pass == name) return {names.begin(), pass + 1};
+    known += fmt::format("{}, ", *pass);
   }
   invalid("there is no pass '{}'; the passes are {}or last", name, known);
 }
@@ -106,17 +107,17 @@ std::string_view find_pass(std::string_view name) {
 }  // namespace
 
 std::string print_graph(const Model& model, const NamedTensors& inputs, std::string_view pass, GraphFormat format) {
-  const std::string_view wanted = find_pass(pass);
+  const std::vector<std::string_view> wanted = steps_until(pass);
   std::string text;
+  std::vector<Line> lines;
   Subject subject = Subject::of(model, inputs);
   subject.rewrites.after_pass = [&](std::string_view name, const Graph& graph) {
-    if (name != wanted) return;
-    const std::vector<Line> lines = describe(graph, subject.onnx);
-    text += (text.empty() ? "" : "\n") + (format == GraphFormat::text ? as_text(lines) : as_graphviz(lines));
+    if (std::ranges::count(wanted, name) > 0) lines = describe(graph, subject.onnx);
   };
   subject.run_stages([&](StageWork stage) {
     subject.rewrites.after_pass("import", *stage.graph);
     const ProgramPtr program = subject.backend.compile(std::move(stage.graph), stage.inputs, subject.rewrites);
+    text += (text.empty() ? "" : "\n") + (format == GraphFormat::text ? as_text(lines) : as_graphviz(lines));
     return stage.is_last ? std::vector<Tensor>() : subject.backend.make_executor()->run(program, stage.inputs);
   });
   return text;

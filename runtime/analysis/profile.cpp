@@ -1,13 +1,13 @@
 #include <algorithm>
 #include <optional>
 
-#include "graph/element.h"
-#include "graph/fail.h"
-#include "kernels/cuda/named_range.h"
+#include "graph/support/fail.h"
+#include "graph/tensors/element.h"
+#include "kernels/cuda/toolkit/named_range.h"
 #include "runtime/analysis/ceilings.h"
 #include "runtime/analysis/difference.h"
 #include "runtime/analysis/plan_detail.h"
-#include "runtime/rewrite_options.h"
+#include "runtime/plans/rewrite_options.h"
 
 namespace inferfuse {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <set>
 
-#include "graph/build.h"
-#include "graph/element.h"
+#include "graph/ir/build.h"
 #include "graph/operators/fused.h"
 #include "graph/operators/pointwise.h"
 #include "graph/operators/reinterpret.h"
+#include "graph/tensors/element.h"
 
 namespace inferfuse {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 
 namespace inferfuse {
 

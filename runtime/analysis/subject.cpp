@@ -1,7 +1,7 @@
 #include "runtime/analysis/subject.h"
 
-#include "graph/fail.h"
-#include "runtime/model_state.h"
+#include "graph/support/fail.h"
+#include "runtime/api/model_state.h"
 
 namespace inferfuse {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "importers/onnx/model.h"
-#include "runtime/backend.h"
+#include "runtime/backends/backend.h"
 
 namespace inferfuse {
 

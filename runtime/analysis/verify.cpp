@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 #include "runtime/analysis/diagnose.h"
 #include "runtime/analysis/difference.h"
 #include "runtime/analysis/reference.h"

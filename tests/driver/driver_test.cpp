@@ -1,8 +1,8 @@
 #include "kernels/cuda/gpu.h"
-#include "kernels/cuda/nvrtc.h"
-#include "runtime/engine_file.h"
+#include "kernels/cuda/toolkit/nvrtc.h"
+#include "runtime/engines/engine_file.h"
 #include "tests/driver/fake_driver.h"
-#include "tests/runtime/embed_support.h"
+#include "tests/runtime/api/embed_support.h"
 
 namespace inferfuse {
 namespace {

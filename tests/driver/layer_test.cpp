@@ -2,7 +2,7 @@
 
 #include "inferfuse/kernels.h"
 #include "kernels/cuda/gpu.h"
-#include "kernels/cuda/nvrtc.h"
+#include "kernels/cuda/toolkit/nvrtc.h"
 #include "tests/driver/fake_driver.h"
 
 namespace inferfuse {

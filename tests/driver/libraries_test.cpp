@@ -1,9 +1,9 @@
-// When the libraries are asked, and what happens without them. Also what becomes of lanes in a graph.
+// When the libraries are asked, and what happens without them. Also what becomes of streams in a graph.
 
 #include "kernels/cuda/gpu.h"
-#include "kernels/cuda/nvrtc.h"
+#include "kernels/cuda/toolkit/nvrtc.h"
 #include "tests/driver/fake_driver.h"
-#include "tests/runtime/embed_support.h"
+#include "tests/runtime/api/embed_support.h"
 
 namespace inferfuse {
 namespace {

@@ -2,9 +2,9 @@
 #include <numeric>
 #include <set>
 
-#include "kernels/cuda/nvrtc.h"
+#include "kernels/cuda/toolkit/nvrtc.h"
 #include "tests/driver/fake_driver.h"
-#include "tests/runtime/embed_support.h"
+#include "tests/runtime/api/embed_support.h"
 
 namespace inferfuse {
 namespace {

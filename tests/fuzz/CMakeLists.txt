@@ -10,8 +10,9 @@ foreach(name onnx tensor-file engine)
   target_link_libraries(fuzz-${name} PRIVATE inferfuse_importers inferfuse_onnx_builder)
 endforeach()
 
-# Only the engine's reader, which spares building the back ends.
+# Only the engine's reader and the list of passes, which spares building the back ends.
 target_include_directories(fuzz-engine PRIVATE ${PROJECT_SOURCE_DIR}/runtime/include)
 if(INFERFUSE_FUZZ)
-  target_sources(fuzz-engine PRIVATE ${PROJECT_SOURCE_DIR}/runtime/engine_file.cpp)
+  target_sources(fuzz-onnx PRIVATE ${PROJECT_SOURCE_DIR}/runtime/backends/cuda/passes.cpp)
+  target_sources(fuzz-engine PRIVATE ${PROJECT_SOURCE_DIR}/runtime/engines/engine_file.cpp)
 endif()

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "inferfuse/error.h"
-#include "runtime/engine_file.h"
+#include "runtime/engines/engine_file.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::byte* bytes, std::size_t size) {
   using namespace inferfuse;

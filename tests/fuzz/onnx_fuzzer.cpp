@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "graph/element.h"
-#include "graph/optimise.h"
+#include "graph/tensors/element.h"
 #include "importers/onnx/model.h"
 #include "inferfuse/error.h"
+#include "runtime/backends/passes.h"
 #include "tests/support/onnx_builder.h"
 
 namespace inferfuse {
@@ -50,7 +50,7 @@ void exercise(const std::filesystem::path& file) {
   std::vector<Tensor> tensors;
   for (int stages = 0; stages < max_stages && is_cheap(*stage.graph); ++stages) {
     if (stages == 0) std::ranges::transform(types, std::back_inserter(tensors), sample);
-    optimise(*stage.graph, {.has_kernel = [](const Graph&) { return true; }});
+    optimise(*stage.graph, cuda_passes(), {.has_kernel = [](const Graph&) { return true; }});
     tensors = evaluate(*stage.graph, tensors);
     if (!stage.next) return;
     stage = model.resume(*stage.next, tensors.back());

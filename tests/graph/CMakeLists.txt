@@ -1,1 +1,2 @@
-inferfuse_test(graph inferfuse_fixtures)
+# The runtime supplies the lists of passes.
+inferfuse_test(graph inferfuse_fixtures inferfuse_runtime)

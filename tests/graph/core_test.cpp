@@ -4,14 +4,14 @@
 #include <limits>
 #include <numeric>
 
-#include "graph/element.h"
-#include "graph/layout.h"
+#include "graph/numerics/precision.h"
 #include "graph/operators/matmul.h"
 #include "graph/operators/reduce.h"
 #include "graph/operators/softmax.h"
-#include "graph/optimise.h"
-#include "graph/precision.h"
+#include "graph/tensors/element.h"
+#include "graph/tensors/layout.h"
 #include "inferfuse/error.h"
+#include "runtime/backends/passes.h"
 #include "tests/fixtures/test_graph.h"
 
 namespace inferfuse {
@@ -217,7 +217,7 @@ TEST_F(Precision, TheModelsEdgesAndOtherTypesKeepTheirTypes) {
 TEST_F(Precision, WhatAProductReadsIsNarrowInAFusedGraphToo) {
   const Value probabilities = apply(Softmax({1}), {input({4, 4})});
   graph.set_outputs({tanh(apply(MatMul(), {transpose(probabilities, {1, 0}), weights({4, 4})}))});
-  optimise(graph, {});
+  optimise(graph, cpu_passes(), {});
   ASSERT_EQ(kernel_names(graph), (std::vector<std::string>{"softmax", "matmul+pointwise"}));
   EXPECT_EQ(choose_storage_types(graph, float16).at(probabilities), float16);
 }

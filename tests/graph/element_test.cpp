@@ -1,4 +1,4 @@
-#include "graph/element.h"
+#include "graph/tensors/element.h"
 
 #include <gmock/gmock.h>
 

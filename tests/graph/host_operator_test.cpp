@@ -4,11 +4,11 @@
 
 #include <cmath>
 
-#include "graph/element.h"
 #include "graph/operators/reinterpret.h"
 #include "graph/operators/scatter.h"
 #include "graph/operators/sort.h"
 #include "graph/operators/suppress.h"
+#include "graph/tensors/element.h"
 #include "inferfuse/error.h"
 
 namespace inferfuse {

@@ -5,7 +5,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "graph/element.h"
 #include "graph/operators/conv.h"
 #include "graph/operators/gather.h"
 #include "graph/operators/matmul.h"
@@ -14,6 +13,7 @@
 #include "graph/operators/pool.h"
 #include "graph/operators/reduce.h"
 #include "graph/operators/softmax.h"
+#include "graph/tensors/element.h"
 #include "inferfuse/error.h"
 
 namespace inferfuse {

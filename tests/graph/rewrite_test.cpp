@@ -5,7 +5,6 @@
 #include <limits>
 #include <set>
 
-#include "graph/element.h"
 #include "graph/operators/conv.h"
 #include "graph/operators/fused.h"
 #include "graph/operators/gather.h"
@@ -15,8 +14,9 @@
 #include "graph/operators/pool.h"
 #include "graph/operators/reduce.h"
 #include "graph/operators/softmax.h"
-#include "graph/optimise.h"
-#include "graph/rules/rules.h"
+#include "graph/rewriting/rules/rules.h"
+#include "graph/tensors/element.h"
+#include "runtime/backends/passes.h"
 #include "tests/fixtures/random_graph.h"
 
 namespace inferfuse {
@@ -79,7 +79,7 @@ class Rewrite : public testing::Test, public TestGraph {
   }
 
   AssertionResult optimises_to(const Values& outputs, const std::string& expected) {
-    return becomes([&] { optimise(graph, options); }, outputs, expected);
+    return becomes([&] { optimise(graph, cuda_passes(), options); }, outputs, expected);
   }
 
   Value image() { return input({2, 4, 6, 6}); }
@@ -520,13 +520,11 @@ TEST_F(Rewrite, DequantiseInReduction) {
 }
 
 TEST_F(Rewrite, FusionsAcrossLayersNeedAKernel) {
-  for (const auto& has_kernel : {decltype(options.has_kernel)(), {[](const Graph&) { return false; }}}) {
-    options.has_kernel = has_kernel;
-    EXPECT_TRUE(leaves(merge_shortcut, {product() + product()}));
-    EXPECT_TRUE(leaves(fuse_pool, {pool(product())}));
-    EXPECT_TRUE(leaves(fuse_attention, {matmul(apply(Softmax({3}), {matmul(image(), image())}), image())}));
-    EXPECT_TRUE(leaves(fuse_gate, {image() * conv(conv(mean(image(), {2, 3}), 2, square(1)), 4, square(1))}));
-  }
+  options = {};
+  EXPECT_TRUE(leaves(merge_shortcut, {product() + product()}));
+  EXPECT_TRUE(leaves(fuse_pool, {pool(product())}));
+  EXPECT_TRUE(leaves(fuse_attention, {matmul(apply(Softmax({3}), {matmul(image(), image())}), image())}));
+  EXPECT_TRUE(leaves(fuse_gate, {image() * conv(conv(mean(image(), {2, 3}), 2, square(1)), 4, square(1))}));
 }
 
 TEST_F(Rewrite, AResidualBlocksTailIsOneKernelInAnyOrder) {
@@ -574,7 +572,7 @@ TEST(Optimise, KeepsTheResultsOfRandomGraphs) {
       build_random_graph(test);
       SCOPED_TRACE(fmt::format("seed {}, fuse {}\n{}", seed, fuse, to_string(test.graph)));
       const std::vector<Tensor> expected = evaluate(test.graph, test.inputs);
-      optimise(test.graph, {.fuse = fuse, .has_kernel = has_every_kernel, .trace = note});
+      optimise(test.graph, cuda_passes(), {.fuse = fuse, .has_kernel = has_every_kernel, .trace = note});
       ASSERT_TRUE(is_well_formed(test.graph));
       ASSERT_TRUE(all_close(evaluate(test.graph, test.inputs), expected, 1e-4, 0.25)) << to_string(test.graph);
     }

@@ -7,8 +7,8 @@
 #include <set>
 #include <sstream>
 
-#include "graph/fail.h"
 #include "graph/operators/window.h"
+#include "graph/support/fail.h"
 #include "importers/onnx/limits.h"
 #include "importers/onnx/operator_table.h"
 

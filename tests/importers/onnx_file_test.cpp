@@ -2,7 +2,7 @@
 
 #include <fstream>
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 #include "importers/onnx/limits.h"
 #include "importers/onnx/tensor_proto.h"
 #include "tests/importers/onnx_harness.h"

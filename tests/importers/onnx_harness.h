@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/element.h"
+#include "graph/tensors/element.h"
 #include "importers/onnx/model.h"
 #include "inferfuse/error.h"
 #include "tests/support/onnx_builder.h"

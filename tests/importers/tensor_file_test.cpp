@@ -7,7 +7,7 @@
 #include <fstream>
 #include <iterator>
 
-#include "graph/element.h"
+#include "graph/tensors/element.h"
 #include "inferfuse/error.h"
 
 namespace inferfuse {

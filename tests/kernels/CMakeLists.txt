@@ -1,1 +1,1 @@
-inferfuse_test(kernels inferfuse_runtime inferfuse_fixtures)
+inferfuse_test(kernels inferfuse_gpu_fixtures)

@@ -1,1 +1,1 @@
-inferfuse_test(runtime inferfuse_runtime inferfuse_fixtures inferfuse_onnx_builder)
+inferfuse_test(runtime inferfuse_gpu_fixtures inferfuse_onnx_builder)

@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 
 namespace inferfuse {
 namespace {

@@ -8,7 +8,7 @@
 #include <variant>
 #include <vector>
 
-#include "graph/shape.h"
+#include "graph/tensors/shape.h"
 
 namespace inferfuse {
 

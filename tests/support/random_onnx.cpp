@@ -6,7 +6,7 @@
 #include <random>
 #include <set>
 
-#include "graph/element.h"
+#include "graph/tensors/element.h"
 
 namespace inferfuse {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "graph/element.h"
+#include "graph/tensors/element.h"
 #include "inferfuse/tensor_file.h"
 #include "tests/tools/support.h"
 #include "tools/cli/inputs/conform.h"

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <numeric>
 
-#include "graph/element.h"
+#include "graph/tensors/element.h"
 #include "tests/tools/support.h"
 #include "tools/cli/pictures/decode.h"
 #include "tools/cli/pictures/orientation.h"

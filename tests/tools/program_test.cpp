@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "graph/element.h"
+#include "graph/tensors/element.h"
 #include "inferfuse/tensor_file.h"
 #include "tests/tools/support.h"
 #include "tools/cli/files.h"

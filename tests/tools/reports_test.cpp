@@ -1,7 +1,7 @@
 #include <cmath>
 #include <sstream>
 
-#include "graph/element.h"
+#include "graph/tensors/element.h"
 #include "tests/tools/support.h"
 #include "tools/cli/labels.h"
 #include "tools/cli/progress_bar.h"

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes ONNX's own backend tests as case folders for tests/runtime/case_folder_test.cpp.
+"""Writes ONNX's own backend tests as case folders for tests/runtime/models/case_folder_test.cpp.
 
     conformance.py DIR
 

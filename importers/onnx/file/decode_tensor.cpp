@@ -4,9 +4,9 @@
 #include <bit>
 #include <charconv>
 
-#include "graph/element.h"
-#include "graph/fail.h"
-#include "graph/shape.h"
+#include "graph/support/fail.h"
+#include "graph/tensors/element.h"
+#include "graph/tensors/shape.h"
 #include "importers/onnx/file/element_type.h"
 #include "importers/onnx/limits.h"
 

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 
 namespace inferfuse::importer {
 namespace {

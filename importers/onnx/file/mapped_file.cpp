@@ -9,7 +9,7 @@
 #include <cstdio>
 #include <system_error>
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 
 namespace inferfuse::importer {
 namespace {

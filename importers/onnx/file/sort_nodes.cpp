@@ -5,7 +5,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 
 namespace inferfuse::importer {
 namespace {

@@ -6,7 +6,7 @@
 #include <limits>
 #include <unordered_set>
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 #include "importers/onnx/file/decode_tensor.h"
 #include "importers/onnx/file/element_type.h"
 #include "importers/onnx/file/near_miss.h"

@@ -9,7 +9,7 @@
 #include <variant>
 #include <vector>
 
-#include "graph/constant.h"
+#include "graph/ir/constant.h"
 #include "importers/onnx/model.h"
 
 namespace inferfuse::importer {

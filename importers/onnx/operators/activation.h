@@ -1,7 +1,7 @@
 // The activations that other operators name in their attributes.
 #pragma once
 
-#include "graph/graph.h"
+#include "graph/ir/graph.h"
 
 namespace inferfuse::importer {
 

@@ -1,7 +1,7 @@
 #include "importers/onnx/operators/convolution.h"
 
-#include "graph/convolution.h"
 #include "graph/operators/conv.h"
+#include "graph/operators/convolution.h"
 #include "importers/onnx/formulas.h"
 #include "importers/onnx/operator_table.h"
 #include "importers/onnx/operators/window.h"

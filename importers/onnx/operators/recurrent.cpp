@@ -102,7 +102,7 @@ Values lstm_step(const Cell& cell, Value input, const Values& state) {
   return {open(1, memory) * cell.activations[2](memory), memory};
 }
 
-struct Layer {
+struct Recurrence {
   std::int64_t gates;
   std::size_t states;
   std::vector<std::string> activations;
@@ -110,7 +110,7 @@ struct Layer {
 };
 
 /// Advances `state` through `inputs`, which are [time, batch, gates * size], and returns the outputs.
-Value run_direction(const Layer& layer, const Cell& cell, Value inputs, bool backwards, Values& state) {
+Value run_direction(const Recurrence& layer, const Cell& cell, Value inputs, bool backwards, Values& state) {
   const Call& call = *cell.call;
   const std::int64_t length = inputs.shape()[0];
   if (length == 0) return broadcast(unsqueeze(state[0], 0), joined({0}, state[0].shape()));
@@ -137,7 +137,7 @@ Value run_direction(const Layer& layer, const Cell& cell, Value inputs, bool bac
   return stack(outputs, 0);
 }
 
-Values lower_recurrent(const Call& call, const Layer& layer) {
+Values lower_recurrent(const Call& call, const Recurrence& layer) {
   const bool batch_first = call.flag("layout");
   const auto swap_layout = [&](Value x) { return batch_first ? move_axis(x, 0, 1) : x; };
   const Value x = swap_layout(call.input_of_rank(0, 3));

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/element.h"
+#include "graph/tensors/element.h"
 #include "importers/onnx/formulas.h"
 #include "importers/onnx/operator_table.h"
 

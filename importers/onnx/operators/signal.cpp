@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "graph/element.h"
+#include "graph/tensors/element.h"
 #include "importers/onnx/formulas.h"
 #include "importers/onnx/operator_table.h"
 

@@ -1,6 +1,6 @@
 #include "importers/onnx/operators/window.h"
 
-#include "graph/convolution.h"
+#include "graph/operators/convolution.h"
 #include "importers/onnx/formulas.h"
 
 namespace inferfuse::importer {

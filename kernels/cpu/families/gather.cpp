@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/team.h"
 
@@ -73,13 +73,13 @@ class GatherKernel final : public Kernel {
 
 }  // namespace
 
-KernelPtr gather_kernel(Problem& problem) {
-  const auto* gather = problem.anchor_as<Gather>();
-  if (gather == nullptr || problem.pointwise != nullptr) return nullptr;
-  const Value data = problem.anchor->input(0);
-  const Value indices = problem.anchor->input(1);
+KernelPtr gather_kernel(Request& request) {
+  const auto* gather = request.anchor_as<Gather>();
+  if (gather == nullptr || request.pointwise != nullptr) return nullptr;
+  const Value data = request.anchor->input(0);
+  const Value indices = request.anchor->input(1);
 
-  const Axes order = problem.layout_of(data).order();
+  const Axes order = request.layout_of(data).order();
   Axes output_order;
   std::int64_t slice = 1;
   for (const std::int64_t axis : order) {
@@ -91,10 +91,10 @@ KernelPtr gather_kernel(Problem& problem) {
       slice *= data.shape()[axis];
     }
   }
-  Operand table = problem.input_as(data, Layout::ordered(data.type(), order));
-  Operand list = problem.input_as(indices, Layout::dense(indices.type()));
-  return std::make_unique<GatherKernel>(std::move(table), std::move(list), problem.dense_output(output_order),
-                                        data.shape()[gather->axis], slice, problem.target.threads);
+  Operand table = request.input_as(data, Layout::ordered(data.type(), order));
+  Operand list = request.input_as(indices, Layout::dense(indices.type()));
+  return std::make_unique<GatherKernel>(std::move(table), std::move(list), request.dense_output(output_order),
+                                        data.shape()[gather->axis], slice, request.target.threads);
 }
 
 }  // namespace inferfuse::cpu

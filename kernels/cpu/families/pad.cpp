@@ -40,12 +40,12 @@ KernelPtr padded_copy_kernel(const Operand& from, const Operand& to, const Shape
   return std::make_unique<PadKernel>(from, to, before, filler, target);
 }
 
-KernelPtr pad_kernel(Problem& problem) {
-  const auto* pad = problem.anchor_as<Pad>();
-  if (pad == nullptr || problem.pointwise != nullptr) return nullptr;
-  const Operand x = problem.input(problem.anchor->input(0));
-  const Operand filler = problem.input(problem.anchor->input(1));
-  return padded_copy_kernel(x, problem.output(x.layout.order()), pad->before, filler, problem.target);
+KernelPtr pad_kernel(Request& request) {
+  const auto* pad = request.anchor_as<Pad>();
+  if (pad == nullptr || request.pointwise != nullptr) return nullptr;
+  const Operand x = request.input(request.anchor->input(0));
+  const Operand filler = request.input(request.anchor->input(1));
+  return padded_copy_kernel(x, request.output(x.layout.order()), pad->before, filler, request.target);
 }
 
 }  // namespace inferfuse::cpu

@@ -58,11 +58,11 @@ class ElementCopy final : public Kernel {
 };
 
 /// The order of the largest input that has the result's rank and repeats no elements.
-Axes leading_order(const Problem& problem) {
-  Axes order = all_axes(problem.result().rank());
+Axes leading_order(const Request& request) {
+  Axes order = all_axes(request.result().rank());
   std::int64_t largest = 0;
-  for (const Value input : problem.pointwise->inputs()) {
-    const Layout layout = problem.layout_of(input);
+  for (const Value input : request.pointwise->inputs()) {
+    const Layout layout = request.layout_of(input);
     if (input.constant() != nullptr || layout.rank() != std::ssize(order) || std::ranges::count(layout.strides, 0) > 0)
       continue;
     if (element_count(layout.shape) <= largest) continue;
@@ -74,10 +74,10 @@ Axes leading_order(const Problem& problem) {
 
 }  // namespace
 
-KernelPtr pointwise_kernel(Problem& problem) {
-  if (problem.anchor != nullptr) return nullptr;
-  return std::make_unique<PointwiseKernel>(Assignment::of(problem, problem.output(leading_order(problem))),
-                                           problem.target);
+KernelPtr pointwise_kernel(Request& request) {
+  if (request.anchor != nullptr) return nullptr;
+  return std::make_unique<PointwiseKernel>(Assignment::of(request, request.output(leading_order(request))),
+                                           request.target);
 }
 
 KernelPtr copy_kernel(const Operand& from, const Operand& to, const Target& target) {

@@ -27,9 +27,9 @@ bool is_mostly_padding(const Node& node, const Window& window) {
 }
 
 /// The convolution's input as floats with its padding in place, and the kernel, if any, that puts it so.
-std::pair<Operand, KernelPtr> padded_input(Problem& problem, const Window& window) {
-  const Value x = problem.anchor->input(0);
-  const Layout layout = problem.layout_of(x);
+std::pair<Operand, KernelPtr> padded_input(Request& request, const Window& window) {
+  const Value x = request.anchor->input(0);
+  const Layout layout = request.layout_of(x);
   const bool stays = x.shape()[1] <= few_channels;
   Shape shape = x.shape();
   Shape before(2);
@@ -39,19 +39,19 @@ std::pair<Operand, KernelPtr> padded_input(Problem& problem, const Window& windo
   }
   if (shape == x.shape()) {
     const bool readable = stays && layout.element == DataType::float32;
-    return {readable ? problem.input(x) : adjacent_floats(problem, x, channels_last(x.rank())), nullptr};
+    return {readable ? request.input(x) : adjacent_floats(request, x, channels_last(x.rank())), nullptr};
   }
   const Operand padded =
-      problem.workspace(Layout::ordered({DataType::float32, shape}, stays ? layout.order() : channels_last(x.rank())));
-  return {padded, padded_copy_kernel(problem.input(x), padded, before, zero(), problem.target)};
+      request.workspace(Layout::ordered({DataType::float32, shape}, stays ? layout.order() : channels_last(x.rank())));
+  return {padded, padded_copy_kernel(request.input(x), padded, before, zero(), request.target)};
 }
 
 /// Each group is a batch, each output pixel a row, and each channel of each tap a step of the depth.
-KernelPtr convolution(Problem& problem, const Conv& conv) {
-  if (is_mostly_padding(*problem.anchor, conv.window)) return nullptr;
-  auto [x, staging] = padded_input(problem, conv.window);
+KernelPtr convolution(Request& request, const Conv& conv) {
+  if (is_mostly_padding(*request.anchor, conv.window)) return nullptr;
+  auto [x, staging] = padded_input(request, conv.window);
   const Shape& strides = x.layout.strides;
-  const Shape& result = problem.anchor->output().shape();
+  const Shape& result = request.anchor->output().shape();
   const std::int64_t channels = x.layout.shape[1] / conv.groups;
 
   Layout pixels{{}, {result[0]}, {strides[0]}};
@@ -81,18 +81,18 @@ KernelPtr convolution(Problem& problem, const Conv& conv) {
     matrices.strides.push_back(weights.strides[0]);
     return matrices;
   };
-  const RightMatrices right{problem.anchor->input(1), view, 1, {Shape{conv.groups}, Shape{1}}};
-  return std::make_unique<ProductKernel>(problem, std::move(left), right, Batching::side_by_side,
+  const RightMatrices right{request.anchor->input(1), view, 1, {Shape{conv.groups}, Shape{1}}};
+  return std::make_unique<ProductKernel>(request, std::move(left), right, Batching::side_by_side,
                                          channels_last(std::ssize(result)));
 }
 
-KernelPtr matrix_product(Problem& problem) {
-  const Value a = problem.anchor->input(0);
-  const Value b = problem.anchor->input(1);
-  const std::int64_t rank = problem.result().rank();
-  Shape left_shape = problem.result().shape();
+KernelPtr matrix_product(Request& request) {
+  const Value a = request.anchor->input(0);
+  const Value b = request.anchor->input(1);
+  const std::int64_t rank = request.result().rank();
+  Shape left_shape = request.result().shape();
   left_shape.back() = a.shape().back();
-  const Operand operand = adjacent_floats(problem, a, all_axes(a.rank()));
+  const Operand operand = adjacent_floats(request, a, all_axes(a.rank()));
   const Layout layout = operand.layout.broadcast(left_shape);
 
   // With a single right matrix, the batches are just more rows.
@@ -101,15 +101,15 @@ KernelPtr matrix_product(Problem& problem) {
   const Layout numbers = Layout::dense({b.element(), matrices}).broadcast({left_shape.begin(), left_shape.end() - 2});
   LeftMatrices left{operand, {layout, 0, batch_rank}, {layout, batch_rank, rank - 1}, {layout, rank - 1, rank}};
   const RightMatrices right{b, std::identity{}, b.rank() - 2, {numbers, 0, batch_rank}};
-  return std::make_unique<ProductKernel>(problem, std::move(left), right, Batching::stacked, all_axes(rank));
+  return std::make_unique<ProductKernel>(request, std::move(left), right, Batching::stacked, all_axes(rank));
 }
 
 }  // namespace
 
-KernelPtr product_kernel(Problem& problem) {
-  if (problem.anchor == nullptr || !computes_as_float(problem.anchor->output().element())) return nullptr;
-  if (const auto* conv = problem.anchor_as<Conv>()) return convolution(problem, *conv);
-  return problem.anchor_as<MatMul>() != nullptr ? matrix_product(problem) : nullptr;
+KernelPtr product_kernel(Request& request) {
+  if (request.anchor == nullptr || !computes_as_float(request.anchor->output().element())) return nullptr;
+  if (const auto* conv = request.anchor_as<Conv>()) return convolution(request, *conv);
+  return request.anchor_as<MatMul>() != nullptr ? matrix_product(request) : nullptr;
 }
 
 }  // namespace inferfuse::cpu

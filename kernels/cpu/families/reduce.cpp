@@ -32,16 +32,16 @@ Arrangement arrange(const Layout& x, const Axes& axes) {
 
 class ReduceKernel final : public Kernel {
  public:
-  ReduceKernel(Problem& problem, Reduce::Kind kind, const Arrangement& arrangement)
-      : routines_(*problem.target.routines),
+  ReduceKernel(Request& request, Reduce::Kind kind, const Arrangement& arrangement)
+      : routines_(*request.target.routines),
         kind_(kind),
         length_(arrangement.length),
         inner_(arrangement.inner),
-        count_(element_count(problem.result().shape())),
-        x_(problem.input_as(problem.anchor->input(0), float_layout(problem.anchor->input(0), arrangement.order))),
-        epilogue_(Assignment::of(problem, problem.output(arrangement.order)).transposed(arrangement.order).coalesced(),
+        count_(element_count(request.result().shape())),
+        x_(request.input_as(request.anchor->input(0), float_layout(request.anchor->input(0), arrangement.order))),
+        epilogue_(Assignment::of(request, request.output(arrangement.order)).transposed(arrangement.order).coalesced(),
                   routines_),
-        team_(problem.target.threads, static_cast<double>(count_ * length_) / 4) {}
+        team_(request.target.threads, static_cast<double>(count_ * length_) / 4) {}
 
   std::string implementation() const override { return "reduce"; }
 
@@ -84,11 +84,11 @@ class ReduceKernel final : public Kernel {
 
 }  // namespace
 
-KernelPtr reduce_kernel(Problem& problem) {
-  const auto* reduce = problem.anchor_as<Reduce>();
-  if (reduce == nullptr || !computes_as_float(problem.anchor->output().element())) return nullptr;
-  return std::make_unique<ReduceKernel>(problem, reduce->kind,
-                                        arrange(problem.layout_of(problem.anchor->input(0)), reduce->axes));
+KernelPtr reduce_kernel(Request& request) {
+  const auto* reduce = request.anchor_as<Reduce>();
+  if (reduce == nullptr || !computes_as_float(request.anchor->output().element())) return nullptr;
+  return std::make_unique<ReduceKernel>(request, reduce->kind,
+                                        arrange(request.layout_of(request.anchor->input(0)), reduce->axes));
 }
 
 }  // namespace inferfuse::cpu

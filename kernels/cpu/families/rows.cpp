@@ -17,16 +17,16 @@ using Transform = std::function<void(const float* rows, Extent extent, float* re
 class RowsKernel final : public Kernel {
  public:
   /// `order` ends in the axes of a row, which has `length` elements.
-  RowsKernel(Problem& problem, const Axes& order, std::int64_t length, Transform transform)
+  RowsKernel(Request& request, const Axes& order, std::int64_t length, Transform transform)
       : transform_(std::move(transform)),
         length_(length),
-        rows_(element_count(problem.result().shape()) / length),
+        rows_(element_count(request.result().shape()) / length),
         rows_at_once_(ceil_div(2 * Formula::tile_size, length)),
-        x_(problem.input_as(problem.anchor->input(0), float_layout(problem.result(), order))),
-        epilogue_(Assignment::of(problem, problem.output(order)).transposed(order).coalesced(),
-                  *problem.target.routines),
-        team_(rows_ > 1 ? problem.target.threads : 1, static_cast<double>(rows_ * length) * 2),
-        results_(problem, team_, rows_at_once_ * length) {}
+        x_(request.input_as(request.anchor->input(0), float_layout(request.result(), order))),
+        epilogue_(Assignment::of(request, request.output(order)).transposed(order).coalesced(),
+                  *request.target.routines),
+        team_(rows_ > 1 ? request.target.threads : 1, static_cast<double>(rows_ * length) * 2),
+        results_(request, team_, rows_at_once_ * length) {}
 
   std::string implementation() const override { return "rows"; }
 
@@ -52,30 +52,30 @@ class RowsKernel final : public Kernel {
   Scratch results_;
 };
 
-KernelPtr make_kernel(Problem& problem, const Axes& axes, Transform transform) {
-  const Value x = problem.anchor->input(0);
+KernelPtr make_kernel(Request& request, const Axes& axes, Transform transform) {
+  const Value x = request.anchor->input(0);
   if (!computes_as_float(x.element())) return nullptr;
-  Axes order = problem.layout_of(x).order();
+  Axes order = request.layout_of(x).order();
   std::ranges::stable_partition(order, [&](std::int64_t axis) { return std::ranges::count(axes, axis) == 0; });
-  return std::make_unique<RowsKernel>(problem, order, element_count(select_axes(x.shape(), axes)),
+  return std::make_unique<RowsKernel>(request, order, element_count(select_axes(x.shape(), axes)),
                                       std::move(transform));
 }
 
 }  // namespace
 
-KernelPtr rows_kernel(Problem& problem) {
-  const Routines* routines = problem.target.routines;
-  if (const auto* softmax = problem.anchor_as<Softmax>()) {
+KernelPtr rows_kernel(Request& request) {
+  const Routines* routines = request.target.routines;
+  if (const auto* softmax = request.anchor_as<Softmax>()) {
     const auto transform = [routines, op = *softmax](const float* rows, Extent extent, float* results) {
       routines->softmax(rows, extent, op.logarithm, results);
     };
-    return make_kernel(problem, softmax->axes, transform);
+    return make_kernel(request, softmax->axes, transform);
   }
-  if (const auto* norm = problem.anchor_as<Norm>()) {
+  if (const auto* norm = request.anchor_as<Norm>()) {
     const auto transform = [routines, op = *norm](const float* rows, Extent extent, float* results) {
       routines->norm(rows, extent, op.epsilon, op.centre, results);
     };
-    return make_kernel(problem, norm->axes, transform);
+    return make_kernel(request, norm->axes, transform);
   }
   return nullptr;
 }

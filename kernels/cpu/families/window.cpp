@@ -42,11 +42,11 @@ Direction direction_of(const Window& window, const Pool* pool, const Layout& x, 
 }
 
 /// Has a row of floats for each tap, padded to whole vectors.
-Operand pack_weights(Problem& problem) {
-  const Value weights = problem.anchor->input(1);
+Operand pack_weights(Request& request) {
+  const Value weights = request.anchor->input(1);
   Axes order = all_axes(weights.rank());
   std::ranges::rotate(order, order.begin() + 1);
-  return problem.input_as(weights, Layout::ordered({DataType::float32, weights.shape()}, order, max_lanes));
+  return request.input_as(weights, Layout::ordered({DataType::float32, weights.shape()}, order, max_lanes));
 }
 
 /// The divisor of each output pixel, broadcast to the output's shape.
@@ -90,15 +90,15 @@ bool is_integer_max(const Pool* pool, DataType type) {
 
 class WindowKernel final : public Kernel {
  public:
-  WindowKernel(Problem& problem, WindowKind kind, const Window& window)
-      : routines_(*problem.target.routines),
+  WindowKernel(Request& request, WindowKind kind, const Window& window)
+      : routines_(*request.target.routines),
         kind_(kind),
-        x_(adjacent_floats(problem, problem.anchor->input(0), channels_last(problem.result().rank()))),
-        weights_(kind == WindowKind::convolve ? pack_weights(problem) : Operand{}),
-        down_(direction_of(window, problem.anchor_as<Pool>(), x_.layout, std::ssize(window) - 2)),
-        across_(direction_of(window, problem.anchor_as<Pool>(), x_.layout, std::ssize(window) - 1)),
-        epilogue_(make_epilogue(problem)),
-        team_(problem.target.threads, epilogue_.work() * static_cast<double>(tap_count(window)) / 2) {}
+        x_(adjacent_floats(request, request.anchor->input(0), channels_last(request.result().rank()))),
+        weights_(kind == WindowKind::convolve ? pack_weights(request) : Operand{}),
+        down_(direction_of(window, request.anchor_as<Pool>(), x_.layout, std::ssize(window) - 2)),
+        across_(direction_of(window, request.anchor_as<Pool>(), x_.layout, std::ssize(window) - 1)),
+        epilogue_(make_epilogue(request)),
+        team_(request.target.threads, epilogue_.work() * static_cast<double>(tap_count(window)) / 2) {}
 
   std::string implementation() const override {
     return fmt::format("window {}x{}", down_.window.size, across_.window.size);
@@ -114,11 +114,11 @@ class WindowKernel final : public Kernel {
   static constexpr std::int64_t scratch_size = 4096;
   static constexpr std::int64_t max_channels = 512;
 
-  Epilogue make_epilogue(Problem& problem) const {
-    const Axes order = channels_last(problem.result().rank());
-    Assignment assignment = Assignment::of(problem, problem.output(order));
+  Epilogue make_epilogue(Request& request) const {
+    const Axes order = channels_last(request.result().rank());
+    Assignment assignment = Assignment::of(request, request.output(order));
     if (kind_ == WindowKind::sum)
-      assignment = after_division(assignment, divisor_table(down_, across_, problem.result().shape()));
+      assignment = after_division(assignment, divisor_table(down_, across_, request.result().shape()));
     return Epilogue::with_finish(assignment.transposed(order), routines_);
   }
 
@@ -171,17 +171,17 @@ class WindowKernel final : public Kernel {
 
 }  // namespace
 
-KernelPtr window_kernel(Problem& problem) {
-  const auto* conv = problem.anchor_as<Conv>();
-  const auto* pool = problem.anchor_as<Pool>();
+KernelPtr window_kernel(Request& request) {
+  const auto* conv = request.anchor_as<Conv>();
+  const auto* pool = request.anchor_as<Pool>();
   if (conv == nullptr && pool == nullptr) return nullptr;
-  const Value x = problem.anchor->input(0);
+  const Value x = request.anchor->input(0);
   if (x.rank() > 4 || !(computes_as_float(x.element()) || is_integer_max(pool, x.element()))) return nullptr;
   if (pool != nullptr)
-    return std::make_unique<WindowKernel>(problem, pool->kind == Pool::Kind::max ? WindowKind::max : WindowKind::sum,
+    return std::make_unique<WindowKernel>(request, pool->kind == Pool::Kind::max ? WindowKind::max : WindowKind::sum,
                                           pool->window);
-  if (conv->groups != x.shape()[1] || conv->groups != problem.result().shape()[1]) return nullptr;
-  return std::make_unique<WindowKernel>(problem, WindowKind::convolve, conv->window);
+  if (conv->groups != x.shape()[1] || conv->groups != request.result().shape()[1]) return nullptr;
+  return std::make_unique<WindowKernel>(request, WindowKind::convolve, conv->window);
 }
 
 }  // namespace inferfuse::cpu

@@ -53,26 +53,26 @@ std::shared_ptr<std::byte> transform_weights(const Tensor& tensor, const Panels&
 
 class WinogradKernel final : public Kernel {
  public:
-  WinogradKernel(Problem& problem, Window window, int size)
-      : routines_(*problem.target.routines),
+  WinogradKernel(Request& request, Window window, int size)
+      : routines_(*request.target.routines),
         window_(std::move(window)),
         size_(size),
         planes_((size + 2) * (size + 2)),
-        shape_(problem.result().shape()),
+        shape_(request.result().shape()),
         down_(ceil_div(shape_[2], size)),
         across_(ceil_div(shape_[3], size)),
         patches_(shape_[0] * down_ * across_),
-        x_(adjacent_floats(problem, problem.anchor->input(0), channels_last(4))),
+        x_(adjacent_floats(request, request.anchor->input(0), channels_last(4))),
         channels_(x_.layout.shape[1]),
         panels_(routines_, planes_ * channels_, shape_[1]),
         epilogue_(Epilogue::with_finish(
-            Assignment::of(problem, problem.output(channels_last(4))).transposed(channels_last(4)), routines_)),
-        team_(problem.target.threads, static_cast<double>(patches_ * ceil_div(panels_.size(), routines_.lanes))),
+            Assignment::of(request, request.output(channels_last(4))).transposed(channels_last(4)), routines_)),
+        team_(request.target.threads, static_cast<double>(patches_ * ceil_div(panels_.size(), routines_.lanes))),
         zeros_(channels_),
         depth_offsets_(channels_) {
-    const Constant& weights = *problem.anchor->input(1).constant();
+    const Constant& weights = *request.anchor->input(1).constant();
     const Digest key = weights.digest().then(fmt::format("winograd {} {}", size, routines_.name));
-    weights_.constant = problem.weights.find_or_make(
+    weights_.constant = request.weights.find_or_make(
         key, [&] { return (size == 2 ? transform_weights<2> : transform_weights<4>)(weights.value(), panels_); });
     std::iota(depth_offsets_.begin(), depth_offsets_.end(), 0);
     choose_tasks();
@@ -85,9 +85,9 @@ class WinogradKernel final : public Kernel {
     // The extra vector keeps the planes from falling into the same sets of the cache.
     input_plane_ = rows * row_size + max_lanes;
     product_plane_ = rows * width_ + max_lanes;
-    inputs_ = Scratch(problem, team_, planes_ * input_plane_);
-    products_ = Scratch(problem, team_, planes_ * product_plane_);
-    outputs_ = Scratch(problem, team_, max_run * size * size * width_);
+    inputs_ = Scratch(request, team_, planes_ * input_plane_);
+    products_ = Scratch(request, team_, planes_ * product_plane_);
+    outputs_ = Scratch(request, team_, max_run * size * size * width_);
   }
 
   std::string implementation() const override {
@@ -224,17 +224,17 @@ class WinogradKernel final : public Kernel {
 
 }  // namespace
 
-KernelPtr winograd_kernel(Problem& problem) {
-  const auto* conv = problem.anchor_as<Conv>();
-  if (conv == nullptr || conv->groups != 1 || conv->window.size() != 2 || problem.target.exact) return nullptr;
+KernelPtr winograd_kernel(Request& request) {
+  const auto* conv = request.anchor_as<Conv>();
+  if (conv == nullptr || conv->groups != 1 || conv->window.size() != 2 || request.target.exact) return nullptr;
   const auto is_plain = [](const WindowAxis& axis) { return axis.size == 3 && axis.stride == 1 && axis.dilation == 1; };
-  const Value weights = problem.anchor->input(1);
+  const Value weights = request.anchor->input(1);
   if (!std::ranges::all_of(conv->window, is_plain) || weights.constant() == nullptr) return nullptr;
   if (!computes_as_float(weights.element()) || weights.shape()[1] < min_channels) return nullptr;
-  const Shape& shape = problem.result().shape();
+  const Shape& shape = request.result().shape();
   for (const int size : {4, 2}) {
     const std::int64_t whole_patches = shape[0] * (shape[2] / size) * (shape[3] / size);
-    if (whole_patches >= min_patches) return std::make_unique<WinogradKernel>(problem, conv->window, size);
+    if (whole_patches >= min_patches) return std::make_unique<WinogradKernel>(request, conv->window, size);
   }
   return nullptr;
 }

@@ -1,6 +1,6 @@
 // Moving tiles between floats and the types and strides in which tensors are stored.
 
-#include "graph/element.h"
+#include "graph/tensors/element.h"
 #include "kernels/cpu/simd/loops.h"
 
 namespace inferfuse::cpu::INFERFUSE_INSTRUCTION_SET {

@@ -1,4 +1,5 @@
-// One function for each Primitive of graph/expression.h, which says what they mean. Generated formulas call these.
+// One function for each Primitive of graph/expressions/expression.h, which says what they mean. Generated formulas call
+// these.
 #pragma once
 
 #include "kernels/cuda/device/convert.cuh"

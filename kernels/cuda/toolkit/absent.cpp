@@ -1,9 +1,9 @@
 // Takes the place of this folder's other files in a build without the CUDA toolkit.
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
+#include "kernels/cuda/families/libraries/call.h"
 #include "kernels/cuda/gpu.h"
-#include "kernels/cuda/libraries/call.h"
-#include "kernels/cuda/nvrtc.h"
+#include "kernels/cuda/toolkit/nvrtc.h"
 
 namespace inferfuse::cuda {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "graph/element.h"
+#include "graph/tensors/element.h"
 #include "kernels/cuda/toolkit/cublaslt_api.h"
 #include "kernels/cuda/toolkit/library_handles.h"
 

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "kernels/cuda/libraries/call.h"
+#include "kernels/cuda/families/libraries/call.h"
 #include "kernels/cuda/toolkit/cudnn_descriptor.h"
 
 namespace inferfuse::cuda::cudnn {

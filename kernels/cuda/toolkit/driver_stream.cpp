@@ -57,27 +57,27 @@ void set_frontier(CUstream stream, Nodes nodes) {
         "recording a branch");
 }
 
-/// Adds launches to a capture, and returns the last nodes of each. Lanes need no streams of their own here: they are
+/// Adds launches to a capture, and returns the last nodes of each. Parallel streams need no CUDA streams here: they are
 /// branches of the graph, and the driver finds streams for those.
 std::vector<Nodes> add_to_capture(std::span<const Launch> launches, CUstream stream) {
-  const bool has_lanes = std::ranges::any_of(launches, [](const Launch& launch) { return launch.lane.number > 0; });
+  const bool has_branches = std::ranges::any_of(launches, [](const Launch& launch) { return launch.order.stream > 0; });
   const Nodes start = frontier(stream);
   std::vector<Nodes> ends;
   const auto gather = [&](Nodes& nodes, std::size_t position) {
     nodes.insert(nodes.end(), ends.at(position).begin(), ends.at(position).end());
   };
-  std::array<std::optional<std::size_t>, max_lanes> tails;
+  std::array<std::optional<std::size_t>, max_streams> tails;
   for (const Launch& launch : launches) {
-    const std::optional<std::size_t> tail = std::exchange(tails.at(launch.lane.number), ends.size());
-    if (has_lanes) {
+    const std::optional<std::size_t> tail = std::exchange(tails.at(launch.order.stream), ends.size());
+    if (has_branches) {
       Nodes before = tail ? ends[*tail] : start;
-      for (const std::size_t awaited : launch.lane.awaited) gather(before, awaited);
+      for (const std::size_t awaited : launch.order.awaited) gather(before, awaited);
       set_frontier(stream, std::move(before));
     }
-    enqueue(launch, stream, tail && launch.lane.awaited.empty() && compiled_part(*launches[*tail].kernel) != nullptr);
+    enqueue(launch, stream, tail && launch.order.awaited.empty() && compiled_part(*launches[*tail].kernel) != nullptr);
     ends.push_back(frontier(stream));
   }
-  if (has_lanes) {
+  if (has_branches) {
     Nodes all;
     for (const std::optional<std::size_t>& tail : tails) {
       if (tail) gather(all, *tail);

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 
 /// Declares a member that holds the function NAME from the SharedLibrary `library`. CUDA's headers rename some
 /// functions to their latest version by macros, so the name is expanded before it is quoted.

@@ -3,7 +3,7 @@
 
 #include <mutex>
 
-#include "kernels/cuda/libraries/call.h"
+#include "kernels/cuda/families/libraries/call.h"
 #include "kernels/cuda/toolkit/driver.h"
 
 namespace inferfuse::cuda {

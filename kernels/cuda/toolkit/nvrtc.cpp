@@ -1,4 +1,4 @@
-#include "kernels/cuda/nvrtc.h"
+#include "kernels/cuda/toolkit/nvrtc.h"
 
 #include <cuda.h>
 #include <nvrtc.h>
@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <memory>
 
-#include "kernels/cuda/embedded_headers.h"
+#include "kernels/cuda/codegen/embedded_headers.h"
 #include "kernels/cuda/toolkit/library.h"
 
 namespace inferfuse::cuda::nvrtc {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "runtime/analysis/difference.h"
-#include "runtime/cuda/placement.h"
+#include "runtime/backends/cuda/placement.h"
 
 namespace inferfuse::benchmark {
 namespace {

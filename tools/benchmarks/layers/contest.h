@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "runtime/cuda/arena.h"
+#include "runtime/backends/cuda/arena.h"
 #include "tools/benchmarks/layers/layer_list.h"
 
 namespace inferfuse::benchmark {

@@ -5,22 +5,21 @@
 #include <random>
 #include <set>
 
-#include "graph/build.h"
-#include "graph/fail.h"
+#include "graph/ir/build.h"
 #include "graph/operators/conv.h"
 #include "graph/operators/matmul.h"
 #include "graph/operators/pointwise.h"
-#include "graph/optimise.h"
+#include "graph/operators/product.h"
+#include "graph/support/fail.h"
 #include "importers/onnx/model.h"
-#include "runtime/cuda/lifetimes.h"
-#include "runtime/cuda/program.h"
+#include "runtime/backends/cuda/lifetimes.h"
+#include "runtime/backends/cuda/program.h"
+#include "runtime/backends/passes.h"
 
 namespace inferfuse::benchmark {
 namespace {
 
 using namespace cuda;
-
-bool is_product(const Node& node) { return node.as<Conv>() != nullptr || node.as<MatMul>() != nullptr; }
 
 std::string with_crosses(const Shape& sizes) {
   std::string text;
@@ -116,13 +115,13 @@ std::vector<ListedLayer> layers_of(const std::filesystem::path& file, const std:
   }
   const Stage stage = model.lower(types);
   if (stage.next) unsupported("{}: its shapes depend on its inputs' values", file.string());
-  // Without `has_kernel` no kernel takes several layers, but rules could still move one layer's work to another.
+  // The CPU's passes put no two layers in one kernel, but they could still move one layer's work to another.
   const auto keeps_layers_apart = [&](std::string_view rule, const Origins& origins) {
     const auto is_convolution = [&](int origin) { return model.node_type(origin) == "Conv"; };
     return rule != "merge-sibling-matmuls" && rule != "affine-into-weights" &&
            std::ranges::count_if(origins, is_convolution) <= 1;
   };
-  optimise(*stage.graph, {.allows = keeps_layers_apart});
+  optimise(*stage.graph, cpu_passes(), {.allows = keeps_layers_apart});
 
   std::vector<ListedLayer> layers;
   for (const Precision precision : precisions)

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "inferfuse/model.h"
-#include "runtime/cuda/schedule.h"
+#include "runtime/backends/cuda/schedule.h"
 
 namespace inferfuse::benchmark {
 

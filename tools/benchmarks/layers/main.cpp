@@ -10,8 +10,8 @@
 #include <list>
 #include <thread>
 
-#include "graph/fail.h"
-#include "runtime/named_options.h"
+#include "graph/support/fail.h"
+#include "runtime/api/named_options.h"
 #include "tools/benchmarks/layers/process.h"
 #include "tools/benchmarks/layers/report.h"
 

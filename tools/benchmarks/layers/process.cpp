@@ -7,7 +7,7 @@
 #include <array>
 #include <cstdio>
 
-#include "graph/fail.h"
+#include "graph/support/fail.h"
 
 namespace inferfuse::benchmark {
 

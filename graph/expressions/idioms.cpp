@@ -1,0 +1,80 @@
+#include "graph/expressions/idioms.h"
+
+#include <algorithm>
+#include <numbers>
+
+namespace inferfuse {
+namespace {
+
+/// A tree of primitives. An operand stands for any step, and for the same one wherever it occurs.
+struct Pattern {
+  Primitive primitive;
+  std::vector<Pattern> arguments;
+  /// A literal's value, or an operand's number.
+  float number = 0;
+};
+
+Pattern literal(double number) { return {Primitive::literal, {}, static_cast<float>(number)}; }
+Pattern operator+(const Pattern& a, const Pattern& b) { return {Primitive::add, {a, b}}; }
+Pattern operator*(const Pattern& a, const Pattern& b) { return {Primitive::mul, {a, b}}; }
+
+Pattern clamp(const Pattern& x, const Pattern& low, const Pattern& high) {
+  return {Primitive::min, {{Primitive::max, {x, low}}, high}};
+}
+
+std::vector<std::pair<Idiom, Pattern>> list_idioms() {
+  const Pattern x{Primitive::operand, {}, 0};
+  const Pattern a{Primitive::operand, {}, 1};
+  const Pattern b{Primitive::operand, {}, 2};
+  std::vector<std::pair<Idiom, Pattern>> idioms{
+      {Idiom::swish, x * Pattern{Primitive::sigmoid, {x}}},
+      {Idiom::hard_swish, x * clamp(x * a + b, literal(0), literal(1))},
+      {Idiom::leaky_relu, {Primitive::select, {{Primitive::less, {x, literal(0)}}, x * a, x}}},
+      {Idiom::multiply_add, x * a + b}};
+  // Exporters spell GELU in several ways.
+  const Pattern half = literal(0.5);
+  for (const Pattern& scaled :
+       {x * literal(std::numbers::sqrt2 / 2), Pattern{Primitive::div, {x, literal(std::numbers::sqrt2)}}}) {
+    const Pattern gate = Pattern{Primitive::erf, {scaled}} + literal(1);
+    for (const Pattern& gelu : {x * half * gate, x * gate * half, x * (gate * half)}) {
+      idioms.emplace_back(Idiom::gelu, gelu);
+    }
+  }
+  return idioms;
+}
+
+/// `bound` has the step of each operand met so far, or -1.
+bool matches(const Pattern& pattern, const std::vector<Step>& steps, int number, std::array<int, 3>& bound) {
+  if (pattern.primitive == Primitive::operand) {
+    int& step = bound.at(static_cast<std::size_t>(pattern.number));
+    if (step < 0) step = number;
+    return step == number;
+  }
+  Step step = steps[number];
+  if (step.primitive != pattern.primitive) return false;
+  if (step.primitive == Primitive::literal) return static_cast<float>(step.number()) == pattern.number;
+  const auto arguments_match = [&] {
+    std::array<int, 3> trial = bound;
+    for (std::size_t i = 0; i < pattern.arguments.size(); ++i) {
+      if (!matches(pattern.arguments[i], steps, step.arguments.at(i), trial)) return false;
+    }
+    bound = trial;
+    return true;
+  };
+  if (arguments_match()) return true;
+  std::swap(step.arguments[0], step.arguments[1]);
+  return (step.primitive == Primitive::add || step.primitive == Primitive::mul) && arguments_match();
+}
+
+}  // namespace
+
+std::optional<IdiomMatch> match_idiom(const std::vector<Step>& steps, int number) {
+  static const std::vector<std::pair<Idiom, Pattern>> idioms = list_idioms();
+  for (const auto& [idiom, pattern] : idioms) {
+    std::array bound{-1, -1, -1};
+    if (matches(pattern, steps, number, bound)) return IdiomMatch{idiom, {bound.begin(), std::ranges::find(bound, -1)}};
+  }
+  return std::nullopt;
+}
+
+}  // namespace inferfuse

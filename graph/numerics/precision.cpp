@@ -1,0 +1,182 @@
+#include "graph/numerics/precision.h"
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+#include <set>
+
+#include "graph/numerics/quantised.h"
+#include "graph/operators/concat.h"
+#include "graph/operators/conv.h"
+#include "graph/operators/fused.h"
+#include "graph/operators/matmul.h"
+#include "graph/operators/moments.h"
+#include "graph/operators/norm.h"
+#include "graph/operators/pad.h"
+#include "graph/operators/pointwise.h"
+#include "graph/operators/pool.h"
+#include "graph/operators/product.h"
+#include "graph/operators/reduce.h"
+#include "graph/operators/views.h"
+#include "graph/rewriting/rewrite.h"
+#include "graph/tensors/element.h"
+
+namespace inferfuse {
+namespace {
+
+/// A constant beyond this, or a divisor below its inverse, may take a narrow value out of float16's range.
+constexpr double modest = 1024;
+
+/// Whether each result is one of the input's elements, or a mean of some.
+bool only_moves(const Node& node) {
+  return node.as<View>() != nullptr || node.as<Concat>() != nullptr || node.as<Pool>() != nullptr;
+}
+
+/// Whether the result fits float16 about as well as the operands for which `fits` holds.
+bool expression_fits(const Expression& expression, const std::vector<bool>& operand_fits) {
+  const std::vector<Step>& steps = expression.steps();
+  std::vector<bool> fits;
+  for (const Step& step : steps) {
+    const auto [a, b, c] = step.arguments;
+    using enum Primitive;
+    switch (step.primitive) {
+      case operand:
+        fits.push_back(operand_fits[a]);
+        break;
+      case literal:
+        fits.push_back(std::abs(step.number()) <= modest);
+        break;
+      case Primitive::select:
+        fits.push_back(fits[b] && fits[c]);
+        break;
+      case mul:
+        fits.push_back(fits[a] && fits[b] && a != b);
+        break;
+      case Primitive::div:
+        fits.push_back(fits[a] && steps[b].primitive == literal && std::abs(steps[b].number()) >= 1 / modest);
+        break;
+      case add:
+      case sub:
+      case min:
+      case max:
+        fits.push_back(fits[a] && fits[b]);
+        break;
+      case neg:
+      case Primitive::abs:
+        fits.push_back(fits[a]);
+        break;
+      default:
+        fits.push_back(step.primitive == sigmoid || step.primitive == Primitive::tanh ||
+                       step.primitive == Primitive::erf);
+    }
+  }
+  return fits.back();
+}
+
+/// Whether the results of `node` fit float16, given which of its variable inputs do. Adds those that fit to the set.
+void find_fitting_results(const Node& node, std::set<Value>& fitting) {
+  if (const auto* fused = node.as<Fused>()) {
+    std::set<Value> inner;
+    for (std::size_t i = 0; i < node.inputs().size(); ++i) {
+      if (fitting.contains(node.input(i))) inner.insert(fused->body->inputs()[i]);
+    }
+    for (const Node& member : fused->body->nodes()) {
+      if (member.op()) find_fitting_results(member, inner);
+    }
+    for (const Value output : node.outputs()) {
+      if (inner.contains(fused->body->outputs()[output.index])) fitting.insert(output);
+    }
+    return;
+  }
+
+  if (is_quantised_product(node)) return;
+  bool fits = is_product(node) || node.as<Norm>() != nullptr || node.as<Standardise>() != nullptr;
+  const auto* pointwise = node.as<Pointwise>();
+  const auto* reduce = node.as<Reduce>();
+  const bool grows = reduce == nullptr || reduce->kind == Reduce::Kind::sum || reduce->kind == Reduce::Kind::product;
+  // The extreme of a whole tensor takes no room, and the scale that is made of it may be too small for float16.
+  const bool is_one_number = element_count(node.output().shape()) == 1;
+  if (pointwise != nullptr || only_moves(node) || (!grows && !is_one_number) || node.as<Pad>() != nullptr) {
+    std::vector<bool> inputs_fit;
+    for (const Value input : node.inputs()) {
+      inputs_fit.push_back(input.constant() != nullptr ? is_modest(*input.constant()) : fitting.contains(input));
+    }
+    fits = pointwise != nullptr ? expression_fits(pointwise->expression, inputs_fit)
+                                : std::ranges::find(inputs_fit, false) == inputs_fit.end();
+  }
+  if (fits) fitting.insert(node.output());
+}
+
+bool is_product_operand(const Use& use) {
+  const auto* fused = use.user->as<Fused>();
+  if (fused == nullptr) return is_product(*use.user);
+  return std::ranges::any_of(fused->body->inputs()[use.slot].node->uses(), is_product_operand);
+}
+
+/// Whether the use keeps its value as wide as it is.
+bool keeps_wide(const Use& use, const Origins& keep_float32) {
+  return use.value().graph().is_output(use) || overlap(use.value().node->origins(), keep_float32) ||
+         overlap(use.user->origins(), keep_float32);
+}
+
+bool is_known_to_fit(Value value, const Origins& keep_float32, int& visits_left) {
+  // Moments are only taken of values that fit, so a long run of residual sums need not be followed to its start.
+  if (is_short_floating(value.element()) || moments_of(value)) return true;
+  const auto is_kept = [&](const Use& use) { return use.value() == value && keeps_wide(use, keep_float32); };
+  if (!value.node->op() || visits_left-- <= 0 || std::ranges::any_of(value.node->uses(), is_kept)) return false;
+  std::set<Value> fitting;
+  find_fitting_results(*value.node, fitting);
+  if (fitting.contains(value)) return true;
+  for (const Value input : value.node->inputs()) {
+    if (is_known_to_fit(input, keep_float32, visits_left)) fitting.insert(input);
+  }
+  find_fitting_results(*value.node, fitting);
+  return fitting.contains(value);
+}
+
+}  // namespace
+
+bool is_modest(const Constant& constant) {
+  const Tensor values = constant.value();
+  const auto is_small = [](auto x) { return std::abs(x) <= modest; };
+  return values.type() == DataType::float32 ? std::ranges::all_of(values.elements<float>(), is_small)
+                                            : std::ranges::all_of(to_doubles(values), is_small);
+}
+
+bool fits_16_bits(Value value, const Origins& keep_float32) {
+  int visits_left = 32;
+  return is_known_to_fit(value, keep_float32, visits_left);
+}
+
+StorageTypes choose_storage_types(const Graph& graph, DataType narrow, const Origins& keep_float32) {
+  // Values that stay as they are for the sake of an output or a kept node, and those that would be narrowed on their
+  // way to a product.
+  std::set<Value> stays_wide;
+  std::set<Value> reaches_product;
+  for (const Node& node : graph.nodes() | std::views::reverse) {
+    for (const Use& use : node.uses()) {
+      if (keeps_wide(use, keep_float32)) stays_wide.insert(use.value());
+      if (graph.is_output(use)) continue;
+      const bool moved = only_moves(*use.user);
+      if (is_product_operand(use) || (moved && reaches_product.contains(use.user->output())))
+        reaches_product.insert(use.value());
+      if (moved && stays_wide.contains(use.user->output())) stays_wide.insert(use.value());
+    }
+  }
+
+  StorageTypes storage;
+  std::set<Value> narrowed;
+  for (const Node& node : graph.nodes()) {
+    const bool is_view = node.as<View>() != nullptr;
+    if (node.op() && narrow != DataType::float32) find_fitting_results(node, narrowed);
+    for (const Value value : node.outputs()) {
+      const bool wanted = narrowed.erase(value) > 0 || (node.op() && reaches_product.contains(value));
+      const bool allowed = value.element() == DataType::float32 && !stays_wide.contains(value);
+      storage[value] = is_view ? storage.at(node.input(0)) : wanted && allowed ? narrow : value.element();
+      if (storage[value] != value.element()) narrowed.insert(value);
+    }
+  }
+  return storage;
+}
+
+}  // namespace inferfuse

@@ -1,0 +1,26 @@
+// Finding the integers behind the floats of a quantised model.
+#pragma once
+
+#include <optional>
+
+#include "graph/ir/graph.h"
+
+namespace inferfuse {
+
+constexpr bool is_8_bit(DataType type) { return type == DataType::int8 || type == DataType::uint8; }
+
+/// Whether the node is a Conv or a MatMul of integers that gives float32.
+bool is_quantised_product(const Node& node);
+
+/// A constant as the product of two others.
+struct QuantisedWeights {
+  /// In float32.
+  Constant integers;
+  /// Of the same rank, and broadcast to them.
+  Constant scales;
+};
+
+/// The factors, if dequantising may have given the float32 weights. Whether the first is whole is not checked.
+std::optional<QuantisedWeights> as_quantised(const Constant& weights);
+
+}  // namespace inferfuse

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "graph/ir/graph.h"
+#include "graph/operators/conv.h"
+#include "graph/operators/matmul.h"
+
+namespace inferfuse {
+
+/// Whether the node is a convolution or a matrix multiplication.
+inline bool is_product(const Node& node) { return node.as<Conv>() != nullptr || node.as<MatMul>() != nullptr; }
+
+}  // namespace inferfuse

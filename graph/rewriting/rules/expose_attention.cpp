@@ -1,0 +1,152 @@
+// fuse_attention wants a product, a softmax and a product with only an epilogue between them. These rules clear away
+// what exporters put there.
+#include <algorithm>
+#include <limits>
+
+#include "graph/ir/build.h"
+#include "graph/operators/matmul.h"
+#include "graph/operators/pointwise.h"
+#include "graph/operators/reduce.h"
+#include "graph/operators/softmax.h"
+#include "graph/operators/views.h"
+#include "graph/rewriting/rules/match.h"
+#include "graph/rewriting/rules/rules.h"
+#include "graph/tensors/element.h"
+
+namespace inferfuse::rules {
+namespace {
+
+/// How many nodes are followed in search of the next part of an attention.
+constexpr std::size_t max_distance = 8;
+
+bool is_row_softmax(const Node& node) {
+  const auto* softmax = node.as<Softmax>();
+  return softmax != nullptr && !softmax->logarithm && softmax->axes == Axes{node.output().rank() - 1};
+}
+
+bool is_float_matmul(Value value) { return value.node->as<MatMul>() != nullptr && is_float_product(value); }
+
+bool rearranges(const Node& node) { return node.as<Reshape>() != nullptr || node.as<Transpose>() != nullptr; }
+
+bool scales(const Node& node) {
+  return match_with_number(node, Primitive::mul) || match_with_number(node, Primitive::div);
+}
+
+Axes last_two_swapped(std::int64_t rank) {
+  Axes order = all_axes(rank);
+  std::swap(order[rank - 1], order[rank - 2]);
+  return order;
+}
+
+Value transposed(Value matrices) { return transpose(matrices, last_two_swapped(matrices.rank())); }
+
+Shape batch_of(Value matrices) { return {matrices.shape().begin(), matrices.shape().end() - 2}; }
+
+Value with_batch(Value matrices, Shape batch) {
+  batch.insert(batch.end(), matrices.shape().end() - 2, matrices.shape().end());
+  return reshape(matrices, batch);
+}
+
+/// Views, and products with numbers, that lead from `source` to some value.
+struct Path {
+  Value source;
+  std::vector<const Node*> steps;
+
+  Path(const Site& site, Value end) : source(end) {
+    while (steps.size() < max_distance && (rearranges(*source.node) || scales(*source.node)) &&
+           site.can_absorb(source.node->input(0))) {
+      steps.insert(steps.begin(), source.node);
+      source = source.node->input(0);
+    }
+  }
+
+  /// Whether it ends in the source's matrices, in their order, and at most regroups the batch axes.
+  bool keeps_matrices(bool transposes_them) const {
+    std::optional<Layout> layout = Layout::dense(source.type());
+    for (const Node* step : steps) {
+      if (layout && rearranges(*step)) layout = step->as<View>()->apply(*layout);
+    }
+    if (!layout || layout->rank() < 2 || source.rank() < 2) return false;
+    if (transposes_them) layout = layout->transposed(last_two_swapped(layout->rank()));
+    if (!std::equal(layout->shape.end() - 2, layout->shape.end(), source.shape().end() - 2)) return false;
+    coalesce({&*layout, 1});
+    return layout->strides == Shape{1};
+  }
+
+  Value scale(Value x) const {
+    for (const Node* step : steps) x = rearranges(*step) ? x : x.graph().add(step->op(), {x})[0];
+    return x;
+  }
+};
+
+bool leads_to_softmax(const Node* node) {
+  for (std::size_t distance = 0; distance < max_distance && node->uses().size() == 1; ++distance) {
+    node = node->uses()[0].user;
+    if (node->as<Pointwise>() == nullptr) return is_row_softmax(*node);
+  }
+  return false;
+}
+
+/// The `p` of `where(p != p, 0, p)`.
+std::optional<Value> match_nan_guard(Value value) {
+  const auto* pointwise = value.node->as<Pointwise>();
+  if (pointwise == nullptr || value.node->inputs().size() != 2) return std::nullopt;
+  const std::vector<Step>& steps = pointwise->expression.steps();
+  if (steps.size() != 4 || steps[3].primitive != Primitive::select || steps[1].primitive != Primitive::literal ||
+      steps[1].number() != 0)
+    return std::nullopt;
+  const Node& is_nan = *value.node->input(0).node;
+  const Value guarded = value.node->input(1);
+  const bool matches = is_unary(is_nan, Primitive::bit_not) && is_unary(*is_nan.input(0).node, Primitive::equal) &&
+                       is_nan.input(0).node->input(0) == guarded;
+  return matches ? std::optional(guarded) : std::nullopt;
+}
+
+}  // namespace
+
+Patch align_scores(const Site& site) {
+  if (!site.options.fuse || !rearranges(site.root) || !leads_to_softmax(&site.root)) return {};
+  const Path path(site, site.root.output());
+  if (!is_float_matmul(path.source)) return {};
+  const Value left = path.source.node->input(0);
+  const Value right = path.source.node->input(1);
+  const bool is_straight = path.keeps_matrices(false);
+  if (batch_of(left) != batch_of(right) || !(is_straight || path.keeps_matrices(true))) return {};
+  const Shape batch = batch_of(site.root.output());
+  const Values operands{with_batch(is_straight ? left : transposed(right), batch),
+                        with_batch(is_straight ? right : transposed(left), batch)};
+  return site.replace_with(path.scale(apply(MatMul(), operands)));
+}
+
+Patch align_values(const Site& site) {
+  if (!site.options.fuse || site.root.as<MatMul>() == nullptr || !is_float_product(site.root.output()) ||
+      batch_of(site.root.input(0)) != batch_of(site.root.input(1)))
+    return {};
+  for (const int side : {0, 1}) {
+    const Path path(site, site.root.input(side));
+    if (path.steps.empty() || !is_row_softmax(*path.source.node) || !path.keeps_matrices(side == 1)) continue;
+    const Value values = side == 0 ? site.root.input(1) : transposed(site.root.input(0));
+    const Value mixed = path.scale(apply(MatMul(), {path.source, with_batch(values, batch_of(path.source))}));
+    const Value regrouped = with_batch(mixed, batch_of(values));
+    return site.replace_with(side == 0 ? regrouped : transposed(regrouped));
+  }
+  return {};
+}
+
+Patch guard_after_attention(const Site& site) {
+  if (!site.options.fuse || site.root.as<MatMul>() == nullptr) return {};
+  const std::optional<Value> weights = match_nan_guard(site.root.input(0));
+  if (!weights || !is_row_softmax(*weights->node)) return {};
+  const Node& sum = *weights->node->input(0).node;
+  if (!is_binary(sum, Primitive::add) || !is_float_matmul(Path(site, sum.input(0)).source)) return {};
+
+  const Value mask = with_rank(sum.input(1), weights->rank());
+  const Value peaks = apply(Reduce(Reduce::Kind::max, {mask.rank() - 1}), {mask});
+  const Value is_hidden = equal(peaks, -std::numeric_limits<double>::infinity());
+  const Value mixed = apply(MatMul(), {*weights, site.root.input(1)});
+  const bool hides_none =
+      is_hidden.constant() != nullptr && std::ranges::count(to_integers(is_hidden.constant()->value()), 1) == 0;
+  return site.replace_with(hides_none ? mixed : where(is_hidden, 0, mixed));
+}
+
+}  // namespace inferfuse::rules

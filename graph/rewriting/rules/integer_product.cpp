@@ -1,0 +1,199 @@
+#include "graph/rewriting/rules/integer_product.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "graph/ir/build.h"
+#include "graph/operators/conv.h"
+#include "graph/operators/matmul.h"
+#include "graph/operators/pad.h"
+#include "graph/operators/reduce.h"
+#include "graph/rewriting/rules/match.h"
+#include "graph/tensors/element.h"
+
+namespace inferfuse::rules {
+namespace {
+
+using enum DataType;
+
+/// The axes of an operand along which its zero point must not vary.
+Axes summed_axes(const Node& product, int side) {
+  Axes axes = all_axes(product.input(side).rank());
+  if (product.as<Conv>() == nullptr) return {axes.back() - side};
+  return {axes.begin() + side, axes.end()};
+}
+
+bool varies_within_sums(const Centred& operand, const Node& product, int side) {
+  if (!operand.zero) return false;
+  const Value zero = with_rank(*operand.zero, operand.integers.rank());
+  return element_count(select_axes(zero.shape(), summed_axes(product, side))) > 1;
+}
+
+std::optional<double> as_number(Value value) {
+  if (value.constant() == nullptr || element_count(value.shape()) != 1) return std::nullopt;
+  return to_doubles(value.constant()->value())[0];
+}
+
+/// The same numbers in the other 8-bit type.
+Centred with_other_sign(const Centred& x) {
+  const double shift = x.integers.element() == int8 ? 128 : -128;
+  const Value wide = cast(x.integers, float32);
+  const Value integers = cast(wide + shift, shift > 0 ? uint8 : int8);
+  const Value zero = x.zero.value_or(scalar_like(wide, 0)) + shift;
+  return {integers, as_number(zero) == 0 ? std::nullopt : std::optional(zero)};
+}
+
+/// Builds the quantised products that stand for one Conv or MatMul.
+class Multiplier {
+ public:
+  Multiplier(const Site& site, const Node& product, DataType type) : site_(site), product_(product), type_(type) {
+    if (const auto* conv = product.as<Conv>()) conv_.emplace(conv->window, conv->groups, true);
+  }
+
+  /// Centred integers are exact in float16.
+  std::optional<Value> in_float16(const Centred& x, const Centred& weights) const {
+    return multiply(cast(x.as(float32), float16), cast(weights.as(float32), float16));
+  }
+
+  /// sum((x - a) (w - b)) = sum(x w) - b sum(x) - a sum(w - b)
+  std::optional<Value> in_8_bits(Centred x, Centred weights) {
+    if (varies_within_sums(x, product_, 0) || varies_within_sums(weights, product_, 1)) return std::nullopt;
+    if (weights.integers.element() == uint8) weights = with_other_sign(weights);
+    if (weights.zero && conv_ && conv_->groups > 1) return std::nullopt;
+    if (x.zero && is_padded()) {
+      // Kernels pad with 0, which must then be the zero point. For any other known one, float16 saves a launch.
+      const std::optional<double> zero = as_number(*x.zero);
+      if (zero && zero != (x.integers.element() == int8 ? -128 : 128)) return std::nullopt;
+      x = zero ? with_other_sign(x) : Centred{take_padding(x.integers, *x.zero), x.zero};
+    }
+
+    std::optional<Value> sums = multiply(x.integers, weights.integers);
+    if (sums && weights.zero) {
+      const std::optional<Value> x_sums = multiply(x.integers, filter_of_ones(weights.integers));
+      if (!x_sums) return std::nullopt;
+      sums = *sums - *x_sums * cast(per_filter(*weights.zero, product_), type_);
+    }
+    if (!sums || !x.zero) return sums;
+    const Value weight_sums = apply(Reduce(Reduce::Kind::sum, summed_axes(product_, 1)), {weights.as(type_)});
+    return *sums - per_filter(weight_sums, product_) * cast(*x.zero, type_);
+  }
+
+ private:
+  bool is_padded() const {
+    const auto pads = [](const WindowAxis& axis) { return axis.pad_before + axis.pad_after > 0; };
+    return conv_ && std::ranges::any_of(conv_->window, pads);
+  }
+
+  /// Moves the window's padding into a node of its own.
+  Value take_padding(Value x, Value filler) {
+    Shape before(2);
+    Shape after(2);
+    for (WindowAxis& axis : conv_->window) {
+      before.push_back(std::exchange(axis.pad_before, 0));
+      after.push_back(std::exchange(axis.pad_after, 0));
+    }
+    return apply(Pad(before, after), {x, cast(reshape(filler, {}), x.element())});
+  }
+
+  Value filter_of_ones(Value weights) const {
+    Shape shape = weights.shape();
+    shape[0] = 1;
+    return broadcast(scalar_like(weights, 1), conv_ ? shape : Shape{weights.shape().rbegin()[1], 1});
+  }
+
+  std::optional<Value> if_supported(const Values& operands) const {
+    const OperatorPtr op = conv_ ? OperatorPtr(std::make_shared<Conv>(*conv_)) : std::make_shared<MatMul>(true);
+    Graph trial;
+    Values leaves;
+    for (const Value x : operands)
+      leaves.push_back(x.constant() != nullptr ? trial.add_constant(*x.constant()) : trial.add_input(x.type()));
+    trial.set_outputs(trial.add(op, leaves));
+    if (!trial.inputs().empty() && !site_.has_kernel(trial)) return std::nullopt;
+    return operands[0].graph().add(op, operands)[0];
+  }
+
+  /// The same channels of each group, or the same columns of a matrix.
+  Value slice_left(Value x, std::int64_t start, std::int64_t size) const {
+    if (!conv_ || conv_->groups == 1) return slice(x, conv_ ? 1 : x.rank() - 1, start, size);
+    Shape shape = x.shape();
+    const Value groups =
+        reshape(x, {shape[0], conv_->groups, shape[1] / conv_->groups, element_count(shape) / (shape[0] * shape[1])});
+    shape[1] = conv_->groups * size;
+    return reshape(slice(groups, 2, start, size), shape);
+  }
+
+  /// A quantised product gives float32, so int32 sums are added up from parts that are too short to be rounded.
+  std::optional<Value> multiply(Value x, Value weights) const {
+    if (type_ == float32) return if_supported({x, weights});
+    const std::int64_t largest_term = std::int64_t{255} * (weights.element() == int8 ? 128 : 255);
+    std::int64_t step = (std::int64_t{1} << 24) / largest_term / (conv_ ? tap_count(conv_->window) : 1);
+    if (step == 0) return std::nullopt;
+    // Parts that start at a multiple of 16 bytes need no copy.
+    if (step > 16) step -= step % 16;
+
+    const std::int64_t axis = conv_ ? 1 : weights.rank() - 2;
+    std::optional<Value> sums;
+    for (std::int64_t start = 0; start < weights.shape()[axis]; start += step) {
+      const std::int64_t size = std::min(step, weights.shape()[axis] - start);
+      const std::optional<Value> part = if_supported({slice_left(x, start, size), slice(weights, axis, start, size)});
+      if (!part) return std::nullopt;
+      sums = sums ? *sums + cast(*part, int32) : cast(*part, int32);
+    }
+    return sums;
+  }
+
+  const Site& site_;
+  const Node& product_;
+  DataType type_;
+  std::optional<Conv> conv_;
+};
+
+}  // namespace
+
+Centred Centred::with_number(Value integers, double zero) {
+  if (zero == 0) return {integers};
+  return {integers, constant(integers.graph(), make_tensor(float32, {}, {zero}))};
+}
+
+Value Centred::as(DataType type) const {
+  return zero ? cast(integers, type) - cast(*zero, type) : cast(integers, type);
+}
+
+std::optional<Centred> centre_constant(Value numbers, const Node& product, int side) {
+  // Every new input shape asks again, and a weight remembers summaries such as these.
+  const auto bound = [&](Reduce::Kind kind, Value x) {
+    return constant(x.graph(), apply(Reduce(kind, summed_axes(product, side)), {x}).constant()->value().cast(float32));
+  };
+  const auto is_within = [](Value x, double least, double most) {
+    return std::ranges::all_of(to_doubles(x.constant()->value()), [&](double y) { return y >= least && y <= most; });
+  };
+  if (numbers.element() == int8) return Centred{numbers};
+  const Value low = bound(Reduce::Kind::min, numbers);
+  const Value high = bound(Reduce::Kind::max, numbers);
+  if (!is_within(low, -255, 255) || !is_within(high, -255, 255) || !is_within(high - low, 0, 255)) return std::nullopt;
+  if (is_floating(numbers.element()) && !is_within(bound(Reduce::Kind::max, numbers - floor(numbers)), 0, 0))
+    return std::nullopt;
+  if (is_within(low, -128, 127) && is_within(high, -128, 127)) return Centred{cast(numbers, int8)};
+  const Value zero = -128 - low;
+  return Centred{cast(cast(numbers, float32) + zero, int8), zero};
+}
+
+std::optional<Value> multiply_centred(const Site& site, const Node& product, const Centred& x, const Centred& weights,
+                                      DataType type) {
+  // Tensor cores take 32 channels of 8 bits at a time, so a depthwise filter or an image's colours would waste them.
+  const bool is_shallow = product.as<Conv>() != nullptr && product.input(1).shape()[1] <= 4;
+  if (!is_shallow) {
+    if (const std::optional<Value> sums = Multiplier(site, product, type).in_8_bits(x, weights)) return sums;
+  }
+  return Multiplier(site, product, type).in_float16(x, weights);
+}
+
+Value per_filter(Value numbers, const Node& product) {
+  if (product.as<Conv>() == nullptr) return numbers;
+  Shape shape(product.output().rank() - 1, 1);
+  shape[0] = element_count(numbers.shape());
+  return reshape(numbers, shape);
+}
+
+}  // namespace inferfuse::rules

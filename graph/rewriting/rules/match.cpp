@@ -1,0 +1,64 @@
+#include "graph/rewriting/rules/match.h"
+
+#include "graph/ir/build.h"
+#include "graph/numerics/quantised.h"
+#include "graph/operators/conv.h"
+#include "graph/operators/fused.h"
+#include "graph/operators/matmul.h"
+#include "graph/operators/pointwise.h"
+#include "graph/operators/product.h"
+
+namespace inferfuse::rules {
+
+bool is_float_product(Value value) {
+  return is_product(*value.node) && is_floating(value.element()) && !is_quantised_product(*value.node);
+}
+
+std::optional<WithConstant> match_with_constant(const Node& node, Primitive primitive) {
+  if (!is_binary(node, primitive)) return std::nullopt;
+  const int constant = node.input(0).constant() != nullptr ? 0 : 1;
+  const WithConstant match{node.input(1 - constant), node.input(constant)};
+  if (match.constant.constant() == nullptr || match.variable.shape() != node.output().shape()) return std::nullopt;
+  return match;
+}
+
+std::optional<WithNumber> match_with_number(const Node& node, Primitive primitive) {
+  const auto* pointwise = node.as<Pointwise>();
+  if (pointwise == nullptr || node.inputs().size() != 1 || pointwise->expression.steps().size() != 3)
+    return std::nullopt;
+  const std::vector<Step>& steps = pointwise->expression.steps();
+  const bool commutes = primitive == Primitive::add || primitive == Primitive::mul;
+  const Step& number = steps[commutes && steps[0].primitive == Primitive::literal ? 0 : 1];
+  if (steps[2].primitive != primitive || number.primitive != Primitive::literal) return std::nullopt;
+  return WithNumber{node.input(0), number.number()};
+}
+
+bool is_inner_product(Value value) {
+  const Node& node = *value.node;
+  return node.as<MatMul>() != nullptr && is_float_product(value) && node.input(1).constant() != nullptr &&
+         node.input(1).rank() == 2;
+}
+
+Value with_rank(Value value, std::int64_t rank) {
+  Shape shape = value.shape();
+  shape.insert(shape.begin(), rank - value.rank(), 1);
+  return reshape(value, shape);
+}
+
+Patch replace_region(const Site& site, const Region& region) {
+  const Values results = site.root.output().graph().add(std::make_shared<Fused>(region.body), region.inputs);
+  Patch patch;
+  for (std::size_t i = 0; i < results.size(); ++i) patch.emplace_back(region.outputs[i], results[i]);
+  return patch;
+}
+
+Patch fuse(const Site& site, const std::vector<const Node*>& members) {
+  return replace_region(site, extract_region(members));
+}
+
+Patch fuse_if_supported(const Site& site, const std::vector<const Node*>& members) {
+  const Region region = extract_region(members);
+  return site.has_kernel(*region.body) ? replace_region(site, region) : Patch{};
+}
+
+}  // namespace inferfuse::rules

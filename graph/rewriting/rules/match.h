@@ -1,0 +1,45 @@
+// Questions that several rules ask of a graph.
+#pragma once
+
+#include <optional>
+
+#include "graph/expressions/expression.h"
+#include "graph/operators/fused.h"
+#include "graph/operators/pointwise.h"
+#include "graph/rewriting/rewrite.h"
+
+namespace inferfuse::rules {
+
+/// Whether the value comes from a convolution or a matrix multiplication of floats.
+bool is_float_product(Value value);
+
+struct WithConstant {
+  Value variable;
+  Value constant;
+};
+
+/// Matches the commutative `primitive` on a constant and a value that already has the result's shape.
+std::optional<WithConstant> match_with_constant(const Node& node, Primitive primitive);
+
+struct WithNumber {
+  Value variable;
+  double number;
+};
+
+/// Matches `primitive` on a value and then a literal, or in the other order too if that is the same.
+std::optional<WithNumber> match_with_number(const Node& node, Primitive primitive);
+
+/// Whether the value is a matrix product with constant weights of rank 2.
+bool is_inner_product(Value value);
+
+/// `value` with leading axes of size 1 added.
+Value with_rank(Value value, std::int64_t rank);
+
+/// The patch that replaces the region's outputs with those of one Fused node.
+Patch replace_region(const Site& site, const Region& region);
+/// The patch that replaces `members`, which are in order and include the root, with one Fused node.
+Patch fuse(const Site& site, const std::vector<const Node*>& members);
+/// Likewise, but only if the back end has a kernel for it.
+Patch fuse_if_supported(const Site& site, const std::vector<const Node*>& members);
+
+}  // namespace inferfuse::rules

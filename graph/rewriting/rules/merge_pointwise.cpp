@@ -1,0 +1,78 @@
+#include <algorithm>
+
+#include "graph/ir/build.h"
+#include "graph/numerics/quantised.h"
+#include "graph/operators/pointwise.h"
+#include "graph/rewriting/rules/match.h"
+#include "graph/rewriting/rules/rules.h"
+
+namespace inferfuse::rules {
+namespace {
+
+// These bound a kernel's registers and its compile time.
+constexpr std::size_t max_steps = 96;
+constexpr std::size_t max_operands = 12;
+
+Patch merge(const Site& site, const Pointwise& outer, const Pointwise& inner, Value joint) {
+  Expression merged;
+  Values operands;
+  const auto read = [&](Value value) {
+    const auto number = static_cast<int>(std::ranges::find(operands, value) - operands.begin());
+    if (number == std::ssize(operands)) operands.push_back(value);
+    return merged.operand(number, value.element());
+  };
+
+  std::vector<int> inner_steps;
+  for (const Value input : joint.node->inputs()) inner_steps.push_back(read(input));
+  const int inner_result = merged.inline_expression(inner.expression, inner_steps);
+  std::vector<int> outer_steps;
+  for (const Value input : site.root.inputs()) outer_steps.push_back(input == joint ? inner_result : read(input));
+  merged.inline_expression(outer.expression, outer_steps);
+
+  if (merged.steps().size() > max_steps || operands.size() > max_operands) return {};
+  return site.replace_with(apply(Pointwise(merged), operands));
+}
+
+bool reads_product(const Node& node) {
+  return std::ranges::any_of(node.inputs(),
+                             [](Value x) { return is_float_product(x) || is_quantised_product(*x.node); });
+}
+
+template <class Predicate>
+Patch merge_any_input(const Site& site, const Predicate& is_wanted) {
+  const auto* outer = site.root.as<Pointwise>();
+  if (outer == nullptr) return {};
+  for (const Value input : site.root.inputs()) {
+    const auto* inner = site.absorb<Pointwise>(input);
+    if (inner == nullptr || !is_wanted(input)) continue;
+    if (Patch patch = merge(site, *outer, *inner, input); !patch.empty()) return patch;
+  }
+  return {};
+}
+
+bool is_whole(const Site& site, Value input) {
+  return element_count(input.shape()) == element_count(site.root.output().shape());
+}
+
+}  // namespace
+
+Patch merge_pointwise(const Site& site) {
+  return merge_any_input(site, [&](Value input) { return is_whole(site, input) && !is_8_bit(input.element()); });
+}
+
+Patch merge_quantised_pointwise(const Site& site) {
+  // Scales and zero points that are only known at run time are not worth a launch of their own.
+  const bool follows_quantised =
+      std::ranges::any_of(site.root.inputs(), [](Value x) { return is_quantised_product(*x.node); });
+  // Only one product can take the result as its epilogue. Another had better store 8 bits than its sums.
+  return merge_any_input(site, [&](Value input) {
+    if (!is_whole(site, input)) return follows_quantised && is_binary(*input.node, Primitive::mul);
+    return is_8_bit(input.element()) && !(reads_product(site.root) && reads_product(*input.node));
+  });
+}
+
+Patch merge_broadcast_pointwise(const Site& site) {
+  return merge_any_input(site, [](Value /*input*/) { return true; });
+}
+
+}  // namespace inferfuse::rules

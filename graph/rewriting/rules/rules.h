@@ -1,0 +1,99 @@
+// Every rewrite rule. Each back end's passes.cpp says which it runs, and in what order.
+#pragma once
+
+#include "graph/rewriting/rewrite.h"
+
+namespace inferfuse::rules {
+
+// In these, q quantises and d dequantises. All but the second are for back ends with kernels for integers.
+/// q(x) - zero, for a zero point of -128 in int8 or 128 in uint8  ->  q(x) with none, in the other type
+Patch drop_zero_point(const Site& site);
+/// q(d(x))  ->  x, if both have the same parameters
+Patch drop_requantisation(const Site& site);
+/// max pool(d(x))  ->  d(max pool(x))
+Patch pool_integers(const Site& site);
+/// d(x) d(w)  ->  (x w) * scales
+Patch multiply_integers(const Site& site);
+/// float(int32((x - a) (w - b)) + bias), of 8-bit x and w  ->  x w, less terms for the zero points, + bias
+Patch sum_integers_as_floats(const Site& site);
+/// int32((x - a) (w - b))  ->  likewise, in parts whose sums float32 holds exactly
+Patch sum_integers_exactly(const Site& site);
+
+/// conv(pad(x, 0), w)  ->  conv(x, w) with wider padding
+Patch pad_into_conv(const Site& site);
+/// f(view(x), y)  ->  view(f(x, inverse view(y))), so that f can join what computes x
+Patch pointwise_before_view(const Site& site);
+/// concat(a, b, c) after concat(a, b)  ->  concat(concat(a, b), c), so that both can lie in one buffer
+Patch extend_concat(const Site& site);
+/// f(x, broadcast(c))  ->  f(x, c), and likewise for a constant that is gathered with repeated indices
+Patch drop_repeats(const Site& site);
+/// slice(f(x))  ->  f(slice(x)), so that f skips what nothing uses
+Patch slice_before_work(const Site& site);
+
+/// reshape(transpose(reshape(x)))  ->  transpose(reshape(x)), which strides can express more often
+Patch reshape_before_transpose(const Site& site);
+/// transpose(x w + b)  ->  transpose(x) w + b, if only rows change places
+Patch transpose_before_matmul(const Site& site);
+/// (x * s) y  ->  (x y) * s, for a number s
+Patch scale_after_matmul(const Site& site);
+/// A convolution of few channels whose large windows tile the image  ->  a matrix product of those patches
+Patch patches_to_matmul(const Site& site);
+/// flatten(x) w  ->  flatten(x with its channels last) (w to match), if x comes from a convolution
+Patch flatten_channels_last(const Site& site);
+/// (x - mean(x)) / sqrt(mean((x - mean(x))^2) + e), with or without the centring, or multiplied out  ->  norm(x)
+Patch recognise_norm(const Site& site);
+/// softmax(f(view(q k)))  ->  softmax(f(view(q) view(k))), if the view regroups or transposes whole matrices
+Patch align_scores(const Site& site);
+/// view(softmax(x)) v  ->  view(softmax(x) view(v)), likewise
+Patch align_values(const Site& site);
+/// zero for NaN(softmax(q k + mask)) v  ->  softmax(q k + mask) v, with zero for the rows that the mask hides in full.
+/// A NaN that has another cause then shows.
+Patch guard_after_attention(const Site& site);
+/// x w1 + b1, x w2 + b2, ...  ->  slices of x [w1 w2 ...] + [b1 b2 ...]
+Patch merge_sibling_matmuls(const Site& site);
+
+// In these, p is a product: a convolution or a matrix multiplication. Together they fold a batch norm.
+/// p(x, w) * s  ->  p(x, w * s)
+Patch scale_into_weights(const Site& site);
+/// (p + b) * s  ->  p * s + b * s
+Patch scale_before_bias(const Site& site);
+/// (p + b) + c  ->  p + (b + c)
+Patch merge_biases(const Site& site);
+
+// Together these fold a layer norm. The last two apply only where the back end has kernels for the results.
+/// (norm(x) * s + b) w  ->  norm(x) (s w) + b w
+Patch affine_into_weights(const Site& site);
+/// f(x w), which a norm uses  ->  one kernel that also gives the moments of its rows
+Patch emit_moments(const Site& site);
+/// f(norm(x) w), or f(y w, norm(x))  ->  one kernel that reads x and its moments
+Patch standardise_in_product(const Site& site);
+
+/// f(g(x))  ->  one expression, if g has as many elements as f and is no 8-bit integer
+Patch merge_pointwise(const Site& site);
+/// Likewise if it is, unless that would put the results of two products in one expression; or if g makes a quantised
+/// product's scales.
+Patch merge_quantised_pointwise(const Site& site);
+/// Likewise, although g is then computed again for each element that it broadcasts to.
+Patch merge_broadcast_pointwise(const Site& site);
+/// f(kernel(x), y...)  ->  one kernel with f as its epilogue
+Patch fuse_epilogue(const Site& site);
+
+// Fusions across layers. They apply only where the back end has a kernel for the result.
+/// (conv(x, w) + b) + (conv(y, v) + c)  ->  one product over the channels of both, + (b + c)
+Patch merge_shortcut(const Site& site);
+/// 1x1 conv(x * gate(x), w)  ->  x (w * gate(x)) for each image, if the weights are far smaller than an image
+Patch gate_into_weights(const Site& site);
+/// depthwise conv(f(1x1 conv(x)))  ->  one kernel
+Patch fuse_expansion(const Site& site);
+/// f(x w) v, or f(norm(x) w) v  ->  one kernel, which also stores f's result if others use it
+Patch fuse_products(const Site& site);
+/// pool(conv(x)), or pool(conv(f(x)))  ->  one kernel
+Patch fuse_pool(const Site& site);
+/// reduce(f(x)) for x of 8 bits  ->  one kernel, so that no floats are stored
+Patch dequantise_in_reduction(const Site& site);
+/// softmax(f(q k)) v  ->  one kernel
+Patch fuse_attention(const Site& site);
+/// f(x, conv(conv(mean(x))))  ->  one kernel: squeeze-and-excite
+Patch fuse_gate(const Site& site);
+
+}  // namespace inferfuse::rules

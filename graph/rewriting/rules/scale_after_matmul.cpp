@@ -1,0 +1,34 @@
+#include <ranges>
+
+#include "graph/ir/build.h"
+#include "graph/operators/matmul.h"
+#include "graph/operators/views.h"
+#include "graph/rewriting/rules/match.h"
+#include "graph/rewriting/rules/rules.h"
+
+namespace inferfuse::rules {
+
+Patch scale_after_matmul(const Site& site) {
+  if (site.root.as<MatMul>() == nullptr || !is_float_product(site.root.output())) return {};
+  Graph& graph = site.root.output().graph();
+  for (const int side : {0, 1}) {
+    std::vector<OperatorPtr> views;
+    Value operand = site.root.input(side);
+    for (; site.absorb<View>(operand) != nullptr; operand = operand.node->input(0)) views.push_back(operand.node->op());
+    if (!site.can_absorb(operand)) continue;
+    const auto multiplied = match_with_number(*operand.node, Primitive::mul);
+    const auto divided = match_with_number(*operand.node, Primitive::div);
+    const double factor = multiplied ? multiplied->number : divided ? 1 / divided->number : 0;
+    // A large or tiny factor may be what keeps the operand within float16's range.
+    const bool is_harmless = factor >= 1.0 / 16 && factor <= 1;
+    if (!is_harmless) continue;
+
+    Values inputs = site.root.inputs();
+    inputs[side] = operand.node->input(0);
+    for (const OperatorPtr& view : views | std::views::reverse) inputs[side] = graph.add(view, {inputs[side]})[0];
+    return site.replace_with(graph.add(site.root.op(), inputs)[0] * factor);
+  }
+  return {};
+}
+
+}  // namespace inferfuse::rules

@@ -1,0 +1,37 @@
+#include <algorithm>
+
+#include "graph/ir/build.h"
+#include "graph/operators/norm.h"
+#include "graph/operators/pointwise.h"
+#include "graph/operators/views.h"
+#include "graph/rewriting/rules/match.h"
+#include "graph/rewriting/rules/rules.h"
+
+namespace inferfuse::rules {
+namespace {
+
+/// Whether each index of `axis` is computed from that index of the inputs alone.
+bool is_separable(Value value, std::int64_t axis) {
+  if (const auto* norm = value.node->as<Norm>()) return std::ranges::count(norm->axes, axis) == 0;
+  return value.node->as<Pointwise>() != nullptr || (is_inner_product(value) && axis < value.rank() - 1);
+}
+
+}  // namespace
+
+Patch slice_before_work(const Site& site) {
+  const auto* part = site.root.as<Slice>();
+  if (part == nullptr) return {};
+  const Value whole = site.root.input(0);
+  // A large part saves little, and may take a copy because its rows are not evenly spaced.
+  if (4 * part->size > whole.shape()[part->axis] || !site.can_absorb(whole) || !is_separable(whole, part->axis))
+    return {};
+
+  Values inputs = whole.node->inputs();
+  for (Value& input : std::span(inputs).first(is_inner_product(whole) ? 1 : inputs.size())) {
+    const std::int64_t axis = part->axis - (whole.rank() - input.rank());
+    if (axis >= 0 && input.shape()[axis] > 1) input = slice(input, axis, part->start, part->size, part->step);
+  }
+  return site.replace_with(whole.graph().add(whole.node->op(), inputs)[0]);
+}
+
+}  // namespace inferfuse::rules

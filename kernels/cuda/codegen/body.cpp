@@ -1,0 +1,75 @@
+#include "kernels/cuda/codegen/body.h"
+
+#include <algorithm>
+
+#include "graph/numerics/quantised.h"
+#include "graph/operators/pointwise.h"
+#include "graph/tensors/element.h"
+
+namespace inferfuse::cuda {
+
+BodyReader::BodyReader(const Graph& body) {
+  for (const Node& node : body.nodes()) {
+    if (node.op()) nodes_.push_back(&node);
+  }
+}
+
+bool Anchored::has_per_channel_epilogue() const {
+  const auto is_float = [](Value value) {
+    return is_floating(value.element()) && value.element() != DataType::float64;
+  };
+  const auto is_per_channel = [&](Value x) {
+    const std::int64_t axis = x.rank() - result().rank() + 1;
+    return x.node == anchor ||
+           (x.constant() != nullptr && is_float(x) && element_count(x.shape()) == (axis >= 0 ? x.shape()[axis] : 1));
+  };
+  return (is_float(result()) || is_8_bit(result().element())) &&
+         (pointwise == nullptr || std::ranges::all_of(pointwise->inputs(), is_per_channel));
+}
+
+Anchored with_epilogue(BodyReader& reader, const Node* anchor) {
+  return {anchor, anchor != nullptr ? reader.take<Pointwise>() : nullptr};
+}
+
+Epilogue::Epilogue(const Problem& problem, Anchored nodes, std::size_t output_index)
+    : output(problem.outputs.at(output_index)),
+      requantises(nodes.anchor != nullptr && is_quantised_product(*nodes.anchor)) {
+  if (nodes.pointwise == nullptr) {
+    result = expression.operand(0, nodes.anchor->output().element());
+    return;
+  }
+  expression = nodes.pointwise->as<Pointwise>()->expression;
+  const Values& inputs = nodes.pointwise->inputs();
+  for (int number = 0; number < std::ssize(inputs); ++number) {
+    if (inputs[number].node == nodes.anchor) {
+      result = number;
+    } else {
+      const Operand& operand = problem.operand(inputs[number]);
+      operands.push_back(operand.with(operand.layout.broadcast(nodes.pointwise->output().shape())));
+    }
+  }
+}
+
+Epilogue Epilogue::inner(const Problem& problem, Anchored nodes, DataType element) {
+  Epilogue epilogue(problem, nodes);
+  epilogue.output.layout.element = element;
+  epilogue.stays_on_chip = true;
+  return epilogue;
+}
+
+double Epilogue::instructions() const {
+  double total = 1;
+  for (const Step& step : expression.steps()) {
+    const bool is_transcendental = step.primitive >= Primitive::sqrt && step.primitive <= Primitive::atanh;
+    total += is_transcendental ? 8 : arity(step.primitive) > 0 ? 1 : 0;
+  }
+  return total;
+}
+
+std::optional<DataType> tensor_core_element(DataType logical, const Target& target) {
+  if (is_short_floating(logical)) return logical;
+  if (logical == DataType::float32 && (is_short_floating(target.narrow) || target.tf32)) return target.narrow;
+  return std::nullopt;
+}
+
+}  // namespace inferfuse::cuda

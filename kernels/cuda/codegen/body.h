@@ -1,0 +1,78 @@
+// Reading the body of a launch: which operators it has, and what its epilogue is.
+#pragma once
+
+#include <vector>
+
+#include "graph/expressions/expression.h"
+#include "kernels/cuda/families/family.h"
+
+namespace inferfuse::cuda {
+
+/// Takes a body's nodes one by one.
+class BodyReader {
+ public:
+  explicit BodyReader(const Graph& body);
+
+  /// The next node if its operator is a T; otherwise null, and the node stays.
+  template <class T>
+  const Node* take() {
+    return !finished() && nodes_[next_]->as<T>() != nullptr ? nodes_[next_++] : nullptr;
+  }
+  bool finished() const { return next_ == nodes_.size(); }
+
+ private:
+  std::vector<const Node*> nodes_;
+  std::size_t next_ = 0;
+};
+
+/// A body that is one operator and, optionally, pointwise work on its result.
+struct Anchored {
+  const Node* anchor = nullptr;
+  const Node* pointwise = nullptr;
+
+  explicit operator bool() const { return anchor != nullptr; }
+  Value result() const { return (pointwise != nullptr ? pointwise : anchor)->output(); }
+  /// Whether the epilogue gives floats or 8-bit integers, and its other operands are float constants that vary only
+  /// along axis 1.
+  bool has_per_channel_epilogue() const;
+};
+
+/// Takes the pointwise node that is `anchor`'s epilogue, if one follows.
+Anchored with_epilogue(BodyReader& reader, const Node* anchor);
+
+/// Matches a whole body that is a T with an optional epilogue.
+template <class T>
+Anchored match(const Graph& body) {
+  BodyReader reader(body);
+  const Anchored matched = with_epilogue(reader, reader.take<T>());
+  return reader.finished() && body.outputs().size() == 1 ? matched : Anchored{};
+}
+
+/// What a kernel does with each of its results before it stores them.
+struct Epilogue {
+  Expression expression;
+  /// The number of the expression's operand that is the kernel's result; -1 if there is none.
+  int result = -1;
+  /// Its other operands in order, broadcast to the shape of the result.
+  std::vector<Operand> operands;
+  /// For a result that stays on the chip, only the element type counts.
+  Operand output;
+  bool stays_on_chip = false;
+  /// It follows a quantised product, and so may multiply by the inverse of a scale instead of dividing.
+  bool requantises = false;
+  /// How many more operands follow those, which the kernel works out for itself.
+  int computed_operands = 0;
+
+  /// The anchor may be null, for pointwise work alone.
+  Epilogue(const Problem& problem, Anchored nodes, std::size_t output_index = 0);
+  /// The epilogue of an inner operator of a body, whose result the kernel holds as `element`.
+  static Epilogue inner(const Problem& problem, Anchored nodes, DataType element);
+
+  /// Roughly what one result costs.
+  double instructions() const;
+};
+
+/// The element type in which a product of `logical` operands reaches the tensor cores, if it may.
+std::optional<DataType> tensor_core_element(DataType logical, const Target& target);
+
+}  // namespace inferfuse::cuda

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kernels/cuda/codegen/disk_cache.h"
+#include "kernels/cuda/kernel.h"
+
+namespace inferfuse::cuda {
+
+/// Turns kernels into machine code for one architecture, through a disk cache. It is thread-safe.
+class Compiler {
+ public:
+  Compiler(int architecture, DiskCache cache);
+
+  /// Covers the source, the headers that it includes and the options. It needs no NVRTC, so neither does an engine.
+  Digest identify(const Kernel& kernel) const;
+  /// Throws if no usable NVRTC is installed.
+  std::string compile(const Kernel& kernel) const;
+
+ private:
+  std::vector<std::string> options_;
+  Digest environment_;
+  /// By path, each covering what that header includes too.
+  std::map<std::string_view, Digest> headers_;
+  DiskCache cache_;
+};
+
+}  // namespace inferfuse::cuda

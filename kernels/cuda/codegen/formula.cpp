@@ -1,0 +1,111 @@
+#include "kernels/cuda/codegen/formula.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "graph/expressions/idioms.h"
+#include "graph/numerics/quantised.h"
+#include "graph/tensors/element.h"
+#include "kernels/cuda/codegen/writer.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+/// Whether an error far below the rounding of a 16-bit output stays that small: nothing rounds or compares on the way.
+bool tolerates_coarse_functions(const Epilogue& epilogue) {
+  using enum Primitive;
+  constexpr std::array jumps{cast, Primitive::floor, Primitive::ceil, Primitive::round, rem, equal, less, less_equal};
+  return is_short_floating(epilogue.output.layout.element) &&
+         std::ranges::none_of(jumps, [&](Primitive jump) { return epilogue.expression.contains(jump); });
+}
+
+std::string literal_code(const Step& step) {
+  if (!is_floating(step.type)) return fmt::format("{:#x}ull", static_cast<std::uint64_t>(step.bits));
+  if (std::isfinite(step.number())) return fmt::format("{:#}", step.number());
+  return fmt::format("__longlong_as_double({:#x}ull)", static_cast<std::uint64_t>(step.bits));
+}
+
+/// If the step is `cast(round(x / scale) + zero)` to 8 bits, the arguments of the device's `quantise` for it.
+std::optional<std::string> quantiser_arguments(const Step& step, const std::vector<Step>& steps) {
+  if (step.primitive != Primitive::cast || !is_8_bit(step.type)) return std::nullopt;
+  const auto argument = [&](const Step& of, int index) { return steps[of.arguments.at(index)]; };
+  const auto takes_number = [&](const Step& of, Primitive primitive) {
+    return of.primitive == primitive && argument(of, 1).primitive == Primitive::literal;
+  };
+  const Step sum = argument(step, 0);
+  const double zero = takes_number(sum, Primitive::add) ? argument(sum, 1).number() : 0;
+  const Step rounded = takes_number(sum, Primitive::add) ? argument(sum, 0) : sum;
+  if (rounded.primitive != Primitive::round || rounded.type != DataType::float32) return std::nullopt;
+  const Step quotient = argument(rounded, 0);
+  if (!takes_number(quotient, Primitive::div) || zero != std::round(zero) || std::abs(zero) > 255) return std::nullopt;
+  const double factor = 1 / argument(quotient, 1).number();
+  if (!std::isnormal(static_cast<float>(factor)) || !std::isnormal(static_cast<float>(factor / 256)))
+    return std::nullopt;
+  return fmt::format("<{}>(t{}, {:#}, {}", device_type(step.type), quotient.arguments[0], factor,
+                     static_cast<int>(zero));
+}
+
+/// The short way to a step that quantises, or that takes the result of one back to float32 and subtracts a zero point.
+std::optional<std::string> requantising_code(const Step& step, const std::vector<Step>& steps) {
+  if (const auto arguments = quantiser_arguments(step, steps)) return "primitive::coarse::quantise" + *arguments + ')';
+  const bool subtracts = step.primitive == Primitive::sub && steps[step.arguments[1]].primitive == Primitive::literal;
+  const Step& widened = subtracts ? steps[step.arguments[0]] : step;
+  if (widened.primitive != Primitive::cast || widened.type != DataType::float32) return std::nullopt;
+  const double offset = subtracts ? steps[step.arguments[1]].number() : 0;
+  const auto arguments = quantiser_arguments(steps[widened.arguments[0]], steps);
+  if (!arguments || offset != std::round(offset) || std::abs(offset) > 255) return std::nullopt;
+  return fmt::format("primitive::coarse::quantise_as_float{}, {})", *arguments, static_cast<int>(offset));
+}
+
+/// The short way to the last step of an activation.
+std::optional<std::string> coarse_idiom_code(const std::vector<Step>& steps, int number) {
+  const bool is_float = is_floating(steps[number].type) && steps[number].type != DataType::float64;
+  const std::optional<IdiomMatch> match = is_float ? match_idiom(steps, number) : std::nullopt;
+  if (!match || (match->idiom != Idiom::swish && match->idiom != Idiom::gelu)) return std::nullopt;
+  return fmt::format("primitive::coarse::{}(t{})", match->idiom == Idiom::swish ? "swish" : "gelu",
+                     match->arguments[0]);
+}
+
+std::string step_code(const Step& step, const std::vector<Step>& steps, bool coarse) {
+  const auto [a, b, c] = step.arguments;
+  if (step.primitive == Primitive::operand) return fmt::format("x{}", a);
+  if (step.primitive == Primitive::literal) return literal_code(step);
+  if (step.primitive == Primitive::cast) return fmt::format("primitive::cast<{}>(t{})", device_type(step.type), a);
+
+  coarse = coarse && is_floating(step.type) && step.type != DataType::float64;
+  if (coarse && step.primitive == Primitive::div && steps[b].primitive == Primitive::literal &&
+      std::isnormal(static_cast<float>(1 / steps[b].number()))) {
+    return fmt::format("t{} * (1 / t{})", a, b);
+  }
+  const bool has_coarse_form =
+      step.primitive == Primitive::sigmoid || step.primitive == Primitive::exp || step.primitive == Primitive::erf;
+  std::string code =
+      fmt::format("primitive::{}{}(", coarse && has_coarse_form ? "coarse::" : "", to_string(step.primitive));
+  for (int i = 0; i < arity(step.primitive); ++i) code += fmt::format("{}t{}", i > 0 ? ", " : "", step.arguments.at(i));
+  return code + ')';
+}
+
+}  // namespace
+
+std::string formula_struct(std::string_view name, const Epilogue& epilogue) {
+  std::string parameters = epilogue.result >= 0 ? fmt::format("auto x{}", epilogue.result) : "auto";
+  for (int i = 0; i < std::ssize(epilogue.operands) + epilogue.computed_operands; ++i) {
+    parameters += fmt::format(", auto x{}", epilogue.result >= 0 && i >= epilogue.result ? i + 1 : i);
+  }
+  const std::vector<Step>& steps = epilogue.expression.steps();
+  const bool coarse = tolerates_coarse_functions(epilogue);
+  std::string lines;
+  for (int i = 0; i < std::ssize(steps); ++i) {
+    std::optional<std::string> shortcut = coarse ? coarse_idiom_code(steps, i) : std::nullopt;
+    if (!shortcut && epilogue.requantises) shortcut = requantising_code(steps[i], steps);
+    lines += fmt::format("      const Wide<{}> t{} = {};\n", device_type(steps[i].type), i,
+                         shortcut.value_or(step_code(steps[i], steps, coarse)));
+  }
+  return fmt::format(
+      "  struct {} {{\n    static __forceinline__ auto apply({}) {{\n{}      return t{};\n    }}\n  }};\n", name,
+      parameters, lines, steps.size() - 1);
+}
+
+}  // namespace inferfuse::cuda

@@ -1,0 +1,40 @@
+// What the families for convolutions and matrix products have in common.
+#pragma once
+
+#include <optional>
+
+#include "kernels/cuda/codegen/body.h"
+
+namespace inferfuse::cuda {
+
+/// Matches a whole body that is a Conv or a MatMul, with an optional epilogue.
+Anchored match_product(const Graph& body);
+
+/// A Conv or a MatMul as `batches` products of [rows x depth] and [depth x columns]. A convolution's batch is its
+/// group.
+struct ProductSizes {
+  std::int64_t batches;
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t depth;
+  /// Whether weights settle the columns and the depth, which may otherwise follow a model's input shapes.
+  bool has_weights;
+
+  static ProductSizes of(const Node& product);
+  /// Each that may vary as planned_size() gives it.
+  ProductSizes planned(const Target& target) const;
+};
+
+/// Whether one right matrix serves all rows of a MatMul, so that the left operand's batch axes are simply more rows.
+bool shares_right_matrix(const Node& matmul);
+/// Whether it is a MatMul, or a convolution that does no more than one.
+bool multiplies_matrices(const Node& product);
+/// Whether it has 8-bit operands, and so many that its sums could overflow 32 bits.
+bool may_overflow(const Node& product);
+
+/// The type in which one of its operands is multiplied, or nothing for a type that is not for tensor cores.
+std::optional<DataType> operand_element(Value operand, const Node& product, const Target& target);
+/// The layout with the depth innermost, for the input that is one of the product's operands.
+std::optional<Wish> operand_wish(Value input, const Node& product, const Target& target);
+
+}  // namespace inferfuse::cuda

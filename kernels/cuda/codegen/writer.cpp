@@ -1,0 +1,217 @@
+#include "kernels/cuda/codegen/writer.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <numeric>
+
+#include "graph/support/fail.h"
+#include "kernels/cuda/codegen/formula.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+/// Where the sizes lie in the kernel's parameter: after the maps, three plain fields and the pointers.
+std::size_t offset_of_sizes(const Kernel& kernel) {
+  return 128 * kernel.maps.size() + 8 * (3 + kernel.pointers.size());
+}
+
+/// Like sub_layout(), but it joins either all axes or none. Which of them can be joined may depend on a size's parity.
+Layout stable_sub_layout(const Layout& layout, Axes axes) {
+  Layout joined = sub_layout(layout, axes);
+  std::erase_if(axes, [&](std::int64_t axis) { return layout.shape[axis] == 1; });
+  return joined.rank() == 1 ? std::move(joined) : layout.transposed(axes);
+}
+
+/// How many columns one aligned instruction can move.
+std::int64_t contiguous_run(const Layout& layout, const Layout& rows, const Layout& columns) {
+  if (columns.strides.back() != 1) return 1;
+  std::int64_t divisor = std::gcd(layout.offset, columns.rank() > 1 ? columns.shape.back() : 0);
+  for (const std::int64_t stride : rows.strides) divisor = std::gcd(divisor, stride);
+  for (std::int64_t axis = 0; axis + 1 < columns.rank(); ++axis) divisor = std::gcd(divisor, columns.strides[axis]);
+  return vector_width(divisor, 16 / size_of(layout.element));
+}
+
+void check_reach(const Layout& layout) {
+  std::int64_t reach = 0;
+  for (std::int64_t axis = 0; axis < layout.rank(); ++axis)
+    reach += (layout.shape[axis] - 1) * std::abs(layout.strides[axis]);
+  if (reach > std::numeric_limits<std::int32_t>::max()) {
+    unsupported("{} with strides {} needs 64-bit indices", to_string(layout.shape), to_string(layout.strides));
+  }
+}
+
+}  // namespace
+
+MatrixAxes MatrixAxes::pixels(std::int64_t rank) { return along({1}, rank); }
+
+MatrixAxes MatrixAxes::last(std::int64_t rank) { return along({rank - 1}, rank); }
+
+MatrixAxes MatrixAxes::along(Axes columns, std::int64_t rank) {
+  Axes rows = all_axes(rank);
+  std::erase_if(rows, [&](std::int64_t axis) { return std::ranges::count(columns, axis) > 0; });
+  return {std::move(rows), std::move(columns)};
+}
+
+Layout sub_layout(const Layout& layout, const Axes& axes) {
+  Layout part = layout.transposed(axes);
+  coalesce({&part, 1});
+  if (part.shape[0] == 1) part.strides[0] = 0;
+  return part;
+}
+
+std::int64_t vector_width(std::int64_t count, std::int64_t limit) { return std::gcd(count, limit); }
+
+std::int64_t planned_size(std::int64_t size, const Target& target) {
+  return target.flexible ? static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(size)) : size;
+}
+
+std::int64_t planned_width(std::int64_t count, std::int64_t limit, const Target& target) {
+  return target.flexible && count % limit != 0 ? 1 : vector_width(count, limit);
+}
+
+std::string_view device_type(DataType type) { return to_string(type); }
+
+std::string instantiate(std::string_view name, const std::vector<std::string>& arguments) {
+  std::string text = std::string(name) + '<';
+  for (const std::string& argument : arguments) text.append(text.back() == '<' ? "" : ", ").append(argument);
+  return text + '>';
+}
+
+KernelWriter::KernelWriter(std::string_view family, std::string_view skeleton, const Target& target)
+    : kernel_{std::string(family)}, flexible_(target.flexible), skeleton_(skeleton) {}
+
+void KernelWriter::constant(std::string_view name, std::int64_t value) {
+  members_ += fmt::format("  static constexpr int {} = {};\n", name, value);
+}
+
+void KernelWriter::size(std::string_view name, std::int64_t value, bool fixed) {
+  members_ += fmt::format("  static constexpr auto {} = {};\n", name, number(value, fixed));
+}
+
+std::string KernelWriter::number(std::int64_t value, bool fixed) {
+  if (!flexible_ || fixed) return std::to_string(value);
+  // The size comes with the multiplier and the shift that divide by it (Granlund and Montgomery, 1994).
+  const auto divisor = static_cast<std::uint64_t>(std::max<std::int64_t>(value, 1));
+  const std::uint64_t power = std::bit_ceil(divisor);
+  const std::size_t slot = kernel_.sizes.size();
+  kernel_.sizes.insert(kernel_.sizes.end(),
+                       {static_cast<std::int32_t>(value),
+                        static_cast<std::int32_t>(((power - divisor) << 32) / divisor + 1), std::countr_zero(power)});
+  return fmt::format("Given<{}>{{}}", slot);
+}
+
+void KernelWriter::real_constant(std::string_view name, float value) {
+  members_ += fmt::format("  static constexpr float {} = {};\n", name, double{value});
+}
+
+void KernelWriter::type(std::string_view name, std::string_view definition) {
+  members_ += fmt::format("  using {} = inferfuse::{};\n", name, definition);
+}
+
+void KernelWriter::type_template(std::string_view name, std::string_view definition) {
+  members_ += fmt::format("  template <class T> using {} = {}<T>;\n", name, definition);
+}
+
+void KernelWriter::include(std::string_view header) { includes_ += fmt::format("#include \"{}\"\n", header); }
+
+void KernelWriter::use_wgmma(DataType element, std::int64_t columns) {
+  preamble_.insert(fmt::format("WGMMA_{}({})\n", columns, device_type(element)));
+}
+
+std::string KernelWriter::geometry(const Window& window, const Shape& input) {
+  std::vector<std::string> axes(3 - window.size(), "WindowAxis<1, 1, 1, 1, 1, 0>");
+  for (std::size_t i = 0; i < window.size(); ++i) {
+    const WindowAxis& axis = window[i];
+    // Padding that keeps the size depends on it.
+    axes.push_back(instantiate("WindowAxis",
+                               {number(input[i + 2]), number(axis.output_size(input[i + 2])), std::to_string(axis.size),
+                                std::to_string(axis.stride), std::to_string(axis.dilation),
+                                number(axis.pad_before, axis.size == 1 && axis.pad_before == 0)}));
+  }
+  return instantiate("Geometry", axes);
+}
+
+std::string KernelWriter::strided_type(const Layout& layout) {
+  std::vector<std::string> axes;
+  for (std::int64_t axis = layout.rank(); axis-- > 0;) {
+    // Nothing is divided by the size of the outermost axis.
+    const std::string size = flexible_ && axis == 0 ? "0" : number(layout.shape[axis]);
+    const std::int64_t stride = layout.strides[axis];
+    axes.push_back(instantiate("Axis", {size, number(stride, stride == 0 || stride == 1)}));
+  }
+  return instantiate("Strided", axes);
+}
+
+std::string KernelWriter::access(const Operand& operand, const MatrixAxes& axes) {
+  check_reach(operand.layout);
+  const Layout rows = flexible_ ? stable_sub_layout(operand.layout, axes.rows) : sub_layout(operand.layout, axes.rows);
+  const Layout columns = sub_layout(operand.layout, axes.columns);
+  std::int64_t run = contiguous_run(operand.layout, rows, columns);
+  if (flexible_) {
+    const std::int64_t longest = std::min(longest_run_, 16 / size_of(operand.layout.element));
+    run = run >= longest ? longest : 1;
+  }
+  kernel_.pointers.push_back(operand);
+  return instantiate("Access", {std::string(device_type(operand.layout.element)),
+                                std::to_string(kernel_.pointers.size() - 1), strided_type(rows), strided_type(columns),
+                                std::to_string(run), operand.constant() != nullptr ? "true" : "false"});
+}
+
+std::string KernelWriter::output_access(const Epilogue& epilogue, const MatrixAxes& axes) {
+  return epilogue.stays_on_chip ? fmt::format("OnChip<{}>", device_type(epilogue.output.layout.element))
+                                : access(epilogue.output, axes);
+}
+
+std::string KernelWriter::map(TensorMap map) {
+  kernel_.maps.push_back(std::move(map));
+  return std::to_string(kernel_.maps.size() - 1);
+}
+
+void KernelWriter::epilogue(std::string_view name, const Epilogue& epilogue, std::vector<std::string> accesses) {
+  const std::string formula = fmt::format("{}Formula", name);
+  members_ += formula_struct(formula, epilogue);
+  accesses.insert(accesses.begin(), formula);
+  type(name, instantiate("Epilogue", accesses));
+}
+
+void KernelWriter::epilogue(const Epilogue& epilogue, const MatrixAxes& axes, std::string_view name) {
+  std::vector<std::string> accesses{output_access(epilogue, axes)};
+  for (const Operand& operand : epilogue.operands) accesses.push_back(access(operand, axes));
+  this->epilogue(name, epilogue, std::move(accesses));
+}
+
+Kernel KernelWriter::finish(std::string variant, const Launch& launch) {
+  size("blocks", launch.blocks);
+  constant("threads", launch.threads);
+  constant("shared_bytes", launch.shared_bytes);
+  kernel_.variant = std::move(variant);
+  kernel_.blocks = launch.blocks;
+  kernel_.threads = launch.threads;
+  kernel_.cluster_blocks = launch.cluster_blocks;
+  kernel_.shared_bytes = launch.shared_bytes;
+  const std::string sizes =
+      flexible_ ? fmt::format("#define SIZES_PARAMETER \"{}_kernel_param_0\"\n#define SIZES_OFFSET {}\n",
+                              kernel_.family, offset_of_sizes(kernel_))
+                : "";
+  kernel_.source = fmt::format(
+      R"({9}#include "kernels/cuda/families/{0}/kernel.cuh"
+{8}
+namespace inferfuse {{
+{7}
+struct Specialisation {{
+{1}}};
+
+extern "C" __global__ __launch_bounds__({2}{3}) void {0}_kernel(const __grid_constant__ Arguments<{4}, {5}, {10}> arguments) {{
+  {6}<Specialisation>::run(arguments);
+}}
+
+}}
+)",
+      kernel_.family, members_, launch.threads, launch.occupancy > 0 ? fmt::format(", {}", launch.occupancy) : "",
+      kernel_.pointers.size(), kernel_.maps.size(), skeleton_,
+      std::accumulate(preamble_.begin(), preamble_.end(), std::string()), includes_, sizes, kernel_.sizes.size());
+  return std::move(kernel_);
+}
+
+}  // namespace inferfuse::cuda

@@ -1,0 +1,133 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "graph/tensors/element.h"
+#include "kernels/cuda/codegen/hopper/limits.h"
+#include "kernels/cuda/codegen/hopper/staging.h"
+#include "kernels/cuda/families/attention/nodes.h"
+#include "kernels/cuda/families/families.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+constexpr std::int64_t chunk = 64;
+constexpr std::int64_t max_head_width = 128;
+
+struct Tiling {
+  std::int64_t warpgroups;
+  std::int64_t keys;
+  std::int64_t stages;
+  std::int64_t occupancy;
+  std::int64_t shared_bytes;
+  std::int64_t passes = 1;
+};
+
+/// It gives no reasons, since the `mma_attention` family, which comes next, has them.
+std::string decline(const Graph& body, const Target& target) {
+  const Attention nodes = match_attention(body);
+  const bool fits =
+      nodes.scores && target.is_hopper() && nodes.objection().empty() &&
+      is_short_floating(tensor_core_element(nodes.queries().element(), target).value_or(DataType::float32)) &&
+      nodes.softmax->output().rank() <= 4 && nodes.head_width() <= max_head_width;
+  return fits ? "" : std::string(other_operators);
+}
+
+/// The keys in one, two, four or more even tiles, for one or two warpgroups.
+std::vector<Tiling> tilings(const Attention& nodes, const Target& target) {
+  const std::int64_t keys = planned_size(nodes.keys().shape().back(), target);
+  const std::int64_t key_chunks = ceil_div(nodes.queries().shape().back(), chunk);
+  const std::int64_t value_chunks = ceil_div(nodes.values().shape().back(), chunk);
+  std::vector<Tiling> list;
+  for (const std::int64_t warpgroups : {1, 2}) {
+    if (warpgroups > 1 && nodes.queries().shape().rbegin()[1] <= wgmma_rows) break;
+    for (const std::int64_t widest : {128, 64, 208}) {
+      const std::int64_t tiles = ceil_div(keys, widest);
+      Tiling tiling{warpgroups, round_up(ceil_div(keys, tiles), wgmma_column_unit)};
+      const std::int64_t registers = tiling.keys / 2 + value_chunks * 32 + 32;
+      if (std::ranges::any_of(list,
+                              [&](const Tiling& t) { return t.warpgroups == warpgroups && t.keys == tiling.keys; }))
+        continue;
+      tiling.stages = std::min<std::int64_t>(ceil_div(keys, tiling.keys), 2);
+      tiling.shared_bytes =
+          (key_chunks + value_chunks) * (warpgroups * wgmma_rows + tiling.stages * tiling.keys) * step_bytes + 1024;
+      const auto fits = [&](std::int64_t blocks) {
+        return tiling.shared_bytes <= target.shared_bytes_per_block(blocks) &&
+               registers <= register_limit(warpgroups * warpgroup_threads, blocks);
+      };
+      while (fits(tiling.occupancy + 1)) ++tiling.occupancy;
+      if (tiling.occupancy > 0 && std::ssize(list) < target.breadth) list.push_back(tiling);
+    }
+  }
+  return list;
+}
+
+/// Adds those that load a head's keys only once, where there are enough heads to fill the GPU that way.
+std::vector<Tiling> with_passes(std::vector<Tiling> list, const Attention& nodes, const Target& target) {
+  const Shape& scores = nodes.softmax->output().shape();
+  const std::int64_t heads = element_count(std::span(scores).first(scores.size() - 2));
+  for (std::size_t i = 0, count = list.size(); i < count && !target.flexible; ++i) {
+    Tiling tiling = list[i];
+    tiling.passes = ceil_div(scores.rbegin()[1], tiling.warpgroups * wgmma_rows);
+    if (tiling.passes > 1 && tiling.stages * tiling.keys >= scores.back() && heads > target.multiprocessors / 2)
+      list.push_back(tiling);
+  }
+  return list;
+}
+
+std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
+  const Attention nodes = match_attention(problem.body);
+  const Shape& shape = nodes.output.anchor->output().shape();
+  const StackAxes axes = StackAxes::of_matrices(std::ssize(shape));
+  const std::array operands{axes.stack_of(problem.operand(nodes.queries()), shape),
+                            axes.transposed().stack_of(problem.operand(nodes.keys()), shape),
+                            axes.stack_of(problem.operand(nodes.values()), shape)};
+  const DataType element = operands[0].layout.element;
+  const Epilogue epilogue(problem, nodes.output);
+  const std::int64_t rows = shape.rbegin()[1];
+  const std::int64_t keys = nodes.keys().shape().back();
+
+  std::vector<Kernel> kernels;
+  for (const Tiling& tiling : with_passes(tilings(nodes, target), nodes, target)) {
+    KernelWriter writer("attention", "AttentionKernel", target);
+    const std::int64_t blocks_per_head = ceil_div(rows, tiling.passes * tiling.warpgroups * wgmma_rows);
+    const std::int64_t most_key_tiles = ceil_div(planned_size(keys, target), tiling.keys);
+    std::int64_t varies = 0;
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      const Shape& stack = operands.at(i).layout.shape;
+      varies |= ((stack[1] > 1 ? 1 : 0) | (stack[0] > 1 ? 2 : 0)) << 2 * i;
+      writer.map({operands.at(i), i == 0 ? tiling.warpgroups * wgmma_rows : tiling.keys, chunk});
+    }
+    writer.constant("varies", varies);
+    writer.size("inner_batches", element_count(select_axes(shape, axes.inner_batch)));
+    writer.size("rows", rows);
+    writer.size("blocks_per_head", blocks_per_head);
+    writer.constant("passes", tiling.passes);
+    writer.constant("columns", shape.back());
+    writer.size("keys", keys);
+    // A bucket's sizes are all above half of its top.
+    writer.size("key_tiles", ceil_div(keys, tiling.keys), most_key_tiles <= 2);
+    writer.constant("unrolled_tiles", most_key_tiles <= 2 ? most_key_tiles : 1);
+    writer.constant("key_width", nodes.queries().shape().back());
+    writer.constant("tile_keys", tiling.keys);
+    writer.constant("stages", tiling.stages);
+    writer.type("Element", device_type(element));
+    writer.use_wgmma(element, tiling.keys);
+    writer.use_wgmma(element, chunk);
+    writer.limit_runs(1);
+    writer.epilogue(Epilogue::inner(problem, nodes.scores, element), axes.flattened(), "ScoreEpilogue");
+    writer.limit_runs(2);
+    write_warp_epilogue(writer, "Epilogue", epilogue, axes, round_up(shape.back(), chunk), can_stage(epilogue, axes));
+    const std::int64_t blocks = element_count(shape) / (rows * shape.back()) * blocks_per_head;
+    kernels.push_back(writer.finish(
+        fmt::format("{}x{}{}", tiling.warpgroups * wgmma_rows, tiling.keys, tiling.passes > 1 ? " in passes" : ""),
+        {blocks, tiling.warpgroups * warpgroup_threads, tiling.occupancy, tiling.shared_bytes}));
+  }
+  return kernels;
+}
+
+}  // namespace
+
+const Family attention_family{"attention", decline, attention_wish, candidates};
+
+}  // namespace inferfuse::cuda

@@ -1,0 +1,185 @@
+// softmax(f(Q K)) V in one kernel, for any number of keys. The scores never leave the registers.
+//
+// Each warpgroup has 64 queries of one head, and the block walks through the keys in tiles. The softmax is online: a
+// row keeps its largest score so far and the total of its weights, and rescales its sums when the largest grows.
+// If all keys fit in shared memory at once, the block may make several passes over them, each with further queries.
+#pragma once
+
+#include "kernels/cuda/device/hopper/ring.cuh"
+#include "kernels/cuda/device/hopper/warp_epilogue.cuh"
+#include "kernels/cuda/families/attention/softmax.cuh"
+
+namespace inferfuse {
+
+template <class P>
+struct AttentionKernel {
+  using Element = typename P::Element;
+  static constexpr int warps = P::threads / warp_size;
+  static constexpr int tile_queries = warps * patch_size;
+  /// A head's width is cut into chunks of one swizzled row.
+  static constexpr int chunk = 64;
+  static constexpr int key_chunks = ceil_div(P::key_width, chunk);
+  static constexpr int value_chunks = ceil_div(P::columns, chunk);
+  static constexpr int query_map = 0, key_map = 1, value_map = 2;
+
+  using Finisher = WarpEpilogue<P, typename P::Epilogue, 1, value_chunks * chunk>;
+  using Masks = typename P::ScoreEpilogue::Operands;
+  using Scores = Accumulators<P::tile_keys>;
+
+  struct Shared {
+    SwizzledTile<tile_queries> queries[key_chunks];
+    SwizzledTile<P::tile_keys> keys[P::stages][key_chunks];
+    SwizzledTile<P::tile_keys> values[P::stages][value_chunks];
+    typename Finisher::Staging staging[warps];
+    Ring<P::stages> ring;
+    Barrier queries_loaded;
+    Barrier residual_loaded[warps];
+  };
+  static_assert(sizeof(Shared) <= P::shared_bytes);
+
+  /// Bits 2m and 2m + 1 of `varies` say whether map m has an inner and an outer batch axis.
+  template <int Map, int Rows, int Chunks>
+  static __forceinline__ void load(const auto& arguments, SwizzledTile<Rows> (&tiles)[Chunks], TilePlace head, int row,
+                                   Barrier& arrival) {
+    const int inner = P::varies >> 2 * Map & 1 ? head.inner_batch : 0;
+    const int outer = P::varies >> 2 * Map & 2 ? head.outer_batch : 0;
+#pragma unroll
+    for (int i = 0; i < Chunks; ++i) load_tile(&tiles[i], arguments.maps[Map], {i * chunk, row, inner, outer}, arrival);
+  }
+
+  static __forceinline__ void load_queries(const auto& arguments, Shared& shared, TilePlace head, int pass) {
+    shared.queries_loaded.arrive_expecting(sizeof shared.queries);
+    load<query_map>(arguments, shared.queries, head, head.row + pass * tile_queries, shared.queries_loaded);
+  }
+
+  static __forceinline__ void load_keys(const auto& arguments, Shared& shared, TilePlace head, int tile) {
+    Barrier& arrival = shared.ring.arrival(tile);
+    shared.ring.reserve(tile, sizeof shared.keys[0] + sizeof shared.values[0]);
+    load<key_map>(arguments, shared.keys[tile % P::stages], head, tile * P::tile_keys, arrival);
+    load<value_map>(arguments, shared.values[tile % P::stages], head, tile * P::tile_keys, arrival);
+  }
+
+  static __forceinline__ void multiply_keys(const Shared& shared, int warp, int tile, Scores& scores) {
+    begin_products();
+#pragma unroll
+    for (int slice = 0; slice < ceil_div(P::key_width, patch_size); ++slice) {
+      const SharedMatrix queries(shared.queries[slice / 4].row(warp / warpgroup_warps * wgmma_rows));
+      const SharedMatrix keys(&shared.keys[tile % P::stages][slice / 4]);
+      Wgmma<Element, P::tile_keys>::multiply(scores, queries.slice(slice % 4), keys.slice(slice % 4), slice > 0);
+    }
+    commit_products();
+    wait_for_products();
+    scores.pin();
+  }
+
+  static __forceinline__ int score_row(TilePlace place) {
+    return (place.outer_batch * P::inner_batches + place.inner_batch) * P::rows + place.row;
+  }
+
+  /// Brings the warp's first row of each mask into the L1 cache. Often all rows are the same.
+  template <class... Operands>
+  static __forceinline__ void prefetch_masks(const auto& arguments, TilePlace place, int tile, List<Operands...>) {
+    const int key = tile * P::tile_keys + lane_index() * P::tile_keys / warp_size;
+    if (place.row >= P::rows || key >= P::keys) return;
+    const auto prefetch = [](const void* address) {
+      asm volatile("prefetch.global.L1 [%0];" ::"l"(address) : "memory");
+    };
+    (prefetch(Operands::address(arguments, score_row(place), key)), ...);
+  }
+
+  static __forceinline__ void multiply_values(const Shared& shared, int tile, const Scores& weights,
+                                              Accumulators<chunk> (&sums)[value_chunks]) {
+    Vector<uint32, 4> left[P::tile_keys / patch_size];
+#pragma unroll
+    for (int patch = 0; patch < P::tile_keys / patch_size; ++patch)
+      left[patch] = bit_cast<Vector<uint32, 4>>(convert<Element>(weights.patches[patch]));
+#pragma unroll
+    for (auto& part : sums) part.pin();
+    begin_products();
+#pragma unroll
+    for (int patch = 0; patch < P::tile_keys / patch_size; ++patch) {
+#pragma unroll
+      for (int i = 0; i < value_chunks; ++i) {
+        const SharedMatrix values(shared.values[tile % P::stages][i].row(patch * patch_size));
+        Wgmma<Element, chunk>::template multiply<true>(sums[i], left[patch], values.slice(0), true);
+      }
+    }
+    commit_products();
+    wait_for_products();
+#pragma unroll
+    for (auto& part : sums) part.pin();
+  }
+
+  static __forceinline__ void attend(const auto& arguments, Shared& shared, Finisher& finisher, TilePlace head,
+                                     int warp, int pass) {
+    const TilePlace place{head.row + pass * tile_queries + warp * patch_size, 0, head.inner_batch, head.outer_batch};
+    finisher.begin(arguments, place);
+    if (pass == 0 && warp == 0 && elect_one()) {
+      load_queries(arguments, shared, head, 0);
+      for (int tile = 0; tile < P::stages; ++tile) load_keys(arguments, shared, head, tile);
+    }
+
+    OnlineSoftmax softmax;
+    Accumulators<chunk> sums[value_chunks]{};
+#pragma unroll(P::unrolled_tiles)
+    for (int tile = 0; tile < P::key_tiles; ++tile) {
+      prefetch_masks(arguments, place, tile, Masks{});
+      __syncwarp();
+      if (tile == 0) shared.queries_loaded.wait(pass);
+      shared.ring.await(tile);
+      Scores scores;
+      multiply_keys(shared, warp, tile, scores);
+      if (pass + 1 < P::passes && tile + 1 == P::key_tiles) {
+        __syncthreads();
+        if (warp == 0 && elect_one()) load_queries(arguments, shared, head, pass + 1);
+        __syncwarp();
+      }
+      // A warp beyond the last query only has to take part in the products.
+      if (known_multiple<P::rows, tile_queries> || place.row < P::rows) {
+        const int rows = known_multiple<P::rows, tile_queries> ? patch_size : P::rows - place.row;
+        adjust_scores<P>(arguments, score_row(place), rows, tile, scores.patches, Masks{});
+        const Vector<float, 2> shrink = softmax.absorb(scores.patches);
+        if (tile > 0) {
+#pragma unroll
+          for (auto& part : sums) scale_rows(part.patches, shrink);
+        }
+      }
+      multiply_values(shared, tile, scores, sums);
+      if (tile + P::stages >= P::key_tiles) continue;
+      shared.ring.release(tile);
+      __syncwarp();
+      if (warp == 0 && elect_one()) load_keys(arguments, shared, head, tile + P::stages);
+    }
+
+    const Vector<float, 2> scale = softmax.normalisers();
+#pragma unroll
+    for (auto& part : sums) scale_rows(part.patches, scale);
+    finisher.finish(arguments, [&](int /*strip*/, int patch) { return sums[patch / 4].patches[patch % 4]; });
+  }
+
+  static __forceinline__ void run(const auto& arguments) {
+    Shared& shared = dynamic_shared<Shared>();
+    const int warp = warp_index();
+    const uint32 block = arguments.plain.backwards ? P::blocks - 1 - blockIdx.x : blockIdx.x;
+    const uint32 batch = block / P::blocks_per_head;
+    const TilePlace head{int(block % P::blocks_per_head) * P::passes * tile_queries, 0, int(batch % P::inner_batches),
+                         int(batch / P::inner_batches)};
+
+    let_next_kernel_start();
+    if (warp == 0) {
+      shared.ring.initialise(warps);
+      if (lane_index() == 0) shared.queries_loaded.initialise(1);
+      if (lane_index() < warps) shared.residual_loaded[lane_index()].initialise(1);
+      if (lane_index() <= value_map) prefetch_map(arguments.maps[lane_index()]);
+      if (lane_index() == 0) Finisher::prefetch_maps(arguments);
+      publish_to_async_units();
+    }
+    __syncthreads();
+    Finisher finisher(shared.staging[warp], shared.residual_loaded[warp]);
+#pragma unroll 1
+    for (int pass = 0; pass < P::passes; ++pass) attend(arguments, shared, finisher, head, warp, pass);
+    finisher.drain();
+  }
+};
+
+}  // namespace inferfuse

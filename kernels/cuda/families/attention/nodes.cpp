@@ -1,0 +1,47 @@
+#include "kernels/cuda/families/attention/nodes.h"
+
+#include <algorithm>
+
+#include "graph/operators/matmul.h"
+#include "graph/operators/softmax.h"
+
+namespace inferfuse::cuda {
+
+std::int64_t Attention::head_width() const { return std::max(queries().shape().back(), values().shape().back()); }
+
+std::string Attention::objection() const {
+  const Shape& weights = softmax->output().shape();
+  const Shape& result = output.anchor->output().shape();
+  const Softmax& kind = *softmax->as<Softmax>();
+  if (values().element() != queries().element()) return "products of two types";
+  if (kind.logarithm || kind.axes != Axes{std::ssize(weights) - 1}) return "another kind of softmax";
+  if (weights != scores.anchor->output().shape() ||
+      !std::equal(weights.begin(), weights.end() - 1, result.begin(), result.end() - 1))
+    return "the batch axes";
+  return keys() == queries() || keys() == values() ? "the keys are wanted in two layouts" : "";
+}
+
+Attention match_attention(const Graph& body) {
+  BodyReader reader(body);
+  const Attention nodes{with_epilogue(reader, reader.take<MatMul>()), reader.take<Softmax>(),
+                        with_epilogue(reader, reader.take<MatMul>())};
+  if (!nodes.scores || nodes.softmax == nullptr || !nodes.output || !reader.finished() || body.outputs().size() > 1)
+    return {};
+  const auto used_once_by = [](Value value, const Node* user) {
+    return value.node->uses().size() == 1 && user->input(0) == value;
+  };
+  return used_once_by(nodes.scores.result(), nodes.softmax) &&
+                 used_once_by(nodes.softmax->output(), nodes.output.anchor)
+             ? nodes
+             : Attention{};
+}
+
+std::optional<Wish> attention_wish(const Graph& body, Value input, const Target& target) {
+  const Attention nodes = match_attention(body);
+  if (input != nodes.queries() && input != nodes.keys() && input != nodes.values()) return std::nullopt;
+  Axes order = all_axes(input.rank());
+  if (input == nodes.keys()) std::iter_swap(order.end() - 1, order.end() - 2);
+  return Wish{order, Wish::Need::aligned, tensor_core_element(input.element(), target).value_or(DataType::float32)};
+}
+
+}  // namespace inferfuse::cuda

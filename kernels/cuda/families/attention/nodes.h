@@ -1,0 +1,29 @@
+// What the two families for attention have in common.
+#pragma once
+
+#include "kernels/cuda/codegen/body.h"
+
+namespace inferfuse::cuda {
+
+struct Attention {
+  Anchored scores;
+  const Node* softmax = nullptr;
+  Anchored output;
+
+  Value queries() const { return scores.anchor->input(0); }
+  /// Transposed, as the product takes them.
+  Value keys() const { return scores.anchor->input(1); }
+  Value values() const { return output.anchor->input(1); }
+  /// The larger of a query's and a value's.
+  std::int64_t head_width() const;
+  /// Why neither family can take it; empty if one may.
+  std::string objection() const;
+};
+
+/// `scores` is empty unless the whole body is attention.
+Attention match_attention(const Graph& body);
+
+/// Queries, keys and values each have their head's width innermost.
+std::optional<Wish> attention_wish(const Graph& body, Value input, const Target& target);
+
+}  // namespace inferfuse::cuda

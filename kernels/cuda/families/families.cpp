@@ -1,0 +1,52 @@
+#include "kernels/cuda/families/families.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "graph/numerics/quantised.h"
+#include "kernels/cuda/families/libraries/family.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+/// Kernels index with 32 bits. The margin is for tiles that reach past the end; padded layouts are checked again.
+constexpr std::int64_t max_elements = (std::int64_t{1} << 31) - (1 << 20);
+
+std::string size_objection(const Graph& body) {
+  for (const Node& node : body.nodes()) {
+    for (const TensorType& type : node.types()) {
+      if (element_count(type.shape) == 0) return "an empty tensor";
+      if (element_count(type.shape) > max_elements) return fmt::format("{} needs 64-bit indices", to_string(type));
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Choice choose_family(const Graph& body, const Target& target) {
+  Choice choice{nullptr, size_objection(body)};
+  if (!choice.reasons.empty()) return choice;
+  const bool is_quantised = std::ranges::any_of(body.nodes(), is_quantised_product);
+  for (const Family* family :
+       {&attention_family,    &mma_attention_family, &chain_family,   &depthwise_family,   &gate_family,
+        &sliding_stem_family, &stem_family,          &window_family,  &tensor_core_family, &mma_family,
+        &tiled_family,        &few_rows_family,      &rows_family,    &reduce_family,      &pointwise_family,
+        &gather_family,       &pad_family,           &scatter_family, &reinterpret_family, &integer_matmul_family}) {
+    if (is_quantised && !family->takes_quantised) continue;
+    if (choice.family != nullptr) {
+      if (family->competes != nullptr && family->decline(body, target).empty() && family->competes(body, target))
+        choice.rivals.push_back(family);
+      continue;
+    }
+    const std::string reason = family->decline(body, target);
+    if (reason.empty()) choice.family = family;
+    if (reason.empty() || reason == other_operators) continue;
+    choice.reasons += fmt::format("{}{}: {}", choice.reasons.empty() ? "" : "; ", family->name, reason);
+  }
+  if (choice.family == nullptr && choice.reasons.empty()) choice.reasons = "no GPU kernel has this operator";
+  return with_libraries(std::move(choice), body, target);
+}
+
+}  // namespace inferfuse::cuda

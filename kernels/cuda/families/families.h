@@ -1,0 +1,28 @@
+#pragma once
+
+#include "kernels/cuda/families/family.h"
+
+namespace inferfuse::cuda {
+
+extern const Family attention_family;
+extern const Family mma_attention_family;
+extern const Family chain_family;
+extern const Family depthwise_family;
+extern const Family gate_family;
+extern const Family sliding_stem_family;
+extern const Family stem_family;
+extern const Family tensor_core_family;
+extern const Family window_family;
+extern const Family mma_family;
+extern const Family tiled_family;
+extern const Family few_rows_family;
+extern const Family rows_family;
+extern const Family reduce_family;
+extern const Family pointwise_family;
+extern const Family gather_family;
+extern const Family pad_family;
+extern const Family scatter_family;
+extern const Family reinterpret_family;
+extern const Family integer_matmul_family;
+
+}  // namespace inferfuse::cuda

@@ -1,0 +1,72 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "graph/operators/conv.h"
+#include "kernels/cuda/codegen/product.h"
+#include "kernels/cuda/codegen/writer.h"
+#include "kernels/cuda/families/families.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+constexpr std::int64_t max_rows = 8;
+constexpr std::int64_t threads = 256;
+constexpr std::int64_t max_loads = 8;
+
+std::string decline(const Graph& body, const Target& target) {
+  const Anchored nodes = match_product(body);
+  if (!nodes) return std::string(other_operators);
+  const Node& product = *nodes.anchor;
+  const ProductSizes sizes = ProductSizes::of(product);
+  const bool is_inner_product = multiplies_matrices(product) && sizes.batches == 1 &&
+                                (product.as<Conv>() != nullptr || shares_right_matrix(product));
+  if (!is_inner_product || sizes.rows > max_rows || !operand_element(product.input(0), product, target) ||
+      product.input(0) == product.input(1) || target.flexible || target.split.kind != Split::Kind::any)
+    return std::string(other_operators);
+  return {};
+}
+
+std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
+  return operand_wish(input, *match_product(body).anchor, target);
+}
+
+bool competes(const Graph& /*body*/, const Target& /*target*/) { return true; }
+
+std::vector<Kernel> candidates(const Problem& problem, const Target& /*target*/) {
+  const Anchored nodes = match_product(problem.body);
+  const Node& product = *nodes.anchor;
+  const ProductSizes sizes = ProductSizes::of(product);
+  const Operand& left = problem.operand(product.input(0));
+  const bool is_conv = product.as<Conv>() != nullptr;
+  const std::int64_t rank = product.output().rank();
+  const MatrixAxes axes = is_conv ? MatrixAxes::pixels(rank) : MatrixAxes::last(rank);
+  const std::int64_t vectors = ceil_div(sizes.depth * size_of(left.layout.element), 16);
+
+  std::vector<Kernel> kernels;
+  for (const std::int64_t share : {max_loads, max_loads / 2, max_loads / 4}) {
+    const auto wanted = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(ceil_div(vectors, share)));
+    const std::int64_t lanes = std::clamp(wanted, max_rows, threads);
+    const std::string variant = fmt::format("lanes {}", lanes);
+    if (!kernels.empty() && kernels.back().variant == variant) continue;
+    KernelWriter writer("few_rows", "FewRowsKernel");
+    writer.constant("rows", sizes.rows);
+    writer.constant("columns", sizes.columns);
+    writer.constant("depth", sizes.depth);
+    writer.constant("lanes", lanes);
+    writer.constant("loads", std::min(ceil_div(vectors, lanes), max_loads));
+    writer.type("Left", writer.access(left, axes));
+    writer.type("Right", writer.access(problem.operand(product.input(1)),
+                                       is_conv ? MatrixAxes{{0}, {1}} : MatrixAxes{{1}, {0}}));
+    writer.epilogue(Epilogue(problem, nodes), axes);
+    kernels.push_back(writer.finish(variant, {ceil_div(sizes.columns * lanes, threads), threads}));
+  }
+  return kernels;
+}
+
+}  // namespace
+
+const Family few_rows_family{"few_rows", decline, wish, candidates, false, competes};
+
+}  // namespace inferfuse::cuda

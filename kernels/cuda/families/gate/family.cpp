@@ -1,0 +1,122 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "graph/operators/conv.h"
+#include "graph/operators/reduce.h"
+#include "kernels/cuda/codegen/writer.h"
+#include "kernels/cuda/families/families.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+constexpr std::int64_t max_threads = 512;
+constexpr std::int64_t max_parts = 8;
+
+struct Gate {
+  const Node* mean = nullptr;
+  Anchored squeeze;
+  Anchored excite;
+  /// The excitation's result is its anchor.
+  Anchored scale;
+
+  Value image() const { return mean->input(0); }
+  std::int64_t channels() const { return image().shape()[1]; }
+  std::int64_t squeezed() const { return squeeze.result().shape()[1]; }
+  std::int64_t share(std::int64_t parts) const { return round_up(ceil_div(channels(), parts), 8); }
+};
+
+Gate match_gate(const Graph& body) {
+  BodyReader reader(body);
+  Gate gate{reader.take<Reduce>(), with_epilogue(reader, reader.take<Conv>()),
+            with_epilogue(reader, reader.take<Conv>())};
+  if (gate.mean == nullptr || !gate.excite) return {};
+  gate.scale = with_epilogue(reader, gate.excite.result().node);
+  const bool chained =
+      gate.squeeze.anchor->input(0) == gate.mean->output() && gate.excite.anchor->input(0) == gate.squeeze.result();
+  return chained && gate.scale.pointwise != nullptr && reader.finished() && body.outputs().size() == 1 ? gate : Gate{};
+}
+
+DataType weight_element(const Gate& gate, const Target& target) {
+  return tensor_core_element(gate.image().element(), target).value_or(DataType::float32);
+}
+
+/// What the kernel's Shared struct takes, or a little more.
+std::int64_t shared_bytes(const Gate& gate, std::int64_t parts, std::int64_t threads, const Target& target) {
+  const std::int64_t floats = threads * 8 + (2 * parts + 1) * gate.share(parts) + (parts + 1) * gate.squeezed();
+  return round_up(2 * gate.squeezed() * gate.share(parts) * size_of(weight_element(gate, target)) + floats * 4 + 64,
+                  1024);
+}
+
+bool fits(const Gate& gate, std::int64_t parts, std::int64_t threads, const Target& target) {
+  return std::max({gate.channels() / 8, gate.share(parts), gate.squeezed()}) <= threads &&
+         shared_bytes(gate, parts, threads, target) <= target.shared_bytes_per_block(2);
+}
+
+std::string decline(const Graph& body, const Target& target) {
+  const Gate gate = match_gate(body);
+  if (gate.mean == nullptr) return std::string(other_operators);
+  if (target.flexible) return "needs fixed sizes";
+  if (!target.is_hopper()) return "needs Hopper";
+  const Reduce& mean = *gate.mean->as<Reduce>();
+  if (mean.kind != Reduce::Kind::mean || gate.image().rank() != 4 || mean.axes != Axes{2, 3})
+    return "another reduction";
+  for (const Anchored& layer : {gate.squeeze, gate.excite}) {
+    const Conv& conv = *layer.anchor->as<Conv>();
+    const bool is_dense = conv.groups == 1 && conv.window == Window(2) && layer.anchor->input(1).constant() != nullptr;
+    if (!is_dense || !layer.has_per_channel_epilogue() || layer.result().element() != gate.image().element())
+      return "not a plain dense layer";
+  }
+  const Shape& means = gate.mean->output().shape();
+  const Shape& scaled = gate.scale.result().shape();
+  if (gate.excite.result().shape() != means || scaled.size() != 4 || scaled[0] != means[0] || scaled[1] != means[1])
+    return "the shapes differ";
+  // The product that follows would lose the tensor cores, which take float32 only with constant weights.
+  if (scaled != gate.image().shape() && weight_element(gate, target) == DataType::float32)
+    return "scaled weights of float32";
+  return gate.channels() % 8 == 0 && fits(gate, max_parts, max_threads, target) ? "" : "the number of channels";
+}
+
+std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
+  const Gate gate = match_gate(body);
+  if (input == gate.squeeze.anchor->input(1))
+    return Wish{{0, 2, 3, 1}, Wish::Need::aligned, weight_element(gate, target)};
+  if (input == gate.excite.anchor->input(1))
+    return Wish{{1, 2, 3, 0}, Wish::Need::aligned, weight_element(gate, target)};
+  return input.rank() == 4 ? std::optional(Wish{channels_last(4)}) : std::nullopt;
+}
+
+std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
+  const Gate gate = match_gate(problem.body);
+  const Shape& shape = gate.image().shape();
+  const MatrixAxes pixels = MatrixAxes::pixels(4);
+  std::vector<Kernel> kernels;
+  for (std::int64_t parts = max_parts; parts >= 1; parts /= 2) {
+    for (const std::int64_t threads : {max_threads, max_threads / 2}) {
+      if (!fits(gate, parts, threads, target)) continue;
+      KernelWriter writer("gate", "GateKernel");
+      writer.constant("pixels", shape[2] * shape[3]);
+      writer.constant("scaled_pixels", element_count(gate.scale.result().shape()) / (shape[0] * shape[1]));
+      writer.constant("channels", gate.channels());
+      writer.constant("squeezed", gate.squeezed());
+      writer.constant("parts", parts);
+      writer.type("Input", writer.access(problem.operand(gate.image()), pixels));
+      writer.type("SqueezeWeights", writer.access(problem.operand(gate.squeeze.anchor->input(1)), pixels));
+      writer.type("ExciteWeights",
+                  writer.access(problem.operand(gate.excite.anchor->input(1)), MatrixAxes::along({0}, 4)));
+      writer.epilogue(Epilogue::inner(problem, gate.squeeze, DataType::float32), pixels, "SqueezeEpilogue");
+      writer.epilogue(Epilogue::inner(problem, gate.excite, DataType::float32), pixels, "ExciteEpilogue");
+      writer.epilogue(Epilogue(problem, gate.scale), pixels);
+      kernels.push_back(
+          writer.finish(fmt::format("parts {} threads {}", parts, threads),
+                        {shape[0] * parts, threads, 2, shared_bytes(gate, parts, threads, target), parts}));
+    }
+  }
+  return kernels;
+}
+
+}  // namespace
+
+const Family gate_family{"gate", decline, wish, candidates};
+
+}  // namespace inferfuse::cuda

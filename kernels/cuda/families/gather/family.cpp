@@ -1,0 +1,47 @@
+#include "graph/operators/gather.h"
+#include "kernels/cuda/codegen/writer.h"
+#include "kernels/cuda/families/families.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+constexpr std::int64_t threads = 256;
+
+std::string decline(const Graph& body, const Target& /*target*/) {
+  const Anchored gather = match<Gather>(body);
+  return std::string(gather && gather.pointwise == nullptr ? "" : other_operators);
+}
+
+/// The first `count` axes against the others.
+MatrixAxes split_after(std::int64_t count, std::int64_t rank) {
+  const Axes axes = all_axes(rank);
+  return {{axes.begin(), axes.begin() + count}, {axes.begin() + count, axes.end()}};
+}
+
+std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
+  const Node& node = *match<Gather>(problem.body).anchor;
+  const std::int64_t axis = node.as<Gather>()->axis;
+  const Value data = node.input(0);
+  const Value indices = node.input(1);
+  const std::int64_t elements = element_count(node.output().shape());
+  const std::int64_t columns = element_count(std::span(data.shape()).subspan(axis + 1));
+  const std::int64_t vector = planned_width(columns, 4, target);
+
+  KernelWriter writer("gather", "GatherKernel", target);
+  writer.size("rows", elements / columns);
+  writer.size("vectors_per_row", columns / vector);
+  writer.constant("vector", vector);
+  writer.size("choices", data.shape()[axis]);
+  writer.size("index_count", element_count(indices.shape()));
+  writer.limit_runs(vector);
+  writer.type("Data", writer.access(problem.operand(data), split_after(axis + 1, data.rank())));
+  writer.type("Indices", writer.access(problem.operand(indices), split_after(indices.rank(), indices.rank())));
+  writer.type("Output", writer.access(problem.outputs[0], split_after(axis + indices.rank(), node.output().rank())));
+  return {writer.finish("", {ceil_div(elements / vector, threads), threads})};
+}
+
+}  // namespace
+
+const Family gather_family{"gather", decline, nullptr, candidates};
+
+}  // namespace inferfuse::cuda

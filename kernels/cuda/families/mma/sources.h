@@ -1,0 +1,29 @@
+// The host's side of sources.cuh.
+#pragma once
+
+#include "kernels/cuda/codegen/writer.h"
+
+namespace inferfuse::cuda::mma {
+
+constexpr std::int64_t piece_bytes = 16;
+
+/// How many pieces the depth has, given the type of the operands. Each tap of a convolution starts a new one.
+std::int64_t piece_count(const Node& product, DataType element);
+
+/// The operands of a Conv or a MatMul.
+class Source {
+ public:
+  Source(const Problem& problem, const Node& product);
+
+  /// Defines Source, Left, Right and what they need.
+  void write(KernelWriter& writer) const;
+
+ private:
+  const Node& product_;
+  Operand left_;
+  Operand right_;
+  /// Absent for plain matrices.
+  std::optional<Operand> table_;
+};
+
+}  // namespace inferfuse::cuda::mma

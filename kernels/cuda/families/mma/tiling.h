@@ -1,0 +1,46 @@
+// The ways to cut a product up for the mma kernel, and a model of how long each takes.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "kernels/cuda/codegen/product.h"
+
+namespace inferfuse::cuda::mma {
+
+struct Workload {
+  ProductSizes sizes;
+  /// The depth, as the kernel walks it.
+  std::int64_t pieces;
+  std::int64_t element_bytes;
+  /// Whether each product is three, for float32's accuracy.
+  bool three_products;
+};
+
+/// kernel.cuh explains the terms.
+struct Tiling {
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t warps_down;
+  std::int64_t warps_across;
+  std::int64_t step_bytes;
+
+  std::int64_t parts = 1;
+  /// Of each part but the last, which may have fewer.
+  std::int64_t part_steps = 0;
+  std::int64_t stages = 0;
+  double cycles = 0;
+
+  std::int64_t threads() const { return warps_down * warps_across * 32; }
+  std::int64_t tiles(const ProductSizes& sizes) const;
+  std::int64_t shared_bytes() const;
+  std::int64_t workspace_bytes(const ProductSizes& sizes) const;
+  std::string name() const;
+};
+
+/// Those that are worth timing, the most promising first. They follow the target's split wherever the depth, the
+/// workspace limit and the number of counters allow one. For a flexible target they depend only on the workload's
+/// bucket.
+std::vector<Tiling> promising_tilings(const Workload& actual, const Target& target);
+
+}  // namespace inferfuse::cuda::mma

@@ -1,0 +1,104 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "graph/tensors/element.h"
+#include "kernels/cuda/codegen/writer.h"
+#include "kernels/cuda/families/attention/nodes.h"
+#include "kernels/cuda/families/families.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+constexpr std::int64_t patch_size = 16;
+constexpr std::int64_t warp_threads = 32;
+/// A thread keeps half as many sums in its registers.
+constexpr std::int64_t max_head_width = 256;
+constexpr std::int64_t max_tilings = 4;
+
+struct Tiling {
+  std::int64_t warps;
+  std::int64_t keys;
+  std::int64_t shared_bytes;
+};
+
+/// Those that fit in shared memory, the most promising first.
+std::vector<Tiling> tilings(const Attention& nodes, const Target& target) {
+  const std::int64_t size = size_of(tensor_core_element(nodes.queries().element(), target).value_or(DataType::float32));
+  const auto line_bytes = [&](Value x) { return round_up(x.shape().back(), patch_size) * size + 16; };
+  const std::int64_t queries = planned_size(nodes.queries().shape().rbegin()[1], target);
+  const std::int64_t all_keys = round_up(planned_size(nodes.keys().shape().back(), target), patch_size);
+  // Scores and sums share the registers.
+  const std::int64_t usual_keys = (nodes.head_width() > 128 ? 64 : 128) / size;
+  std::vector<Tiling> list;
+  for (const std::int64_t warps : {4, 8, 2, 1}) {
+    if (warps < 4 ? !list.empty() : warps > 4 && queries <= 4 * patch_size) continue;
+    for (const std::int64_t most_keys : {usual_keys, usual_keys * 2, patch_size}) {
+      const std::int64_t keys = std::min(most_keys, all_keys);
+      const std::int64_t bytes =
+          (warps * patch_size + 2 * keys) * line_bytes(nodes.queries()) + 2 * keys * line_bytes(nodes.values());
+      const bool is_needless = std::ranges::any_of(
+          list, [&](const Tiling& t) { return t.warps == warps && (t.keys == keys || most_keys == patch_size); });
+      if (!is_needless && bytes <= target.shared_bytes_per_block(1)) list.push_back({warps, keys, bytes});
+    }
+  }
+  list.resize(std::min<std::int64_t>({std::ssize(list), max_tilings, target.breadth}));
+  return list;
+}
+
+std::string decline(const Graph& body, const Target& target) {
+  const Attention nodes = match_attention(body);
+  if (!nodes.scores) return std::string(other_operators);
+  const DataType element = nodes.queries().element();
+  if (element != DataType::float32 && !is_short_floating(element)) return std::string(to_string(element));
+  if (std::string reason = nodes.objection(); !reason.empty()) return reason;
+  return nodes.head_width() > max_head_width || tilings(nodes, target).empty() ? "a wide head" : "";
+}
+
+/// The Access to an operand, with the lines of all heads one below the other.
+std::string heads_of(KernelWriter& writer, const Operand& operand, Shape result, bool is_transposed) {
+  const std::int64_t rank = std::ssize(result);
+  std::copy(operand.layout.shape.end() - 2, operand.layout.shape.end(), result.end() - 2);
+  return writer.access(operand.with(operand.layout.broadcast(result)),
+                       MatrixAxes::along({rank - (is_transposed ? 2 : 1)}, rank));
+}
+
+std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
+  const Attention nodes = match_attention(problem.body);
+  const Shape& shape = nodes.output.anchor->output().shape();
+  const MatrixAxes axes = MatrixAxes::last(std::ssize(shape));
+  const DataType element = problem.operand(nodes.queries()).layout.element;
+  const std::int64_t rows = shape.rbegin()[1];
+  const std::int64_t keys = nodes.keys().shape().back();
+
+  std::vector<Kernel> kernels;
+  for (const Tiling& tiling : tilings(nodes, target)) {
+    KernelWriter writer("mma_attention", "MmaAttentionKernel", target);
+    const std::int64_t blocks_per_head = ceil_div(rows, tiling.warps * patch_size);
+    writer.size("rows", rows);
+    writer.size("blocks_per_head", blocks_per_head);
+    writer.size("keys", keys);
+    writer.size("key_tiles", ceil_div(keys, tiling.keys));
+    writer.constant("tile_keys", tiling.keys);
+    writer.constant("key_width", nodes.queries().shape().back());
+    writer.constant("columns", shape.back());
+    writer.constant("three_products", element == DataType::float32 && !target.tf32);
+    writer.limit_runs(1);
+    writer.type("Queries", heads_of(writer, problem.operand(nodes.queries()), shape, false));
+    writer.type("Keys", heads_of(writer, problem.operand(nodes.keys()), shape, true));
+    writer.type("Values", heads_of(writer, problem.operand(nodes.values()), shape, false));
+    writer.epilogue(Epilogue::inner(problem, nodes.scores, element), axes, "ScoreEpilogue");
+    writer.limit_runs(2);
+    writer.epilogue(Epilogue(problem, nodes.output), axes);
+    const std::int64_t blocks = element_count(shape) / (rows * shape.back()) * blocks_per_head;
+    kernels.push_back(writer.finish(fmt::format("{}x{}", tiling.warps * patch_size, tiling.keys),
+                                    {blocks, tiling.warps * warp_threads, 0, tiling.shared_bytes}));
+  }
+  return kernels;
+}
+
+}  // namespace
+
+const Family mma_attention_family{"mma_attention", decline, attention_wish, candidates};
+
+}  // namespace inferfuse::cuda

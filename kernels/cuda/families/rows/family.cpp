@@ -1,0 +1,87 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "graph/operators/norm.h"
+#include "graph/operators/softmax.h"
+#include "kernels/cuda/codegen/writer.h"
+#include "kernels/cuda/families/families.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+constexpr std::int64_t warp_size = 32;
+
+/// What one thread takes: about so many vectors of each of so many rows.
+struct Share {
+  std::int64_t pieces;
+  std::int64_t turns;
+};
+
+Anchored match_either(const Graph& body) { return match<Softmax>(body) ? match<Softmax>(body) : match<Norm>(body); }
+
+std::string decline(const Graph& body, const Target& /*target*/) {
+  const Anchored nodes = match_either(body);
+  if (!nodes) return std::string(other_operators);
+  const auto* norm = nodes.anchor->as<Norm>();
+  return norm != nullptr && !std::isfinite(norm->epsilon) ? "epsilon is not finite" : "";
+}
+
+std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
+  const Anchored nodes = match_either(problem.body);
+  const auto* softmax = nodes.anchor->as<Softmax>();
+  const auto* norm = nodes.anchor->as<Norm>();
+  const Operand& input = problem.operand(nodes.anchor->input(0));
+  // Both sets of axes follow the input's memory.
+  MatrixAxes axes;
+  for (const std::int64_t axis : input.layout.order()) {
+    (std::ranges::count(softmax != nullptr ? softmax->axes : norm->axes, axis) > 0 ? axes.columns : axes.rows)
+        .push_back(axis);
+  }
+  const std::int64_t rows = element_count(select_axes(input.layout.shape, axes.rows));
+  const std::int64_t columns = element_count(select_axes(input.layout.shape, axes.columns));
+  const std::int64_t vector =
+      planned_width(columns, 16 / std::max<std::int64_t>(size_of(input.layout.element), 2), target);
+  const std::int64_t most_columns = planned_size(columns, target);
+
+  std::vector<Kernel> kernels;
+  const bool many_rows = planned_size(rows, target) * most_columns >= target.multiprocessors * 16384;
+  using Shares = std::vector<Share>;
+  for (const auto [pieces, turns] :
+       many_rows ? Shares{{4, 2}, {4, 4}, {4, 1}, {2, 4}, {1, 4}, {1, 8}} : Shares{{1, 1}, {2, 1}, {4, 1}}) {
+    const auto wanted =
+        static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(ceil_div(most_columns / vector, pieces)));
+    const std::int64_t team = std::min<std::int64_t>(wanted, 512);
+    const std::string variant = fmt::format("team {} turns {}", team, turns);
+    if (std::ranges::count(kernels, variant, &Kernel::variant) > 0 || std::ssize(kernels) == target.breadth) continue;
+
+    KernelWriter writer("rows", "RowsKernel", target);
+    writer.type_template("Transform", softmax != nullptr ? "Softmax" : "Norm");
+    writer.size("rows", rows);
+    writer.size("columns", columns);
+    writer.constant("vector", vector);
+    writer.constant("team", team);
+    writer.constant("pieces", ceil_div(most_columns, team * vector));
+    writer.constant("turns", turns);
+    if (softmax != nullptr) {
+      writer.constant("logarithm", softmax->logarithm);
+    } else {
+      writer.constant("centre", norm->centre);
+      writer.real_constant("epsilon", norm->epsilon);
+    }
+    writer.limit_runs(vector);
+    writer.type("Input", writer.access(input, axes));
+    writer.epilogue(Epilogue(problem, nodes), axes);
+    const std::int64_t threads = team > warp_size ? team : 4 * warp_size;
+    kernels.push_back(writer.finish(variant, {ceil_div(rows, threads / team * turns), threads}));
+  }
+  return kernels;
+}
+
+}  // namespace
+
+const Family rows_family{"rows", decline, nullptr, candidates};
+
+}  // namespace inferfuse::cuda

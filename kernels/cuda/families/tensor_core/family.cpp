@@ -1,0 +1,128 @@
+#include <algorithm>
+
+#include "graph/operators/matmul.h"
+#include "graph/operators/moments.h"
+#include "graph/tensors/element.h"
+#include "kernels/cuda/codegen/hopper/limits.h"
+#include "kernels/cuda/families/families.h"
+#include "kernels/cuda/families/tensor_core/folded_norm.h"
+#include "kernels/cuda/families/tensor_core/products.h"
+#include "kernels/cuda/families/tensor_core/tiling.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+using namespace tensor_core;
+
+struct Match {
+  /// The halves of the norms before and after; either may be null.
+  const Node* standardise = nullptr;
+  Products products;
+  const Node* moments = nullptr;
+
+  std::int64_t moments_group() const { return moments != nullptr ? moments->as<Moments>()->group : 1; }
+};
+
+Match match_body(const Graph& body) {
+  BodyReader reader(body);
+  Match layer{reader.take<Standardise>(), Products::take(reader), reader.take<Moments>()};
+  if (!layer.products || !reader.finished() || body.outputs()[0] != layer.products.result.result()) return {};
+  if (body.outputs().size() == 1) layer.moments = nullptr;
+  return body.outputs().size() == (layer.moments != nullptr ? 2 : 1) ? layer : Match{};
+}
+
+std::string decline(const Graph& body, const Target& target) {
+  const Match layer = match_body(body);
+  if (!layer.products) return std::string(other_operators);
+  if (std::string reason = layer.products.objection(target); !reason.empty()) return reason;
+  if (layer.standardise == nullptr && layer.moments == nullptr) return {};
+
+  const Node& product = *layer.products.nodes[0];
+  const DataType type = product.output().element();
+  if (product.as<MatMul>() == nullptr || product.as<MatMul>()->quantised || product.input(1).constant() == nullptr ||
+      product.input(1).rank() != 2 || !is_short_floating(tensor_core_element(type, target).value_or(type)) ||
+      layer.products.result.result().element() != type) {
+    return "only 16-bit inner products share a norm's work";
+  }
+  if (layer.moments != nullptr && layer.moments_group() % wgmma_column_unit != 0) return "the moments' groups";
+  return layer.standardise != nullptr ? FoldedNorm{*layer.standardise, layer.products}.objection() : "";
+}
+
+std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
+  const Match layer = match_body(body);
+  if (std::optional<Wish> direct = layer.products.wish(input, target)) return direct;
+  const bool is_normed = layer.standardise != nullptr && input == layer.standardise->input(0);
+  return is_normed ? layer.products.wish(layer.standardise->output(), target) : std::nullopt;
+}
+
+std::string moment_writer(KernelWriter& writer, const Problem& problem, const Match& layer) {
+  if (layer.moments == nullptr) return "NoMomentWriter";
+  const Operand& moments = problem.outputs[1];
+  return instantiate("MomentWriter", {writer.access(moments, MatrixAxes::last(moments.layout.rank())),
+                                      std::to_string(layer.moments_group())});
+}
+
+std::vector<Kernel> candidates(const Problem& given, const Target& target) {
+  const Match layer = match_body(given.body);
+  const Products& products = layer.products;
+  const auto norm =
+      layer.standardise != nullptr ? std::optional(FoldedNorm{*layer.standardise, products}) : std::nullopt;
+  const Problem problem = norm ? norm->restate(given, target) : given;
+  Epilogue epilogue(problem, products.result);
+  if (norm) norm->correct(epilogue);
+  const StackAxes axes = result_axes(*products.nodes[0]);
+  const auto extent = [&](const Axes& part) { return element_count(select_axes(epilogue.output.layout.shape, part)); };
+  const std::vector<Source> sources = products.sources(problem, target);
+
+  Workload work{extent(axes.outer_batch) * extent(axes.inner_batch), extent(axes.matrix.rows),
+                extent(axes.matrix.columns)};
+  for (const Source& source : sources) {
+    work.steps += source.steps();
+    work.step_bytes = std::max(work.step_bytes, source.shortest_step_bytes());
+  }
+  const bool constant_weights = std::ranges::all_of(sources, &Source::has_constant_weights);
+  work.shared_weights = constant_weights && work.batches == 1;
+  work.staged_bytes = staged_bytes(epilogue, axes);
+  work.three_products = sources[0].takes_three_products();
+  work.span = sources[0].span();
+  work.cost_per_result = epilogue.instructions();
+  work.column_group = layer.moments_group();
+  work.residuals = std::ranges::count(epilogue.operands, nullptr, &Operand::constant);
+
+  std::vector<Kernel> kernels;
+  for (const Tiling& tiling : promising_tilings(work, target)) {
+    KernelWriter writer("tensor_core", "TensorCoreKernel", target);
+    writer.size("outer_batches", extent(axes.outer_batch), axes.outer_batch.empty());
+    writer.size("inner_batches", extent(axes.inner_batch), axes.inner_batch.empty());
+    writer.size("rows", work.rows);
+    writer.size("tiles_down", ceil_div(work.rows, tiling.rows));
+    writer.size("clusters", tiling.blocks / tiling.cluster_blocks());
+    writer.constant("columns", work.columns);
+    writer.constant("constant_weights", constant_weights);
+    writer.constant("step_bytes", work.step_bytes);
+    writer.constant("tile_rows", tiling.rows);
+    writer.constant("tile_columns", tiling.columns);
+    writer.constant("warpgroups", tiling.warpgroups);
+    writer.constant("teams", tiling.teams);
+    writer.constant("stages", tiling.stages);
+    writer.constant("split", tiling.split);
+    writer.constant("multicast", tiling.multicast);
+    writer.constant("resident", tiling.resident);
+    writer.constant("three_products", work.three_products);
+    writer.use_wgmma(sources[0].element(), tiling.columns);
+    writer.type("Element", device_type(sources[0].element()));
+    write_sources(writer, sources, {tiling.rows / tiling.multicast, tiling.columns, work.step_bytes});
+    write_warp_epilogue(writer, "Epilogue", epilogue, axes, tiling.finished_columns(), tiling.staged,
+                        norm ? norm->write(writer, problem) : std::vector<std::string>{});
+    writer.type("MomentWriter", moment_writer(writer, problem, layer));
+    kernels.push_back(writer.finish(tiling.name(), {tiling.blocks, tiling.threads(), tiling.occupancy,
+                                                    tiling.shared_bytes, tiling.cluster_blocks()}));
+  }
+  return kernels;
+}
+
+}  // namespace
+
+const Family tensor_core_family{"tensor_core", decline, wish, candidates, true};
+
+}  // namespace inferfuse::cuda

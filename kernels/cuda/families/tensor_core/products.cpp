@@ -1,0 +1,61 @@
+#include "kernels/cuda/families/tensor_core/products.h"
+
+#include "graph/numerics/quantised.h"
+#include "graph/operators/conv.h"
+#include "graph/operators/matmul.h"
+#include "graph/operators/pointwise.h"
+#include "kernels/cuda/codegen/product.h"
+
+namespace inferfuse::cuda::tensor_core {
+
+Products Products::take(BodyReader& reader) {
+  if (const Node* matmul = reader.take<MatMul>()) return {{matmul}, with_epilogue(reader, matmul)};
+  const Node* first = reader.take<Conv>();
+  if (first == nullptr) return {};
+  BodyReader ahead = reader;
+  const Node* second = ahead.take<Conv>();
+  const Node* sum = ahead.take<Pointwise>();
+  if (second == nullptr || sum == nullptr || sum->inputs() != Values{first->output(), second->output()} ||
+      !is_binary(*sum, Primitive::add) || first->uses().size() > 1 || second->uses().size() > 1) {
+    return {{first}, with_epilogue(reader, first)};
+  }
+  reader = ahead;
+  return {{first, second}, with_epilogue(reader, sum)};
+}
+
+std::string Products::objection(const Target& target) const {
+  if (!target.is_hopper()) return "needs Hopper";
+  if (target.split.kind == Split::Kind::workspace) return "splits only within a cluster";
+  for (const Node* node : nodes) {
+    const Value left = node->input(0);
+    const std::optional<DataType> element = operand_element(left, *node, target);
+    if (!element) return std::string(to_string(left.element()));
+    if (element == DataType::float32 && !target.tf32 && node->input(1).constant() == nullptr)
+      return "float32 needs constant weights";
+    if (element != operand_element(nodes[0]->input(0), *nodes[0], target)) return "the two products' types differ";
+    const auto* conv = node->as<Conv>();
+    if (target.flexible && conv == nullptr && node->input(1).constant() == nullptr)
+      return "needs a fixed depth and width";
+    if (conv != nullptr && conv->groups > 1 && nodes.size() > 1) return "groups in a sum of products";
+    if (is_8_bit(*element) && conv != nullptr && left.shape()[1] <= 4) return "an image of 8-bit pixels";
+    if (may_overflow(*node)) return "too deep for 8 bits";
+    if (std::string reason = objection_to_source(*node, *element); !reason.empty()) return reason;
+  }
+  return {};
+}
+
+std::optional<Wish> Products::wish(Value input, const Target& target) const {
+  for (const Node* node : nodes) {
+    if (std::optional<Wish> found = operand_wish(input, *node, target)) return found;
+  }
+  return std::nullopt;
+}
+
+std::vector<Source> Products::sources(const Problem& problem, const Target& target) const {
+  std::vector<Source> list;
+  list.reserve(nodes.size());
+  for (const Node* node : nodes) list.emplace_back(problem, *node, target);
+  return list;
+}
+
+}  // namespace inferfuse::cuda::tensor_core

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "kernels/cuda/families/tensor_core/sources.h"
+
+namespace inferfuse::cuda::tensor_core {
+
+/// One product, or two convolutions whose sum takes its place, with the epilogue.
+struct Products {
+  std::vector<const Node*> nodes;
+  Anchored result;
+
+  /// Takes them from the body, if they come next.
+  static Products take(BodyReader& reader);
+
+  explicit operator bool() const { return !nodes.empty(); }
+  /// Why the tensor cores cannot run them; empty if they can.
+  std::string objection(const Target& target) const;
+  std::optional<Wish> wish(Value input, const Target& target) const;
+  std::vector<Source> sources(const Problem& problem, const Target& target) const;
+};
+
+}  // namespace inferfuse::cuda::tensor_core

@@ -1,0 +1,249 @@
+#include "inferfuse/c_api.h"
+
+#include <algorithm>
+
+#include "graph/support/fail.h"
+#include "importers/onnx/limits.h"
+#include "runtime/api/check_tensors.h"
+#include "runtime/api/named_options.h"
+
+struct inferfuse_options {
+  inferfuse::Options options;
+};
+
+struct inferfuse_model {
+  inferfuse::Model model;
+};
+
+struct inferfuse_context {
+  inferfuse::Model model;
+  inferfuse::Context context;
+  /// Those of the latest inferfuse_run.
+  inferfuse::NamedTensors outputs;
+};
+
+namespace inferfuse {
+namespace {
+
+static_assert(INFERFUSE_MAX_RANK >= importer::max_rank);
+static_assert(INFERFUSE_FLOAT16 == static_cast<int>(DataType::float16));
+static_assert(INFERFUSE_FLOAT64 == static_cast<int>(DataType::float64));
+static_assert(INFERFUSE_UNSUPPORTED == static_cast<int>(ErrorKind::unsupported));
+static_assert(INFERFUSE_LOG_WARNING == static_cast<int>(LogLevel::warning));
+
+inferfuse_status report(inferfuse_status status, std::string_view message, inferfuse_error* error) {
+  if (error != nullptr) error->message[message.copy(error->message, sizeof error->message - 1)] = '\0';
+  return status;
+}
+
+/// No exception may reach a caller in C.
+template <class Body>
+inferfuse_status guarded(inferfuse_error* error, const Body& body) {
+  try {
+    body();
+    return report(INFERFUSE_OK, "", error);
+  } catch (const Error& failure) {
+    return report(static_cast<inferfuse_status>(failure.kind()), failure.what(), error);
+  } catch (const std::bad_alloc&) {
+    return report(INFERFUSE_OUT_OF_HOST_MEMORY, "out of host memory", error);
+  } catch (const std::exception& failure) {
+    return report(INFERFUSE_FAILED, failure.what(), error);
+  }
+}
+
+template <class T>
+T* required(T* pointer, std::string_view name) {
+  if (pointer == nullptr) invalid("'{}' is null", name);
+  return pointer;
+}
+
+template <class T>
+std::span<T> array_of(T* first, std::size_t count, std::string_view name) {
+  return {count > 0 ? required(first, name) : first, count};
+}
+
+/// The handle is null if `make` fails.
+template <class Handle, class Make>
+inferfuse_status create(Handle** handle, inferfuse_error* error, const Make& make) {
+  return guarded(error, [&] {
+    *required(handle, "the place for the handle") = nullptr;
+    *handle = new Handle(make());
+  });
+}
+
+Options options_in(const inferfuse_options* handle) { return handle != nullptr ? handle->options : Options{}; }
+
+Shape shape_of(const inferfuse_tensor& tensor) {
+  if (tensor.rank < 0 || tensor.rank > INFERFUSE_MAX_RANK) invalid("a tensor's rank is {}", tensor.rank);
+  return {tensor.shape, tensor.shape + tensor.rank};
+}
+
+template <class Views>
+Views views_of(const inferfuse_tensor* tensors, std::size_t count, std::string_view name) {
+  Views views;
+  for (const inferfuse_tensor& tensor : array_of(tensors, count, name)) {
+    if (tensor.type < INFERFUSE_BOOL || tensor.type > INFERFUSE_FLOAT64) invalid("a tensor's type is {}", tensor.type);
+    if (tensor.location != INFERFUSE_HOST && tensor.location != INFERFUSE_DEVICE)
+      invalid("a tensor's location is {}", tensor.location);
+    views.push_back(
+        {static_cast<DataType>(tensor.type), shape_of(tensor), tensor.data, static_cast<Location>(tensor.location)});
+  }
+  return views;
+}
+
+void set_type(inferfuse_tensor& tensor, DataType type, const Shape& shape) {
+  if (shape.size() > INFERFUSE_MAX_RANK) unsupported("a rank above {}", int{INFERFUSE_MAX_RANK});
+  tensor.type = static_cast<std::int32_t>(type);
+  tensor.rank = static_cast<std::int32_t>(shape.size());
+  std::ranges::copy(shape, tensor.shape);
+}
+
+void describe(const std::vector<TensorInfo>& infos, std::size_t index, const char** name, inferfuse_tensor* declared) {
+  if (index >= infos.size()) invalid("the index is {}, and the count is {}", index, infos.size());
+  const TensorInfo& info = infos[index];
+  Shape shape;
+  for (const Dimension& dimension : info.shape.value_or(std::vector<Dimension>()))
+    shape.push_back(dimension.size.value_or(-1));
+  *required(declared, "declared") = {};
+  set_type(*declared, info.type, shape);
+  if (!info.shape) declared->rank = -1;
+  if (name != nullptr) *name = info.name.c_str();
+}
+
+std::span<inferfuse_tensor> outputs_to_fill(const Model& model, inferfuse_tensor* outputs, std::size_t count) {
+  if (count != model.outputs().size())
+    invalid("the number of outputs is {}, and the model has {}", count, model.outputs().size());
+  return array_of(outputs, count, "outputs");
+}
+
+}  // namespace
+}  // namespace inferfuse
+
+using namespace inferfuse;
+
+inferfuse_status inferfuse_options_create(inferfuse_options** options, inferfuse_error* error) {
+  return create(options, error, [] { return inferfuse_options{}; });
+}
+
+void inferfuse_options_destroy(inferfuse_options* options) { delete options; }
+
+inferfuse_status inferfuse_options_set(inferfuse_options* options, const char* name, const char* value,
+                                       inferfuse_error* error) {
+  return guarded(error, [&] {
+    set_option(required(options, "options")->options, required(name, "name"), required(value, "value"));
+  });
+}
+
+inferfuse_status inferfuse_options_set_log(inferfuse_options* options, inferfuse_log_sink sink, void* user,
+                                           inferfuse_error* error) {
+  return guarded(error, [&] {
+    required(options, "options")->options.log = [sink, user](LogLevel level, std::string_view message) {
+      if (sink != nullptr) sink(user, static_cast<std::int32_t>(level), std::string(message).c_str());
+    };
+  });
+}
+
+inferfuse_status inferfuse_model_load(const char* file, const inferfuse_options* options, inferfuse_model** model,
+                                      inferfuse_error* error) {
+  return create(model, error, [&] { return inferfuse_model{Model(required(file, "file"), options_in(options))}; });
+}
+
+inferfuse_status inferfuse_model_from_memory(const void* contents, size_t bytes, const inferfuse_options* options,
+                                             inferfuse_model** model, inferfuse_error* error) {
+  return create(model, error, [&] {
+    return inferfuse_model{
+        Model::from_memory(array_of(static_cast<const std::byte*>(contents), bytes, "contents"), options_in(options))};
+  });
+}
+
+void inferfuse_model_destroy(inferfuse_model* model) { delete model; }
+
+inferfuse_status inferfuse_model_save_engine(const inferfuse_model* model, const char* file, inferfuse_error* error) {
+  return guarded(error, [&] { required(model, "model")->model.save_engine(required(file, "file")); });
+}
+
+const char* inferfuse_model_device_name(const inferfuse_model* model) {
+  return model != nullptr ? model->model.device_name().c_str() : "";
+}
+
+size_t inferfuse_model_input_count(const inferfuse_model* model) {
+  return model != nullptr ? model->model.inputs().size() : 0;
+}
+
+size_t inferfuse_model_output_count(const inferfuse_model* model) {
+  return model != nullptr ? model->model.outputs().size() : 0;
+}
+
+inferfuse_status inferfuse_model_input(const inferfuse_model* model, size_t index, const char** name,
+                                       inferfuse_tensor* declared, inferfuse_error* error) {
+  return guarded(error, [&] { describe(required(model, "model")->model.inputs(), index, name, declared); });
+}
+
+inferfuse_status inferfuse_model_output(const inferfuse_model* model, size_t index, const char** name,
+                                        inferfuse_tensor* declared, inferfuse_error* error) {
+  return guarded(error, [&] { describe(required(model, "model")->model.outputs(), index, name, declared); });
+}
+
+inferfuse_status inferfuse_context_create(const inferfuse_model* model, inferfuse_context** context,
+                                          inferfuse_error* error) {
+  return create(context, error,
+                [&] { return inferfuse_context{required(model, "model")->model, Context(model->model)}; });
+}
+
+void inferfuse_context_destroy(inferfuse_context* context) { delete context; }
+
+inferfuse_status inferfuse_run(inferfuse_context* context, const inferfuse_tensor* inputs, size_t input_count,
+                               inferfuse_tensor* outputs, size_t output_count, inferfuse_error* error) {
+  return guarded(error, [&] {
+    const Model& model = required(context, "context")->model;
+    const auto views = views_of<InputViews>(inputs, input_count, "inputs");
+    const std::span results = outputs_to_fill(model, outputs, output_count);
+    check_inputs(model.inputs(), views);
+    NamedTensors tensors;
+    for (std::size_t i = 0; i < views.size(); ++i) {
+      if (views[i].location != Location::host) invalid("for inputs on the device, use inferfuse_run_into");
+      tensors[model.inputs()[i].name] = borrow(views[i]);
+    }
+    context->outputs = context->context.run(tensors);
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      Tensor& tensor = context->outputs.at(model.outputs()[i].name);
+      results[i] = {.data = tensor.bytes().data(), .location = INFERFUSE_HOST};
+      set_type(results[i], tensor.type(), tensor.shape());
+    }
+  });
+}
+
+inferfuse_status inferfuse_run_into(inferfuse_context* context, const inferfuse_tensor* inputs, size_t input_count,
+                                    const inferfuse_tensor* outputs, size_t output_count, inferfuse_error* error) {
+  return guarded(error, [&] {
+    required(context, "context")
+        ->context.run(views_of<InputViews>(inputs, input_count, "inputs"),
+                      views_of<OutputViews>(outputs, output_count, "outputs"));
+  });
+}
+
+inferfuse_status inferfuse_enqueue(inferfuse_context* context, const inferfuse_tensor* inputs, size_t input_count,
+                                   const inferfuse_tensor* outputs, size_t output_count, void* stream,
+                                   inferfuse_error* error) {
+  return guarded(error, [&] {
+    required(context, "context")
+        ->context.enqueue(views_of<InputViews>(inputs, input_count, "inputs"),
+                          views_of<OutputViews>(outputs, output_count, "outputs"), stream);
+  });
+}
+
+inferfuse_status inferfuse_wait(inferfuse_context* context, inferfuse_error* error) {
+  return guarded(error, [&] { required(context, "context")->context.wait(); });
+}
+
+inferfuse_status inferfuse_warm_up(inferfuse_context* context, const inferfuse_tensor* inputs, size_t input_count,
+                                   inferfuse_tensor* outputs, size_t output_count, inferfuse_error* error) {
+  return guarded(error, [&] {
+    const Model& model = required(context, "context")->model;
+    const std::span results = outputs_to_fill(model, outputs, output_count);
+    std::vector<Shape> shapes;
+    for (const inferfuse_tensor& input : array_of(inputs, input_count, "inputs")) shapes.push_back(shape_of(input));
+    shapes = context->context.warm_up(shapes);
+    for (std::size_t i = 0; i < results.size(); ++i) set_type(results[i], model.outputs()[i].type, shapes[i]);
+  });
+}

@@ -1,0 +1,156 @@
+#include <algorithm>
+
+#include "graph/support/fail.h"
+#include "runtime/api/model_state.h"
+#include "runtime/plans/rewrite_options.h"
+
+namespace inferfuse {
+namespace {
+
+std::vector<TensorInfo> describe(const std::vector<DeclaredTensor>& tensors) {
+  std::vector<TensorInfo> infos;
+  for (const DeclaredTensor& tensor : tensors) {
+    TensorInfo info{tensor.name, tensor.type};
+    if (tensor.shape) {
+      info.shape.emplace();
+      for (const DeclaredDimension& dimension : *tensor.shape)
+        info.shape->push_back({dimension.size, dimension.symbol});
+    }
+    infos.push_back(std::move(info));
+  }
+  return infos;
+}
+
+bool has_fixed_shape(const TensorInfo& info) {
+  return info.shape && std::ranges::all_of(*info.shape, [](const Dimension& each) { return each.size.has_value(); });
+}
+
+/// Settles `options.device` and `options.precision` too.
+std::unique_ptr<Backend> open_backend(Options& options, const OriginNamer& namer, std::optional<KernelArchive> engine) {
+  if (!options.target.empty()) return make_planning_backend(options, namer);
+  if (options.device != Device::cpu) {
+    try {
+      auto backend = make_cuda_backend(options, namer, std::move(engine));
+      options.device = Device::cuda;
+      return backend;
+    } catch (const Error& error) {
+      if (options.device == Device::cuda)
+        throw Error(error.kind(), fmt::format("cannot use cuda:{}, because {}", options.device_index, error.what()));
+      log(options, LogLevel::info, fmt::format("using the CPU, because {}", error.what()));
+    }
+  }
+  if (options.precision != Precision::fp32) log(options, LogLevel::info, "the CPU computes in fp32 at every precision");
+  options.device = Device::cpu;
+  options.precision = Precision::fp32;
+  return make_cpu_backend(options, namer);
+}
+
+decltype(Options::progress) one_call_at_a_time(decltype(Options::progress) report) {
+  if (!report) return {};
+  return [report = std::move(report), mutex = std::make_shared<std::mutex>()](auto... arguments) {
+    const std::scoped_lock lock(*mutex);
+    report(arguments...);
+  };
+}
+
+void check_host_memory(const Program& program, std::int64_t limit) {
+  if (limit == 0) return;
+  const std::int64_t needed = program.arena().bytes + program.workspace_bytes();
+  if (needed > limit) failed("an inference needs {} bytes, and the memory limit is {}", needed, limit);
+}
+
+}  // namespace
+
+Model::State::State(ModelSource source)
+    : file(std::move(source.name)),
+      options(std::move(source.options)),
+      settings{options.precision.value_or(Precision::fp32),
+               options.fuse,
+               options.disabled_rules,
+               options.keep_fp32,
+               options.kernels,
+               options.workspace_limit},
+      onnx(std::move(source.onnx)),
+      inputs(describe(onnx.inputs())),
+      outputs(describe(onnx.outputs())),
+      rewrites(rewrite_options(options, onnx)) {
+  if (options.threads < 0) invalid("the number of threads is {}; 0 means one per core", options.threads);
+  if (options.memory_limit < 0) invalid("the memory limit is {}; 0 means none", options.memory_limit);
+  if (options.workspace_limit < 0) invalid("the workspace limit is {}; it cannot be negative", options.workspace_limit);
+  options.precision = settings.precision;
+  options.progress = one_call_at_a_time(std::move(options.progress));
+  if (source.kernels) built_for_ = source.kernels->plans;
+  backend = open_backend(
+      options, [this](const Origins& origins) { return node_list(onnx, origins); }, std::move(source.kernels));
+  device_name = backend->name();
+}
+
+Plan Model::State::first_plan(TensorTypes types, PlanRequest request) {
+  Digest key;
+  for (const TensorType& type : types)
+    key = key.then(to_string(type.element)).then(std::as_bytes(std::span(type.shape)));
+  if (std::ranges::all_of(inputs, has_fixed_shape)) request.specialise = Specialise::yes;
+  return find_or_compile(key, request, [&] { return onnx.lower(types); });
+}
+
+Plan Model::State::next_plan(const Plan& previous, Tensors tensors, const Tensor& answer, Specialise specialise) {
+  return find_or_compile(previous.key.then(answer.bytes()),
+                         {specialise, [&] { return std::vector(tensors.begin(), tensors.end()); }},
+                         [&] { return onnx.resume(*previous.next, answer); });
+}
+
+KernelArchive Model::State::archive() {
+  const std::vector<Plan> plans = specialised_.plans();
+  std::vector<ProgramPtr> programs;
+  std::ranges::transform(plans, std::back_inserter(programs), &Plan::program);
+  KernelArchive kernels = backend->archive(programs);
+  for (const Plan& plan : plans) kernels.plans.insert(plan.key.hex());
+  return kernels;
+}
+
+Plan Model::State::find_or_compile(const Digest& key, const PlanRequest& request, const std::function<Stage()>& lower) {
+  if (std::optional<Plan> plan = specialised_.find(key)) return std::move(*plan);
+  if (std::optional<Plan> plan = request.specialise == Specialise::yes ? std::nullopt : flexible_.find(key))
+    return std::move(*plan);
+  if (request.check) request.check();
+
+  // A library plans for one shape at a time.
+  const bool specialise =
+      request.specialise != Specialise::no || built_for_.contains(key.hex()) || options.kernels == KernelSet::libraries;
+  return (specialise ? specialised_ : flexible_).find_or_make(key, [&] {
+    Stage stage = lower();
+    Plan plan{nullptr, stage.next, key};
+    for (const Value output : stage.graph->outputs()) plan.results.push_back(output.type());
+    with_context([&] { return file; },
+                 [&] {
+                   plan.program = specialise ? backend->compile(std::move(stage.graph), request.sample(), rewrites)
+                                             : backend->compile_flexible(std::move(stage.graph), rewrites);
+                   if (options.device != Device::cuda) check_host_memory(*plan.program, options.memory_limit);
+                 });
+    return plan;
+  });
+}
+
+Model::Model(const std::filesystem::path& file, Options options)
+    : state_(std::make_shared<State>(read_model(file, std::move(options)))) {}
+
+Model Model::from_memory(std::span<const std::byte> contents, Options options) {
+  return Model(std::make_shared<State>(read_model(contents, std::move(options))));
+}
+
+void Model::save_engine(const std::filesystem::path& file) const {
+  const Engine engine{state_->onnx.bytes(), state_->settings, state_->archive()};
+  with_context([&] { return file.string(); }, [&] { write_engine(file, engine); });
+}
+
+const std::vector<TensorInfo>& Model::inputs() const { return state_->inputs; }
+
+const std::vector<TensorInfo>& Model::outputs() const { return state_->outputs; }
+
+std::int64_t Model::node_count() const { return state_->onnx.node_count(); }
+
+const std::string& Model::device_name() const { return state_->device_name; }
+
+Precision Model::precision() const { return state_->options.precision.value_or(Precision::fp32); }
+
+}  // namespace inferfuse

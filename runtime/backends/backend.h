@@ -1,0 +1,119 @@
+// What the runtime asks of a device.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "graph/rewriting/rewrite.h"
+#include "graph/tensors/layout.h"
+#include "inferfuse/model.h"
+#include "runtime/backends/memory_planner.h"
+#include "runtime/engines/kernel_archive.h"
+
+namespace inferfuse {
+
+struct LaunchInfo {
+  /// "copy" for a launch that computes no node and only changes a value's place, layout or type.
+  std::string operation;
+  std::string implementation;
+  Origins origins;
+  /// The values that it stores, in the optimised graph, which the program keeps: the results of the node that it
+  /// computes, or the value that it copies. If a fused node takes several launches, all but the last give values of
+  /// its body.
+  Values results;
+  /// How its operands lie in memory, constants included, in the order of the node's inputs. Empty if all are dense and
+  /// in their own types.
+  std::vector<Layout> reads;
+  /// Likewise for `results`.
+  std::vector<Layout> writes;
+  /// Its code, if that was generated.
+  std::string source;
+  int stream = 0;
+
+  bool is_copy() const { return operation == "copy"; }
+};
+
+/// A graph made ready for one back end. It is immutable, and shared by all contexts.
+class Program {
+ public:
+  virtual ~Program() = default;
+
+  virtual std::vector<LaunchInfo> launches() const = 0;
+  /// Where activations lie. Its steps are the positions of launches.
+  virtual ArenaPlan arena() const = 0;
+  /// Scratch memory outside the arena.
+  virtual std::int64_t workspace_bytes() const { return 0; }
+};
+
+using ProgramPtr = std::shared_ptr<const Program>;
+
+/// Told that a launch has finished. `read` fetches its results, densely and in the types that they are stored in.
+using LaunchObserver = std::function<void(std::size_t launch, const std::function<std::vector<Tensor>()>& read)>;
+
+/// The caller's CUDA stream; absent for work that the executor finishes before it returns.
+using CallerStream = std::optional<void*>;
+
+/// Runs its back end's programs for one thread.
+class Executor {
+ public:
+  virtual ~Executor() = default;
+
+  virtual std::vector<Tensor> run(const ProgramPtr& program, Tensors inputs) = 0;
+  /// The device's milliseconds for each of `iterations` warm runs.
+  virtual std::vector<double> time(const ProgramPtr& program, Tensors inputs, int iterations) = 0;
+  /// The milliseconds that each of the program's launches adds to a warm run.
+  virtual std::vector<double> time_launches(const ProgramPtr& program, Tensors inputs) = 0;
+  /// Nothing is copied for a device that works in host memory.
+  virtual CopyTimes time_copies(const ProgramPtr& /*program*/, Tensors /*inputs*/) { return {}; }
+  /// Runs the program one launch at a time.
+  virtual void step(const ProgramPtr& program, Tensors inputs, const LaunchObserver& after_launch) = 0;
+
+  /// Runs the program straight in the caller's memory. If it cannot, it returns false and does nothing.
+  virtual bool run_in_place(const ProgramPtr& /*program*/, const InputViews& /*inputs*/, const OutputViews& /*outputs*/,
+                            CallerStream /*stream*/) {
+    return false;
+  }
+  /// Throws if the stream is capturing. Making a program would ruin that capture.
+  virtual void check_not_capturing(CallerStream /*stream*/) {}
+  /// The view's elements on the host. They may be shared.
+  virtual Tensor fetch(const TensorView<const void>& view, CallerStream stream);
+  /// Copies a tensor to a view of its type and shape.
+  virtual void deliver(const Tensor& tensor, const TensorView<void>& view, CallerStream stream);
+  /// Waits for the work on callers' streams.
+  virtual void wait() {}
+};
+
+/// Thread-safe.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual std::string name() const = 0;
+  /// Optimises the graph and prepares it to run. Tuning uses the sample inputs. The back end adds its `has_kernel` to
+  /// `rewrites`, which say whether to fuse: one back end compiles both sides of a profile.
+  virtual ProgramPtr compile(std::unique_ptr<Graph> graph, Tensors samples, RewriteOptions rewrites) = 0;
+  /// Likewise for shapes that may never come again: without tuning, and with kernels that serve other sizes too.
+  virtual ProgramPtr compile_flexible(std::unique_ptr<Graph> graph, RewriteOptions rewrites) {
+    return compile(std::move(graph), {}, std::move(rewrites));
+  }
+  virtual std::unique_ptr<Executor> make_executor() = 0;
+  /// What it would take to make these programs, and the flexible ones so far, again without compiling or tuning.
+  virtual KernelArchive archive(const std::vector<ProgramPtr>& /*programs*/) { return {}; }
+};
+
+/// The ONNX nodes behind some origins, for messages.
+using OriginNamer = std::function<std::string(const Origins&)>;
+
+std::unique_ptr<Backend> make_cpu_backend(const Options& options, OriginNamer namer);
+/// Throws, with the reason, if the GPU cannot be used. `engine` is absent for a model that came from none.
+std::unique_ptr<Backend> make_cuda_backend(const Options& options, OriginNamer namer,
+                                           std::optional<KernelArchive> engine);
+/// Plans for the GPU that `options.target` names, and plays those plans on the host.
+std::unique_ptr<Backend> make_planning_backend(const Options& options, OriginNamer namer);
+
+inline void log(const Options& options, LogLevel level, std::string_view message) {
+  if (options.log) options.log(level, message);
+}
+
+}  // namespace inferfuse

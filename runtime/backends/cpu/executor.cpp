@@ -1,0 +1,166 @@
+#include "runtime/backends/cpu/executor.h"
+
+#include <algorithm>
+#include <bit>
+#include <chrono>
+#include <utility>
+
+#include "graph/support/fail.h"
+#include "runtime/backends/cpu/schedule.h"
+
+namespace inferfuse::cpu {
+namespace {
+
+class Stopwatch {
+ public:
+  /// The milliseconds since the last lap, or since the start.
+  double lap() {
+    const auto now = std::chrono::steady_clock::now();
+    return std::chrono::duration<double, std::milli>(now - std::exchange(start_, now)).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+class CpuExecutor final : public Executor {
+ public:
+  CpuExecutor(std::shared_ptr<Cores> cores, int threads, OriginNamer namer)
+      : crew_(std::move(cores), threads), namer_(std::move(namer)) {}
+
+  std::vector<Tensor> run(const ProgramPtr& program, Tensors inputs) override {
+    const Schedule& schedule = schedule_of(program);
+    std::vector<Tensor> outputs = bind(schedule, inputs);
+    infer(schedule);
+    return outputs;
+  }
+
+  std::vector<double> time(const ProgramPtr& program, Tensors inputs, int iterations) override {
+    const Schedule& schedule = schedule_of(program);
+    const std::vector<Tensor> outputs = bind(schedule, inputs);
+    std::vector<double> milliseconds(iterations);
+    infer(schedule);
+    Stopwatch stopwatch;
+    for (double& elapsed : milliseconds) {
+      infer(schedule);
+      elapsed = stopwatch.lap();
+    }
+    return milliseconds;
+  }
+
+  std::vector<double> time_launches(const ProgramPtr& program, Tensors inputs) override {
+    constexpr int rounds = 7;
+    const Schedule& schedule = schedule_of(program);
+    const std::vector<Tensor> outputs = bind(schedule, inputs);
+    std::vector<std::array<double, rounds>> samples(schedule.steps.size());
+    for (int round = 0; round < rounds; ++round) {
+      Stopwatch stopwatch;
+      launch_all(schedule, [&](std::size_t step) { samples[step].at(round) = stopwatch.lap(); });
+    }
+    std::vector<double> milliseconds;
+    for (std::array<double, rounds>& times : samples) {
+      std::ranges::sort(times);
+      milliseconds.push_back(times[rounds / 2]);
+    }
+    return milliseconds;
+  }
+
+  void step(const ProgramPtr& program, Tensors inputs, const LaunchObserver& after_launch) override {
+    const Schedule& schedule = schedule_of(program);
+    const std::vector<Tensor> outputs = bind(schedule, inputs);
+    launch_all(schedule, [&](std::size_t step) {
+      after_launch(step, [&] {
+        std::vector<Tensor> results;
+        for (const Operand& place : schedule.steps[step].results)
+          results.push_back(gather_elements(place.start(addresses_), place.layout));
+        return results;
+      });
+    });
+  }
+
+  bool run_in_place(const ProgramPtr& program, const InputViews& inputs, const OutputViews& outputs,
+                    CallerStream /*stream*/) override {
+    const auto is_usable = [](const auto& view) {
+      return view.location == Location::host && std::bit_cast<std::uintptr_t>(view.data) % size_of(view.type) == 0;
+    };
+    if (!std::ranges::all_of(inputs, is_usable) || !std::ranges::all_of(outputs, is_usable)) return false;
+    const Schedule& schedule = schedule_of(program);
+    bind_arena(schedule);
+    for (std::size_t i = 0; i < inputs.size(); ++i) bind_input(i, inputs[i].data);
+    for (std::size_t i = 0; i < outputs.size(); ++i) bind_output(schedule, i, outputs[i].data);
+    infer(schedule);
+    return true;
+  }
+
+ private:
+  static const Schedule& schedule_of(const ProgramPtr& program) { return dynamic_cast<const Schedule&>(*program); }
+
+  /// Gives each of the program's buffers its address. Returns the outputs, which are yet to be filled.
+  std::vector<Tensor> bind(const Schedule& schedule, Tensors inputs) {
+    if (!std::ranges::equal(inputs, schedule.graph->inputs(), {}, type_of, &Value::type))
+      failed("the inputs are not those that the plan was made for");
+    bind_arena(schedule);
+    for (std::size_t i = 0; i < inputs.size(); ++i) bind_input(i, inputs[i].bytes().data());
+    std::vector<Tensor> outputs;
+    for (const Value value : schedule.graph->outputs()) {
+      outputs.emplace_back(value.element(), value.shape(), allocate_aligned(byte_count(value.type())));
+      bind_output(schedule, outputs.size() - 1, outputs.back().bytes().data());
+    }
+    return outputs;
+  }
+
+  void bind_arena(const Schedule& schedule) {
+    if (!arena_ || arena_bytes_ < schedule.memory.bytes) {
+      arena_.reset();
+      arena_ = allocate_aligned(schedule.memory.bytes);
+      arena_bytes_ = schedule.memory.bytes;
+    }
+    addresses_.clear();
+    for (const std::int64_t offset : schedule.memory.offsets) addresses_.push_back(arena_.get() + offset);
+    outputs_.resize(schedule.outputs.size());
+  }
+
+  /// No kernel writes to an input.
+  void bind_input(std::size_t number, const void* data) {
+    addresses_[number] = static_cast<std::byte*>(const_cast<void*>(data));
+  }
+
+  void bind_output(const Schedule& schedule, std::size_t number, void* data) {
+    outputs_[number] = static_cast<std::byte*>(data);
+    if (schedule.outputs[number].owns_buffer) addresses_[schedule.outputs[number].place.buffer] = outputs_[number];
+  }
+
+  template <class Observer>
+  void launch_all(const Schedule& schedule, const Observer& after_step) {
+    const Crew::Shift shift(crew_);
+    for (std::size_t step = 0; step < schedule.steps.size(); ++step) {
+      const Launch& launch = schedule.steps[step];
+      with_context([&] { return namer_(launch.info.origins); }, [&] { launch.kernel->run(addresses_, crew_); });
+      after_step(step);
+    }
+  }
+
+  void infer(const Schedule& schedule) {
+    launch_all(schedule, [](std::size_t) {});
+    for (std::size_t i = 0; i < outputs_.size(); ++i) {
+      const auto& [place, owns_buffer] = schedule.outputs[i];
+      const std::int64_t bytes = element_count(place.layout.shape) * size_of(place.layout.element);
+      if (!owns_buffer && bytes > 0) std::copy_n(place.bytes(addresses_), bytes, outputs_[i]);
+    }
+  }
+
+  Crew crew_;
+  OriginNamer namer_;
+  std::shared_ptr<std::byte> arena_;
+  std::int64_t arena_bytes_ = 0;
+  std::vector<std::byte*> addresses_;
+  std::vector<std::byte*> outputs_;
+};
+
+}  // namespace
+
+std::unique_ptr<Executor> make_executor(std::shared_ptr<Cores> cores, int threads, OriginNamer namer) {
+  return std::make_unique<CpuExecutor>(std::move(cores), threads, std::move(namer));
+}
+
+}  // namespace inferfuse::cpu

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "runtime/backends/backend.h"
+#include "runtime/backends/cpu/cores.h"
+
+namespace inferfuse::cpu {
+
+/// Runs Schedules on up to `threads` of the cores.
+std::unique_ptr<Executor> make_executor(std::shared_ptr<Cores> cores, int threads, OriginNamer namer);
+
+}  // namespace inferfuse::cpu

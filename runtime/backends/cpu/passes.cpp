@@ -1,0 +1,31 @@
+#include "runtime/backends/passes.h"
+
+#include "graph/rewriting/common_passes.h"
+#include "graph/rewriting/rules/rules.h"
+
+namespace inferfuse {
+
+Passes cpu_passes() {
+  using namespace rules;
+  return {
+      {"masks", {}, true},
+      {"integers", {{"drop-requantisation", drop_requantisation}}},
+      {"algebra",
+       {{"drop-repeats", drop_repeats},
+        {"recognise-norm", recognise_norm},
+        {"scale-after-matmul", scale_after_matmul},
+        {"reshape-before-transpose", reshape_before_transpose},
+        {"transpose-before-matmul", transpose_before_matmul},
+        {"patches-to-matmul", patches_to_matmul},
+        {"extend-concat", extend_concat}}},
+      common_passes::folding(),
+      {"products", {{"merge-sibling-matmuls", merge_sibling_matmuls}}},
+      common_passes::norms(),
+      common_passes::pointwise(),
+      common_passes::requantising(),
+      {"epilogues", {{"pointwise-before-view", pointwise_before_view}, {"fuse-epilogue", fuse_epilogue}}},
+      common_passes::broadcasts(),
+  };
+}
+
+}  // namespace inferfuse

@@ -1,0 +1,103 @@
+#include "runtime/backends/cpu/places.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "graph/operators/concat.h"
+
+namespace inferfuse::cpu {
+namespace {
+
+constexpr int never = -1;
+
+/// Includes the padding of the outermost axis's last step.
+std::int64_t bytes_spanned(const Layout& layout) {
+  if (element_count(layout.shape) == 0) return 0;
+  std::int64_t elements = 1;
+  for (std::int64_t axis = 0; axis < layout.rank(); ++axis)
+    elements = std::max(elements, layout.shape[axis] * layout.strides[axis]);
+  return elements * size_of(layout.element);
+}
+
+}  // namespace
+
+bool lie_alike(const Layout& a, const Layout& b) {
+  for (std::int64_t axis = 0; axis < a.rank(); ++axis) {
+    if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
+  }
+  return a.element == b.element;
+}
+
+Operand Places::add_buffer(const Layout& layout) {
+  lifetimes_.push_back({bytes_spanned(layout), 0, never});
+  return {layout, static_cast<BufferId>(lifetimes_.size() - 1)};
+}
+
+void Places::use(const Operand& operand, int step) {
+  if (operand.buffer < 0) return;
+  Lifetime& life = lifetimes_[operand.buffer];
+  if (life.last == never) life.first = step;
+  life.last = step;
+}
+
+Value Places::resolve(Value value) const {
+  const auto found = aliases_.find(value);
+  return found != aliases_.end() ? found->second : value;
+}
+
+void Places::forget(const Graph& body) {
+  for (const Node& node : body.nodes()) {
+    concatenations_.erase(&node);
+    for (const Value value : node.outputs()) {
+      aliases_.erase(value);
+      places_.erase(value);
+    }
+  }
+}
+
+Operand Places::pack(const Constant& constant, const Layout& layout) {
+  const Digest key = constant.digest().then(fmt::format("{} {}", to_string(layout.element), to_string(layout.strides)));
+  const auto make = [&] {
+    const auto tensor = std::make_shared<Tensor>(constant.value().cast(layout.element));
+    // A large table, such as an embedding, is shared with the model. Small ones are worth aligning.
+    constexpr std::int64_t large = 1 << 16;
+    if (layout.is_dense() && tensor->size() >= large && bytes_spanned(layout) == std::ssize(tensor->bytes())) {
+      return std::shared_ptr<std::byte>(tensor, tensor->bytes().data());
+    }
+    std::shared_ptr<std::byte> bytes = allocate_aligned(bytes_spanned(layout));
+    std::fill_n(bytes.get(), bytes_spanned(layout), std::byte{});
+    copy_elements(tensor->bytes().data(), Layout::dense(type_of(*tensor)), bytes.get(), layout);
+    return bytes;
+  };
+  return {layout, -1, weights_.find_or_make(key, make)};
+}
+
+Operand Places::destination(Value value, const Axes& order) {
+  value = resolve(value);
+  const Layout own = Layout::ordered(value.type(), order);
+  for (const Use& use : value.node->uses()) {
+    if (use.value() != value || use.user->as<Concat>() == nullptr) continue;
+    // Parts that interleave finely are slower to write and to read than to copy.
+    constexpr std::int64_t min_run = 8;
+    const std::int64_t axis = use.user->as<Concat>()->axis;
+    if (own.shape[axis] * own.strides[axis] < min_run) continue;
+    Operand place = part(*use.user, whole(*use.user, order), use.slot);
+    if (place.layout.strides[order.back()] == 1) return place;
+  }
+  return add_buffer(own);
+}
+
+Operand Places::whole(const Node& concat, const Axes& order) {
+  if (!concatenations_.contains(&concat)) concatenations_.emplace(&concat, destination(concat.output(), order));
+  return concatenations_.at(&concat);
+}
+
+Operand Places::part(const Node& concat, const Operand& whole, int slot) {
+  const std::int64_t axis = concat.as<Concat>()->axis;
+  std::int64_t start = 0;
+  for (int earlier = 0; earlier < slot; ++earlier) start += concat.input(earlier).shape()[axis];
+  return whole.with(whole.layout.sliced(axis, start, concat.input(slot).shape()[axis]));
+}
+
+}  // namespace inferfuse::cpu

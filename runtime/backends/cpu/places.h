@@ -1,0 +1,52 @@
+// Where each value of a graph lies in memory, and for which steps each buffer is needed.
+#pragma once
+
+#include <map>
+
+#include "kernels/cpu/request.h"
+#include "runtime/backends/memory_planner.h"
+
+namespace inferfuse::cpu {
+
+/// Whether two layouts of one shape have the same element type and spacing.
+bool lie_alike(const Layout& a, const Layout& b);
+
+class Places {
+ public:
+  explicit Places(WeightStore& weights) : weights_(weights) {}
+
+  /// A new buffer that holds just `layout`.
+  Operand add_buffer(const Layout& layout);
+  /// Keeps the operand's buffer alive at `step`.
+  void use(const Operand& operand, int step);
+  const std::vector<Lifetime>& lifetimes() const { return lifetimes_; }
+
+  /// Lets a value in the body of a fused node stand for one outside.
+  void alias(Value inner, Value outer) { aliases_[inner] = resolve(outer); }
+  Value resolve(Value value) const;
+  /// Forgets the values of a body, which another fused node may share.
+  void forget(const Graph& body);
+
+  void record(Value value, const Operand& place) { places_[resolve(value)].push_back(place); }
+  /// First where the value was computed, then its copies. It is no constant.
+  const std::vector<Operand>& of(Value value) const { return places_.at(resolve(value)); }
+  /// A constant with the element type and the strides of `layout`. Any gaps are zero.
+  Operand pack(const Constant& constant, const Layout& layout);
+
+  /// Where to compute a value with its axes nested in `order`: in its part of a concatenation, if it has one that
+  /// suits, or else in a new buffer.
+  Operand destination(Value value, const Axes& order);
+  /// The place of a concatenation's result. The first to ask decides its order.
+  Operand whole(const Node& concat, const Axes& order);
+  /// The part of `whole` that the concatenation's input number `slot` fills.
+  static Operand part(const Node& concat, const Operand& whole, int slot);
+
+ private:
+  WeightStore& weights_;
+  std::vector<Lifetime> lifetimes_;
+  std::map<Value, Value> aliases_;
+  std::map<Value, std::vector<Operand>> places_;
+  std::map<const Node*, Operand> concatenations_;
+};
+
+}  // namespace inferfuse::cpu

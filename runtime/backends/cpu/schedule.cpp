@@ -1,0 +1,235 @@
+#include "runtime/backends/cpu/schedule.h"
+
+#include <algorithm>
+
+#include "graph/operators/concat.h"
+#include "graph/operators/fused.h"
+#include "graph/operators/pointwise.h"
+#include "graph/operators/views.h"
+#include "graph/support/fail.h"
+#include "kernels/cpu/families.h"
+#include "runtime/backends/cpu/places.h"
+
+namespace inferfuse::cpu {
+namespace {
+
+bool is_empty(Value value) { return element_count(value.shape()) == 0; }
+
+/// Whether `next` is pointwise work that can be done on each result of `anchor` as it is made.
+bool is_epilogue(const Node& anchor, const Node& next) {
+  return next.as<Pointwise>() != nullptr && anchor.as<Pointwise>() == nullptr && anchor.uses().size() == 1 &&
+         anchor.uses()[0].user == &next && anchor.output().shape() == next.output().shape();
+}
+
+/// Walks the graph forwards. Each kernel leaves its result in the layout that suits it, and a copy is added wherever
+/// a later one cannot read that.
+class Scheduler {
+ public:
+  Scheduler(const Graph& graph, const Target& target, WeightStore& weights)
+      : target_(target), weights_(weights), places_(weights) {
+    for (const Value value : graph.inputs()) places_.record(value, places_.add_buffer(Layout::dense(value.type())));
+    for (const Node& node : graph.nodes()) {
+      origins_ = node.origins();
+      if (node.op()) add_node(node);
+    }
+    for (const Value output : graph.outputs()) {
+      origins_ = output.node->origins();
+      schedule_->outputs.push_back({input_as(output, Layout::dense(output.type()))});
+    }
+    place_buffers(std::ssize(graph.inputs()));
+  }
+
+  std::shared_ptr<Schedule> take() { return std::move(schedule_); }
+
+ private:
+  /// Notes the operands that a family asks for, because its launch comes only after the copies that they need.
+  class Request final : public Request {
+   public:
+    Request(Scheduler& scheduler, const Node* anchor_node, const Node* pointwise_node)
+        : Request(scheduler.target_, scheduler.weights_, anchor_node, pointwise_node), scheduler_(scheduler) {}
+
+    Layout layout_of(Value value) const override { return scheduler_.layout_of(value); }
+    Operand input(Value value) override { return note(scheduler_.input(value)); }
+    Operand input_as(Value value, const Layout& layout) override { return note(scheduler_.input_as(value, layout)); }
+    Operand output(const Axes& order) override { return note_result(scheduler_.places_.destination(result(), order)); }
+    Operand dense_output(const Axes& order) override {
+      return note_result(scheduler_.places_.add_buffer(Layout::ordered(result().type(), order)));
+    }
+    Operand workspace(const Layout& layout) override { return note(scheduler_.places_.add_buffer(layout)); }
+
+    const std::vector<Operand>& operands() const { return operands_; }
+
+   private:
+    Operand note(Operand operand) { return operands_.emplace_back(std::move(operand)); }
+    Operand note_result(const Operand& operand) {
+      scheduler_.places_.record(result(), operand);
+      return note(operand);
+    }
+
+    Scheduler& scheduler_;
+    std::vector<Operand> operands_;
+  };
+
+  int step() const { return static_cast<int>(schedule_->steps.size()); }
+
+  /// Leaves the caller's inputs, and outputs that fill a buffer, out of the arena.
+  void place_buffers(std::int64_t inputs) {
+    for (const Schedule::Output& output : schedule_->outputs) places_.use(output.place, step());
+    std::vector<Lifetime> lifetimes = places_.lifetimes();
+    for (std::int64_t id = 0; id < std::ssize(lifetimes); ++id) {
+      if (id < inputs || lifetimes[id].last < 0) lifetimes[id] = {};
+    }
+    for (auto& [place, owns_buffer] : schedule_->outputs) {
+      const std::int64_t bytes = byte_count({place.layout.element, place.layout.shape});
+      owns_buffer = place.buffer >= 0 && bytes > 0 && lifetimes[place.buffer].bytes == bytes;
+      if (owns_buffer) lifetimes[place.buffer] = {};
+    }
+    schedule_->memory = plan_arena(lifetimes);
+  }
+
+  /// The kernel stores `results` at `places`, and touches no other buffers than those of `operands`.
+  void launch(std::string operation, KernelPtr kernel, const std::vector<Operand>& operands, std::vector<Layout> reads,
+              const Values& results, const std::vector<Operand>& places) {
+    LaunchInfo info{std::move(operation), kernel->implementation(), origins_, {}, std::move(reads)};
+    for (const Operand& operand : operands) places_.use(operand, step());
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      places_.use(places[i], step());
+      info.results.push_back(places_.resolve(results[i]));
+      info.writes.push_back(places[i].layout);
+    }
+    schedule_->steps.push_back({std::move(info), std::move(kernel), places});
+  }
+
+  void copy(Value value, const Operand& from, const Operand& to) {
+    if (!is_empty(value)) launch("copy", copy_kernel(from, to, target_), {from}, {from.layout}, {value}, {to});
+  }
+
+  Layout layout_of(Value value) const {
+    return value.constant() != nullptr ? Layout::dense(value.type()) : places_.of(value).front().layout;
+  }
+
+  Operand input(Value value) {
+    return value.constant() != nullptr ? places_.pack(*value.constant(), layout_of(value)) : places_.of(value).front();
+  }
+
+  Operand input_as(Value value, Layout layout) {
+    if (value.constant() != nullptr) return places_.pack(*value.constant(), layout);
+    for (const Operand& place : places_.of(value)) {
+      if (!lie_alike(place.layout, layout)) continue;
+      layout.offset = place.layout.offset;
+      return place.with(layout);
+    }
+    Operand copied = places_.add_buffer(layout);
+    copy(value, input(value), copied);
+    places_.record(value, copied);
+    return copied;
+  }
+
+  void add_node(const Node& node) {
+    if (const auto* view = node.as<View>()) {
+      add_view(node, *view);
+    } else if (node.as<Concat>() != nullptr) {
+      add_concat(node);
+    } else if (const auto* fused = node.as<Fused>()) {
+      add_fused(node, *fused->body);
+    } else if (!(node.as<Pointwise>() != nullptr ? try_kernel(nullptr, &node) : try_kernel(&node, nullptr))) {
+      add_reference(node);
+    }
+  }
+
+  void add_view(const Node& node, const View& view) {
+    const Value x = node.input(0);
+    const Operand source = view.apply(layout_of(x)) ? input(x) : input_as(x, Layout::dense(x.type()));
+    const std::optional<Layout> layout = view.apply(source.layout);
+    if (!layout) failed("{} cannot view a dense tensor", view.name());
+    places_.record(node.output(), source.with(*layout));
+  }
+
+  void add_concat(const Node& node) {
+    const Value largest = std::ranges::max(node.inputs(), {}, [](Value x) { return element_count(x.shape()); });
+    const Operand whole = places_.whole(node, layout_of(largest).order());
+    for (int slot = 0; slot < std::ssize(node.inputs()); ++slot) {
+      const Operand from = input(node.input(slot));
+      const Operand to = Places::part(node, whole, slot);
+      if (from.buffer != to.buffer || from.layout != to.layout) copy(node.input(slot), from, to);
+    }
+    places_.record(node.output(), whole);
+  }
+
+  /// A body that no one kernel computes runs piece by piece.
+  void add_fused(const Node& node, const Graph& body) {
+    for (std::size_t i = 0; i < body.inputs().size(); ++i) places_.alias(body.inputs()[i], node.input(i));
+    for (int i = 0; i < std::ssize(body.outputs()); ++i) places_.alias(body.outputs()[i], node.output(i));
+    std::vector<const Node*> members;
+    for (const Node& member : body.nodes()) {
+      if (member.op()) members.push_back(&member);
+    }
+    for (std::size_t i = 0; i < members.size(); ++i) {
+      if (i + 1 < members.size() && is_epilogue(*members[i], *members[i + 1]) &&
+          try_kernel(members[i], members[i + 1])) {
+        ++i;
+      } else {
+        add_node(*members[i]);
+      }
+    }
+    places_.forget(body);
+  }
+
+  bool try_kernel(const Node* anchor, const Node* pointwise) {
+    std::string operation;
+    std::vector<Layout> reads;
+    for (const Node* node : {anchor, pointwise}) {
+      if (node == nullptr) continue;
+      if (std::ranges::any_of(node->inputs(), is_empty) || is_empty(node->output())) return false;
+      operation.append(operation.empty() ? "" : "+").append(node->op()->name());
+      for (const Value value : node->inputs()) {
+        if (value.node != anchor) reads.push_back(layout_of(value));
+      }
+    }
+    Request request(*this, anchor, pointwise);
+    KernelPtr kernel = choose_kernel(request);
+    if (!kernel) return false;
+    launch(std::move(operation), std::move(kernel), request.operands(), std::move(reads), {request.result()},
+           {input(request.result())});
+    return true;
+  }
+
+  void add_reference(const Node& node) {
+    std::vector<Operand> inputs;
+    std::vector<Operand> outputs;
+    std::vector<Layout> reads;
+    for (const Value value : node.inputs())
+      inputs.push_back(input_as(value, reads.emplace_back(Layout::dense(value.type()))));
+    for (const Value value : node.outputs()) {
+      outputs.push_back(places_.destination(value, all_axes(value.rank())));
+      places_.record(value, outputs.back());
+    }
+    launch(std::string(node.op()->name()), reference_kernel(node.op(), inputs, outputs), inputs, std::move(reads),
+           node.outputs(), outputs);
+  }
+
+  const Target& target_;
+  WeightStore& weights_;
+  Places places_;
+  /// Those of the node at hand.
+  Origins origins_;
+  std::shared_ptr<Schedule> schedule_ = std::make_shared<Schedule>();
+};
+
+}  // namespace
+
+std::vector<LaunchInfo> Schedule::launches() const {
+  std::vector<LaunchInfo> list;
+  list.reserve(steps.size());
+  for (const Launch& step : steps) list.push_back(step.info);
+  return list;
+}
+
+std::shared_ptr<const Schedule> make_schedule(std::shared_ptr<const Graph> graph, const Target& target,
+                                              WeightStore& weights) {
+  std::shared_ptr<Schedule> schedule = Scheduler(*graph, target, weights).take();
+  schedule->graph = std::move(graph);
+  return schedule;
+}
+
+}  // namespace inferfuse::cpu

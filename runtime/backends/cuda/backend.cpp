@@ -1,0 +1,110 @@
+#include <algorithm>
+#include <cstdlib>
+
+#include "graph/support/fail.h"
+#include "kernels/cuda/toolkit/nvrtc.h"
+#include "runtime/backends/cuda/program.h"
+#include "runtime/backends/cuda/tuner.h"
+#include "runtime/plans/recent.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+Target for_tuning(const Schedule& schedule, Target target) {
+  const char* chosen = std::getenv("INFERFUSE_TUNING_BREADTH");
+  target.breadth = chosen != nullptr ? static_cast<int>(std::clamp(std::strtol(chosen, nullptr, 10), 1L, 10000L))
+                                     : affordable_breadth(schedule, target);
+  return target;
+}
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(const Options& options, OriginNamer namer, std::optional<KernelArchive> engine)
+      : options_(options),
+        namer_(std::move(namer)),
+        gpu_(Gpu::open(options.device_index, options.memory_limit)),
+        target_(with_options(gpu_->target(), options)),
+        cache_(DiskCache::standard()),
+        store_(gpu_, cache_, options, std::move(engine)) {
+    // Without NVRTC a GPU is of use only to an engine that was built for it.
+    if (!store_.engine() || store_.engine()->gpu != gpu_->name()) nvrtc::version();
+  }
+
+  std::string name() const override { return fmt::format("cuda:{} ({})", options_.device_index, gpu_->name()); }
+
+  ProgramPtr compile(std::unique_ptr<Graph> graph, Tensors samples, RewriteOptions rewrites) override {
+    auto program = std::make_shared<CudaProgram>(std::move(graph), target_, std::move(rewrites));
+    program->report_host_tasks(options_, namer_);
+    const Target target = for_tuning(program->schedule, target_);
+    // Two tunings at once would disturb each other's timings.
+    const std::scoped_lock lock(tuning_mutex_);
+    program->kernels = choose_kernels(program->schedule, samples, {target, store_, cache_, options_, choices_, namer_});
+    return program;
+  }
+
+  ProgramPtr compile_flexible(std::unique_ptr<Graph> graph, RewriteOptions rewrites) override {
+    auto program = std::make_shared<CudaProgram>(std::move(graph), flexible(target_), std::move(rewrites));
+    program->report_host_tasks(options_, namer_);
+    std::vector<LoadedKernel> kernels = store_.load(program->first_candidates());
+    keep_code(kernels);
+    program->adopt(std::move(kernels));
+    return program;
+  }
+
+  std::unique_ptr<Executor> make_executor() override { return make_cuda_executor(gpu_); }
+
+  KernelArchive archive(const std::vector<ProgramPtr>& programs) override {
+    const std::vector<LoadedKernel> kept = [&] {
+      const std::scoped_lock lock(kept_mutex_);
+      return kept_.items();
+    }();
+    std::vector<const Kernel*> kernels;
+    kernels.reserve(kept.size());
+    for (const LoadedKernel& loaded : kept) kernels.push_back(&loaded.kernel);
+    for (const ProgramPtr& program : programs) {
+      for (const std::optional<LoadedKernel>& loaded : dynamic_cast<const CudaProgram&>(*program).kernels) {
+        if (loaded) kernels.push_back(&loaded->kernel);
+      }
+    }
+    const std::scoped_lock lock(tuning_mutex_);
+    KernelArchive result{gpu_->name(), store_.machine_code(kernels), choices_};
+    // The shapes of the model's own engine need not have run.
+    if (const std::optional<KernelArchive>& engine = store_.engine(); engine && engine->gpu == result.gpu) {
+      result.code.insert(engine->code.begin(), engine->code.end());
+      result.choices.insert(engine->choices.begin(), engine->choices.end());
+      result.plans = engine->plans;
+    }
+    return result;
+  }
+
+ private:
+  /// Keeps flexible kernels loaded for the other sizes of their buckets, when their plans and constants have gone.
+  void keep_code(const std::vector<LoadedKernel>& kernels) {
+    const std::scoped_lock lock(kept_mutex_);
+    for (const auto& loaded : kernels) {
+      kept_.find_or_make(loaded.function.handle.get(), [&] {
+        return LoadedKernel{{loaded.kernel.family, loaded.kernel.variant, loaded.kernel.source}, loaded.function};
+      });
+    }
+  }
+
+  Options options_;
+  OriginNamer namer_;
+  std::shared_ptr<Gpu> gpu_;
+  Target target_;
+  DiskCache cache_;
+  DeviceStore store_;
+  std::mutex tuning_mutex_;
+  std::map<std::string, std::string> choices_;
+  std::mutex kept_mutex_;
+  Recent<const void*, LoadedKernel> kept_{1024};
+};
+
+}  // namespace
+
+}  // namespace inferfuse::cuda
+
+std::unique_ptr<inferfuse::Backend> inferfuse::make_cuda_backend(const Options& options, OriginNamer namer,
+                                                                 std::optional<KernelArchive> engine) {
+  return std::make_unique<cuda::CudaBackend>(options, std::move(namer), std::move(engine));
+}

@@ -1,0 +1,127 @@
+#include "runtime/backends/cuda/bound_program.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace inferfuse::cuda {
+namespace {
+
+bool uses(const Kernel& kernel, BufferId buffer) {
+  const auto is_in_buffer = [&](const Operand& operand) {
+    return operand.constant() == nullptr && std::get<BufferId>(operand.memory) == buffer;
+  };
+  return std::ranges::any_of(kernel.pointers, is_in_buffer) ||
+         std::ranges::any_of(kernel.maps, is_in_buffer, &TensorMap::tensor);
+}
+
+/// Null unless kernels can use that memory as one of the arena's buffers. They may read to the end of its last aligned
+/// block, which lies in the same page.
+std::byte* usable_address(const void* data, Location location) {
+  const bool is_aligned = std::bit_cast<std::uintptr_t>(data) % arena_alignment == 0;
+  // No kernel writes to an input.
+  return location == Location::device && is_aligned ? static_cast<std::byte*>(const_cast<void*>(data)) : nullptr;
+}
+
+std::size_t bytes_of(const Operand& operand) {
+  return element_count(operand.layout.shape) * size_of(operand.layout.element);
+}
+
+}  // namespace
+
+BoundProgram::BoundProgram(std::shared_ptr<const CudaProgram> program, std::size_t count, Workplace place)
+    : program_(std::move(program)),
+      place_(std::move(place)),
+      arena_(program_->schedule, place_.memory.get(), place_.gpu, place_.stream, place_.fault_flag.get()),
+      launches_(count) {
+  const ChosenKernels& kernels = program_->kernels;
+  for (std::size_t task = 0; task < count; ++task) {
+    if (kernels[task]) launches_[task] = bind(task);
+    if (task == 0 || !kernels[task] || !kernels[task - 1]) segments_.push_back({task});
+    segments_.back().end = task + 1;
+  }
+  for (const Operand& input : program_->schedule.inputs) add_edge(input);
+  for (const Operand& output : program_->schedule.outputs) add_edge(output);
+}
+
+Launch BoundProgram::bind(std::size_t task) const {
+  return arena_.bind(*program_->kernels[task], task, program_->schedule.tasks[task].order);
+}
+
+void BoundProgram::add_edge(const Operand& operand) {
+  Edge edge;
+  if (operand.constant() != nullptr) {
+    edge.constant = arena_.read(operand);
+  } else if (const BufferId buffer = std::get<BufferId>(operand.memory);
+             operand.layout.offset == 0 && bytes_of(operand) > 0 &&
+             std::ranges::count(edges_, std::optional(buffer), &Edge::buffer) == 0) {
+    edge.buffer = buffer;
+    for (std::size_t task = 0; task < launches_.size(); ++task) {
+      if (launches_[task].kernel != nullptr && uses(*launches_[task].kernel, buffer)) edge.users.push_back(task);
+    }
+    // A recording of a library's launch keeps its addresses.
+    if (std::ranges::any_of(edge.users, [&](std::size_t task) { return launches_[task].kernel->library != nullptr; }))
+      edge = {};
+  }
+  edges_.push_back(std::move(edge));
+}
+
+void BoundProgram::leave_callers_memory() {
+  for (const Edge& edge : edges_) move(edge, nullptr);
+  rebind();
+}
+
+void BoundProgram::enqueue(const InputViews& inputs, const OutputViews& outputs, Stream& stream, bool is_capturing) {
+  const Schedule& schedule = program_->schedule;
+  const std::span output_edges = std::span(edges_).subspan(inputs.size());
+  for (std::size_t i = 0; i < inputs.size(); ++i) move(edges_[i], usable_address(inputs[i].data, inputs[i].location));
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    move(output_edges[i], usable_address(outputs[i].data, outputs[i].location));
+  rebind();
+
+  const auto copy = [&](void* to, const void* from, const Operand& operand) {
+    if (to != from) stream.copy(to, from, bytes_of(operand));
+  };
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    copy(arena_.address_of(schedule.inputs[i]), inputs[i].data, schedule.inputs[i]);
+  if (is_capturing) {
+    // A graph cannot be launched into a capture.
+    stream.capture(launches_);
+  } else {
+    replay(stream);
+  }
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const std::optional<Tensor>& constant = output_edges[i].constant;
+    copy(outputs[i].data, constant ? constant->bytes().data() : arena_.address_of(schedule.outputs[i]),
+         schedule.outputs[i]);
+  }
+}
+
+void BoundProgram::move(const Edge& edge, std::byte* address) {
+  if (edge.buffer && arena_.move(*edge.buffer, address)) unbound_.insert(edge.users.begin(), edge.users.end());
+}
+
+void BoundProgram::rebind() {
+  for (const std::size_t task : unbound_) {
+    launches_[task] = bind(task);
+    std::ranges::upper_bound(segments_, task, {}, &Segment::end)->changed.insert(task);
+  }
+  unbound_.clear();
+}
+
+void BoundProgram::replay(Stream& stream) {
+  for (auto& [begin, end, recording, changed] : segments_) {
+    if (launches_[begin].kernel == nullptr) {
+      arena_.run_on_host(program_->schedule.tasks[begin]);
+      continue;
+    }
+    if (recording.handle) {
+      for (const std::size_t task : changed) place_.gpu.patch(recording, task - begin, launches_[task]);
+    } else {
+      recording = place_.stream.record(std::span(launches_).subspan(begin, end - begin));
+    }
+    changed.clear();
+    stream.replay(recording);
+  }
+}
+
+}  // namespace inferfuse::cuda

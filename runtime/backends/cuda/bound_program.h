@@ -1,0 +1,73 @@
+#pragma once
+
+#include <set>
+
+#include "runtime/backends/cuda/arena.h"
+#include "runtime/backends/cuda/program.h"
+
+namespace inferfuse::cuda {
+
+/// What a context's programs take turns to use. The GPU and the stream must outlive it.
+struct Workplace {
+  Gpu& gpu;
+  Stream& stream;
+  DeviceMemory memory;
+  DeviceMemory fault_flag;
+};
+
+/// A program's launches with their arguments. They run as CUDA graphs, with any host tasks between them.
+class BoundProgram {
+ public:
+  /// Takes the first `count` tasks.
+  BoundProgram(std::shared_ptr<const CudaProgram> program, std::size_t count, Workplace place);
+
+  const Arena& arena() const { return arena_; }
+  /// Keeps the inputs and outputs in the arena, as they are at first.
+  void leave_callers_memory();
+  /// Adds the tasks to the workplace's stream.
+  void enqueue() { replay(place_.stream); }
+  /// Adds a whole inference to `stream`. Kernels use the caller's memory where they can, and the rest is copied. There
+  /// may be no host tasks.
+  void enqueue(const InputViews& inputs, const OutputViews& outputs, Stream& stream, bool is_capturing);
+
+ private:
+  /// Tasks `begin` to `end`: one on the host, or a run of kernels.
+  struct Segment {
+    std::size_t begin = 0;
+    std::size_t end = 0;
+    /// Made on first use.
+    Recording recording;
+    /// The tasks whose launches have changed since the recording got them.
+    std::set<std::size_t> changed;
+  };
+
+  /// An input or an output.
+  struct Edge {
+    /// Absent if it has no buffer to itself, or one that cannot move.
+    std::optional<BufferId> buffer;
+    /// The tasks that read or write that buffer.
+    std::vector<std::size_t> users;
+    /// Set for an output that is a constant.
+    std::optional<Tensor> constant;
+  };
+
+  Launch bind(std::size_t task) const;
+  void add_edge(const Operand& operand);
+  /// Puts an edge at `address` or, given null, in the arena.
+  void move(const Edge& edge, std::byte* address);
+  void rebind();
+  void replay(Stream& stream);
+
+  std::shared_ptr<const CudaProgram> program_;
+  Workplace place_;
+  Arena arena_;
+  /// One for each task; empty for one on the host.
+  std::vector<Launch> launches_;
+  std::vector<Segment> segments_;
+  /// The inputs, then the outputs.
+  std::vector<Edge> edges_;
+  /// The tasks whose buffers have moved since their launches were made.
+  std::set<std::size_t> unbound_;
+};
+
+}  // namespace inferfuse::cuda

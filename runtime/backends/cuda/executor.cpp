@@ -1,0 +1,256 @@
+#include <chrono>
+
+#include "graph/support/fail.h"
+#include "runtime/backends/cuda/bound_program.h"
+#include "runtime/backends/cuda/compare.h"
+#include "runtime/plans/recent.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+/// How long the host waits for `work`.
+double median_milliseconds(const std::function<void()>& work) {
+  std::array<double, 15> times{};
+  for (double& time : times) {
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    time = std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+  }
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
+class CudaExecutor final : public Executor {
+ public:
+  explicit CudaExecutor(std::shared_ptr<Gpu> gpu)
+      : gpu_(std::move(gpu)),
+        stream_(gpu_->open_stream()),
+        fault_flag_(gpu_->allocate(control_bytes)),
+        marker_(gpu_->make_marker()) {
+    clear_control(*stream_, fault_flag_.get());
+  }
+  CudaExecutor(const CudaExecutor&) = delete;
+  CudaExecutor& operator=(const CudaExecutor&) = delete;
+
+  ~CudaExecutor() override {
+    try {
+      settle();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a GPU that has failed runs nothing any more.
+    }
+  }
+
+  std::vector<Tensor> run(const ProgramPtr& program, Tensors inputs) override {
+    BoundProgram& bound = bind(program);
+    bound.arena().begin_run(inputs);
+    bound.enqueue();
+    return bound.arena().end_run();
+  }
+
+  std::vector<double> time(const ProgramPtr& program, Tensors inputs, int iterations) override {
+    BoundProgram& bound = bind(program);
+    const auto enqueue = [&](int /*iteration*/) { bound.enqueue(); };
+    bound.arena().begin_run(inputs);
+    // An idle GPU takes a moment to raise its clocks.
+    const auto warm = std::chrono::steady_clock::now() + std::chrono::milliseconds(30);
+    while (std::chrono::steady_clock::now() < warm) stream_->time(4, enqueue);
+    // The first run is enqueued on an idle stream, so its time includes the launch.
+    std::vector<double> times = stream_->time(iterations + 1, enqueue);
+    times.erase(times.begin());
+    return times;
+  }
+
+  std::vector<double> time_launches(const ProgramPtr& program, Tensors inputs) override {
+    time(program, inputs, 1);
+    const std::size_t count = dynamic_cast<const CudaProgram&>(*program).kernels.size();
+    // The clocks drift with the load, so each prefix is only ever compared with the previous one, in turns.
+    std::vector<double> added;
+    auto shorter = make_bound(program, 0);
+    while (added.size() < count) {
+      auto longer = make_bound(program, added.size() + 1);
+      added.push_back(median_difference(*stream_, 15, [&] { longer->enqueue(); }, [&] { shorter->enqueue(); }));
+      shorter = std::move(longer);
+    }
+    return added;
+  }
+
+  CopyTimes time_copies(const ProgramPtr& program, Tensors inputs) override {
+    run(program, inputs);
+    const Arena& arena = bind(program).arena();
+    return {median_milliseconds([&] { arena.begin_run(inputs); }), median_milliseconds([&] { arena.end_run(); })};
+  }
+
+  void step(const ProgramPtr& program, Tensors inputs, const LaunchObserver& after_launch) override {
+    const Arena& arena = bind(program).arena();
+    const auto& own = dynamic_cast<const CudaProgram&>(*program);
+    arena.begin_run(inputs);
+    for (std::size_t i = 0; i < own.kernels.size(); ++i) {
+      const Task& task = own.schedule.tasks[i];
+      if (const std::optional<LoadedKernel>& kernel = own.kernels[i]) {
+        const Recording recording = stream_->record(std::array{arena.bind(*kernel, i)});
+        // Timing it waits for its end.
+        stream_->time(1, [&](int /*iteration*/) { stream_->replay(recording); });
+      } else {
+        arena.run_on_host(task);
+      }
+      after_launch(i, [&] {
+        std::vector<Tensor> results;
+        results.reserve(task.outputs.size());
+        for (const Operand& output : task.outputs) results.push_back(arena.read(output));
+        return results;
+      });
+    }
+  }
+
+  bool run_in_place(const ProgramPtr& program, const InputViews& inputs, const OutputViews& outputs,
+                    CallerStream caller) override {
+    const ChosenKernels& kernels = dynamic_cast<const CudaProgram&>(*program).kernels;
+    if (!std::ranges::all_of(kernels, &std::optional<LoadedKernel>::has_value)) return false;
+    Stream& stream = stream_for(caller);
+    if (stream.is_capturing()) {
+      if (bytes_for(program) > capacity_) refuse_capture();
+      bind_for_capture(program).enqueue(inputs, outputs, stream, true);
+      return true;
+    }
+
+    for (const auto& input : inputs) check_location(input);
+    for (const auto& output : outputs) check_location(output);
+    BoundProgram& bound = find_bound(program);
+    if (caller) {
+      const std::uint64_t id = stream.id();
+      if (busy_stream_ && busy_stream_ != id) stream.follow(marker_);
+      bound.enqueue(inputs, outputs, stream, false);
+      stream.mark(marker_);
+      busy_stream_ = id;
+    } else {
+      settle();
+      clear_fault(stream, fault_flag_.get());
+      bound.enqueue(inputs, outputs, stream, false);
+      check_fault(stream, fault_flag_.get());
+    }
+    return true;
+  }
+
+  void check_not_capturing(CallerStream caller) override {
+    if (stream_for(caller).is_capturing()) refuse_capture();
+  }
+
+  Tensor fetch(const TensorView<const void>& view, CallerStream caller) override {
+    Tensor tensor(view.type, view.shape);
+    copy_now(tensor.bytes().data(), view.data, view, caller);
+    return tensor;
+  }
+
+  void deliver(const Tensor& tensor, const TensorView<void>& view, CallerStream caller) override {
+    copy_now(view.data, tensor.bytes().data(), view, caller);
+  }
+
+  void wait() override {
+    settle();
+    check_fault(*stream_, fault_flag_.get());
+  }
+
+ private:
+  static std::int64_t bytes_for(const ProgramPtr& program) {
+    return Arena::bytes_for(dynamic_cast<const CudaProgram&>(*program).schedule);
+  }
+
+  [[noreturn]] static void refuse_capture() {
+    invalid(
+        "a capture needs a context that was warmed up with these shapes, and a model that runs in one stage and wholly "
+        "on the GPU");
+  }
+
+  /// A kernel that followed a bad pointer would end the whole process's use of the GPU.
+  template <class Data>
+  void check_location(const TensorView<Data>& view) const {
+    if (view.location == Location::device && element_count(view.shape) > 0 && !gpu_->holds(view.data))
+      invalid("a tensor is said to be on the device, and {} is no address of the model's GPU",
+              static_cast<const void*>(view.data));
+  }
+
+  template <class Data>
+  void copy_now(void* to, const void* from, const TensorView<Data>& view, CallerStream caller) {
+    Stream& stream = stream_for(caller);
+    if (stream.is_capturing()) refuse_capture();
+    check_location(view);
+    stream.copy(to, from, element_count(view.shape) * size_of(view.type));
+    stream.synchronise();
+  }
+
+  Stream& stream_for(CallerStream caller) {
+    if (!caller) return *stream_;
+    if (caller != borrowed_handle_) borrowed_ = gpu_->borrow_stream(*caller);
+    borrowed_handle_ = caller;
+    return *borrowed_;
+  }
+
+  /// Waits for the work on callers' streams.
+  void settle() {
+    if (!busy_stream_) return;
+    stream_->follow(marker_);
+    stream_->synchronise();
+    busy_stream_.reset();
+  }
+
+  std::shared_ptr<BoundProgram> make_bound(const ProgramPtr& program, std::optional<std::size_t> count = {}) const {
+    const auto own = std::dynamic_pointer_cast<const CudaProgram>(program);
+    return std::make_shared<BoundProgram>(own, count.value_or(own->kernels.size()),
+                                          Workplace{*gpu_, *stream_, memory_, fault_flag_});
+  }
+
+  BoundProgram& find_bound(const ProgramPtr& program) {
+    if (const std::int64_t needed = bytes_for(program); needed > capacity_) {
+      settle();
+      // Launches hold addresses.
+      bound_.clear();
+      memory_.reset();
+      capacity_ = 0;
+      memory_ = gpu_->allocate(needed);
+      capacity_ = needed;
+    }
+    return *bound_.find_or_make(program, [&] {
+      // The program that makes room for this one may still be running.
+      settle();
+      return make_bound(program);
+    });
+  }
+
+  /// It evicts no other program, since a capture forbids freeing memory.
+  BoundProgram& bind_for_capture(const ProgramPtr& program) {
+    std::shared_ptr<BoundProgram>& bound = captured_[{program, memory_.get()}];
+    if (!bound) bound = make_bound(program);
+    return *bound;
+  }
+
+  /// For work in the arena alone, on the executor's own stream.
+  BoundProgram& bind(const ProgramPtr& program) {
+    settle();
+    BoundProgram& bound = find_bound(program);
+    bound.leave_callers_memory();
+    return bound;
+  }
+
+  std::shared_ptr<Gpu> gpu_;
+  /// It is idle between calls.
+  std::unique_ptr<Stream> stream_;
+  DeviceMemory fault_flag_;
+  DeviceMemory memory_;
+  std::int64_t capacity_ = 0;
+  Recent<ProgramPtr, std::shared_ptr<BoundProgram>> bound_{16};
+  /// Callers' graphs point into their code, weights and memory.
+  std::map<std::pair<ProgramPtr, const std::byte*>, std::shared_ptr<BoundProgram>> captured_;
+
+  CallerStream borrowed_handle_;
+  std::unique_ptr<Stream> borrowed_;
+  /// The caller's stream that may still be using the arena, and the end of that work.
+  std::optional<std::uint64_t> busy_stream_;
+  Marker marker_;
+};
+
+}  // namespace
+
+std::unique_ptr<Executor> make_cuda_executor(std::shared_ptr<Gpu> gpu) {
+  return std::make_unique<CudaExecutor>(std::move(gpu));
+}
+
+}  // namespace inferfuse::cuda

@@ -1,0 +1,53 @@
+#include "runtime/backends/passes.h"
+
+#include "graph/rewriting/common_passes.h"
+#include "graph/rewriting/rules/rules.h"
+
+namespace inferfuse {
+
+Passes cuda_passes() {
+  using namespace rules;
+  return {
+      // Merging then lets all layers share the search for a mask's hidden rows.
+      {"masks", {{"guard-after-attention", guard_after_attention}}, true},
+      {"integers",
+       {{"drop-zero-point", drop_zero_point},
+        {"drop-requantisation", drop_requantisation},
+        {"pool-integers", pool_integers},
+        {"multiply-integers", multiply_integers},
+        {"sum-integers-as-floats", sum_integers_as_floats}}},
+      {"sums", {{"sum-integers-exactly", sum_integers_exactly}}},
+      {"algebra",
+       {{"drop-repeats", drop_repeats},
+        {"recognise-norm", recognise_norm},
+        {"scale-after-matmul", scale_after_matmul},
+        {"align-scores", align_scores},
+        {"align-values", align_values},
+        {"reshape-before-transpose", reshape_before_transpose},
+        {"transpose-before-matmul", transpose_before_matmul},
+        {"patches-to-matmul", patches_to_matmul},
+        {"extend-concat", extend_concat}}},
+      common_passes::folding(),
+      {"products",
+       {{"merge-shortcut", merge_shortcut},
+        {"merge-sibling-matmuls", merge_sibling_matmuls},
+        {"flatten-channels-last", flatten_channels_last}}},
+      common_passes::norms(),
+      common_passes::pointwise(),
+      common_passes::requantising(),
+      {"epilogues",
+       {{"gate-into-weights", gate_into_weights},
+        {"pointwise-before-view", pointwise_before_view},
+        {"fuse-epilogue", fuse_epilogue}}},
+      {"layers",
+       {{"fuse-pool", fuse_pool},
+        {"fuse-attention", fuse_attention},
+        {"fuse-gate", fuse_gate},
+        {"fuse-expansion", fuse_expansion},
+        {"fuse-products", fuse_products}}},
+      {"moments", {{"standardise-in-product", standardise_in_product}, {"emit-moments", emit_moments}}},
+      common_passes::broadcasts(),
+  };
+}
+
+}  // namespace inferfuse

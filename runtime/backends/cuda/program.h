@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+
+#include "runtime/backends/backend.h"
+#include "runtime/backends/cuda/device_store.h"
+#include "runtime/backends/cuda/schedule.h"
+
+namespace inferfuse::cuda {
+
+/// One for each task of a schedule; none for a task that runs on the host.
+using ChosenKernels = std::vector<std::optional<LoadedKernel>>;
+
+struct CudaProgram final : Program {
+  std::unique_ptr<Graph> graph;
+  Target target;
+  Schedule schedule;
+  ChosenKernels kernels;
+
+  /// Optimises and schedules the graph, which needs no GPU. The kernels are left to choose.
+  CudaProgram(std::unique_ptr<Graph> lowered, const Target& planned_for, RewriteOptions rewrites);
+
+  /// Warns of tasks that run on the host, or throws if the options forbid them.
+  void report_host_tasks(const Options& options, const OriginNamer& namer) const;
+
+  /// The cost model's favourite for each task that runs on the GPU.
+  std::vector<Kernel> first_candidates() const;
+  /// Takes those as its kernels, and makes room for their workspaces.
+  void adopt(std::vector<LoadedKernel> loaded);
+
+  std::vector<LaunchInfo> launches() const override;
+  ArenaPlan arena() const override { return schedule.arena; }
+};
+
+/// `target` with leave to narrow float32 as `precision` says.
+Target at_precision(Target target, Precision precision);
+/// Likewise with the options' choice of kernels.
+Target with_options(Target target, const Options& options);
+/// Likewise for kernels that serve a bucket of sizes, and are not tuned.
+Target flexible(Target target);
+
+std::unique_ptr<Executor> make_cuda_executor(std::shared_ptr<Gpu> gpu);
+
+}  // namespace inferfuse::cuda

@@ -1,0 +1,61 @@
+// A fused graph as a list of launches over one arena. Making it needs no GPU.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "graph/ir/graph.h"
+#include "kernels/cuda/families/family.h"
+#include "kernels/cuda/stream_order.h"
+#include "runtime/backends/memory_planner.h"
+
+namespace inferfuse::cuda {
+
+/// One launch, before its kernel is chosen.
+struct Task {
+  /// "copy" for one that only changes a layout or a type; otherwise the body's operators.
+  std::string operation;
+  Origins origins;
+  std::shared_ptr<const Graph> body;
+  /// For the body's inputs and outputs.
+  std::vector<Operand> inputs;
+  std::vector<Operand> outputs;
+  /// Without a family the task runs on the host, and its outputs are dense.
+  Choice choice;
+  /// The graph's values that `outputs` hold.
+  Values results;
+  /// Whether the user wants it in float32, whatever the target allows.
+  bool keeps_float32 = false;
+  BufferId workspace = 0;
+  StreamOrder order;
+
+  bool runs_on_host() const { return choice.family == nullptr; }
+  /// Its family's, then those of the rivals that can work with its layouts.
+  std::vector<Kernel> candidates(const Target& allowed) const;
+};
+
+struct Schedule {
+  std::vector<Task> tasks;
+  /// The graph's inputs and outputs: dense and in their declared types, unless the schedule was given its Edges.
+  std::vector<Operand> inputs;
+  std::vector<Operand> outputs;
+  /// Where each BufferId lies. Inputs are never overwritten, so a run can be repeated.
+  ArenaPlan arena;
+  /// The bytes of each BufferId. Workspaces are empty at first.
+  std::vector<std::int64_t> sizes;
+
+  /// Gives each task a workspace of so many bytes, and plans the arena again.
+  void reserve_workspaces(std::span<const std::int64_t> bytes);
+};
+
+/// How each of a graph's inputs and outputs lies in a buffer of its own. No stride is negative.
+struct Edges {
+  std::vector<Layout> inputs;
+  std::vector<Layout> outputs;
+};
+
+Schedule make_schedule(const Graph& graph, const Target& target, const Origins& keep_float32 = {});
+Schedule make_schedule(const Graph& graph, const Edges& edges, const Target& target, const Origins& keep_float32 = {});
+
+}  // namespace inferfuse::cuda

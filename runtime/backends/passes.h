@@ -1,0 +1,16 @@
+// The passes that each back end runs. Each lists them in its own passes.cpp.
+#pragma once
+
+#include "graph/rewriting/optimise.h"
+
+namespace inferfuse {
+
+Passes cpu_passes();
+Passes cuda_passes();
+
+/// The passes of any back end, each once.
+std::vector<std::string_view> pass_names();
+/// The rules of any back end, each once.
+std::vector<std::string_view> rule_names();
+
+}  // namespace inferfuse

@@ -1,0 +1,32 @@
+// Engine files. docs/engines.md gives the format.
+#pragma once
+
+#include "importers/onnx/model.h"
+#include "inferfuse/model.h"
+#include "runtime/engines/kernel_archive.h"
+
+namespace inferfuse {
+
+/// The options that decide what a model computes.
+struct EngineSettings {
+  Precision precision = Precision::fp32;
+  bool fuse = true;
+  std::vector<std::string> disabled_rules;
+  std::vector<std::string> keep_float32;
+  KernelSet kernels = KernelSet::automatic;
+  std::int64_t workspace_limit = Options().workspace_limit;
+};
+
+struct Engine {
+  OnnxBytes onnx;
+  EngineSettings settings;
+  KernelArchive kernels;
+};
+
+/// Whether the file begins as an engine does.
+bool is_engine(const importer::MappedFile& file);
+/// The result shares the file's bytes. Throws if the file is damaged, or of a later format.
+Engine read_engine(const importer::MappedFile& file);
+void write_engine(const std::filesystem::path& file, const Engine& engine);
+
+}  // namespace inferfuse

@@ -1,0 +1,51 @@
+#include "runtime/engines/model_source.h"
+
+#include <algorithm>
+
+#include "graph/support/fail.h"
+#include "runtime/backends/backend.h"
+#include "runtime/backends/passes.h"
+
+namespace inferfuse {
+namespace {
+
+void adopt(EngineSettings settings, Options& options) {
+  if (!options.precision) options.precision = settings.precision;
+  if (options.kernels == KernelSet::automatic) options.kernels = settings.kernels;
+  if (options.workspace_limit == Options().workspace_limit) options.workspace_limit = settings.workspace_limit;
+  options.fuse = options.fuse && settings.fuse;
+  if (options.keep_fp32.empty()) options.keep_fp32 = std::move(settings.keep_float32);
+  if (!options.disabled_rules.empty()) return;
+  for (const std::string& rule : settings.disabled_rules) {
+    if (std::ranges::count(rule_names(), rule.substr(0, rule.find(':'))) > 0) {
+      options.disabled_rules.push_back(rule);
+    } else {
+      log(options, LogLevel::info, fmt::format("the engine switches off '{}', a rule that this release lacks", rule));
+    }
+  }
+}
+
+ModelSource unpack_engine(const std::string& name, const importer::MappedFile& file, Options options) {
+  Engine engine = with_context([&] { return name; }, [&] { return read_engine(file); });
+  adopt(std::move(engine.settings), options);
+  return {name, OnnxModel(name, engine.onnx), std::move(options), std::move(engine.kernels)};
+}
+
+}  // namespace
+
+ModelSource read_model(const std::filesystem::path& file, Options options) {
+  std::string name = file.string();
+  const importer::MappedFile mapped = with_context([&] { return name; }, [&] { return importer::map_file(file); });
+  if (is_engine(mapped)) return unpack_engine(name, mapped, std::move(options));
+  return {name, OnnxModel(file), std::move(options)};
+}
+
+ModelSource read_model(std::span<const std::byte> contents, Options options) {
+  const std::string name = "the model in memory";
+  const auto copy = std::make_shared<std::vector<std::byte>>(contents.begin(), contents.end());
+  const importer::MappedFile bytes{{copy, copy->data()}, copy->size()};
+  if (is_engine(bytes)) return unpack_engine(name, bytes, std::move(options));
+  return {name, OnnxModel(name, {bytes}), std::move(options)};
+}
+
+}  // namespace inferfuse

@@ -1,0 +1,379 @@
+// Sizes lie on both sides of the edges of vectors, register tiles, panels and blocks.
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <numbers>
+
+#include "graph/operators/conv.h"
+#include "graph/operators/gather.h"
+#include "graph/operators/matmul.h"
+#include "graph/operators/norm.h"
+#include "graph/operators/pad.h"
+#include "graph/operators/pool.h"
+#include "graph/operators/reduce.h"
+#include "graph/operators/softmax.h"
+#include "graph/tensors/element.h"
+#include "kernels/cpu/families.h"
+#include "runtime/backends/backend.h"
+#include "tests/fixtures/random_graph.h"
+#include "tests/kernels/cpu/cpu_harness.h"
+
+namespace inferfuse::cpu {
+namespace {
+
+using T = TestGraph;
+using P = Primitive;
+constexpr DataType half = DataType::float16;
+
+Value matmul(Value a, Value b) { return apply(MatMul(), {a, b}); }
+Value relu(Value x) { return max(x, 0); }
+
+Values residual_block(T& t, const Shape& shape, std::int64_t filters, const Window& window, std::int64_t groups = 1,
+                      DataType type = DataType::float32) {
+  const Value y = t.biased(t.conv(t.channels_last_input(shape, type), filters, window, groups));
+  return {relu(y + t.channels_last_input(y.shape(), type))};
+}
+
+Value numbers(T& t, const std::vector<double>& values, DataType type = DataType::float32) {
+  return t.input(make_tensor(type, {std::ssize(values)}, values));
+}
+
+WindowAxis random_axis(T& t, std::int64_t input_size) {
+  WindowAxis axis{t.between(1, 5), t.between(1, 3), t.between(1, 2), t.between(0, 3), t.between(0, 3)};
+  axis.pad_after = std::max(axis.pad_after, axis.span() - input_size - axis.pad_before);
+  return axis;
+}
+
+/// An input of up to `rank` spatial axes in either layout, and a window that fits it.
+std::pair<Value, Window> random_image(T& t, std::int64_t channels, std::int64_t rank) {
+  Shape shape{t.between(1, 2), channels};
+  Window window;
+  for (std::int64_t axes = t.between(1, rank); std::ssize(window) < axes;)
+    window.push_back(random_axis(t, shape.emplace_back(t.between(1, 30 / axes))));
+  return {t.between(0, 1) == 0 ? t.input(shape) : t.channels_last_input(shape), window};
+}
+
+void for_seeds(std::uint32_t count, const Expectation& expectation, Values (*build)(T&)) {
+  for (std::uint32_t seed = 0; seed < random_graph_count(count); ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    T test(seed);
+    test.graph.set_outputs(build(test));
+    expect_right(expectation, test);
+  }
+}
+
+Expectation exact() { return {"product", 0}; }
+
+TEST(CpuProducts, HaveAnyNumberOfRowsAndColumns) {
+  for (const std::int64_t rows : {1, 5, 7, 13, 211}) {
+    for (const std::int64_t columns : {1, 15, 16, 33, 64, 80, 81, 150}) {
+      expect_right(exact(), [&](T& t) {
+        return Values{min(matmul(t.input({rows, 19}), t.weights({19, columns})) + t.weights({columns}), 6)};
+      });
+    }
+  }
+}
+
+TEST(CpuProducts, SumADeepProductInChunks) {
+  expect_right(exact(), [](T& t) { return residual_block(t, {1, 1000, 5, 7}, 150, square(1)); });
+  expect_right(exact(), [](T& t) { return Values{3 - matmul(t.input({2, 9, 385}), t.weights({385, 300}))}; });
+}
+
+TEST(CpuProducts, Convolve) {
+  expect_right(exact(), [](T& t) { return residual_block(t, {2, 20, 31, 29}, 70, square(3, 2, 1)); });
+  expect_right(exact(), [](T& t) { return residual_block(t, {2, 48, 7, 7}, 48, square(3, 1, 1), 3); });
+  expect_right(exact(), [](T& t) { return residual_block(t, {1, 24, 9, 9}, 40, square(1), 1, half); });
+  expect_right(exact(), [](T& t) { return Values{t.biased(t.conv(t.input({1, 3, 70, 61}), 64, square(7, 2, 3)))}; });
+}
+
+TEST(CpuProducts, ConvolveWithAnyWindow) {
+  for_seeds(40, {}, [](T& t) {
+    const std::int64_t groups = t.between(1, 3);
+    const auto [x, window] = random_image(t, groups * t.between(1, 9), 3);
+    return Values{relu(t.biased(t.conv(x, groups * t.between(2, 40), window, groups)))};
+  });
+}
+
+TEST(CpuProducts, ReadSlicesAndWriteIntoConcatenations) {
+  expect_right(exact(), [](T& t) {
+    const Value x = t.channels_last_input({2, 48, 10, 10});
+    return Values{concat({relu(t.conv(slice(x, 1, 16, 32), 24, square(1))), t.conv(x, 41, square(5, 1, 2))}, 1)};
+  });
+}
+
+TEST(CpuProducts, KeepANaNThroughAClamp) {
+  expect_right(exact(), [](T& t) {
+    const Value x = reshape(numbers(t, {1, NAN, -2, 3, NAN, 0}), {6, 1});
+    return Values{min(relu(matmul(x, t.weights({1, 70})) + t.weights({70})), 6)};
+  });
+}
+
+TEST(CpuProduct, DoesNotStoreVastPadding) {
+  expect_right({"reference"},
+               [](T& t) { return Values{t.conv(t.input({1, 2, 3, 3}), 5, square(2, 1 << 20, 1 << 20))}; });
+}
+
+TEST(CpuProduct, TakesItsRightSideAtRunTime) {
+  expect_right({"product"}, [](T& t) {
+    const Value keys = transpose(t.input({2, 72, 3, 40}), {0, 2, 3, 1});
+    return Values{matmul(transpose(t.input({2, 70, 3, 40}), {0, 2, 1, 3}), keys) + t.input({2, 1, 1, 72}),
+                  matmul(transpose(t.input({2, 1, 13, 9}), {0, 1, 3, 2}), t.weights({3, 13, 6})),
+                  matmul(t.input({5, 7}, half), t.input({1, 2, 7, 3}, half)),
+                  apply(Conv(square(3)), {t.input({1, 10, 8, 8}), t.input({12, 10, 3, 3})})};
+  });
+}
+
+TEST(CpuProduct, KeepsItsWeightsOnceAndCanRestoreThem) {
+  T t;
+  const Value y = t.conv(t.channels_last_input({1, 14, 5, 5}), 170, square(2), 2);
+  t.graph.set_outputs({y});
+  const Constant weights = *y.node->input(1).constant();
+  const std::vector before{weights.value()};
+  expect_right({"product"}, t);
+  const std::vector after{weights.value()};
+  EXPECT_NE(after[0].bytes().data(), before[0].bytes().data());
+  EXPECT_TRUE(all_close(after, before, 0));
+}
+
+/// Random values from `low` to `high`.
+Tensor draw(T& t, DataType type, const Shape& shape, std::int64_t low, std::int64_t high) {
+  std::vector<std::int64_t> values(element_count(shape));
+  for (std::int64_t& value : values) value = t.between(low, high);
+  return make_integers(shape, values).cast(type);
+}
+
+/// Bytes less a zero point, all near the largest difference that there can be.
+Value centred(T& t, const Shape& shape, DataType type) {
+  return cast(t.input(draw(t, DataType::uint8, shape, 240, 255)), type) -
+         cast(t.input(draw(t, DataType::uint8, {}, 0, 3)), type);
+}
+
+TEST(CpuIntegerProducts, AreExactBeyondWhatAFloatHolds) {
+  constexpr DataType int32 = DataType::int32;
+  for (const std::int64_t depth : {40, 401, 1500}) {
+    for (const bool converted : {false, true}) {
+      const auto finish = [&](T& t, Value sums) {
+        return Values{converted ? cast(sums + t.weights({1}, int32), DataType::float32) * 0.1 : sums};
+      };
+      expect_right({"product"}, [&](T& t) {
+        return finish(
+            t, matmul(centred(t, {2, 3, depth}, int32), constant(t.graph, draw(t, int32, {depth, 9}, 200, 255))));
+      });
+      expect_right({"product"}, [&](T& t) {
+        return finish(t, matmul(centred(t, {2, 3, depth}, int32), centred(t, {2, depth, 9}, int32)));
+      });
+      expect_right({"product"}, [&](T& t) {
+        const Value weights = constant(t.graph, draw(t, DataType::float64, {5, depth / 5, 3, 3}, -128, -100));
+        const Value x = centred(t, {1, depth / 5, 14, 14}, DataType::float64);
+        return finish(t, cast(apply(Conv(square(3, 1, 1)), {x, weights}), int32));
+      });
+    }
+  }
+}
+
+TEST(CpuIntegerProducts, LeaveOtherNumbersToTheReference) {
+  expect_right({"reference"}, [](T& t) {
+    const Value fractions = t.weights({40, 9}, DataType::float64) + 0x1p-30;
+    const Value large = t.weights({40, 9}, DataType::int32) * 1000001;
+    return Values{matmul(centred(t, {3, 40}, DataType::float64), fractions),
+                  matmul(centred(t, {3, 40}, DataType::int32), large)};
+  });
+}
+
+TEST(CpuWinograd, ConvolvesInPatchesOfFourAndOfTwo) {
+  const auto check = [](std::string_view family, const Shape& shape, std::int64_t filters, const Window& window) {
+    expect_right({family, 1e-5}, [&](T& t) { return residual_block(t, shape, filters, window); });
+  };
+  check("winograd F(4)", {1, 19, 41, 43}, 83, square(3, 1, 1));
+  check("winograd F(4)", {3, 8, 18, 19}, 5, {{3, 1, 1, 0, 2}, {3, 1, 1, 4, 0}});
+  check("winograd F(2)", {1, 70, 15, 14}, 130, square(3, 1, 1));
+  expect_right({"winograd", 1e-5},
+               [](T& t) { return Values{tanh(t.conv(t.input({1, 9, 30, 30}), 17, square(3)) / 9)}; });
+}
+
+TEST(CpuWindow, HasFixedFormsForTheUsualSizes) {
+  for (const std::int64_t size : {3, 5, 7}) {
+    for (const std::int64_t stride : {1, 2}) {
+      for (const Shape& shape : {Shape{2, 19, 5, 23}, Shape{1, 530, 3, 17}}) {
+        expect_right({"window"}, [&](T& t) {
+          return residual_block(t, shape, shape[1], square(size, stride, size / 2), shape[1]);
+        });
+      }
+    }
+  }
+  expect_right({"window"}, [](T& t) {
+    const Value x = t.input({2, 21, 15, 31}) - 3;
+    return Values{apply(Pool(Pool::Kind::max, square(3, 2, 1)), {x}) * 2,
+                  apply(Pool(Pool::Kind::max, square(2, 2)), {x})};
+  });
+}
+
+TEST(CpuWindow, TakesTheMaximumOfIntegers) {
+  for (const std::int64_t pad : {1, 3}) {
+    expect_right({pad == 1 ? "window" : "reference"}, [&](T& t) {
+      return Values{
+          apply(Pool(Pool::Kind::max, square(3, 2, pad)), {t.input(draw(t, DataType::int8, {1, 19, 9, 20}, -128, 0))})};
+    });
+  }
+}
+
+TEST(CpuWindow, SlidesAnyWindow) {
+  for_seeds(40, {"window", 1e-6}, [](T& t) {
+    const auto [x, window] = random_image(t, t.between(1, 35), 2);
+    Pool mean(Pool::Kind::average, window);
+    for (std::size_t axis = 0; axis < window.size(); ++axis) {
+      mean.counted_before[axis] = t.between(0, window[axis].pad_before);
+      mean.counted_after[axis] = t.between(0, window[axis].pad_after);
+    }
+    return Values{abs(t.biased(t.conv(x, x.shape()[1], window, x.shape()[1]))),
+                  apply(Pool(Pool::Kind::max, window), {x}), t.biased(apply(mean, {x}))};
+  });
+}
+
+TEST(CpuRows, ComputeSoftmaxesAndNorms) {
+  for (const Shape& shape : {Shape{1, 1, 1}, Shape{37, 2, 3}, Shape{5, 7, 96}, Shape{2, 301, 131}}) {
+    for (const Axes& axes : {Axes{1}, Axes{2}, Axes{1, 2}}) {
+      expect_right({"rows", 1e-5}, [&](T& t) {
+        const Value x = t.input(shape);
+        return Values{apply(Softmax(axes), {x * 40}), apply(Softmax(axes, true), {x}),
+                      apply(Norm(axes, 1e-5F), {x + 1000}) * t.weights({shape[2]}),
+                      apply(Norm(axes, 0.25F, false), {x})};
+      });
+    }
+  }
+}
+
+TEST(CpuRows, SurviveExtremeValues) {
+  expect_right({"rows", 1e-6}, [](T& t) {
+    const Value masked = reshape(numbers(t, {-INFINITY, 1, 2, -INFINITY, -INFINITY, -INFINITY, NAN, 0, 1}), {3, 3});
+    return Values{apply(Softmax({1}), {masked}), apply(Softmax({1}, true), {masked}),
+                  apply(Norm({0}, 1e-5F), {numbers(t, {1e30, -2e30, 3e30, 0})})};
+  });
+}
+
+TEST(CpuReduce, CombinesAlongAnyAxes) {
+  using enum Reduce::Kind;
+  for (const Axes& axes : {Axes{0}, Axes{1}, Axes{2, 3}, Axes{0, 2}, Axes{0, 1, 2, 3}}) {
+    expect_right({"reduce", 1e-6}, [&](T& t) {
+      const Value x = t.channels_last_input({3, 41, 17, 19});
+      return Values{apply(Reduce(mean, axes), {x}) + 1, apply(Reduce(max, axes), {x - 3}),
+                    apply(Reduce(min, axes), {x + 3}), apply(Reduce(sum, axes), {t.input({2, 3, 50, 2}, half)}),
+                    apply(Reduce(product, axes), {t.input({2, 3, 2, 5}) * 0.5 + 2})};
+    });
+  }
+}
+
+TEST(CpuGather, PicksSlices) {
+  expect_right({"gather"}, [](T& t) {
+    const Value indices = t.input({2, 5}, DataType::int64);
+    return Values{apply(Gather(0), {t.weights({7, 24}), indices}),
+                  apply(Gather(2), {t.input({2, 3, 4}, DataType::int8), cast(indices, DataType::int32)}),
+                  apply(Gather(2), {t.channels_last_input({9, 40, 3, 50}), indices})};
+  });
+}
+
+TEST(CpuGather, NamesItsNodeForABadIndex) {
+  auto graph = std::make_unique<Graph>();
+  graph->set_origins({7});
+  const std::vector inputs{Tensor(DataType::float32, {3}), make_integers({1}, std::vector<std::int64_t>{-4})};
+  graph->set_outputs({apply(Gather(0), {graph->add_input(type_of(inputs[0])), graph->add_input(type_of(inputs[1]))})});
+  const auto backend =
+      make_cpu_backend({}, [](const Origins& origins) { return "node " + std::to_string(origins[0]); });
+  const ProgramPtr program = backend->compile(std::move(graph), inputs, {});
+  EXPECT_THAT([&] { backend->make_executor()->run(program, inputs); },
+              testing::ThrowsMessage<Error>("node 7: index -4 is outside an axis of size 3"));
+}
+
+TEST(CpuCopies, PadAndRearrangeEveryWidthOfElement) {
+  for (const DataType type : {DataType::float32, half, DataType::int8, DataType::int32, DataType::float64}) {
+    expect_right({"pad"}, [&](T& t) {
+      const Value x = t.input({4, 35, 19}, type);
+      return Values{
+          apply(Pad({0, 1, 2, 0}, {1, 0, 1, 3}), {t.channels_last_input({2, 5, 4, 3}, type), t.input({}, type)}),
+          reshape(transpose(x, {2, 0, 1}), {38, 70}),
+          transpose(x, {0, 2, 1}),
+          slice(x, 2, 8, 4, -2),
+          slice(x, 1, 0, 0),
+          concat({x, t.weights({4, 1, 19}, type), x}, 1),
+          broadcast(t.input(Shape{}, type), {3}),
+          x,
+          t.weights({2}, type)};
+    });
+  }
+}
+
+TEST(CpuPointwise, ComputesEveryPrimitiveOnSpecialValues) {
+  for (const DataType type : {DataType::float32, half, DataType::bfloat16}) {
+    for (auto number = static_cast<int>(P::add); number <= static_cast<int>(P::less_equal); ++number) {
+      const auto primitive = static_cast<P>(number);
+      SCOPED_TRACE(to_string(primitive));
+      expect_right({"pointwise", type == DataType::float32 ? 1e-6
+                                 : type == half            ? 1e-3
+                                                           : 8e-3},
+                   [&](T& t) {
+                     const std::vector<double> values{0,    1,   -1,   2,   -3,       7,        0.5,
+                                                      -2.5, 1.5, 0.01, NAN, INFINITY, -INFINITY};
+                     std::vector<Term> arguments{numbers(t, values, type)};
+                     if (arity(primitive) == 2)
+                       arguments.emplace_back(reshape(numbers(t, values, type), {std::ssize(values), 1}));
+                     return Values{pointwise(primitive, arguments)};
+                   });
+    }
+  }
+}
+
+TEST(CpuPointwise, ApproximatesFunctionsToAFewUnitsInTheLastPlace) {
+  std::vector<double> values;
+  for (int i = -4000; i <= 4000; ++i) values.push_back(i == 0 ? 1e-20 : 80 * std::pow(i / 4000.0, 3));
+  for (const P primitive : {P::exp, P::sigmoid, P::tanh, P::erf}) {
+    SCOPED_TRACE(to_string(primitive));
+    // The quotient by the exact value makes the comparison relative for each element.
+    expect_right({"pointwise", 5e-7}, [&](T& t) {
+      const Value exact = pointwise(primitive, {constant(t.graph, make_tensor(DataType::float32, {8001}, values))});
+      return Values{pointwise(primitive, {numbers(t, values)}) / exact};
+    });
+  }
+}
+
+TEST(CpuPointwise, ComputesActivationsAsIdioms) {
+  expect_right({"pointwise", 1e-6}, [](T& t) {
+    const auto fresh = [&] { return t.input({3, 700}) * 1.7 + t.input({3, 1}); };
+    const Value a = fresh();
+    const Value b = fresh();
+    const Value c = fresh();
+    const Value d = fresh();
+    return Values{a * sigmoid(a), b * min(relu(b * 0.2 + 0.5), 1), where(less(c, 0), c * t.weights({700}), c),
+                  d * 0.5 * (erf(d / std::numbers::sqrt2) + 1)};
+  });
+}
+
+TEST(CpuPointwise, CastsAndQuantisesExactly) {
+  for (const DataType type : {DataType::boolean, DataType::int8, DataType::uint8, DataType::int16, DataType::uint16,
+                              DataType::int32, half, DataType::bfloat16}) {
+    expect_right({}, [&](T& t) {
+      const std::vector<double> values{0, -1.9, 2.5, 3.5, 300, -1e20, 1e20, NAN, 2049, 1e-7};
+      return Values{cast(numbers(t, values), type), cast(cast(numbers(t, values), type), DataType::float32),
+                    cast(pointwise(P::round, {numbers(t, values) / 0.1}) + 3, type)};
+    });
+  }
+}
+
+TEST(CpuPointwise, LetsIntegersWrap) {
+  expect_right({}, [](T& t) {
+    const Value x = numbers(t, {-128, -1, 100, 127}, DataType::int8);
+    return Values{x + x, x * x, -x, cast(x, DataType::uint8), numbers(t, {16777217, -5}, DataType::int32) + 2};
+  });
+}
+
+TEST(CpuSchedule, RunsRandomGraphsFusedAndUnfused) {
+  for (std::uint32_t seed = 0; seed < random_graph_count(150); ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    T test(seed);
+    build_random_graph(test);
+    expect_right({.tolerance = 1e-4, .fuse = seed % 4 > 0, .least_magnitude = 0.1}, test);
+  }
+}
+
+}  // namespace
+}  // namespace inferfuse::cpu

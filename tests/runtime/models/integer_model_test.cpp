@@ -1,0 +1,188 @@
+// Models of integers on every device: the quantised operators, and those that move or index elements.
+
+#include <gmock/gmock.h>
+
+#include "graph/numerics/quantised.h"
+#include "graph/tensors/element.h"
+#include "tests/fixtures/gpu/gpu_harness.h"
+#include "tests/runtime/models/test_model.h"
+
+namespace inferfuse {
+namespace {
+
+using enum DataType;
+using testing::Contains;
+using testing::Each;
+using testing::ElementsAre;
+
+class IntegerModels : public testing::Test, public TestModel {
+ protected:
+  Tensor bytes(DataType type, const Shape& shape) {
+    return type == int8 ? draw(type, shape, -128, 127) : draw(type, shape, 0, 255);
+  }
+
+  /// Expects exact results, unless told otherwise, and gives the type that each quantised product reads on a GPU.
+  std::vector<DataType> products(double tolerance = 0, Precision precision = Precision::fp32) {
+    schedule = expect_right_everywhere(tolerance, precision);
+    std::vector<DataType> types;
+    for (const cuda::Task& task : schedule.tasks) {
+      for (const Node& member : task.body->nodes()) {
+        if (is_quantised_product(member)) types.push_back(member.input(0).element());
+      }
+    }
+    return types;
+  }
+
+  /// Integers with their scale and zero point. Powers of two as scales keep every result exact.
+  Names quantised(const Name& integers, double scale, double zero, DataType type) {
+    return {integers, number(scale), number(zero, type)};
+  }
+
+  /// An operator that takes each operand's triple, and then the result's scale and zero point.
+  Names qlinear(const std::string& type, const std::vector<Names>& operands, Names result,
+                const Attributes& attributes = {}, const Name& bias = "") {
+    Names all;
+    for (const Names& operand : operands) all.insert(all.end(), operand.begin(), operand.end());
+    all.insert(all.end(), {result[1], result[2]});
+    if (!bias.empty()) all.push_back(bias);
+    result[0] = node(type, all, attributes);
+    return result;
+  }
+
+  Names conv(const Names& x, const Shape& filters, const Names& result, std::int64_t groups = 1) {
+    const Names weights{initializer(bytes(int8, filters)),
+                        initializer(make_tensor(float32, {filters[0]}, std::vector(filters[0], 0x1p-11))),
+                        initializer(Tensor(int8, {filters[0]}))};
+    return qlinear("QLinearConv", {x, weights}, result, {{"pads", Shape(4, filters[2] / 2)}, {"group", groups}},
+                   initializer(draw(int32, {filters[0]}, -9999, 9999)));
+  }
+
+  cuda::Schedule schedule;
+};
+
+TEST_F(IntegerModels, MatMulIntegerIsExactBeyondWhatAFloatHolds) {
+  const Name x = feed(draw(uint8, {2, 19, 1100}, 200, 255));
+  output(node("MatMulInteger", {x, initializer(draw(int8, {1100, 40}, 100, 127)), number(3, uint8)}), int32);
+  EXPECT_THAT(products(), ElementsAre(uint8, uint8, uint8));
+}
+
+TEST_F(IntegerModels, MatMulIntegerTakesUnsignedWeightsWithAZeroPointForEachColumn) {
+  const Name weights = initializer(bytes(uint8, {70, 24}));
+  output(node("MatMulInteger",
+              {feed(bytes(int8, {33, 70})), weights, feed(bytes(int8, {33})), initializer(bytes(uint8, {24}))}),
+         int32);
+  EXPECT_THAT(products(), ElementsAre(int8, int8));
+}
+
+TEST_F(IntegerModels, MatMulIntegerTakesEverythingAtRunTime) {
+  output(node("MatMulInteger", {feed(bytes(uint8, {3, 9, 50})), feed(bytes(uint8, {3, 50, 21})), feed(bytes(uint8, {})),
+                                feed(bytes(uint8, {}))}),
+         int32);
+  EXPECT_THAT(products(), ElementsAre(uint8, uint8));
+}
+
+TEST_F(IntegerModels, MatMulIntegerTakesAConstantOnTheLeft) {
+  output(
+      node("MatMulInteger", {initializer(bytes(uint8, {9, 50})), feed(bytes(int8, {50, 21})), feed(bytes(uint8, {}))}),
+      int32);
+  EXPECT_THAT(products(), ElementsAre(uint8));
+}
+
+TEST_F(IntegerModels, ConvIntegerPadsWithARunTimeZeroPoint) {
+  const Names operands{feed(bytes(uint8, {2, 64, 7, 9})), initializer(bytes(uint8, {24, 64, 3, 3})),
+                       feed(bytes(uint8, {})), number(99, uint8)};
+  output(node("ConvInteger", operands, {{"pads", Shape{1, 0, 2, 1}}}), int32);
+  EXPECT_THAT(products(), ElementsAre(uint8, uint8, uint8, uint8));
+}
+
+TEST_F(IntegerModels, ConvIntegerTakesASingleWeightWithARunTimeZeroPoint) {
+  const Names operands{feed(bytes(uint8, {1, 1, 3, 3})), initializer(bytes(int8, {1, 1, 1, 1})), "",
+                       feed(bytes(int8, {}))};
+  output(node("ConvInteger", operands), int32);
+  EXPECT_THAT(products(), ElementsAre(float16));
+}
+
+TEST_F(IntegerModels, ConvIntegerInGroupsIsExactToo) {
+  const Names operands{feed(draw(uint8, {1, 60, 6, 6}, 230, 255)), initializer(draw(int8, {6, 30, 5, 5}, 100, 127))};
+  output(node("ConvInteger", operands, {{"group", 2}}), int32);
+  EXPECT_THAT(products(), ElementsAre(uint8, uint8));
+}
+
+TEST_F(IntegerModels, AResidualBlockKeepsEightBitsBetweenItsLayers) {
+  const auto rectified = [&] { return quantised("", 1, -128, int8); };
+  const Names x = conv(quantised(feed(bytes(int8, {2, 32, 9, 9})), 1, 5, int8), {32, 32, 1, 1}, rectified());
+  const Names branch = conv(conv(x, {48, 32, 3, 3}, rectified()), {32, 48, 3, 3}, quantised("", 2, 7, int8));
+  const Names sum = qlinear("com.microsoft.QLinearAdd", {branch, x}, rectified());
+  output(conv(sum, {16, 32, 3, 3}, quantised("", 1, 0, uint8))[0], uint8);
+  EXPECT_THAT(products(), ElementsAre(int8, uint8, uint8, uint8));
+  std::erase_if(schedule.tasks, [](const cuda::Task& task) { return task.operation == "copy"; });
+  EXPECT_THAT(operations(schedule), Each("conv+pointwise"));
+}
+
+TEST_F(IntegerModels, ShallowFiltersAndMiddlingZeroPointsTakeWholeNumbersInFloat16) {
+  const auto middling = [&] { return quantised("", 0.5, 90, uint8); };
+  const Names stem = conv(quantised(feed(bytes(uint8, {1, 3, 12, 12})), 1, 114, uint8), {16, 3, 3, 3}, middling());
+  output(conv(conv(stem, {16, 1, 3, 3}, middling(), 16), {8, 16, 3, 3}, middling())[0], uint8);
+  EXPECT_THAT(products(), ElementsAre(float16, float16, float16));
+}
+
+TEST_F(IntegerModels, QLinearMatMulTakesItsScalesAtRunTime) {
+  const auto parameters = [&](const Name& integers, double scale) {
+    return Names{integers, feed(make_tensor(float32, {}, {scale})), feed(draw(uint8, {}, 100, 150))};
+  };
+  const Names x = parameters(feed(bytes(uint8, {17, 80})), 0.5);
+  const Names weights = parameters(initializer(bytes(uint8, {80, 32})), 0x1p-8);
+  output(qlinear("QLinearMatMul", {x, weights}, parameters("", 2))[0], uint8);
+  EXPECT_THAT(products(), ElementsAre(uint8, uint8));
+}
+
+TEST_F(IntegerModels, DynamicQuantisationSurvivesFloat16WithTinyScales) {
+  flexible = true;
+  const Name x = node("Mul", {node("Tanh", {feed(draw(float32, {2, 20, 96}, -2, 3))}), number(0x1p-7)});
+  node_with_outputs("DynamicQuantizeLinear", {x}, {"q", "scale", "zero"});
+  const Name sums = node("MatMulInteger", {"q", initializer(bytes(int8, {96, 48})), "zero"});
+  const Name scales = node("Mul", {"scale", initializer(draw(float32, {48}, 1e-4, 2e-4))});
+  output(node("Mul", {node("Cast", {sums}, {{"to", 1}}), scales}));
+  EXPECT_THAT(products(1e-2, Precision::fp16), ElementsAre(uint8));
+  EXPECT_EQ(operations(schedule).back(), "matmul+pointwise");
+}
+
+TEST_F(IntegerModels, WideIntegersMultiplyAndAverageWithoutTheHost) {
+  flexible = true;
+  const Name product =
+      node("MatMul", {feed(draw(int32, {2, 1, 5, 7}, -1e9, 1e9)), feed(draw(int32, {3, 7, 9}, -99, 99))});
+  output(node("ReduceMean", {product}, {{"axes", Shape{2}}}), int32);
+  EXPECT_THAT(cuda::families(expect_right_everywhere(0)), Contains("integer_matmul"));
+}
+
+TEST_F(IntegerModels, ScattersApplyRepeatedIndicesInOrder) {
+  flexible = true;
+  for (const std::string reduction : {"none", "add", "max"}) {
+    const Names operands{feed(draw(int32, {2500, 3, 50}, -99, 99)), feed(draw(int64, {700, 1}, -300, 300)),
+                         feed(draw(int32, {700, 3, 50}, -99, 99))};
+    output(node("ScatterND", operands, {{"reduction", reduction}}), int32);
+  }
+  EXPECT_THAT(cuda::families(expect_right_everywhere(0)), Contains("scatter").Times(3));
+}
+
+TEST_F(IntegerModels, AScatterOfFloat16RoundsItsSumsOnce) {
+  const Names operands{feed(draw(float16, {3, 5}, 2048, 2048)), feed(draw(int64, {40, 5}, 0, 2)),
+                       feed(draw(float16, {40, 5}, 1, 1))};
+  output(node("ScatterElements", operands, {{"reduction", "add"}}), float16);
+  EXPECT_THAT(cuda::families(expect_right_everywhere(0)), Contains("scatter"));
+}
+
+TEST_F(IntegerModels, BitCastKeepsTheBits) {
+  flexible = true;
+  output(node("BitCast", {node("Transpose", {feed(draw(float32, {30, 11}))})}, {{"to", 6}}), int32);
+  EXPECT_THAT(cuda::families(expect_right_everywhere(0)), Contains("reinterpret"));
+}
+
+TEST_F(IntegerModels, WorkOnEmptyTensorsNeedsNoKernel) {
+  output(node("MatMul", {feed(Tensor(float32, {2, 0})), feed(Tensor(float32, {0, 3}))}));
+  output(node("ScatterND", {feed(draw(float32, {4})), feed(Tensor(int64, {0, 1})), feed(Tensor(float32, {0}))}));
+  EXPECT_TRUE(expect_right_everywhere(0).tasks.empty());
+}
+
+}  // namespace
+}  // namespace inferfuse

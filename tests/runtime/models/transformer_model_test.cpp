@@ -1,0 +1,173 @@
+// Norms, GELU and attention, node for node as PyTorch's exporters and tf2onnx write them.
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "graph/tensors/element.h"
+#include "tests/runtime/models/test_model.h"
+
+namespace inferfuse {
+namespace {
+
+using enum DataType;
+using testing::AllOf;
+using testing::Contains;
+using testing::Each;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Not;
+using testing::StartsWith;
+
+constexpr std::int64_t batch = 2, length = 20, heads = 2, width = 32;
+const Shape tokens{batch, length, heads* width};
+
+class Transformers : public testing::Test, public TestModel {
+ protected:
+  Name add(const Name& a, const Name& b) { return node("Add", {a, b}); }
+  Name sub(const Name& a, const Name& b) { return node("Sub", {a, b}); }
+  Name mul(const Name& a, const Name& b) { return node("Mul", {a, b}); }
+  Name reshape(const Name& x, const Shape& shape) { return node("Reshape", {x, integers(shape)}); }
+  Name transpose(const Name& x, const Shape& order) { return node("Transpose", {x}, {{"perm", order}}); }
+  Name mean(const Name& x) { return node("ReduceMean", {x}, {{"axes", Shape{-1}}}); }
+  Name root_mean(const Name& squares) { return node("Sqrt", {add(mean(squares), number(1e-5))}); }
+  Name features() { return initializer(draw(float32, {tokens[2]}, 0.5, 1.5)); }
+  Name project(const Name& x) {
+    return node("MatMul", {x, initializer(draw(float32, {tokens[2], tokens[2]}, -0.2, 0.2))});
+  }
+  /// [batch, length, heads, width]
+  Name in_heads(const Name& x) { return reshape(project(x), {batch, length, heads, width}); }
+
+  Name scores(const Name& x) {
+    const Name factor = number(std::pow(width, -0.25));
+    return node("MatMul",
+                {mul(transpose(in_heads(x), {0, 2, 1, 3}), factor), mul(transpose(in_heads(x), {0, 2, 3, 1}), factor)});
+  }
+  Name mix(const Name& weights, const Name& x) {
+    return node("MatMul", {weights, transpose(in_heads(x), {0, 2, 1, 3})});
+  }
+
+  /// Hides some keys of the first sequence, and all of the second.
+  Name mask(double penalty) {
+    std::vector<double> visible(batch * length);
+    std::fill_n(visible.begin(), 13, 1);
+    return node("Where", {feed(make_tensor(boolean, {batch, 1, 1, length}, visible)), number(0), number(penalty)});
+  }
+
+  void expect_one_norm(const Name& y) {
+    output(y);
+    EXPECT_THAT(operations(expect_right_everywhere(1e-5)), ElementsAre(StartsWith("norm")));
+  }
+  void expect_one_attention(const Name& y) {
+    output(y);
+    EXPECT_THAT(operations(expect_right_everywhere(1e-2, Precision::fp16)), Contains(HasSubstr("softmax+matmul")));
+    EXPECT_THAT(operations(expect_right_everywhere(1e-5)), Contains(HasSubstr("softmax+matmul")));
+  }
+};
+
+TEST_F(Transformers, LayerNormOfTorchScript) {
+  const Name x = feed(draw(float32, tokens));
+  const Name centred = sub(x, mean(x));
+  expect_one_norm(
+      add(mul(node("Div", {centred, root_mean(node("Pow", {centred, number(2)}))}), features()), features()));
+}
+
+TEST_F(Transformers, RmsNormOfDynamo) {
+  const Name x = feed(draw(float32, tokens));
+  expect_one_norm(mul(features(), mul(x, node("Reciprocal", {root_mean(node("Pow", {x, number(2)}))}))));
+}
+
+TEST_F(Transformers, RmsNormWithAPowerAndTheGainFirst) {
+  const Name x = feed(draw(float32, tokens));
+  expect_one_norm(mul(mul(features(), x), node("Pow", {add(mean(mul(x, x)), number(1e-5)), number(-0.5)})));
+}
+
+TEST_F(Transformers, LayerNormThatTensorFlowMultipliesOut) {
+  const Name x = feed(draw(float32, tokens));
+  const Name average = node("GlobalAveragePool", {x});
+  const Name centred = sub(x, average);
+  const Name scale = mul(node("Reciprocal", {root_mean(mul(centred, centred))}), features());
+  expect_one_norm(add(mul(x, scale), sub(features(), mul(average, scale))));
+}
+
+TEST_F(Transformers, LayerNormThatKerasMultipliesOut) {
+  const Name x = feed(draw(float32, tokens));
+  const Name average = mean(x);
+  const Name centred = sub(x, average);
+  const Name scale = mul(node("Reciprocal", {root_mean(mul(centred, centred))}), features());
+  expect_one_norm(add(mul(x, scale), add(mul(node("Neg", {average}), scale), features())));
+}
+
+TEST_F(Transformers, LayerNormThatKerasMakesOfABatchNorm) {
+  constexpr std::int64_t rows = batch * length;
+  const Shape axes{0, 2, 3};
+  const Name x = reshape(feed(draw(float32, tokens)), {1, rows, tokens[2], 1});
+  const Name average = node("ReduceMean", {x}, {{"axes", axes}});
+  const Name squares = node("ReduceSumSquare", {sub(x, average)}, {{"axes", axes}, {"keepdims", 0}});
+  const Names operands{x, initializer(draw(float32, {rows}, 1, 1)), initializer(Tensor(float32, {rows})),
+                       node("Squeeze", {average, integers(axes)}), node("Div", {squares, number(heads * width)})};
+  expect_one_norm(add(mul(reshape(node("BatchNormalization", operands), tokens), features()), features()));
+}
+
+TEST_F(Transformers, StatisticsThatMeetOtherRowsAreNoNorm) {
+  const Name x = feed(draw(float32, {6, 6}));
+  const Name squares = node("ReduceMean", {mul(x, x)}, {{"axes", Shape{1}}, {"keepdims", 0}});
+  output(node("Div", {x, node("Sqrt", {add(squares, number(1e-5))})}));
+  EXPECT_THAT(operations(expect_right_everywhere(1e-5)), Each(Not(HasSubstr("norm"))));
+}
+
+TEST_F(Transformers, GeluInAnyFormIsAnEpilogue) {
+  Name x = project(feed(draw(float32, tokens)));
+  x = project(mul(mul(x, add(node("Erf", {node("Div", {x, number(std::numbers::sqrt2)})}), number(1))), number(0.5)));
+  x = project(mul(mul(number(0.5), x), sub(number(1), node("Erf", {mul(node("Neg", {x}), number(std::sqrt(0.5)))}))));
+  const Name cubic = add(x, mul(number(0.044715), node("Pow", {x, number(3)})));
+  output(mul(mul(number(0.5), x), add(number(1), node("Tanh", {mul(number(0.79788456), cubic)}))));
+  EXPECT_THAT(operations(expect_right_everywhere(1e-4)), AllOf(Each("matmul+pointwise"), testing::SizeIs(3)));
+}
+
+TEST_F(Transformers, AttentionWithAMaskOfTheLowestFloat) {
+  const Name x = feed(draw(float32, tokens));
+  expect_one_attention(mix(node("Softmax", {add(scores(x), mask(std::numeric_limits<float>::lowest()))}), x));
+}
+
+TEST_F(Transformers, AttentionThatPyTorchGuardsAgainstHiddenRows) {
+  const Name x = feed(draw(float32, tokens));
+  const Name weights = node("Softmax", {add(scores(x), mask(-std::numeric_limits<double>::infinity()))});
+  expect_one_attention(mix(node("Where", {node("IsNaN", {weights}), number(0), weights}), x));
+}
+
+TEST_F(Transformers, AttentionWithItsHeadsInTheBatch) {
+  const Name x = feed(draw(float32, tokens));
+  const auto stacked = [&] { return reshape(transpose(in_heads(x), {0, 2, 1, 3}), {batch * heads, length, width}); };
+  const Name products = node("MatMul", {mul(stacked(), number(0.25)), transpose(stacked(), {0, 2, 1})});
+  const Name weights = node("Softmax", {add(reshape(products, {batch, heads, length, length}), mask(-8))});
+  expect_one_attention(node("MatMul", {reshape(weights, {batch * heads, length, length}), stacked()}));
+}
+
+TEST_F(Transformers, AttentionOfKerasInEinsums) {
+  const Name x = feed(draw(float32, tokens));
+  const Name products =
+      node("Einsum", {in_heads(x), mul(in_heads(x), number(0.25))}, {{"equation", "aecd,abcd->acbe"}});
+  expect_one_attention(node("Einsum", {in_heads(x), node("Softmax", {products})}, {{"equation", "aecd,acbe->abcd"}}));
+}
+
+TEST_F(Transformers, ALayerTakesAtMostSevenLaunches) {
+  const auto norm = [&](const Name& x) { return node("LayerNormalization", {x, features(), features()}); };
+  const Name x = feed(draw(float32, tokens));
+  const Name mixed = mix(node("Softmax", {add(scores(x), feed(draw(float32, {batch, 1, 1, length})))}), x);
+  const Name y = norm(add(x, project(reshape(transpose(mixed, {0, 2, 1, 3}), tokens))));
+  output(norm(add(y, project(node("Relu", {project(y)})))));
+  EXPECT_LE(expect_right_everywhere(1e-5).tasks.size(), 7);
+}
+
+TEST_F(Transformers, Float16SurvivesActivationsWhoseSquaresItCannotHold) {
+  const Name x = project(feed(draw(float32, tokens, -9000, 9000)));
+  const Name centred = sub(x, mean(x));
+  output(project(node("Div", {centred, root_mean(mul(centred, centred))})));
+  expect_right_everywhere(1e-2, Precision::fp16);
+}
+
+}  // namespace
+}  // namespace inferfuse

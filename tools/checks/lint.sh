@@ -1,0 +1,53 @@
+#!/usr/bin/env bash
+# Checks formatting and runs the linters; a warning is an error. Installs what is missing.
+#   tools/checks/lint.sh [FILE...]    without files, all that git does not ignore
+set -euo pipefail
+files=()
+for file; do files+=("$(realpath --canonicalize-existing "$file")"); done
+source "$(dirname "$0")/../support/setup.sh"
+
+if ((${#files[@]} == 0)); then
+  listing=$(git ls-files --cached --others --exclude-standard)
+  while read -r file; do
+    if [[ -f $file ]]; then files+=("$file"); fi
+  done <<<"$listing"
+fi
+
+cpp_files=() translation_units=() python_files=()
+for file in "${files[@]}"; do
+  case $file in
+    *.c | *.cpp) cpp_files+=("$file") translation_units+=("$file") ;;
+    *.h | *.cuh) cpp_files+=("$file") ;;
+    *.py | *.pyi) python_files+=("$file") ;;
+  esac
+done
+
+# Every linter runs even after one has failed, so that one pass shows all findings.
+failures=()
+check() {
+  say "$1"
+  "${@:2}" || failures+=("$1")
+}
+
+if ((${#cpp_files[@]})); then
+  install_packages clang-format-19
+  check clang-format clang-format-19 --dry-run --Werror "${cpp_files[@]}"
+fi
+if ((${#python_files[@]})); then
+  install_python_tools
+  check "ruff check" .venv/bin/ruff check --quiet "${python_files[@]}"
+  check "ruff format" .venv/bin/ruff format --quiet --diff "${python_files[@]}"
+  check mypy .venv/bin/mypy "${python_files[@]}"
+fi
+if ((${#translation_units[@]})); then
+  install_packages python3-dev "${build_packages[@]}" "${test_packages[@]}"
+  install_python_tools
+  # Version 22 skips the system's headers, which makes it several times faster. Not every distribution has it.
+  tidy=clang-tidy-22
+  install_packages "$tidy" || { tidy=clang-tidy-19 && install_packages "$tidy"; }
+  includes=$(.venv/bin/python -c 'import nanobind, sysconfig
+print(nanobind.include_dir(), sysconfig.get_path("include"), sep=";")')
+  configure -DINFERFUSE_TESTS=ON -DINFERFUSE_LINT_INCLUDES="$includes"
+  check clang-tidy python3 tools/checks/tidy.py "$tidy" "${translation_units[@]}"
+fi
+((${#failures[@]} == 0)) || die "findings from: ${failures[*]}"
