@@ -23,7 +23,7 @@ constexpr std::chrono::seconds time_in_context(8);
 /// The shares of the whole schedule's time that a library's kernel must save, for it makes each later start wait for
 /// that library, and that streams must save, for they take more memory.
 constexpr double library_margin = 0.02;
-constexpr double lane_margin = 0.01;
+constexpr double streams_margin = 0.01;
 
 double least_milliseconds(Stream& stream, const Recording& recording) {
   return std::ranges::min(stream.time(4, [&](int) { stream.replay(recording); }));
@@ -248,8 +248,8 @@ void rank_candidates(std::vector<Group>& groups, const Schedule& schedule,
   trials.rank(groups);
 }
 
-bool lanes_pay(const Schedule& serial, const Schedule& parallel, const ChosenKernels& kernels, Tensors samples,
-               const TuningTools& tools) {
+bool parallel_streams_pay(const Schedule& serial, const Schedule& parallel, const ChosenKernels& kernels,
+                          Tensors samples, const TuningTools& tools) {
   Gpu& gpu = tools.store.gpu();
   const std::unique_ptr<Stream> stream = gpu.open_stream();
   const auto record = [&](const Schedule& schedule) {
@@ -268,7 +268,7 @@ bool lanes_pay(const Schedule& serial, const Schedule& parallel, const ChosenKer
       median_difference(*stream, 15, [&] { stream->replay(one.first); }, [&] { stream->replay(many.first); });
   log(tools.options, LogLevel::debug,
       fmt::format("parallel streams: {:+.2f} us of {:.2f}", -gained * 1000, whole * 1000));
-  return gained > lane_margin * whole;
+  return gained > streams_margin * whole;
 }
 
 }  // namespace inferfuse::cuda

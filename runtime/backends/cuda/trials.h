@@ -23,7 +23,7 @@ void rank_candidates(std::vector<Group>& groups, const Schedule& schedule,
                      const TuningTools& tools);
 
 /// Whether the kernels run clearly faster as `parallel` than as `serial`.
-bool lanes_pay(const Schedule& serial, const Schedule& parallel, const ChosenKernels& kernels, Tensors samples,
-               const TuningTools& tools);
+bool parallel_streams_pay(const Schedule& serial, const Schedule& parallel, const ChosenKernels& kernels,
+                          Tensors samples, const TuningTools& tools);
 
 }  // namespace inferfuse::cuda

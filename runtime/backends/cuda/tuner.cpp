@@ -198,8 +198,8 @@ class Chooser {
   std::vector<std::vector<LoadedKernel>> loaded_;
 };
 
-bool wants_lanes(const Schedule& serial, const Schedule& parallel, const ChosenKernels& kernels, Tensors samples,
-                 const TuningTools& tools) {
+bool wants_parallel_streams(const Schedule& serial, const Schedule& parallel, const ChosenKernels& kernels,
+                            Tensors samples, const TuningTools& tools) {
   if (std::getenv("INFERFUSE_PARALLEL_STREAMS") != nullptr) return true;
   const std::string yes = "parallel streams";
   Digest key = Digest{}.then(tools.store.gpu().name()).then(yes);
@@ -210,7 +210,8 @@ bool wants_lanes(const Schedule& serial, const Schedule& parallel, const ChosenK
   }
   std::string choice = earlier_choice(key, tools);
   const bool measures = choice.empty() && tools.options.tune;
-  if (choice.empty()) choice = measures && lanes_pay(serial, parallel, kernels, samples, tools) ? yes : "one stream";
+  if (choice.empty())
+    choice = measures && parallel_streams_pay(serial, parallel, kernels, samples, tools) ? yes : "one stream";
   remember(key, choice, measures, tools);
   return choice == yes;
 }
@@ -220,7 +221,6 @@ bool wants_lanes(const Schedule& serial, const Schedule& parallel, const ChosenK
 int affordable_breadth(const Schedule& schedule, Target target) {
   constexpr std::size_t kernel_budget = 300;
   const int widest = std::exchange(target.breadth, 1);
-  const auto is_product = [](const Node& node) { return is_product(node); };
   std::set<std::string> distinct;
   for (const Task& task : schedule.tasks) {
     if (!task.runs_on_host() && std::ranges::any_of(task.body->nodes(), is_product))
@@ -234,7 +234,7 @@ ChosenKernels choose_kernels(Schedule& schedule, Tensors samples, const TuningTo
   ChosenKernels chosen = Chooser(schedule, tools).choose(samples);
   std::optional<Schedule> parallel =
       std::getenv("INFERFUSE_ONE_STREAM") == nullptr ? with_parallel_streams(schedule) : std::nullopt;
-  if (parallel && wants_lanes(schedule, *parallel, chosen, samples, tools)) schedule = std::move(*parallel);
+  if (parallel && wants_parallel_streams(schedule, *parallel, chosen, samples, tools)) schedule = std::move(*parallel);
   return chosen;
 }
 

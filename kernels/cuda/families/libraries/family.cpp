@@ -115,7 +115,6 @@ const Family rival_family{"libraries", decline, wish, rival_candidates};
 /// Whether the body is one of our fusions across layers, which would take a product away from the libraries. They
 /// have no match for attention here, so that stays.
 bool hides_products(const Graph& body) {
-  const auto is_product = [](const Node& node) { return is_product(node); };
   return !match_product(body) && !match_attention(body).scores && std::ranges::any_of(body.nodes(), is_product);
 }
 
