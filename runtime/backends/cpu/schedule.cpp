@@ -43,9 +43,9 @@ class Scheduler {
 
  private:
   /// Notes the operands that a family asks for, because its launch comes only after the copies that they need.
-  class Request final : public Request {
+  class NodeRequest final : public Request {
    public:
-    Request(Scheduler& scheduler, const Node* anchor_node, const Node* pointwise_node)
+    NodeRequest(Scheduler& scheduler, const Node* anchor_node, const Node* pointwise_node)
         : Request(scheduler.target_, scheduler.weights_, anchor_node, pointwise_node), scheduler_(scheduler) {}
 
     Layout layout_of(Value value) const override { return scheduler_.layout_of(value); }
@@ -186,7 +186,7 @@ class Scheduler {
         if (value.node != anchor) reads.push_back(layout_of(value));
       }
     }
-    Request request(*this, anchor, pointwise);
+    NodeRequest request(*this, anchor, pointwise);
     KernelPtr kernel = choose_kernel(request);
     if (!kernel) return false;
     launch(std::move(operation), std::move(kernel), request.operands(), std::move(reads), {request.result()},
