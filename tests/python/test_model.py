@@ -1,5 +1,8 @@
 import importlib.metadata
 import logging
+import os
+import re
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -136,10 +139,14 @@ def test_the_version_is_the_packages() -> None:
 
 def test_a_session_warns_if_it_lacks_the_gpu_that_it_asked_for() -> None:
     contents = model_from("g (float[2] x) => (float[2] y) { y = Neg(x) }")
-    if inferfuse.Model(contents).device_name != "cpu":
-        pytest.skip("a GPU is usable")
-    with pytest.warns(RuntimeWarning, match="runs on the CPU"):
-        inferfuse.InferenceSession(contents, providers=["CUDAExecutionProvider", "CPUExecutionProvider"])
+    program = """
+import sys, inferfuse
+inferfuse.InferenceSession(sys.stdin.buffer.read(), providers=["CUDAExecutionProvider", "CPUExecutionProvider"])
+"""
+    without_gpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run([sys.executable, "-c", program], input=contents, env=without_gpu, capture_output=True)
+    assert done.returncode == 0
+    assert re.search(rb"RuntimeWarning: .*runs on the CPU", done.stderr)
 
 
 def test_a_session_has_onnx_runtimes_interface() -> None:

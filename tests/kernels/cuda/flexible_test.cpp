@@ -140,7 +140,7 @@ TEST_P(FlexibleOnGpu, KernelsMatchTheReference) {
 
 TEST_P(FlexibleOnGpu, RandomGraphsMatchTheReference) {
   std::vector<Trial> trials;
-  for (int seed = GetParam(); seed < 60; seed += parts) {
+  for (std::uint32_t seed = GetParam(); seed < setting("INFERFUSE_TEST_GRAPHS", 60); seed += parts) {
     TestGraph test(seed);
     build_random_graph(test);
     const bool narrow = seed % 3 > 0;

@@ -10,6 +10,8 @@
 #include "graph/operators/pad.h"
 #include "graph/operators/pool.h"
 #include "graph/operators/reduce.h"
+#include "graph/operators/reinterpret.h"
+#include "graph/operators/scatter.h"
 #include "graph/operators/softmax.h"
 #include "graph/operators/sort.h"
 #include "graph/tensors/element.h"
@@ -462,6 +464,13 @@ std::vector<KernelCase> other_cases() {
          return Values{apply(Gather(0), {t.weights({7, 24}), indices}),
                        apply(Gather(2), {t.input({2, 3, 4}, DataType::int8), indices})};
        }},
+      {"scatter", "scatter", fp32,
+       [](T& t) {
+         const Values operands{t.input({7, 37}), t.input(make_integers({5}, {6, 0, -1, 2, 0})), t.input({5, 37})};
+         return Values{apply(Scatter(Scatter::Kind::replace), operands), apply(Scatter(Scatter::Kind::add), operands)};
+       }},
+      {"reinterpret", "reinterpret", fp32,
+       [](T& t) { return Values{apply(Reinterpret(DataType::int32), {t.input({3, 347})})}; }},
       {"pad", "pad", fp32,
        [](T& t) { return inner(apply(Pad({0, 1, 2, 0}, {1, 0, 1, 3}), {image(t, {2, 5, 4, 3}), t.input({}, half)})); }},
       {"copies", "copy", fp32,

@@ -1,10 +1,15 @@
 #include <gmock/gmock.h>
 
 #include <cstdlib>
+#include <map>
+#include <ranges>
+#include <sstream>
 
+#include "graph/support/fail.h"
 #include "kernels/cuda/gpu.h"
 #include "tests/fixtures/gpu/gpu_harness.h"
 #include "tests/fixtures/random_graph.h"
+#include "tests/fixtures/shard.h"
 #include "tests/kernels/cuda/kernel_cases.h"
 
 namespace inferfuse::cuda {
@@ -47,15 +52,48 @@ TEST_P(Kernels, AreChosenAndCompile) {
 INSTANTIATE_TEST_SUITE_P(All, Kernels, testing::ValuesIn(kernel_cases()),
                          [](const auto& entry) { return entry.param.name; });
 
+std::int64_t input_elements(const KernelCase& entry) {
+  TestGraph test;
+  entry.build(test);
+  std::int64_t count = 0;
+  for (const Tensor& input : test.inputs) count += input.size();
+  return count;
+}
+
+/// Up to `most` cases of each family in a list with commas between, those with the smallest inputs first.
+std::vector<KernelCase> cases_of(const std::string& family_list, std::size_t most) {
+  std::vector<KernelCase> chosen;
+  std::istringstream list(family_list);
+  for (std::string family; std::getline(list, family, ',');) {
+    std::multimap<std::int64_t, KernelCase> by_size;
+    for (const KernelCase& entry : kernel_cases()) {
+      if (entry.family == family) by_size.emplace(input_elements(entry), entry);
+    }
+    if (by_size.empty()) invalid("no case has the family '{}'", family);
+    std::ranges::copy(by_size | std::views::values | std::views::take(most), std::back_inserter(chosen));
+  }
+  return chosen;
+}
+
+TEST(KernelCases, AreSelectedByWholeNamesOfFamilies) {
+  const auto is_of = [](const char* family) { return testing::Field(&KernelCase::family, family); };
+  EXPECT_THAT(cases_of("mma_attention,sliding_stem", 1),
+              testing::ElementsAre(is_of("mma_attention"), is_of("sliding_stem")));
+  EXPECT_THROW(cases_of("sliding", 1), Error);
+}
+
 TEST(OnGpu, KernelsMatchTheReference) {
   if (const std::string reason = why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
   const char* chosen = std::getenv("INFERFUSE_TEST_FAMILIES");
+  const Target gpu = Gpu::open(0)->target();
   std::vector<Trial> trials;
-  for (const KernelCase& entry : kernel_cases()) {
-    if (chosen != nullptr && std::string_view(chosen).find(entry.family) == std::string_view::npos) continue;
+  std::size_t item = 0;
+  for (const KernelCase& entry :
+       chosen != nullptr ? cases_of(chosen, setting("INFERFUSE_TEST_CASES", 1000)) : kernel_cases()) {
+    if (!is_in_shard(item++)) continue;
     // Planning for a tiny GPU makes each block of a small problem work through many tiles.
     for (const bool tiny : {false, true}) {
-      Target target = with_arithmetic(Gpu::open(0)->target(), entry.arithmetic);
+      Target target = with_arithmetic(gpu, entry.arithmetic);
       if (tiny) target.multiprocessors = 4;
       TestGraph test;
       test.graph.set_outputs(entry.build(test));
@@ -70,6 +108,7 @@ TEST(OnGpu, RandomGraphsMatchTheReference) {
   const Target gpu = Gpu::open(0)->target();
   std::vector<Trial> trials;
   for (std::uint32_t seed = 0; seed < setting("INFERFUSE_TEST_GRAPHS", 100); ++seed) {
+    if (!is_in_shard(seed)) continue;
     TestGraph test(seed);
     build_random_graph(test);
     const bool narrow = seed % 3 > 0;

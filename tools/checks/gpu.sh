@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Checks everything that needs a GPU. Builds and installs what is missing; --help lists the steps and the options.
+#   tools/checks/gpu.sh [FOLDER...]                        all steps, with these case folders
+#   tools/checks/gpu.sh --sanitize attention,sliding_stem  memcheck and racecheck on these kernel families
+#   tools/checks/gpu.sh --prebuilt ...                     with the programs on PATH, and python3's own packages
+set -euo pipefail
+checks=$(cd "$(dirname "$0")" && pwd)
+
+prepare() {
+  source "$checks/../support/setup.sh"
+  [[ $(driver_cuda_version) -gt 0 ]] || die "NVIDIA's driver is missing"
+  install_packages "${build_packages[@]}" "${test_packages[@]}" python3 python3-dev python3-venv
+  configure -DINFERFUSE_TESTS=ON
+  build test-kernels
+  [[ $* != *--sanitize* ]] || return 0
+  build test-runtime infer-cli
+  say "Installing the Python package, PyTorch and CuPy into .cache/gpu-venv"
+  python3 -m venv .cache/gpu-venv
+  .cache/gpu-venv/bin/pip install --quiet --disable-pip-version-check --constraint tools/checks/lint-requirements.txt \
+    . onnx pytest torch "cupy-cuda$(($(driver_cuda_version) / 1000))x"
+}
+
+if [[ ! " $* " =~ \ (--prebuilt|--help|-h)\  ]]; then
+  (prepare "$@")
+  root=${checks%/tools/checks}
+  export PATH=$root/build:$root/.cache/gpu-venv/bin:$PATH INFERFUSE_CACHE_DIR=${INFERFUSE_CACHE_DIR:-$root/build/kernel-cache}
+fi
+PATH=$PATH:/usr/local/cuda/bin exec python3 "$checks/gpu.py" "$@"
