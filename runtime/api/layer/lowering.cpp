@@ -14,7 +14,7 @@
 #include "graph/tensors/element.h"
 #include "importers/onnx/formulas.h"
 #include "importers/onnx/operators/activation.h"
-#include "runtime/backends/cuda/placement.h"
+#include "runtime/backends/layouts.h"
 
 namespace inferfuse {
 namespace {
@@ -144,8 +144,8 @@ class Lowering {
         return lowered_.graph->add_input({tensor.type, lowered_.edges.inputs.emplace_back(edge_layout(tensor)).shape});
       }
       const Layout layout = layout_of(tensor);
-      if (elements->type() != tensor.type || elements->size() < cuda::reach_of(layout)) {
-        invalid("the constant must have {} elements of {}, and is {}", cuda::reach_of(layout), to_string(tensor.type),
+      if (elements->type() != tensor.type || elements->size() < reach_of(layout)) {
+        invalid("the constant must have {} elements of {}, and is {}", reach_of(layout), to_string(tensor.type),
                 to_string(type_of(*elements)));
       }
       return constant(*lowered_.graph, gather_elements(elements->bytes().data(), layout));

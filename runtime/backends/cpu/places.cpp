@@ -5,29 +5,16 @@
 #include <algorithm>
 
 #include "graph/operators/concat.h"
+#include "runtime/backends/layouts.h"
 
 namespace inferfuse::cpu {
 namespace {
 
 constexpr int never = -1;
 
-/// Includes the padding of the outermost axis's last step.
-std::int64_t bytes_spanned(const Layout& layout) {
-  if (element_count(layout.shape) == 0) return 0;
-  std::int64_t elements = 1;
-  for (std::int64_t axis = 0; axis < layout.rank(); ++axis)
-    elements = std::max(elements, layout.shape[axis] * layout.strides[axis]);
-  return elements * size_of(layout.element);
-}
+std::int64_t bytes_spanned(const Layout& layout) { return padded_reach_of(layout) * size_of(layout.element); }
 
 }  // namespace
-
-bool lie_alike(const Layout& a, const Layout& b) {
-  for (std::int64_t axis = 0; axis < a.rank(); ++axis) {
-    if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
-  }
-  return a.element == b.element;
-}
 
 Operand Places::add_buffer(const Layout& layout) {
   lifetimes_.push_back({bytes_spanned(layout), 0, never});
@@ -82,22 +69,19 @@ Operand Places::destination(Value value, const Axes& order) {
     constexpr std::int64_t min_run = 8;
     const std::int64_t axis = use.user->as<Concat>()->axis;
     if (own.shape[axis] * own.strides[axis] < min_run) continue;
-    Operand place = part(*use.user, whole(*use.user, order), use.slot);
+    const auto& [whole, parts] = concatenation(*use.user, order);
+    Operand place = whole.with(parts[use.slot]);
     if (place.layout.strides[order.back()] == 1) return place;
   }
   return add_buffer(own);
 }
 
-Operand Places::whole(const Node& concat, const Axes& order) {
-  if (!concatenations_.contains(&concat)) concatenations_.emplace(&concat, destination(concat.output(), order));
+const Places::Concatenation& Places::concatenation(const Node& concat, const Axes& order) {
+  if (!concatenations_.contains(&concat)) {
+    const Operand whole = destination(concat.output(), order);
+    concatenations_.emplace(&concat, Concatenation{whole, concat_parts(concat, whole.layout)});
+  }
   return concatenations_.at(&concat);
-}
-
-Operand Places::part(const Node& concat, const Operand& whole, int slot) {
-  const std::int64_t axis = concat.as<Concat>()->axis;
-  std::int64_t start = 0;
-  for (int earlier = 0; earlier < slot; ++earlier) start += concat.input(earlier).shape()[axis];
-  return whole.with(whole.layout.sliced(axis, start, concat.input(slot).shape()[axis]));
 }
 
 }  // namespace inferfuse::cpu

@@ -8,11 +8,14 @@
 
 namespace inferfuse::cpu {
 
-/// Whether two layouts of one shape have the same element type and spacing.
-bool lie_alike(const Layout& a, const Layout& b);
-
 class Places {
  public:
+  struct Concatenation {
+    Operand whole;
+    /// One for each input.
+    std::vector<Layout> parts;
+  };
+
   explicit Places(WeightStore& weights) : weights_(weights) {}
 
   /// A new buffer that holds just `layout`.
@@ -37,16 +40,14 @@ class Places {
   /// suits, or else in a new buffer.
   Operand destination(Value value, const Axes& order);
   /// The place of a concatenation's result. The first to ask decides its order.
-  Operand whole(const Node& concat, const Axes& order);
-  /// The part of `whole` that the concatenation's input number `slot` fills.
-  static Operand part(const Node& concat, const Operand& whole, int slot);
+  const Concatenation& concatenation(const Node& concat, const Axes& order);
 
  private:
   WeightStore& weights_;
   std::vector<Lifetime> lifetimes_;
   std::map<Value, Value> aliases_;
   std::map<Value, std::vector<Operand>> places_;
-  std::map<const Node*, Operand> concatenations_;
+  std::map<const Node*, Concatenation> concatenations_;
 };
 
 }  // namespace inferfuse::cpu

@@ -6,9 +6,9 @@
 #include "graph/operators/fused.h"
 #include "graph/operators/pointwise.h"
 #include "graph/operators/views.h"
-#include "graph/support/fail.h"
 #include "kernels/cpu/families.h"
 #include "runtime/backends/cpu/places.h"
+#include "runtime/backends/layouts.h"
 
 namespace inferfuse::cpu {
 namespace {
@@ -140,17 +140,15 @@ class Scheduler {
   void add_view(const Node& node, const View& view) {
     const Value x = node.input(0);
     const Operand source = view.apply(layout_of(x)) ? input(x) : input_as(x, Layout::dense(x.type()));
-    const std::optional<Layout> layout = view.apply(source.layout);
-    if (!layout) failed("{} cannot view a dense tensor", view.name());
-    places_.record(node.output(), source.with(*layout));
+    places_.record(node.output(), source.with(after_view(node, source.layout)));
   }
 
   void add_concat(const Node& node) {
     const Value largest = std::ranges::max(node.inputs(), {}, [](Value x) { return element_count(x.shape()); });
-    const Operand whole = places_.whole(node, layout_of(largest).order());
+    const auto& [whole, parts] = places_.concatenation(node, layout_of(largest).order());
     for (int slot = 0; slot < std::ssize(node.inputs()); ++slot) {
       const Operand from = input(node.input(slot));
-      const Operand to = Places::part(node, whole, slot);
+      const Operand to = whole.with(parts[slot]);
       if (from.buffer != to.buffer || from.layout != to.layout) copy(node.input(slot), from, to);
     }
     places_.record(node.output(), whole);

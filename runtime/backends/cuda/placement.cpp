@@ -8,6 +8,7 @@
 #include "graph/operators/matmul.h"
 #include "graph/operators/views.h"
 #include "graph/rewriting/rewrite.h"
+#include "runtime/backends/layouts.h"
 
 namespace inferfuse::cuda {
 namespace {
@@ -23,13 +24,6 @@ Assignment assign(const Node& node, const Target& allowed, const Origins& keep_f
                                                                              : std::nullopt);
   }
   return assignment;
-}
-
-/// The layout of a view's input in which the view has the layout `result`.
-std::optional<Layout> before_view(const Node& view, const Layout& result) {
-  if (const auto* transpose = view.as<Transpose>())
-    return result.transposed(invert_permutation(transpose->permutation));
-  return view.as<Reshape>() != nullptr ? result.reshaped(view.input(0).shape()) : std::nullopt;
 }
 
 class Placer {
@@ -110,8 +104,9 @@ class Placer {
     if (node.as<View>() != nullptr) {
       pass_through_view(node);
     } else if (node.as<Concat>() != nullptr) {
-      const std::vector<Operand> parts = concat_parts(node, settle(node.output()));
-      for (std::size_t i = 0; i < parts.size(); ++i) offer(node.input(i), parts[i]);
+      const Operand& whole = settle(node.output());
+      const std::vector<Layout> parts = concat_parts(node, whole.layout);
+      for (std::size_t i = 0; i < parts.size(); ++i) offer(node.input(i), whole.with(parts[i]));
     } else {
       const Assignment& assignment = placement_.assignments.at(&node);
       for (const Value output : assignment.region.outputs) {
@@ -162,13 +157,6 @@ class Placer {
 
 }  // namespace
 
-std::int64_t reach_of(const Layout& layout) {
-  if (element_count(layout.shape) == 0) return 0;
-  std::int64_t elements = layout.offset + 1;
-  for (std::int64_t axis = 0; axis < layout.rank(); ++axis) elements += (layout.shape[axis] - 1) * layout.strides[axis];
-  return elements;
-}
-
 Operand Buffers::add(const Layout& layout) {
   sizes_.push_back(reach_of(layout) * size_of(layout.element));
   return {static_cast<BufferId>(sizes_.size() - 1), layout};
@@ -183,17 +171,6 @@ Target in_float32(Target target) {
 Placement place_values(const Graph& graph, const Target& target, const Origins& keep_float32,
                        const std::vector<Layout>& outputs, Buffers& buffers) {
   return Placer(graph, target, keep_float32, outputs, buffers).take();
-}
-
-std::vector<Operand> concat_parts(const Node& concat, const Operand& whole) {
-  const std::int64_t axis = concat.as<Concat>()->axis;
-  std::vector<Operand> parts;
-  std::int64_t start = 0;
-  for (const Value input : concat.inputs()) {
-    parts.push_back(whole.with(whole.layout.sliced(axis, start, input.shape()[axis])));
-    start += input.shape()[axis];
-  }
-  return parts;
 }
 
 }  // namespace inferfuse::cuda

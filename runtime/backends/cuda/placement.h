@@ -24,9 +24,6 @@ struct Assignment {
 /// The target without its leave to narrow float32.
 Target in_float32(Target target);
 
-/// How many elements lie from the start of a layout's buffer to its last one. No stride is negative.
-std::int64_t reach_of(const Layout& layout);
-
 /// The sizes of a schedule's buffers.
 class Buffers {
  public:
@@ -53,8 +50,5 @@ struct Placement {
 /// `outputs` has a layout for each of the graph's outputs.
 Placement place_values(const Graph& graph, const Target& target, const Origins& keep_float32,
                        const std::vector<Layout>& outputs, Buffers& buffers);
-
-/// The part of a concatenation's destination that each of its inputs fills.
-std::vector<Operand> concat_parts(const Node& concat, const Operand& whole);
 
 }  // namespace inferfuse::cuda

@@ -10,6 +10,7 @@
 #include "graph/support/fail.h"
 #include "runtime/backends/cuda/lifetimes.h"
 #include "runtime/backends/cuda/placement.h"
+#include "runtime/backends/layouts.h"
 
 namespace inferfuse::cuda {
 namespace {
@@ -17,10 +18,7 @@ namespace {
 /// Whether both name the same elements of the same buffer.
 bool same_place(const Operand& a, const Operand& b) {
   if (a.constant() != nullptr || b.constant() != nullptr) return false;
-  if (std::get<BufferId>(a.memory) != std::get<BufferId>(b.memory) || a.layout.shape != b.layout.shape) return false;
-  std::array layouts{a.layout, b.layout};
-  coalesce(layouts);
-  return layouts[0] == layouts[1];
+  return std::get<BufferId>(a.memory) == std::get<BufferId>(b.memory) && same_elements(a.layout, b.layout);
 }
 
 std::shared_ptr<const Graph> identity_body(const TensorType& type) {
@@ -109,15 +107,13 @@ class Scheduler {
           bring(input, hope_helps ? hoped->second : buffers_.add(Layout::dense({type_for_copy(node), input.shape()})),
                 node.origins());
     }
-    const std::optional<Layout> layout = view.apply(source.layout);
-    if (!layout) failed("{} cannot view a dense tensor", view.name());
-    places_[node.output()].push_back(source.with(*layout));
+    places_[node.output()].push_back(source.with(after_view(node, source.layout)));
   }
 
   void add_concat(const Node& node) {
     const Operand& whole = placement_.destinations.at(node.output());
-    const std::vector<Operand> parts = concat_parts(node, whole);
-    for (std::size_t i = 0; i < parts.size(); ++i) bring(node.input(i), parts[i], node.origins());
+    const std::vector<Layout> parts = concat_parts(node, whole.layout);
+    for (std::size_t i = 0; i < parts.size(); ++i) bring(node.input(i), whole.with(parts[i]), node.origins());
     places_[node.output()].push_back(whole);
   }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "runtime/analysis/difference.h"
-#include "runtime/backends/cuda/placement.h"
+#include "runtime/backends/layouts.h"
 
 namespace inferfuse::benchmark {
 namespace {
