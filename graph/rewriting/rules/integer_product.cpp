@@ -17,13 +17,6 @@ namespace {
 
 using enum DataType;
 
-/// The axes of an operand along which its zero point must not vary.
-Axes summed_axes(const Node& product, int side) {
-  Axes axes = all_axes(product.input(side).rank());
-  if (product.as<Conv>() == nullptr) return {axes.back() - side};
-  return {axes.begin() + side, axes.end()};
-}
-
 bool varies_within_sums(const Centred& operand, const Node& product, int side) {
   if (!operand.zero) return false;
   const Value zero = with_rank(*operand.zero, operand.integers.rank());
@@ -113,30 +106,20 @@ class Multiplier {
     return operands[0].graph().add(op, operands)[0];
   }
 
-  /// The same channels of each group, or the same columns of a matrix.
-  Value slice_left(Value x, std::int64_t start, std::int64_t size) const {
-    if (!conv_ || conv_->groups == 1) return slice(x, conv_ ? 1 : x.rank() - 1, start, size);
-    Shape shape = x.shape();
-    const Value groups =
-        reshape(x, {shape[0], conv_->groups, shape[1] / conv_->groups, element_count(shape) / (shape[0] * shape[1])});
-    shape[1] = conv_->groups * size;
-    return reshape(slice(groups, 2, start, size), shape);
-  }
-
   /// A quantised product gives float32, so int32 sums are added up from parts that are too short to be rounded.
   std::optional<Value> multiply(Value x, Value weights) const {
     if (type_ == float32) return if_supported({x, weights});
     const std::int64_t largest_term = std::int64_t{255} * (weights.element() == int8 ? 128 : 255);
-    std::int64_t step = (std::int64_t{1} << 24) / largest_term / (conv_ ? tap_count(conv_->window) : 1);
+    std::int64_t step = exact_in_float32 / largest_term / (conv_ ? tap_count(conv_->window) : 1);
     if (step == 0) return std::nullopt;
     // Parts that start at a multiple of 16 bytes need no copy.
     if (step > 16) step -= step % 16;
 
-    const std::int64_t axis = conv_ ? 1 : weights.rank() - 2;
+    const std::int64_t depth = depth_of(product_);
     std::optional<Value> sums;
-    for (std::int64_t start = 0; start < weights.shape()[axis]; start += step) {
-      const std::int64_t size = std::min(step, weights.shape()[axis] - start);
-      const std::optional<Value> part = if_supported({slice_left(x, start, size), slice(weights, axis, start, size)});
+    for (std::int64_t start = 0; start < depth; start += step) {
+      const std::optional<Value> part =
+          if_supported(slice_depth(product_, x, weights, start, std::min(step, depth - start)));
       if (!part) return std::nullopt;
       sums = sums ? *sums + cast(*part, int32) : cast(*part, int32);
     }
@@ -187,6 +170,25 @@ std::optional<Value> multiply_centred(const Site& site, const Node& product, con
     if (const std::optional<Value> sums = Multiplier(site, product, type).in_8_bits(x, weights)) return sums;
   }
   return Multiplier(site, product, type).in_float16(x, weights);
+}
+
+Axes summed_axes(const Node& product, int side) {
+  Axes axes = all_axes(product.input(side).rank());
+  if (product.as<Conv>() == nullptr) return {axes.back() - side};
+  return {axes.begin() + side, axes.end()};
+}
+
+std::int64_t depth_of(const Node& product) { return product.input(1).shape()[summed_axes(product, 1).front()]; }
+
+Values slice_depth(const Node& product, Value x, Value weights, std::int64_t start, std::int64_t size) {
+  const auto* conv = product.as<Conv>();
+  if (conv == nullptr) return {slice(x, x.rank() - 1, start, size), slice(weights, weights.rank() - 2, start, size)};
+  if (conv->groups == 1) return {slice(x, 1, start, size), slice(weights, 1, start, size)};
+  Shape shape = x.shape();
+  const Value groups =
+      reshape(x, {shape[0], conv->groups, shape[1] / conv->groups, element_count(shape) / (shape[0] * shape[1])});
+  shape[1] = conv->groups * size;
+  return {reshape(slice(groups, 2, start, size), shape), slice(weights, 1, start, size)};
 }
 
 Value per_filter(Value numbers, const Node& product) {

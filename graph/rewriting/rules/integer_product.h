@@ -7,6 +7,9 @@
 
 namespace inferfuse::rules {
 
+/// float32 holds every integer up to this.
+constexpr std::int64_t exact_in_float32 = 1 << 24;
+
 /// Whole numbers as `integers - zero`.
 struct Centred {
   /// In 8 bits.
@@ -26,6 +29,15 @@ std::optional<Centred> centre_constant(Value numbers, const Node& product, int s
 /// sums are exact. As float32 they are exact while the sums of the stored integers stay below 2^24.
 std::optional<Value> multiply_centred(const Site& site, const Node& product, const Centred& x, const Centred& weights,
                                       DataType type);
+
+/// The axes of input `side` of `product` along which a zero point must not vary. Of the weights, those that are summed.
+Axes summed_axes(const Node& product, int side);
+
+/// The columns of a MatMul's left operand, or the input channels in each group of a Conv.
+std::int64_t depth_of(const Node& product);
+
+/// The operands of a part of `product`'s sums: `size` of its depth from `start` on.
+Values slice_depth(const Node& product, Value x, Value weights, std::int64_t start, std::int64_t size);
 
 /// Numbers that belong to the filters of `product`'s weights, shaped to broadcast to its result.
 Value per_filter(Value numbers, const Node& product);

@@ -6,12 +6,9 @@
 #include "graph/ir/build.h"
 #include "graph/numerics/quantised.h"
 #include "graph/operators/conv.h"
-#include "graph/operators/matmul.h"
 #include "graph/operators/pool.h"
-#include "graph/rewriting/rules/integer_product.h"
-#include "graph/rewriting/rules/match.h"
+#include "graph/rewriting/rules/match_integers.h"
 #include "graph/rewriting/rules/rules.h"
-#include "graph/tensors/element.h"
 
 namespace inferfuse::rules {
 namespace {
@@ -27,36 +24,6 @@ struct Quantised {
   Centred centred() const { return Centred::with_number(integers, zero); }
 };
 
-/// `value` as `x + number` or `x - number`, whichever `primitive` says. The number is 0 if it is no such thing.
-WithNumber split_offset(Value value, Primitive primitive) {
-  return match_with_number(*value.node, primitive).value_or(WithNumber{value, 0});
-}
-
-/// Whether the type holds every difference of two 8-bit integers.
-bool is_wide(DataType type) { return type == int32 || type == float32 || type == float64; }
-
-/// Whether the 8-bit `type` holds the number.
-bool holds(DataType type, double number) {
-  return number == std::round(number) && number >= (type == int8 ? -128 : 0) && number <= (type == int8 ? 127 : 255);
-}
-
-/// The 8-bit integers that `value` is a conversion of.
-std::optional<Value> match_widened(Value value) {
-  if (!is_wide(value.element()) || !is_unary(*value.node, Primitive::cast)) return std::nullopt;
-  return is_8_bit(value.node->input(0).element()) ? std::optional(value.node->input(0)) : std::nullopt;
-}
-
-/// The numbers in the 8-bit `type`, if they come from it or are constants that it holds.
-std::optional<Value> narrow_to(DataType type, Value value) {
-  if (value.constant() == nullptr) {
-    const std::optional<Value> integers = match_widened(value);
-    return integers && integers->element() == type ? integers : std::nullopt;
-  }
-  const auto is_held = [&](double x) { return holds(type, x); };
-  return std::ranges::all_of(to_doubles(value.constant()->value()), is_held) ? std::optional(cast(value, type))
-                                                                             : std::nullopt;
-}
-
 std::optional<Quantised> match_dequantised(const Site& site, Value value) {
   const auto scaled = value.element() == float32 ? match_with_number(*value.node, Primitive::mul) : std::nullopt;
   if (!scaled || !site.may_join(*value.node) || !std::isnormal(static_cast<float>(scaled->number))) return std::nullopt;
@@ -66,23 +33,6 @@ std::optional<Quantised> match_dequantised(const Site& site, Value value) {
   return Quantised{*integers, zero, scaled->number};
 }
 
-/// Matches an operand of ONNX's integer operators: 8 bits, less a zero point of their type.
-std::optional<Centred> match_centred(const Node& product, int side) {
-  const Value operand = product.input(side);
-  if (operand.constant() != nullptr) return centre_constant(operand, product, side);
-  const bool is_difference = is_binary(*operand.node, Primitive::sub);
-  for (const DataType type : {int8, uint8}) {
-    if (is_difference) {
-      const std::optional<Value> zero = narrow_to(type, operand.node->input(1));
-      const std::optional<Value> integers = zero ? narrow_to(type, operand.node->input(0)) : std::nullopt;
-      if (zero && integers && integers->shape() == operand.shape()) return Centred{*integers, cast(*zero, float32)};
-    } else if (const auto [widened, zero] = split_offset(operand, Primitive::sub); holds(type, zero)) {
-      if (const std::optional<Value> integers = narrow_to(type, widened)) return Centred::with_number(*integers, zero);
-    }
-  }
-  return std::nullopt;
-}
-
 /// Matches the 8 bits of `rounded + zero`, and gives those two.
 std::optional<WithNumber> match_saturation(Value value) {
   if (!is_unary(*value.node, Primitive::cast) || !is_8_bit(value.element())) return std::nullopt;
@@ -90,21 +40,9 @@ std::optional<WithNumber> match_saturation(Value value) {
   return is_unary(*sum.variable.node, Primitive::round) ? std::optional(sum) : std::nullopt;
 }
 
-/// The product that gives the int32 `sums`. A Conv takes only floats, so it gives them in float64.
-const Node* match_integer_product(const Site& site, Value sums) {
-  if (sums.element() != int32) return nullptr;
-  if (sums.node->as<MatMul>() != nullptr) return sums.node;
-  if (!is_unary(*sums.node, Primitive::cast)) return nullptr;
-  const Value exact = sums.node->input(0);
-  return exact.element() == float64 && site.absorb<Conv>(exact) != nullptr ? exact.node : nullptr;
-}
-
-/// The int32 `sums` as `type`, by quantised products.
-std::optional<Value> sum_quantised(const Site& site, Value sums, DataType type) {
-  const Node* product = match_integer_product(site, sums);
-  const auto x = product != nullptr ? match_centred(*product, 0) : std::nullopt;
-  const auto weights = x ? match_centred(*product, 1) : std::nullopt;
-  return x && weights ? multiply_centred(site, *product, *x, *weights, type) : std::nullopt;
+/// The sums as `type`, by quantised products.
+std::optional<Value> sum_quantised(const Site& site, const IntegerSums& sums, DataType type) {
+  return multiply_centred(site, *sums.product, sums.x, sums.weights, type);
 }
 
 }  // namespace
@@ -165,20 +103,14 @@ Patch multiply_integers(const Site& site) {
 }
 
 Patch sum_integers_as_floats(const Site& site) {
-  if (!is_unary(site.root, Primitive::cast) || site.root.output().element() != float32) return {};
-  const Value total = site.root.input(0);
-  if (total.element() != int32 || !site.can_absorb(total)) return {};
-  const bool has_bias = is_binary(*total.node, Primitive::add);
-  const auto [unbiased, number] = has_bias ? WithNumber{total.node->input(0), 0} : split_offset(total, Primitive::add);
-  const auto sums = site.can_absorb(unbiased) ? sum_quantised(site, unbiased, float32) : std::nullopt;
-  if (!sums) return {};
-  return site.replace_with(has_bias      ? *sums + cast(total.node->input(1), float32)
-                           : number != 0 ? *sums + number
-                                         : *sums);
+  const std::optional<ConvertedSums> converted = match_converted_sums(site);
+  const auto sums = converted ? sum_quantised(site, converted->sums, float32) : std::nullopt;
+  return converted && sums ? site.replace_with(converted->add_bias_to(*sums)) : Patch{};
 }
 
 Patch sum_integers_exactly(const Site& site) {
-  const std::optional<Value> sums = sum_quantised(site, site.root.output(), int32);
+  const std::optional<IntegerSums> matched = match_integer_sums(site, site.root.output());
+  const auto sums = matched ? sum_quantised(site, *matched, int32) : std::nullopt;
   return sums ? site.replace_with(*sums) : Patch{};
 }
 

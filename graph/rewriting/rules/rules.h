@@ -19,6 +19,12 @@ Patch sum_integers_as_floats(const Site& site);
 /// int32((x - a) (w - b))  ->  likewise, in parts whose sums float32 holds exactly
 Patch sum_integers_exactly(const Site& site);
 
+// For back ends without kernels for integers.
+/// float(int32((x - a) (w - b)) + bias)  ->  one or two products of floats, + bias, if that rounds only once
+Patch skip_integer_sums(const Site& site);
+/// int32((x - a) (w - b))  ->  products of floats, in parts whose sums float32 holds exactly
+Patch sum_in_parts(const Site& site);
+
 /// conv(pad(x, 0), w)  ->  conv(x, w) with wider padding
 Patch pad_into_conv(const Site& site);
 /// f(view(x), y)  ->  view(f(x, inverse view(y))), so that f can join what computes x

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "graph/rewriting/rules/match_integers.h"
 #include "graph/support/fail.h"
 #include "runtime/backends/cpu/executor.h"
-#include "runtime/backends/cpu/integer_products.h"
 #include "runtime/backends/cpu/schedule.h"
 #include "runtime/backends/passes.h"
 
@@ -42,7 +42,7 @@ class CpuBackend final : public Backend {
 
   ProgramPtr compile(std::unique_ptr<Graph> graph, Tensors /*samples*/, RewriteOptions rewrites) override {
     Target target = target_;
-    target.exact = compute_integer_products_in_floats(*graph, rewrites);
+    target.exact = rules::has_integer_sums(*graph);
     optimise(*graph, cpu_passes(), rewrites);
     return make_schedule(std::move(graph), target, weights_);
   }

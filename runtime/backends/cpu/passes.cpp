@@ -8,8 +8,8 @@ namespace inferfuse {
 Passes cpu_passes() {
   using namespace rules;
   return {
-      {"masks", {}, true},
-      {"integers", {{"drop-requantisation", drop_requantisation}}},
+      {"integers", {{"drop-requantisation", drop_requantisation}, {"skip-integer-sums", skip_integer_sums}}},
+      {"sums", {{"sum-in-parts", sum_in_parts}}, true},
       {"algebra",
        {{"drop-repeats", drop_repeats},
         {"recognise-norm", recognise_norm},

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/rewriting/rules/match_integers.h"
 #include "runtime/backends/cpu/executor.h"
-#include "runtime/backends/cpu/integer_products.h"
 #include "runtime/backends/cpu/schedule.h"
 #include "runtime/backends/passes.h"
 
@@ -71,7 +71,7 @@ std::vector<Tensor> run_in_place(Executor& executor, const ProgramPtr& program, 
 
 void expect_right(const Expectation& expectation, TestGraph& test) {
   const std::vector<Tensor> expected = evaluate(test.graph, test.inputs);
-  const bool exact = compute_integer_products_in_floats(test.graph, {.fuse = expectation.fuse});
+  const bool exact = rules::has_integer_sums(test.graph);
   optimise(test.graph, cpu_passes(), {.fuse = expectation.fuse});
   const std::shared_ptr<const Graph> graph(&test.graph, [](const Graph*) {});
   const auto cores = std::make_shared<Cores>(3);

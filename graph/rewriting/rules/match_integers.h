@@ -1,0 +1,45 @@
+// Finds the 8-bit integers behind the wider types in which ONNX's integer operators are imported.
+#pragma once
+
+#include "graph/rewriting/rules/integer_product.h"
+#include "graph/rewriting/rules/match.h"
+
+namespace inferfuse::rules {
+
+/// `value` as `x + number` or `x - number`, whichever `primitive` says. The number is 0 if it is no such thing.
+WithNumber split_offset(Value value, Primitive primitive);
+
+/// Whether the type holds every difference of two 8-bit integers.
+bool is_wide(DataType type);
+
+/// Whether the 8-bit `type` holds the number.
+bool holds(DataType type, double number);
+
+/// The 8-bit integers that `value` is a conversion of.
+std::optional<Value> match_widened(Value value);
+
+/// The int32 result of a Conv or a MatMul whose operands are 8-bit integers less their zero points.
+struct IntegerSums {
+  const Node* product;
+  Centred x;
+  Centred weights;
+};
+
+std::optional<IntegerSums> match_integer_sums(const Site& site, Value sums);
+
+/// Whether the graph has a product whose sums are int32.
+bool has_integer_sums(const Graph& graph);
+
+/// `float32(sums + bias)`, where the bias is a value, a number or nothing.
+struct ConvertedSums {
+  IntegerSums sums;
+  std::optional<Value> bias;
+  double number;
+
+  Value add_bias_to(Value floats) const;
+};
+
+/// Matches the root.
+std::optional<ConvertedSums> match_converted_sums(const Site& site);
+
+}  // namespace inferfuse::rules
