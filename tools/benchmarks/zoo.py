@@ -4,9 +4,10 @@
     zoo.py DIR resnet50:1 bert_base:32 ...
 
 writes DIR/NAME-bBATCH/ with model.onnx, in/INPUT.npy and expected/output.npy (PyTorch, strict float32).
-A name is `bert_base`, any torchvision classifier, or `timm.NAME`.
+A name is `bert_base`, any torchvision classifier, `timm.NAME`, or one of workloads.py.
 A case such as resnet50:32:int8 is that model quantised by ONNX Runtime, which then gives the expected output.
-One such as resnet50:1:dynamic leaves the batch, and the image's size or the sequence's length, open.
+One such as resnet50:1:dynamic leaves the batch, and the image's size or the sequence's length, open;
+that is for BERT and the classifiers.
 """
 
 import shutil
@@ -19,6 +20,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import nn
+from workloads import WORKLOADS
 
 SEQUENCE = 128
 Inputs = dict[str, torch.Tensor]
@@ -45,6 +47,8 @@ def sample_inputs(name: str, batch: int) -> Inputs:
             "input_ids": torch.randint(1000, 30000, (batch, SEQUENCE), generator=random),
             "attention_mask": (torch.arange(SEQUENCE) < lengths).long(),
         }
+    if name in WORKLOADS:
+        return {"input": WORKLOADS[name].inputs(batch)}
     # Coarse colour patches under the noise make the images differ even after global pooling.
     patches = nn.functional.interpolate(torch.randn(batch, 3, 4, 4, generator=random), size=224)
     return {"image": patches + torch.randn(batch, 3, 224, 224, generator=random)}
@@ -56,6 +60,8 @@ def build(name: str) -> nn.Module:
     torch.manual_seed(0)
     if name == "bert_base":
         model: nn.Module = Bert()
+    elif name in WORKLOADS:
+        model = WORKLOADS[name].build()
     elif name.startswith("timm."):
         import timm
 
@@ -76,7 +82,7 @@ def build(name: str) -> nn.Module:
         norm.momentum = None
         norm.train()
     if norms:
-        model(*sample_inputs(name, 8).values())
+        model(*sample_inputs(name, 4 if name in WORKLOADS else 8).values())
     return model.eval()
 
 
@@ -115,7 +121,7 @@ def export(root: Path, case: str) -> None:
     if form == ["int8"]:
         quantise(case_folder(root, f"{name}:{batch}"), folder)
         return
-    torch.set_num_threads(2)
+    torch.set_num_threads(4 if name in WORKLOADS else 2)
     torch.backends.mha.set_fastpath_enabled(False)  # its fused operator has no ONNX form
     warnings.simplefilter("ignore")
     model, inputs = build(name), sample_inputs(name, int(batch))
