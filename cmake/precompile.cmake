@@ -1,5 +1,5 @@
 # Precompiles the standard library's headers for every target below a folder. Without optimisation, parsing those is
-# most of a build. ccache passes over such files, so only the sanitizers' build does this.
+# most of a build. ccache passes over such files, so only the sanitizers' builds do this.
 function(inferfuse_precompile folder)
   get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
   foreach(target IN LISTS targets)

@@ -3,10 +3,8 @@
 set -euo pipefail
 source "$(dirname "$0")/../support/setup.sh"
 
-install_packages "${build_packages[@]}" "${test_packages[@]}"
-build_folder=build-threads
-configure -DINFERFUSE_TESTS=ON -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-fsanitize=thread -g1"
-build test-runtime
+configure_clang build-threads -DINFERFUSE_SANITIZE_THREADS=ON -DINFERFUSE_CUDA=OFF
+build test-threads
 
 # Older sanitizers cannot cope with the address randomisation of newer kernels.
-setarch --addr-no-randomize "$build_folder/test-runtime" --gtest_filter='Threads.*:Context.ThreadsShareAModel'
+setarch --addr-no-randomize "$build_folder/test-threads" --gtest_brief=1

@@ -195,10 +195,6 @@ TEST(MemoryUse, IsWithinATenthOfWhatIsAlive) {
   }
 }
 
-TEST(Threads, GiveTheAnswersOfOneInFlatMemory) {
-  expect_threads_agree(Model("models/digits.onnx", {.device = Device::cpu, .threads = 1}), 1600);
-}
-
 class CInterface : public testing::Test {
  protected:
   void SetUp() override {

@@ -156,20 +156,6 @@ TEST(Context, ListsAndTimesItsKernels) {
   }
 }
 
-TEST(Context, ThreadsShareAModel) {
-  const Model model = rectifier();
-  std::vector<std::jthread> threads(4);
-  for (int thread = 0; thread < std::ssize(threads); ++thread) {
-    threads[thread] = std::jthread([&model, thread] {
-      Context context(model);
-      for (std::int64_t rows = 1; rows < 100; ++rows) {
-        const NamedTensors outputs = context.run({{"x", floats({rows, 2}, Numbers(2 * rows, -thread))}});
-        ASSERT_EQ(to_doubles(outputs.at("y")), Numbers(2 * rows, thread));
-      }
-    });
-  }
-}
-
 class DiskCache : public testing::Test {
  protected:
   std::int64_t file_count() const { return std::distance(fs::directory_iterator(folder), {}); }

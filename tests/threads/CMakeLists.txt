@@ -1,0 +1,1 @@
+inferfuse_test(threads inferfuse_runtime inferfuse_onnx_builder)
