@@ -9,11 +9,13 @@
 #include "graph/numerics/quantised.h"
 #include "graph/operators/conv.h"
 #include "graph/operators/convolution.h"
+#include "graph/operators/fused.h"
 #include "graph/operators/matmul.h"
 #include "graph/operators/pointwise.h"
 #include "graph/tensors/element.h"
 #include "importers/onnx/formulas.h"
 #include "importers/onnx/operators/activation.h"
+#include "kernels/cuda/families/family.h"
 #include "runtime/backends/layouts.h"
 
 namespace inferfuse {
