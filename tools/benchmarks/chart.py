@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Draws docs/performance.svg from the fp16 table in docs/performance.md. Needs Matplotlib."""
+"""Draws docs/performance.svg from the fp16 tables in docs/performance.md. Needs Matplotlib."""
 
 import re
 from pathlib import Path
@@ -14,7 +14,7 @@ ROW = re.compile(r"^\| (\w+):(\d+) \|(?:[^|]*\|){3} ([\d.]+) \|", re.MULTILINE)
 def main() -> None:
     rows = ROW.findall((DOCS / "performance.md").read_text())
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "inferfuse"})
-    figure, axes = pyplot.subplots(figsize=(7, 4.2), layout="constrained")
+    figure, axes = pyplot.subplots(figsize=(7, 0.8 + 0.26 * len(rows)), layout="constrained")
     labels = [f"{model}, batch {batch}" for model, batch, _ in rows]
     axes.bar_label(axes.barh(labels, [float(gain) for _, _, gain in rows], color="#2f6f9f"), fmt="%.2fx", padding=3)
     axes.axvline(1, color="black", linewidth=1)
