@@ -1,4 +1,4 @@
-// What new input shapes cost on a GPU. docs/shapes.md has the method.
+// What new input shapes cost on a GPU. docs/performance.md has the method.
 //
 //   bench-shapes MODEL fp32|fp16 SMALLEST LARGEST COUNT [TUNED...]
 //

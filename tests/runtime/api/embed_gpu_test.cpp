@@ -1,4 +1,4 @@
-// Embedding on a GPU. $INFERFUSE_TEST_MODEL may name an image model to take the sample's place; docs/embedding.md
+// Embedding on a GPU. $INFERFUSE_TEST_MODEL may name an image model to take the sample's place; docs/performance.md
 // takes its figures from the properties that these tests record.
 
 #include <chrono>
@@ -252,9 +252,9 @@ TEST_F(EmbedOnGpu, DependentLaunchAndParallelStreamsChangeNoBit) {
   const std::string contents = chosen != nullptr ? contents_of(chosen) : branching_model();
   for (const KernelSet kernels : {KernelSet::own, KernelSet::portable}) {
     std::optional<Tensor> expected;
-    for (const char* streams : {"INFERFUSE_ONE_STREAM", "INFERFUSE_PARALLEL_STREAMS"}) {
+    for (const char* variable : {"INFERFUSE_ONE_STREAM", "INFERFUSE_PARALLEL_STREAMS"}) {
       for (const bool is_serial : {true, false}) {
-        setenv(streams, "1", 1);
+        setenv(variable, "1", 1);
         if (is_serial) setenv("INFERFUSE_SERIAL_LAUNCH", "1", 1);
         Options options = untuned;
         options.kernels = kernels;
@@ -268,9 +268,9 @@ TEST_F(EmbedOnGpu, DependentLaunchAndParallelStreamsChangeNoBit) {
           context.run(others);
           const Tensor actual = only(context.run(inputs));
           if (!expected) expected = actual;
-          EXPECT_TRUE(same_bits(actual, *expected)) << streams << (is_serial ? ", serial" : "");
+          EXPECT_TRUE(same_bits(actual, *expected)) << variable << (is_serial ? ", serial" : "");
         }
-        unsetenv(streams);
+        unsetenv(variable);
         unsetenv("INFERFUSE_SERIAL_LAUNCH");
       }
     }
