@@ -3,6 +3,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -86,11 +87,21 @@ struct Held {
 using Input = Held<nb::ndarray<nb::ro>, const void>;
 using Output = Held<nb::ndarray<>, void>;
 
-template <class Array, class Data>
-std::vector<TensorView<Data>> views_of(const std::vector<Held<Array, Data>>& arrays) {
-  std::vector<TensorView<Data>> views;
-  views.reserve(arrays.size());
-  for (const auto& held : arrays) views.push_back(held.view);
+/// An optional input that is not fed is absent.
+using Inputs = std::vector<std::optional<Input>>;
+using Outputs = std::vector<Output>;
+
+InputViews views_of(const Inputs& inputs) {
+  InputViews views;
+  views.reserve(inputs.size());
+  for (const auto& input : inputs) views.push_back(input ? input->view : TensorView<const void>());
+  return views;
+}
+
+OutputViews views_of(const Outputs& outputs) {
+  OutputViews views;
+  views.reserve(outputs.size());
+  for (const Output& output : outputs) views.push_back(output.view);
   return views;
 }
 
@@ -130,12 +141,15 @@ class SharedContext {
   }
 
   /// The inputs are aligned, and on the host.
-  nb::list run(const std::vector<Input>& inputs) {
+  nb::list run(const Inputs& inputs) {
     const NamedTensors outputs = use([&](Context& context) {
       NamedTensors tensors;
       for (std::size_t i = 0; i < inputs.size(); ++i) {
-        const TensorInfo& info = model_.inputs().at(i);
-        const auto& [type, shape, data, location] = inputs[i].view;
+        const std::optional<Input>& input = inputs[i];
+        if (!input) continue;
+        const std::size_t needed = model_.inputs().size();
+        const TensorInfo& info = i < needed ? model_.inputs()[i] : model_.optional_inputs().at(i - needed);
+        const auto& [type, shape, data, location] = input->view;
         const Tensor tensor(type, shape, {std::shared_ptr<void>(), static_cast<std::byte*>(const_cast<void*>(data))});
         tensors[info.name] =
             info.type == DataType::bfloat16 && type == DataType::float32 ? tensor.cast(info.type) : tensor;
@@ -183,7 +197,8 @@ void bind_options(nb::module_& module) {
       .def_rw("memory_limit", &Options::memory_limit)
       .def_rw("workspace_limit", &Options::workspace_limit)
       .def_rw("disabled_rules", &Options::disabled_rules)
-      .def_rw("keep_fp32", &Options::keep_fp32);
+      .def_rw("keep_fp32", &Options::keep_fp32)
+      .def_rw("seed", &Options::seed);
 }
 
 void bind_model(nb::module_& module) {
@@ -198,6 +213,7 @@ void bind_model(nb::module_& module) {
                     return Model::from_memory(bytes, options);
                   })
       .def("inputs", [](const Model& model) { return describe(model.inputs()); })
+      .def("optional_inputs", [](const Model& model) { return describe(model.optional_inputs()); })
       .def("outputs", [](const Model& model) { return describe(model.outputs()); })
       .def("device_name", &Model::device_name)
       .def("precision", &Model::precision)
@@ -205,26 +221,24 @@ void bind_model(nb::module_& module) {
 }
 
 void bind_context(nb::module_& module) {
-  using Inputs = const std::vector<Input>&;
-  using Outputs = const std::vector<Output>&;
   nb::class_<Input>(module, "Input").def(nb::init<nb::ndarray<nb::ro>>(), "array"_a.noconvert());
   nb::class_<Output>(module, "Output").def(nb::init<nb::ndarray<>>(), "array"_a.noconvert());
   nb::class_<SharedContext>(module, "Context")
       .def(nb::init<const Model&>())
       .def("run", &SharedContext::run)
       .def("enqueue",
-           [](SharedContext& self, Inputs inputs, Outputs outputs, std::uintptr_t stream) {
+           [](SharedContext& self, const Inputs& inputs, const Outputs& outputs, std::uintptr_t stream) {
              self.use(
                  [&](Context& context) { context.enqueue(views_of(inputs), views_of(outputs), stream_at(stream)); });
            })
       .def("output_shapes",
-           [](SharedContext& self, Inputs inputs, std::uintptr_t stream) {
+           [](SharedContext& self, const Inputs& inputs, std::uintptr_t stream) {
              return self.use(
                  [&](Context& context) { return context.output_shapes(views_of(inputs), stream_at(stream)); });
            })
       .def("warm_up",
-           [](SharedContext& self, const std::vector<Shape>& shapes) {
-             return self.use([&](Context& context) { return context.warm_up(shapes); });
+           [](SharedContext& self, const std::vector<Shape>& shapes, const std::map<std::string, Shape>& optional) {
+             return self.use([&](Context& context) { return context.warm_up(shapes, optional); });
            })
       .def("wait", [](SharedContext& self) { self.use([](Context& context) { context.wait(); }); });
 }

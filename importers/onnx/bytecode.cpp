@@ -104,6 +104,12 @@ class BytecodeBuilder {
       scope.names[graph.inputs[index].tensor.name] = inputs[index];
     for (const Initializer& initializer : graph.initializers)
       scope.names[initializer.name] = new_slot(initializer.value);
+    if (depth_ == 1) {
+      for (const Declaration& input : graph.optional_inputs) {
+        bytecode_.optional_inputs.push_back(scope.find(input.tensor.name));
+        bytecode_.slots[bytecode_.optional_inputs.back()].live_from = 0;
+      }
+    }
     for (const OnnxNode& node : graph.nodes) {
       if (++node_count_ > max_nodes) unsupported("the model has over {} nodes", max_nodes);
       if (depth_ == 1) origin_ = node.position;

@@ -33,7 +33,7 @@ struct Instruction {
 };
 
 struct SlotInfo {
-  /// Set if the slot always holds this.
+  /// Set if the slot always holds this, unless it is an optional input that is fed.
   std::optional<Constant> constant;
   /// The first and the last instruction before which its contents may still be needed.
   std::size_t live_from = 0;
@@ -44,6 +44,8 @@ struct Bytecode {
   std::vector<Instruction> instructions;
   std::vector<SlotInfo> slots;
   Slots inputs;
+  /// They hold their constants unless they are fed.
+  Slots optional_inputs;
   Slots outputs;
 };
 

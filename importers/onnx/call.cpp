@@ -6,6 +6,7 @@
 #include "importers/onnx/bytecode.h"
 #include "importers/onnx/file/element_type.h"
 #include "importers/onnx/limits.h"
+#include "importers/onnx/random_key.h"
 
 namespace inferfuse::importer {
 namespace {
@@ -155,6 +156,12 @@ double Call::read_real(Value value) {
 std::optional<Shape> Call::read_integers(std::string_view name, std::size_t index) {
   const std::optional<Value> value = attribute_or_input(name, index);
   return value ? std::optional(read_integers(*value)) : std::nullopt;
+}
+
+Draw Call::draw() {
+  if (latest_draw_.key.node == nullptr) latest_draw_.key = graph_.add_input(type_of(random_key(0, 0)));
+  ++latest_draw_.turn;
+  return latest_draw_;
 }
 
 }  // namespace inferfuse::importer

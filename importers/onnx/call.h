@@ -34,12 +34,20 @@ struct Question : std::exception {
   Value value;
 };
 
+/// What makes one draw of random numbers differ from every other.
+struct Draw {
+  /// The stage's hidden input, which importers/onnx/random_key.h describes. It is null until a node draws.
+  Value key;
+  /// Counts the draws of one inference, across loops and stages.
+  std::uint64_t turn = 0;
+};
+
 /// One ONNX node as the function that lowers it sees it. Accessors throw if the node lacks what they ask for.
 class Call {
  public:
   /// `answers` are the values that earlier attempts at this node asked for.
-  Call(const Instruction& instruction, Graph& graph, Bindings& slots, Tensors answers)
-      : instruction_(instruction), graph_(graph), slots_(slots), answers_(answers) {}
+  Call(const Instruction& instruction, Graph& graph, Bindings& slots, Tensors answers, Draw& latest_draw)
+      : instruction_(instruction), graph_(graph), slots_(slots), answers_(answers), latest_draw_(latest_draw) {}
 
   Graph& graph() const { return graph_; }
   /// The version of the node's domain.
@@ -88,6 +96,8 @@ class Call {
   /// The integers of attribute_or_input, if either is there.
   std::optional<Shape> read_integers(std::string_view name, std::size_t index);
 
+  Draw draw();
+
   /// Makes lowering go on at the instruction's target.
   void jump() { jumps_ = true; }
   bool jumps() const { return jumps_; }
@@ -97,6 +107,7 @@ class Call {
   Graph& graph_;
   Bindings& slots_;
   Tensors answers_;
+  Draw& latest_draw_;
   bool jumps_ = false;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "graph/support/fail.h"
 #include "importers/onnx/limits.h"
@@ -31,6 +32,9 @@ class Continuation {
   bool answer_is_live = false;
   /// The answers to the instruction's earlier questions.
   std::vector<Tensor> answers;
+  /// The slots of the optional inputs that were fed.
+  std::set<importer::Slot> fed;
+  std::uint64_t draws = 0;
 };
 
 namespace importer {
@@ -78,10 +82,14 @@ class Lowering {
     for (const TensorType& type : inputs) graph_->add_input(type);
   }
 
-  Stage start() {
-    for (std::size_t index = 0; index < bytecode_.inputs.size(); ++index) {
-      slots_[bytecode_.inputs[index]] = Binding::tensor(graph_->inputs()[index]);
+  Stage start(const FedInputs& fed) {
+    Slots given = bytecode_.inputs;
+    for (const std::size_t number : fed) {
+      given.push_back(bytecode_.optional_inputs[number]);
+      fed_.insert(given.back());
     }
+    for (std::size_t index = 0; index < given.size(); ++index)
+      slots_[given[index]] = Binding::tensor(graph_->inputs()[index]);
     return run();
   }
 
@@ -96,6 +104,8 @@ class Lowering {
       for (const Continuation::Source& source : saved.tensors) slots_[saved.slot].tensors.push_back(restore(source));
     }
     position_ = from.position;
+    fed_ = from.fed;
+    latest_draw_.turn = from.draws;
     // A new constant may settle earlier questions too, which would put their answers out of step.
     if (!from.answer_is_live) {
       answers_ = from.answers;
@@ -127,7 +137,7 @@ class Lowering {
   void step(const Instruction& instruction) {
     graph_->set_origins({instruction.origin});
     for (const Slot slot : instruction.inputs) load_constant(slot);
-    Call call(instruction, *graph_, slots_, answers_);
+    Call call(instruction, *graph_, slots_, answers_, latest_draw_);
     Bindings results = with_context([&] { return describe(*instruction.node, call); },
                                     [&] { return checked_results(*instruction.op, call); });
     for (std::size_t index = 0; index < instruction.outputs.size(); ++index) {
@@ -160,6 +170,8 @@ class Lowering {
     next->position = position_;
     next->question = question.type();
     next->answers = answers_;
+    next->fed = fed_;
+    next->draws = latest_draw_.turn;
     Values outputs;
     std::map<Value, std::size_t> numbers;
     const auto save = [&](Value value) -> Continuation::Source {
@@ -174,7 +186,7 @@ class Lowering {
     };
     for (Slot slot = 0; slot < std::ssize(slots_); ++slot) {
       const SlotInfo& info = bytecode_.slots[slot];
-      if (info.constant || position_ < info.live_from || position_ > info.live_to) continue;
+      if ((info.constant && !fed_.contains(slot)) || position_ < info.live_from || position_ > info.live_to) continue;
       Continuation::SavedSlot& saved = next->slots.emplace_back(Continuation::SavedSlot{slot, slots_[slot].kind});
       for (const Value tensor : slots_[slot].tensors) saved.tensors.push_back(save(tensor));
     }
@@ -187,7 +199,7 @@ class Lowering {
     graph_->set_outputs(std::move(outputs));
     graph_->erase_unused();
     graph_->set_origins({});
-    return {std::move(graph_), std::move(next)};
+    return {std::move(graph_), std::move(next), latest_draw_.key.node != nullptr};
   }
 
   const Bytecode& bytecode_;
@@ -196,11 +208,15 @@ class Lowering {
   std::size_t position_ = 0;
   /// The answers for the current instruction.
   std::vector<Tensor> answers_;
+  std::set<Slot> fed_;
+  Draw latest_draw_;
 };
 
 }  // namespace
 
-Stage lower_first_stage(const Bytecode& bytecode, TensorTypes inputs) { return Lowering(bytecode, inputs).start(); }
+Stage lower_first_stage(const Bytecode& bytecode, TensorTypes inputs, const FedInputs& fed) {
+  return Lowering(bytecode, inputs).start(fed);
+}
 
 Stage lower_next_stage(const Bytecode& bytecode, const Continuation& continuation, const Tensor& answer) {
   if (type_of(answer) != continuation.question) {

@@ -6,7 +6,7 @@
 
 namespace inferfuse::importer {
 
-Stage lower_first_stage(const Bytecode& bytecode, TensorTypes inputs);
+Stage lower_first_stage(const Bytecode& bytecode, TensorTypes inputs, const FedInputs& fed);
 Stage lower_next_stage(const Bytecode& bytecode, const Continuation& continuation, const Tensor& answer);
 
 }  // namespace inferfuse::importer

@@ -13,6 +13,7 @@ struct OnnxModel::State {
   importer::OnnxFile file;
   importer::Bytecode bytecode;
   std::vector<DeclaredTensor> inputs;
+  std::vector<DeclaredTensor> optional_inputs;
   std::vector<DeclaredTensor> outputs;
   /// In the file's order.
   std::vector<const importer::OnnxNode*> nodes;
@@ -29,6 +30,12 @@ std::shared_ptr<const OnnxModel::State> load(const std::string& name, const impo
   state->bytecode = importer::make_bytecode(state->file);
   const importer::OnnxGraph& graph = state->file.graph;
   for (const importer::Declaration& input : graph.inputs) state->inputs.push_back(input.tensor);
+  for (const importer::Slot slot : state->bytecode.optional_inputs) {
+    DeclaredTensor input = graph.optional_inputs[state->optional_inputs.size()].tensor;
+    // A file that only ever runs on the default may leave the declaration without a type.
+    if (const auto& value = state->bytecode.slots[slot].constant) input.type = value->type().element;
+    state->optional_inputs.push_back(std::move(input));
+  }
   for (const importer::Declaration& output : graph.outputs) state->outputs.push_back(output.tensor);
   state->nodes.resize(graph.nodes.size());
   for (const importer::OnnxNode& node : graph.nodes) state->nodes[node.position] = &node;
@@ -77,6 +84,8 @@ const OnnxBytes& OnnxModel::bytes() const { return state_->bytes; }
 
 const std::vector<DeclaredTensor>& OnnxModel::inputs() const { return state_->inputs; }
 
+const std::vector<DeclaredTensor>& OnnxModel::optional_inputs() const { return state_->optional_inputs; }
+
 const std::vector<DeclaredTensor>& OnnxModel::outputs() const { return state_->outputs; }
 
 int OnnxModel::node_count() const { return static_cast<int>(state_->nodes.size()); }
@@ -100,10 +109,12 @@ std::vector<TensorType> OnnxModel::initializer_types() const {
   return types;
 }
 
-Stage OnnxModel::lower(TensorTypes inputs) const {
+Stage OnnxModel::lower(TensorTypes inputs, const FedInputs& fed) const {
   const auto body = [&] {
-    check_inputs(state_->inputs, inputs);
-    return with_checked_outputs(outputs(), importer::lower_first_stage(state_->bytecode, inputs));
+    std::vector<DeclaredTensor> declared = state_->inputs;
+    for (const std::size_t number : fed) declared.push_back(state_->optional_inputs.at(number));
+    check_inputs(declared, inputs);
+    return with_checked_outputs(outputs(), importer::lower_first_stage(state_->bytecode, inputs, fed));
   };
   return with_context([&] { return state_->path; }, body);
 }

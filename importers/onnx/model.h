@@ -36,7 +36,12 @@ struct Stage {
   std::unique_ptr<Graph> graph;
   /// Null for the last stage.
   std::shared_ptr<const Continuation> next;
+  /// Whether it draws random numbers. If so the graph has one more input, after the others: a random_key().
+  bool is_random = false;
 };
+
+/// The optional inputs that a run feeds, as ascending positions in OnnxModel::optional_inputs().
+using FedInputs = std::vector<std::size_t>;
 
 /// All that a model is read from.
 struct OnnxBytes {
@@ -57,6 +62,8 @@ class OnnxModel {
 
   /// The inputs that no initializer provides.
   const std::vector<DeclaredTensor>& inputs() const;
+  /// The inputs that have an initializer as their default.
+  const std::vector<DeclaredTensor>& optional_inputs() const;
   const std::vector<DeclaredTensor>& outputs() const;
   int node_count() const;
   /// The name of the node that one of Node::origins stands for. Nodes without one get a name such as "Conv#12".
@@ -70,8 +77,8 @@ class OnnxModel {
   /// The types of the main graph's initializers.
   std::vector<TensorType> initializer_types() const;
 
-  /// Lowers the first stage for inputs of these types, in the order of inputs().
-  Stage lower(TensorTypes inputs) const;
+  /// Lowers the first stage for inputs of these types: those of inputs() and then those that `fed` names.
+  Stage lower(TensorTypes inputs, const FedInputs& fed = {}) const;
   /// Lowers the next stage, given the value that the stage before it asked for.
   Stage resume(const Continuation& continuation, const Tensor& answer) const;
 

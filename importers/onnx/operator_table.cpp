@@ -71,6 +71,7 @@ std::vector<Topic> supported_operators() {
       {"ONNX Runtime's QOperator format", qlinear_operators()},
       {"Pooling", pooling_operators()},
       {"Quantisation", quantization_operators()},
+      {"Random numbers", random_operators()},
       {"Recurrent layers", recurrent_operators()},
       {"Reductions", reduction_operators()},
       {"Resizing", resize_operators()},

@@ -59,6 +59,7 @@ OperatorTable normalization_operators();
 OperatorTable pooling_operators();
 OperatorTable qlinear_operators();
 OperatorTable quantization_operators();
+OperatorTable random_operators();
 OperatorTable recurrent_operators();
 OperatorTable reduction_operators();
 OperatorTable resize_operators();

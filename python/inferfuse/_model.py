@@ -1,6 +1,6 @@
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import TypeVar, Unpack
 
@@ -36,12 +36,18 @@ class Model:
         else:
             self._core = _core.Model.from_file(source, settings)
         self._inputs = tuple(TensorInfo(*entry) for entry in self._core.inputs())
+        self._optional_inputs = tuple(TensorInfo(*entry) for entry in self._core.optional_inputs())
         self._outputs = tuple(TensorInfo(*entry) for entry in self._core.outputs())
         self._idle: list[Context] = []
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
         return self._inputs
+
+    @property
+    def optional_inputs(self) -> tuple[TensorInfo, ...]:
+        """The inputs that have a default in the model, which a run may replace."""
+        return self._optional_inputs
 
     @property
     def outputs(self) -> tuple[TensorInfo, ...]:
@@ -88,6 +94,7 @@ class Context:
     def __init__(self, model: Model) -> None:
         self._core = _core.Context(model._core)
         self._inputs = model.inputs
+        self._optional = {info.name: info for info in model.optional_inputs}
         self._outputs = model.outputs
 
     def run(self, inputs: Mapping[str, Array], out: Mapping[str, Array] | None = None) -> dict[str, Array]:
@@ -107,23 +114,33 @@ class Context:
 
     def warm_up(self, shapes: Mapping[str, Sequence[int]] | None = None) -> dict[str, tuple[int, ...]]:
         """Compiles and tunes for inputs of these shapes, or of the declared ones. Returns the outputs' shapes."""
-        results = self._core.warm_up(self._in_order(shapes) if shapes else [])
+        needed, optional = self._sorted(shapes, may_lack_all=True) if shapes else ([], {})
+        results = self._core.warm_up(needed, optional)
         return {info.name: tuple(shape) for info, shape in zip(self._outputs, results, strict=True)}
 
-    def _in_order(self, given: Mapping[str, _Item]) -> list[_Item]:
+    def _sorted(self, given: Mapping[str, _Item], may_lack_all: bool = False) -> tuple[list[_Item], dict[str, _Item]]:
+        """What is given for the needed inputs, in their order, and for optional ones, by name."""
         if not isinstance(given, Mapping):
             raise InvalidError(f"expected a dict by input name ({_names(self._inputs)}), not {type(given).__name__}")
-        _refuse_unknown("input", given, self._inputs)
+        optional = {name: item for name, item in given.items() if name in self._optional}
+        if may_lack_all and len(optional) == len(given):
+            return [], optional
+        _refuse_unknown("input", given.keys() - optional.keys(), self._inputs)
         for info in self._inputs:
             if info.name not in given:
                 raise InvalidError(f"input '{info.name}' is missing")
-        return [given[info.name] for info in self._inputs]
+        return [given[info.name] for info in self._inputs], optional
 
     def _start(self, inputs: Mapping[str, Array], out: Mapping[str, Array], wait: bool) -> dict[str, Array]:
-        values = self._in_order(inputs)
-        _refuse_unknown("output", out, self._outputs)
-        library = library_of([*values, *out.values()])
-        views = [_input(library, info, value) for info, value in zip(self._inputs, values, strict=True)]
+        values, optional = self._sorted(inputs)
+        _refuse_unknown("output", out.keys(), self._outputs)
+        library = library_of([*inputs.values(), *out.values()])
+        views: list[_core.Input | None] = [_input(library, *pair) for pair in zip(self._inputs, values, strict=True)]
+        if optional:
+            views += [
+                _input(library, info, optional[info.name]) if info.name in optional else None
+                for info in self._optional.values()
+            ]
         names = [info.name for info in self._outputs]
         if is_numpy(library) and not out:
             return dict(zip(names, self._core.run(views), strict=True))
@@ -135,7 +152,7 @@ class Context:
                     results[info.name] = library.empty(shape, info.dtype)
         self._core.enqueue(views, [_output(library, name, results[name]) for name in names], library.stream)
         # Nothing orders the host's use of its own memory, and a temporary copy there is about to be freed.
-        if wait or not all(map(is_on_gpu, [*values, *results.values()])):
+        if wait or not all(map(is_on_gpu, [*inputs.values(), *results.values()])):
             self._core.wait()
         return {name: results[name] for name in names}
 
@@ -144,8 +161,8 @@ def _names(infos: Sequence[TensorInfo]) -> str:
     return ", ".join(f"'{info.name}'" for info in infos)
 
 
-def _refuse_unknown(role: str, given: Mapping[str, object], infos: Sequence[TensorInfo]) -> None:
-    for name in given.keys() - {info.name for info in infos}:
+def _refuse_unknown(role: str, given: Set[str], infos: Sequence[TensorInfo]) -> None:
+    for name in given - {info.name for info in infos}:
         raise InvalidError(f"the model has no {role} '{name}'; it has {_names(infos)}")
 
 

@@ -1,3 +1,4 @@
+import numbers
 import re
 from collections.abc import Sequence
 from typing import Literal, TypedDict
@@ -21,6 +22,7 @@ class Options(TypedDict, total=False):
     workspace_limit: int
     disabled_rules: Sequence[str]
     keep_fp32: Sequence[str]
+    seed: int
 
 
 def to_core(options: Options) -> _core.Options:
@@ -41,6 +43,8 @@ def to_core(options: Options) -> _core.Options:
             if value not in _core.KernelSet.__members__:
                 raise InvalidError(f"kernels={value!r}: expected auto, own, portable or libraries")
             result.kernels = _core.KernelSet[str(value)]
+        elif name == "seed" and not (isinstance(value, numbers.Integral) and 0 <= int(value) < 2**64):
+            raise InvalidError(f"seed={value!r}: expected a whole number from 0 to 2**64 - 1")
         else:
             try:
                 setattr(result, name, value)

@@ -55,6 +55,9 @@ class InferenceSession:
     def get_inputs(self) -> list[NodeArg]:
         return [_node_arg(info) for info in self._model.inputs]
 
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return [_node_arg(info) for info in self._model.optional_inputs]
+
     def get_outputs(self) -> list[NodeArg]:
         return [_node_arg(info) for info in self._model.outputs]
 

@@ -50,8 +50,8 @@ class StageDiagnosis {
         graph_(*stage.graph),
         reference_(graph_, stage.inputs),
         observed_(graph_, stage.inputs) {
-    for (std::size_t i = 0; stage.number == 0 && i < stage.inputs.size(); ++i)
-      names_[key_of(graph_.inputs()[i])] = subject.onnx.inputs()[i].name;
+    for (std::size_t i = 0; stage.number == 0 && i < subject.inputs.size(); ++i)
+      names_[key_of(graph_.inputs()[i])] = subject.input_name(i);
     for (const Node& node : graph_.nodes()) {
       if (!node.op()) continue;
       reference_.of(node.output());

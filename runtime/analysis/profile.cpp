@@ -141,7 +141,8 @@ Profile profile(const Model& model, const NamedTensors& inputs, const ProfileSet
   // This side comes first, so that a library that is missing shows at once.
   const std::unique_ptr<Backend> backend = with_libraries ? open_libraries(subject) : nullptr;
   Side libraries =
-      backend ? prepare({subject.onnx, *backend, subject.options, subject.rewrites, subject.inputs}, "libraries", true)
+      backend ? prepare({subject.onnx, *backend, subject.options, subject.rewrites, subject.inputs, subject.fed},
+                        "libraries", true)
               : Side{};
   Side fused = prepare(subject, "fused", true);
   Side unfused = prepare(subject, "unfused", false);

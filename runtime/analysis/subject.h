@@ -20,7 +20,9 @@ struct Subject {
   Backend& backend;
   const Options& options;
   RewriteOptions rewrites;
+  /// The needed ones, and then the optional ones that `fed` names.
   std::vector<Tensor> inputs;
+  FedInputs fed;
 
   /// The model must outlive the result.
   static Subject of(const Model& model, const NamedTensors& inputs);
@@ -28,6 +30,7 @@ struct Subject {
   /// Hands each stage to `run`, which returns its results, and returns those of the last. To stop early, `run`
   /// returns none.
   std::vector<Tensor> run_stages(const std::function<std::vector<Tensor>(StageWork)>& run) const;
+  const std::string& input_name(std::size_t index) const;
   std::vector<std::string> names_of(const Origins& origins) const;
 };
 

@@ -170,6 +170,10 @@ size_t inferfuse_model_input_count(const inferfuse_model* model) {
   return model != nullptr ? model->model.inputs().size() : 0;
 }
 
+size_t inferfuse_model_optional_input_count(const inferfuse_model* model) {
+  return model != nullptr ? model->model.optional_inputs().size() : 0;
+}
+
 size_t inferfuse_model_output_count(const inferfuse_model* model) {
   return model != nullptr ? model->model.outputs().size() : 0;
 }
@@ -177,6 +181,11 @@ size_t inferfuse_model_output_count(const inferfuse_model* model) {
 inferfuse_status inferfuse_model_input(const inferfuse_model* model, size_t index, const char** name,
                                        inferfuse_tensor* declared, inferfuse_error* error) {
   return guarded(error, [&] { describe(required(model, "model")->model.inputs(), index, name, declared); });
+}
+
+inferfuse_status inferfuse_model_optional_input(const inferfuse_model* model, size_t index, const char** name,
+                                                inferfuse_tensor* declared, inferfuse_error* error) {
+  return guarded(error, [&] { describe(required(model, "model")->model.optional_inputs(), index, name, declared); });
 }
 
 inferfuse_status inferfuse_model_output(const inferfuse_model* model, size_t index, const char** name,
@@ -196,13 +205,14 @@ inferfuse_status inferfuse_run(inferfuse_context* context, const inferfuse_tenso
                                inferfuse_tensor* outputs, size_t output_count, inferfuse_error* error) {
   return guarded(error, [&] {
     const Model& model = required(context, "context")->model;
-    const auto views = views_of<InputViews>(inputs, input_count, "inputs");
+    const auto given = views_of<InputViews>(inputs, input_count, "inputs");
     const std::span results = outputs_to_fill(model, outputs, output_count);
-    check_inputs(model.inputs(), views);
+    const DeclaredInputs declared{model.inputs(), model.optional_inputs()};
+    const auto [views, fed] = check_inputs(declared, given);
     NamedTensors tensors;
     for (std::size_t i = 0; i < views.size(); ++i) {
       if (views[i].location != Location::host) invalid("for inputs on the device, use inferfuse_run_into");
-      tensors[model.inputs()[i].name] = borrow(views[i]);
+      tensors[declared.at(i, fed).name] = borrow(views[i]);
     }
     context->outputs = context->context.run(tensors);
     for (std::size_t i = 0; i < results.size(); ++i) {
@@ -242,8 +252,16 @@ inferfuse_status inferfuse_warm_up(inferfuse_context* context, const inferfuse_t
     const Model& model = required(context, "context")->model;
     const std::span results = outputs_to_fill(model, outputs, output_count);
     std::vector<Shape> shapes;
-    for (const inferfuse_tensor& input : array_of(inputs, input_count, "inputs")) shapes.push_back(shape_of(input));
-    shapes = context->context.warm_up(shapes);
+    std::map<std::string, Shape> optional;
+    const std::size_t needed = model.inputs().size();
+    for (std::size_t i = 0; i < array_of(inputs, input_count, "inputs").size(); ++i) {
+      if (i < needed || i >= needed + model.optional_inputs().size()) {
+        shapes.push_back(shape_of(inputs[i]));
+      } else if (inputs[i].data != nullptr || inputs[i].rank != 0) {
+        optional[model.optional_inputs()[i - needed].name] = shape_of(inputs[i]);
+      }
+    }
+    shapes = context->context.warm_up(shapes, optional);
     for (std::size_t i = 0; i < results.size(); ++i) set_type(results[i], model.outputs()[i].type, shapes[i]);
   });
 }

@@ -51,40 +51,73 @@ struct Extent {
   std::uintptr_t end;
 };
 
+/// Appends `make(declaration, item)` for each optional input that `given` has by name.
+template <class Item, class Named, class Make>
+void add_optional(Feed<Item>& feed, const std::vector<TensorInfo>& optional, const Named& given, const Make& make) {
+  for (std::size_t number = 0; number < optional.size(); ++number) {
+    const auto found = given.find(optional[number].name);
+    if (found == given.end()) continue;
+    feed.items.push_back(make(optional[number], found->second));
+    feed.fed.push_back(number);
+  }
+}
+
+bool declares(const std::vector<TensorInfo>& infos, const std::string& name) {
+  return std::ranges::find(infos, name, &TensorInfo::name) != infos.end();
+}
+
 }  // namespace
 
-std::vector<Tensor> check_inputs(const std::vector<TensorInfo>& declared, const NamedTensors& given) {
+Feed<Tensor> check_inputs(const DeclaredInputs& declared, const NamedTensors& given) {
   for (const auto& [name, tensor] : given) {
-    if (std::ranges::count(declared, name, &TensorInfo::name) == 0) invalid("the model has no input '{}'", name);
+    if (!declares(declared.needed, name) && !declares(declared.optional, name))
+      invalid("the model has no input '{}'", name);
   }
-  std::vector<Tensor> tensors;
-  for (const TensorInfo& info : declared) {
+  const auto checked = [](const TensorInfo& info, const Tensor& tensor) {
+    check_type(info, type_of(tensor));
+    return tensor;
+  };
+  Feed<Tensor> feed;
+  for (const TensorInfo& info : declared.needed) {
     const auto found = given.find(info.name);
     if (found == given.end()) invalid("input '{}' ({}) is missing", info.name, declared_type(info));
-    check_type(info, type_of(found->second));
-    tensors.push_back(found->second);
+    feed.items.push_back(checked(info, found->second));
   }
-  return tensors;
+  if (given.size() > declared.needed.size()) add_optional(feed, declared.optional, given, checked);
+  return feed;
 }
 
-std::vector<TensorType> check_inputs(const std::vector<TensorInfo>& declared, const InputViews& given) {
-  check_count("inputs", declared.size(), given.size());
-  std::vector<TensorType> types;
+Feed<TensorView<const void>> check_inputs(const DeclaredInputs& declared, const InputViews& given) {
+  const std::size_t needed = declared.needed.size();
+  check_count("inputs", std::clamp(given.size(), needed, needed + declared.optional.size()), given.size());
+  Feed<TensorView<const void>> feed;
   for (std::size_t i = 0; i < given.size(); ++i) {
-    check_type(declared[i], types.emplace_back(TensorType{given[i].type, given[i].shape}));
-    if (Extent(given[i]).is_missing()) invalid("input '{}' has a null pointer", declared[i].name);
+    if (i >= needed && given[i].data == nullptr && given[i].shape.empty()) continue;
+    if (i >= needed) feed.fed.push_back(i - needed);
+    const TensorInfo& info = declared.at(feed.items.size(), feed.fed);
+    check_type(info, {given[i].type, given[i].shape});
+    if (Extent(given[i]).is_missing()) invalid("input '{}' has a null pointer", info.name);
+    feed.items.push_back(given[i]);
   }
-  return types;
+  return feed;
 }
 
-std::vector<TensorType> check_shapes(const std::vector<TensorInfo>& declared, const std::vector<Shape>& given) {
-  if (!given.empty()) check_count("shapes", declared.size(), given.size());
-  std::vector<TensorType> types;
-  for (std::size_t i = 0; i < declared.size(); ++i) {
-    types.push_back({declared[i].type, given.empty() ? fixed_shape(declared[i]) : given[i]});
-    check_type(declared[i], types.back());
+Feed<TensorType> check_shapes(const DeclaredInputs& declared, const std::vector<Shape>& needed,
+                              const std::map<std::string, Shape>& optional) {
+  if (!needed.empty()) check_count("shapes", declared.needed.size(), needed.size());
+  for (const auto& [name, shape] : optional) {
+    if (!declares(declared.optional, name)) invalid("the model has no optional input '{}'", name);
   }
-  return types;
+  const auto checked = [](const TensorInfo& info, const Shape& shape) {
+    TensorType type{info.type, shape};
+    check_type(info, type);
+    return type;
+  };
+  Feed<TensorType> feed;
+  for (const TensorInfo& info : declared.needed)
+    feed.items.push_back(checked(info, needed.empty() ? fixed_shape(info) : needed[feed.items.size()]));
+  add_optional(feed, declared.optional, optional, checked);
+  return feed;
 }
 
 void check_outputs(const std::vector<TensorInfo>& declared, const std::vector<TensorType>& results,

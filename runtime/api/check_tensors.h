@@ -2,16 +2,33 @@
 #pragma once
 
 #include "graph/tensors/shape.h"
+#include "importers/onnx/model.h"
 #include "inferfuse/model.h"
 
 namespace inferfuse {
 
-/// The given inputs in the model's order.
-std::vector<Tensor> check_inputs(const std::vector<TensorInfo>& declared, const NamedTensors& given);
-/// The types of the given inputs.
-std::vector<TensorType> check_inputs(const std::vector<TensorInfo>& declared, const InputViews& given);
-/// The types of inputs of the given shapes or, if none is given, of the declared ones.
-std::vector<TensorType> check_shapes(const std::vector<TensorInfo>& declared, const std::vector<Shape>& given);
+struct DeclaredInputs {
+  const std::vector<TensorInfo>& needed;
+  const std::vector<TensorInfo>& optional;
+
+  /// The declaration of an item of a Feed.
+  const TensorInfo& at(std::size_t index, const FedInputs& fed) const {
+    return index < needed.size() ? needed[index] : optional[fed[index - needed.size()]];
+  }
+};
+
+/// What a run is given: an item for each needed input, and then one for each optional input that `fed` names.
+template <class Item>
+struct Feed {
+  std::vector<Item> items;
+  FedInputs fed;
+};
+
+Feed<Tensor> check_inputs(const DeclaredInputs& declared, const NamedTensors& given);
+Feed<TensorView<const void>> check_inputs(const DeclaredInputs& declared, const InputViews& given);
+/// The types of inputs of the given shapes or, if none is given for the needed ones, of the declared ones.
+Feed<TensorType> check_shapes(const DeclaredInputs& declared, const std::vector<Shape>& needed,
+                              const std::map<std::string, Shape>& optional);
 
 /// Checks that the outputs can hold `results`, and overlap nothing.
 void check_outputs(const std::vector<TensorInfo>& declared, const std::vector<TensorType>& results,

@@ -2,6 +2,7 @@
 #include <random>
 
 #include "graph/support/fail.h"
+#include "importers/onnx/random_key.h"
 #include "runtime/api/model_state.h"
 
 namespace inferfuse {
@@ -27,11 +28,14 @@ std::vector<Shape> shapes_of(TensorTypes types) {
 
 struct Context::State {
   using Observer = std::function<void(const ProgramPtr& program, Tensors inputs)>;
+  using ViewFeed = Feed<TensorView<const void>>;
 
   std::shared_ptr<Model::State> model;
   std::unique_ptr<Executor> executor;
   /// The stages of the latest inference.
   std::vector<ProgramPtr> latest;
+  /// For the random numbers of the next run, once something has needed it.
+  std::optional<Tensor> key;
 
   /// Calls `body`, and puts the model's file in front of its errors.
   template <class Body>
@@ -39,11 +43,19 @@ struct Context::State {
     return with_context([&] { return model->file; }, body);
   }
 
+  /// Finding shapes and timing use the key without using it up, so that they see what the next run will draw.
+  const Tensor& next_key() {
+    if (!key) key = random_key(model->options.seed.value_or(0), model->keys_taken++);
+    return *key;
+  }
+
   /// Runs the model stage by stage, and shows each stage's program and inputs to `after_stage`.
-  std::vector<Tensor> run_stages(std::vector<Tensor> tensors, Specialise specialise, const Observer& after_stage = {}) {
+  std::vector<Tensor> run_stages(Feed<Tensor> inputs, Specialise specialise, const Observer& after_stage = {}) {
     latest.clear();
-    for (Plan plan = model->first_plan(types_of(tensors), {specialise, [&] { return tensors; }});;) {
+    std::vector<Tensor>& tensors = inputs.items;
+    for (Plan plan = model->first_plan(types_of(tensors), inputs.fed, {specialise, [&] { return tensors; }});;) {
       latest.push_back(plan.program);
+      if (plan.is_random) tensors.push_back(next_key());
       std::vector<Tensor> results = naming_file([&] { return executor->run(plan.program, tensors); });
       if (after_stage) after_stage(plan.program, tensors);
       if (!plan.next) return results;
@@ -52,8 +64,14 @@ struct Context::State {
     }
   }
 
+  /// `Inputs` is NamedTensors or InputViews.
+  template <class Inputs>
+  auto checked(const Inputs& inputs) const {
+    return naming_file([&] { return check_inputs(model->declared_inputs(), inputs); });
+  }
+
   std::vector<Tensor> run(const NamedTensors& inputs, Specialise specialise, const Observer& after_stage = {}) {
-    return run_stages(naming_file([&] { return check_inputs(model->inputs, inputs); }), specialise, after_stage);
+    return run_stages(checked(inputs), specialise, after_stage);
   }
 
   std::vector<Tensor> fetch(const InputViews& inputs, CallerStream stream) const {
@@ -62,30 +80,44 @@ struct Context::State {
     return tensors;
   }
 
-  Plan first_plan(const InputViews& inputs, CallerStream stream) const {
-    return model->first_plan(naming_file([&] { return check_inputs(model->inputs, inputs); }),
-                             {.sample = [&] { return fetch(inputs, stream); },
+  Plan first_plan(const ViewFeed& inputs, CallerStream stream) const {
+    std::vector<TensorType> types;
+    for (const TensorView<const void>& input : inputs.items) types.push_back({input.type, input.shape});
+    return model->first_plan(types, inputs.fed,
+                             {.sample = [&] { return fetch(inputs.items, stream); },
                               .check = [&] { naming_file([&] { executor->check_not_capturing(stream); }); }});
   }
 
-  std::vector<Tensor> run_through_host(const InputViews& inputs, CallerStream stream) {
-    return run_stages(naming_file([&] { return fetch(inputs, stream); }), Specialise::no);
+  std::vector<Tensor> run_through_host(const ViewFeed& inputs, CallerStream stream) {
+    return run_stages({naming_file([&] { return fetch(inputs.items, stream); }), inputs.fed}, Specialise::no);
   }
 
-  void run(const InputViews& inputs, const OutputViews& outputs, CallerStream stream) {
-    if (const Plan plan = first_plan(inputs, stream); !plan.next) {
-      latest.assign(1, plan.program);
-      const bool done = naming_file([&] {
-        check_outputs(model->outputs, plan.results, inputs, outputs);
-        return executor->run_in_place(plan.program, inputs, outputs, stream);
-      });
-      if (done) return;
+  bool run_in_place(const Plan& plan, const InputViews& inputs, const OutputViews& outputs, CallerStream stream) {
+    check_outputs(model->outputs, plan.results, inputs, outputs);
+    if (!plan.is_random) return executor->run_in_place(plan.program, inputs, outputs, stream);
+    try {
+      executor->check_not_capturing(stream);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::invalid) throw;
+      invalid("a model that draws random numbers cannot be captured, since every replay would draw the same");
     }
-    const std::vector<Tensor> results = run_through_host(inputs, stream);
-    naming_file([&] {
-      check_outputs(model->outputs, types_of(results), inputs, outputs);
-      for (std::size_t i = 0; i < results.size(); ++i) executor->deliver(results[i], outputs[i], stream);
-    });
+    // CUDA has read pageable memory by the time that an asynchronous copy from it returns.
+    InputViews with_key = inputs;
+    with_key.push_back({next_key().type(), next_key().shape(), next_key().bytes().data()});
+    return executor->run_in_place(plan.program, with_key, outputs, stream);
+  }
+
+  void run(const ViewFeed& inputs, const OutputViews& outputs, CallerStream stream) {
+    const Plan plan = first_plan(inputs, stream);
+    latest.assign(1, plan.program);
+    if (plan.next || !naming_file([&] { return run_in_place(plan, inputs.items, outputs, stream); })) {
+      const std::vector<Tensor> results = run_through_host(inputs, stream);
+      naming_file([&] {
+        check_outputs(model->outputs, types_of(results), inputs.items, outputs);
+        for (std::size_t i = 0; i < results.size(); ++i) executor->deliver(results[i], outputs[i], stream);
+      });
+    }
+    key.reset();
   }
 };
 
@@ -98,31 +130,36 @@ Context::~Context() = default;
 
 NamedTensors Context::run(const NamedTensors& inputs) {
   const std::vector<Tensor> results = state_->run(inputs, Specialise::no);
+  state_->key.reset();
   NamedTensors outputs;
   for (std::size_t i = 0; i < results.size(); ++i) outputs[state_->model->outputs[i].name] = results[i];
   return outputs;
 }
 
-void Context::run(const InputViews& inputs, const OutputViews& outputs) { state_->run(inputs, outputs, std::nullopt); }
+void Context::run(const InputViews& inputs, const OutputViews& outputs) {
+  state_->run(state_->checked(inputs), outputs, std::nullopt);
+}
 
 void Context::enqueue(const InputViews& inputs, const OutputViews& outputs, void* stream) {
-  state_->run(inputs, outputs, stream);
+  state_->run(state_->checked(inputs), outputs, stream);
 }
 
 void Context::wait() {
   state_->naming_file([&] { state_->executor->wait(); });
 }
 
-std::vector<Shape> Context::warm_up(const std::vector<Shape>& shapes) {
-  std::vector<Tensor> inputs;
-  for (const TensorType& type : state_->naming_file([&] { return check_shapes(state_->model->inputs, shapes); }))
-    inputs.push_back(made_up(type));
+std::vector<Shape> Context::warm_up(const std::vector<Shape>& shapes, const std::map<std::string, Shape>& optional) {
+  const Feed<TensorType> types =
+      state_->naming_file([&] { return check_shapes(state_->model->declared_inputs(), shapes, optional); });
+  Feed<Tensor> inputs{.fed = types.fed};
+  for (const TensorType& type : types.items) inputs.items.push_back(made_up(type));
   return shapes_of(types_of(state_->run_stages(std::move(inputs), Specialise::yes)));
 }
 
 std::vector<Shape> Context::output_shapes(const InputViews& inputs, void* stream) {
-  const Plan plan = state_->first_plan(inputs, stream);
-  return shapes_of(plan.next ? types_of(state_->run_through_host(inputs, stream)) : plan.results);
+  const State::ViewFeed feed = state_->checked(inputs);
+  const Plan plan = state_->first_plan(feed, stream);
+  return shapes_of(plan.next ? types_of(state_->run_through_host(feed, stream)) : plan.results);
 }
 
 std::vector<double> Context::time(const NamedTensors& inputs, int iterations) {

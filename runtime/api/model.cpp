@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <random>
 
 #include "graph/support/fail.h"
+#include "importers/onnx/random_key.h"
 #include "runtime/api/model_state.h"
 #include "runtime/plans/rewrite_options.h"
 
@@ -53,6 +55,11 @@ decltype(Options::progress) one_call_at_a_time(decltype(Options::progress) repor
   };
 }
 
+std::uint64_t any_seed() {
+  std::random_device entropy;
+  return std::uniform_int_distribution<std::uint64_t>()(entropy);
+}
+
 void check_host_memory(const Program& program, std::int64_t limit) {
   if (limit == 0) return;
   const std::int64_t needed = program.arena().bytes + program.workspace_bytes();
@@ -72,12 +79,14 @@ Model::State::State(ModelSource source)
                options.workspace_limit},
       onnx(std::move(source.onnx)),
       inputs(describe(onnx.inputs())),
+      optional_inputs(describe(onnx.optional_inputs())),
       outputs(describe(onnx.outputs())),
       rewrites(rewrite_options(options, onnx)) {
   if (options.threads < 0) invalid("the number of threads is {}; 0 means one per core", options.threads);
   if (options.memory_limit < 0) invalid("the memory limit is {}; 0 means none", options.memory_limit);
   if (options.workspace_limit < 0) invalid("the workspace limit is {}; it cannot be negative", options.workspace_limit);
   options.precision = settings.precision;
+  if (!options.seed) options.seed = any_seed();
   options.progress = one_call_at_a_time(std::move(options.progress));
   if (source.kernels) built_for_ = source.kernels->plans;
   backend = open_backend(
@@ -85,12 +94,15 @@ Model::State::State(ModelSource source)
   device_name = backend->name();
 }
 
-Plan Model::State::first_plan(TensorTypes types, PlanRequest request) {
+Plan Model::State::first_plan(TensorTypes types, const FedInputs& fed, PlanRequest request) {
   Digest key;
   for (const TensorType& type : types)
     key = key.then(to_string(type.element)).then(std::as_bytes(std::span(type.shape)));
-  if (std::ranges::all_of(inputs, has_fixed_shape)) request.specialise = Specialise::yes;
-  return find_or_compile(key, request, [&] { return onnx.lower(types); });
+  if (!fed.empty()) key = key.then(std::as_bytes(std::span(fed)));
+  const auto is_fixed = [&](std::size_t number) { return has_fixed_shape(optional_inputs[number]); };
+  if (std::ranges::all_of(inputs, has_fixed_shape) && std::ranges::all_of(fed, is_fixed))
+    request.specialise = Specialise::yes;
+  return find_or_compile(key, request, [&] { return onnx.lower(types, fed); });
 }
 
 Plan Model::State::next_plan(const Plan& previous, Tensors tensors, const Tensor& answer, Specialise specialise) {
@@ -119,11 +131,16 @@ Plan Model::State::find_or_compile(const Digest& key, const PlanRequest& request
       request.specialise != Specialise::no || built_for_.contains(key.hex()) || options.kernels == KernelSet::libraries;
   return (specialise ? specialised_ : flexible_).find_or_make(key, [&] {
     Stage stage = lower();
-    Plan plan{nullptr, stage.next, key};
+    Plan plan{.next = stage.next, .key = key, .is_random = stage.is_random};
+    const auto samples = [&] {
+      std::vector<Tensor> tensors = request.sample();
+      if (stage.is_random) tensors.push_back(random_key(0, 0));
+      return tensors;
+    };
     for (const Value output : stage.graph->outputs()) plan.results.push_back(output.type());
     with_context([&] { return file; },
                  [&] {
-                   plan.program = specialise ? backend->compile(std::move(stage.graph), request.sample(), rewrites)
+                   plan.program = specialise ? backend->compile(std::move(stage.graph), samples(), rewrites)
                                              : backend->compile_flexible(std::move(stage.graph), rewrites);
                    if (options.device != Device::cuda) check_host_memory(*plan.program, options.memory_limit);
                  });
@@ -144,6 +161,8 @@ void Model::save_engine(const std::filesystem::path& file) const {
 }
 
 const std::vector<TensorInfo>& Model::inputs() const { return state_->inputs; }
+
+const std::vector<TensorInfo>& Model::optional_inputs() const { return state_->optional_inputs; }
 
 const std::vector<TensorInfo>& Model::outputs() const { return state_->outputs; }
 

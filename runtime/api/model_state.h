@@ -23,11 +23,12 @@ struct Model::State {
   explicit State(ModelSource source);
 
   /// The first stage's plan for the model's inputs.
-  Plan first_plan(TensorTypes types, PlanRequest request);
+  Plan first_plan(TensorTypes types, const FedInputs& fed, PlanRequest request);
   /// The plan that follows `previous`, whose results were the next stage's inputs and the answer.
   Plan next_plan(const Plan& previous, Tensors tensors, const Tensor& answer, Specialise specialise);
   /// What it would take to make the plans so far again without compiling or tuning.
   KernelArchive archive();
+  DeclaredInputs declared_inputs() const { return {inputs, optional_inputs}; }
 
   std::string file;
   Options options;
@@ -35,10 +36,13 @@ struct Model::State {
   EngineSettings settings;
   OnnxModel onnx;
   std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> optional_inputs;
   std::vector<TensorInfo> outputs;
   RewriteOptions rewrites;
   std::unique_ptr<Backend> backend;
   std::string device_name;
+  /// How many keys for random numbers the contexts have taken.
+  std::atomic<std::uint64_t> keys_taken = 0;
 
  private:
   Plan find_or_compile(const Digest& key, const PlanRequest& request, const std::function<Stage()>& lower);

@@ -1,6 +1,7 @@
 #include "runtime/api/named_options.h"
 
 #include <charconv>
+#include <utility>
 
 #include "graph/support/fail.h"
 
@@ -11,7 +12,8 @@ template <class Integer>
 Integer count_in(std::string_view text) {
   Integer value = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error != std::errc() || end != text.end() || value < 0) invalid("expected a whole number, 0 or more");
+  if (error != std::errc() || end != text.end() || std::cmp_less(value, 0))
+    invalid("expected a whole number, 0 or more");
   return value;
 }
 
@@ -48,6 +50,8 @@ void set(Options& options, std::string_view name, std::string_view value) {
     options.threads = count_in<int>(value);
   } else if (name == "memory_limit") {
     options.memory_limit = count_in<std::int64_t>(value);
+  } else if (name == "seed") {
+    options.seed = count_in<std::uint64_t>(value);
   } else if (name == "fuse") {
     options.fuse = truth_in(value);
   } else if (name == "tune") {

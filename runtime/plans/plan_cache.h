@@ -17,6 +17,8 @@ struct Plan {
   /// Stands for those shapes and answers.
   Digest key;
   std::vector<TensorType> results;
+  /// Whether the program takes a random_key() after its other inputs.
+  bool is_random = false;
 };
 
 /// The most recently used plans. It is thread-safe, and making one plan holds up no thread that runs another.

@@ -4,6 +4,7 @@
 
 #include "graph/tensors/element.h"
 #include "importers/onnx/model.h"
+#include "importers/onnx/random_key.h"
 #include "inferfuse/error.h"
 #include "runtime/backends/passes.h"
 #include "tests/support/onnx_builder.h"
@@ -50,6 +51,7 @@ void exercise(const std::filesystem::path& file) {
   std::vector<Tensor> tensors;
   for (int stages = 0; stages < max_stages && is_cheap(*stage.graph); ++stages) {
     if (stages == 0) std::ranges::transform(types, std::back_inserter(tensors), sample);
+    if (stage.is_random) tensors.push_back(random_key(0, 0));
     optimise(*stage.graph, cuda_passes(), {.has_kernel = [](const Graph&) { return true; }});
     tensors = evaluate(*stage.graph, tensors);
     if (!stage.next) return;

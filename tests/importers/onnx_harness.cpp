@@ -6,6 +6,8 @@
 #include <ctime>
 #include <numeric>
 
+#include "importers/onnx/random_key.h"
+
 namespace inferfuse::onnx_test {
 namespace {
 
@@ -26,6 +28,7 @@ Tensor counting(const Shape& shape) {
 Outcome run(const OnnxModel& model, std::vector<Tensor> inputs) {
   Stage stage = model.lower(types_of(inputs));
   for (int stages = 1;; ++stages) {
+    if (stage.is_random) inputs.push_back(random_key(0, 0));
     inputs = evaluate(*stage.graph, inputs);
     if (!stage.next) return {inputs, stages};
     stage = model.resume(*stage.next, inputs.back());

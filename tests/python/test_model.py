@@ -28,6 +28,27 @@ def test_agrees_with_onnx_from_a_file_from_bytes_and_from_an_engine(tmp_path: Pa
         np.testing.assert_allclose(inferfuse.Model(source).run(feed)["probabilities"], expected, atol=1e-5)
 
 
+def test_feeds_an_input_that_has_a_default() -> None:
+    text = "g (float a = {2}, float[2] x, float b = {100}) => (float[2] y) { t = Mul(x, a) y = Add(t, b) }"
+    model = inferfuse.Model(model_from(text))
+    assert [[info.name for info in infos] for infos in (model.inputs, model.optional_inputs)] == [["x"], ["a", "b"]]
+    assert model.warm_up({"b": ()}) == {"y": (2,)}
+    x, three = np.array([1, 2], np.float32), np.array(3, np.float32)
+    assert model.run({"x": x})["y"].tolist() == [102, 104]
+    assert model.run({"x": x, "b": three})["y"].tolist() == [5, 7]
+    assert model.run({"x": x, "b": three}, {"y": np.empty_like(x)})["y"].tolist() == [5, 7]
+
+
+def test_draws_fresh_numbers_that_a_seed_repeats() -> None:
+    noise = model_from("g () => (float[4] y) { y = RandomNormal<shape=[4]>() }")
+    models = [inferfuse.Model(noise, seed=seed) for seed in (7, 7, 8)]
+    first, again, other = ([model.run({})["y"].tolist() for _ in range(2)] for model in models)
+    assert first == again != other
+    assert first[0] != first[1]
+    with pytest.raises(inferfuse.InvalidError, match="seed=-1"):
+        inferfuse.Model(noise, seed=-1)
+
+
 def test_describes_itself_and_logs(caplog: pytest.LogCaptureFixture) -> None:
     with caplog.at_level(logging.INFO, "inferfuse"):
         model = inferfuse.Model(NEGATE, device="cpu", precision="fp16")

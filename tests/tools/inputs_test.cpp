@@ -55,6 +55,23 @@ TEST(Shapes, ReadsEverySpelling) {
   }
 }
 
+TEST_F(Inputs, OptionalOnesAreFedOnlyFromFiles) {
+  declared.pop_back();
+  const std::vector optional{declare("scale", float32, {"1"}), declare("shift", float32, {"1"})};
+  const auto names = [&](const InputRequest& request) {
+    std::string found;
+    for (const auto& [name, tensor] : gather_inputs(declared, request, optional)) found += name + ' ';
+    return found;
+  };
+  const std::string left = save_value("left.npy", 1);
+  const std::string shift = save_value("shift.npy", 2);
+  EXPECT_EQ(names({}), "left ");
+  EXPECT_EQ(names({.folder = folder}), "left shift ");
+  EXPECT_EQ(names({.files = {shift, left}}), "left shift ");
+  EXPECT_EQ(names({.files = {save_value("any.npy", 3), "scale=" + shift}}), "left scale ");
+  EXPECT_THAT(rejection([&] { names({.files = {shift}}); }), HasSubstr("missing input 'left'"));
+}
+
 TEST_F(Inputs, RandomOnesFollowTheSeedAndSuitTheirType) {
   declared = {declare("x", float32, {"10000"}), declare("ids", int64, {"batch", "100"})};
   const NamedTensors first = gather({.seed = 1});

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compares infer-cli with ONNX Runtime on trained transformers, each at several input shapes.
+"""Compares infer-cli with ONNX Runtime on trained models, each at several input shapes.
 
     trained_models.py DIR [MODEL...] [--seeded] [--cli build/infer-cli] [--device cuda] [--precision fp16 ...]
 
@@ -57,10 +57,19 @@ def patches(name: str, *shape: int) -> Arrays:
     return {name: (0.7 * smooth + 0.1 * torch.randn(shape, generator=random)).numpy()}
 
 
+def phonemes(batch: int, length: int) -> Arrays:
+    """The scales are those of the voice's noise, of its durations, and of their noise."""
+    return {
+        "input": np.random.default_rng(length).integers(1, 100, (batch, length)),
+        "input_lengths": np.full(batch, length),
+        "scales": np.array([0, 1, 0], np.float32),
+    }
+
+
 @dataclass(frozen=True)
 class Model:
     repository: str
-    # The class in transformers, and how the configuration differs from its default.
+    # The class in transformers, and how the configuration differs from its default. Without one there is no seeded form.
     architecture: str
     settings: Callable[[], dict[str, object]]
     outputs: list[str]
@@ -106,6 +115,15 @@ MODELS = {
     ),
     "distilgpt2": Model(
         "distilbert/distilgpt2", "GPT2LMHeadModel", lambda: {"n_layer": 6}, ["logits"], tokens, [(2, 33), (1, 200)]
+    ),
+    "piper": Model(
+        "rhasspy/piper-voices",
+        "",
+        dict,
+        ["output"],
+        phonemes,
+        [(1, 11), (1, 60)],
+        "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
     ),
     "whisper_encoder": Model(
         "openai/whisper-tiny",
@@ -210,6 +228,9 @@ def check(args: argparse.Namespace, name: str) -> bool:
     transformers.logging.disable_progress_bar()
     torch.set_num_threads(2)
     model = MODELS[name]
+    if args.seeded and not model.architecture:
+        print(f"{name:17}skipped: it has no seeded form", flush=True)
+        return True
     file, session = open_session(name, args)
     original = open_session(model.original, args)[1] if model.original else None
     command = [args.cli, str(file), "--device", args.device, "--no-tune", "--no-fallback"]

@@ -175,14 +175,15 @@ class FlagGroup {
   std::string heading_;
 };
 
-void add_input_flags(const FlagGroup& flags, InputRequest& inputs) {
+void add_input_flags(const FlagGroup& flags, InputRequest& inputs, Options& options) {
   flags.repeatable("--input", "[NAME=]FILE", "A .npy, .npz, .pb, PNG or JPEG file; repeat for each input",
                    inputs.files);
   flags.value("--input-dir", "DIR", "A folder with NAME.npy for each input",
               [&](const std::string& text) { inputs.folder = text; });
   flags.repeatable("--shape", "[NAME=]1x3x224x224", "Sizes for an input's free dimensions (default: 1)", inputs.shapes);
-  flags.value("--seed", "N", "Seed of the random inputs (default: 0)",
-              [&](const std::string& text) { inputs.seed = parse_integer<std::uint64_t>(text, 0, UINT64_MAX); });
+  flags.value(
+      "--seed", "N", "Seed of the random inputs (default: 0) and of the model's random operators",
+      [&](const std::string& text) { options.seed = inputs.seed = parse_integer<std::uint64_t>(text, 0, UINT64_MAX); });
 }
 
 void add_picture_flags(const FlagGroup& flags, Preprocessing& steps) {
@@ -311,7 +312,7 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> words, std::os
   app.footer(fmt::format("Examples:\n{}\n\n{}", help.examples, exit_statuses));
   app.set_version_flag("--version", "infer-cli " + std::string(version()), "Print the version and exit");
   app.add_option("MODEL", model, "An .onnx file or an engine file")->required()->option_text(" ");
-  add_input_flags({app, "Inputs (seeded random ones if none is given)"}, arguments.inputs);
+  add_input_flags({app, "Inputs (seeded random ones if none is given)"}, arguments.inputs, arguments.options);
   add_picture_flags({app, "Pictures (value = (pixel from 0 to 255 - mean) * scale)"}, arguments.inputs.preprocessing);
   add_execution_flags({app, "Execution"}, arguments.options, is_timed(help.command) || help.command == Command::build);
   add_result_flags({app, "Results"}, arguments);

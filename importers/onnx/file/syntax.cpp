@@ -85,16 +85,22 @@ Declaration decode_declaration(const onnx::ValueInfoProto& proto) {
   return {std::move(tensor), type.has_value()};
 }
 
-/// An initializer that is also listed as an input is that input's default. inferfuse treats it as a constant.
-void remove_initialized_inputs(onnx::GraphProto& graph) {
+/// An initializer that is also listed as an input is that input's default. Takes those inputs out of the graph.
+std::vector<Declaration> take_optional_inputs(onnx::GraphProto& graph) {
   std::unordered_set<std::string_view> provided;
   for (const auto& tensor : graph.initializer()) provided.insert(tensor.name());
   for (const auto& tensor : graph.sparse_initializer()) provided.insert(tensor.values().name());
   Repeated<onnx::ValueInfoProto> inputs;
+  std::vector<Declaration> optional;
   for (const onnx::ValueInfoProto& input : graph.input()) {
-    if (!provided.contains(input.name())) *inputs.Add() = input;
+    if (provided.contains(input.name())) {
+      optional.push_back(decode_declaration(input));
+    } else {
+      *inputs.Add() = input;
+    }
   }
   graph.mutable_input()->Swap(&inputs);
+  return optional;
 }
 
 /// Turns protobuf messages into their plain forms, and takes their tensors' elements.
@@ -147,8 +153,7 @@ class Decoder {
   }
 
   OnnxGraph graph(onnx::GraphProto& proto) {
-    remove_initialized_inputs(proto);
-    OnnxGraph result{.nodes = nodes(*proto.mutable_node())};
+    OnnxGraph result{.nodes = nodes(*proto.mutable_node()), .optional_inputs = take_optional_inputs(proto)};
     for (const onnx::ValueInfoProto& input : proto.input()) result.inputs.push_back(decode_declaration(input));
     for (const onnx::ValueInfoProto& output : proto.output()) result.outputs.push_back(decode_declaration(output));
     for (auto& dense : *proto.mutable_initializer()) result.initializers.push_back(initializer(dense.name(), dense));

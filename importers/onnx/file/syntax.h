@@ -70,6 +70,8 @@ struct OnnxGraph {
   std::vector<OnnxNode> nodes;
   /// The names that it uses and does not define, which enclosing graphs must.
   std::vector<std::string> captures;
+  /// The inputs that have an initializer as their default.
+  std::vector<Declaration> optional_inputs;
 };
 
 /// The version of each domain.

@@ -45,14 +45,6 @@ Value lower_shrink(Call& call) {
   return cast(where(less(x, -lambda), x + bias, where(less(lambda, x), x - bias, 0)), call.input(0).element());
 }
 
-Values lower_dropout(Call& call) {
-  const Value x = call.input(0);
-  const bool training = call.has_input(2) && call.read_integer(call.input(2)) != 0;
-  if (training && (!call.has_input(1) || call.read_real(call.input(1)) != 0)) unsupported("Dropout in training mode");
-  if (!call.wants_output(1)) return {x};
-  return {x, filled(call.graph(), call.opset() < 10 ? x.element() : DataType::boolean, x.shape(), 1)};
-}
-
 }  // namespace
 
 Value leaky_relu(Value x, double alpha) { return where(less(x, 0), x * alpha, x); }
@@ -77,7 +69,6 @@ OperatorTable activation_operators() {
   static constexpr auto table = std::to_array<OnnxOperator>({
       {"Celu", 1, "alpha", lower_celu},
       {"Clip", 3, "min max", lower_clip},
-      {"Dropout", 3, "is_test ratio seed", lower_dropout},
       {"Elu", 1, "alpha", [](Call& c) { return elu(c.floats(0), c.real("alpha", 1)); }},
       {"Gelu", 1, "approximate=none|tanh", [](Call& c) { return (c.text("approximate", "") == "tanh" ? fast_gelu : gelu)(c.floats(0)); }},
       {"HardSigmoid", 1, "alpha beta", [](Call& c) { return hard_sigmoid(c.floats(0), c.real("alpha", 0.2F), c.real("beta", 0.5F)); }},

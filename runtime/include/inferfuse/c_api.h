@@ -72,7 +72,7 @@ inferfuse_status inferfuse_options_create(inferfuse_options** options, inferfuse
 /* Each destroy function accepts null. */
 void inferfuse_options_destroy(inferfuse_options* options);
 /* The names: device (auto, cpu, cuda, cuda:N), precision (fp32, tf32, fp16, bf16), kernels (auto, own, portable,
- * libraries), threads, memory_limit, workspace_limit, and fuse, tune and fallback (true, false). Each use of
+ * libraries), threads, memory_limit, workspace_limit, seed, and fuse, tune and fallback (true, false). Each use of
  * disabled_rules or keep_fp32 adds to a list. */
 inferfuse_status inferfuse_options_set(inferfuse_options* options, const char* name, const char* value,
                                        inferfuse_error* error);
@@ -88,13 +88,17 @@ inferfuse_status inferfuse_model_from_memory(const void* contents, size_t bytes,
 void inferfuse_model_destroy(inferfuse_model* model);
 inferfuse_status inferfuse_model_save_engine(const inferfuse_model* model, const char* file, inferfuse_error* error);
 
-/* Given null, these three return "" or 0. Strings last as long as the model. */
+/* Given null, these four return "" or 0. Strings last as long as the model. */
 const char* inferfuse_model_device_name(const inferfuse_model* model);
 size_t inferfuse_model_input_count(const inferfuse_model* model);
+size_t inferfuse_model_optional_input_count(const inferfuse_model* model);
 size_t inferfuse_model_output_count(const inferfuse_model* model);
 /* A declared input or output. A free dimension is -1, and so is an undeclared rank. `name` may be null. */
 inferfuse_status inferfuse_model_input(const inferfuse_model* model, size_t index, const char** name,
                                        inferfuse_tensor* declared, inferfuse_error* error);
+/* An input that has a default in the model. */
+inferfuse_status inferfuse_model_optional_input(const inferfuse_model* model, size_t index, const char** name,
+                                                inferfuse_tensor* declared, inferfuse_error* error);
 inferfuse_status inferfuse_model_output(const inferfuse_model* model, size_t index, const char** name,
                                         inferfuse_tensor* declared, inferfuse_error* error);
 
@@ -102,7 +106,8 @@ inferfuse_status inferfuse_context_create(const inferfuse_model* model, inferfus
                                           inferfuse_error* error);
 void inferfuse_context_destroy(inferfuse_context* context);
 
-/* From here on, `inputs` and `outputs` are in the model's order. */
+/* From here on, `inputs` and `outputs` are in the model's order. The optional inputs may follow the others, as far as
+ * the last one that is fed; a tensor that is all zeros leaves its input at the default. */
 
 /* Runs on inputs in host memory, and fills in `outputs`. Their data belongs to the context, and lasts until its next
  * inferfuse_run has returned. */
@@ -117,7 +122,7 @@ inferfuse_status inferfuse_enqueue(inferfuse_context* context, const inferfuse_t
                                    inferfuse_error* error);
 inferfuse_status inferfuse_wait(inferfuse_context* context, inferfuse_error* error);
 /* Compiles, tunes and allocates for the shapes of `inputs`, and sets the types and shapes of `outputs`. It touches no
- * tensor's data or location. */
+ * tensor's data or location, but for seeing whether an optional input is all zeros. */
 inferfuse_status inferfuse_warm_up(inferfuse_context* context, const inferfuse_tensor* inputs, size_t input_count,
                                    inferfuse_tensor* outputs, size_t output_count, inferfuse_error* error);
 

@@ -72,6 +72,9 @@ struct Options {
   /// Told how far a slow task ("loading", "compiling", "tuning") has got. Calls may come from any thread, one at a
   /// time.
   std::function<void(std::string_view task, std::int64_t done, std::int64_t total)> progress;
+  /// Makes random operators repeatable: each run draws fresh numbers, and the Nth run of every model with this seed
+  /// draws the same. By default the system picks it. A node's own `seed` attribute takes its place for that node.
+  std::optional<std::uint64_t> seed;
 };
 
 /// A declared dimension: a size, or a free one that may have a name.
@@ -120,7 +123,8 @@ struct TensorView {
   Location location = Location::host;
 };
 
-/// In the order of Model::inputs().
+/// In the order of Model::inputs(). Model::optional_inputs() may follow, as far as the last one that is fed; a view
+/// that is `{}` leaves its input at the default.
 using InputViews = std::vector<TensorView<const void>>;
 /// In the order of Model::outputs(). They overlap neither each other nor an input.
 using OutputViews = std::vector<TensorView<void>>;
@@ -140,6 +144,9 @@ class Model {
 
   /// The inputs that a run needs, in the model's order.
   const std::vector<TensorInfo>& inputs() const;
+  /// The inputs that have a default in the model, which a run may replace. Each set of them that is fed gets its own
+  /// plan.
+  const std::vector<TensorInfo>& optional_inputs() const;
   const std::vector<TensorInfo>& outputs() const;
   /// The number of nodes in the ONNX graph.
   std::int64_t node_count() const;
@@ -177,9 +184,10 @@ class Context {
 
   /// Compiles, tunes and allocates for inputs of these shapes, by running on made-up values. Without `shapes` it takes
   /// the declared ones. Returns the shapes of the outputs. Shapes that a model leaves open are not tuned otherwise.
-  std::vector<Shape> warm_up(const std::vector<Shape>& shapes = {});
+  /// `optional` names the optional inputs that will be fed.
+  std::vector<Shape> warm_up(const std::vector<Shape>& shapes = {}, const std::map<std::string, Shape>& optional = {});
   /// The shapes of the outputs for these inputs. A model whose shapes depend on values is run to find them, after the
-  /// work on `stream`.
+  /// work on `stream`, and with the random numbers of this context's next run.
   std::vector<Shape> output_shapes(const InputViews& inputs, void* stream = nullptr);
 
   /// The milliseconds that the device took for each of `iterations` warm inferences, from inputs on the device to

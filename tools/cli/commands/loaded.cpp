@@ -17,13 +17,16 @@ Model load_model(const Arguments& arguments) {
 
 Loaded load_inputs(const Model& model, const Arguments& arguments) {
   Loaded loaded{model,
-                gather_inputs(model.inputs(), arguments.inputs),
+                gather_inputs(model.inputs(), arguments.inputs, model.optional_inputs()),
                 {.model = arguments.model.string(),
                  .device = model.device_name(),
                  .precision = model.precision(),
                  .node_count = model.node_count(),
                  .inputs = model.inputs(),
                  .outputs = model.outputs()}};
+  for (const TensorInfo& input : model.optional_inputs()) {
+    if (loaded.inputs.contains(input.name)) loaded.overview.inputs.push_back(input);
+  }
   for (const auto& [name, tensor] : loaded.inputs) loaded.overview.shapes[name] = tensor.shape();
   return loaded;
 }

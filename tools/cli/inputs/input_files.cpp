@@ -38,6 +38,12 @@ std::size_t find_separator(std::string_view argument, std::span<const TensorInfo
 
 }  // namespace
 
+InputFiles::InputFiles(std::span<const TensorInfo> needed, std::span<const TensorInfo> optional,
+                       Preprocessing preprocessing)
+    : needed_(needed), inputs_(needed.begin(), needed.end()), preprocessing_(std::move(preprocessing)) {
+  inputs_.insert(inputs_.end(), optional.begin(), optional.end());
+}
+
 void InputFiles::add_argument(std::string_view argument) {
   const std::size_t separator = find_separator(argument, inputs_);
   if (separator == std::string_view::npos) {
@@ -61,6 +67,7 @@ void InputFiles::add_folder(const std::filesystem::path& folder) {
     if (tensors_.contains(input.name)) continue;
     const std::string& file = files.at(input.name);
     if (!is_present(folder / file)) {
+      if (find_input(needed_, input.name) == nullptr) continue;
       const std::string nearest = nearest_name(file, std::vector(unused.begin(), unused.end()));
       reject("input '{}' is missing: {} has no {}{}", input.name, folder.string(), file,
              nearest.empty() ? "" : fmt::format(" (the nearest is {})", nearest));
@@ -74,7 +81,7 @@ void InputFiles::add_folder(const std::filesystem::path& folder) {
 
 NamedTensors InputFiles::all_inputs() const {
   std::vector<std::string> missing;
-  for (const TensorInfo& input : inputs_) {
+  for (const TensorInfo& input : needed_) {
     if (!tensors_.contains(input.name)) missing.push_back(fmt::format("'{}' ({})", input.name, describe(input)));
   }
   if (!missing.empty()) reject("missing input {}; give each with --input NAME=FILE", join(missing, ", "));
@@ -111,12 +118,13 @@ void InputFiles::add_tensor(const Tensor& tensor, const TensorInfo& input, const
 }
 
 const TensorInfo& InputFiles::infer_input(const std::filesystem::path& file, std::string_view stored_name) const {
-  if (inputs_.size() == 1) return inputs_[0];
   if (const TensorInfo* input = find_input(inputs_, stored_name)) return *input;
   for (const auto& [name, npy_file] : npy_file_names(inputs_)) {
     if (std::filesystem::path(npy_file).stem() == file.stem()) return require_input(inputs_, name);
   }
-  reject("{0}: say which input it is, as --input NAME={0}; the model has {1}", file.string(), list_names(inputs_));
+  if (needed_.size() == 1) return needed_[0];
+  reject("{0}: say which input it is, as --input NAME={0}; the model has {1}", file.string(),
+         list_names(needed_.empty() ? inputs_ : needed_));
 }
 
 }  // namespace inferfuse::cli

@@ -14,17 +14,16 @@ namespace inferfuse::cli {
 /// could swap unnoticed.
 class InputFiles {
  public:
-  /// `inputs` must outlive this object.
-  InputFiles(std::span<const TensorInfo> inputs, Preprocessing preprocessing)
-      : inputs_(inputs), preprocessing_(std::move(preprocessing)) {}
+  /// `needed` must outlive this object.
+  InputFiles(std::span<const TensorInfo> needed, std::span<const TensorInfo> optional, Preprocessing preprocessing);
 
   /// Reads "[NAME=]FILE".
   void add_argument(std::string_view argument);
-  /// Reads NAME.npy for each input that has no tensor yet.
+  /// Reads NAME.npy for each input that has no tensor yet. Only an optional input's may be absent.
   void add_folder(const std::filesystem::path& folder);
 
   bool has_picture() const { return has_picture_; }
-  /// Throws if an input has no tensor.
+  /// Throws if a needed input has no tensor.
   NamedTensors all_inputs() const;
 
  private:
@@ -33,7 +32,9 @@ class InputFiles {
   void add_tensor(const Tensor& tensor, const TensorInfo& input, const std::filesystem::path& file);
   const TensorInfo& infer_input(const std::filesystem::path& file, std::string_view stored_name) const;
 
-  std::span<const TensorInfo> inputs_;
+  std::span<const TensorInfo> needed_;
+  /// The needed ones, and then the optional ones.
+  std::vector<TensorInfo> inputs_;
   Preprocessing preprocessing_;
   NamedTensors tensors_;
   bool has_picture_ = false;

@@ -7,9 +7,10 @@
 
 namespace inferfuse::cli {
 
-NamedTensors gather_inputs(std::span<const TensorInfo> declared, const InputRequest& request) {
+NamedTensors gather_inputs(std::span<const TensorInfo> declared, const InputRequest& request,
+                           std::span<const TensorInfo> optional) {
   const std::vector<TensorInfo> wanted = apply_shape_flags(declared, request.shapes);
-  InputFiles files(wanted, request.preprocessing);
+  InputFiles files(wanted, optional, request.preprocessing);
   for (const std::string& argument : request.files) files.add_argument(argument);
   if (!request.folder.empty()) files.add_folder(request.folder);
   if (!files.has_picture() && request.preprocessing != Preprocessing()) {

@@ -24,7 +24,9 @@ struct InputRequest {
   bool is_random() const { return files.empty() && folder.empty(); }
 };
 
-/// A tensor of the declared type and shape for each input: all from files, or all random.
-NamedTensors gather_inputs(std::span<const TensorInfo> declared, const InputRequest& request);
+/// A tensor of the declared type and shape for each input: all from files, or all random. One of `optional`
+/// gets a tensor only if there is a file for it.
+NamedTensors gather_inputs(std::span<const TensorInfo> declared, const InputRequest& request,
+                           std::span<const TensorInfo> optional = {});
 
 }  // namespace inferfuse::cli
