@@ -6,6 +6,7 @@
 #include <set>
 
 #include "graph/numerics/quantised.h"
+#include "graph/numerics/roles.h"
 #include "graph/operators/concat.h"
 #include "graph/operators/conv.h"
 #include "graph/operators/fused.h"
@@ -148,10 +149,31 @@ bool fits_16_bits(Value value, const Origins& keep_float32) {
   return is_known_to_fit(value, keep_float32, visits_left);
 }
 
+Origins narrow_readers(Value value, const StorageTypes& storage) {
+  std::set<int> readers;
+  std::set<Value> seen;
+  for (Values pending{value}; !pending.empty();) {
+    const Value read = pending.back();
+    pending.pop_back();
+    const auto stored = storage.find(read);
+    const bool is_narrow = stored != storage.end() && stored->second != read.element();
+    for (const Use& use : read.node->uses()) {
+      if (use.value() != read || read.graph().is_output(use)) continue;
+      const Node& user = *use.user;
+      if (user.as<View>() != nullptr || user.as<Concat>() != nullptr || user.as<Pad>() != nullptr) {
+        if (seen.insert(user.output()).second) pending.push_back(user.output());
+        if (user.as<Pad>() == nullptr) continue;
+      }
+      if (is_narrow || is_product_operand(use)) readers.insert(user.origins().begin(), user.origins().end());
+    }
+  }
+  return {readers.begin(), readers.end()};
+}
+
 StorageTypes choose_storage_types(const Graph& graph, DataType narrow, const Origins& keep_float32) {
-  // Values that stay as they are for the sake of an output or a kept node, and those that would be narrowed on their
-  // way to a product.
-  std::set<Value> stays_wide;
+  // Values that stay as they are for their role, or for the sake of an output or a kept node, and those that would be
+  // narrowed on their way to a product.
+  std::set<Value> stays_wide = narrow != DataType::float32 ? find_coordinates(graph) : std::set<Value>{};
   std::set<Value> reaches_product;
   for (const Node& node : graph.nodes() | std::views::reverse) {
     for (const Use& use : node.uses()) {

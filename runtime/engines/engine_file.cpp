@@ -146,6 +146,7 @@ Engine read_engine(const MappedFile& file) {
     if (kind == "no_fuse") engine.settings.fuse = false;
     if (kind == "disabled_rule") engine.settings.disabled_rules.emplace_back(content);
     if (kind == "keep_float32") engine.settings.keep_float32.emplace_back(content);
+    if (kind == "own_nans") engine.kernels.has_own_nans = true;
     if (kind == "gpu") engine.kernels.gpu = content;
     if (kind == "code") engine.kernels.code.emplace(key, content);
     if (kind == "plan") engine.kernels.plans.emplace(key);
@@ -166,6 +167,8 @@ void write_engine(const std::filesystem::path& file, const Engine& engine) {
   if (!settings.fuse) records.push_back({"no_fuse"});
   for (const std::string& rule : settings.disabled_rules) records.push_back({"disabled_rule", "", rule});
   for (const std::string& nodes : settings.keep_float32) records.push_back({"keep_float32", "", nodes});
+  for (const std::string& node : kernels.widened) records.push_back({"keep_float32", "", node});
+  if (kernels.has_own_nans) records.push_back({"own_nans"});
   for (const auto& [key, code] : kernels.code) records.push_back({"code", key, code});
   for (const std::string& key : kernels.plans) records.push_back({"plan", key});
   for (const auto& [key, name] : kernels.choices) records.push_back({"choice", key, name});

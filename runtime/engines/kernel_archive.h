@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <vector>
 
 namespace inferfuse {
 
@@ -17,6 +18,11 @@ struct KernelArchive {
   std::map<std::string, std::string> choices;
   /// The keys of the plans that were specialised.
   std::set<std::string> plans;
+  /// The names of the nodes that were widened to float32 since the model was loaded. An engine keeps them with those
+  /// that the user named.
+  std::vector<std::string> widened;
+  /// Whether the model has made NaNs that no overflow explains.
+  bool has_own_nans = false;
 };
 
 }  // namespace inferfuse

@@ -232,11 +232,11 @@ TEST_F(Program, VerifyReadsATestDataSet) {
   EXPECT_EQ(call({"verify", model, "--test-data", folder}).status, 1);
 }
 
-TEST_F(Program, VerifyNamesAnOverflowAndItsCure) {
+TEST_F(Program, VerifyPassesAndTellsOfARepairedOverflow) {
   write_npy(folder / "image.npy", make_tensor(DataType::float32, {1, 1, 8, 8}, std::vector<double>(64, 1e9)));
   const Outcome outcome = call({"verify", model, "--input-dir", folder, "--target", "sm_90", "--precision", "fp16"});
-  EXPECT_EQ(outcome.status, 1);
-  EXPECT_THAT(outcome.out, AllOf(ContainsRegex("cause +overflow: tensor '"), ContainsRegex("try +--keep-fp32 '")));
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.err, HasSubstr("now work in float32"));
 }
 
 TEST_F(Program, PrintsHelpAndVersion) {

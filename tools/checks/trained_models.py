@@ -49,6 +49,10 @@ def typed_tokens(batch: int, length: int) -> Arrays:
     return {**tokens(batch, length), "token_type_ids": np.zeros((batch, length), np.int64)}
 
 
+def token_pairs(batch: int, length: int) -> Arrays:
+    return {**tokens(batch, length), "decoder_input_ids": tokens(batch, length + 1)["input_ids"][:, 1:]}
+
+
 def patches(name: str, *shape: int) -> Arrays:
     """Smooth patches under a little noise."""
     random = torch.Generator().manual_seed(shape[0])
@@ -125,6 +129,7 @@ MODELS = {
         [(1, 11), (1, 60)],
         "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
     ),
+    "t5": Model("google-t5/t5-small", "T5ForConditionalGeneration", dict, ["logits"], token_pairs, [(2, 9), (1, 24)]),
     "whisper_encoder": Model(
         "openai/whisper-tiny",
         "WhisperModel",
@@ -233,7 +238,8 @@ def check(args: argparse.Namespace, name: str) -> bool:
         return True
     file, session = open_session(name, args)
     original = open_session(model.original, args)[1] if model.original else None
-    command = [args.cli, str(file), "--device", args.device, "--no-tune", "--no-fallback"]
+    where = "--target" if args.device.startswith("sm_") else "--device"
+    command = [args.cli, str(file), where, args.device, "--no-tune", "--no-fallback"]
     passed = True
     for shape in model.shapes:
         inputs = model.make_inputs(*shape)
@@ -254,7 +260,7 @@ def main() -> int:
     parser.add_argument("models", nargs="*", default=list(MODELS), metavar="MODEL", help=", ".join(MODELS))
     parser.add_argument("--seeded", action="store_true")
     parser.add_argument("--cli", default="build/infer-cli")
-    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--device", default="cpu", help="also sm_80 or sm_90, to play that GPU's plan on the host")
     parser.add_argument("--precision", nargs="+", default=["fp32"], choices=TOLERANCE)
     parser.add_argument("--jobs", type=int, default=1, help="models at once")
     args = parser.parse_intermixed_args()

@@ -88,6 +88,16 @@ struct alignas(64) TensorMap {
   uint64 opaque[16];
 };
 
+/// What kernels tell the host, by writing 1.
+struct Flags {
+  /// An index was out of range.
+  int bad_index;
+  /// A value in float16 was not finite. See watch.cuh.
+  int alarm;
+  /// One was not finite even before it was narrowed.
+  int excuse;
+};
+
 /// The one parameter of every kernel. kernels/cuda/toolkit/driver_gpu.cpp fills it in.
 template <int Pointers, int Maps, int Sizes>
 struct Arguments {
@@ -95,12 +105,12 @@ struct Arguments {
   Arguments<Pointers, 0, Sizes> plain;
 
   __forceinline__ void* pointer(int slot) const { return plain.pointer(slot); }
+  __forceinline__ Flags& flags() const { return plain.flags(); }
 };
 
 template <int Pointers, int Sizes>
 struct Arguments<Pointers, 0, Sizes> {
-  /// Set to 1 by a kernel that meets an index out of range.
-  int* fault;
+  Flags* fault;
   /// For blocks to count each other. A kernel finds them zero, and leaves them so.
   int* counters;
   /// Asks a kernel to work through its tiles last to first. Consecutive kernels alternate, so that each starts on
@@ -115,6 +125,7 @@ struct Arguments<Pointers, 0, Sizes> {
     __builtin_assume(__isGlobal(address));
     return address;
   }
+  __forceinline__ Flags& flags() const { return *fault; }
 };
 
 // Programmatic dependent launch lets a kernel start while earlier ones still run. Until it has waited, it may read

@@ -30,6 +30,11 @@ struct OnChip {
   static __forceinline__ void store(const auto& /*arguments*/, int /*row*/, int /*column*/, const auto& /*values*/) {}
 };
 
+template <class A>
+constexpr bool is_on_chip = false;
+template <class T>
+constexpr bool is_on_chip<OnChip<T>> = true;
+
 /// What happens to a kernel's results: `Formula::apply(result, operands...)` is stored through OutputAccess.
 template <class Formula, class OutputAccess, class... OperandAccesses>
 struct Epilogue {

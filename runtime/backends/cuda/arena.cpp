@@ -6,34 +6,49 @@
 #include "graph/support/fail.h"
 
 namespace inferfuse::cuda {
+namespace {
+
+/// As in kernels/cuda/device/core.cuh.
+struct Flags {
+  int bad_index = 0;
+  int alarm = 0;
+  int excuse = 0;
+
+  bool operator==(const Flags&) const = default;
+};
+
+constexpr Flags no_flags;
+
+}  // namespace
 
 void clear_control(Stream& stream, std::byte* control) {
   stream.upload(control, std::vector<std::byte>(control_bytes));
 }
 
-void clear_fault(Stream& stream, std::byte* flag) {
-  static constexpr int no_fault = 0;
-  stream.copy(flag, &no_fault, sizeof no_fault);
+void clear_flags(Stream& stream, std::byte* control) { stream.copy(control, &no_flags, sizeof no_flags); }
+
+Alarm take_flags(Stream& stream, std::byte* control) {
+  Flags flags;
+  stream.download(std::as_writable_bytes(std::span(&flags, 1)), control);
+  if (flags == no_flags) return {};
+  clear_flags(stream, control);
+  stream.synchronise();
+  // An overflow may have spoilt the index, so its repair comes first.
+  if (flags.bad_index != 0 && flags.alarm == 0) refuse_index();
+  return {flags.alarm != 0, flags.excuse != 0, flags.bad_index != 0};
 }
 
-void check_fault(Stream& stream, std::byte* flag) {
-  int fault = 0;
-  stream.download(std::as_writable_bytes(std::span(&fault, 1)), flag);
-  if (fault == 0) return;
-  clear_fault(stream, flag);
-  stream.synchronise();
-  failed("a gather's index is out of range");
-}
+void refuse_index() { failed("a gather's index is out of range"); }
 
 Arena::Arena(const Schedule& schedule, std::byte* memory, Gpu& gpu, Stream& stream, std::byte* control)
     : schedule_(schedule),
       memory_(memory),
-      fault_flag_(control != nullptr ? control : memory + schedule.arena.bytes),
+      control_(control != nullptr ? control : memory + schedule.arena.bytes),
       gpu_(gpu),
       stream_(stream),
       dependent_launch_(std::getenv("INFERFUSE_SERIAL_LAUNCH") == nullptr) {
   for (const std::int64_t offset : schedule.arena.offsets) starts_.push_back(memory + offset);
-  if (control == nullptr) clear_control(stream, fault_flag_);
+  if (control == nullptr) clear_control(stream, control_);
 }
 
 bool Arena::move(BufferId buffer, std::byte* address) {
@@ -50,21 +65,21 @@ Launch Arena::bind(const LoadedKernel& kernel, std::size_t position, const Strea
     const Constant* constant = operand.constant();
     return constant != nullptr ? kernel.constants.at(constant->digest()).get() : start_of(operand);
   };
-  std::byte* counters = fault_flag_ + arena_alignment + order.stream * max_counters * sizeof(int);
+  std::byte* counters = control_ + arena_alignment + order.stream * max_counters * sizeof(int);
   Launch launch =
-      gpu_.bind(kernel.kernel, kernel.function, {locate, fault_flag_, position % 2 == 1, dependent_launch_, counters});
+      gpu_.bind(kernel.kernel, kernel.function, {locate, control_, position % 2 == 1, dependent_launch_, counters});
   launch.order = order;
   return launch;
 }
 
 void Arena::begin_run(Tensors inputs) const {
   for (std::size_t i = 0; i < inputs.size(); ++i) write(schedule_.inputs[i], inputs[i]);
-  const int no_fault = 0;
-  stream_.upload(fault_flag_, std::as_bytes(std::span(&no_fault, 1)));
+  stream_.upload(control_, std::as_bytes(std::span(&no_flags, 1)));
 }
 
-std::vector<Tensor> Arena::end_run() const {
-  check_fault(stream_, fault_flag_);
+std::vector<Tensor> Arena::end_run(Alarm* alarm) const {
+  const Alarm taken = take_flags(stream_, control_);
+  if (alarm != nullptr) *alarm = taken;
   std::vector<Tensor> outputs;
   outputs.reserve(schedule_.outputs.size());
   for (const Operand& output : schedule_.outputs) outputs.push_back(read(output));

@@ -5,15 +5,17 @@
 
 namespace inferfuse::cuda {
 
-/// A control block holds the flag for faults and, after it, the counters of each stream.
+/// A control block holds the flags that kernels raise and, after it, the counters of each stream.
 constexpr std::int64_t control_bytes = arena_alignment + max_streams * max_counters * sizeof(int);
 /// Makes a new control block ready for use.
 void clear_control(Stream& stream, std::byte* control);
 
-/// Enqueues the clearing of the int that kernels set when they meet an index out of range.
-void clear_fault(Stream& stream, std::byte* flag);
-/// Waits for the stream. If the flag is set, clears it and throws.
-void check_fault(Stream& stream, std::byte* flag);
+/// Enqueues the clearing of the flags.
+void clear_flags(Stream& stream, std::byte* control);
+/// Waits for the stream, and reads and clears the flags. An index out of range makes it throw, unless the alarm is
+/// raised too.
+Alarm take_flags(Stream& stream, std::byte* control);
+[[noreturn]] void refuse_index();
 
 /// A schedule's buffers in one block of device memory.
 class Arena {
@@ -32,10 +34,10 @@ class Arena {
   /// Launches task number `position` of the schedule with `kernel`.
   Launch bind(const LoadedKernel& kernel, std::size_t position, const StreamOrder& order = {}) const;
 
-  /// Copies the inputs in, and clears the flag.
+  /// Copies the inputs in, and clears the flags.
   void begin_run(Tensors inputs) const;
-  /// Copies the outputs out. Throws if a kernel has set the flag.
-  std::vector<Tensor> end_run() const;
+  /// Copies the outputs out. It takes the flags first.
+  std::vector<Tensor> end_run(Alarm* alarm = nullptr) const;
   /// Runs a task that has no kernel by its reference evaluation.
   void run_on_host(const Task& task) const;
 
@@ -50,7 +52,7 @@ class Arena {
 
   const Schedule& schedule_;
   std::byte* memory_;
-  std::byte* fault_flag_;
+  std::byte* control_;
   /// For each buffer.
   std::vector<std::byte*> starts_;
   Gpu& gpu_;

@@ -3,7 +3,7 @@
 
 #include "graph/support/fail.h"
 #include "kernels/cuda/toolkit/nvrtc.h"
-#include "runtime/backends/cuda/program.h"
+#include "runtime/backends/cuda/gpu_backend.h"
 #include "runtime/backends/cuda/tuner.h"
 #include "runtime/plans/recent.h"
 
@@ -17,43 +17,37 @@ Target for_tuning(const Schedule& schedule, Target target) {
   return target;
 }
 
-class CudaBackend final : public Backend {
+class CudaBackend final : public GpuBackend {
  public:
-  CudaBackend(const Options& options, OriginNamer namer, std::optional<KernelArchive> engine)
-      : options_(options),
-        namer_(std::move(namer)),
-        gpu_(Gpu::open(options.device_index, options.memory_limit)),
-        target_(with_options(gpu_->target(), options)),
+  CudaBackend(const std::shared_ptr<Gpu>& gpu, const Options& options, OriginNamer namer,
+              std::optional<KernelArchive> engine)
+      : GpuBackend(options, std::move(namer), gpu->target(), engine && engine->has_own_nans),
+        gpu_(gpu),
         cache_(DiskCache::standard()),
         store_(gpu_, cache_, options, std::move(engine)) {
     // Without NVRTC a GPU is of use only to an engine that was built for it.
     if (!store_.engine() || store_.engine()->gpu != gpu_->name()) nvrtc::version();
   }
 
-  std::string name() const override { return fmt::format("cuda:{} ({})", options_.device_index, gpu_->name()); }
+  std::string name() const override { return fmt::format("cuda:{} ({})", options().device_index, gpu_->name()); }
 
-  ProgramPtr compile(std::unique_ptr<Graph> graph, Tensors samples, RewriteOptions rewrites) override {
-    auto program = std::make_shared<CudaProgram>(std::move(graph), target_, std::move(rewrites));
-    program->report_host_tasks(options_, namer_);
-    const Target target = for_tuning(program->schedule, target_);
+ private:
+  void add_kernels(CudaProgram& program, Tensors samples) override {
+    if (program.target.flexible) {
+      std::vector<LoadedKernel> kernels = store_.load(program.first_candidates());
+      keep_code(kernels);
+      program.adopt(std::move(kernels));
+      return;
+    }
+    const Target target = for_tuning(program.schedule, program.target);
     // Two tunings at once would disturb each other's timings.
     const std::scoped_lock lock(tuning_mutex_);
-    program->kernels = choose_kernels(program->schedule, samples, {target, store_, cache_, options_, choices_, namer_});
-    return program;
+    program.kernels = choose_kernels(program.schedule, samples, {target, store_, cache_, options(), choices_, namer()});
   }
 
-  ProgramPtr compile_flexible(std::unique_ptr<Graph> graph, RewriteOptions rewrites) override {
-    auto program = std::make_shared<CudaProgram>(std::move(graph), flexible(target_), std::move(rewrites));
-    program->report_host_tasks(options_, namer_);
-    std::vector<LoadedKernel> kernels = store_.load(program->first_candidates());
-    keep_code(kernels);
-    program->adopt(std::move(kernels));
-    return program;
-  }
+  std::unique_ptr<GpuExecutor> make_plain_executor() override { return make_cuda_executor(gpu_); }
 
-  std::unique_ptr<Executor> make_executor() override { return make_cuda_executor(gpu_); }
-
-  KernelArchive archive(const std::vector<ProgramPtr>& programs) override {
+  KernelArchive archive_kernels(const std::vector<ProgramPtr>& programs) override {
     const std::vector<LoadedKernel> kept = [&] {
       const std::scoped_lock lock(kept_mutex_);
       return kept_.items();
@@ -77,7 +71,6 @@ class CudaBackend final : public Backend {
     return result;
   }
 
- private:
   /// Keeps flexible kernels loaded for the other sizes of their buckets, when their plans and constants have gone.
   void keep_code(const std::vector<LoadedKernel>& kernels) {
     const std::scoped_lock lock(kept_mutex_);
@@ -88,10 +81,7 @@ class CudaBackend final : public Backend {
     }
   }
 
-  Options options_;
-  OriginNamer namer_;
   std::shared_ptr<Gpu> gpu_;
-  Target target_;
   DiskCache cache_;
   DeviceStore store_;
   std::mutex tuning_mutex_;
@@ -106,5 +96,6 @@ class CudaBackend final : public Backend {
 
 std::unique_ptr<inferfuse::Backend> inferfuse::make_cuda_backend(const Options& options, OriginNamer namer,
                                                                  std::optional<KernelArchive> engine) {
-  return std::make_unique<cuda::CudaBackend>(options, std::move(namer), std::move(engine));
+  return std::make_unique<cuda::CudaBackend>(cuda::Gpu::open(options.device_index, options.memory_limit), options,
+                                             std::move(namer), std::move(engine));
 }

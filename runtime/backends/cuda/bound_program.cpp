@@ -31,7 +31,7 @@ std::size_t bytes_of(const Operand& operand) {
 BoundProgram::BoundProgram(std::shared_ptr<const CudaProgram> program, std::size_t count, Workplace place)
     : program_(std::move(program)),
       place_(std::move(place)),
-      arena_(program_->schedule, place_.memory.get(), place_.gpu, place_.stream, place_.fault_flag.get()),
+      arena_(program_->schedule, place_.memory.get(), place_.gpu, place_.stream, place_.control.get()),
       launches_(count) {
   const ChosenKernels& kernels = program_->kernels;
   for (std::size_t task = 0; task < count; ++task) {

@@ -12,7 +12,7 @@ struct Workplace {
   Gpu& gpu;
   Stream& stream;
   DeviceMemory memory;
-  DeviceMemory fault_flag;
+  DeviceMemory control;
 };
 
 /// A program's launches with their arguments. They run as CUDA graphs, with any host tasks between them.

@@ -20,14 +20,14 @@ double median_milliseconds(const std::function<void()>& work) {
   return times[times.size() / 2];
 }
 
-class CudaExecutor final : public Executor {
+class CudaExecutor final : public GpuExecutor {
  public:
   explicit CudaExecutor(std::shared_ptr<Gpu> gpu)
       : gpu_(std::move(gpu)),
         stream_(gpu_->open_stream()),
-        fault_flag_(gpu_->allocate(control_bytes)),
+        control_(gpu_->allocate(control_bytes)),
         marker_(gpu_->make_marker()) {
-    clear_control(*stream_, fault_flag_.get());
+    clear_control(*stream_, control_.get());
   }
   CudaExecutor(const CudaExecutor&) = delete;
   CudaExecutor& operator=(const CudaExecutor&) = delete;
@@ -43,7 +43,7 @@ class CudaExecutor final : public Executor {
     BoundProgram& bound = bind(program);
     bound.arena().begin_run(inputs);
     bound.enqueue();
-    return bound.arena().end_run();
+    return bound.arena().end_run(&alarm_);
   }
 
   std::vector<double> time(const ProgramPtr& program, Tensors inputs, int iterations) override {
@@ -123,9 +123,9 @@ class CudaExecutor final : public Executor {
       busy_stream_ = id;
     } else {
       settle();
-      clear_fault(stream, fault_flag_.get());
+      clear_flags(stream, control_.get());
       bound.enqueue(inputs, outputs, stream, false);
-      check_fault(stream, fault_flag_.get());
+      alarm_ = take_flags(stream, control_.get());
     }
     return true;
   }
@@ -146,8 +146,11 @@ class CudaExecutor final : public Executor {
 
   void wait() override {
     settle();
-    check_fault(*stream_, fault_flag_.get());
+    alarm_ = take_flags(*stream_, control_.get());
   }
+
+  Alarm alarm() const override { return alarm_; }
+  bool is_capturing(CallerStream caller) override { return stream_for(caller).is_capturing(); }
 
  private:
   static std::int64_t bytes_for(const ProgramPtr& program) {
@@ -195,7 +198,7 @@ class CudaExecutor final : public Executor {
   std::shared_ptr<BoundProgram> make_bound(const ProgramPtr& program, std::optional<std::size_t> count = {}) const {
     const auto own = std::dynamic_pointer_cast<const CudaProgram>(program);
     return std::make_shared<BoundProgram>(own, count.value_or(own->kernels.size()),
-                                          Workplace{*gpu_, *stream_, memory_, fault_flag_});
+                                          Workplace{*gpu_, *stream_, memory_, control_});
   }
 
   BoundProgram& find_bound(const ProgramPtr& program) {
@@ -233,7 +236,8 @@ class CudaExecutor final : public Executor {
   std::shared_ptr<Gpu> gpu_;
   /// It is idle between calls.
   std::unique_ptr<Stream> stream_;
-  DeviceMemory fault_flag_;
+  DeviceMemory control_;
+  Alarm alarm_;
   DeviceMemory memory_;
   std::int64_t capacity_ = 0;
   Recent<ProgramPtr, std::shared_ptr<BoundProgram>> bound_{16};
@@ -249,7 +253,7 @@ class CudaExecutor final : public Executor {
 
 }  // namespace
 
-std::unique_ptr<Executor> make_cuda_executor(std::shared_ptr<Gpu> gpu) {
+std::unique_ptr<GpuExecutor> make_cuda_executor(std::shared_ptr<Gpu> gpu) {
   return std::make_unique<CudaExecutor>(std::move(gpu));
 }
 

@@ -16,6 +16,8 @@ struct CudaProgram final : Program {
   Target target;
   Schedule schedule;
   ChosenKernels kernels;
+  /// An earlier plan for the same work, which has no kernels.
+  std::shared_ptr<const CudaProgram> predecessor;
 
   /// Optimises and schedules the graph, which needs no GPU. The kernels are left to choose.
   CudaProgram(std::unique_ptr<Graph> lowered, const Target& planned_for, RewriteOptions rewrites);
@@ -39,6 +41,16 @@ Target with_options(Target target, const Options& options);
 /// Likewise for kernels that serve a bucket of sizes, and are not tuned.
 Target flexible(Target target);
 
-std::unique_ptr<Executor> make_cuda_executor(std::shared_ptr<Gpu> gpu);
+/// Runs CudaPrograms as they are.
+class GpuExecutor : public Executor {
+ public:
+  /// What the kernels saw, as of the latest wait() or run that was not enqueued.
+  virtual Alarm alarm() const = 0;
+  virtual bool is_capturing(CallerStream /*stream*/) { return false; }
+};
+
+std::unique_ptr<GpuExecutor> make_cuda_executor(std::shared_ptr<Gpu> gpu);
+/// Plays the programs on the host.
+std::unique_ptr<GpuExecutor> make_playing_executor();
 
 }  // namespace inferfuse::cuda

@@ -73,10 +73,7 @@ class Scheduler {
     std::vector<Operand>& places = places_.at(value);
     const auto is_there = [&](const Operand& place) { return same_place(place, destination); };
     if (element_count(value.shape()) == 0 || std::ranges::any_of(places, is_there)) return destination;
-    Task copy{"copy", origins, identity_body(value.type()), {places.front()}, {destination}, {}, {value}};
-    copy.choice = choose_family(*copy.body, target_);
-    if (copy.runs_on_host()) unsupported("cannot copy {} on the GPU: {}", to_string(value.type()), copy.choice.reasons);
-    schedule_.tasks.push_back(std::move(copy));
+    schedule_.tasks.push_back(make_copy(value, places.front(), destination, origins, target_));
     return places.emplace_back(destination);
   }
 
@@ -168,7 +165,17 @@ std::vector<Kernel> Task::candidates(const Target& allowed) const {
   };
   gather(choice.family);
   std::ranges::for_each(choice.rivals, gather);
+  for (Kernel& kernel : kernels) {
+    if (!kernel.library) kernel.source.insert(0, watch.macros());
+  }
   return kernels;
+}
+
+Task make_copy(Value value, const Operand& from, const Operand& to, const Origins& origins, const Target& target) {
+  Task copy{"copy", origins, identity_body(value.type()), {from}, {to}, {}, {value}};
+  copy.choice = choose_family(*copy.body, target);
+  if (copy.runs_on_host()) unsupported("cannot copy {} on the GPU: {}", to_string(value.type()), copy.choice.reasons);
+  return copy;
 }
 
 void Schedule::reserve_workspaces(std::span<const std::int64_t> bytes) {

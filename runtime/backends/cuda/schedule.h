@@ -8,6 +8,7 @@
 #include "graph/ir/graph.h"
 #include "kernels/cuda/families/family.h"
 #include "kernels/cuda/stream_order.h"
+#include "runtime/backends/cuda/watch.h"
 #include "runtime/backends/memory_planner.h"
 
 namespace inferfuse::cuda {
@@ -29,11 +30,15 @@ struct Task {
   bool keeps_float32 = false;
   BufferId workspace = 0;
   StreamOrder order;
+  Watch watch;
 
   bool runs_on_host() const { return choice.family == nullptr; }
   /// Its family's, then those of the rivals that can work with its layouts.
   std::vector<Kernel> candidates(const Target& allowed) const;
 };
+
+/// The task that brings a value from one place to another.
+Task make_copy(Value value, const Operand& from, const Operand& to, const Origins& origins, const Target& target);
 
 struct Schedule {
   std::vector<Task> tasks;

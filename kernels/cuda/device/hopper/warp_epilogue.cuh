@@ -70,6 +70,9 @@ class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
     } else if constexpr (stages_output) {
       reclaim_staging();
     }
+    // Other results are watched by their Access.
+    constexpr bool watches = stages_output || is_on_chip<Output>;
+    Watcher watcher;
 #pragma unroll
     for (int patch = 0; patch < patches; ++patch) {
 #pragma unroll
@@ -77,6 +80,7 @@ class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
         const auto exact = E::apply(sums(strip, patch), operand<Operands>(arguments, strip, patch)...);
         const auto results = convert<typename Output::Stored>(exact);
         keep(strip, patch, exact);
+        if constexpr (watches) watcher.add(results);
         if constexpr (stages_output) {
           staged_patch<typename Output::Stored>(strip, patch).store(results);
         } else {
@@ -92,6 +96,7 @@ class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
         commit_stores();
       }
     }
+    if constexpr (watches) watcher.report<typename Output::Stored>(arguments);
   }
 
   __forceinline__ void finish(const auto& arguments, const auto& sums) {

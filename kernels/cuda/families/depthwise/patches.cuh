@@ -145,7 +145,7 @@ class ExpandedPatches : public PatchShape<P> {
       const uint32 address = destination(corner, own_first + lane_index() % patch_size);
       wait_for_products();
       sums.pin();
-      if (own_first < box_pixels) finish(arguments, sums, address);
+      if (own_first < box_pixels) finish(arguments, sums, own_first, address);
     }
     __syncthreads();
     refill();
@@ -169,15 +169,24 @@ class ExpandedPatches : public PatchShape<P> {
     return shared_address(index < box_pixels && inside ? pixel : shared_.patch[Shape::height * Shape::width] + half);
   }
 
-  __forceinline__ void finish(const auto& arguments, const Accumulators<P::chunk>& sums, uint32 address) const {
+  __forceinline__ void finish(const auto& arguments, const Accumulators<P::chunk>& sums, int first,
+                              uint32 address) const {
+    // For this lane's two pixels. Those past the box are garbage.
+    Watcher watchers[2];
 #pragma unroll
     for (int patch = 0; patch < P::chunk / patch_size; ++patch) {
       const auto pairs = bit_cast<Vector<Vector<float, 2>, 4>>(sums.patches[patch]);
       Vector<Vector<Element, 2>, 4> results;
 #pragma unroll
-      for (int i = 0; i < 4; ++i)
+      for (int i = 0; i < 4; ++i) {
         results[i] = convert<Element>(epilogues_[2 * patch + i / 2].evaluate(arguments, 0, pairs[i]));
+        watchers[i % 2].add(results[i]);
+      }
       write_patch(address + patch * patch_size * sizeof(Element), bit_cast<Patch<Element>>(results));
+    }
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      if (first + i * 8 + lane_index() / 4 < box_pixels) watchers[i].report<Element>(arguments);
     }
   }
 

@@ -19,7 +19,7 @@ struct GatherKernel {
     int64 index = P::Indices::template load<1>(arguments, row % P::index_count, 0)[0];
     if (index < 0) index += P::choices;
     if (uint64(index) >= P::choices) {
-      *arguments.fault = 1;
+      arguments.flags().bad_index = 1;
       index = 0;
     }
     const int source_row = row / P::index_count * P::choices + int(index);

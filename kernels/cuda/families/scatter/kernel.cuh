@@ -36,7 +36,7 @@ struct ScatterKernel {
     int64 index = P::Indices::template load<1>(arguments, update, 0)[0];
     if (index < 0) index += P::rows;
     if (uint64(index) < P::rows) return int(index);
-    *arguments.fault = 1;
+    arguments.flags().bad_index = 1;
     return -1;
   }
 

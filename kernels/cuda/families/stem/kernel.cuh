@@ -84,14 +84,15 @@ struct StemKernel<P, List<Operands...>> {
     }
   }
 
-  static __forceinline__ void deliver_input(const InputPixels& pixels, Shared& shared) {
+  static __forceinline__ void deliver_input(const auto& arguments, const InputPixels& pixels, Shared& shared) {
 #pragma unroll
     for (int i = 0; i < pixels_per_thread; ++i) {
       Vector<float, 4> pixel{};
 #pragma unroll
       for (int channel = 0; channel < P::channels; ++channel) pixel[channel] = pixels[i][channel].value();
       const int index = i * P::threads + threadIdx.x;
-      if (index < input_pixels) shared.input[index] = bit_cast<PixelBits>(convert<Element>(pixel));
+      if (index < input_pixels)
+        shared.input[index] = bit_cast<PixelBits>(narrow<Element, Entry::on_load>(arguments, pixel));
     }
   }
 
@@ -222,7 +223,7 @@ struct StemKernel<P, List<Operands...>> {
     InputPixels pixels;
     fetch_input(arguments, output_corner(blockIdx.x), pixels);
     for (int tile = blockIdx.x; tile < tiles; tile += P::blocks) {
-      deliver_input(pixels, shared);
+      deliver_input(arguments, pixels, shared);
       __syncthreads();
       if (tile + P::blocks < tiles) fetch_input(arguments, output_corner(tile + P::blocks), pixels);
       shared.weights_loaded.wait(0);

@@ -1,0 +1,98 @@
+// Noticing that a float32 value did not fit float16. Access::store and WarpEpilogue do it for every kernel that stores
+// through them. A kernel that keeps other values on chip in 16 bits passes them to `watch`, but never its padding.
+//
+// The host defines the macros only for the launches that must watch: see runtime/backends/cuda/watch.h.
+#pragma once
+
+#include "kernels/cuda/device/convert.cuh"
+
+namespace inferfuse {
+
+enum class Watch { nothing, infinity, infinity_or_nan };
+/// Where a kernel narrows values that no earlier narrowing can have spoilt.
+enum class Entry { nowhere, on_load, on_store };
+
+#ifdef WATCH
+constexpr Watch watched = Watch::WATCH;
+constexpr Entry entry = Entry::WATCH_ENTRY;
+#else
+constexpr Watch watched = Watch::nothing;
+constexpr Entry entry = Entry::nowhere;
+#endif
+
+/// A predicated store, since a branch would keep the compiler from overlapping the work on its two sides.
+__forceinline__ void raise_if(bool condition, int& flag) {
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.u32 [%1], 1; }" ::"r"(uint32(condition)),
+               "l"(__cvta_generic_to_global(&flag)));
+}
+
+/// Looks at any number of rounded values, for one instruction a pair, and reports once.
+class Watcher {
+ public:
+  template <class T, int N>
+  __forceinline__ void add(const Vector<T, N>& values) {
+    if constexpr (is_watched<T> && N == 1) {
+      add_pair(values[0].bits);
+    } else if constexpr (is_watched<T>) {
+      const auto pairs = bit_cast<Vector<uint32, N / 2>>(values);
+#pragma unroll
+      for (int i = 0; i < N / 2; ++i) add_pair(pairs[i]);
+    }
+  }
+
+  /// T is the type of the values.
+  template <class T>
+  __forceinline__ void report(const auto& arguments) const {
+    // Only an exponent of all ones carries into the sign.
+    if constexpr (is_watched<T>)
+      raise_if(watched == Watch::infinity ? (seen_ + 0x04000400) & 0x80008000 : seen_, arguments.flags().alarm);
+  }
+
+ private:
+  template <class T>
+  static constexpr bool is_watched = watched != Watch::nothing && is_same<T, float16>;
+
+  __forceinline__ void add_pair(uint32 pair) {
+    if constexpr (watched == Watch::infinity) {
+      // The maximum ignores NaN.
+      asm("{ .reg .b32 size; abs.f16x2 size, %1; max.f16x2 %0, %0, size; }" : "+r"(seen_) : "r"(pair));
+    } else {
+      // Zero times a number, added to +0, is +0. Zero times anything else is NaN.
+      asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(seen_) : "r"(pair), "r"(0));
+    }
+  }
+
+  uint32 seen_ = 0;
+};
+
+template <class T, int N>
+__forceinline__ void watch(const auto& arguments, const Vector<T, N>& values) {
+  Watcher watcher;
+  watcher.add(values);
+  watcher.report<T>(arguments);
+}
+
+/// Converts and watches. At an entry it also tells the model's own infinities and NaNs from those of rounding.
+template <class To, Entry Place, class From, int N>
+__forceinline__ Vector<To, N> narrow(const auto& arguments, const Vector<From, N>& values) {
+  const Vector<To, N> rounded = convert<To>(values);
+  if constexpr (entry == Place && is_same<To, float16> && is_same<From, float>) {
+    constexpr float first_to_overflow = 65520;
+    bool fits = true;
+#pragma unroll
+    for (int i = 0; i < N; ++i) fits &= fabsf(values[i]) < first_to_overflow;
+    if (!fits) [[unlikely]] {
+      watch(arguments, rounded);
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        const float size = fabsf(values[i]);
+        raise_if(size == infinity() || (watched == Watch::infinity_or_nan && size != size), arguments.flags().excuse);
+      }
+    }
+  } else {
+    watch(arguments, rounded);
+  }
+  return rounded;
+}
+
+}  // namespace inferfuse

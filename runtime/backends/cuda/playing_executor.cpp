@@ -1,0 +1,152 @@
+// The host plays a GPU's plan over an arena of its own: each launch by its reference evaluation, with every operand in
+// the place, the layout and the type that the GPU would give it. It overflows and watches where the GPU would.
+
+#include <algorithm>
+#include <utility>
+
+#include "graph/numerics/magnitude.h"
+#include "graph/operators/product.h"
+#include "graph/support/fail.h"
+#include "runtime/backends/cuda/program.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+const CudaProgram& own(const ProgramPtr& program) { return dynamic_cast<const CudaProgram&>(*program); }
+
+class HostArena {
+ public:
+  HostArena(const CudaProgram& program, Tensors inputs, Alarm& alarm)
+      : plan_(program.schedule.arena),
+        narrows_(program.target.narrow == DataType::float16),
+        alarm_(alarm),
+        memory_(plan_.bytes) {
+    for (std::size_t i = 0; i < inputs.size(); ++i) write(program.schedule.inputs[i], inputs[i]);
+  }
+
+  std::vector<Tensor> read(const std::vector<Operand>& operands) {
+    std::vector<Tensor> tensors;
+    for (const Operand& operand : operands) {
+      const Constant* constant = operand.constant();
+      tensors.push_back(constant != nullptr ? gather_elements(constant->value().bytes().data(), operand.layout)
+                                            : gather_elements(start_of(operand), operand.layout));
+    }
+    return tensors;
+  }
+
+  void run(const Task& task) {
+    const Graph& body = *task.body;
+    const std::vector<Tensor> inputs = read(task.inputs);
+    std::map<Value, Tensor> tensors;
+    for (std::size_t i = 0; i < inputs.size(); ++i)
+      tensors[body.inputs()[i]] = inputs[i].cast(body.inputs()[i].element());
+    const Values on_chip = narrows_ ? rounded_on_chip(task) : Values{};
+    for (const Node& node : body.nodes()) {
+      if (const Constant* constant = node.output().constant()) tensors[node.output()] = constant->value();
+      if (!node.op()) continue;
+      std::vector<Tensor> operands;
+      for (const Value input : node.inputs()) {
+        operands.push_back(tensors.at(input));
+        if (!is_product(node) || std::ranges::count(on_chip, input) == 0) continue;
+        const bool is_loaded = !input.node->op();
+        if (watch(task.watch, operands.back(), is_loaded && task.watch.entry == Watch::Entry::on_load))
+          operands.back() = operands.back().cast(DataType::float16).cast(DataType::float32);
+      }
+      const std::vector<Tensor> results = node.op()->evaluate(operands);
+      for (const Value output : node.outputs()) tensors[output] = results[output.index];
+    }
+    for (std::size_t i = 0; i < task.outputs.size(); ++i) {
+      const Tensor& result = tensors.at(body.outputs()[i]);
+      if (task.watch.what != Watch::For::nothing && task.outputs[i].layout.element == DataType::float16)
+        watch(task.watch, result, task.watch.entry == Watch::Entry::on_store);
+      write(task.outputs[i], result);
+    }
+  }
+
+ private:
+  /// Does to values on their way to float16 what device/watch.cuh does. Returns whether any overflows.
+  bool watch(const Watch& how, const Tensor& values, bool is_entry) {
+    constexpr float first_to_overflow = 65520;
+    const Magnitude magnitude = Magnitude::of(values);
+    const bool overflows = magnitude.largest >= first_to_overflow;
+    const bool is_own = magnitude.has_infinity || (magnitude.has_nan && how.what == Watch::For::infinity_or_nan);
+    if (how.what != Watch::For::nothing) alarm_.raised |= overflows || is_own;
+    alarm_.excused |= is_entry && is_own;
+    return overflows;
+  }
+
+  std::byte* start_of(const Operand& operand) {
+    return memory_.data() + plan_.offsets[std::get<BufferId>(operand.memory)];
+  }
+
+  void write(const Operand& operand, const Tensor& tensor) {
+    const Tensor stored = tensor.cast(operand.layout.element);
+    copy_elements(stored.bytes().data(), Layout::dense(type_of(stored)), start_of(operand), operand.layout);
+  }
+
+  const ArenaPlan& plan_;
+  bool narrows_;
+  Alarm& alarm_;
+  std::vector<std::byte> memory_;
+};
+
+class HostExecutor final : public GpuExecutor {
+ public:
+  std::vector<Tensor> run(const ProgramPtr& program, Tensors inputs) override {
+    enqueued_ = alarm_ = {};
+    return play(own(program), inputs, alarm_);
+  }
+
+  /// As on a GPU, the alarm of enqueued work is only seen at the next wait().
+  bool run_in_place(const ProgramPtr& program, const InputViews& inputs, const OutputViews& outputs,
+                    CallerStream stream) override {
+    if (!stream || std::ranges::any_of(own(program).schedule.tasks, &Task::runs_on_host)) return false;
+    std::vector<Tensor> tensors;
+    for (const TensorView<const void>& input : inputs) tensors.push_back(fetch(input, stream));
+    tensors = play(own(program), tensors, enqueued_);
+    for (std::size_t i = 0; i < tensors.size(); ++i) deliver(tensors[i], outputs[i], stream);
+    return true;
+  }
+
+  void wait() override { alarm_ = std::exchange(enqueued_, {}); }
+  Alarm alarm() const override { return alarm_; }
+
+  void step(const ProgramPtr& program, Tensors inputs, const LaunchObserver& after_launch) override {
+    const Schedule& schedule = own(program).schedule;
+    HostArena arena(own(program), inputs, alarm_);
+    for (std::size_t i = 0; i < schedule.tasks.size(); ++i) {
+      arena.run(schedule.tasks[i]);
+      after_launch(i, [&] { return arena.read(schedule.tasks[i].outputs); });
+    }
+  }
+
+  std::vector<double> time(const ProgramPtr&, Tensors, int) override { refuse_timing(); }
+  std::vector<double> time_launches(const ProgramPtr&, Tensors) override { refuse_timing(); }
+  CopyTimes time_copies(const ProgramPtr&, Tensors) override { refuse_timing(); }
+
+ private:
+  static std::vector<Tensor> play(const CudaProgram& program, Tensors inputs, Alarm& alarm) {
+    HostArena arena(program, inputs, alarm);
+    try {
+      for (const Task& task : program.schedule.tasks) arena.run(task);
+    } catch (const Error&) {
+      // An overflow may have spoilt an index, so its repair comes first.
+      if (!alarm.raised) throw;
+      alarm.bad_index = true;
+    }
+    return arena.read(program.schedule.outputs);
+  }
+
+  [[noreturn]] static void refuse_timing() {
+    invalid("a plan for a target cannot be timed: that takes the GPU itself");
+  }
+
+  Alarm alarm_;
+  Alarm enqueued_;
+};
+
+}  // namespace
+
+std::unique_ptr<GpuExecutor> make_playing_executor() { return std::make_unique<HostExecutor>(); }
+
+}  // namespace inferfuse::cuda

@@ -1,0 +1,190 @@
+#include "runtime/backends/cuda/watch.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <ranges>
+#include <set>
+
+#include "graph/numerics/infinities.h"
+#include "graph/numerics/quantised.h"
+#include "graph/operators/fused.h"
+#include "graph/operators/product.h"
+#include "runtime/backends/cuda/lifetimes.h"
+#include "runtime/backends/cuda/schedule.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+bool is_library(const Family* family) { return family != nullptr && family->name == "libraries"; }
+
+bool is_narrowed(Value value, const Operand& place) {
+  return value.element() == DataType::float32 && place.layout.element == DataType::float16;
+}
+
+bool is_narrowing_copy(const Task& task) {
+  return task.operation == "copy" && is_narrowed(task.results[0], task.outputs[0]) &&
+         task.inputs[0].layout.element != DataType::float16;
+}
+
+bool narrows_a_result(const Task& task) {
+  for (std::size_t i = 0; i < task.results.size(); ++i) {
+    if (is_narrowed(task.results[i], task.outputs[i])) return true;
+  }
+  return false;
+}
+
+bool reads_narrowed(const Task& task) {
+  return !std::ranges::equal(task.body->inputs(), task.inputs, std::not_fn(is_narrowed));
+}
+
+/// The tasks that compute nodes, as opposed to copies.
+std::map<const Node*, Task*> tasks_by_node(Schedule& schedule) {
+  std::map<const Node*, Task*> tasks;
+  for (Task& task : schedule.tasks) {
+    if (task.operation != "copy" && !task.results.empty()) tasks.emplace(task.results[0].node, &task);
+  }
+  return tasks;
+}
+
+/// Finds the tasks where narrowing begins. They always watch, so that they can excuse what comes in with the inputs.
+void find_entries(Schedule& schedule, const Graph& graph) {
+  const std::map<const Node*, Task*> tasks = tasks_by_node(schedule);
+  std::set<const Node*> spoilt;
+  for (const Node& node : graph.nodes()) {
+    const auto found = tasks.find(&node);
+    if (std::ranges::any_of(node.inputs(), [&](Value input) { return spoilt.contains(input.node); }) ||
+        (found != tasks.end() && reads_narrowed(*found->second))) {
+      spoilt.insert(&node);
+    } else if (found != tasks.end()) {
+      Task& task = *found->second;
+      if (!task.keeps_float32 && std::ranges::any_of(task.body->nodes(), is_product)) {
+        if (!rounded_on_chip(task).empty()) task.watch.entry = Watch::Entry::on_load;
+        spoilt.insert(&node);
+      } else if (narrows_a_result(task)) {
+        task.watch.entry = Watch::Entry::on_store;
+        spoilt.insert(&node);
+      }
+    }
+  }
+  // A copy that reads float32 from an unspoilt buffer is one too, whether it fills a concatenation or feeds a product.
+  for (Task& task : schedule.tasks) {
+    if (is_narrowing_copy(task) && !spoilt.contains(task.results[0].node)) task.watch.entry = Watch::Entry::on_store;
+  }
+}
+
+/// Walks the graph backwards, and knows of each value which of its infinities are sure to raise the alarm.
+class Poster {
+ public:
+  explicit Poster(Watch::For what) : what_(what) {}
+
+  void visit(const Node& node, Task* task) {
+    if (task == nullptr) {
+      trace_infinities(node, noticed_);
+      return;
+    }
+    InfinitiesOf inner = trace_body(*task);
+    if (task->watch.entry != Watch::Entry::nowhere || has_blind_spot(*task, inner)) {
+      task->watch.what = what_;
+      for (std::size_t i = 0; i < task->results.size(); ++i) {
+        if (what_ == Watch::For::infinity_or_nan && is_narrowed(task->results[i], task->outputs[i]))
+          noticed_[task->results[i]] = Infinities::both;
+      }
+      inner = trace_body(*task);
+    }
+    // A library's activations may drop a NaN.
+    if (is_library(task->choice.family)) return;
+    // A task's body takes each variable input once, in the order of first use.
+    const Region region = extract_region({&node});
+    for (std::size_t i = 0; i < region.inputs.size(); ++i) {
+      Infinities& known = noticed_[region.inputs[i]];
+      known = std::max(known, inner[task->body->inputs()[i]]);
+    }
+  }
+
+ private:
+  InfinitiesOf trace_body(const Task& task) {
+    InfinitiesOf inner;
+    for (std::size_t i = 0; i < task.results.size(); ++i) inner[task.body->outputs()[i]] = noticed_[task.results[i]];
+    for (const Node& member : task.body->nodes() | std::views::reverse) trace_infinities(member, inner);
+    return inner;
+  }
+
+  bool has_blind_spot(const Task& task, InfinitiesOf& inner) {
+    for (std::size_t i = 0; i < task.results.size(); ++i) {
+      const Value result = task.results[i];
+      if (is_narrowed(result, task.outputs[i]) && noticed_[result] < possible_overflow(task.body->outputs()[i]))
+        return true;
+    }
+    return std::ranges::any_of(rounded_on_chip(task),
+                               [&](Value value) { return inner[value] < possible_overflow(value); });
+  }
+
+  Watch::For what_;
+  InfinitiesOf noticed_;
+};
+
+/// A library's kernel cannot watch. One that is only a rival goes, and the others get a pass over their results.
+void watch_for_libraries(Schedule& schedule, const Target& target) {
+  std::vector<Task> tasks;
+  for (Task& task : schedule.tasks) {
+    const Watch::For what = task.watch.what;
+    if (what != Watch::For::nothing) std::erase_if(task.choice.rivals, is_library);
+    const Task& added = tasks.emplace_back(std::move(task));
+    if (what == Watch::For::nothing || !is_library(added.choice.family) || !narrows_a_result(added)) continue;
+    Task pass = make_copy(added.results[0], added.outputs[0], added.outputs[0], added.origins, target);
+    pass.watch.what = what;
+    pass.workspace = static_cast<BufferId>(schedule.sizes.size());
+    schedule.sizes.push_back(0);
+    tasks.push_back(std::move(pass));
+  }
+  const bool has_grown = tasks.size() > schedule.tasks.size();
+  schedule.tasks = std::move(tasks);
+  if (has_grown) schedule.arena = place_buffers(schedule, schedule.sizes);
+}
+
+}  // namespace
+
+std::string Watch::macros() const {
+  constexpr std::array entries{"nowhere", "on_load", "on_store"};
+  if (what == For::nothing) return {};
+  return fmt::format("#define WATCH {}\n#define WATCH_ENTRY {}\n",
+                     what == For::infinity ? "infinity" : "infinity_or_nan",
+                     entries.at(static_cast<std::size_t>(entry)));
+}
+
+Values rounded_on_chip(const Task& task) {
+  Values rounded;
+  if (task.keeps_float32 || task.runs_on_host()) return rounded;
+  const Values& inputs = task.body->inputs();
+  for (const Node& node : task.body->nodes()) {
+    if (!is_product(node) || is_quantised_product(node)) continue;
+    for (const Value operand : node.inputs()) {
+      const auto input = std::ranges::find(inputs, operand);
+      if (operand.element() == DataType::float32 && operand.constant() == nullptr &&
+          (input == inputs.end() || !is_narrowed(operand, task.inputs[input - inputs.begin()])))
+        rounded.push_back(operand);
+    }
+  }
+  return rounded;
+}
+
+void post_watches(Schedule& schedule, const Graph& graph, const Target& target, bool has_own_nans) {
+  const Watch::For what = has_own_nans ? Watch::For::infinity : Watch::For::infinity_or_nan;
+  find_entries(schedule, graph);
+  const std::map<const Node*, Task*> tasks = tasks_by_node(schedule);
+  Poster poster(what);
+  for (const Node& node : graph.nodes() | std::views::reverse) {
+    const auto found = tasks.find(&node);
+    poster.visit(node, found != tasks.end() ? found->second : nullptr);
+  }
+  // A copy is bound by memory, so it watches for free.
+  for (Task& task : schedule.tasks) {
+    if (is_narrowing_copy(task)) task.watch.what = what;
+  }
+  watch_for_libraries(schedule, target);
+}
+
+}  // namespace inferfuse::cuda
