@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
+#include <numeric>
 
 #include "graph/ir/build.h"
 #include "graph/operators/conv.h"
@@ -11,58 +13,141 @@
 namespace inferfuse {
 namespace {
 
-/// One axis of a transposed convolution. Outputs that are `stride` apart see the same taps, so each such phase is an
-/// ordinary convolution, and no product with an inserted zero is computed.
+// The outputs of a transposed convolution that are `stride` apart see the same taps, so each such phase is an ordinary
+// convolution. Phases with the same window share one Conv, as further filters. No weights are filled up with zeros to
+// make windows alike: a zero would still pass on a NaN or an infinity.
+
+/// Consecutive phases along one axis that have the same window.
 struct Phases {
-  /// The window of each phase.
+  std::int64_t count = 1;
+  /// The first phase has the weights `first_tap`, `first_tap + tap_step`, ..., and each later one those one further on.
+  /// Phases that no weight reaches have no taps.
+  std::int64_t taps = 0;
+  std::int64_t first_tap = 0;
+  std::int64_t tap_step = 1;
+  /// The window, whose padding is not negative, and the part of the input that it moves over.
   WindowAxis window;
-  /// How far apart the weights go, and how many zeros precede them, before they are dealt out to the phases.
-  std::int64_t spacing;
-  std::int64_t shift;
+  std::int64_t input_start = 0;
+  std::int64_t input_size = 0;
+};
+
+struct PhasedAxis {
+  /// They cover the stride.
+  std::vector<Phases> runs;
+  /// The results of each phase.
+  std::int64_t length;
   /// How many of the interleaved results precede the first one that is wanted.
   std::int64_t start;
 };
 
-Phases split_into_phases(const WindowAxis& axis, std::int64_t extent, std::int64_t size) {
-  const std::int64_t spacing = axis.stride > 1 ? axis.dilation : 1;
-  const std::int64_t length = (axis.size - 1) * spacing + 1;
-  const std::int64_t taps = ceil_div(length, axis.stride);
-  // If it costs no tap, the first wanted result becomes the first phase's. The window's padding then does the cropping.
-  const std::int64_t gap = round_up(axis.pad_before, axis.stride) - axis.pad_before;
-  const std::int64_t shift = length + gap <= taps * axis.stride ? gap : 0;
-  const std::int64_t first = axis.pad_before + shift;
-
-  WindowAxis window{taps, 1, axis.dilation / spacing};
-  const std::int64_t skipped = std::min(first / axis.stride, window.span() - 1);
-  window.pad_before = window.span() - 1 - skipped;
-  window.pad_after = std::max<std::int64_t>(ceil_div(first + std::max<std::int64_t>(size, 1), axis.stride) - extent, 0);
-  return {window, spacing, shift, first - skipped * axis.stride};
+std::int64_t positive_remainder(std::int64_t number, std::int64_t period) {
+  return (number % period + period) % period;
 }
 
-Value pad_with_zeros(Value x, std::int64_t axis, std::int64_t before, std::int64_t after) {
-  if (before == 0 && after == 0) return x;
-  Shape befores(x.rank());
-  Shape afters(x.rank());
-  befores[axis] = before;
-  afters[axis] = after;
-  return apply(Pad(befores, afters), {x, scalar_like(x, 0)});
+PhasedAxis split_into_phases(const WindowAxis& axis, std::int64_t extent, std::int64_t size, std::int64_t start) {
+  PhasedAxis split{{}, ceil_div(start + std::max<std::int64_t>(size, 1), axis.stride), start};
+  const std::int64_t common = std::gcd(axis.stride, axis.dilation);
+  const std::int64_t tap_step = axis.stride / common;
+  std::map<std::int64_t, Phases> reached;
+  for (std::int64_t tap = 0; tap < std::min(axis.size, tap_step); ++tap) {
+    // Input i reaches the interleaved result i * stride + shift through this tap.
+    const std::int64_t shift = tap * axis.dilation - axis.pad_before + start;
+    const std::int64_t phase = positive_remainder(shift, axis.stride);
+    const std::int64_t lead = (phase - shift) / axis.stride;
+    WindowAxis window{ceil_div(axis.size - tap, tap_step), 1, axis.dilation / common};
+    const std::int64_t first = lead - (window.span() - 1);
+    const std::int64_t end = lead + split.length;
+    window.pad_before = std::max<std::int64_t>(-first, 0);
+    window.pad_after = std::max<std::int64_t>(end - extent, 0);
+    const std::int64_t input_start = first + window.pad_before;
+    const std::int64_t input_size = end - window.pad_after - input_start;
+    if (input_size > 0) reached[phase] = {1, window.size, tap, tap_step, window, input_start, input_size};
+  }
+
+  std::int64_t next = 0;
+  for (const auto& [phase, own] : reached) {
+    if (phase > next) split.runs.push_back({phase - next});
+    next = phase + 1;
+    Phases* run = split.runs.empty() ? nullptr : &split.runs.back();
+    if (run != nullptr && run->window == own.window && run->first_tap + run->count == own.first_tap &&
+        run->input_start == own.input_start && run->input_size == own.input_size) {
+      ++run->count;
+    } else {
+      split.runs.push_back(own);
+    }
+  }
+  if (next < axis.stride) split.runs.push_back({axis.stride - next});
+  return split;
 }
 
-/// Replaces the weights' axis `at` with two: the taps, in the order of a convolution, and the phases.
-Value deal_out(Value weights, std::int64_t at, const Phases& phases, std::int64_t stride) {
-  const auto with_axes = [&, shape = weights.shape()](Value x, const Shape& sizes) {
-    Shape changed = shape;
-    changed.insert(changed.erase(changed.begin() + at), sizes.begin(), sizes.end());
-    return reshape(x, changed);
-  };
-  const std::int64_t size = weights.shape()[at];
-  const std::int64_t length = (size - 1) * phases.spacing + 1;
-  const std::int64_t taps = phases.window.size;
-  weights = pad_with_zeros(with_axes(weights, {size, 1}), at + 1, 0, phases.spacing - 1);
-  weights = slice(with_axes(weights, {size * phases.spacing}), at, 0, length);
-  weights = with_axes(pad_with_zeros(weights, at, phases.shift, taps * stride - length - phases.shift), {taps, stride});
-  return taps > 1 ? slice(weights, at, taps - 1, taps, -1) : weights;
+/// If the first wanted result is the first phase's, the windows' padding does the cropping. But that may cut a run.
+PhasedAxis split_into_phases(const WindowAxis& axis, std::int64_t extent, std::int64_t size) {
+  const PhasedAxis cropped = split_into_phases(axis, extent, size, 0);
+  const PhasedAxis whole = split_into_phases(axis, extent, size, positive_remainder(axis.pad_before, axis.stride));
+  return whole.runs.size() < cropped.runs.size() ? whole : cropped;
 }
+
+/// Replaces the weights' axis `at` with two: the run's taps, in the order of a convolution, and its phases.
+Value deal_out(Value weights, std::int64_t at, const Phases& run) {
+  const std::int64_t period = run.taps > 1 ? run.tap_step : run.count;
+  const std::int64_t present = std::min(weights.shape()[at] - run.first_tap, run.taps * period);
+  weights = slice(weights, at, run.first_tap, present);
+  if (present < run.taps * period) {
+    // This only completes the last period. The slice below drops it again.
+    Shape after(weights.rank());
+    after[at] = run.taps * period - present;
+    weights = apply(Pad(Shape(weights.rank()), after), {weights, scalar_like(weights, 0)});
+  }
+  Shape shape = weights.shape();
+  shape[at] = period;
+  shape.insert(shape.begin() + at, run.taps);
+  weights = slice(reshape(weights, shape), at + 1, 0, run.count);
+  return run.taps > 1 ? slice(weights, at, run.taps - 1, run.taps, -1) : weights;
+}
+
+struct PhasedConvolution {
+  Value x;
+  /// [groups, channels, filters, kernel...], with the channels and filters of one group.
+  Value weights;
+  std::vector<PhasedAxis> axes;
+
+  /// All phases of the axes after those for which `runs` has chosen, as [batch, filters, phases..., lengths...].
+  Value results(const std::vector<Phases>& runs = {}) const {
+    if (runs.size() == axes.size()) return convolve(runs);
+    Values parts;
+    std::vector<Phases> longer = runs;
+    longer.emplace_back();
+    for (const Phases& run : axes[runs.size()].runs) {
+      longer.back() = run;
+      parts.push_back(results(longer));
+    }
+    return parts.size() == 1 ? parts[0] : concat(parts, 2 + std::ssize(runs));
+  }
+
+  Value convolve(const std::vector<Phases>& runs) const {
+    const std::int64_t groups = weights.shape()[0];
+    Shape shape{x.shape()[0], element_count(std::array{groups, weights.shape()[2]})};
+    for (const Phases& run : runs) shape.push_back(run.count);
+    Shape kernel{element_count(std::span(shape).subspan(1)), weights.shape()[1]};
+    for (const PhasedAxis& axis : axes) shape.push_back(axis.length);
+    if (std::ranges::count(runs, 0, &Phases::taps) > 0) return broadcast(scalar_like(x, 0), shape);
+
+    // The weights become [groups, channels, filters, taps, phases, taps, phases...], and the phases further filters.
+    Value input = x;
+    Value dealt = weights;
+    Window window;
+    Axes order{0, 2, 1};
+    for (std::int64_t axis = 0; const Phases& run : runs) {
+      input = slice(input, 2 + axis, run.input_start, run.input_size);
+      dealt = deal_out(dealt, 3 + 2 * axis, run);
+      window.push_back(run.window);
+      kernel.push_back(run.taps);
+      order.insert(order.begin() + 2 + axis, 4 + 2 * axis);
+      order.push_back(3 + 2 * axis++);
+    }
+    return reshape(apply(Conv(window, groups), {input, reshape(transpose(dealt, order), kernel)}), shape);
+  }
+};
 
 }  // namespace
 
@@ -78,40 +163,24 @@ Value convolve_transposed(Value x, Value weights, const Window& window, std::int
   if (groups < 1 || weights.shape()[0] != channels || channels % groups != 0 || channels == 0)
     invalid("the weights must be [channels, filters / groups, kernel...], in groups that divide the channels");
   const std::int64_t rank = std::ssize(window);
-  const std::int64_t filters = element_count(std::array{groups, weights.shape()[1]});
-
-  // One Conv computes all phases as extra filters, from [groups, channels, filters, taps, phases, taps, phases...].
   Shape grouped = weights.shape();
   grouped[0] /= groups;
   grouped.insert(grouped.begin(), groups);
-  weights = reshape(weights, grouped);
-  std::vector<Phases> phases;
-  Window plain;
-  Shape split{x.shape()[0], filters};
-  Shape kernel{0, channels / groups};
-  Axes order{0, 2, 1};
-  for (std::int64_t axis = 0; axis < rank; ++axis) {
-    phases.push_back(split_into_phases(window[axis], x.shape()[2 + axis], sizes[axis]));
-    weights = deal_out(weights, 3 + 2 * axis, phases[axis], window[axis].stride);
-    plain.push_back(phases[axis].window);
-    split.push_back(window[axis].stride);
-    kernel.push_back(plain[axis].size);
-    order.insert(order.begin() + 2 + axis, 4 + 2 * axis);
-    order.push_back(3 + 2 * axis);
-  }
-  kernel[0] = element_count(std::span(split).subspan(1));
-  Value y = apply(Conv(plain, groups), {x, reshape(transpose(weights, order), kernel)});
+  PhasedConvolution phased{x, reshape(weights, grouped)};
+  for (std::int64_t axis = 0; axis < rank; ++axis)
+    phased.axes.push_back(split_into_phases(window[axis], x.shape()[2 + axis], sizes[axis]));
+  Value y = phased.results();
 
-  // A transpose interleaves them.
+  // A transpose interleaves the phases.
   Axes interleaving{0, 1};
-  Shape whole{x.shape()[0], filters};
+  Shape whole{y.shape()[0], y.shape()[1]};
   for (std::int64_t axis = 0; axis < rank; ++axis) {
-    split.push_back(y.shape()[2 + axis]);
     interleaving.insert(interleaving.end(), {2 + rank + axis, 2 + axis});
-    whole.push_back(element_count(std::array{y.shape()[2 + axis], window[axis].stride}));
+    whole.push_back(element_count(std::array{phased.axes[axis].length, window[axis].stride}));
   }
-  if (whole != y.shape()) y = reshape(transpose(reshape(y, split), interleaving), whole);
-  for (std::int64_t axis = 0; axis < rank; ++axis) y = slice(y, 2 + axis, phases[axis].start, sizes[axis]);
+  const bool has_one_phase = std::ranges::count(window, 1, &WindowAxis::stride) == rank;
+  y = reshape(has_one_phase ? y : transpose(y, interleaving), whole);
+  for (std::int64_t axis = 0; axis < rank; ++axis) y = slice(y, 2 + axis, phased.axes[axis].start, sizes[axis]);
   return y;
 }
 

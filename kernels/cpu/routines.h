@@ -100,6 +100,12 @@ struct WindowRow {
   Finish finish;
 };
 
+/// Sums of squares over the channels: of all pixels under a patch, and of each of the four in its middle.
+struct PatchEnergies {
+  float whole;
+  std::array<float, 4> middle;
+};
+
 struct Routines {
   const char* name;
   std::int64_t lanes;
@@ -119,7 +125,7 @@ struct Routines {
 
   /// Transforms the pixels under a patch of `size` by `size` outputs to as many rows of `planes`. Both this and the
   /// next write whole vectors.
-  void (*winograd_input)(int size, const float* const* pixels, std::int64_t channels, Tile planes);
+  PatchEnergies (*winograd_input)(int size, const float* const* pixels, std::int64_t channels, Tile planes);
   /// Transforms rows of products back to a patch, whose first line of pixels is `line`.
   void (*winograd_output)(int size, Source planes, std::int64_t channels, Tile line, std::int64_t line_stride);
 

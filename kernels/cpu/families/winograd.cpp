@@ -1,16 +1,23 @@
 // 3x3 convolutions by Winograd's algorithm: 36 multiplications for each 4x4 outputs instead of 144, or 16 for each 2x2
 // instead of 36. Each of those 36 or 16 is a plane: a matrix product of patches by channels and channels by filters.
+//
+// The transforms mix all pixels under a patch, and rely on cancelling to part them again. That fails for a NaN, an
+// infinity or a value that dwarfs its neighbours, so a patch that has one is summed directly.
 
 #include "kernels/cpu/winograd.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <atomic>
+#include <bitset>
+#include <cmath>
 #include <numeric>
 
 #include "graph/operators/conv.h"
 #include "kernels/cpu/epilogue.h"
 #include "kernels/cpu/families.h"
+#include "kernels/cpu/families/direct_patch.h"
 #include "kernels/cpu/panels.h"
 #include "kernels/cpu/scratch.h"
 
@@ -23,6 +30,10 @@ constexpr std::int64_t min_patches = 36;
 /// The floats of transformed inputs that stay in the second-level cache while the weights go by.
 constexpr std::int64_t max_block_size = 56 << 10;
 constexpr std::int64_t max_planes = 36;
+constexpr std::int64_t max_block_patches = 60;
+/// A patch's energy over that of its weakest middle pixel. Up to this, no output loses more than about 9 bits to pixels
+/// outside its window.
+constexpr float max_energy_ratio = 0x1p17;
 
 /// The planes lie one after another along the depth of `panels`.
 template <int Size>
@@ -68,6 +79,7 @@ class WinogradKernel final : public Kernel {
         epilogue_(Epilogue::with_finish(
             Assignment::of(request, request.output(channels_last(4))).transposed(channels_last(4)), routines_)),
         team_(request.target.threads, static_cast<double>(patches_ * ceil_div(panels_.size(), routines_.lanes))),
+        direct_(routines_, *request.anchor->input(1).constant(), size),
         zeros_(channels_),
         depth_offsets_(channels_) {
     const Constant& weights = *request.anchor->input(1).constant();
@@ -87,6 +99,7 @@ class WinogradKernel final : public Kernel {
     product_plane_ = rows * width_ + max_lanes;
     inputs_ = Scratch(request, team_, planes_ * input_plane_);
     products_ = Scratch(request, team_, planes_ * product_plane_);
+    gathered_ = Scratch(request, team_, planes_ * channels_);
     outputs_ = Scratch(request, team_, max_run * size * size * width_);
   }
 
@@ -95,15 +108,22 @@ class WinogradKernel final : public Kernel {
   }
 
   void run(Memory memory, Crew& crew) const override {
+    std::atomic<bool> lacks_memory = false;
     team_.split(crew, blocks_ * groups_, [&](Share share) {
+      Uneven uneven;
       for (std::int64_t task = share.begin; task < share.end; ++task) {
         const std::int64_t block = task / groups_;
         const Patches patches{patches_ * block / blocks_, patches_ * (block + 1) / blocks_};
-        if (task == share.begin || task % groups_ == 0) transform_inputs(memory, share, patches);
+        if (task == share.begin || task % groups_ == 0) uneven = transform_inputs(memory, share, patches);
+        if (uneven.any() && !direct_.prepare()) {
+          lacks_memory = true;
+          return;
+        }
         multiply(memory, share, patches, task);
-        transform_outputs(memory, share, patches, group_of(task));
+        transform_outputs(memory, share, patches, group_of(task), uneven);
       }
     });
+    if (lacks_memory) throw std::bad_alloc();
   }
 
  private:
@@ -115,12 +135,17 @@ class WinogradKernel final : public Kernel {
     std::int64_t end;
   };
 
+  /// The patches of a block that must be summed directly.
+  using Uneven = std::bitset<max_block_patches>;
+  using Pixels = std::array<const float*, max_planes>;
+
   /// A task is a block of patches times a group of panels.
   void choose_tasks() {
     // Each block reads all the weights, so it must be large where they come from memory.
     constexpr std::int64_t cached_weights = 256 << 10;
     const std::int64_t min_rows = panels_.size() > cached_weights ? 54 : 24;
-    blocks_ = ceil_div(patches_, std::clamp<std::int64_t>(max_block_size / panels_.depth() / 6 * 6, min_rows, 60));
+    blocks_ = ceil_div(patches_,
+                       std::clamp<std::int64_t>(max_block_size / panels_.depth() / 6 * 6, min_rows, max_block_patches));
     groups_ = ceil_div(panels_.count(), std::max<std::int64_t>(32 / routines_.panel_columns, 1));
     const std::int64_t tasks = blocks_ * groups_;
     if (tasks < 16 * team_.size() && tasks % team_.size() != 0) {
@@ -133,23 +158,46 @@ class WinogradKernel final : public Kernel {
     return {weights_.floats({}), panels_.count() * group / groups_, panels_.count() * (group + 1) / groups_};
   }
 
-  void transform_inputs(Memory memory, const Share& share, Patches patches) const {
+  Pixels pixels_under(Memory memory, std::int64_t patch) const {
     const Layout& x = x_.layout;
-    for (std::int64_t patch = patches.begin; patch < patches.end; ++patch) {
-      const float* image = x_.floats(memory) + patch / (down_ * across_) * x.strides[0];
-      const std::int64_t top = patch / across_ % down_ * size_ - window_[0].pad_before;
-      const std::int64_t left = patch % across_ * size_ - window_[1].pad_before;
-      std::array<const float*, max_planes> pixels;
-      const float** pixel = pixels.data();
-      for (std::int64_t row = top; row < top + size_ + 2; ++row) {
-        for (std::int64_t column = left; column < left + size_ + 2; ++column) {
-          const bool inside = row >= 0 && row < x.shape[2] && column >= 0 && column < x.shape[3];
-          *pixel++ = inside ? image + row * x.strides[2] + column * x.strides[3] : zeros_.data();
-        }
+    const float* image = x_.floats(memory) + patch / (down_ * across_) * x.strides[0];
+    const std::int64_t top = patch / across_ % down_ * size_ - window_[0].pad_before;
+    const std::int64_t left = patch % across_ * size_ - window_[1].pad_before;
+    Pixels pixels;
+    const float** pixel = pixels.data();
+    for (std::int64_t row = top; row < top + size_ + 2; ++row) {
+      for (std::int64_t column = left; column < left + size_ + 2; ++column) {
+        const bool inside = row >= 0 && row < x.shape[2] && column >= 0 && column < x.shape[3];
+        *pixel++ = inside ? image + row * x.strides[2] + column * x.strides[3] : zeros_.data();
       }
-      float* planes = inputs_.of(memory, share) + row_offsets_[patch - patches.begin];
-      routines_.winograd_input(size_, pixels.data(), channels_, {planes, input_plane_});
     }
+    return pixels;
+  }
+
+  /// Every output's window has one of the four middle pixels, so the weakest of those bounds the scale of them all.
+  bool is_even(const PatchEnergies& energies, const Pixels& pixels) const {
+    if (!std::isfinite(energies.whole)) return false;
+    for (int y = size_ / 2; y < size_ / 2 + 2; ++y) {
+      for (int x = size_ / 2; x < size_ / 2 + 2; ++x) {
+        const float energy = energies.middle[y % 2 * 2 + x % 2];
+        // Padding says nothing of the scale, and a pixel of zeros is taken for one of the usual scale.
+        if (energies.whole > max_energy_ratio * (energy > 0 ? energy : 1) &&
+            pixels[y * (size_ + 2) + x] != zeros_.data())
+          return false;
+      }
+    }
+    // A patch at the rim may have nothing but padding in its middle.
+    return energies.whole <= max_energy_ratio || std::ranges::max(energies.middle) > 0;
+  }
+
+  Uneven transform_inputs(Memory memory, const Share& share, Patches patches) const {
+    Uneven uneven;
+    for (std::int64_t row = 0; row < patches.end - patches.begin; ++row) {
+      const Pixels pixels = pixels_under(memory, patches.begin + row);
+      const Tile planes{inputs_.of(memory, share) + row_offsets_[row], input_plane_};
+      if (!is_even(routines_.winograd_input(size_, pixels.data(), channels_, planes), pixels)) uneven[row] = true;
+    }
+    return uneven;
   }
 
   void multiply(Memory memory, const Share& share, Patches patches, std::int64_t task) const {
@@ -167,16 +215,22 @@ class WinogradKernel final : public Kernel {
     }
   }
 
-  void transform_outputs(Memory memory, const Share& share, Patches patches, const Panels::Part& group) const {
+  void transform_outputs(Memory memory, const Share& share, Patches patches, const Panels::Part& group,
+                         Uneven uneven) const {
     const std::int64_t columns = panels_.columns(group.first, group.last);
     const std::int64_t line_stride = max_run * size_ * width_;
     float* outputs = outputs_.of(memory, share);
     for (std::int64_t patch = patches.begin; patch < patches.end;) {
       const std::int64_t run = std::min({max_run, patches.end - patch, across_ - patch % across_});
       for (std::int64_t i = 0; i < run; ++i) {
+        const Tile line{outputs + i * size_ * width_, width_};
+        if (uneven[patch + i - patches.begin]) {
+          direct_.convolve(pixels_under(memory, patch + i).data(), gathered_.of(memory, share), group, line,
+                           line_stride);
+          continue;
+        }
         const float* planes = products_.of(memory, share) + (patch + i - patches.begin) * width_;
-        routines_.winograd_output(size_, {planes, product_plane_}, columns, {outputs + i * size_ * width_, width_},
-                                  line_stride);
+        routines_.winograd_output(size_, {planes, product_plane_}, columns, line, line_stride);
       }
       const std::int64_t top = patch / across_ % down_ * size_;
       const std::int64_t left = patch % across_ * size_;
@@ -207,6 +261,7 @@ class WinogradKernel final : public Kernel {
   Panels panels_;
   Epilogue epilogue_;
   Team team_;
+  DirectPatch direct_;
   std::vector<float> zeros_;
   std::vector<std::int32_t> depth_offsets_;
   std::vector<std::int64_t> row_offsets_;
@@ -219,6 +274,7 @@ class WinogradKernel final : public Kernel {
   std::int64_t product_plane_;
   Scratch inputs_;
   Scratch products_;
+  Scratch gathered_;
   Scratch outputs_;
 };
 

@@ -18,7 +18,7 @@ void multiply(const PanelProduct& product);
 void slide(const WindowRow& row);
 void finish_tile(Source sums, Extent extent, const Finish& finish, std::int64_t top, std::int64_t left);
 
-void winograd_input(int size, const float* const* pixels, std::int64_t channels, Tile planes);
+PatchEnergies winograd_input(int size, const float* const* pixels, std::int64_t channels, Tile planes);
 void winograd_output(int size, Source planes, std::int64_t channels, Tile line, std::int64_t line_stride);
 
 void reduce_rows(Reduce::Kind kind, Source from, Extent extent, float* results);

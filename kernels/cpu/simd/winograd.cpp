@@ -28,15 +28,37 @@ void transform_square(const Read& read, const Transform& transform, const Write&
   }
 }
 
+float add_lanes(Vector x) {
+  using Quad [[gnu::vector_size(4 * sizeof(float))]] = float;
+  struct Quads {
+    Quad parts[lanes / 4];  // NOLINT(modernize-avoid-c-arrays): a template's argument would lose the attribute.
+  };
+  const auto quads = __builtin_bit_cast(Quads, x);
+  Quad sums = quads.parts[0];
+#pragma GCC unroll 4
+  for (int part = 1; part < lanes / 4; ++part) sums += quads.parts[part];
+  return (sums[0] + sums[2]) + (sums[1] + sums[3]);
+}
+
 template <int Size>
-[[gnu::flatten]] void transform_input(const float* const* pixels, std::int64_t channels, Tile planes) {
+[[gnu::flatten]] PatchEnergies transform_input(const float* const* pixels, std::int64_t channels, Tile planes) {
   constexpr int side = Size + 2;
+  // The middle four, and then two for the rim, so that no addition waits long for the one before.
+  std::array<Vector, 6> squares{};
   each_vector(channels, [&](std::int64_t channel, std::int64_t count) {
     transform_square<side, side>(
-        [&](int y, int x) { return load(pixels[side * y + x] + channel, count); },
+        [&](int y, int x) {
+          const Vector value = load(pixels[side * y + x] + channel, count);
+          const auto is_middle = [](int position) { return position == Size / 2 || position == Size / 2 + 1; };
+          squares[is_middle(y) && is_middle(x) ? y % 2 * 2 + x % 2 : 4 + x % 2] += value * value;
+          return value;
+        },
         [](const auto& line) { return Winograd<Size>::input(line); },
         [&](int y, int x, Vector value) { store(planes.data + (side * y + x) * planes.stride + channel, value); });
   });
+  const Vector whole = (squares[0] + squares[1]) + (squares[2] + squares[3]) + (squares[4] + squares[5]);
+  const auto middle = [&](int pixel) { return add_lanes(squares[pixel]); };
+  return {add_lanes(whole), {middle(0), middle(1), middle(2), middle(3)}};
 }
 
 template <int Size>
@@ -52,8 +74,8 @@ template <int Size>
 
 }  // namespace
 
-void winograd_input(int size, const float* const* pixels, std::int64_t channels, Tile planes) {
-  (size == 2 ? transform_input<2> : transform_input<4>)(pixels, channels, planes);
+PatchEnergies winograd_input(int size, const float* const* pixels, std::int64_t channels, Tile planes) {
+  return (size == 2 ? transform_input<2> : transform_input<4>)(pixels, channels, planes);
 }
 
 void winograd_output(int size, Source planes, std::int64_t channels, Tile line, std::int64_t line_stride) {

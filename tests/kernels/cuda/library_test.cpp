@@ -4,6 +4,7 @@
 
 #include <numbers>
 
+#include "graph/operators/conv.h"
 #include "graph/operators/matmul.h"
 #include "graph/tensors/element.h"
 #include "kernels/cuda/families/libraries/call.h"
@@ -52,6 +53,14 @@ const std::vector<Case> cases{
     {"residual of 1x1", "cublaslt fused #1", [](TestGraph& t) {
        const Value x = activation(t, {2, 32, 7, 7});
        return consumed(t, max(t.biased(t.conv(activation(t, {2, 64, 7, 7}), 32, square(1))) + x, 0)); }},
+    {"bias", "cudnn fused #1", [](TestGraph& t) { return consumed(t, t.biased(t.conv(activation(t, {2, 32, 9, 11}), 40, square(3, 1, 1)))); }},
+    {"cancelling bias", "cublaslt fused #1 + pointwise", [](TestGraph& t) {
+       // The sums are 2049, where 16 bits hold no odd numbers.
+       std::vector<double> pixel(2056, 1);
+       std::fill_n(pixel.begin(), 7, 0);
+       const Value x = t.input(make_tensor(DataType::float32, {1, 2056, 1, 1}, pixel));
+       const Value ones = constant(t.graph, make_tensor(DataType::float32, {16, 2056, 1, 1}, std::vector<double>(16 * 2056, 1)));
+       return consumed(t, max(apply(Conv(square(1), 1), {x, ones}) - 2047.5, 0)); }},
     {"relu6", "cudnn compiled #1", [](TestGraph& t) { return consumed(t, min(max(t.biased(t.conv(activation(t, {1, 16, 8, 8}), 48, square(1))), 0), 6)); }},
     {"depthwise", "cudnn bare #1 + pointwise", [](TestGraph& t) { return consumed(t, min(max(t.biased(t.conv(activation(t, {2, 48, 10, 10}), 48, square(3, 1, 1), 48)), 0), 6)); }},
     {"groups", "cudnn bare #1", [](TestGraph& t) { return consumed(t, t.conv(activation(t, {1, 32, 9, 9}), 32, square(3, 1, 2, 2), 4)); }},
@@ -146,11 +155,27 @@ TEST(Libraries, LeaveAResidualAloneThatTheFinishHasYetToRead) {
 
 TEST(Libraries, AsRivalsOfferLittleAndComeLast) {
   const Target target = with_libraries(Libraries::rivals);
-  const Planned planned("residual", target);
+  const Planned planned("bias", target);
   EXPECT_THAT(planned.library_candidates(), ElementsAre("cudnn fused #1", "cudnn fused #2"));
   EXPECT_EQ(planned.task().candidates(target)[0].library, nullptr);
-  for (const char* name : {"late residual", "relu6", "depthwise"})
+  for (const char* name : {"late residual", "relu6", "depthwise", "residual", "groups", "cancelling bias"})
     EXPECT_THAT(Planned(name, target).library_candidates(), ElementsAre()) << name;
+}
+
+TEST(Libraries, AsRivalsLeaveTheReluToAKernelThatKeepsANan) {
+  const Planned planned("residual", with_libraries(Libraries::rivals, {80, 108, 164 * 1024, DataType::float16}));
+  EXPECT_THAT(planned.library_candidates(), ElementsAre("cudnn fused #1 + pointwise", "cudnn fused #2 + pointwise"));
+  EXPECT_EQ(planned.task().candidates(planned.target).back().library->epilogue.activation,
+            FusedEpilogue::Activation::none);
+}
+
+TEST(Libraries, NeverRoundALargeBiasOrTheSumsThatCancelIt) {
+  const Planned planned("cancelling bias", with_libraries(Libraries::preferred));
+  for (const Kernel& kernel : planned.task().candidates(planned.target)) {
+    if (!kernel.library) continue;
+    const LibraryCall& call = *kernel.library;
+    EXPECT_TRUE(call.compiles ? !call.epilogue.bias : call.result.layout.element == DataType::float32) << kernel.name();
+  }
 }
 
 TEST(Libraries, AsTheBaselineGetEveryProduct) {

@@ -184,7 +184,8 @@ TEST(LayerOnHost, ATransposedConvolutionCropsThroughItsPadding) {
   block.strides = {2, 2};
   block.output_padding = {1, 1};
   block.residual = block.output = TensorDescriptor{float16, {1, 32, 12, 12}}.ordered(nhwc);
-  EXPECT_EQ(launches(checked(block)).size(), 2);
+  // The four phases have one, two, two and four taps, and one launch interleaves them.
+  EXPECT_EQ(launches(checked(block)).size(), 5);
 }
 
 TEST(LayerOnHost, TheDepthIsSplitAsAskedWithinTheWorkspaceLimit) {

@@ -4,6 +4,8 @@
 #include <numbers>
 #include <set>
 
+#include "importers/onnx/model.h"
+#include "tests/fixtures/gpu/gpu_harness.h"
 #include "tests/runtime/api/embed_support.h"
 
 namespace inferfuse {
@@ -144,6 +146,20 @@ TEST(RandomNumbers, AreTheSameOnEveryDeviceAndInTheReference) {
     EXPECT_THAT(draw(model, inputs), Pointwise(DoubleNear(8), expected));
     EXPECT_TRUE(verify(model, inputs).passed);
   }
+}
+
+TEST(RandomNumbers, CompileAloneAndInAnEpilogue) {
+  if (const std::string reason = cuda::why_no_compiler(); !reason.empty()) GTEST_SKIP() << reason;
+  const OnnxBuilder builder(R"(g (float[64,64] x) => (float[] y, float16[] z) {
+    product = MatMul(x, x)
+    noise = RandomNormalLike(product)
+    y = Add(product, noise)
+    z = RandomUniform<shape=[3,5], dtype=10>()
+  })");
+  const Stage stage = OnnxModel(builder.save().path()).lower(std::vector{TensorType{DataType::float32, {64, 64}}});
+  const cuda::Schedule schedule = cuda::plan(*stage.graph, cuda::hopper());
+  EXPECT_THAT(cuda::families(schedule), testing::Not(testing::Contains("host")));
+  cuda::expect_compiles(schedule, cuda::hopper(), 1);
 }
 
 }  // namespace

@@ -33,9 +33,14 @@ std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
 class Offers {
  public:
   Offers(const Problem& problem, const Target& target)
-      : problem_(problem), nodes_(match_product(problem.body)), product_(*nodes_.anchor, target) {}
+      : problem_(problem),
+        nodes_(match_product(problem.body)),
+        product_(*nodes_.anchor, target),
+        is_baseline_(target.libraries == Libraries::preferred) {}
 
   const LibraryProduct& product() const { return product_; }
+  /// The libraries' ReLU, min and max may turn a NaN into a number, so only the baseline has them.
+  bool is_baseline() const { return is_baseline_; }
   std::vector<Kernel> take() { return std::move(kernels_); }
 
   std::optional<LibraryCall> call(Library library, const Abilities& abilities, bool compiles = false) const {
@@ -43,14 +48,14 @@ class Offers {
   }
 
   /// The call in which the library's ready-made kernels do all that they can.
-  std::optional<LibraryCall> fused_call(Library library) const {
+  std::optional<LibraryCall> fused_call(Library library, bool relu) const {
     // cuBLASLt's tanh is only as accurate as 16 bits.
     if (library == Library::cublaslt)
-      return call(library, {.sums = true, .relu = true, .tanh_gelu = is_short_floating(product_.element())});
+      return call(library, {.sums = true, .relu = relu, .tanh_gelu = is_short_floating(product_.element())});
     // cuDNN fuses nothing in float64. For a depthwise convolution, or a ReLU with a ceiling, it has only a kernel that
     // is tens of times slower than the bare one.
     const bool fuses = !product_.is_depthwise() && product_.element() != DataType::float64;
-    return call(library, {.sums = fuses, .relu = fuses});
+    return call(library, {.sums = fuses, .relu = fuses && relu});
   }
 
   /// Offers the library's first `count` suggestions for a call, unless it is on offer already.
@@ -71,6 +76,7 @@ class Offers {
   const Problem& problem_;
   Anchored nodes_;
   LibraryProduct product_;
+  bool is_baseline_;
   std::vector<std::string> problems_;
   std::vector<Kernel> kernels_;
 };
@@ -84,12 +90,13 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   bool is_wholly_fused = false;
   for (const Library library : {cublaslt, cudnn}) {
     if (library == cublaslt ? !product.is_matrix_product() : !product.is_convolution()) continue;
-    const std::optional<LibraryCall> call = offers.fused_call(library);
+    const std::optional<LibraryCall> call = offers.fused_call(library, offers.is_baseline());
     is_wholly_fused |= call && !call->finish;
     offers.add(call, call && call->epilogue.is_identity() ? "bare" : "fused", count);
   }
   // Each of these takes cuDNN as long to compile as one of our kernels, and they all use the tensor cores.
-  if (is_short_floating(product.element()) || (target.tf32 && product.element() == DataType::float32)) {
+  if (offers.is_baseline() &&
+      (is_short_floating(product.element()) || (target.tf32 && product.element() == DataType::float32))) {
     const int compiled = (count + 3) / 4;
     if (product.is_convolution() || !is_wholly_fused)
       offers.add(offers.call(cudnn, {.sums = true, .relu = true, .ceiling = true}, true), "compiled",
@@ -100,12 +107,15 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   return offers.take();
 }
 
-/// Beside ours, only what costs no compiling is worth a try: one ready-made kernel that does all of the work.
+/// Beside ours, only what costs no compiling is worth a try: one ready-made kernel that does all of the work. On GPUs
+/// for which ours are not tuned, our pointwise kernel may follow with the ReLU.
 std::vector<Kernel> rival_candidates(const Problem& problem, const Target& target) {
   Offers offers(problem, target);
   const Library library = offers.product().is_matrix_product() ? Library::cublaslt : Library::cudnn;
-  const std::optional<LibraryCall> call = offers.fused_call(library);
-  if (call && !call->finish) offers.add(call, "fused", rival_count);
+  // Tensor cores take several such groups at once through zero weights, and nothing says that cuDNN mends what leaks.
+  if (offers.product().has_narrow_groups()) return {};
+  const std::optional<LibraryCall> whole = offers.fused_call(library, !target.is_hopper());
+  if (whole && !whole->finish) offers.add(offers.fused_call(library, false), "fused", rival_count);
   return offers.take();
 }
 

@@ -1,6 +1,7 @@
 #include "kernels/cuda/families/libraries/product.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "graph/ir/build.h"
 #include "graph/operators/conv.h"
@@ -61,6 +62,16 @@ bool suits_cudnn(const Expression& expression) {
   });
 }
 
+/// Whether the epilogue adds a bias so large that the sums are likely to cancel it, as after a batch norm of a tensor
+/// that hardly varies. Rounding either of the two to 16 bits would then leave few digits of the result.
+bool has_large_bias(const Epilogue& epilogue, std::int64_t column_axis) {
+  constexpr double largest_harmless = 16;
+  const LibraryResult result{DataType::float32, column_axis, [](const Operand& /*term*/) { return true; }};
+  const std::optional<Operand> bias = divide(epilogue, result, {.sums = true}).fused.bias;
+  return bias && std::ranges::any_of(to_doubles(bias->constant()->value()),
+                                     [](double x) { return std::abs(x) > largest_harmless; });
+}
+
 /// Our pointwise kernel for what a library leaves undone.
 Kernel finishing_kernel(const Remainder& remainder, const Operand& result, const Operand& output,
                         const Target& target) {
@@ -112,6 +123,10 @@ std::optional<Wish> LibraryProduct::wish(Value input) const {
 
 bool LibraryProduct::is_depthwise() const {
   return is_convolution() && node_.as<Conv>()->groups > 1 && node_.input(1).shape()[1] == 1;
+}
+
+bool LibraryProduct::has_narrow_groups() const {
+  return is_convolution() && node_.as<Conv>()->groups > 1 && !is_depthwise() && node_.input(1).shape()[1] < 16;
 }
 
 bool LibraryProduct::is_matrix_product() const {
@@ -178,12 +193,18 @@ std::optional<LibraryCall> LibraryProduct::call(const Problem& problem, Anchored
                                                 const Abilities& abilities, bool compiles) const {
   const Epilogue epilogue(problem, nodes);
   const Operand& output = epilogue.output;
-  const bool widens = is_short_floating(element_) && output.layout.element == DataType::float32 &&
-                      (library == Library::cublaslt || compiles);
+  // A library's bias has the type of its result. Only cuBLASLt and compiled tails can keep both in float32.
+  const bool needs_wide_bias = is_short_floating(element_) && node_.output().element() == DataType::float32 &&
+                               has_large_bias(epilogue, column_axis());
+  if (needs_wide_bias && library == Library::cudnn && !compiles) return std::nullopt;
+  const bool widens = is_short_floating(element_) &&
+                      (output.layout.element == DataType::float32 ? library == Library::cublaslt || compiles
+                                                                  : library == Library::cublaslt && needs_wide_bias);
   const DataType type = widens ? DataType::float32 : element_;
   const std::int64_t columns = output.layout.shape[column_axis()];
   const auto can_add = [&](const Operand& term) { return term.layout.element == type && is_packed(term.layout); };
-  auto [fused, remainder] = divide(epilogue, {type, column_axis(), can_add}, abilities);
+  auto [fused, remainder] =
+      divide(epilogue, {type, column_axis(), can_add}, needs_wide_bias && !widens ? Abilities{} : abilities);
   // The pattern that cuDNN's ready-made kernels match has a bias.
   if (library == Library::cudnn && !compiles && !fused.is_identity() && !fused.bias)
     fused.bias = pack(Constant(make_tensor(type, {columns}, std::vector<double>(columns))), std::nullopt);

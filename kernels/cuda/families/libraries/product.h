@@ -16,13 +16,15 @@ class LibraryProduct {
 
   bool is_convolution() const { return !window_.empty(); }
   bool is_depthwise() const;
+  /// Whether its groups are too narrow to fill a tensor core's tile each, but wider than one channel.
+  bool has_narrow_groups() const;
   /// Whether cuBLASLt can do it.
   bool is_matrix_product() const;
   /// The type in which the libraries read the operands.
   DataType element() const { return element_; }
 
   /// The call in which the library does what it can of the epilogue. What is left goes to its run-time compiler if
-  /// `compiles`, and then there may be no such call; otherwise it goes to our pointwise kernel.
+  /// `compiles`, and otherwise to our pointwise kernel. There may be no such call.
   std::optional<LibraryCall> call(const Problem& problem, Anchored nodes, Library library, const Abilities& abilities,
                                   bool compiles) const;
 

@@ -202,11 +202,14 @@ struct TensorCoreKernel {
     for (int turn = warp / team_warps; turn < Schedule::tiles(); turn += P::teams) {
       TilePlace place = Schedule::place(arguments, turn);
       place.row += first_row + warp % warpgroup_warps * patch_size;
+      const TilePlace summed = place;
       place.column += Share::first_column(Schedule::rank());
       if (finishes) finisher.begin(arguments, place);
       if (P::resident && turn < P::teams) shared.weights_loaded.wait(0);
-      Sums sums;
-      multiply_tile(shared, sums, first_row, turn);
+      Sums products;
+      multiply_tile(shared, products, first_row, turn);
+      const auto& sums = Sources::template mend<strips, wgmma_rows>(arguments, products, summed, Schedule::first_step(),
+                                                                    Schedule::steps());
 
       typename P::MomentWriter moments[strips];
       const auto add_moments = [&](int strip, int patch, const auto& results) {

@@ -75,6 +75,7 @@ Source::Source(const Problem& problem, const Node& product, const Target& target
       three_products_(element() == DataType::float32 && !target.tf32) {
   if (const auto* conv = product.as<Conv>()) {
     if (conv->groups > 1) span_ = depth();
+    group_width_ = product.input(1).shape()[1];
     describe_convolution(conv->window);
   } else {
     left_ = result_axes(product).stack_of(left_, product.output().shape());
@@ -130,8 +131,14 @@ std::string Source::write(KernelWriter& writer, const Boxes& boxes) const {
   if (three_products_) map(terms[1], boxes.right_rows);
   if (im2col_) {
     arguments.push_back(writer.geometry(window_, images_));
-    if (span_ > 0) writer.include("kernels/cuda/families/tensor_core/grouped_source.cuh");
-    return instantiate(span_ > 0 ? "GroupedSource" : "ConvolutionSource", arguments);
+    if (span_ == 0) return instantiate("ConvolutionSource", arguments);
+    writer.include("kernels/cuda/families/tensor_core/grouped_source.cuh");
+    std::int64_t rows = images_[0];
+    for (std::size_t i = 0; i < window_.size(); ++i) rows *= window_[i].output_size(images_[2 + i]);
+    arguments.insert(arguments.end(),
+                     {std::to_string(group_width_), std::to_string(images_[1]), writer.number(rows),
+                      writer.access(left_, MatrixAxes::last(4)), writer.access(right_, MatrixAxes::last(4))});
+    return instantiate("GroupedSource", arguments);
   }
   for (const Operand* operand : {&left_, &right_}) {
     for (const int batch_axis : {1, 0})

@@ -58,6 +58,9 @@ struct ConvolutionSource {
   }
 };
 
+template <class Source>
+concept MendsSums = Source::mends_sums;
+
 /// Several products that add up, as one product whose depth runs through each in turn.
 template <class... Parts>
 struct Sources {
@@ -67,6 +70,17 @@ struct Sources {
     ((most = larger(most, Parts::filled_bytes)), ...);
     return most;
   }();
+
+  /// A warp's finished sums, which a source that stands alone may correct: see grouped_source.cuh.
+  template <int Strips, int StripRows>
+  static __forceinline__ decltype(auto) mend(const auto& arguments, const auto& sums, TilePlace at, int first_step,
+                                             int step_count) {
+    if constexpr ((MendsSums<Parts> && ...)) {
+      return (Parts::template mend<Strips, StripRows>(arguments, sums, at, first_step, step_count), ...);
+    } else {
+      return sums;
+    }
+  }
 
   /// Calls `visit(part, step within it)`.
   static __forceinline__ void at_step(int step, const auto& visit) {

@@ -53,6 +53,7 @@ class Source {
   Operand right_;
   bool three_products_;
   std::int64_t span_ = 0;
+  std::int64_t group_width_ = 0;
   std::optional<Im2col> im2col_;
   /// What the im2col map gathers: the window, over an input of this shape.
   Window window_;

@@ -1,0 +1,56 @@
+#include "kernels/cpu/families/direct_patch.h"
+
+#include <algorithm>
+
+#include "kernels/cpu/weight_store.h"
+
+namespace inferfuse::cpu {
+
+DirectPatch::DirectPatch(const Routines& routines, Constant weights, int size)
+    : weights_(std::move(weights)),
+      size_(size),
+      channels_(weights_.type().shape[1]),
+      panels_(routines, 9 * channels_, weights_.type().shape[0]) {}
+
+bool DirectPatch::prepare() const try {
+  const std::scoped_lock lock(mutex_);
+  if (packed_) return true;
+  const std::int64_t depth = panels_.depth();
+  depth_offsets_.resize(depth);
+  for (std::int64_t k = 0; k < depth; ++k)
+    depth_offsets_[k] = static_cast<std::int32_t>((k % 9 / 3 * (size_ + 2) + k % 3) * channels_ + k / 9);
+
+  const Tensor weights = weights_.value().cast(DataType::float32);
+  packed_ = allocate_aligned(panels_.size() * std::int64_t{sizeof(float)});
+  auto* packed = reinterpret_cast<float*>(packed_.get());
+  std::fill_n(packed, panels_.size(), 0.0F);
+  for (std::int64_t panel = 0; panel < panels_.count(); ++panel) {
+    for (std::int64_t column = 0; column < panels_.columns(panel, panel + 1); ++column) {
+      const float* filter = &weights.elements<float>()[(panels_.first_column(panel) + column) * depth];
+      for (std::int64_t k = 0; k < depth; ++k) packed[panels_.offset(panel, k) + column] = filter[k];
+    }
+  }
+  return true;
+} catch (const std::bad_alloc&) {
+  return false;
+}
+
+void DirectPatch::convolve(const float* const* pixels, float* gathered, Panels::Part group, Tile line,
+                           std::int64_t line_stride) const {
+  const std::int64_t side = size_ + 2;
+  for (std::int64_t pixel = 0; pixel < side * side; ++pixel)
+    std::copy_n(pixels[pixel], channels_, gathered + pixel * channels_);
+  const std::array<std::int64_t, 4> row_offsets{0, channels_, 2 * channels_, 3 * channels_};
+  group.packed = reinterpret_cast<const float*>(packed_.get());
+  for (std::int64_t y = 0; y < size_; ++y) {
+    panels_.multiply({.extent = {size_},
+                      .left = gathered + y * side * channels_,
+                      .row_offsets = row_offsets.data(),
+                      .depth_offsets = depth_offsets_.data(),
+                      .depth = panels_.depth(),
+                      .finish = {{line.data + y * line_stride, line.stride}}},
+                     group, group);
+  }
+}
+
+}  // namespace inferfuse::cpu

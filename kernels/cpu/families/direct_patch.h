@@ -1,0 +1,36 @@
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include "graph/ir/constant.h"
+#include "kernels/cpu/panels.h"
+
+namespace inferfuse::cpu {
+
+/// A 3x3 convolution of one square patch by plain sums, for data that Winograd's transforms would smear. Most models
+/// never need it, so it packs its weights when it first does. It is thread-safe.
+class DirectPatch {
+ public:
+  /// `weights` are [filters, channels, 3, 3], and a patch has `size` by `size` outputs.
+  DirectPatch(const Routines& routines, Constant weights, int size);
+
+  /// Must precede convolve(). Returns false if memory ran out, since a helper thread cannot throw.
+  bool prepare() const;
+  /// Computes the filters of `group`'s panels, and writes them as Routines::winograd_output does. `gathered` has room
+  /// for a copy of the pixels.
+  void convolve(const float* const* pixels, float* gathered, Panels::Part group, Tile line,
+                std::int64_t line_stride) const;
+
+ private:
+  Constant weights_;
+  int size_;
+  std::int64_t channels_;
+  Panels panels_;
+  mutable std::mutex mutex_;
+  mutable std::shared_ptr<std::byte> packed_;
+  /// Where each weight of a filter finds its input, among the gathered pixels.
+  mutable std::vector<std::int32_t> depth_offsets_;
+};
+
+}  // namespace inferfuse::cpu
