@@ -49,18 +49,17 @@ struct GroupedSource : ConvolutionSource<Element, LeftMap, RightMap, Span, G> {
     if (fabsf(probe) < infinity()) [[likely]]
       return mended;
 
+    // This array is indexed at run time, so it lies in local memory and takes no registers from the usual path.
+    float exact[Strips * patches * 8];
 #pragma unroll 1
     for (int item = 0; item < Strips * patches * 8; ++item) {
       const int row = at.row + item / (patches * 8) * StripRows + lane_index() / 4 + item / 2 % 2 * 8;
       const int filter =
           at.column + item / 8 % patches * patch_size + lane_index() % 4 * 2 + item / 4 % 2 * 8 + item % 2;
-      const float sum = row < Rows && filter < Filters ? sum_of_group(arguments, row, filter, first_tap, taps) : 0;
-      // Registers cannot be indexed.
-#pragma unroll
-      for (int i = 0; i < Strips * patches * 8; ++i) {
-        if (i == item) mended.patches[i / (patches * 8)][i / 8 % patches][i % 8] = sum;
-      }
+      exact[item] = row < Rows && filter < Filters ? sum_of_group(arguments, row, filter, first_tap, taps) : 0;
     }
+#pragma unroll
+    for (int i = 0; i < Strips * patches * 8; ++i) mended.patches[i / (patches * 8)][i / 8 % patches][i % 8] = exact[i];
     return mended;
   }
 
