@@ -82,6 +82,7 @@ struct Context::State {
 
   Plan first_plan(const ViewFeed& inputs, CallerStream stream) const {
     std::vector<TensorType> types;
+    types.reserve(inputs.items.size());
     for (const TensorView<const void>& input : inputs.items) types.push_back({input.type, input.shape});
     return model->first_plan(types, inputs.fed,
                              {.sample = [&] { return fetch(inputs.items, stream); },
