@@ -8,7 +8,9 @@
 
 namespace inferfuse {
 
-std::string Softmax::attributes() const { return fmt::format("axes={}{}", to_string(axes), logarithm ? " log" : ""); }
+std::string Softmax::attributes() const {
+  return fmt::format("axes={}{}{}", to_string(axes), logarithm ? " log" : "", guarded ? " guarded" : "");
+}
 
 std::vector<TensorType> Softmax::infer(TensorTypes inputs) const {
   check_row_axes(axes, inputs[0].shape);
@@ -23,10 +25,13 @@ double Softmax::operations(TensorTypes inputs) const {
 
 std::vector<Tensor> Softmax::evaluate(Tensors inputs) const {
   return {transform_rows(inputs[0], axes, [this](std::span<double> row) {
-    const double largest = std::ranges::max(row);
-    double total = 0;
-    for (const double x : row) total += std::exp(x - largest);
-    for (double& x : row) x = logarithm ? x - largest - std::log(total) : std::exp(x - largest) / total;
+    const double* peak = &*std::ranges::max_element(row);
+    const double largest = *peak;
+    // The total less the peak's 1, beside which small terms would vanish from a logarithm near 0.
+    double rest = 0;
+    for (const double& x : row) rest += &x == peak ? x - largest : std::exp(x - largest);
+    for (double& x : row) x = logarithm ? x - largest - std::log1p(rest) : std::exp(x - largest) / (1 + rest);
+    if (guarded && std::isnan(rest)) std::ranges::fill(row, 0);
   })};
 }
 

@@ -8,9 +8,11 @@ namespace inferfuse {
 struct Softmax final : Operator {
   Axes axes;
   bool logarithm;
+  /// Gives zeros for a row that would be NaN, as one with a NaN, an infinity or only negative infinities would.
+  bool guarded;
 
-  explicit Softmax(Axes softmax_axes, bool take_logarithm = false)
-      : axes(std::move(softmax_axes)), logarithm(take_logarithm) {}
+  explicit Softmax(Axes softmax_axes, bool take_logarithm = false, bool zero_for_nan = false)
+      : axes(std::move(softmax_axes)), logarithm(take_logarithm), guarded(zero_for_nan) {}
 
   std::string_view name() const override { return "softmax"; }
   std::string attributes() const override;

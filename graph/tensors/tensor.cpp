@@ -21,6 +21,13 @@ Tensor::Tensor(DataType type, Shape shape, std::shared_ptr<std::byte> elements)
 
 Tensor Tensor::cast(DataType type) const {
   if (type == type_) return *this;
+  // Any byte but 0 is true, which C++'s bool does not allow for.
+  if (type_ == DataType::boolean) {
+    Tensor truths(DataType::uint8, shape_);
+    std::uint8_t* truth = truths.elements<std::uint8_t>().data();
+    for (const std::byte byte : bytes()) *truth++ = byte != std::byte{0} ? 1 : 0;
+    return truths.cast(type);
+  }
   Tensor result(type, shape_);
   visit_type(type_, [&]<class From>(From) {
     visit_type(type, [&]<class To>(To) {

@@ -146,15 +146,20 @@ Value pad(Value x, Shape before, Shape after, Value filler) {
   const Shape none(x.rank());
   for (std::int64_t axis = 0; axis < x.rank(); ++axis) {
     const std::int64_t extent = x.shape()[axis];
-    const std::int64_t front = std::min<std::int64_t>(before.at(axis), 0);
-    const std::int64_t back = std::min<std::int64_t>(after.at(axis), 0);
-    if (front < -extent || back < -extent - front) invalid("the pads remove more than all of axis {}", axis);
-    x = slice(x, axis, -front, extent + front + back);
-    before[axis] -= front;
-    after[axis] -= back;
+    std::int64_t size = 0;
+    if (__builtin_add_overflow(before.at(axis), after.at(axis), &size) || __builtin_add_overflow(size, extent, &size))
+      invalid("the pads of axis {} overflow", axis);
+    if (size < 0) invalid("the pads remove more than all of axis {}", axis);
+    const std::int64_t front = -std::clamp<std::int64_t>(before[axis], -extent, 0);
+    const std::int64_t kept = extent - front + std::clamp<std::int64_t>(after[axis], front - extent, 0);
+    x = slice(x, axis, kept > 0 ? front : 0, kept);
+    before[axis] = std::clamp<std::int64_t>(before[axis], 0, size);
+    after[axis] = size - kept - before[axis];
   }
   if (before == none && after == none) return x;
-  return apply(Pad(std::move(before), std::move(after)), {x, filler});
+  const Pad op(std::move(before), std::move(after));
+  if (element_count(x.shape()) > 0) return apply(op, {x, filler});
+  return broadcast(filler, op.infer(std::array{x.type(), filler.type()})[0].shape);
 }
 
 Value pad_axis(Value x, std::int64_t axis, std::int64_t before, std::int64_t after, double filler) {
@@ -216,12 +221,17 @@ Value arg_extreme(Reduce::Kind kind, Value x, std::int64_t axis, bool last) {
   return reduce(last ? Reduce::Kind::max : Reduce::Kind::min, candidates, {axis});
 }
 
-Value running_total(Primitive operation, Value x, std::int64_t axis) {
+Value scan(Value x, std::int64_t axis, double identity, Value (*combine)(Value, Value)) {
   // Each round doubles the number of elements that a total covers, so a GPU needs no kernel of its own for this.
   for (std::int64_t covered = 1; covered < x.shape().at(axis); covered *= 2) {
-    x = pointwise(operation, {x, pad_axis(x, axis, covered, -covered, operation == Primitive::add ? 0 : 1)});
+    x = combine(x, pad_axis(x, axis, covered, -covered, identity));
   }
   return x;
+}
+
+Value running_total(Primitive operation, Value x, std::int64_t axis) {
+  if (operation == Primitive::add) return scan(x, axis, 0, [](Value a, Value b) { return a + b; });
+  return scan(x, axis, 1, [](Value a, Value b) { return a * b; });
 }
 
 Value matmul(Value a, Value b) {

@@ -62,7 +62,7 @@ Value repeat_each(Value x, std::int64_t axis, std::int64_t times);
 // Copies.
 
 Value stack(const Values& parts, std::int64_t axis);
-/// Pads each axis with the scalar `filler`. Negative amounts crop.
+/// Pads each axis with the scalar `filler`. Negative amounts crop, also into the padding of the other side.
 Value pad(Value x, Shape before, Shape after, Value filler);
 Value pad_axis(Value x, std::int64_t axis, std::int64_t before, std::int64_t after, double filler = 0);
 /// A Gather, or a view if the indices are constant and evenly spaced.
@@ -90,6 +90,8 @@ Value reduce(Reduce::Kind kind, Value x, Axes axes);
 inline Value sum(Value x, Axes axes) { return reduce(Reduce::Kind::sum, x, std::move(axes)); }
 /// The position of the first or last extreme along `axis`, which stays with size 1. NaN counts as extreme.
 Value arg_extreme(Reduce::Kind kind, Value x, std::int64_t axis, bool last = false);
+/// Combines each element with all before it along `axis`. `combine` is associative and commutative.
+Value scan(Value x, std::int64_t axis, double identity, Value (*combine)(Value, Value));
 /// The running sum or product along `axis`, for `Primitive::add` or `Primitive::mul`.
 Value running_total(Primitive operation, Value x, std::int64_t axis);
 /// NumPy's, so either side may be a vector.

@@ -8,7 +8,7 @@
 
 namespace inferfuse::importer {
 
-constexpr std::int64_t newest_opset = 26;
+constexpr std::int64_t newest_opset = 29;
 
 constexpr std::int64_t max_rank = 32;
 /// Subgraphs and function calls inside one another.

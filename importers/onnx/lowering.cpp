@@ -4,6 +4,8 @@
 #include <map>
 #include <set>
 
+#include "graph/ir/build.h"
+#include "graph/operators/reinterpret.h"
 #include "graph/support/fail.h"
 #include "importers/onnx/limits.h"
 #include "importers/onnx/operator_table.h"
@@ -76,6 +78,12 @@ void check_limits(Value result, const Call& call) {
   if (size > given) check_table_size(result.shape());
 }
 
+/// A caller's true is any byte but 0, while every kernel relies on 1. As part of the graph, this works on any device.
+Value from_caller(Value input) {
+  if (input.element() != DataType::boolean) return input;
+  return cast(apply(Reinterpret(DataType::uint8), {input}), DataType::boolean);
+}
+
 class Lowering {
  public:
   Lowering(const Bytecode& bytecode, TensorTypes inputs) : bytecode_(bytecode), slots_(bytecode.slots.size()) {
@@ -89,7 +97,7 @@ class Lowering {
       fed_.insert(given.back());
     }
     for (std::size_t index = 0; index < given.size(); ++index)
-      slots_[given[index]] = Binding::tensor(graph_->inputs()[index]);
+      slots_[given[index]] = Binding::tensor(from_caller(graph_->inputs()[index]));
     return run();
   }
 

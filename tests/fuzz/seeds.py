@@ -1,11 +1,13 @@
-"""Writes a folder of small valid files for each fuzzer to start from: seeds.py DIR"""
+"""Writes a folder of small valid files for each fuzzer to start from: seeds.py DIR
+
+DIR/cases must hold what tools/checks/conformance.py writes.
+"""
 
 import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
-import onnx
 from onnx import numpy_helper
 
 MAX_BYTES = 8192
@@ -13,9 +15,9 @@ MAX_BYTES = 8192
 
 def write_models(folder: Path) -> None:
     """ONNX's own backend tests, which cover every operator."""
-    for model in (Path(onnx.__file__).parent / "backend/test/data").glob("*/*/model.onnx"):
+    for model in (folder.parent / "cases").glob("*/*/model.onnx"):
         if model.stat().st_size <= MAX_BYTES:
-            shutil.copyfile(model, folder / f"{model.parent.name}.onnx")
+            shutil.copyfile(model, folder / f"{model.parent.parent.name}-{model.parent.name}.onnx")
 
 
 def write_tensors(folder: Path) -> None:

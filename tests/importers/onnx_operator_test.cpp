@@ -3,83 +3,10 @@
 
 #include <cmath>
 
-#include "tests/importers/onnx_harness.h"
+#include "tests/importers/one_node.h"
 
 namespace inferfuse::onnx_test {
 namespace {
-
-using Inputs = std::vector<std::optional<Tensor>>;
-constexpr std::nullopt_t omitted = std::nullopt;
-
-/// One node whose first input is the model's and whose others are initializers, or all inputs of the model.
-struct OneNode {
-  std::string type;
-  Inputs inputs;
-  OnnxBuilder::Attributes attributes;
-  int opset = 21;
-
-  OnnxBuilder build(const std::vector<DataType>& outputs, std::vector<Tensor>& fed, bool feed_all) const {
-    OnnxBuilder model(opset);
-    OnnxBuilder::Names names;
-    for (const std::optional<Tensor>& input : inputs) {
-      const std::string name = "x" + std::to_string(names.size());
-      const bool feeds = input && (feed_all || names.empty());
-      names.push_back(!input ? "" : feeds ? model.input(name, type_of(*input)) : model.initializer(*input));
-      if (feeds) fed.push_back(*input);
-    }
-    OnnxBuilder::Names results;
-    for (const DataType output : outputs) {
-      results.push_back("y" + std::to_string(results.size()));
-      model.output(results.back(), output);
-    }
-    model.node_with_outputs(type, names, results, attributes);
-    return model;
-  }
-
-  /// Whether the node gives these outputs both ways.
-  testing::AssertionResult gives_all(const std::vector<Tensor>& expected) const {
-    std::vector<DataType> types;
-    types.reserve(expected.size());
-    for (const Tensor& tensor : expected) types.push_back(tensor.type());
-    for (const bool feed_all : {false, true}) {
-      std::vector<Tensor> fed;
-      const OnnxBuilder model = build(types, fed, feed_all);
-      const Outcome outcome = run(model, fed);
-      for (std::size_t index = 0; index < expected.size(); ++index) {
-        testing::AssertionResult result = same(outcome.outputs.at(index), expected[index]);
-        if (!result) return result << " in output " << index;
-      }
-    }
-    return testing::AssertionSuccess();
-  }
-
-  testing::AssertionResult gives(const Tensor& expected) const { return gives_all({expected}); }
-
-  std::string operators() const {
-    std::vector<Tensor> fed;
-    const OnnxBuilder model = build({inputs.at(0)->type()}, fed, false);
-    return lowered_operators(model, fed);
-  }
-
-  void run_once(DataType output = DataType::float32) const {
-    std::vector<Tensor> fed;
-    const OnnxBuilder model = build({output}, fed, true);
-    run(model, fed);
-  }
-};
-
-OneNode node(std::string type, Inputs inputs, OnnxBuilder::Attributes attributes = {}, int opset = 21) {
-  return {std::move(type), std::move(inputs), std::move(attributes), opset};
-}
-
-Tensor list(const std::vector<double>& values, DataType type = DataType::float32) {
-  return make_tensor(type, {std::ssize(values)}, values);
-}
-
-Tensor scalar(double value, DataType type = DataType::float32) { return make_tensor(type, {}, {value}); }
-
-/// One image of one channel.
-Tensor signal(const std::vector<double>& values) { return floats({1, 1, std::ssize(values)}, values); }
 
 TEST(OnnxOperators, LowerToTheFormsThatRulesMatch) {
   const Tensor image = counting({1, 2, 3, 3});
@@ -261,6 +188,10 @@ TEST(OnnxOperators, QuantisedNodesOfOnnxRuntime) {
   EXPECT_TRUE(qlinear("LeakyRelu", {x, result}, {{"alpha", 0.5F}}).gives(bytes({1, 1, 4}, {6, 10, 18, 255})));
   EXPECT_TRUE(qlinear("GlobalAveragePool", {x, result}).gives(bytes({1, 1, 1}, {110})));
   EXPECT_TRUE(qlinear("AveragePool", {x, result}, {{"kernel_shape", Shape{2}}}).gives(bytes({1, 1, 3}, {6, 14, 214})));
+  // The second window holds 100 and two positions that ceil_mode adds.
+  EXPECT_TRUE(qlinear("AveragePool", {x, result},
+                      {{"kernel_shape", Shape{3}}, {"strides", Shape{3}}, {"ceil_mode", 1}, {"count_include_pad", 1}})
+                  .gives(bytes({1, 1, 2}, {10, 143})));
   EXPECT_TRUE(qlinear("Softmax", {x, result}, {{"opset", 11}, {"axis", 1}}).gives(bytes({1, 1, 4}, {10, 10, 10, 14})));
   EXPECT_TRUE(qlinear("Concat", {result, minus_one, x}, {{"axis", -1}}).gives(bytes({1, 1, 5}, {6, 2, 10, 18, 255})));
   EXPECT_TRUE(qlinear("Where", {{list({1, 0, 1, 0}, DataType::boolean)}, x, minus_one, result})
@@ -332,11 +263,44 @@ TEST(OnnxOperators, FusedNodesOfOnnxRuntime) {
   EXPECT_TRUE(node("com.microsoft.SkipLayerNormalization",
                    {signal({1, 2}), signal({0, 1}), list({2, 3}), list({0, 1}), list({4, 0})})
                   .gives(signal({2, -2})));
+  EXPECT_TRUE(node("com.microsoft.SkipLayerNormalization", {signal({1, 4}), signal({0, 1}), list({1, 1})})
+                  .gives_all({signal({-1, 1}), signal({3}), signal({0.5}), signal({1, 5})}));
+  EXPECT_TRUE(node("com.microsoft.SkipSimplifiedLayerNormalization", {signal({1, 6}), signal({0, 1}), list({1, 1})})
+                  .gives_all({signal({0.2, 1.4}), signal({0}), signal({0.2}), signal({1, 7})}));
+  const auto fused_gemm = [](const OnnxBuilder::Attributes& attributes) {
+    return node("com.microsoft.FusedGemm", {floats({2, 1}, {-1, 2}), floats({1, 1}, {1})}, attributes);
+  };
+  EXPECT_TRUE(fused_gemm({{"activation", "Selu"}, {"activation_alpha", 0.5F}, {"activation_gamma", 4.0F}})
+                  .gives(floats({2, 1}, {2 * std::expm1(-1), 8})));
+  EXPECT_TRUE(fused_gemm({{"activation", "ScaledTanh"}, {"activation_alpha", 2.0F}, {"activation_beta", 0.5F}})
+                  .gives(floats({2, 1}, {2 * std::tanh(-0.5), 2 * std::tanh(1)})));
   const Tensor tokens = make_tensor(DataType::int32, {1, 2}, {1, 0});
   EXPECT_TRUE(node("com.microsoft.EmbedLayerNormalization",
                    {tokens, omitted, floats({2, 2}, {0, 1, 1, 0}), floats({2, 2}, {0, 3, 3, 0}), omitted, list({1, 1}),
                     list({0, 0}), tokens})
                   .gives_all({floats({1, 2, 2}, {-1, 1, 1, -1}), list({1}, DataType::int32)}));
+}
+
+TEST(OnnxOperators, QuantisedLstm) {
+  // The input 2 is exact in 8 bits. The gates i, o, f and c get 1, 2, 0 and -1.
+  const Tensor weights = make_tensor(DataType::int8, {1, 1, 4}, {2, 3, 1, 0});
+  const Tensor scale = list({0.5});
+  const Tensor zero = list({1}, DataType::int8);
+  const double memory = std::tanh(-1) / (1 + std::exp(-1));
+  const double hidden = std::tanh(memory) / (1 + std::exp(-2));
+  EXPECT_TRUE(node("com.microsoft.DynamicQuantizeLSTM", {signal({2}), weights, weights, omitted, omitted, omitted,
+                                                         omitted, omitted, scale, zero, scale, zero})
+                  .gives_all({floats({1, 1, 1, 1}, {hidden}), signal({hidden}), signal({memory})}));
+}
+
+TEST(OnnxOperators, ConcatIgnoresALoopOfNoTrips) {
+  const OnnxBuilder model(R"(g (float[2,3] x, int64 n) => (float[] y) {
+    rows = Loop<body = b (int64 i, bool go) => (bool on, float[width] row) { on = Identity(go) row = Gather(x, i) }>(n)
+    y = Concat<axis=0>(rows, x)
+  })");
+  EXPECT_TRUE(same(run(model, {counting({2, 3}), integer(0)}).outputs[0], counting({2, 3})));
+  EXPECT_TRUE(node("Concat", {list({}), counting({2, 3})}, {{"axis", 1}}).gives(counting({2, 3})));
+  EXPECT_THROW(node("Concat", {floats({2, 0}, {}), counting({2, 3})}, {{"axis", 0}}).run_once(), Error);
 }
 
 TEST(OnnxOperators, SequencesLiveAcrossStages) {

@@ -12,6 +12,7 @@ build "fuzz-$1"
 corpus=$build_folder/corpus
 if [[ ! -d $corpus/$1 ]]; then
   install_python_tools
+  .venv/bin/python tools/checks/conformance.py "$corpus/cases"
   .venv/bin/python tests/fuzz/seeds.py "$corpus"
 fi
 # A model may ask for a constant of 2^28 elements of 8 bytes, and for a copy of it.

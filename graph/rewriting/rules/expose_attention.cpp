@@ -1,17 +1,14 @@
 // fuse_attention wants a product, a softmax and a product with only an epilogue between them. These rules clear away
 // what exporters put there.
 #include <algorithm>
-#include <limits>
 
 #include "graph/ir/build.h"
 #include "graph/operators/matmul.h"
 #include "graph/operators/pointwise.h"
-#include "graph/operators/reduce.h"
 #include "graph/operators/softmax.h"
 #include "graph/operators/views.h"
 #include "graph/rewriting/rules/match.h"
 #include "graph/rewriting/rules/rules.h"
-#include "graph/tensors/element.h"
 
 namespace inferfuse::rules {
 namespace {
@@ -133,20 +130,10 @@ Patch align_values(const Site& site) {
   return {};
 }
 
-Patch guard_after_attention(const Site& site) {
-  if (!site.options.fuse || site.root.as<MatMul>() == nullptr) return {};
-  const std::optional<Value> weights = match_nan_guard(site.root.input(0));
+Patch guard_into_softmax(const Site& site) {
+  const std::optional<Value> weights = site.options.fuse ? match_nan_guard(site.root.output()) : std::nullopt;
   if (!weights || !is_row_softmax(*weights->node)) return {};
-  const Node& sum = *weights->node->input(0).node;
-  if (!is_binary(sum, Primitive::add) || !is_float_matmul(Path(site, sum.input(0)).source)) return {};
-
-  const Value mask = with_rank(sum.input(1), weights->rank());
-  const Value peaks = apply(Reduce(Reduce::Kind::max, {mask.rank() - 1}), {mask});
-  const Value is_hidden = equal(peaks, -std::numeric_limits<double>::infinity());
-  const Value mixed = apply(MatMul(), {*weights, site.root.input(1)});
-  const bool hides_none =
-      is_hidden.constant() != nullptr && std::ranges::count(to_integers(is_hidden.constant()->value()), 1) == 0;
-  return site.replace_with(hides_none ? mixed : where(is_hidden, 0, mixed));
+  return site.replace_with(apply(Softmax(weights->node->as<Softmax>()->axes, false, true), {weights->node->input(0)}));
 }
 
 }  // namespace inferfuse::rules

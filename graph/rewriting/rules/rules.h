@@ -52,9 +52,8 @@ Patch recognise_norm(const Site& site);
 Patch align_scores(const Site& site);
 /// view(softmax(x)) v  ->  view(softmax(x) view(v)), likewise
 Patch align_values(const Site& site);
-/// zero for NaN(softmax(q k + mask)) v  ->  softmax(q k + mask) v, with zero for the rows that the mask hides in full.
-/// A NaN that has another cause then shows.
-Patch guard_after_attention(const Site& site);
+/// where(is_nan(softmax(x)), 0, softmax(x))  ->  one guarded softmax, which attention can take in
+Patch guard_into_softmax(const Site& site);
 /// x w1 + b1, x w2 + b2, ...  ->  slices of x [w1 w2 ...] + [b1 b2 ...]
 Patch merge_sibling_matmuls(const Site& site);
 

@@ -59,8 +59,11 @@ Value lower_mod(Call& call) {
   const Value divisor = call.input(1);
   const Value remainder = pointwise(Primitive::rem, {call.input(0), divisor});
   if (call.flag("fmod")) return remainder;
-  // The result takes the divisor's sign.
-  return where((less(remainder, 0) ^ less(divisor, 0)) & !equal(remainder, 0), remainder + divisor, remainder);
+  // The result takes the divisor's sign, even if it is a floating-point zero.
+  const Value is_zero = equal(remainder, 0);
+  const Value is_negative = less(divisor, 0);
+  const Value moved = where(less(remainder, 0) ^ is_negative, remainder + divisor, remainder);
+  return where(is_zero, where(is_negative, scalar_like(divisor, -0.0), 0), moved);
 }
 
 Value lower_bit_shift(Call& call) {
@@ -112,6 +115,7 @@ OperatorTable arithmetic_operators() {
       {"Equal", 2, legacy, binary<Primitive::equal>},
       {"Erf", 1, "", unary<Primitive::erf>},
       {"Exp", 1, "", unary<Primitive::exp>},
+      {"Expm1", 1, "", unary<Primitive::expm1>},
       {"Floor", 1, "", unary<Primitive::floor>},
       {"Greater", 2, legacy, swapped<Primitive::less>},
       {"GreaterOrEqual", 2, "", swapped<Primitive::less_equal>},
@@ -120,6 +124,7 @@ OperatorTable arithmetic_operators() {
       {"Less", 2, legacy, binary<Primitive::less>},
       {"LessOrEqual", 2, "", binary<Primitive::less_equal>},
       {"Log", 1, "", unary<Primitive::log>},
+      {"Log1p", 1, "", unary<Primitive::log1p>},
       {"Max", any_number, "", variadic<Primitive::max>},
       {"Mean", any_number, "", lower_mean},
       {"Min", any_number, "", variadic<Primitive::min>},

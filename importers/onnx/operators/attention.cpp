@@ -1,9 +1,11 @@
 // ONNX's attention and ONNX Runtime's two older forms of it. Heads are [batch, heads, positions, size].
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "graph/operators/softmax.h"
+#include "graph/tensors/element.h"
 #include "importers/onnx/formulas.h"
 #include "importers/onnx/operator_table.h"
 #include "importers/onnx/operators/quantization.h"
@@ -50,43 +52,105 @@ Value hide_future(Value scores, std::int64_t past) {
   return hide(scores, less_equal(positions(scores, 3), positions(scores, 2) + past));
 }
 
-/// Whether each key comes before its sample's length.
-Value within_lengths(Value scores, Value lengths) {
-  expect_shape(lengths, {scores.shape()[0]}, "the lengths");
-  return less(positions(scores, 3), along(cast(lengths, DataType::int64), 0, 4));
+/// A length for each sample, shaped to broadcast to the scores.
+Value per_sample(Value scores, Value lengths) {
+  return along(cast(expect_shape(lengths, {scores.shape()[0]}, "the lengths"), DataType::int64), 0, 4);
 }
+
+/// Whether each key comes before its sample's length.
+Value within_lengths(Value scores, Value lengths) { return less(positions(scores, 3), per_sample(scores, lengths)); }
 
 Value mix(Value probabilities, Value values) {
   return matmul(probabilities, share_heads(values, probabilities.shape()[1]));
 }
 
+/// The keys from `first` to `last` that each query may see, by the causal flag, the window and the padding.
+struct KeyRange {
+  Value first;
+  Value last;
+};
+
+/// None if every query sees every key. The first query comes after `past` keys, unless input 6 counts the real ones.
+std::optional<KeyRange> read_key_range(const Call& call, Value scores, std::int64_t past) {
+  const auto window = [&](std::string_view name) {
+    const std::int64_t size = call.integer(name, -1);
+    if (size < -1) invalid("{} must be -1 or more", name);
+    return std::min<std::int64_t>(size, std::int64_t{1} << 52);
+  };
+  const std::int64_t left = window("left_window_size");
+  const std::int64_t right = call.flag("is_causal") ? 0 : window("right_window_size");
+  if (left < 0 && right < 0 && !call.has_input(6)) return std::nullopt;
+
+  KeyRange range{integer_scalar(call.graph(), 0), integer_scalar(call.graph(), scores.shape()[3] - 1)};
+  Value offset = integer_scalar(call.graph(), past);
+  if (call.has_input(6)) {
+    if (call.has_input(4)) invalid("nonpad_kv_seqlen cannot be combined with past keys");
+    const Value lengths = per_sample(scores, call.input(6));
+    range.last = min(range.last, lengths - 1);
+    offset = lengths - scores.shape()[2];
+  }
+  const Value position = positions(scores, 2) + offset;
+  if (left >= 0) range.first = max(range.first, position - left);
+  if (right >= 0) range.last = min(range.last, position + right);
+  return range;
+}
+
+/// Input 3, as booleans or in the type of the scores. Keys beyond its end are hidden.
+Value read_mask(const Call& call, Value scores) {
+  const bool boolean = call.input(3).element() == DataType::boolean;
+  const Value mask = boolean ? call.input(3) : cast(call.input(3), scores.element());
+  const std::int64_t length = scores.shape()[3];
+  if (mask.rank() == 0) return reshape(mask, {1});
+  if (mask.shape().back() >= length) return mask;
+  return pad_axis(mask, mask.rank() - 1, 0, length - mask.shape().back(), boolean ? 0 : minus_infinity);
+}
+
+struct MaskedScores {
+  Value scores;
+  /// Whether each query sees no key at all, if that can happen.
+  std::optional<Value> is_blind = std::nullopt;
+};
+
+MaskedScores apply_masks(const Call& call, Value scores, std::int64_t past) {
+  MaskedScores masked{scores};
+  std::optional<Value> visible;
+  if (const std::optional<KeyRange> range = read_key_range(call, scores, past)) {
+    visible = less_equal(range->first, positions(scores, 3)) & less_equal(positions(scores, 3), range->last);
+    masked = {hide(scores, *visible), less(range->last, range->first)};
+  }
+  if (call.has_input(3)) {
+    const Value mask = read_mask(call, scores);
+    const bool boolean = mask.element() == DataType::boolean;
+    masked.scores = boolean ? hide(masked.scores, mask) : add_bias(masked.scores, mask);
+    const Value allowed = boolean ? mask : !equal(mask, minus_infinity);
+    const Value seen = visible ? *visible & allowed : allowed;
+    masked.is_blind = !reduce(Reduce::Kind::max, seen, {seen.rank() - 1});
+  }
+  const Constant* known = masked.is_blind ? masked.is_blind->constant() : nullptr;
+  if (known != nullptr && std::ranges::count(to_integers(known->value()), 1) == 0) masked.is_blind.reset();
+  return masked;
+}
+
 Values lower_attention(Call& call) {
+  if (call.has_input(4) != call.has_input(5)) invalid("past keys and past values go together");
   const Value queries = split_heads(call, call.floats(0), "q_num_heads");
   const Value new_keys = split_heads(call, call.input(1), "kv_num_heads");
   const Value keys = append_to_past(call, 4, new_keys);
   const Value values = append_to_past(call, 5, split_heads(call, call.input(2), "kv_num_heads"));
-  const std::int64_t length = keys.shape()[2];
 
   const bool ignores_keys = call.real("scale", 1) == 0;
   const Value raw = score(ignores_keys ? queries * 0 : queries, keys, call.real("scale", 0));
-  Value masked = raw;
-  if (call.has_input(3)) {
-    Value mask = call.input(3);
-    const bool boolean = mask.element() == DataType::boolean;
-    if (mask.rank() > 0 && mask.shape().back() != 1 && mask.shape().back() < length) {
-      mask = pad_axis(mask, mask.rank() - 1, 0, length - mask.shape().back(), boolean ? 0 : minus_infinity);
-    }
-    masked = boolean ? hide(masked, mask) : add_bias(masked, cast(mask, raw.element()));
-  }
-  if (call.flag("is_causal")) masked = hide_future(masked, length - new_keys.shape()[2]);
-  if (call.has_input(6)) masked = hide(masked, within_lengths(raw, call.input(6)));
   const float cap = call.real("softcap", 0);
-  const Value capped = cap > 0 ? tanh(masked / cap) * cap : masked;
+  const Value capped = cap > 0 ? tanh(raw / cap) * cap : raw;
+  const MaskedScores masked = apply_masks(call, capped, keys.shape()[2] - new_keys.shape()[2]);
   const Value probabilities =
-      cast(apply(Softmax({3}), {cast(capped, call.type("softmax_precision", raw.element()))}), raw.element());
+      cast(apply(Softmax({3}), {cast(masked.scores, call.type("softmax_precision", raw.element()))}), raw.element());
 
-  const Value y = cast(mix(cast(probabilities, values.element()), values), raw.element());
-  const std::array stages{raw, masked, capped, probabilities};
+  // A blind query's NaNs stay in its own row, so they are cleared after the product, which leaves the attention
+  // fusible.
+  const auto cleared = [&](Value x) { return masked.is_blind ? where(*masked.is_blind, 0, x) : x; };
+  const Value y = cleared(cast(mix(cast(probabilities, values.element()), values), raw.element()));
+  const std::array stages{raw, capped, masked.scores, cleared(probabilities)};
   return {call.input(0).rank() == 3 ? merge_heads(y) : y, keys, values,
           stages.at(call.integer("qk_matmul_output_mode", 0))};
 }
@@ -196,7 +260,8 @@ Value lower_rotary_embedding(Call& call) {
 OperatorTable attention_operators() {
   static constexpr auto table = std::to_array<OnnxOperator>({
       {"Attention", 7,
-       "is_causal kv_num_heads q_num_heads qk_matmul_output_mode=0|1|2|3 scale softcap softmax_precision=TYPE",
+       "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode=0|1|2|3 right_window_size scale "
+       "softcap softmax_precision=TYPE",
        lower_attention},
       {"RotaryEmbedding", 4, "interleaved num_heads rotary_embedding_dim", lower_rotary_embedding},
       {"com.microsoft.Attention", 7,

@@ -62,7 +62,7 @@ OperatorTable constant_operators() {
       {"Constant", 0, "value sparse_value value_float value_floats value_int value_ints", lower_constant},
       {"ConstantOfShape", 1, "value", lower_constant_of_shape},
       {"EyeLike", 1, "dtype=TYPE k", lower_eye_like},
-      {"Range", 3, "", lower_range},
+      {"Range", 3, "stash_type=1", lower_range},
   });
   return table;
 }

@@ -50,11 +50,6 @@ Value lower_gather_nd(Call& call) {
   return gather(slices, 0, numbers);
 }
 
-Scatter::Kind read_reduction(const Call& call) {
-  constexpr std::array names{"none", "add", "mul", "min", "max"};
-  return static_cast<Scatter::Kind>(std::ranges::find(names, call.text("reduction", "none")) - names.begin());
-}
-
 /// `updates` has the shape of `numbers` followed by that of one slice.
 Value scatter(Scatter::Kind kind, Value slices, Value numbers, Value updates) {
   expect_shape(updates, joined(numbers.shape(), sizes(slices, 1, slices.rank())), "the updates");
@@ -71,15 +66,47 @@ Value scatter(Scatter::Kind kind, Value slices, Value numbers, Value updates) {
   return gather(concat({slices, updates}, 0), 0, sources);
 }
 
+/// The mean of each slice and its updates. Each term is divided before it is added, so that no sum overflows.
+Value scatter_mean(Value slices, Value numbers, Value updates) {
+  const DataType type = slices.element();
+  if (type == DataType::boolean || updates.element() != type) invalid("a mean needs numbers of one type");
+  expect_shape(updates, joined(numbers.shape(), sizes(slices, 1, slices.rank())), "the updates");
+  const auto wide = [&](Value x) {
+    return is_floating(type) ? widen(x) : cast(x, type == DataType::uint64 ? type : DataType::int64);
+  };
+  const Value own = wide(slices);
+  const Value others = wide(updates);
+  const auto ones = [&](const Shape& shape) { return filled(own.graph(), DataType::int32, shape, 1); };
+  const Value tally = scatter(Scatter::Kind::add, ones({own.shape()[0]}), numbers, ones(numbers.shape()));
+  const Value count = along(cast(tally, own.element()), 0, own.rank());
+  const auto total = [&](Primitive share) {
+    return scatter(Scatter::Kind::add, pointwise(share, {own, count}), numbers,
+                   pointwise(share, {others, gather(count, 0, numbers)}));
+  };
+  if (is_floating(type)) return cast(total(Primitive::div), type);
+  const Value rest = total(Primitive::rem);
+  const Value rounds_down = less(pointwise(Primitive::rem, {rest, count}), 0);
+  return cast(total(Primitive::div) + rest / count - cast(rounds_down, rest.element()), type);
+}
+
+/// Scatters with the node's reduction.
+Value scatter(const Call& call, Value slices, Value numbers, Value updates) {
+  const std::string reduction = call.text("reduction", "none");
+  if (reduction == "mean") return scatter_mean(slices, numbers, updates);
+  constexpr std::array names{"none", "add", "mul", "min", "max"};
+  return scatter(static_cast<Scatter::Kind>(std::ranges::find(names, reduction) - names.begin()), slices, numbers,
+                 updates);
+}
+
 Value lower_scatter_elements(Call& call) {
   const Value x = call.input(0);
   const Value offsets = element_offsets(x, read_axis(call, 0), call.input(1));
-  return reshape(scatter(read_reduction(call), flatten(x), offsets, call.input(2)), x.shape());
+  return reshape(scatter(call, flatten(x), offsets, call.input(2)), x.shape());
 }
 
 Value lower_scatter_nd(Call& call) {
   const auto [slices, numbers] = slices_and_numbers(call.input(0), call.input(1), 0);
-  return reshape(scatter(read_reduction(call), slices, numbers, call.input(2)), call.input(0).shape());
+  return reshape(scatter(call, slices, numbers, call.input(2)), call.input(0).shape());
 }
 
 /// Indices from 0 to `last`. Any other, a negative one too, makes the run fail.
@@ -185,8 +212,8 @@ OperatorTable indexing_operators() {
       {"OneHot", 3, "axis", lower_one_hot},
       {"ReverseSequence", 2, "batch_axis time_axis", lower_reverse_sequence},
       {"Scatter", 3, "axis", lower_scatter_elements},
-      {"ScatterElements", 3, "axis reduction=none|add|mul|min|max", lower_scatter_elements},
-      {"ScatterND", 3, "reduction=none|add|mul|min|max", lower_scatter_nd},
+      {"ScatterElements", 3, "axis reduction=none|add|mul|min|max|mean", lower_scatter_elements},
+      {"ScatterND", 3, "reduction=none|add|mul|min|max|mean", lower_scatter_nd},
       {"TensorScatter", 3, "axis mode=linear|circular", lower_tensor_scatter},
       {"Trilu", 2, "upper", lower_trilu},
   });

@@ -15,29 +15,23 @@ Value plus_input(const Call& call, Value x, std::size_t index) {
   return call.has_input(index) ? expect_shape(x + call.input(index), x.shape(), "the sum") : x;
 }
 
-Value activate(const Call& call, Value x, const std::vector<float>& parameters) {
-  const std::string name = call.text("activation", "");
-  const auto parameter = [&](std::size_t index) {
-    if (index >= parameters.size()) invalid("{} needs more parameters", name);
-    return parameters[index];
-  };
-  if (name == "Relu") return max(x, 0);
-  if (name == "Tanh") return tanh(x);
-  if (name == "Sigmoid") return sigmoid(x);
-  if (name == "LeakyRelu") return leaky_relu(x, parameter(0));
-  if (name == "Clip") return clamp(x, parameter(0), parameter(1));
-  if (name == "HardSigmoid") return hard_sigmoid(x, parameter(0), parameter(1));
-  return x;
-}
-
 Value lower_fused_conv(Call& call) {
-  const Value y = add_channel_bias(call, convolve(call, call.input(0), call.input(1)), 2);
-  return activate(call, plus_input(call, y, 3), call.reals("activation_params"));
+  const Value y = plus_input(call, add_channel_bias(call, convolve(call, call.input(0), call.input(1)), 2), 3);
+  if (!call.has("activation")) return y;
+  const NamedActivation& activation = find_activation(call.text("activation"));
+  std::vector<float> parameters = call.reals("activation_params");
+  if (std::ssize(parameters) < (activation.second ? 2 : activation.first ? 1 : 0))
+    invalid("{} needs more parameters", activation.name);
+  parameters.resize(2);
+  return activation.apply(y, parameters[0], parameters[1]);
 }
 
 Value lower_fused_gemm(Call& call) {
-  const float alpha = call.real("activation_alpha", call.text("activation", "") == "LeakyRelu" ? 0.01F : 0.2F);
-  return activate(call, lower_gemm(call), {alpha, call.real("activation_beta", 0.5F)});
+  if (!call.has("activation")) return lower_gemm(call);
+  const NamedActivation& activation = find_activation(call.text("activation"));
+  const char* second = activation.name == "Selu" ? "activation_gamma" : "activation_beta";
+  return activation.apply(lower_gemm(call), call.real("activation_alpha", activation.first.value_or(0)),
+                          call.real(second, activation.second.value_or(0)));
 }
 
 Value lower_fused_matmul(Call& call) {
@@ -50,17 +44,25 @@ Value lower_fused_matmul(Call& call) {
                 call.real("alpha", 1));
 }
 
+float read_epsilon(const Call& call) { return call.real("epsilon", 1e-12F); }
+
 Value normalize_last_axis(const Call& call, Value x, bool centre) {
-  return apply(Norm({x.rank() - 1}, call.real("epsilon", 1e-12F), centre), {x});
+  return apply(Norm({x.rank() - 1}, read_epsilon(call), centre), {x});
 }
 
-/// The inputs are x, skip, scale, a shift if `Centre`, and a bias for the sum.
+/// The inputs are x, skip, scale, a shift if `Centre`, and a bias for the sum. The outputs are the result, each row's
+/// mean and inverse deviation, and the sum.
 template <bool Centre>
 Values lower_skip_normalization(Call& call) {
-  if (call.wants_output(1) || call.wants_output(2)) unsupported("the statistics that training keeps");
   const Value total = plus_input(call, call.floats(0) + call.input(1), Centre ? 4 : 3);
   const Value y = normalize_last_axis(call, total, Centre) * call.input(2);
-  return {Centre ? plus_input(call, y, 3) : y, Value{}, Value{}, total};
+  const Axes row{total.rank() - 1};
+  const Value wide = cast(total, DataType::float32);
+  const Value mean = Centre ? reduce(Reduce::Kind::mean, wide, row)
+                            : filled(call.graph(), wide.element(), joined(sizes(wide, 0, row[0]), {1}), 0);
+  const Value deviations = Centre ? wide - mean : wide;
+  const Value variance = reduce(Reduce::Kind::mean, deviations * deviations, row);
+  return {Centre ? plus_input(call, y, 3) : y, mean, 1 / sqrt(variance + read_epsilon(call)), total};
 }
 
 /// Inputs 2 to 6 are three tables, a scale and a shift. If `Quantized`, each has its own scale six inputs further on,
@@ -94,13 +96,14 @@ OperatorTable microsoft_operators() {
        "kernel_shape pads strides",
        lower_fused_conv},
       {"com.microsoft.FusedGemm", 3,
-       "activation=Relu|Tanh|Sigmoid|LeakyRelu|HardSigmoid activation_alpha activation_beta alpha beta transA transB",
+       "activation=Celu|Elu|HardSigmoid|LeakyRelu|ParametricSoftplus|Relu|ScaledTanh|Selu|Sigmoid|Softplus|Softsign|"
+       "Tanh|"
+       "ThresholdedRelu activation_alpha activation_beta activation_gamma alpha beta transA transB",
        lower_fused_gemm},
       {"com.microsoft.FusedMatMul", 2, "alpha transA transB transBatchA transBatchB", lower_fused_matmul},
       {"com.microsoft.Gelu", 1, "", gelu},
       {"com.microsoft.QEmbedLayerNormalization", 18, "epsilon", lower_embed_layer_normalization<true>},
-      {"com.microsoft.QuickGelu", 1, "alpha",
-       [](Call& c) { return c.input(0) * sigmoid(scaled(c.input(0), c.real("alpha", 1.702F))); }},
+      {"com.microsoft.QuickGelu", 1, "alpha", [](Call& c) { return swish(c.input(0), c.real("alpha", 1.702F)); }},
       {"com.microsoft.SkipLayerNormalization", 5, "epsilon", lower_skip_normalization<true>},
       {"com.microsoft.SkipSimplifiedLayerNormalization", 4, "epsilon", lower_skip_normalization<false>},
   });

@@ -87,11 +87,12 @@ Values lower_rms_normalization(Call& call) {
 
 Value lower_mean_variance_normalization(Call& call) {
   const Value x = widen(call.floats(0));
-  const Axes axes = resolve_axes(call.integers("axes", Axes{0, 2, 3}), x.rank());
+  Axes axes = resolve_axes(call.integers("axes", Axes{0, 2, 3}), x.rank());
+  if (axes.empty()) axes = all_axes(x.rank());
   const Value deviations = x - reduce(Reduce::Kind::mean, x, axes);
   // Unlike Norm's, this epsilon is outside the root.
-  const Value y = deviations / (sqrt(reduce(Reduce::Kind::mean, deviations * deviations, axes)) + 1e-9);
-  return cast(y, call.input(0).element());
+  const Value spread = sqrt(reduce(Reduce::Kind::mean, deviations * deviations, axes)) + call.real("epsilon", 1e-9F);
+  return cast(deviations / spread, call.input(0).element());
 }
 
 Value lower_lp_normalization(Call& call) {
@@ -141,7 +142,7 @@ OperatorTable normalization_operators() {
       {"LayerNormalization", 3, "axis epsilon stash_type=TYPE", lower_layer_normalization},
       {"LogSoftmax", 1, "axis", [](Call& c) { return apply(Softmax(softmax_axes(c), true), {c.input(0)}); }},
       {"LpNormalization", 1, "axis p=1|2", lower_lp_normalization},
-      {"MeanVarianceNormalization", 1, "axes", lower_mean_variance_normalization},
+      {"MeanVarianceNormalization", 1, "axes epsilon", lower_mean_variance_normalization},
       {"RMSNormalization", 2, "axis epsilon stash_type=TYPE", lower_rms_normalization},
       // ONNX Runtime's optimiser writes this into the default domain.
       {"SimplifiedLayerNormalization", 2, "axis epsilon stash_type=TYPE", lower_rms_normalization},

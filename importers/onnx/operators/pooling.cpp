@@ -10,8 +10,11 @@
 namespace inferfuse::importer {
 namespace {
 
-/// The node's pool. `ceil_mode` becomes padding at the end, which a mean never counts.
-Pool read_pool(const Call& call, Pool::Kind kind, bool count_pads) {
+/// The padding that a mean counts.
+enum class Counted : std::uint8_t { none, declared, all };
+
+/// The node's pool. `ceil_mode` becomes padding at the end, beyond the declared.
+Pool read_pool(const Call& call, Pool::Kind kind, Counted counted) {
   const Shape& input = call.input(0).shape();
   Pool pool(kind, read_window(call, call.integers("kernel_shape"), input));
   for (std::size_t index = 0; index < pool.window.size(); ++index) {
@@ -28,9 +31,9 @@ Pool read_pool(const Call& call, Pool::Kind kind, bool count_pads) {
         axis.pad_after = std::max<std::int64_t>(last_start + axis.span() - end, 0);
       }
     }
-    if (count_pads) {
+    if (counted != Counted::none) {
       pool.counted_before[index] = axis.pad_before;
-      pool.counted_after[index] = std::min(declared_after, axis.pad_after);
+      pool.counted_after[index] = counted == Counted::all ? axis.pad_after : std::min(declared_after, axis.pad_after);
     }
   }
   return pool;
@@ -61,7 +64,7 @@ Value locate_maxima(Value x, const Window& window, bool column_major) {
 }
 
 Values lower_max_pool(Call& call) {
-  const Pool pool = read_pool(call, Pool::Kind::max, false);
+  const Pool pool = read_pool(call, Pool::Kind::max, Counted::none);
   const Value y = apply(pool, {call.input(0)});
   if (!call.wants_output(1)) return {y};
   return {y, reshape(locate_maxima(call.input(0), pool.window, call.flag("storage_order")), y.shape())};
@@ -73,9 +76,8 @@ double read_power(const Call& call) {
 }
 
 Value lower_lp_pool(Call& call) {
-  Pool pool = read_pool(call, Pool::Kind::average, true);
   // With all padding counted, a mean is the sum over the number of taps.
-  for (std::size_t axis = 0; axis < pool.window.size(); ++axis) pool.counted_after[axis] = pool.window[axis].pad_after;
+  const Pool pool = read_pool(call, Pool::Kind::average, Counted::all);
   const double p = read_power(call);
   const Value total = apply(pool, {pow(abs(widen(call.floats(0))), p)}) * tap_count(pool.window);
   return cast(pow(total, 1 / p), call.input(0).element());
@@ -88,16 +90,18 @@ Value lower_global_lp_pool(Call& call) {
   return cast(pow(reduce_space(Reduce::Kind::sum, pow(abs(widen(call.floats(0))), p)), 1 / p), call.input(0).element());
 }
 
+Value average_pool(const Call& call, Value x, Counted if_asked) {
+  return apply(read_pool(call, Pool::Kind::average, call.flag("count_include_pad") ? if_asked : Counted::none), {x});
+}
+
 }  // namespace
 
-Value average_pool(const Call& call, Value x) {
-  return apply(read_pool(call, Pool::Kind::average, call.flag("count_include_pad")), {x});
-}
+Value qlinear_average_pool(const Call& call, Value x) { return average_pool(call, x, Counted::all); }
 
 OperatorTable pooling_operators() {
   static constexpr auto table = std::to_array<OnnxOperator>({
       {"AveragePool", 1, "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
-       [](Call& c) { return average_pool(c, c.input(0)); }},
+       [](Call& c) { return average_pool(c, c.input(0), Counted::declared); }},
       {"GlobalAveragePool", 1, "", [](Value x) { return reduce_space(Reduce::Kind::mean, x); }},
       {"GlobalLpPool", 1, "p", lower_global_lp_pool, 2},
       {"GlobalMaxPool", 1, "", [](Value x) { return reduce_space(Reduce::Kind::max, x); }},

@@ -61,7 +61,7 @@ OperatorTable qlinear_operators() {
       {"com.microsoft.QLinearAdd", 8, "", [](Call& c) { return result(c, operand(c, 0) + operand(c, 3), 6); }},
       {"com.microsoft.QLinearAveragePool", 5,
        "auto_pad ceil_mode channels_last=0 count_include_pad kernel_shape pads strides",
-       [](Call& c) { return result(c, average_pool(c, operand(c, 0)), 3); }},
+       [](Call& c) { return result(c, qlinear_average_pool(c, operand(c, 0)), 3); }},
       {"com.microsoft.QLinearConcat", any_number, "axis", lower_concat},
       {"com.microsoft.QLinearGlobalAveragePool", 5, "channels_last=0", lower_global_average_pool},
       {"com.microsoft.QLinearLeakyRelu", 5, "alpha",

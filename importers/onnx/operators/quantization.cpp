@@ -113,9 +113,13 @@ Value lower_matmul_integer_to_float(Call& call) {
 }
 
 Value lower_dynamic_quantize_matmul(Call& call) {
-  const Values a = quantize_dynamically(call.floats(0));
-  return dequantize_product(call, multiply_centred(a[0], a[2], call.input(1), optional_input(call, 3)), a[1],
-                            call.floats(2), 4);
+  const Value y = dynamic_matmul(call.floats(0), call.input(1), call.floats(2), optional_input(call, 3));
+  return call.has_input(4) ? y + call.input(4) : y;
+}
+
+Value scale_product(Value sums, Value a_scale, Value b_scale) {
+  const Value scale = matrix_parameter(a_scale, sums, -2) * matrix_parameter(b_scale, sums, -1);
+  return cast(to_float(sums) * to_float(scale), scale.element());
 }
 
 }  // namespace
@@ -134,9 +138,13 @@ Value integer_matmul(const Call& call, Value a, std::size_t a_zero, Value b, std
 }
 
 Value dequantize_product(const Call& call, Value sums, Value a_scale, Value b_scale, std::size_t bias) {
-  const Value scale = matrix_parameter(a_scale, sums, -2) * matrix_parameter(b_scale, sums, -1);
-  const Value y = cast(to_float(sums) * to_float(scale), scale.element());
+  const Value y = scale_product(sums, a_scale, b_scale);
   return call.has_input(bias) ? y + call.input(bias) : y;
+}
+
+Value dynamic_matmul(Value a, Value b, Value b_scale, std::optional<Value> b_zero) {
+  const Values quantized = quantize_dynamically(a);
+  return scale_product(multiply_centred(quantized[0], quantized[2], b, b_zero), quantized[1], b_scale);
 }
 
 Value dequantize(const Call& call, Value x, std::size_t scale, std::size_t zero_point) {

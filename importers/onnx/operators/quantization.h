@@ -19,6 +19,9 @@ Value integer_matmul(const Call& call, Value a, std::size_t a_zero, Value b, std
 /// `sums` times the scales of both matrices, plus the node's input `bias`.
 Value dequantize_product(const Call& call, Value sums, Value a_scale, Value b_scale, std::size_t bias);
 
+/// Quantises `a` by its own range, multiplies it by the integers `b`, and scales the product back.
+Value dynamic_matmul(Value a, Value b, Value b_scale, std::optional<Value> b_zero);
+
 /// `x` in float32. Its one scale and its one zero point are the inputs `scale` and `zero_point`.
 Value dequantize(const Call& call, Value x, std::size_t scale, std::size_t zero_point);
 

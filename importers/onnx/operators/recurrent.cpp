@@ -1,4 +1,4 @@
-// RNN, GRU and LSTM, unrolled over time.
+// RNN, GRU and LSTM, and ONNX Runtime's LSTM of 8-bit weights, unrolled over time.
 
 #include <algorithm>
 #include <functional>
@@ -6,6 +6,7 @@
 #include "importers/onnx/formulas.h"
 #include "importers/onnx/operator_table.h"
 #include "importers/onnx/operators/activation.h"
+#include "importers/onnx/operators/quantization.h"
 
 namespace inferfuse::importer {
 namespace {
@@ -22,32 +23,30 @@ std::vector<Activation> read_activations(const Call& call, const std::vector<std
   if (names.size() < defaults.size() * directions) invalid("it needs {} activations", defaults.size() * directions);
   std::vector<float> alphas = call.reals("activation_alpha");
   std::vector<float> betas = call.reals("activation_beta");
-  const auto next = [](std::vector<float>& numbers, float fallback) {
-    if (numbers.empty()) return fallback;
+  const auto next = [](std::vector<float>& numbers, std::optional<float> fallback) {
+    if (!fallback || numbers.empty()) return fallback.value_or(0);
     const float number = numbers.front();
     numbers.erase(numbers.begin());
     return number;
   };
-  const auto make = [&](std::string_view name) -> Activation {
-    if (name == "Relu") return [](Value x) { return max(x, 0); };
-    if (name == "Tanh") return [](Value x) { return tanh(x); };
-    if (name == "Sigmoid") return [](Value x) { return sigmoid(x); };
-    if (name == "Softsign") return softsign;
-    if (name == "Softplus") return softplus;
-    if (name == "LeakyRelu") return [a = next(alphas, 0.01F)](Value x) { return leaky_relu(x, a); };
-    if (name == "ThresholdedRelu") return [a = next(alphas, 1)](Value x) { return thresholded_relu(x, a); };
-    if (name == "Elu") return [a = next(alphas, 1)](Value x) { return elu(x, a); };
-    if (name == "Affine") return [a = next(alphas, 1), b = next(betas, 0)](Value x) { return x * a + b; };
-    if (name == "ScaledTanh") return [a = next(alphas, 1), b = next(betas, 1)](Value x) { return tanh(x * b) * a; };
-    if (name == "HardSigmoid")
-      return [a = next(alphas, 0.2F), b = next(betas, 0.5F)](Value x) { return hard_sigmoid(x, a, b); };
-    invalid("there is no activation '{}'", name);
-  };
   std::vector<Activation> activations;
-  for (const std::string& name : std::span(names).first(defaults.size() * directions))
-    activations.push_back(make(name));
+  for (const std::string& name : std::span(names).first(defaults.size() * directions)) {
+    const NamedActivation& named = find_activation(name);
+    const float alpha = next(alphas, named.first);
+    const float beta = next(betas, named.second);
+    activations.emplace_back([&named, alpha, beta](Value x) { return named.apply(x, alpha, beta); });
+  }
   return activations;
 }
+
+/// A matrix of [features, gates * size], with a scale and a zero point if it is quantised.
+struct Weights {
+  Value matrix;
+  std::optional<Value> scale = std::nullopt;
+  std::optional<Value> zero_point = std::nullopt;
+
+  Value multiply(Value x) const { return scale ? dynamic_matmul(x, matrix, *scale, zero_point) : matmul(x, matrix); }
+};
 
 /// The parameters of one direction. Its gates lie side by side along the last axis.
 struct Cell {
@@ -55,8 +54,7 @@ struct Cell {
   std::int64_t direction;
   std::int64_t size;
   std::span<const Activation> activations;
-  /// [size, gates * size]
-  Value weights;
+  Weights weights;
   /// [gates * size]
   Value bias;
 
@@ -72,12 +70,12 @@ struct Cell {
 // Each step takes the input's share of the gates and the state, whose first value is the output. It returns the next.
 
 Values rnn_step(const Cell& cell, Value input, const Values& state) {
-  return {cell.activate(0, input + (matmul(state[0], cell.weights) + cell.bias))};
+  return {cell.activate(0, input + (cell.weights.multiply(state[0]) + cell.bias))};
 }
 
 Values gru_step(const Cell& cell, Value input, const Values& state) {
   const auto recur = [&](Value hidden, std::int64_t first, std::int64_t count) {
-    return matmul(hidden, cell.gate(cell.weights, first, count)) + cell.gate(cell.bias, first, count);
+    return matmul(hidden, cell.gate(cell.weights.matrix, first, count)) + cell.gate(cell.bias, first, count);
   };
   const bool reset_last = cell.call->flag("linear_before_reset");
   const Value recurrent = recur(state[0], 0, reset_last ? 3 : 2);
@@ -89,7 +87,7 @@ Values gru_step(const Cell& cell, Value input, const Values& state) {
 
 Values lstm_step(const Cell& cell, Value input, const Values& state) {
   const Call& call = *cell.call;
-  const Value gates = input + (matmul(state[0], cell.weights) + cell.bias);
+  const Value gates = input + (cell.weights.multiply(state[0]) + cell.bias);
   const auto open = [&](std::int64_t number, Value seen) {
     const Value gate = cell.gate(gates, number);
     if (!call.has_input(7)) return cell.activate(0, gate);
@@ -107,7 +105,22 @@ struct Recurrence {
   std::size_t states;
   std::vector<std::string> activations;
   Values (*step)(const Cell&, Value, const Values&);
+  bool quantized = false;
 };
+
+/// One direction of input `index`, which is W or R. Quantised ones are stored transposed, and inputs 8 to 11 are their
+/// scales and zero points.
+Weights read_weights(const Call& call, const Recurrence& layer, std::size_t index, const Shape& shape,
+                     std::int64_t direction) {
+  const auto own = [&](Value x) { return pick(x, 0, direction); };
+  const std::string_view role = index == 1 ? "W" : "R";
+  if (!layer.quantized) return {swap_last_axes(own(expect_shape(call.floats(index), shape, role)))};
+  const auto parameter = [&](Value x) {
+    return own(expect_shape(x, x.rank() == 2 ? Shape{shape[0], shape[1]} : Shape{shape[0]}, "a scale or zero point"));
+  };
+  return {own(expect_shape(call.input(index), {shape[0], shape[2], shape[1]}, role)),
+          parameter(call.floats(6 + 2 * index)), parameter(call.input(7 + 2 * index))};
+}
 
 /// Advances `state` through `inputs`, which are [time, batch, gates * size], and returns the outputs.
 Value run_direction(const Recurrence& layer, const Cell& cell, Value inputs, bool backwards, Values& state) {
@@ -143,14 +156,12 @@ Values lower_recurrent(const Call& call, const Recurrence& layer) {
   const Value x = swap_layout(call.input_of_rank(0, 3));
   const std::string order = call.text("direction", "forward");
   const std::int64_t directions = order == "bidirectional" ? 2 : 1;
-  const std::int64_t size = call.input_of_rank(2, 3).shape()[2];
+  const std::int64_t size = call.input_of_rank(2, 3).shape()[layer.quantized ? 1 : 2];
   const std::int64_t width = layer.gates * size;
   if (call.integer("hidden_size", size) != size) invalid("hidden_size does not match R");
   check_trip_count(x.shape()[0]);
 
   const Shape state_shape{directions, x.shape()[1], size};
-  const Value w = expect_shape(call.floats(1), {directions, width, x.shape()[2]}, "W");
-  const Value r = expect_shape(call.input(2), {directions, width, size}, "R");
   const Shape bias_shape{directions, 2 * width};
   const Value b = call.has_input(3) ? expect_shape(call.input(3), bias_shape, "B")
                                     : filled(call.graph(), x.element(), bias_shape, 0);
@@ -164,7 +175,7 @@ Values lower_recurrent(const Call& call, const Recurrence& layer) {
                     direction,
                     size,
                     std::span(activations).subspan(direction * layer.activations.size()),
-                    swap_last_axes(pick(r, 0, direction)),
+                    read_weights(call, layer, 2, {directions, width, size}, direction),
                     biases[1]};
     Values state;
     for (std::size_t index = 5; index < 5 + layer.states; ++index) {
@@ -172,7 +183,8 @@ Values lower_recurrent(const Call& call, const Recurrence& layer) {
           call.has_input(index) ? swap_layout(call.input(index)) : filled(call.graph(), x.element(), state_shape, 0);
       state.push_back(pick(expect_shape(initial, state_shape, "an initial state"), 0, direction));
     }
-    const Value inputs = matmul(x, swap_last_axes(pick(w, 0, direction))) + biases[0];
+    const Value inputs =
+        read_weights(call, layer, 1, {directions, width, x.shape()[2]}, direction).multiply(x) + biases[0];
     parts[0].push_back(run_direction(layer, cell, inputs, direction == 1 || order == "reverse", state));
     for (std::size_t index = 0; index < layer.states; ++index) parts[1 + index].push_back(state[index]);
   }
@@ -197,6 +209,10 @@ OperatorTable recurrent_operators() {
        "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional hidden_size layout "
        "output_sequence",
        [](Call& c) { return lower_recurrent(c, {1, 1, {"Tanh"}, rnn_step}); }},
+      {"com.microsoft.DynamicQuantizeLSTM", 12,
+       "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional hidden_size "
+       "input_forget",
+       [](Call& c) { return lower_recurrent(c, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, lstm_step, true}); }},
   });
   return table;
 }

@@ -9,6 +9,8 @@ namespace {
 
 using Kind = Reduce::Kind;
 
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
 /// Removes the reduced axes unless the node keeps them.
 Value drop_reduced(const Call& call, Value y, const Axes& axes) {
   if (call.flag("keepdims", true)) return y;
@@ -51,7 +53,7 @@ Value log_sum_exp(Value x, const Axes& axes) {
   x = widen(x);
   // Subtracting the maximum prevents overflow, but subtracting an infinite one would give NaN.
   const Value largest = reduce(Kind::max, x, axes);
-  const Value shift = where(less(abs(largest), std::numeric_limits<double>::infinity()), largest, 0);
+  const Value shift = where(less(abs(largest), infinity), largest, 0);
   return log(sum(exp(x - shift), axes)) + shift;
 }
 
@@ -73,6 +75,17 @@ Value lower_cumulative(Call& call) {
   return cast(call.flag("reverse") ? flip(y, axis) : y, x.element());
 }
 
+Value log_add_exp(Value a, Value b) {
+  const Value high = max(a, b);
+  return where(less(abs(high), infinity), high + pointwise(Primitive::log1p, {exp(min(a, b) - high)}), high);
+}
+
+Value lower_log_cum_sum_exp(Call& call) {
+  const Value x = call.floats(0);
+  const std::int64_t axis = resolve_axis(call.integer("axis", 0), x.rank());
+  return element_count(x.shape()) == 0 ? x : cast(scan(widen(x), axis, -infinity, log_add_exp), x.element());
+}
+
 }  // namespace
 
 OperatorTable reduction_operators() {
@@ -82,6 +95,7 @@ OperatorTable reduction_operators() {
       {"ArgMin", 1, "axis keepdims select_last_index", lower_arg_extreme<Kind::min>},
       {"CumProd", 2, "exclusive reverse", lower_cumulative<Primitive::mul>},
       {"CumSum", 2, "exclusive reverse", lower_cumulative<Primitive::add>},
+      {"LogCumSumExp", 1, "axis", lower_log_cum_sum_exp},
       {"ReduceL1", 2, attributes, lower_reduce<l1>},
       {"ReduceL2", 2, attributes, lower_reduce<l2>},
       {"ReduceLogSum", 2, attributes, lower_reduce<log_sum>},

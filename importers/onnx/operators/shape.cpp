@@ -93,8 +93,19 @@ Value lower_tile(Call& call) {
   return reshape(broadcast(reshape(x, single), repeated), shape);
 }
 
+/// As in ONNX Runtime, an empty part that adds nothing need not match the others. A loop of no trips gives such a part,
+/// since it cannot know the sizes that its body would have made.
 Value lower_concat(Call& call) {
-  return concat(call.inputs(), resolve_axis(call.integer("axis"), call.input(0).rank()));
+  Values parts = call.inputs();
+  const auto has_elements = [](Value part) { return element_count(part.shape()) > 0; };
+  const Value fullest =
+      std::ranges::max(parts, {}, [&](Value part) { return std::pair(has_elements(part), part.rank()); });
+  const std::int64_t axis = resolve_axis(call.integer("axis"), fullest.rank());
+  std::erase_if(parts, [&](Value part) {
+    if (part == fullest || has_elements(part) || part.element() != fullest.element()) return false;
+    return part.rank() != fullest.rank() || part.shape()[axis] == 0;
+  });
+  return concat(parts, axis);
 }
 
 Values lower_split(Call& call) {
@@ -213,7 +224,8 @@ Value lower_space_to_depth(Call& call) {
   const Value x = call.input_of_rank(0, 4);
   const std::int64_t block = read_block_size(call);
   const Value blocks = split_axis(split_axis(x, 3, {x.shape()[3] / block, block}), 2, {x.shape()[2] / block, block});
-  return merge_axes(transpose(blocks, {0, 3, 5, 1, 2, 4}), 1, 4);
+  const Axes order = call.text("mode", "DCR") == "DCR" ? Axes{0, 3, 5, 1, 2, 4} : Axes{0, 1, 3, 5, 2, 4};
+  return merge_axes(transpose(blocks, order), 1, 4);
 }
 
 }  // namespace
@@ -231,7 +243,7 @@ OperatorTable shape_operators() {
       {"Shape", 1, "end start", lower_shape},
       {"Size", 1, "", [](Value x) { return integer_scalar(x.graph(), element_count(x.shape())); }},
       {"Slice", 5, "axes ends starts", lower_slice},
-      {"SpaceToDepth", 1, "blocksize", lower_space_to_depth},
+      {"SpaceToDepth", 1, "blocksize mode=DCR|CRD", lower_space_to_depth},
       {"Split", 2, "axis num_outputs split", lower_split, 2},
       {"Squeeze", 2, "axes", lower_squeeze},
       {"Tile", 2, "", lower_tile, 6},

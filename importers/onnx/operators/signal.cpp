@@ -28,6 +28,11 @@ Value cosine_window(Call& call, double constant_part, double first, double secon
   return table_of(call, {size}, values);
 }
 
+Value lower_hamming_window(Call& call) {
+  if (call.opset() < 29) return cosine_window(call, 25.0 / 46, 21.0 / 46, 0);
+  return cosine_window(call, call.real("alpha", 0.54F), call.real("beta", 0.46F), 0);
+}
+
 /// Transforms [..., samples, parts]. A one-sided spectrum leaves out the bins that mirror others.
 Value fourier(Value x, std::int64_t length, bool inverse, bool one_sided) {
   const std::int64_t axis = resolve_axis(-2, x.rank());
@@ -117,7 +122,7 @@ OperatorTable signal_operators() {
   static constexpr auto table = std::to_array<OnnxOperator>({
       {"BlackmanWindow", 1, window, [](Call& c) { return cosine_window(c, 0.42, 0.5, 0.08); }},
       {"DFT", 3, "axis inverse onesided", lower_dft},
-      {"HammingWindow", 1, window, [](Call& c) { return cosine_window(c, 25.0 / 46, 21.0 / 46, 0); }},
+      {"HammingWindow", 1, "alpha beta output_datatype=TYPE periodic", lower_hamming_window},
       {"HannWindow", 1, window, [](Call& c) { return cosine_window(c, 0.5, 0.5, 0); }},
       {"MelWeightMatrix", 5, "output_datatype=TYPE", lower_mel_weight_matrix},
       {"STFT", 4, "onesided", lower_stft},

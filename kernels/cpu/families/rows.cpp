@@ -65,7 +65,7 @@ KernelPtr make_kernel(Request& request, const Axes& axes, Transform transform) {
 
 KernelPtr rows_kernel(Request& request) {
   const Routines* routines = request.target.routines;
-  if (const auto* softmax = request.anchor_as<Softmax>()) {
+  if (const auto* softmax = request.anchor_as<Softmax>(); softmax != nullptr && !softmax->guarded) {
     const auto transform = [routines, op = *softmax](const float* rows, Extent extent, float* results) {
       routines->softmax(rows, extent, op.logarithm, results);
     };

@@ -158,8 +158,11 @@ void softmax(const float* rows, Extent extent, bool logarithm, float* results) {
     const Vector largest = row.template total<Most>(unchanged);
     const auto term = [=](Vector x) { return exp_term(x - largest); };
     if (logarithm) {
-      Vector logs = row.template total<Sum>(term);
-      for (int lane = 0; lane < lanes; ++lane) logs[lane] = __builtin_logf(logs[lane]);
+      // The total less the peak's 1, beside which small terms would vanish from a logarithm near 0.
+      const Vector peaks = row.template total<Sum>([=](Vector x) { return x - largest == 0 ? splat(1) : Vector{}; });
+      Vector logs =
+          row.template total<Sum>([=](Vector x) { return x - largest == 0 ? Vector{} : term(x); }) + (peaks - 1);
+      for (int lane = 0; lane < lanes; ++lane) logs[lane] = __builtin_log1pf(logs[lane]);
       row.write(to, [=](Vector x) { return x - largest - logs; });
     } else {
       const auto terms = row.write(to, term);

@@ -8,8 +8,7 @@ namespace inferfuse {
 Passes cuda_passes() {
   using namespace rules;
   return {
-      // Merging then lets all layers share the search for a mask's hidden rows.
-      {"masks", {{"guard-after-attention", guard_after_attention}}, true},
+      {"masks", {{"guard-into-softmax", guard_into_softmax}}},
       {"integers",
        {{"drop-zero-point", drop_zero_point},
         {"drop-requantisation", drop_requantisation},

@@ -138,6 +138,51 @@ TEST_F(Transformers, AttentionThatPyTorchGuardsAgainstHiddenRows) {
   expect_one_attention(mix(node("Where", {node("IsNaN", {weights}), number(0), weights}), x));
 }
 
+TEST_F(Transformers, PyTorchsGuardAlsoClearsNaNsOfTheScores) {
+  const Name x = feed(draw(float32, tokens));
+  std::vector<double> bias(batch * length);
+  bias[3] = NAN;
+  bias[length + 5] = INFINITY;
+  const Name weights = node("Softmax", {add(scores(x), feed(make_tensor(float32, {batch, 1, length, 1}, bias)))});
+  expect_one_attention(mix(node("Where", {node("IsNaN", {weights}), number(0), weights}), x));
+}
+
+TEST_F(Transformers, AMaskWhoseTrueIsAnyByteButZero) {
+  Tensor visible(boolean, {256});
+  for (int i = 0; i < 256; ++i) visible.bytes()[i] = static_cast<std::byte>(i);
+  const Name mask = feed(visible);
+  output(node("Cast", {mask}, {{"to", 1}}));
+  output(node("Where", {node("Not", {mask}), number(2), number(3)}));
+  expect_right_everywhere(0);
+}
+
+TEST_F(Transformers, AGuardedSoftmaxAlone) {
+  const Name weights =
+      node("Softmax", {feed(make_tensor(float32, {4, 2}, {1, 2, NAN, 0, INFINITY, 0, -INFINITY, -INFINITY}))});
+  output(node("Where", {node("IsNaN", {weights}), number(0), weights}));
+  EXPECT_THAT(operations(expect_right_everywhere(1e-5)), ElementsAre("softmax"));
+}
+
+TEST_F(Transformers, AttentionOverAStaticCacheWithQueriesThatSeeNothing) {
+  const Name x = feed(draw(float32, tokens));
+  const Name mask = feed(draw(float32, {batch, 1, 1, length}));
+  const Name lengths = feed(make_integers({batch}, {length, 5}));
+  expect_one_attention(node(
+      "Attention", {project(x), project(x), project(x), mask, "", "", lengths},
+      {{"q_num_heads", heads}, {"kv_num_heads", heads}, {"is_causal", 1}, {"softcap", 2.0F}, {"left_window_size", 7}}));
+}
+
+TEST_F(Transformers, LogProbabilitiesKeepTheirDigitsNearZero) {
+  for (const std::int64_t classes : {3, 300}) {
+    std::vector<double> logits(32 * classes, -25);
+    for (std::int64_t row = 0; row < 32; ++row) logits[row * classes + 1] = 0;
+    const Name logarithms = node("LogSoftmax", {feed(make_tensor(float32, {32, classes}, logits))}, {{"axis", 1}});
+    const double expected = -std::exp(-25) * static_cast<double>(classes - 1);
+    output(mul(node("Gather", {logarithms, integers({1})}, {{"axis", 1}}), number(1 / expected)));
+  }
+  expect_right_everywhere(1e-4);
+}
+
 TEST_F(Transformers, AttentionWithItsHeadsInTheBatch) {
   const Name x = feed(draw(float32, tokens));
   const auto stacked = [&] { return reshape(transpose(in_heads(x), {0, 2, 1, 3}), {batch * heads, length, width}); };

@@ -108,6 +108,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     // A bucket's sizes are all above half of its top.
     writer.size("key_tiles", ceil_div(keys, tiling.keys), most_key_tiles <= 2);
     writer.constant("unrolled_tiles", most_key_tiles <= 2 ? most_key_tiles : 1);
+    writer.constant("guarded", nodes.is_guarded());
     writer.constant("key_width", nodes.queries().shape().back());
     writer.constant("tile_keys", tiling.keys);
     writer.constant("stages", tiling.stages);

@@ -151,9 +151,9 @@ struct AttentionKernel {
       if (warp == 0 && elect_one()) load_keys(arguments, shared, head, tile + P::stages);
     }
 
-    const Vector<float, 2> scale = softmax.normalisers();
+    const auto normalise = softmax.template normaliser<P::guarded>();
 #pragma unroll
-    for (auto& part : sums) scale_rows(part.patches, scale);
+    for (auto& part : sums) normalise(part.patches);
     finisher.finish(arguments, [&](int /*strip*/, int patch) { return sums[patch / 4].patches[patch % 4]; });
   }
 

@@ -9,6 +9,8 @@ namespace inferfuse::cuda {
 
 std::int64_t Attention::head_width() const { return std::max(queries().shape().back(), values().shape().back()); }
 
+bool Attention::is_guarded() const { return softmax->as<Softmax>()->guarded; }
+
 std::string Attention::objection() const {
   const Shape& weights = softmax->output().shape();
   const Shape& result = output.anchor->output().shape();

@@ -16,6 +16,8 @@ struct Attention {
   Value values() const { return output.anchor->input(1); }
   /// The larger of a query's and a value's.
   std::int64_t head_width() const;
+  /// Whether the softmax gives zeros in place of NaN.
+  bool is_guarded() const;
   /// Why neither family can take it; empty if one may.
   std::string objection() const;
 };

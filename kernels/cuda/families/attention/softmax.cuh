@@ -66,8 +66,15 @@ class OnlineSoftmax {
     return shrink;
   }
 
-  __forceinline__ Vector<float, 2> normalisers() const {
-    return {primitive::coarse::reciprocal(quad_sum(total_[0])), primitive::coarse::reciprocal(quad_sum(total_[1]))};
+  /// Returns the function that divides patches of weighted sums by their rows' totals. A row without a positive total
+  /// becomes NaN, or zeros if Guarded.
+  template <bool Guarded>
+  __forceinline__ auto normaliser() const {
+    const Vector<float, 2> total{quad_sum(total_[0]), quad_sum(total_[1])};
+    const Vector<float, 2> scale{primitive::coarse::reciprocal(total[0]), primitive::coarse::reciprocal(total[1])};
+    return [=](auto& sums) {
+      for_each_in_rows(sums, [&](float& sum, int row) { sum = !Guarded || total[row] > 0 ? sum * scale[row] : 0.0f; });
+    };
   }
 
  private:

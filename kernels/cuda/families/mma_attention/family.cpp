@@ -80,6 +80,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.size("keys", keys);
     writer.size("key_tiles", ceil_div(keys, tiling.keys));
     writer.constant("tile_keys", tiling.keys);
+    writer.constant("guarded", nodes.is_guarded());
     writer.constant("key_width", nodes.queries().shape().back());
     writer.constant("columns", shape.back());
     writer.constant("three_products", element == DataType::float32 && !target.tf32);

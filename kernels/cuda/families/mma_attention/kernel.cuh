@@ -169,7 +169,7 @@ struct MmaAttentionKernel {
       multiply_values(stage, scores, shrink, totals);
     }
 
-    scale_rows(totals, softmax.normalisers());
+    softmax.template normaliser<P::guarded>()(totals);
 #pragma unroll
     for (int patch = 0; patch < value_patches; ++patch)
       finish(arguments, {first_row, rows, patch * patch_size}, totals[patch], typename P::Epilogue::Operands{});

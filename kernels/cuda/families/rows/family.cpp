@@ -67,6 +67,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.constant("turns", turns);
     if (softmax != nullptr) {
       writer.constant("logarithm", softmax->logarithm);
+      writer.constant("guarded", softmax->guarded);
     } else {
       writer.constant("centre", norm->centre);
       writer.real_constant("epsilon", norm->epsilon);

@@ -73,9 +73,17 @@ template <class P>
 struct Softmax {
   static __forceinline__ auto for_row(const auto& arguments, const RowPart<P>& row) {
     const auto peak = row.template reduce<Maximum>(arguments, [](auto x) { return x; });
-    const auto total = row.template reduce<Sum>(arguments, [&](auto x) { return exp(x - peak); });
-    const auto scale = P::logarithm ? log(total) : 1 / total;
-    return [=](auto x) { return P::logarithm ? x - peak - scale : exp(x - peak) * scale; };
+    if constexpr (P::logarithm) {
+      // The total less the peak's 1, beside which small terms would vanish from a logarithm near 0.
+      const auto peaks = row.template reduce<Sum>(arguments, [&](auto x) { return x - peak == 0 ? 1.0f : 0.0f; });
+      const auto rest =
+          row.template reduce<Sum>(arguments, [&](auto x) { return x - peak == 0 ? 0.0f : exp(x - peak); });
+      const auto shift = primitive::log1p(rest + (peaks - 1));
+      return [=](auto x) { return P::guarded && shift != shift ? 0.0f : x - peak - shift; };
+    } else {
+      const auto scale = 1 / row.template reduce<Sum>(arguments, [&](auto x) { return exp(x - peak); });
+      return [=](auto x) { return P::guarded && scale != scale ? 0.0f : exp(x - peak) * scale; };
+    }
   }
 };
 
