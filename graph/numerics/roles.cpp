@@ -4,6 +4,7 @@
 #include <map>
 #include <ranges>
 
+#include "graph/numerics/magnitude.h"
 #include "graph/operators/concat.h"
 #include "graph/operators/fused.h"
 #include "graph/operators/gather.h"
@@ -93,9 +94,12 @@ bool adds_grid(const Node& node) {
   const auto is_grid = [&](int step) {
     if (steps[step].primitive != Primitive::operand) return false;
     const Value operand = last.input(steps[step].arguments[0]);
-    // In an epilogue, a table along one axis is a bias.
+    if (operand.constant() == nullptr) return false;
+    // A table along one axis is a bias if it is small, or in an epilogue.
+    constexpr float largest_bias = 16;
     const auto axes = operand.rank() - std::ranges::count(operand.shape(), 1);
-    return operand.constant() != nullptr && axes >= (fused != nullptr ? 2 : 1);
+    return axes > 1 ||
+           (axes == 1 && fused == nullptr && Magnitude::of(operand.constant()->value()).largest > largest_bias);
   };
   return std::ranges::any_of(steps, [&](const Step& step) {
     return (step.primitive == Primitive::add || step.primitive == Primitive::sub) &&

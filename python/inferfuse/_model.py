@@ -6,7 +6,7 @@ from typing import TypeVar, Unpack
 
 from inferfuse import _core, _nvrtc
 from inferfuse._arrays import Array, Library, host_array, is_numpy, is_on_gpu, library_of
-from inferfuse._errors import InvalidError
+from inferfuse._errors import Error, InvalidError
 from inferfuse._options import Options, to_core
 
 _Item = TypeVar("_Item")
@@ -96,6 +96,7 @@ class Context:
         self._inputs = model.inputs
         self._optional = {info.name: info for info in model.optional_inputs}
         self._outputs = model.outputs
+        self._has_enqueued = False
 
     def run(self, inputs: Mapping[str, Array], out: Mapping[str, Array] | None = None) -> dict[str, Array]:
         """Runs one inference and waits for it.
@@ -109,7 +110,8 @@ class Context:
         return self._start(inputs, out or {}, wait=False)
 
     def wait(self) -> None:
-        """Waits for what was enqueued, and raises if any of it met an index out of range."""
+        """Waits for what was enqueued, and raises if any of it met an index out of range or overflowed fp16."""
+        self._has_enqueued = False
         self._core.wait()
 
     def warm_up(self, shapes: Mapping[str, Sequence[int]] | None = None) -> dict[str, tuple[int, ...]]:
@@ -150,10 +152,19 @@ class Context:
             for info, shape in zip(self._outputs, self._core.output_shapes(views, library.stream), strict=True):
                 if info.name not in results:
                     results[info.name] = library.empty(shape, info.dtype)
-        self._core.enqueue(views, [_output(library, name, results[name]) for name in names], library.stream)
+        targets = [_output(library, name, results[name]) for name in names]
+        self._core.enqueue(views, targets, library.stream)
+        is_alone, self._has_enqueued = not self._has_enqueued, True
         # Nothing orders the host's use of its own memory, and a temporary copy there is about to be freed.
         if wait or not all(map(is_on_gpu, [*inputs.values(), *results.values()])):
-            self._core.wait()
+            try:
+                self.wait()
+            except Error:
+                # A second run repairs an overflow, and repeats any other fault. Earlier work cannot be run again.
+                if not is_alone:
+                    raise
+                self._core.enqueue(views, targets, library.stream)
+                self.wait()
         return {name: results[name] for name in names}
 
 

@@ -5,6 +5,7 @@
 
 #include "graph/numerics/roles.h"
 #include "graph/support/fail.h"
+#include "runtime/backends/cuda/placement.h"
 #include "runtime/backends/cuda/survey.h"
 
 namespace inferfuse::cuda {
@@ -108,9 +109,9 @@ KernelArchive GpuBackend::archive(const std::vector<ProgramPtr>& programs) {
 std::optional<std::vector<Tensor>> GpuBackend::repair(const RepairableProgram& program, const Repairs& used,
                                                       Executor& executor, Tensors inputs) {
   if (used == repairs()) {
-    RewriteOptions rewrites = without_observers(program.rewrites);
-    rewrites.keep_float32 = all_origins(*program.source);
-    const auto wide = std::make_shared<CudaProgram>(copy_of(*program.source), flexible(target_), rewrites);
+    // The kernels that round what they keep on chip take neither float32 nor open sizes, so those values are stored.
+    const auto wide = std::make_shared<CudaProgram>(copy_of(*program.source), in_float32(flexible(target_)),
+                                                    without_observers(program.rewrites));
     add_kernels(*wide, {});
     const Survey found = survey(executor, wide, inputs, united(program.rewrites.keep_float32, used.widened));
     if (!found.to_widen.empty()) {
@@ -119,7 +120,7 @@ std::optional<std::vector<Tensor>> GpuBackend::repair(const RepairableProgram& p
       const std::scoped_lock lock(repairs_mutex_);
       repairs_.has_own_nans = true;
     } else if (!found.has_infinity) {
-      widen(rewrites.keep_float32, "a value inside a kernel is too large");
+      widen(all_origins(*program.source), "a value inside a kernel is too large");
     }
     if (used == repairs()) return executor.run(wide, inputs);
   }

@@ -13,8 +13,8 @@ struct Survey {
   bool has_infinity = false;
 };
 
-/// Runs `wide`, a program with all its nodes kept in float32, launch by launch. `kept` are those that the narrow
-/// program keeps.
+/// Runs `wide`, a program that narrows nothing, launch by launch. `kept` are the nodes that the narrow program keeps in
+/// float32.
 Survey survey(Executor& executor, const std::shared_ptr<const CudaProgram>& wide, Tensors inputs, const Origins& kept);
 
 }  // namespace inferfuse::cuda

@@ -157,7 +157,8 @@ std::string Watch::macros() const {
 
 Values rounded_on_chip(const Task& task) {
   Values rounded;
-  if (task.keeps_float32 || task.runs_on_host()) return rounded;
+  // A gate's small products multiply in float32.
+  if (task.keeps_float32 || task.runs_on_host() || task.choice.family->name == "gate") return rounded;
   const Values& inputs = task.body->inputs();
   for (const Node& node : task.body->nodes()) {
     if (!is_product(node) || is_quantised_product(node)) continue;

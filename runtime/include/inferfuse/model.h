@@ -179,7 +179,7 @@ class Context {
   /// Adds one inference to `stream`, a cudaStream_t, which may be capturing if these shapes are warm. The memory must
   /// stay valid until the stream has done that work. On the CPU this is run().
   void enqueue(const InputViews& inputs, const OutputViews& outputs, void* stream);
-  /// Waits for what was enqueued. Throws if any of it, since the last wait() or run(), met an index out of range.
+  /// Waits for what was enqueued since the last wait() or run(). Throws if it met a bad index or overflowed fp16.
   void wait();
 
   /// Compiles, tunes and allocates for inputs of these shapes, by running on made-up values. Without `shapes` it takes
