@@ -4,7 +4,6 @@
 #include <set>
 
 #include "graph/operators/concat.h"
-#include "graph/operators/fused.h"
 #include "graph/operators/views.h"
 #include "runtime/analysis/difference.h"
 #include "runtime/analysis/plan_detail.h"
@@ -27,17 +26,6 @@ void add_readers(Value value, std::set<int>& origins) {
       origins.insert(use.user->origins().begin(), use.user->origins().end());
     }
   }
-}
-
-/// The activations and the constants that a node reads.
-Values operands_of(const Node& node) {
-  Values operands = node.inputs();
-  if (const auto* fused = node.as<Fused>()) {
-    for (const Node& member : fused->body->nodes()) {
-      if (member.output().constant() != nullptr) operands.push_back(member.output());
-    }
-  }
-  return operands;
 }
 
 /// Follows one stage through its rewrites and its launches.
@@ -146,13 +134,6 @@ class StageDiagnosis {
     if (stored.type() == DataType::float16 && largest_magnitude(exact) > largest_float16) {
       add_readers(value, nodes);
       return overflow(value, largest_magnitude(exact));
-    }
-    // Weights are narrowed when they are packed, and some kernels narrow what they load.
-    if (own.non_finite > 0 && subject_.options.precision == Precision::fp16 && !launch.is_copy()) {
-      for (const Value operand : operands_of(*value.node)) {
-        const double magnitude = largest_magnitude(observed_.of(operand));
-        if (magnitude > largest_float16) return overflow(operand, magnitude);
-      }
     }
     return {.cause = Cause::kernel, .nodes = subject_.names_of(launch.origins)};
   }

@@ -73,7 +73,7 @@ def phonemes(batch: int, length: int) -> Arrays:
 @dataclass(frozen=True)
 class Model:
     repository: str
-    # The class in transformers, and how the configuration differs from its default. Without one there is no seeded form.
+    # The class in transformers, and how its configuration differs from the default. A seeded form needs one.
     architecture: str
     settings: Callable[[], dict[str, object]]
     outputs: list[str]
