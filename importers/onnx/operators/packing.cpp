@@ -16,7 +16,7 @@ std::int64_t parts(std::int64_t count, std::int64_t size) { return count == 0 ? 
 struct Code {
   std::int64_t radix = 0;
   /// The worth of each digit.
-  Shape powers = {};
+  Shape powers;
   /// Of a group's number.
   std::int64_t bits = 0;
 

@@ -75,7 +75,7 @@ struct Softmax {
     const auto peak = row.template reduce<Maximum>(arguments, [](auto x) { return x; });
     if constexpr (P::logarithm) {
       // The total less the peak's 1, beside which small terms would vanish from a logarithm near 0.
-      const auto peaks = row.template reduce<Sum>(arguments, [&](auto x) { return x - peak == 0 ? 1.0f : 0.0f; });
+      const auto peaks = row.template reduce<Sum>(arguments, [&](auto x) { return decltype(x)(x - peak == 0); });
       const auto rest =
           row.template reduce<Sum>(arguments, [&](auto x) { return x - peak == 0 ? 0.0f : exp(x - peak); });
       const auto shift = primitive::log1p(rest + (peaks - 1));
