@@ -18,6 +18,7 @@
 #include "graph/operators/pool.h"
 #include "graph/operators/product.h"
 #include "graph/operators/reduce.h"
+#include "graph/operators/resample.h"
 #include "graph/operators/views.h"
 #include "graph/rewriting/rewrite.h"
 #include "graph/tensors/element.h"
@@ -30,7 +31,8 @@ constexpr double modest = 1024;
 
 /// Whether each result is one of the input's elements, or a mean of some.
 bool only_moves(const Node& node) {
-  return node.as<View>() != nullptr || node.as<Concat>() != nullptr || node.as<Pool>() != nullptr;
+  return node.as<View>() != nullptr || node.as<Concat>() != nullptr || node.as<Pool>() != nullptr ||
+         node.as<Resample>() != nullptr;
 }
 
 /// Whether the result fits float16 about as well as the operands for which `fits` holds.
@@ -100,6 +102,7 @@ void find_fitting_results(const Node& node, std::set<Value>& fitting) {
   if (pointwise != nullptr || only_moves(node) || (!grows && !is_one_number) || node.as<Pad>() != nullptr) {
     std::vector<bool> inputs_fit;
     for (const Value input : node.inputs()) {
+      if (node.as<Resample>() != nullptr && input != node.input(0)) break;
       inputs_fit.push_back(input.constant() != nullptr ? is_modest(*input.constant()) : fitting.contains(input));
     }
     fits = pointwise != nullptr ? expression_fits(pointwise->expression, inputs_fit)

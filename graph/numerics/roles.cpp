@@ -12,6 +12,7 @@
 #include "graph/operators/pointwise.h"
 #include "graph/operators/product.h"
 #include "graph/operators/reduce.h"
+#include "graph/operators/resample.h"
 #include "graph/operators/suppress.h"
 #include "graph/operators/views.h"
 
@@ -24,13 +25,14 @@ using ValueSet = std::set<Value>;
 bool is_shallow(const Node& product) {
   constexpr std::int64_t most_terms = 8;
   const Shape& right = product.input(1).shape();
+  if (product.as<ConvTranspose>() != nullptr) return right[0] <= most_terms;
   if (product.as<Conv>() == nullptr) return right.rbegin()[1] <= most_terms;
   return product.as<Conv>()->groups == 1 && element_count(right) <= most_terms * right[0];
 }
 
 bool only_moves(const Node& node) {
   return node.as<View>() != nullptr || node.as<Concat>() != nullptr || node.as<Pad>() != nullptr ||
-         node.as<Gather>() != nullptr;
+         node.as<Gather>() != nullptr || node.as<Resample>() != nullptr;
 }
 
 /// A few columns of a detector's large result are no reason to widen all of it.

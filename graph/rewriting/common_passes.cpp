@@ -10,6 +10,7 @@ Pass folding() {
   return {"folding",
           {{"pad-into-conv", pad_into_conv},
            {"pointwise-before-view", pointwise_before_view},
+           {"merge-reshapes", merge_reshapes},
            {"scale-into-weights", scale_into_weights},
            {"scale-before-bias", scale_before_bias},
            {"merge-biases", merge_biases}}};

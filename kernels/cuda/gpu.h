@@ -80,7 +80,10 @@ class Stream {
   /// Both copies return when they are complete.
   virtual void upload(std::byte* device, std::span<const std::byte> host) = 0;
   virtual void download(std::span<std::byte> host, const std::byte* device) = 0;
-  /// Enqueues a copy. Either side may be on the host or on the device.
+  /// Room on the host to download so many elements into. What it holds is arbitrary.
+  virtual Tensor host_tensor(DataType type, std::int64_t size) = 0;
+  /// Enqueues a copy. Either side may be on the host or on the device. Host memory that is not pinned is done with on
+  /// return.
   virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
   /// Ignores the launch's stream.
   virtual void launch(const Launch& launch) = 0;

@@ -45,6 +45,8 @@ struct TensorMap {
   bool swizzled = true;
   /// The accelerator can round float32 to tf32, which the tensor cores would truncate.
   bool rounds_to_tf32 = false;
+  /// How far apart a box's rows lie in the tensor.
+  std::int64_t row_step = 1;
 };
 
 /// How many counters a kernel may use. See Arguments in device/core.cuh.

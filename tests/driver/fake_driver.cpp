@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <list>
+#include <mutex>
 #include <utility>
 
 using inferfuse::fake_driver;
@@ -31,6 +32,8 @@ std::vector<CUgraphNode> frontier;
 /// Only graphs take time.
 double clock_milliseconds = 0;
 std::map<CUevent, double> event_times;
+/// Several threads record the events of one large copy.
+std::mutex events_mutex;
 
 Arguments arguments_in(void** parameters) { return *static_cast<const Arguments*>(parameters[0]); }
 
@@ -73,8 +76,8 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
 CUresult cuCtxPushCurrent(CUcontext) { return CUDA_SUCCESS; }
 CUresult cuCtxPopCurrent(CUcontext*) { return CUDA_SUCCESS; }
 CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream) { return copy(host(to), host(from), bytes); }
-CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream) { return copy(host(to), from, bytes); }
-CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream) { return copy(to, host(from), bytes); }
+CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned) { return give(address, std::malloc(bytes)); }
+CUresult cuMemFreeHost(void* address) { std::free(address); return CUDA_SUCCESS; }
 CUresult cuModuleUnload(CUmodule) { return CUDA_SUCCESS; }
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char*) { return give_handle(function); }
 CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute, int) { return CUDA_SUCCESS; }
@@ -88,7 +91,8 @@ CUresult cuStreamEndCapture(CUstream, CUgraph* graph) { frontier.clear(); return
 CUresult cuGraphExecDestroy(CUgraphExec) { return CUDA_SUCCESS; }
 CUresult cuEventCreate(CUevent* event, unsigned) { return give_handle(event); }
 CUresult cuEventDestroy(CUevent) { return CUDA_SUCCESS; }
-CUresult cuEventRecord(CUevent event, CUstream) { return give(&event_times[event], clock_milliseconds); }
+CUresult cuEventRecord(CUevent event, CUstream) { const std::scoped_lock lock(events_mutex); return give(&event_times[event], clock_milliseconds); }
+CUresult cuEventSynchronize(CUevent) { return CUDA_SUCCESS; }
 CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) { return give(milliseconds, event_times[end] - event_times[start]); }
 // clang-format on
 
@@ -111,9 +115,10 @@ CUresult cuMemFree(CUdeviceptr address) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuPointerGetAttribute(void* ordinal, CUpointer_attribute, CUdeviceptr address) {
+CUresult cuPointerGetAttribute(void* answer, CUpointer_attribute attribute, CUdeviceptr address) {
+  const int value = attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE ? CU_MEMORYTYPE_DEVICE : 0;
   for (const auto& [start, bytes] : fake_driver().allocations) {
-    if (address - std::bit_cast<CUdeviceptr>(start) < bytes) return give(static_cast<int*>(ordinal), 0);
+    if (address - std::bit_cast<CUdeviceptr>(start) < bytes) return give(static_cast<int*>(answer), value);
   }
   return CUDA_ERROR_INVALID_VALUE;
 }

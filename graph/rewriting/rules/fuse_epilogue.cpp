@@ -1,9 +1,11 @@
 #include "graph/numerics/quantised.h"
+#include "graph/operators/conv_transpose.h"
 #include "graph/operators/fused.h"
 #include "graph/operators/norm.h"
 #include "graph/operators/pointwise.h"
 #include "graph/operators/pool.h"
 #include "graph/operators/reduce.h"
+#include "graph/operators/resample.h"
 #include "graph/operators/softmax.h"
 #include "graph/rewriting/rules/match.h"
 #include "graph/rewriting/rules/rules.h"
@@ -21,7 +23,8 @@ bool takes_epilogue(Value value) {
            (is_binary(last, Primitive::add) && is_float_product(last.input(0)) && is_float_product(last.input(1)));
   }
   return is_float_product(value) || is_quantised_product(node) || node.as<Pool>() != nullptr ||
-         node.as<Reduce>() != nullptr || node.as<Softmax>() != nullptr || node.as<Norm>() != nullptr;
+         node.as<Reduce>() != nullptr || node.as<Softmax>() != nullptr || node.as<Norm>() != nullptr ||
+         node.as<Resample>() != nullptr || node.as<ConvTranspose>() != nullptr;
 }
 
 }  // namespace

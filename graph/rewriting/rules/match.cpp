@@ -11,7 +11,8 @@
 namespace inferfuse::rules {
 
 bool is_float_product(Value value) {
-  return is_product(*value.node) && is_floating(value.element()) && !is_quantised_product(*value.node);
+  return is_product(*value.node) && value.node->as<ConvTranspose>() == nullptr && is_floating(value.element()) &&
+         !is_quantised_product(*value.node);
 }
 
 std::optional<WithConstant> match_with_constant(const Node& node, Primitive primitive) {
@@ -43,6 +44,16 @@ Value with_rank(Value value, std::int64_t rank) {
   Shape shape = value.shape();
   shape.insert(shape.begin(), rank - value.rank(), 1);
   return reshape(value, shape);
+}
+
+bool has_kernel_for(const Site& site, const Node& node) {
+  Graph body;
+  Values inputs;
+  for (const Value input : node.inputs())
+    inputs.push_back(input.constant() != nullptr ? body.add_constant(*input.constant()) : body.add_input(input.type()));
+  if (!node.op() || overlap(site.root.origins(), site.options.keep_float32)) return false;
+  body.set_outputs(body.add(node.op(), inputs));
+  return site.has_kernel(body);
 }
 
 Patch replace_region(const Site& site, const Region& region) {

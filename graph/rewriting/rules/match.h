@@ -10,7 +10,7 @@
 
 namespace inferfuse::rules {
 
-/// Whether the value comes from a convolution or a matrix multiplication of floats.
+/// Whether the value comes from a Conv or a MatMul of floats.
 bool is_float_product(Value value);
 
 struct WithConstant {
@@ -34,6 +34,9 @@ bool is_inner_product(Value value);
 
 /// `value` with leading axes of size 1 added.
 Value with_rank(Value value, std::int64_t rank);
+
+/// Whether the back end has a kernel for the node by itself, in the precision that the root's work is to have.
+bool has_kernel_for(const Site& site, const Node& node);
 
 /// The patch that replaces the region's outputs with those of one Fused node.
 Patch replace_region(const Site& site, const Region& region);

@@ -5,6 +5,11 @@
 
 namespace inferfuse::rules {
 
+Patch merge_reshapes(const Site& site) {
+  if (site.root.as<Reshape>() == nullptr || site.root.input(0).node->as<Reshape>() == nullptr) return {};
+  return site.replace_with(reshape(site.root.input(0), site.root.output().shape()));
+}
+
 Patch reshape_before_transpose(const Site& site) {
   if (site.root.as<Reshape>() == nullptr) return {};
   const Node& middle = *site.root.input(0).node;

@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <set>
 
 #include "graph/ir/build.h"
 #include "graph/operators/pointwise.h"
+#include "graph/operators/resample.h"
 #include "graph/operators/views.h"
 #include "graph/rewriting/rules/match.h"
 #include "graph/rewriting/rules/rules.h"
@@ -13,7 +15,9 @@ bool is_reversible_view(const Node& node) { return node.as<Reshape>() != nullptr
 
 /// Whether pointwise work on `value` could join its producer.
 bool is_joinable(const Site& site, Value value) {
-  return (is_float_product(value) || value.node->as<Pointwise>() != nullptr) && site.can_absorb(value);
+  const Node& node = *value.node;
+  return (is_float_product(value) || node.as<Pointwise>() != nullptr || node.as<Resample>() != nullptr) &&
+         site.can_absorb(value);
 }
 
 bool is_view_of_joinable(const Site& site, Value value) {
@@ -25,6 +29,41 @@ bool is_view_of_joinable(const Site& site, Value value) {
   return is_joinable(site, value);
 }
 
+/// The sizes of axes into which those of both shapes can be cut, if there are such. None is 1.
+std::optional<Shape> common_axes(const Shape& a, const Shape& b) {
+  std::set<std::int64_t> strides{element_count(a)};
+  for (const Shape* shape : {&a, &b}) {
+    for (const std::int64_t stride : Layout::dense({DataType::uint8, *shape}).strides) strides.insert(stride);
+  }
+  Shape sizes;
+  for (auto outer = strides.rbegin(), inner = std::next(outer); inner != strides.rend(); ++outer, ++inner) {
+    if (*outer % *inner != 0) return std::nullopt;
+    sizes.push_back(*outer / *inner);
+  }
+  return sizes;
+}
+
+/// `operand` broadcasts to `result`, which is `source` reshaped. Where `source` has one axis for some along which the
+/// operand varies and some along which it does not, it has to be repeated. That is only done while it stays small.
+std::optional<Value> repeat_for_source(Value operand, const Shape& result, const Shape& source) {
+  const std::optional<Shape> fine = common_axes(result, source);
+  if (!fine) return std::nullopt;
+  const Layout cut = Layout::dense(operand.type()).broadcast(result).reshaped(*fine).value();
+  Shape own;
+  Shape repeated;
+  Shape shape;
+  for (const std::int64_t size : source) {
+    const std::size_t first = own.size();
+    for (std::int64_t covered = 1; covered < size; covered *= (*fine)[own.size() - 1])
+      own.push_back(cut.strides[own.size()] != 0 ? (*fine)[own.size()] : 1);
+    const bool varies = element_count(std::span(own).subspan(first)) > 1;
+    for (std::size_t axis = first; axis < own.size(); ++axis) repeated.push_back(varies ? (*fine)[axis] : 1);
+    shape.push_back(varies ? size : 1);
+  }
+  if (2 * element_count(shape) > element_count(source)) return std::nullopt;
+  return reshape(broadcast(reshape(operand, own), repeated), shape);
+}
+
 /// `operand`, which broadcasts to the view's result, rearranged to broadcast to the view's input.
 std::optional<Value> undo_view(const Node& view, Value operand) {
   const Shape& result = view.output().shape();
@@ -33,7 +72,8 @@ std::optional<Value> undo_view(const Node& view, Value operand) {
     return transpose(with_rank(operand, std::ssize(result)), invert_permutation(transposition->permutation));
   }
   std::optional<Layout> layout = Layout::dense(operand.type()).broadcast(result).reshaped(view.input(0).shape());
-  if (!layout) return std::nullopt;
+  if (!layout)
+    return operand.constant() != nullptr ? repeat_for_source(operand, result, view.input(0).shape()) : std::nullopt;
   for (std::int64_t axis = 0; axis < layout->rank(); ++axis) {
     if (layout->strides[axis] == 0) layout->shape[axis] = 1;
   }

@@ -25,6 +25,37 @@ Patch skip_integer_sums(const Site& site);
 /// int32((x - a) (w - b))  ->  products of floats, in parts whose sums float32 holds exactly
 Patch sum_in_parts(const Site& site);
 
+/// conv transpose(x, w)  ->  plain convolutions, interleaved, unless the back end has a kernel for it
+Patch split_conv_transpose(const Site& site);
+/// resample(x)  ->  a weighted sum of gathers along each axis, for a back end that has no kernel for it
+Patch resample_by_gathers(const Site& site);
+/// resample(resample(x))  ->  one, if their axes differ
+Patch merge_resamplings(const Site& site);
+/// conv(nearest upsampling(x), w)  ->  conv transpose(x, sums of w), which for 3x3 and twice the size is 4/9 of the
+/// work
+Patch upsampling_into_conv(const Site& site);
+
+// In these, a pick is a Resample that only moves slices.
+/// concat(x[a:b], x[b:c], y)  ->  concat(x[a:c], y)
+Patch rejoin_slices(const Site& site);
+/// concat(slices of x)  ->  pick(x)
+Patch pick_rolled_slices(const Site& site);
+/// reshape(transpose(reshape(x)))  ->  pick(x), if it shuffles one axis, or cuts images into windows or joins those
+Patch pick_regrouped_rows(const Site& site);
+/// pick(reshape(pick(x)))  ->  pick(x)
+Patch compose_picks(const Site& site);
+/// slice(pick(x))  ->  pick(x)
+Patch slice_of_pick(const Site& site);
+/// pick(concat(pick(c), y))  ->  pick(concat(c, y)), for a concatenation c, which grows where it lies
+Patch pick_from_longer_concat(const Site& site);
+
+/// norm(x) * 1 + 0  ->  norm(x)
+Patch drop_neutral_affine(const Site& site);
+/// A group or instance norm of x  ->  (x - mean) * factor, with both from one kernel for the statistics
+Patch split_channel_norm(const Site& site);
+
+/// reshape(reshape(x))  ->  reshape(x)
+Patch merge_reshapes(const Site& site);
 /// conv(pad(x, 0), w)  ->  conv(x, w) with wider padding
 Patch pad_into_conv(const Site& site);
 /// f(view(x), y)  ->  view(f(x, inverse view(y))), so that f can join what computes x

@@ -1,6 +1,7 @@
 #include "importers/onnx/operators/convolution.h"
 
 #include "graph/operators/conv.h"
+#include "graph/operators/conv_transpose.h"
 #include "graph/operators/convolution.h"
 #include "importers/onnx/formulas.h"
 #include "importers/onnx/operator_table.h"
@@ -37,7 +38,7 @@ Value lower_conv_transpose(Call& call) {
     if (size < 0) invalid("the pads remove more than the whole output");
     output.push_back(size);
   }
-  return add_channel_bias(call, convolve_transposed(x, weights, window, call.integer("group", 1), output), 2);
+  return add_channel_bias(call, apply(ConvTranspose(window, call.integer("group", 1), output), {x, weights}), 2);
 }
 
 Value lower_conv(Call& call) { return add_channel_bias(call, convolve(call, call.input(0), call.input(1)), 2); }

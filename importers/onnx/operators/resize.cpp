@@ -1,8 +1,9 @@
-// Resize works one axis at a time, as a weighted sum of gathers with constant indices.
+// Resize works one axis at a time, as a Resample with constant tables.
 
 #include <algorithm>
 #include <cmath>
 
+#include "graph/operators/resample.h"
 #include "graph/tensors/element.h"
 #include "importers/onnx/formulas.h"
 #include "importers/onnx/operator_table.h"
@@ -63,13 +64,40 @@ Value resample_nearest(const Call& call, Value x, const AxisResize& resize, cons
                                                          : std::ceil(source - 0.5);
     indices.push_back(clamp_index(nearest, resize.input));
   }
-  return gather(x, resize.axis, indices);
+  return pick(x, resize.axis, indices);
 }
 
 /// Keys' cubic convolution kernel.
 double cubic_weight(double distance, double a) {
   if (distance <= 1) return ((a + 2) * distance - (a + 3)) * distance * distance + 1;
   return distance < 2 ? a * (((distance - 5) * distance + 8) * distance - 4) : 0;
+}
+
+struct Tap {
+  std::int64_t index;
+  double weight;
+};
+using Taps = std::vector<Tap>;
+
+/// Each position's weights are scaled to add up to 1. One with fewer taps than `width` shares its last weight out among
+/// copies of that tap, since a weight of zero would make a NaN of an infinity.
+TapTable tabulate(Value x, std::int64_t axis, const std::vector<Taps>& rows, std::size_t width) {
+  Shape indices;
+  std::vector<double> weights;
+  for (const Taps& row : rows) {
+    double total = 0;
+    for (const Tap& tap : row) total += tap.weight;
+    for (std::size_t i = 0; i < width; ++i) {
+      const Tap& tap = row[std::min(i, row.size() - 1)];
+      indices.push_back(tap.index);
+      weights.push_back(tap.weight / total / static_cast<double>(i + 1 < row.size() ? 1 : width + 1 - row.size()));
+    }
+  }
+  const Shape shape{std::ssize(rows), static_cast<std::int64_t>(width)};
+  const DataType type = x.element() == DataType::float64 ? DataType::float64 : DataType::float32;
+  TapTable table{axis, constant(x.graph(), make_integers(shape, indices).cast(DataType::int32))};
+  if (width > 1) table.weights = constant(x.graph(), make_tensor(type, shape, weights));
+  return table;
 }
 
 Value resample_smoothly(const Call& call, Value x, const AxisResize& resize, const std::vector<double>& sources) {
@@ -82,29 +110,21 @@ Value resample_smoothly(const Call& call, Value x, const AxisResize& resize, con
   check_table_size({2, reach, resize.output});
   check_trip_count(reach);
 
-  std::vector<Shape> indices(2 * reach);
-  std::vector<std::vector<double>> weights(2 * reach);
+  std::vector<Taps> rows;
+  std::size_t width = 0;
   for (const double source : sources) {
-    double total = 0;
+    Taps& row = rows.emplace_back();
     for (std::int64_t tap = 0; tap < 2 * reach; ++tap) {
       const double at = std::floor(source) + static_cast<double>(tap + 1 - reach);
       const double distance = std::abs(at - source) / stretch;
+      const double weight = cubic ? cubic_weight(distance, a) : std::max(1 - distance, 0.0);
       const bool excluded = exclude_outside && (at < 0 || at >= static_cast<double>(resize.input));
-      indices[tap].push_back(clamp_index(at, resize.input));
-      weights[tap].push_back(excluded ? 0 : cubic ? cubic_weight(distance, a) : std::max(1 - distance, 0.0));
-      total += weights[tap].back();
+      if (weight != 0 && !excluded) row.push_back({clamp_index(at, resize.input), weight});
     }
-    for (std::vector<double>& tap : weights) tap.back() /= total;
+    if (row.empty()) row.push_back({clamp_index(source, resize.input), 1});
+    width = std::max(width, row.size());
   }
-
-  std::optional<Value> y;
-  for (std::int64_t tap = 0; tap < 2 * reach; ++tap) {
-    if (y && std::ranges::count(weights[tap], 0.0) == resize.output) continue;
-    const Value weight = constant(x.graph(), make_tensor(x.element(), {resize.output}, weights[tap]));
-    const Value part = gather(x, resize.axis, indices[tap]) * along(weight, resize.axis, x.rank());
-    y = y ? *y + part : part;
-  }
-  return y.value_or(x);
+  return resample(x, {tabulate(x, resize.axis, rows, width)});
 }
 
 std::vector<double> read_reals(Call& call, std::optional<Value> value) {
@@ -178,7 +198,13 @@ Value lower_resize(Call& call) {
     std::vector<double> sources(check_table_size({resize.output}));
     for (std::int64_t index = 0; index < resize.output; ++index)
       sources[index] = source_position(resize, transform, index);
-    x = (nearest || sources.empty() ? resample_nearest : resample_smoothly)(call, x, resize, sources);
+    if (resize.input == 1 && resize.output > 0) {
+      Shape shape = x.shape();
+      shape[resize.axis] = resize.output;
+      x = broadcast(x, shape);
+    } else {
+      x = (nearest || sources.empty() ? resample_nearest : resample_smoothly)(call, x, resize, sources);
+    }
     if (crops) {
       const Value at =
           along(constant(x.graph(), make_tensor(DataType::float32, {resize.output}, sources)), resize.axis, x.rank());

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "graph/operators/resample.h"
 #include "importers/onnx/formulas.h"
 #include "importers/onnx/operator_table.h"
 
@@ -170,7 +171,7 @@ Value pad_from_input(Value x, std::int64_t axis, std::int64_t before, std::int64
                              : period - phase;
     ++position;
   }
-  return gather(x, axis, indices);
+  return pick(x, axis, indices);
 }
 
 Value lower_pad(Call& call) {

@@ -11,6 +11,10 @@ struct GlobalPatch {
   int row;
   int rows;
   int column;
+  /// For rows that are not consecutive: the distance between two, then that to the lower eight and how many those are.
+  int step = 1;
+  int lower_offset = 8;
+  int lower_rows = rows - 8;
 
   template <class A>
   __forceinline__ Patch<typename A::Stored> load(const auto& arguments) const {
@@ -31,9 +35,11 @@ struct GlobalPatch {
   __forceinline__ void for_each_run(const auto& visit) const {
 #pragma unroll
     for (int element = 0; element < 8; element += run) {
-      const int down = lane_index() / 4 + element / 2 % 2 * 8;
+      const bool is_lower = row_in_patch(element) == 1;
+      const int down = lane_index() / 4;
       const int across = column + lane_index() % 4 * 2 + element / 4 * 8 + element % 2;
-      if (down < rows && across < Columns) visit(element / run, row + down, across);
+      if (down < (is_lower ? lower_rows : rows) && across < Columns)
+        visit(element / run, row + down * step + (is_lower ? lower_offset : 0), across);
     }
   }
 };

@@ -62,6 +62,8 @@ struct Family {
   bool takes_quantised = false;
   /// Whether its kernels are worth timing beside those of an earlier family that has taken the body. May be null.
   bool (*competes)(const Graph& body, const Target& target) = nullptr;
+  /// Whether a later family should take a body that this one has kernels for too. It then competes. May be null.
+  bool (*defers)(const Graph& body, const Target& target) = nullptr;
 };
 
 struct Choice {
@@ -69,7 +71,7 @@ struct Choice {
   const Family* family = nullptr;
   /// What the families that know the body's first operator had against it.
   std::string reasons;
-  /// The later families that compete. They have no say in the layouts.
+  /// The other families that compete. They have no say in the layouts.
   std::vector<const Family*> rivals;
 };
 

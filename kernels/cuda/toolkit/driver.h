@@ -26,10 +26,10 @@ struct Driver {
   INFERFUSE_IMPORT(cuCtxPopCurrent);
   INFERFUSE_IMPORT(cuMemAlloc);
   INFERFUSE_IMPORT(cuMemFree);
+  INFERFUSE_IMPORT(cuMemHostAlloc);
+  INFERFUSE_IMPORT(cuMemFreeHost);
   INFERFUSE_IMPORT(cuPointerGetAttribute);
   INFERFUSE_IMPORT(cuMemcpyAsync);
-  INFERFUSE_IMPORT(cuMemcpyHtoDAsync);
-  INFERFUSE_IMPORT(cuMemcpyDtoHAsync);
   INFERFUSE_IMPORT(cuModuleLoadData);
   INFERFUSE_IMPORT(cuModuleUnload);
   INFERFUSE_IMPORT(cuModuleGetFunction);
@@ -55,6 +55,7 @@ struct Driver {
   INFERFUSE_IMPORT(cuEventCreate);
   INFERFUSE_IMPORT(cuEventDestroy);
   INFERFUSE_IMPORT(cuEventRecord);
+  INFERFUSE_IMPORT(cuEventSynchronize);
   INFERFUSE_IMPORT(cuEventElapsedTime);
 };
 
@@ -96,7 +97,10 @@ struct RecordedGraph {
   std::vector<CUgraphNode> nodes;
 };
 
-std::unique_ptr<Stream> wrap_driver_stream(const SharedContext& context, std::shared_ptr<CUstream_st> stream);
+class HostTransfers;
+
+std::unique_ptr<Stream> wrap_driver_stream(const SharedContext& context, std::shared_ptr<CUstream_st> stream,
+                                           std::shared_ptr<HostTransfers> transfers);
 
 /// `address` is that of the tensor's first element.
 CUtensorMap encode_tensor_map(const TensorMap& map, std::byte* address);

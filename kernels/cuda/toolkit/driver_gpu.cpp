@@ -2,6 +2,7 @@
 #include <atomic>
 #include <bit>
 
+#include "kernels/cuda/toolkit/host_transfers.h"
 #include "kernels/cuda/toolkit/library_handles.h"
 
 namespace inferfuse::cuda {
@@ -27,6 +28,7 @@ class DriverGpu final : public Gpu {
     CUcontext context = nullptr;
     check(driver().cuDevicePrimaryCtxRetain(&context, device), "creating a context");
     context_.reset(context, [device](CUcontext) { driver().cuDevicePrimaryCtxRelease(device); });
+    transfers_ = std::make_shared<HostTransfers>(context_);
     cudnn_ = std::make_shared<LibraryHandles>(context_, cudnn::create_handle);
     cublaslt_ = std::make_shared<LibraryHandles>(context_, cublaslt::create_handle);
   }
@@ -140,11 +142,11 @@ class DriverGpu final : public Gpu {
     const Current current(context_);
     CUstream stream = nullptr;
     check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "creating a stream");
-    return wrap_driver_stream(context_, own(stream, context_, driver().cuStreamDestroy));
+    return wrap_driver_stream(context_, own(stream, context_, driver().cuStreamDestroy), transfers_);
   }
 
   std::unique_ptr<Stream> borrow_stream(void* handle) override {
-    return wrap_driver_stream(context_, {std::shared_ptr<void>(), static_cast<CUstream>(handle)});
+    return wrap_driver_stream(context_, {std::shared_ptr<void>(), static_cast<CUstream>(handle)}, transfers_);
   }
 
   Marker make_marker() override {
@@ -168,6 +170,7 @@ class DriverGpu final : public Gpu {
   std::shared_ptr<std::atomic<std::int64_t>> held_ = std::make_shared<std::atomic<std::int64_t>>(0);
   Target target_;
   SharedContext context_;
+  std::shared_ptr<HostTransfers> transfers_;
   std::shared_ptr<LibraryHandles> cudnn_;
   std::shared_ptr<LibraryHandles> cublaslt_;
 };

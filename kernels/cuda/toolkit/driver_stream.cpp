@@ -1,6 +1,8 @@
 #include <array>
 #include <utility>
 
+#include "kernels/cuda/toolkit/host_blocks.h"
+#include "kernels/cuda/toolkit/host_transfers.h"
 #include "kernels/cuda/toolkit/library_handles.h"
 
 namespace inferfuse::cuda {
@@ -89,27 +91,27 @@ std::vector<Nodes> add_to_capture(std::span<const Launch> launches, CUstream str
 
 class DriverStream final : public Stream {
  public:
-  DriverStream(SharedContext context, std::shared_ptr<CUstream_st> stream)
-      : context_(std::move(context)), stream_(std::move(stream)) {}
+  DriverStream(SharedContext context, std::shared_ptr<CUstream_st> stream, std::shared_ptr<HostTransfers> transfers)
+      : context_(std::move(context)), stream_(std::move(stream)), transfers_(std::move(transfers)) {}
 
   void upload(std::byte* device, std::span<const std::byte> host) override {
-    const Current current(context_);
-    check(driver().cuMemcpyHtoDAsync(device_pointer(device), host.data(), host.size(), stream_.get()),
-          "copying to the GPU");
+    copy(device, host.data(), host.size());
     synchronise();
   }
 
   void download(std::span<std::byte> host, const std::byte* device) override {
-    const Current current(context_);
     synchronise();
-    check(driver().cuMemcpyDtoHAsync(host.data(), device_pointer(device), host.size(), stream_.get()),
-          "copying from the GPU");
+    copy(host.data(), device, host.size());
     synchronise();
   }
+
+  Tensor host_tensor(DataType type, std::int64_t size) override { return blocks_.make_tensor({type, {size}}); }
 
   void copy(void* to, const void* from, std::size_t bytes) override {
     if (bytes == 0) return;
     const Current current(context_);
+    if (HostTransfers::is_large(bytes) && !is_capturing() && transfers_->try_copy(to, from, bytes, stream_.get()))
+      return;
     check(driver().cuMemcpyAsync(device_pointer(to), device_pointer(from), bytes, stream_.get()), "copying a tensor");
   }
 
@@ -213,13 +215,16 @@ class DriverStream final : public Stream {
  private:
   SharedContext context_;
   std::shared_ptr<CUstream_st> stream_;
+  std::shared_ptr<HostTransfers> transfers_;
+  HostBlocks blocks_;
   std::vector<std::shared_ptr<CUevent_st>> events_;
 };
 
 }  // namespace
 
-std::unique_ptr<Stream> wrap_driver_stream(const SharedContext& context, std::shared_ptr<CUstream_st> stream) {
-  return std::make_unique<DriverStream>(context, std::move(stream));
+std::unique_ptr<Stream> wrap_driver_stream(const SharedContext& context, std::shared_ptr<CUstream_st> stream,
+                                           std::shared_ptr<HostTransfers> transfers) {
+  return std::make_unique<DriverStream>(context, std::move(stream), std::move(transfers));
 }
 
 }  // namespace inferfuse::cuda

@@ -47,9 +47,9 @@ CUtensorMap encode_tensor_map(const TensorMap& map, std::byte* address) {
                                      : row_bytes == 64  ? CU_TENSOR_MAP_SWIZZLE_64B
                                                         : CU_TENSOR_MAP_SWIZZLE_32B;
   const std::array<cuuint32_t, rank> box{static_cast<cuuint32_t>(map.box_columns),
-                                         static_cast<cuuint32_t>(map.box_rows), static_cast<cuuint32_t>(map.box_planes),
-                                         1};
-  std::array<cuuint32_t, rank> steps{1, 1, 1, 1};
+                                         static_cast<cuuint32_t>(map.box_rows * map.row_step),
+                                         static_cast<cuuint32_t>(map.box_planes), 1};
+  std::array<cuuint32_t, rank> steps{1, static_cast<cuuint32_t>(map.row_step), 1, 1};
 
   CUtensorMap encoded{};
   CUresult result{};

@@ -8,6 +8,10 @@ namespace inferfuse {
 Passes cpu_passes() {
   using namespace rules;
   return {
+      {"moves",
+       {{"split-conv-transpose", split_conv_transpose},
+        {"resample-by-gathers", resample_by_gathers},
+        {"rejoin-slices", rejoin_slices}}},
       {"integers", {{"drop-requantisation", drop_requantisation}, {"skip-integer-sums", skip_integer_sums}}},
       {"sums", {{"sum-in-parts", sum_in_parts}}, true},
       {"algebra",

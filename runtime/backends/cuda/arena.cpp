@@ -121,7 +121,7 @@ std::pair<Tensor, Layout> Arena::read_range(const Operand& operand) const {
   std::int64_t last = layout.offset;
   for (std::int64_t axis = 0; axis < layout.rank(); ++axis)
     (layout.strides[axis] < 0 ? first : last) += (layout.shape[axis] - 1) * layout.strides[axis];
-  Tensor range(layout.element, {last - first + 1});
+  Tensor range = stream_.host_tensor(layout.element, last - first + 1);
   stream_.download(range.bytes(), start_of(operand) + first * size_of(layout.element));
   layout.offset -= first;
   return {range, layout};

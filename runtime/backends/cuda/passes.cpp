@@ -8,7 +8,18 @@ namespace inferfuse {
 Passes cuda_passes() {
   using namespace rules;
   return {
-      {"masks", {{"guard-into-softmax", guard_into_softmax}}},
+      {"moves",
+       {{"split-conv-transpose", split_conv_transpose},
+        {"drop-neutral-affine", drop_neutral_affine},
+        {"merge-resamplings", merge_resamplings},
+        {"rejoin-slices", rejoin_slices},
+        {"pick-rolled-slices", pick_rolled_slices},
+        {"pick-regrouped-rows", pick_regrouped_rows},
+        {"compose-picks", compose_picks},
+        {"slice-of-pick", slice_of_pick},
+        {"pick-from-longer-concat", pick_from_longer_concat}}},
+      // Merging then lets all layers share the work on a mask.
+      {"masks", {{"guard-into-softmax", guard_into_softmax}}, true},
       {"integers",
        {{"drop-zero-point", drop_zero_point},
         {"drop-requantisation", drop_requantisation},
@@ -19,6 +30,7 @@ Passes cuda_passes() {
       {"algebra",
        {{"drop-repeats", drop_repeats},
         {"recognise-norm", recognise_norm},
+        {"split-channel-norm", split_channel_norm},
         {"scale-after-matmul", scale_after_matmul},
         {"align-scores", align_scores},
         {"align-values", align_values},
@@ -28,7 +40,8 @@ Passes cuda_passes() {
         {"extend-concat", extend_concat}}},
       common_passes::folding(),
       {"products",
-       {{"merge-shortcut", merge_shortcut},
+       {{"upsampling-into-conv", upsampling_into_conv},
+        {"merge-shortcut", merge_shortcut},
         {"merge-sibling-matmuls", merge_sibling_matmuls},
         {"flatten-channels-last", flatten_channels_last}}},
       common_passes::norms(),

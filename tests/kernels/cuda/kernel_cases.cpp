@@ -16,28 +16,18 @@
 #include "graph/operators/sort.h"
 #include "graph/tensors/element.h"
 #include "graph/tensors/layout.h"
+#include "tests/kernels/cuda/case_parts.h"
 
 namespace inferfuse::cuda {
 namespace {
 
 using enum Arithmetic;
 using T = TestGraph;
-constexpr DataType half = DataType::float16;
 /// A chain needs enough rows to fill the GPU.
 constexpr std::int64_t chain_side = 113;
 
-/// Makes `x` an output with its channels last in memory, as it would lie inside a network.
-Values inner(Value x) { return {transpose(x, channels_last(x.rank()))}; }
-
-Value image(T& t, const Shape& shape) { return t.channels_last_input(shape, half); }
 Value matmul(Value a, Value b) { return apply(MatMul(), {a, b}); }
-Value relu(Value x) { return max(x, 0); }
 Value max_pool(Value x, const Window& window) { return apply(Pool(Pool::Kind::max, window), {x}); }
-
-Values residual_block(T& t, const Shape& shape, std::int64_t filters, const Window& window, DataType type = half) {
-  const Value y = t.biased(t.conv(t.channels_last_input(shape, type), filters, window));
-  return inner(relu(y + t.channels_last_input(y.shape(), type)));
-}
 
 Values extreme_product(T& t) {
   const Value x = t.input(make_tensor(DataType::float32, {4, 2}, {INFINITY, 1, NAN, 0, -3.4028234e38, 0, 1, 1e-30}));
@@ -536,8 +526,9 @@ std::vector<KernelCase> other_cases() {
 
 std::vector<KernelCase> kernel_cases() {
   std::vector<KernelCase> cases;
-  for (const auto list : {tensor_core_cases, attention_cases, cross_layer_cases, stem_cases, mma_cases, tiled_cases,
-                          depthwise_cases, chain_cases, quantised_cases, window_cases, other_cases}) {
+  for (const auto list :
+       {tensor_core_cases, attention_cases, cross_layer_cases, stem_cases, mma_cases, tiled_cases, depthwise_cases,
+        chain_cases, quantised_cases, window_cases, halo_cases, resampling_cases, statistics_cases, other_cases}) {
     for (KernelCase& entry : list()) cases.push_back(std::move(entry));
   }
   return cases;

@@ -7,9 +7,7 @@
 #include "graph/tensors/element.h"
 
 namespace inferfuse::cuda {
-namespace {
 
-/// The operand as a stack with every element of its own, if it can pass through a staging area.
 std::optional<Operand> stageable(const Operand& operand, const StackAxes& axes) {
   std::optional<Operand> stack = axes.as_stack(operand);
   const bool whole = stack && element_count(stack->layout.shape) == element_count(operand.layout.shape);
@@ -19,7 +17,9 @@ std::optional<Operand> stageable(const Operand& operand, const StackAxes& axes) 
   return whole && is_movable && stack->layout.shape.back() * size_of(type) % 16 == 0 ? stack : std::nullopt;
 }
 
-}  // namespace
+std::int64_t staged_box_columns(std::int64_t width, DataType element) {
+  return vector_width(width, 128 / size_of(element));
+}
 
 StackAxes StackAxes::of_matrices(std::int64_t rank) {
   return {rank == 4 ? Axes{0} : Axes{}, rank > 2 ? Axes{rank - 3} : Axes{}, {{rank - 2}, {rank - 1}}};
@@ -61,25 +61,36 @@ std::int64_t staged_bytes(const Epilogue& epilogue, const StackAxes& axes) {
   return !epilogue.stays_on_chip && stageable(epilogue.output, axes) ? size_of(epilogue.output.layout.element) : 0;
 }
 
-void write_warp_epilogue(KernelWriter& writer, std::string_view name, const Epilogue& epilogue, const StackAxes& axes,
-                         std::int64_t width, bool staged, const std::vector<std::string>& computed_operands) {
-  const std::int64_t bytes = size_of(epilogue.output.layout.element);
-  const auto access = [&](const Operand& operand, const std::optional<Operand>& stack) {
-    const std::string plain = writer.access(operand, axes.flattened());
-    return stack ? instantiate("Staged", {plain, writer.map({*stack, 16, vector_width(width, 128 / bytes)})}) : plain;
+void write_warp_epilogue(KernelWriter& writer, std::string_view name, const Epilogue& epilogue, const MatrixAxes& axes,
+                         const Stager& stager, const std::vector<std::string>& computed_operands) {
+  const auto access = [&](const Operand& operand, const std::vector<TensorMap>& maps) {
+    std::vector<std::string> arguments{writer.access(operand, axes)};
+    for (const TensorMap& map : maps) arguments.push_back(writer.map(map));
+    return maps.empty() ? arguments[0] : instantiate("Staged", {arguments[0], arguments[1]});
   };
-  std::vector accesses{staged ? access(epilogue.output, stageable(epilogue.output, axes))
-                              : writer.output_access(epilogue, axes.flattened())};
+  std::vector accesses{stager ? access(epilogue.output, stager(epilogue.output))
+                              : writer.output_access(epilogue, axes)};
   // The area has room for one operand. Constants are fetched before the wait for earlier kernels, by another way.
-  bool area_is_free = staged;
+  bool area_is_free = stager != nullptr;
   for (const Operand& operand : epilogue.operands) {
-    const bool fits_area = operand.constant() == nullptr && size_of(operand.layout.element) == bytes;
-    const auto stack = area_is_free && fits_area ? stageable(operand, axes) : std::nullopt;
-    area_is_free = area_is_free && !stack;
-    accesses.push_back(access(operand, stack));
+    const bool fits_area =
+        operand.constant() == nullptr && size_of(operand.layout.element) == size_of(epilogue.output.layout.element);
+    const std::vector<TensorMap> maps = area_is_free && fits_area ? stager(operand) : std::vector<TensorMap>();
+    area_is_free = area_is_free && maps.empty();
+    accesses.push_back(access(operand, maps));
   }
   accesses.insert(accesses.end(), computed_operands.begin(), computed_operands.end());
   writer.epilogue(name, epilogue, std::move(accesses));
+}
+
+void write_warp_epilogue(KernelWriter& writer, std::string_view name, const Epilogue& epilogue, const StackAxes& axes,
+                         std::int64_t width, bool staged, const std::vector<std::string>& computed_operands) {
+  const Stager stager = [&](const Operand& operand) -> std::vector<TensorMap> {
+    const std::optional<Operand> stack = stageable(operand, axes);
+    if (!stack) return {};
+    return {{*stack, 16, staged_box_columns(width, operand.layout.element)}};
+  };
+  write_warp_epilogue(writer, name, epilogue, axes.flattened(), staged ? stager : Stager{}, computed_operands);
 }
 
 }  // namespace inferfuse::cuda

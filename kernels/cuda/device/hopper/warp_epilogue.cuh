@@ -20,13 +20,33 @@ constexpr bool is_staged = false;
 template <class A, int Map>
 constexpr bool is_staged<Staged<A, Map>> = true;
 
-/// A warp finishes Strips strips of 16 rows, each 64 rows below the last, by Width columns.
-/// Shape gives the `rows` and `columns` of one matrix of results, and the number of `inner_batches`.
-template <class Shape, class E, int Strips, int Width, class Operands = typename E::Operands>
+/// Where a warp's strips lie in a stack of matrices: each is 16 rows, 64 rows below the last.
+struct MatrixPlace : TilePlace {
+  MatrixPlace() = default;
+  __forceinline__ MatrixPlace(TilePlace corner) : TilePlace(corner) {}
+
+  /// Which of an operand's tensor maps to use, counted from its first.
+  __forceinline__ int map_offset() const { return 0; }
+
+  __forceinline__ Coordinates box_corner(int strip, int first_column) const {
+    return {first_column, row + strip * wgmma_rows, inner_batch, outer_batch};
+  }
+
+  /// Shape gives the `rows` and `columns` of one matrix, and the number of `inner_batches`.
+  template <class Shape>
+  __forceinline__ GlobalPatch<Shape::columns> patch(int strip, int first_column) const {
+    const int first_row = row + strip * wgmma_rows;
+    const int batch = outer_batch * Shape::inner_batches + inner_batch;
+    return {batch * Shape::rows + first_row, Shape::rows - first_row, first_column};
+  }
+};
+
+/// A warp finishes Strips strips of 16 rows by Width columns, which lie where a Place says.
+template <class Shape, class E, int Strips, int Width, class Place = MatrixPlace, class Operands = typename E::Operands>
 class WarpEpilogue;
 
-template <class Shape, class E, int Strips, int Width, class... Operands>
-class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
+template <class Shape, class E, int Strips, int Width, class Place, class... Operands>
+class WarpEpilogue<Shape, E, Strips, Width, Place, List<Operands...>> {
   using Output = typename E::Output;
   static constexpr int patches = Width / patch_size;
   static constexpr bool stages_output = is_staged<Output>;
@@ -53,7 +73,7 @@ class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
   }
 
   /// Starts fetching a tile's operands. It waits for earlier kernels, once the constants are on their way.
-  __forceinline__ void begin(const auto& arguments, TilePlace place) {
+  __forceinline__ void begin(const auto& arguments, const Place& place) {
     place_ = place;
     ((Operands::is_constant ? fetch<Operands>(arguments) : void()), ...);
     wait_for_earlier_kernels();
@@ -92,7 +112,8 @@ class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
       publish_to_async_units();
       __syncwarp();
       if (elect_one()) {
-        for_each_box([&](Box& box, Coordinates at) { store_tile(&box, arguments.maps[Output::map], at); });
+        for_each_box(
+            [&](Box& box, Coordinates at) { store_tile(&box, arguments.maps[Output::map + place_.map_offset()], at); });
         commit_stores();
       }
     }
@@ -145,7 +166,9 @@ class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
       reclaim_staging();
       if (elect_one()) {
         arrival_.arrive_expecting(sizeof(Boxes));
-        for_each_box([&](Box& box, Coordinates at) { load_tile(&box, arguments.maps[A::map], at, arrival_); });
+        for_each_box([&](Box& box, Coordinates at) {
+          load_tile(&box, arguments.maps[A::map + place_.map_offset()], at, arrival_);
+        });
       }
       __syncwarp();
     } else if constexpr (is_preloaded<A>) {
@@ -186,9 +209,7 @@ class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
   }
 
   __forceinline__ GlobalPatch<Shape::columns> global_patch(int strip, int patch) const {
-    const int row = place_.row + strip * wgmma_rows;
-    const int batch = place_.outer_batch * Shape::inner_batches + place_.inner_batch;
-    return {batch * Shape::rows + row, Shape::rows - row, place_.column + patch * patch_size};
+    return place_.template patch<Shape>(strip, place_.column + patch * patch_size);
   }
 
   template <class T>
@@ -201,8 +222,7 @@ class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
     for (int strip = 0; strip < Strips; ++strip) {
 #pragma unroll
       for (int box = 0; box < Width / box_columns; ++box) {
-        visit(staging_.boxes[strip][box], {place_.column + box * box_columns, place_.row + strip * wgmma_rows,
-                                           place_.inner_batch, place_.outer_batch});
+        visit(staging_.boxes[strip][box], place_.box_corner(strip, place_.column + box * box_columns));
       }
     }
   }
@@ -214,7 +234,7 @@ class WarpEpilogue<Shape, E, Strips, Width, List<Operands...>> {
 
   Staging& staging_;
   Barrier& arrival_;
-  TilePlace place_;
+  Place place_;
   int tiles_done_ = 0;
   AllHeld held_;
 };

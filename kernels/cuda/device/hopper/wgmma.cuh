@@ -34,15 +34,22 @@ struct Accumulators {
   }
 };
 
-/// The rows of a SwizzledTile, from some row on, as the tensor cores address them.
-template <int RowBytes = 128>
+/// The rows of a SwizzledTile, from some row on, as the tensor cores address them. They take eight consecutive rows at
+/// a time, each eight GroupRows after the start of the last.
+template <int RowBytes = 128, int GroupRows = 8>
 class SharedMatrix {
  public:
   __forceinline__ explicit SharedMatrix(const void* first_row) : start_(shared_address(first_row) % (1 << 18) / 16) {}
 
+  __forceinline__ SharedMatrix from_row(int row) const {
+    SharedMatrix moved = *this;
+    moved.start_ += row * (RowBytes / 16);
+    return moved;
+  }
+
   /// The descriptor of the rows' `index`th 32 bytes.
   __forceinline__ uint64 slice(int index) const {
-    constexpr uint64 eight_row_stride = 8 * RowBytes / 16;
+    constexpr uint64 eight_row_stride = GroupRows * RowBytes / 16;
     constexpr uint64 swizzle = RowBytes == 128 ? 1 : RowBytes == 64 ? 2 : 3;
     return uint64{start_ + index * (wgmma_depth_bytes / 16)} | eight_row_stride << 32 | swizzle << 62;
   }

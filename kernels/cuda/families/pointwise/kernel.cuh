@@ -8,7 +8,8 @@ namespace inferfuse {
 template <class P>
 struct PointwiseKernel {
   static __forceinline__ void run(const auto& arguments) {
-    const uint32 index = blockIdx.x * P::threads + threadIdx.x;
+    const uint32 block = arguments.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+    const uint32 index = block * P::threads + threadIdx.x;
     const int row = index / P::vectors_per_row;
     let_next_kernel_start();
     wait_for_earlier_kernels();

@@ -48,6 +48,8 @@ std::string decline(const Graph& body, const Target& target) {
   return layer.standardise != nullptr ? FoldedNorm{*layer.standardise, layer.products}.objection() : "";
 }
 
+bool competes(const Graph& body, const Target& target) { return halo_family.decline(body, target).empty(); }
+
 std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
   const Match layer = match_body(body);
   if (std::optional<Wish> direct = layer.products.wish(input, target)) return direct;
@@ -123,6 +125,6 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
 
 }  // namespace
 
-const Family tensor_core_family{"tensor_core", decline, wish, candidates, true};
+const Family tensor_core_family{"tensor_core", decline, wish, candidates, true, competes};
 
 }  // namespace inferfuse::cuda

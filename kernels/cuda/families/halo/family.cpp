@@ -1,0 +1,186 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "graph/operators/conv.h"
+#include "graph/operators/conv_transpose.h"
+#include "graph/tensors/element.h"
+#include "kernels/cuda/codegen/hopper/limits.h"
+#include "kernels/cuda/codegen/hopper/staging.h"
+#include "kernels/cuda/families/families.h"
+#include "kernels/cuda/families/halo/tiling.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+using namespace halo;
+
+/// Each phase within a plane takes a tensor map for the output and one for a residual.
+constexpr std::int64_t max_plane_phases = 12;
+
+Anchored match_either(const Graph& body) { return match<Conv>(body) ? match<Conv>(body) : match<ConvTranspose>(body); }
+
+const Window& window_of(const Node& node) {
+  return node.as<Conv>() != nullptr ? node.as<Conv>()->window : node.as<ConvTranspose>()->window;
+}
+
+Workload workload_of(const Node& node) {
+  const Window& window = window_of(node);
+  const Shape& input = node.input(0).shape();
+  const Shape& output = node.output().shape();
+  const bool transposed = node.as<Conv>() == nullptr;
+  const std::int64_t groups = transposed ? node.as<ConvTranspose>()->groups : node.as<Conv>()->groups;
+  const auto extent = [&](std::size_t from_end) {
+    return from_end < window.size()
+               ? Extent{input.rbegin()[from_end], output.rbegin()[from_end], window.rbegin()[from_end], transposed}
+               : Extent{};
+  };
+  return {input[0], extent(2), extent(1), extent(0), groups, input[1] / groups, output[1] / groups, window.size() == 1};
+}
+
+DataType element_of(const Node& node, const Target& target) {
+  return tensor_core_element(node.input(0).element(), target).value_or(DataType::float32);
+}
+
+std::string decline(const Graph& body, const Target& target) {
+  const Anchored nodes = match_either(body);
+  if (!nodes) return std::string(other_operators);
+  const Node& node = *nodes.anchor;
+  if (!target.is_hopper() || !is_short_floating(element_of(node, target))) return "needs Hopper and 16 bits";
+  if (node.input(1).constant() == nullptr) return "the weights are not constant";
+  if (window_of(node).size() > 3) return "more than three spatial axes";
+  if (target.split.kind == Split::Kind::cluster || target.split.kind == Split::Kind::workspace) return "does not split";
+  Workload work = workload_of(node);
+  if (tap_count(window_of(node)) == 1 && window_of(node).size() < 3) return "one tap has no halo";
+  if (work.groups > 1 && (work.x.transposed || work.channels % 16 != 0 || work.filters % 16 != 0))
+    return "groups of this size";
+  const auto suits = [](const Extent& axis) {
+    return axis.transposed ? axis.window.dilation == 1 && std::min(axis.window.size, axis.output) >= axis.phases()
+                           : axis.stride() <= 4;
+  };
+  if (!suits(work.z) || !suits(work.y) || !suits(work.x) || work.y.phases() * work.x.phases() > max_plane_phases)
+    return "the strides";
+  work.staged_bytes = sizeof(float);
+  return can_tile(work, target) ? "" : "the halo is too large";
+}
+
+/// Whether the `tensor_core` family, which gathers each tap's pixels anew, is likely to be faster.
+bool defers(const Graph& body, const Target& target) {
+  const Workload work = workload_of(*match_either(body).anchor).planned(target);
+  if (!tensor_core_family.decline(body, target).empty()) return false;
+  const std::int64_t strips =
+      ceil_div(work.x.sites(), work.strip_width()) * ceil_div(work.y.sites(), work.strip_height());
+  const bool wastes_rows = 5 * work.x.sites() * work.y.sites() < 4 * strips * wgmma_rows;
+  const bool leaves_gpu_idle = work.images * strips * ceil_div(work.groups * work.filters, 64) < target.multiprocessors;
+  return wastes_rows || leaves_gpu_idle || work.x.stride() > 1 || work.x.window.dilation > 2 || work.is_line;
+}
+
+std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
+  const Node& node = *match_either(body).anchor;
+  const DataType element = element_of(node, target);
+  Axes order = channels_last(input.rank());
+  // The images and their planes share one axis of a tensor map.
+  if (input == node.input(0)) return Wish{order, input.rank() > 4 ? Wish::Need::matrix : Wish::Need::aligned, element};
+  if (input != node.input(1)) return std::nullopt;
+  if (node.as<Conv>() == nullptr) std::swap(order.front(), order.back());
+  return Wish{order, Wish::Need::matrix, element};
+}
+
+/// [plane, y, x, channel]
+StackAxes image_axes(std::int64_t rank) {
+  return {rank > 4 ? Axes{0, 2} : Axes{0}, rank > 3 ? Axes{rank - 2} : Axes{}, {{rank - 1}, {1}}};
+}
+
+/// [1, tap, filter, channel]
+Operand weight_stack(const Problem& problem, const Node& node) {
+  Axes taps = all_axes(node.output().rank());
+  taps.erase(taps.begin(), taps.begin() + 2);
+  const MatrixAxes matrix = node.as<Conv>() != nullptr ? MatrixAxes{{0}, {1}} : MatrixAxes{{1}, {0}};
+  return StackAxes{{}, taps, matrix}.stack_of(problem.operand(node.input(1)));
+}
+
+/// The maps through which a warp moves its part of a strip, one for each phase within a plane.
+Stager stager(const Workload& work, std::int64_t columns) {
+  return [=](const Operand& operand) {
+    std::vector<TensorMap> maps;
+    const std::optional<Operand> stack = stageable(operand, image_axes(operand.layout.rank()));
+    for (std::int64_t phase = 0; stack && phase < work.y.phases() * work.x.phases(); ++phase) {
+      Layout layout = stack->layout;
+      for (const auto& [axis, first, step] : {std::tuple{1, phase / work.x.phases(), work.y.phases()},
+                                              std::tuple{2, phase % work.x.phases(), work.x.phases()}})
+        layout = layout.sliced(axis, first, ceil_div(layout.shape[axis] - first, step), step);
+      maps.push_back({.tensor = stack->with(layout),
+                      .box_rows = work.is_line ? 16 : 8,
+                      .box_columns = staged_box_columns(columns, layout.element),
+                      .box_planes = work.is_line ? 1 : 2});
+    }
+    return maps;
+  };
+}
+
+void write_axis(KernelWriter& writer, std::string_view name, const Extent& axis, bool exists) {
+  const WindowAxis& window = axis.window;
+  writer.type(name,
+              instantiate("PhasedAxis",
+                          {writer.number(axis.input, !exists), writer.number(axis.output, !exists),
+                           std::to_string(window.size), std::to_string(window.stride), std::to_string(window.dilation),
+                           writer.number(window.pad_before, !exists), axis.transposed ? "true" : "false"}));
+}
+
+std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
+  const Anchored nodes = match_either(problem.body);
+  const Node& node = *nodes.anchor;
+  const std::int64_t rank = node.output().rank();
+  const Epilogue epilogue(problem, nodes);
+  const Operand images = image_axes(rank).stack_of(problem.operand(node.input(0)));
+  const Operand weights = weight_stack(problem, node);
+  Workload work = workload_of(node);
+  work.staged_bytes = size_of(epilogue.output.layout.element) > 1 ? staged_bytes(epilogue, image_axes(rank)) : 0;
+  work.cost_per_result = epilogue.instructions();
+
+  std::vector<Kernel> kernels;
+  for (const Tiling& tiling :
+       promising_tilings(work, target, ceil_div(target.breadth, defers(problem.body, target) ? 4 : 2))) {
+    KernelWriter writer("halo", "HaloKernel", target);
+    writer.map({.tensor = images,
+                .box_rows = tiling.comb_width(work),
+                .box_columns = tiling.chunk_bytes / 2,
+                .box_planes = tiling.patch_height(work),
+                .row_step = work.x.stride()});
+    writer.map({weights, tiling.columns, tiling.chunk_bytes / 2});
+    write_axis(writer, "Z", work.z, rank > 4);
+    write_axis(writer, "Y", work.y, rank > 3);
+    write_axis(writer, "X", work.x, true);
+    writer.size("images", work.images);
+    writer.size("planes", work.z.sites(), rank <= 4);
+    writer.size("tiles_down", ceil_div(work.y.sites(), tiling.height), rank <= 3);
+    writer.size("tiles_across", ceil_div(work.x.sites(), tiling.width));
+    writer.constant("channels", work.channels);
+    writer.constant("columns", work.groups * work.filters);
+    writer.constant("group_columns", work.filters);
+    writer.constant("strip_width", work.strip_width());
+    writer.constant("tile_width", tiling.width);
+    writer.constant("tile_height", tiling.height);
+    writer.constant("tile_columns", tiling.columns);
+    writer.constant("chunk_bytes", tiling.chunk_bytes);
+    writer.constant("chunks", tiling.chunks(work));
+    writer.constant("warpgroups", tiling.warpgroups);
+    writer.constant("teams", tiling.teams);
+    writer.constant("patch_stages", tiling.patch_stages);
+    writer.constant("weight_stages", tiling.weight_stages);
+    writer.constant("resident", tiling.resident);
+    writer.type("Element", device_type(images.layout.element));
+    writer.use_wgmma(images.layout.element, tiling.columns);
+    write_warp_epilogue(writer, "Epilogue", epilogue, MatrixAxes::pixels(rank),
+                        tiling.staged ? stager(work, tiling.columns) : Stager{});
+    kernels.push_back(writer.finish(
+        tiling.name(), {tiling.blocks(work, target), tiling.threads(), tiling.occupancy, tiling.shared_bytes}));
+  }
+  return kernels;
+}
+
+}  // namespace
+
+const Family halo_family{.name = "halo", .decline = decline, .wish = wish, .candidates = candidates, .defers = defers};
+
+}  // namespace inferfuse::cuda

@@ -1,0 +1,81 @@
+// The ways to cut a convolution up for the halo kernel, and a model of how long each takes.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "graph/operators/window.h"
+#include "kernels/cuda/target.h"
+
+namespace inferfuse::cuda::halo {
+
+/// One spatial axis. window.cuh explains phases and sites.
+struct Extent {
+  std::int64_t input = 1;
+  std::int64_t output = 1;
+  WindowAxis window;
+  bool transposed = false;
+
+  std::int64_t phases() const { return transposed ? window.stride : 1; }
+  std::int64_t stride() const { return transposed ? 1 : window.stride; }
+  std::int64_t sites() const { return ceil_div(output, phases()); }
+  /// Of the phase that has the most.
+  std::int64_t taps() const { return ceil_div(window.size, phases()); }
+  std::int64_t span() const { return (taps() - 1) * window.dilation + 1; }
+};
+
+struct Workload {
+  std::int64_t images;
+  Extent z, y, x;
+  std::int64_t groups;
+  /// Both are those of one group.
+  std::int64_t channels;
+  std::int64_t filters;
+  /// Whether the images have one axis, so that a strip is a line.
+  bool is_line;
+  /// What a result takes in a staging area; 0 if it cannot pass through one.
+  std::int64_t staged_bytes = 2;
+  /// The epilogue's instructions.
+  double cost_per_result = 4;
+
+  std::int64_t strip_width() const { return is_line ? 64 : 8; }
+  std::int64_t strip_height() const { return 64 / strip_width(); }
+  std::int64_t phases() const { return z.phases() * y.phases() * x.phases(); }
+  /// With each size that may vary as planned_size() gives it.
+  Workload planned(const Target& target) const;
+};
+
+/// kernel.cuh explains the terms.
+struct Tiling {
+  std::int64_t width;
+  std::int64_t height;
+  std::int64_t columns;
+  std::int64_t chunk_bytes;
+  std::int64_t warpgroups;
+  std::int64_t teams;
+  bool resident;
+  /// Blocks per multiprocessor. Room for a second lets the next kernel load its weights early.
+  std::int64_t occupancy;
+
+  // These follow from the above.
+  bool staged = false;
+  std::int64_t patch_stages = 0;
+  std::int64_t weight_stages = 0;
+  std::int64_t shared_bytes = 0;
+  double cycles = 0;
+
+  std::int64_t threads() const;
+  std::int64_t chunks(const Workload& work) const { return ceil_div(2 * work.channels, chunk_bytes); }
+  std::int64_t comb_width(const Workload& work) const { return width + (work.x.span() - 1) / work.x.stride(); }
+  std::int64_t patch_height(const Workload& work) const { return (height - 1) * work.y.stride() + work.y.span(); }
+  std::int64_t blocks(const Workload& work, const Target& target) const;
+  std::string name() const;
+};
+
+/// Whether any tiling fits the GPU.
+bool can_tile(const Workload& work, const Target& target);
+/// Up to `count` tilings that are worth timing, the most promising first.
+std::vector<Tiling> promising_tilings(const Workload& work, const Target& target, std::int64_t count);
+
+}  // namespace inferfuse::cuda::halo

@@ -1,0 +1,47 @@
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "kernels/cuda/gpu.h"
+#include "kernels/cuda/toolkit/host_blocks.h"
+#include "tests/driver/fake_driver.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+TEST(HostMemory, LargeCopiesArriveWholeInBothDirections) {
+  fake_driver() = {};
+  const std::shared_ptr<Gpu> gpu = Gpu::open(0);
+  const std::unique_ptr<Stream> stream = gpu->open_stream();
+  std::minstd_rand random(1);
+  for (const std::size_t bytes : {(3 << 20) - 1, 3 << 20, (5 << 20) + 1, (19 << 20) - 7}) {
+    std::vector<std::byte> sent(bytes);
+    for (std::size_t i = 0; i < bytes; i += 1021) sent[i] = sent.back() = static_cast<std::byte>(random() | 1);
+    const DeviceMemory memory = gpu->allocate(static_cast<std::int64_t>(bytes));
+    stream->upload(memory.get(), sent);
+    EXPECT_EQ(std::memcmp(memory.get(), sent.data(), bytes), 0) << bytes;
+    std::vector<std::byte> received(bytes + 1, std::byte{2});
+    stream->download(std::span(received).first(bytes), memory.get());
+    EXPECT_EQ(std::memcmp(received.data(), sent.data(), bytes), 0) << bytes;
+    EXPECT_EQ(received.back(), std::byte{2});
+  }
+}
+
+TEST(HostMemory, ABlockIsUsedAgainOnlyOnceItsTensorHasGone) {
+  const TensorType type{DataType::float32, {1 << 19}};
+  Tensor survivor;
+  {
+    HostBlocks blocks;
+    Tensor first = blocks.make_tensor(type);
+    first.elements<float>().back() = 7;
+    survivor = blocks.make_tensor(type);
+    EXPECT_NE(survivor.bytes().data(), first.bytes().data());
+    first = {};
+    EXPECT_EQ(blocks.make_tensor(type).elements<float>().back(), 7);
+    survivor.elements<float>().back() = 3;
+  }
+  EXPECT_EQ(survivor.elements<float>().back(), 3);
+}
+
+}  // namespace
+}  // namespace inferfuse::cuda
