@@ -19,7 +19,7 @@ TEST(OnnxOperators, LowerToTheFormsThatRulesMatch) {
   EXPECT_EQ(node("GlobalAveragePool", {image}).operators(), "reduce");
   EXPECT_EQ(node("Gather", {counting({5}), integers({-1, 2, 0})}).operators(), "slice");
   EXPECT_EQ(node("Gather", {counting({5}), integers({0, 1, 3})}).operators(), "gather");
-  EXPECT_EQ(node("Resize", {image, omitted, list({1, 1, 2, 2})}).operators(), "gather gather");
+  EXPECT_EQ(node("Resize", {image, omitted, list({1, 1, 2, 2})}).operators(), "resample resample");
   EXPECT_EQ(node("ScatterND", {counting({4}), make_integers({1, 1}, {1}), list({9})}).operators(), "concat gather");
   EXPECT_EQ(node("Dropout", {image}).operators(), "");
 }

@@ -236,7 +236,7 @@ TEST_F(Program, VerifyPassesAndTellsOfARepairedOverflow) {
   write_npy(folder / "image.npy", make_tensor(DataType::float32, {1, 1, 8, 8}, std::vector<double>(64, 1e9)));
   const Outcome outcome = call({"verify", model, "--input-dir", folder, "--target", "sm_90", "--precision", "fp16"});
   EXPECT_EQ(outcome.status, 0);
-  EXPECT_THAT(outcome.err, HasSubstr("now work in float32"));
+  EXPECT_THAT(outcome.log, HasSubstr("now work in float32"));
 }
 
 TEST_F(Program, PrintsHelpAndVersion) {

@@ -24,6 +24,7 @@ constexpr bool is_staged<Staged<A, Map>> = true;
 struct MatrixPlace : TilePlace {
   MatrixPlace() = default;
   __forceinline__ MatrixPlace(TilePlace corner) : TilePlace(corner) {}
+  __forceinline__ MatrixPlace(int first_row, int first_column) : TilePlace{first_row, first_column} {}
 
   /// Which of an operand's tensor maps to use, counted from its first.
   __forceinline__ int map_offset() const { return 0; }
