@@ -142,32 +142,49 @@ class SharedContext {
 
   /// The inputs are aligned, and on the host.
   nb::list run(const Inputs& inputs) {
-    const NamedTensors outputs = use([&](Context& context) {
-      NamedTensors tensors;
-      for (std::size_t i = 0; i < inputs.size(); ++i) {
-        const std::optional<Input>& input = inputs[i];
-        if (!input) continue;
-        const std::size_t needed = model_.inputs().size();
-        const TensorInfo& info = i < needed ? model_.inputs()[i] : model_.optional_inputs().at(i - needed);
-        const auto& [type, shape, data, location] = input->view;
-        const Tensor tensor(type, shape, {std::shared_ptr<void>(), static_cast<std::byte*>(const_cast<void*>(data))});
-        tensors[info.name] =
-            info.type == DataType::bfloat16 && type == DataType::float32 ? tensor.cast(info.type) : tensor;
-      }
-      return context.run(tensors);
-    });
+    const NamedTensors outputs = use([&](Context& context) { return context.run(named(inputs)); });
     nb::list arrays;
     for (const TensorInfo& info : model_.outputs()) arrays.append(to_numpy(outputs.at(info.name)));
     return arrays;
   }
 
+  std::vector<Shape> warm_up_on(const Inputs& inputs) {
+    return use([&](Context& context) { return context.warm_up_on(named(inputs)); });
+  }
+
+  /// `make_outputs` takes the outputs' shapes.
+  void enqueue(const Inputs& inputs, const nb::callable& make_outputs, std::uintptr_t stream) {
+    Outputs outputs;
+    const OutputMaker make_views = [&](const std::vector<Shape>& shapes) {
+      const nb::gil_scoped_acquire gil;
+      outputs = nb::cast<Outputs>(make_outputs(shapes));
+      return views_of(outputs);
+    };
+    use([&](Context& context) {
+      context.enqueue_making_outputs(views_of(inputs), make_views, std::bit_cast<void*>(stream));
+    });
+  }
+
  private:
+  NamedTensors named(const Inputs& inputs) const {
+    NamedTensors tensors;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const std::optional<Input>& input = inputs[i];
+      if (!input) continue;
+      const std::size_t needed = model_.inputs().size();
+      const TensorInfo& info = i < needed ? model_.inputs()[i] : model_.optional_inputs().at(i - needed);
+      const auto& [type, shape, data, location] = input->view;
+      const Tensor tensor(type, shape, {std::shared_ptr<void>(), static_cast<std::byte*>(const_cast<void*>(data))});
+      tensors[info.name] =
+          info.type == DataType::bfloat16 && type == DataType::float32 ? tensor.cast(info.type) : tensor;
+    }
+    return tensors;
+  }
+
   Model model_;
   Context context_;
   std::mutex mutex_;
 };
-
-void* stream_at(std::uintptr_t handle) { return std::bit_cast<void*>(handle); }
 
 void bind_options(nb::module_& module) {
   nb::enum_<Device>(module, "Device")
@@ -223,18 +240,15 @@ void bind_model(nb::module_& module) {
 void bind_context(nb::module_& module) {
   nb::class_<Input>(module, "Input").def(nb::init<nb::ndarray<nb::ro>>(), "array"_a.noconvert());
   nb::class_<Output>(module, "Output").def(nb::init<nb::ndarray<>>(), "array"_a.noconvert());
+  nb::class_<SizeRange>(module, "SizeRange").def(nb::init<std::int64_t, std::int64_t, std::int64_t>());
   nb::class_<SharedContext>(module, "Context")
       .def(nb::init<const Model&>())
       .def("run", &SharedContext::run)
-      .def("enqueue",
-           [](SharedContext& self, const Inputs& inputs, const Outputs& outputs, std::uintptr_t stream) {
-             self.use(
-                 [&](Context& context) { context.enqueue(views_of(inputs), views_of(outputs), stream_at(stream)); });
-           })
-      .def("output_shapes",
-           [](SharedContext& self, const Inputs& inputs, std::uintptr_t stream) {
-             return self.use(
-                 [&](Context& context) { return context.output_shapes(views_of(inputs), stream_at(stream)); });
+      .def("enqueue", &SharedContext::enqueue)
+      .def("warm_up_on", &SharedContext::warm_up_on)
+      .def("warm_up_range",
+           [](SharedContext& self, const std::vector<ShapeRange>& ranges) {
+             return self.use([&](Context& context) { return context.warm_up_range(ranges); });
            })
       .def("warm_up",
            [](SharedContext& self, const std::vector<Shape>& shapes, const std::map<std::string, Shape>& optional) {

@@ -16,9 +16,9 @@ Value scalar_like(Value like, double number) {
   return constant(like.graph(), make_tensor(like.element(), {}, {number}));
 }
 
-Value reshape(Value x, Shape shape) {
+Value reshape(Value x, Sizes shape) {
   if (x.node->as<Reshape>() != nullptr) x = x.node->input(0);
-  return shape == x.shape() ? x : apply(Reshape(std::move(shape)), {x});
+  return shape == x.sizes() ? x : apply(Reshape(std::move(shape)), {x});
 }
 
 Value transpose(Value x, Axes permutation) {
@@ -30,12 +30,12 @@ Value transpose(Value x, Axes permutation) {
   return permutation == all_axes(x.rank()) ? x : apply(Transpose(std::move(permutation)), {x});
 }
 
-Value slice(Value x, std::int64_t axis, std::int64_t start, std::int64_t size, std::int64_t step) {
-  const bool whole = axis >= 0 && axis < x.rank() && start == 0 && size == x.shape()[axis] && step == 1;
+Value slice(Value x, std::int64_t axis, Size start, Size size, std::int64_t step) {
+  const bool whole = axis >= 0 && axis < x.rank() && step == 1 && start == 0 && size == x.sizes()[axis];
   return whole ? x : apply(Slice(axis, start, size, step), {x});
 }
 
-Value broadcast(Value x, Shape shape) { return shape == x.shape() ? x : apply(Broadcast(std::move(shape)), {x}); }
+Value broadcast(Value x, Sizes shape) { return shape == x.sizes() ? x : apply(Broadcast(std::move(shape)), {x}); }
 
 Value concat(const Values& parts, std::int64_t axis) {
   if (parts.empty()) invalid("there is nothing to concatenate");
@@ -52,9 +52,9 @@ Value pointwise(Primitive primitive, const std::vector<Term>& arguments) {
   if (primitive != Primitive::select || values.size() > 1) number_type = values.at(values.size() - 1).element();
 
   // A constant scalar becomes a literal, unless the result owes its rank to it.
-  const auto is_scalar = [](Value value) { return value.constant() != nullptr && element_count(value.shape()) == 1; };
-  Shape shape;
-  for (const Value value : values) shape = broadcast_shapes(shape, value.shape());
+  const auto is_scalar = [](Value value) { return value.constant() != nullptr && element_count(value.sizes()) == 1; };
+  Sizes shape;
+  for (const Value value : values) shape = broadcast_shapes(shape, value.sizes());
   const bool scalars_fit =
       std::ranges::any_of(values, [&](Value v) { return !is_scalar(v) && v.rank() == std::ssize(shape); });
 

@@ -22,10 +22,10 @@ Value constant(Graph& graph, Tensor tensor);
 /// A constant scalar of the type of `like`, in its graph.
 Value scalar_like(Value like, double number);
 
-Value reshape(Value x, Shape shape);
+Value reshape(Value x, Sizes shape);
 Value transpose(Value x, Axes permutation);
-Value slice(Value x, std::int64_t axis, std::int64_t start, std::int64_t size, std::int64_t step = 1);
-Value broadcast(Value x, Shape shape);
+Value slice(Value x, std::int64_t axis, Size start, Size size, std::int64_t step = 1);
+Value broadcast(Value x, Sizes shape);
 Value concat(const Values& parts, std::int64_t axis);
 
 /// An argument of a pointwise operation: a value, or a number that takes the type of the values beside it.

@@ -74,7 +74,7 @@ std::vector<Constant> Constant::fold(const OperatorPtr& op, std::vector<Constant
     const std::shared_ptr<Storage>& storage = input.state_->storage;
     if (!largest || (storage && storage->elements > largest->elements)) largest = storage;
   }
-  const std::vector<TensorType> types = op->infer(input_types);
+  const std::vector<TensorType> types = op->result_types(input_types);
   const bool small =
       std::ranges::all_of(types, [](const auto& type) { return element_count(type.shape) <= small_size; });
 

@@ -2,13 +2,19 @@
 
 #include <algorithm>
 #include <iterator>
+#include <unordered_map>
 #include <utility>
 
 #include "graph/support/fail.h"
 
 namespace inferfuse {
 
-const TensorType& Value::type() const { return node->types_[index]; }
+const SizedType& Value::sized_type() const { return node->sized_types_[index]; }
+
+const TensorType& Value::type(std::source_location place) const {
+  if (node->has_free_sizes_) sizes().pin(place);
+  return node->types_[index];
+}
 
 const Constant* Value::constant() const { return node->constant_ ? &*node->constant_ : nullptr; }
 
@@ -16,11 +22,16 @@ Graph& Value::graph() const { return *node->graph_; }
 
 Value Use::value() const { return user->input(slot); }
 
-std::vector<TensorType> Node::input_types() const {
+std::vector<TensorType> Node::input_types(std::source_location place) const {
   std::vector<TensorType> types;
   types.reserve(inputs_.size());
-  for (const Value input : inputs_) types.push_back(input.type());
+  for (const Value input : inputs_) types.push_back(input.type(place));
   return types;
+}
+
+const std::vector<TensorType>& Node::types(std::source_location place) const {
+  for (const Value value : outputs()) value.type(place);
+  return types_;
 }
 
 Value Node::output(int index) const { return {&*position_, index}; }
@@ -43,7 +54,7 @@ void Node::add_origins(const Origins& origins) {
 
 Graph::Graph() : cursor_(nodes_.end()) { sink_.graph_ = this; }
 
-Value Graph::add_input(TensorType type) { return inputs_.emplace_back(new_node({std::move(type)}).output()); }
+Value Graph::add_input(SizedType type) { return inputs_.emplace_back(new_node({std::move(type)}).output()); }
 
 Value Graph::add_constant(Constant constant) {
   Node& node = new_node({constant.type()});
@@ -52,24 +63,27 @@ Value Graph::add_constant(Constant constant) {
 }
 
 Values Graph::add(OperatorPtr op, Values inputs) {
-  std::vector<TensorType> input_types;
+  std::vector<SizedType> input_types;
   std::vector<Constant> constants;
   for (const Value input : inputs) {
-    input_types.push_back(input.type());
+    input_types.push_back(input.sized_type());
     if (const Constant* constant = input.constant()) constants.push_back(*constant);
   }
-  std::vector<TensorType> types = op->infer(input_types);
+  std::vector<SizedType> types = op->infer(input_types);
 
   Values results;
-  if (std::ranges::count(types, 0, byte_count) == std::ssize(types)) {
-    for (const TensorType& type : types) results.push_back(add_constant(Constant(Tensor(type.element, type.shape))));
-  } else if (constants.size() == inputs.size()) {
+  if (std::ranges::all_of(types, [](const SizedType& type) { return element_count(type.shape) == 0; })) {
+    for (const SizedType& type : types)
+      results.push_back(add_constant(Constant(Tensor(type.element, type.shape.pin()))));
+  } else if (constants.size() == inputs.size() && !op->has_free_sizes()) {
     for (Constant& result : Constant::fold(op, std::move(constants)))
       results.push_back(add_constant(std::move(result)));
   } else {
     Node& node = new_node(std::move(types));
     node.op_ = std::move(op);
     node.origins_ = origins_;
+    node.follows_sizes_ =
+        std::ranges::all_of(inputs, [](Value x) { return x.node->constant_ || x.node->follows_sizes_; });
     link(node, std::move(inputs));
     results = node.outputs();
   }
@@ -81,12 +95,45 @@ void Graph::set_outputs(Values outputs) {
   link(sink_, std::move(outputs));
 }
 
+void Graph::make_input(Node& node) {
+  node.op_ = nullptr;
+  node.origins_.clear();
+  inputs_.push_back(node.output());
+}
+
+std::unique_ptr<Graph> Graph::with_sizes(const SizeMap& map) const {
+  auto copy = std::make_unique<Graph>();
+  std::unordered_map<const Node*, Node*> copies;
+  const auto copies_of = [&](Values values) {
+    for (Value& value : values) value.node = copies.at(value.node);
+    return values;
+  };
+  for (const Node& node : nodes_) {
+    std::vector<SizedType> types = node.sized_types_;
+    for (SizedType& type : types) type.shape = mapped(std::move(type.shape), map);
+    Node& twin = *(copies[&node] = &copy->new_node(std::move(types)));
+    twin.op_ = node.op_ && node.op_->has_free_sizes() ? node.op_->with_sizes(map) : node.op_;
+    twin.constant_ = node.constant_;
+    twin.origins_ = node.origins_;
+    twin.follows_sizes_ = node.follows_sizes_;
+    link(twin, copies_of(node.inputs_));
+  }
+  copy->inputs_ = copies_of(inputs_);
+  copy->set_outputs(copies_of(outputs()));
+  return copy;
+}
+
+bool Graph::has_free_sizes() const {
+  return std::ranges::any_of(
+      nodes_, [](const Node& node) { return node.has_free_sizes_ || (node.op_ && node.op_->has_free_sizes()); });
+}
+
 void Graph::insert_before(Node* node) { cursor_ = node != nullptr ? node->position_ : nodes_.end(); }
 
 void Graph::replace_uses(Value old, Value replacement) {
   if (old.node->graph_ != this || replacement.node->graph_ != this) failed("a value belongs to another graph");
-  if (old.type() != replacement.type()) {
-    failed("a {} cannot replace a {}", to_string(replacement.type()), to_string(old.type()));
+  if (old.sized_type() != replacement.sized_type()) {
+    failed("a {} cannot replace a {}", to_string(replacement.sized_type()), to_string(old.sized_type()));
   }
   for (const Use use : std::exchange(old.node->uses_, {})) {
     Value& input = use.user->inputs_[use.slot];
@@ -137,12 +184,17 @@ Node* Graph::previous(const Node& node) {
   return node.position_ == nodes_.begin() ? nullptr : &*std::prev(node.position_);
 }
 
-Node& Graph::new_node(std::vector<TensorType> types) {
+Node& Graph::new_node(std::vector<SizedType> types) {
   const auto position = nodes_.emplace(cursor_);
   position->graph_ = this;
   position->position_ = position;
   position->serial_ = next_serial_++;
-  position->types_ = std::move(types);
+  for (const SizedType& type : types) {
+    Shape& samples = position->types_.emplace_back(TensorType{type.element, Shape(type.shape.size())}).shape;
+    std::ranges::transform(type.shape, samples.begin(), &Size::sample);
+    position->has_free_sizes_ |= !type.shape.are_constant();
+  }
+  position->sized_types_ = std::move(types);
   return *position;
 }
 

@@ -21,10 +21,13 @@ struct Value {
 
   auto operator<=>(const Value&) const = default;
 
-  const TensorType& type() const;
-  DataType element() const { return type().element; }
-  const Shape& shape() const { return type().shape; }
-  std::int64_t rank() const { return std::ssize(shape()); }
+  const SizedType& sized_type() const;
+  DataType element() const { return sized_type().element; }
+  const Sizes& sizes() const { return sized_type().shape; }
+  std::int64_t rank() const { return std::ssize(sizes()); }
+  /// These two pin its sizes, so a plan whose making calls them serves only one shape of this value.
+  const TensorType& type(std::source_location place = std::source_location::current()) const;
+  const Shape& shape(std::source_location place = std::source_location::current()) const { return type(place).shape; }
   /// Null unless the value is a constant.
   const Constant* constant() const;
   Graph& graph() const;
@@ -55,8 +58,10 @@ class Node {
 
   const Values& inputs() const { return inputs_; }
   Value input(std::size_t slot) const { return inputs_.at(slot); }
-  std::vector<TensorType> input_types() const;
-  const std::vector<TensorType>& types() const { return types_; }
+  const std::vector<SizedType>& sized_types() const { return sized_types_; }
+  /// These two pin the sizes.
+  std::vector<TensorType> input_types(std::source_location place = std::source_location::current()) const;
+  const std::vector<TensorType>& types(std::source_location place = std::source_location::current()) const;
   Value output(int index = 0) const;
   Values outputs() const;
   /// The uses of all of its results, in no order. A graph output counts as a use by the sink.
@@ -64,6 +69,9 @@ class Node {
   /// The imported nodes whose work it does.
   const Origins& origins() const { return origins_; }
   void add_origins(const Origins& origins);
+  /// Whether its results depend on free sizes and on no data, as a causal mask does. For one shape it would be
+  /// constant.
+  bool follows_sizes() const { return follows_sizes_; }
   /// Grows with the time of creation, and is never reused within a graph.
   std::int64_t serial() const { return serial_; }
 
@@ -79,12 +87,16 @@ class Node {
   Values inputs_;
   /// Where each input's Use lies in its producer's `uses_`, so that unlinking takes constant time.
   std::vector<std::size_t> use_positions_;
+  std::vector<SizedType> sized_types_;
+  /// Those for the request that was traced.
   std::vector<TensorType> types_;
+  bool has_free_sizes_ = false;
+  bool follows_sizes_ = false;
   std::vector<Use> uses_;
   Origins origins_;
 };
 
-/// A computation on tensors of known shapes. Its nodes are always in an order that can be run.
+/// A computation on tensors of known ranks and sizes. Its nodes are always in an order that can be run.
 /// graph/ir/build.h has the convenient ways to add to it.
 class Graph {
  public:
@@ -92,11 +104,17 @@ class Graph {
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
 
-  Value add_input(TensorType type);
+  Value add_input(SizedType type);
   Value add_constant(Constant constant);
   /// Applies `op`, after its shape rule has checked the inputs. Constant inputs, or empty results, give constants.
   Values add(OperatorPtr op, Values inputs);
   void set_outputs(Values outputs);
+  /// Makes a node that takes no values the graph's last input. Whoever runs the graph then provides its one result.
+  void make_input(Node& node);
+
+  /// A copy, node for node, with other sizes. It shares the constants' data, and folds nothing.
+  std::unique_ptr<Graph> with_sizes(const SizeMap& map) const;
+  bool has_free_sizes() const;
 
   /// Makes later additions go just before `node`; null means the end.
   void insert_before(Node* node);
@@ -125,7 +143,7 @@ class Graph {
   std::int64_t next_serial() const { return next_serial_; }
 
  private:
-  Node& new_node(std::vector<TensorType> types);
+  Node& new_node(std::vector<SizedType> types);
   bool is_erasable(const Node& node) const;
   static void link(Node& user, Values inputs);
   static void unlink(Node& user);

@@ -26,7 +26,7 @@ std::string to_string(const Graph& graph) {
       text += constant != nullptr ? "constant " + constant->digest().hex() : "input";
     }
     text += " :";
-    for (const TensorType& type : node.types()) text += ' ' + to_string(type);
+    for (const SizedType& type : node.sized_types()) text += ' ' + to_string(type);
     text += '\n';
   }
   return text + "return " + list(graph.outputs()) + '\n';

@@ -79,13 +79,16 @@ void trace_expression(const Node& node, InfinitiesOf& noticed) {
 }
 
 /// Whether each pixel lies under some tap.
-bool covers(const Window& window, const Shape& input) {
+bool covers(const Window& window, const Sizes& input) {
   for (std::size_t i = 0; i < window.size(); ++i) {
     const WindowAxis& axis = window[i];
-    const std::int64_t size = input[i + 2];
-    const std::int64_t outputs = axis.output_size(size);
+    const Size size = input[i + 2];
+    const Size outputs = axis.output_size(size);
     const bool has_gaps = axis.dilation == 1 ? axis.stride > axis.size : axis.stride > 1 || outputs < axis.dilation;
-    if (has_gaps || (outputs - 1) * axis.stride + axis.span() - axis.pad_before < size) return false;
+    // The last window ends so far short of the padding's end. For a free size, the worst case spares a guard.
+    const Size unused =
+        size.is_constant() ? (size + axis.pad_before + axis.pad_after - axis.span()) % axis.stride : axis.stride - 1;
+    if (has_gaps || unused > axis.pad_after) return false;
   }
   return true;
 }
@@ -95,7 +98,7 @@ bool mixes_first_input(const Node& node) {
   if (const auto* reduce = node.as<Reduce>())
     return reduce->kind == Reduce::Kind::sum || reduce->kind == Reduce::Kind::mean;
   if (is_quantised_product(node)) return false;
-  if (const auto* conv = node.as<Conv>()) return covers(conv->window, node.input(0).shape());
+  if (const auto* conv = node.as<Conv>()) return covers(conv->window, node.input(0).sizes());
   return node.as<MatMul>() != nullptr || node.as<Norm>() != nullptr || node.as<Standardise>() != nullptr;
 }
 

@@ -98,7 +98,7 @@ void find_fitting_results(const Node& node, std::set<Value>& fitting) {
   const auto* reduce = node.as<Reduce>();
   const bool grows = reduce == nullptr || reduce->kind == Reduce::Kind::sum || reduce->kind == Reduce::Kind::product;
   // The extreme of a whole tensor takes no room, and the scale that is made of it may be too small for float16.
-  const bool is_one_number = element_count(node.output().shape()) == 1;
+  const bool is_one_number = element_count(node.output().sizes()) == 1;
   if (pointwise != nullptr || only_moves(node) || (!grows && !is_one_number) || node.as<Pad>() != nullptr) {
     std::vector<bool> inputs_fit;
     for (const Value input : node.inputs()) {

@@ -24,9 +24,9 @@ using ValueSet = std::set<Value>;
 /// A product of so few terms transforms points or scales positions. The tensor cores gain little on it.
 bool is_shallow(const Node& product) {
   constexpr std::int64_t most_terms = 8;
-  const Shape& right = product.input(1).shape();
+  const Sizes& right = product.input(1).sizes();
   if (product.as<ConvTranspose>() != nullptr) return right[0] <= most_terms;
-  if (product.as<Conv>() == nullptr) return right.rbegin()[1] <= most_terms;
+  if (product.as<Conv>() == nullptr) return right.rbegin()[1].is_constant() && right.rbegin()[1] <= most_terms;
   return product.as<Conv>()->groups == 1 && element_count(right) <= most_terms * right[0];
 }
 
@@ -37,7 +37,7 @@ bool only_moves(const Node& node) {
 
 /// A few columns of a detector's large result are no reason to widen all of it.
 bool is_thin_slice(const Node& node) {
-  return node.as<Slice>() != nullptr && 8 * element_count(node.output().shape()) < element_count(node.input(0).shape());
+  return node.as<Slice>() != nullptr && 8 * element_count(node.output().sizes()) < element_count(node.input(0).sizes());
 }
 
 bool takes_coordinate(const Step& step) {
@@ -96,12 +96,17 @@ bool adds_grid(const Node& node) {
   const auto is_grid = [&](int step) {
     if (steps[step].primitive != Primitive::operand) return false;
     const Value operand = last.input(steps[step].arguments[0]);
-    if (operand.constant() == nullptr) return false;
+
+    const Value outer =
+        fused != nullptr && operand.constant() == nullptr && !operand.node->op()
+            ? node.input(std::ranges::find(fused->body->inputs(), operand) - fused->body->inputs().begin())
+            : operand;
+    if (outer.constant() == nullptr && !outer.node->follows_sizes()) return false;
     // A table along one axis is a bias if it is small, or in an epilogue.
     constexpr float largest_bias = 16;
-    const auto axes = operand.rank() - std::ranges::count(operand.shape(), 1);
-    return axes > 1 ||
-           (axes == 1 && fused == nullptr && Magnitude::of(operand.constant()->value()).largest > largest_bias);
+    const auto axes = operand.rank() - std::ranges::count(operand.sizes(), 1);
+    if (axes != 1 || fused != nullptr) return axes > 1;
+    return outer.constant() == nullptr || Magnitude::of(outer.constant()->value()).largest > largest_bias;
   };
   return std::ranges::any_of(steps, [&](const Step& step) {
     return (step.primitive == Primitive::add || step.primitive == Primitive::sub) &&
@@ -161,7 +166,7 @@ ValueSet find_sums_of_squares(const Graph& graph) {
       power = powers[node.input(0)];
     } else if (node.as<Reduce>() != nullptr && powers[node.input(0)] >= Power::square) {
       // Real and imaginary parts. A longer sum is a norm's variance, or a distance.
-      if (element_count(node.input(0).shape()) == 2 * element_count(node.output().shape()))
+      if (element_count(node.input(0).sizes()).is(2 * element_count(node.output().sizes())))
         power = Power::sum_of_squares;
     }
     powers[node.output()] = power;

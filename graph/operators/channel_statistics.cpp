@@ -10,11 +10,11 @@ namespace inferfuse {
 
 std::string ChannelStatistics::attributes() const { return fmt::format("groups={} epsilon={}", groups, epsilon); }
 
-std::vector<TensorType> ChannelStatistics::infer(TensorTypes inputs) const {
-  const Shape& shape = inputs[0].shape;
+std::vector<SizedType> ChannelStatistics::infer(SizedTypes inputs) const {
+  const Sizes& shape = inputs[0].shape;
   if (!is_floating(inputs[0].element) || shape.size() < 3 || groups < 1 || shape[1] % groups != 0)
     invalid("{} are not images of floats in {} groups", to_string(inputs[0]), groups);
-  TensorType result{DataType::float32, Shape(shape.size(), 1)};
+  SizedType result{DataType::float32, Sizes(shape.size(), 1)};
   std::copy_n(shape.begin(), 2, result.shape.begin());
   return {result, result};
 }
@@ -24,7 +24,7 @@ double ChannelStatistics::operations(TensorTypes inputs) const {
 }
 
 std::vector<Tensor> ChannelStatistics::evaluate(Tensors inputs) const {
-  const Shape shape = infer(types_of(inputs))[0].shape;
+  const Shape shape = result_type(inputs).shape;
   const std::vector<double> values = to_doubles(inputs[0]);
   const std::int64_t width = shape[1] / groups;
   const std::int64_t length = width * element_count(std::span(inputs[0].shape()).subspan(2));

@@ -15,7 +15,7 @@ struct ChannelStatistics final : Operator {
 
   std::string_view name() const override { return "statistics"; }
   std::string attributes() const override;
-  std::vector<TensorType> infer(TensorTypes inputs) const override;
+  std::vector<SizedType> infer(SizedTypes inputs) const override;
   double operations(TensorTypes inputs) const override;
   std::vector<Tensor> evaluate(Tensors inputs) const override;
 };

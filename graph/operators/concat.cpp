@@ -7,11 +7,11 @@ namespace inferfuse {
 
 std::string Concat::attributes() const { return fmt::format("axis={}", axis); }
 
-std::vector<TensorType> Concat::infer(TensorTypes inputs) const {
-  TensorType result = inputs[0];
+std::vector<SizedType> Concat::infer(SizedTypes inputs) const {
+  SizedType result = inputs[0];
   if (axis < 0 || axis >= std::ssize(result.shape)) invalid("{} has no axis {}", to_string(result.shape), axis);
-  for (const TensorType& part : inputs.subspan(1)) {
-    TensorType expected = result;
+  for (const SizedType& part : inputs.subspan(1)) {
+    SizedType expected = result;
     if (axis < std::ssize(part.shape)) expected.shape[axis] = part.shape[axis];
     if (part != expected) invalid("cannot join {} and {} along axis {}", to_string(inputs[0]), to_string(part), axis);
     result.shape[axis] += part.shape[axis];
@@ -20,7 +20,7 @@ std::vector<TensorType> Concat::infer(TensorTypes inputs) const {
 }
 
 std::vector<Tensor> Concat::evaluate(Tensors inputs) const {
-  const TensorType type = infer(types_of(inputs))[0];
+  const TensorType type = result_type(inputs);
   Tensor result(type.element, type.shape);
   std::int64_t start = 0;
   for (const Tensor& part : inputs) {

@@ -11,7 +11,7 @@ struct Concat final : Operator {
 
   std::string_view name() const override { return "concat"; }
   std::string attributes() const override;
-  std::vector<TensorType> infer(TensorTypes inputs) const override;
+  std::vector<SizedType> infer(SizedTypes inputs) const override;
   std::vector<Tensor> evaluate(Tensors inputs) const override;
 };
 

@@ -25,18 +25,18 @@ std::string Conv::attributes() const {
   return fmt::format("{} groups={}{}", to_string(window), groups, quantised ? " quantised" : "");
 }
 
-std::vector<TensorType> Conv::infer(TensorTypes inputs) const {
-  const TensorType& x = inputs[0];
-  const TensorType& weights = inputs[1];
-  Shape output = window_output_shape(window, x.shape);
+std::vector<SizedType> Conv::infer(SizedTypes inputs) const {
+  const SizedType& x = inputs[0];
+  const SizedType& weights = inputs[1];
+  Sizes output = window_output_shape(window, x.shape);
   if (!quantised && (!is_floating(x.element) || weights.element != x.element)) {
     invalid("cannot convolve {} with {}: both must be floats of one type", to_string(x), to_string(weights));
   }
-  const std::int64_t filters = weights.shape.empty() ? 0 : weights.shape[0];
+  const Size filters = weights.shape.empty() ? 0 : weights.shape[0];
   if (groups < 1 || x.shape[1] % groups != 0 || filters % groups != 0) {
     invalid("{} groups do not divide {} channels and {} filters", groups, x.shape[1], filters);
   }
-  Shape expected{filters, x.shape[1] / groups};
+  Sizes expected{filters, x.shape[1] / groups};
   for (const WindowAxis& axis : window) expected.push_back(axis.size);
   if (weights.shape != expected) {
     invalid("the weights are {}, but an input of {} in {} groups needs {}", to_string(weights.shape),
@@ -48,11 +48,11 @@ std::vector<TensorType> Conv::infer(TensorTypes inputs) const {
 
 double Conv::operations(TensorTypes inputs) const {
   const std::int64_t depth = element_count(std::span(inputs[1].shape).subspan(1));
-  return 2 * static_cast<double>(element_count(infer(inputs)[0].shape)) * static_cast<double>(depth);
+  return 2 * static_cast<double>(element_count(result_type(inputs).shape)) * static_cast<double>(depth);
 }
 
 std::vector<Tensor> Conv::evaluate(Tensors inputs) const {
-  const TensorType type = infer(types_of(inputs))[0];
+  const TensorType type = result_type(inputs);
   Tensor result(DataType::float64, type.shape);
   if (result.size() == 0) return {result.cast(type.element)};
 

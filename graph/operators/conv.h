@@ -18,7 +18,7 @@ struct Conv final : Operator {
 
   std::string_view name() const override { return "conv"; }
   std::string attributes() const override;
-  std::vector<TensorType> infer(TensorTypes inputs) const override;
+  std::vector<SizedType> infer(SizedTypes inputs) const override;
   double operations(TensorTypes inputs) const override;
   std::vector<Tensor> evaluate(Tensors inputs) const override;
 };

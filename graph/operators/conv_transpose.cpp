@@ -11,18 +11,18 @@ std::string ConvTranspose::attributes() const {
   return fmt::format("{} groups={} sizes={}", to_string(window), groups, to_string(sizes));
 }
 
-std::vector<TensorType> ConvTranspose::infer(TensorTypes inputs) const {
-  const TensorType& x = inputs[0];
-  const TensorType& weights = inputs[1];
+std::vector<SizedType> ConvTranspose::infer(SizedTypes inputs) const {
+  const SizedType& x = inputs[0];
+  const SizedType& weights = inputs[1];
   check_window(window);
   if (!is_floating(x.element) || weights.element != x.element)
     invalid("cannot convolve {} with {}: both must be floats of one type", to_string(x), to_string(weights));
-  const bool has_window = x.shape.size() == window.size() + 2 && weights.shape.size() == x.shape.size() &&
-                          sizes.size() == window.size() &&
-                          std::ranges::equal(window, std::span(weights.shape).subspan(2), {}, &WindowAxis::size);
+  const bool has_window =
+      x.shape.size() == window.size() + 2 && weights.shape.size() == x.shape.size() && sizes.size() == window.size() &&
+      std::ranges::equal(window, std::span(weights.shape).subspan(2), std::equal_to(), &WindowAxis::size);
   if (!has_window || groups < 1 || weights.shape[0] != x.shape[1] || x.shape[1] % groups != 0 || x.shape[1] == 0)
     invalid("the weights must be [channels, filters / groups, kernel...], in groups that divide the channels");
-  Shape result{x.shape[0], element_count(Shape{groups, weights.shape[1]})};
+  Sizes result{x.shape[0], element_count(Sizes{groups, weights.shape[1]})};
   result.insert(result.end(), sizes.begin(), sizes.end());
   return {{x.element, result}};
 }
@@ -33,7 +33,7 @@ double ConvTranspose::operations(TensorTypes inputs) const {
 }
 
 std::vector<Tensor> ConvTranspose::evaluate(Tensors inputs) const {
-  const TensorType type = infer(types_of(inputs))[0];
+  const TensorType type = result_type(inputs);
   Tensor result(DataType::float64, type.shape);
   if (result.size() == 0 || inputs[0].size() == 0) return {result.cast(type.element)};
 
@@ -44,7 +44,7 @@ std::vector<Tensor> ConvTranspose::evaluate(Tensors inputs) const {
   const std::int64_t channels = inputs[0].shape()[1];
   const std::int64_t group_filters = type.shape[1] / groups;
   const std::int64_t pixels = element_count(spatial);
-  const std::int64_t plane_size = element_count(sizes);
+  const std::int64_t plane_size = element_count(sizes.pin());
   const std::int64_t taps = tap_count(window);
 
   Shape position(spatial.size());
@@ -64,6 +64,10 @@ std::vector<Tensor> ConvTranspose::evaluate(Tensors inputs) const {
     }
   }
   return {result.cast(type.element)};
+}
+
+OperatorPtr ConvTranspose::with_sizes(const SizeMap& map) const {
+  return std::make_shared<ConvTranspose>(window, groups, mapped(sizes, map));
 }
 
 }  // namespace inferfuse

@@ -11,16 +11,18 @@ namespace inferfuse {
 struct ConvTranspose final : Operator {
   Window window;
   std::int64_t groups;
-  Shape sizes;
+  Sizes sizes;
 
-  ConvTranspose(Window conv_window, std::int64_t group_count, Shape result_sizes)
+  ConvTranspose(Window conv_window, std::int64_t group_count, Sizes result_sizes)
       : window(std::move(conv_window)), groups(group_count), sizes(std::move(result_sizes)) {}
 
   std::string_view name() const override { return "conv_transpose"; }
   std::string attributes() const override;
-  std::vector<TensorType> infer(TensorTypes inputs) const override;
+  std::vector<SizedType> infer(SizedTypes inputs) const override;
   double operations(TensorTypes inputs) const override;
   std::vector<Tensor> evaluate(Tensors inputs) const override;
+  bool has_free_sizes() const override { return !sizes.are_constant(); }
+  OperatorPtr with_sizes(const SizeMap& map) const override;
 };
 
 }  // namespace inferfuse

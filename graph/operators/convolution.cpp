@@ -27,15 +27,15 @@ struct Phases {
   std::int64_t tap_step = 1;
   /// The window, whose padding is not negative, and the part of the input that it moves over.
   WindowAxis window;
-  std::int64_t input_start = 0;
-  std::int64_t input_size = 0;
+  Size input_start = 0;
+  Size input_size = 0;
 };
 
 struct PhasedAxis {
   /// They cover the stride.
   std::vector<Phases> runs;
   /// The results of each phase.
-  std::int64_t length;
+  Size length;
   /// How many of the interleaved results precede the first one that is wanted.
   std::int64_t start;
 };
@@ -44,8 +44,8 @@ std::int64_t positive_remainder(std::int64_t number, std::int64_t period) {
   return (number % period + period) % period;
 }
 
-PhasedAxis split_into_phases(const WindowAxis& axis, std::int64_t extent, std::int64_t size, std::int64_t start) {
-  PhasedAxis split{{}, ceil_div(start + std::max<std::int64_t>(size, 1), axis.stride), start};
+PhasedAxis split_into_phases(const WindowAxis& axis, Size extent, Size size, std::int64_t start) {
+  PhasedAxis split{{}, ceil_div(start + std::max<Size>(size, 1), axis.stride), start};
   const std::int64_t common = std::gcd(axis.stride, axis.dilation);
   const std::int64_t tap_step = axis.stride / common;
   std::map<std::int64_t, Phases> reached;
@@ -56,11 +56,11 @@ PhasedAxis split_into_phases(const WindowAxis& axis, std::int64_t extent, std::i
     const std::int64_t lead = (phase - shift) / axis.stride;
     WindowAxis window{ceil_div(axis.size - tap, tap_step), 1, axis.dilation / common};
     const std::int64_t first = lead - (window.span() - 1);
-    const std::int64_t end = lead + split.length;
+    const Size end = lead + split.length;
     window.pad_before = std::max<std::int64_t>(-first, 0);
-    window.pad_after = std::max<std::int64_t>(end - extent, 0);
-    const std::int64_t input_start = first + window.pad_before;
-    const std::int64_t input_size = end - window.pad_after - input_start;
+    window.pad_after = larger(end - extent, 0).decide();
+    const Size input_start = first + window.pad_before;
+    const Size input_size = end - window.pad_after - input_start;
     if (input_size > 0) reached[phase] = {1, window.size, tap, tap_step, window, input_start, input_size};
   }
 
@@ -81,7 +81,7 @@ PhasedAxis split_into_phases(const WindowAxis& axis, std::int64_t extent, std::i
 }
 
 /// If the first wanted result is the first phase's, the windows' padding does the cropping. But that may cut a run.
-PhasedAxis split_into_phases(const WindowAxis& axis, std::int64_t extent, std::int64_t size) {
+PhasedAxis split_into_phases(const WindowAxis& axis, Size extent, Size size) {
   const PhasedAxis cropped = split_into_phases(axis, extent, size, 0);
   const PhasedAxis whole = split_into_phases(axis, extent, size, positive_remainder(axis.pad_before, axis.stride));
   return whole.runs.size() < cropped.runs.size() ? whole : cropped;
@@ -126,9 +126,9 @@ struct PhasedConvolution {
 
   Value convolve(const std::vector<Phases>& runs) const {
     const std::int64_t groups = weights.shape()[0];
-    Shape shape{x.shape()[0], element_count(std::array{groups, weights.shape()[2]})};
+    Sizes shape{x.sizes()[0], element_count(std::array{groups, weights.shape()[2]})};
     for (const Phases& run : runs) shape.push_back(run.count);
-    Shape kernel{element_count(std::span(shape).subspan(1)), weights.shape()[1]};
+    Sizes kernel{element_count(std::span(shape).subspan(1)), weights.shape()[1]};
     for (const PhasedAxis& axis : axes) shape.push_back(axis.length);
     if (std::ranges::count(runs, 0, &Phases::taps) > 0) return broadcast(scalar_like(x, 0), shape);
 
@@ -151,15 +151,15 @@ struct PhasedConvolution {
 
 }  // namespace
 
-WindowAxis padded_to_fit(WindowAxis axis, std::int64_t extent, std::int64_t places, bool odd_first) {
-  const std::int64_t total = std::max<std::int64_t>((places - 1) * axis.stride + axis.span() - extent, 0);
+WindowAxis padded_to_fit(WindowAxis axis, Size extent, Size places, bool odd_first) {
+  const std::int64_t total = larger((places - 1) * axis.stride + axis.span() - extent, 0).decide();
   axis.pad_before = odd_first ? total - total / 2 : total / 2;
   axis.pad_after = total - axis.pad_before;
   return axis;
 }
 
-Value convolve_transposed(Value x, Value weights, const Window& window, std::int64_t groups, const Shape& sizes) {
-  const std::int64_t channels = x.shape()[1];
+Value convolve_transposed(Value x, Value weights, const Window& window, std::int64_t groups, const Sizes& sizes) {
+  const std::int64_t channels = x.sizes()[1].pin();
   if (groups < 1 || weights.shape()[0] != channels || channels % groups != 0 || channels == 0)
     invalid("the weights must be [channels, filters / groups, kernel...], in groups that divide the channels");
   const std::int64_t rank = std::ssize(window);
@@ -168,15 +168,15 @@ Value convolve_transposed(Value x, Value weights, const Window& window, std::int
   grouped.insert(grouped.begin(), groups);
   PhasedConvolution phased{x, reshape(weights, grouped)};
   for (std::int64_t axis = 0; axis < rank; ++axis)
-    phased.axes.push_back(split_into_phases(window[axis], x.shape()[2 + axis], sizes[axis]));
+    phased.axes.push_back(split_into_phases(window[axis], x.sizes()[2 + axis], sizes[axis]));
   Value y = phased.results();
 
   // A transpose interleaves the phases.
   Axes interleaving{0, 1};
-  Shape whole{y.shape()[0], y.shape()[1]};
+  Sizes whole{y.sizes()[0], y.sizes()[1]};
   for (std::int64_t axis = 0; axis < rank; ++axis) {
     interleaving.insert(interleaving.end(), {2 + rank + axis, 2 + axis});
-    whole.push_back(element_count(std::array{phased.axes[axis].length, window[axis].stride}));
+    whole.push_back(element_count(Sizes{phased.axes[axis].length, window[axis].stride}));
   }
   const bool has_one_phase = std::ranges::count(window, 1, &WindowAxis::stride) == rank;
   y = reshape(has_one_phase ? y : transpose(y, interleaving), whole);

@@ -30,12 +30,12 @@ std::string Fused::attributes() const {
   return text;
 }
 
-std::vector<TensorType> Fused::infer(TensorTypes inputs) const {
-  if (!std::ranges::equal(inputs, body->inputs(), {}, {}, &Value::type)) {
+std::vector<SizedType> Fused::infer(SizedTypes inputs) const {
+  if (!std::ranges::equal(inputs, body->inputs(), {}, {}, &Value::sized_type)) {
     failed("the inputs of fused {} changed type", operator_names(*body));
   }
-  std::vector<TensorType> types;
-  for (const Value output : body->outputs()) types.push_back(output.type());
+  std::vector<SizedType> types;
+  for (const Value output : body->outputs()) types.push_back(output.sized_type());
   return types;
 }
 
@@ -48,6 +48,8 @@ double Fused::operations(TensorTypes /*inputs*/) const {
 }
 
 std::vector<Tensor> Fused::evaluate(Tensors inputs) const { return inferfuse::evaluate(*body, inputs); }
+
+OperatorPtr Fused::with_sizes(const SizeMap& map) const { return std::make_shared<Fused>(body->with_sizes(map)); }
 
 Values copy_body(const Graph& body, const Values& inputs, Graph& into) {
   Copies copies;
@@ -82,7 +84,7 @@ Region extract_region(const std::vector<const Node*>& members) {
     for (const Value input : member->inputs()) {
       if (is_member(input.node) || copies.contains(input)) continue;
       const Constant* constant = input.constant();
-      copies[input] = constant != nullptr ? body->add_constant(*constant) : body->add_input(input.type());
+      copies[input] = constant != nullptr ? body->add_constant(*constant) : body->add_input(input.sized_type());
       if (constant == nullptr) region.inputs.push_back(input);
     }
   }

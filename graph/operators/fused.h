@@ -14,9 +14,11 @@ struct Fused final : Operator {
 
   std::string_view name() const override { return "fused"; }
   std::string attributes() const override;
-  std::vector<TensorType> infer(TensorTypes inputs) const override;
+  std::vector<SizedType> infer(SizedTypes inputs) const override;
   double operations(TensorTypes inputs) const override;
   std::vector<Tensor> evaluate(Tensors inputs) const override;
+  bool has_free_sizes() const override { return body->has_free_sizes(); }
+  OperatorPtr with_sizes(const SizeMap& map) const override;
 };
 
 /// Some nodes of a graph, copied into a graph of their own.

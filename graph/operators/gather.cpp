@@ -9,9 +9,9 @@ namespace inferfuse {
 
 std::string Gather::attributes() const { return fmt::format("axis={}", axis); }
 
-std::vector<TensorType> Gather::infer(TensorTypes inputs) const {
-  TensorType result = inputs[0];
-  const TensorType& indices = inputs[1];
+std::vector<SizedType> Gather::infer(SizedTypes inputs) const {
+  SizedType result = inputs[0];
+  const SizedType& indices = inputs[1];
   if (axis < 0 || axis >= std::ssize(result.shape)) invalid("{} has no axis {}", to_string(result.shape), axis);
   if (indices.element != DataType::int32 && indices.element != DataType::int64) {
     invalid("indices must be int32 or int64, not {}", to_string(indices));
@@ -21,7 +21,7 @@ std::vector<TensorType> Gather::infer(TensorTypes inputs) const {
 }
 
 std::vector<Tensor> Gather::evaluate(Tensors inputs) const {
-  const TensorType type = infer(types_of(inputs))[0];
+  const TensorType type = result_type(inputs);
   const std::span<const std::int64_t> shape = inputs[0].shape();
   const std::int64_t extent = shape[axis];
   std::vector<std::int64_t> indices = to_integers(inputs[1]);

@@ -13,7 +13,7 @@ struct Gather final : Operator {
 
   std::string_view name() const override { return "gather"; }
   std::string attributes() const override;
-  std::vector<TensorType> infer(TensorTypes inputs) const override;
+  std::vector<SizedType> infer(SizedTypes inputs) const override;
   std::vector<Tensor> evaluate(Tensors inputs) const override;
 };
 

@@ -10,7 +10,10 @@
 namespace inferfuse {
 namespace {
 
-Shape batch_shape(const Shape& matrices) { return {matrices.begin(), matrices.end() - 2}; }
+template <class List>
+List batch_shape(const List& matrices) {
+  return {matrices.begin(), matrices.end() - 2};
+}
 
 /// The matrix of `matrices` that broadcasting puts at `index` of the result's batch axes.
 template <class T>
@@ -52,27 +55,28 @@ Tensor multiply(const Tensor& a, const Tensor& b, const Shape& shape) {
 
 }  // namespace
 
-std::vector<TensorType> MatMul::infer(TensorTypes inputs) const {
-  const TensorType& a = inputs[0];
-  const TensorType& b = inputs[1];
+std::vector<SizedType> MatMul::infer(SizedTypes inputs) const {
+  const SizedType& a = inputs[0];
+  const SizedType& b = inputs[1];
   if (!quantised && (a.element != b.element || a.element == DataType::boolean)) {
     invalid("cannot multiply {} by {}: both must be numbers of one type", to_string(a), to_string(b));
   }
   if (a.shape.size() < 2 || b.shape.size() < 2 || a.shape.back() != b.shape[b.shape.size() - 2]) {
     invalid("cannot multiply {} by {}: expected [..., m, k] and [..., k, n]", to_string(a.shape), to_string(b.shape));
   }
-  Shape shape = broadcast_shapes(batch_shape(a.shape), batch_shape(b.shape));
+  Sizes shape = broadcast_shapes(batch_shape(a.shape), batch_shape(b.shape));
   shape.push_back(a.shape[a.shape.size() - 2]);
   shape.push_back(b.shape.back());
   return {{quantised ? DataType::float32 : a.element, shape}};
 }
 
 double MatMul::operations(TensorTypes inputs) const {
-  return 2 * static_cast<double>(element_count(infer(inputs)[0].shape)) * static_cast<double>(inputs[0].shape.back());
+  return 2 * static_cast<double>(element_count(result_type(inputs).shape)) *
+         static_cast<double>(inputs[0].shape.back());
 }
 
 std::vector<Tensor> MatMul::evaluate(Tensors inputs) const {
-  const TensorType type = infer(types_of(inputs))[0];
+  const TensorType type = result_type(inputs);
   // Unsigned arithmetic wraps, and has the low bits of the signed one.
   const bool floating = is_floating(type.element);
   const DataType wide = floating ? DataType::float64 : DataType::uint64;

@@ -14,7 +14,7 @@ struct MatMul final : Operator {
 
   std::string_view name() const override { return "matmul"; }
   std::string attributes() const override { return quantised ? "quantised" : ""; }
-  std::vector<TensorType> infer(TensorTypes inputs) const override;
+  std::vector<SizedType> infer(SizedTypes inputs) const override;
   double operations(TensorTypes inputs) const override;
   std::vector<Tensor> evaluate(Tensors inputs) const override;
 };

@@ -10,8 +10,8 @@ namespace inferfuse {
 
 std::string Moments::attributes() const { return fmt::format("group={}", group); }
 
-std::vector<TensorType> Moments::infer(TensorTypes inputs) const {
-  Shape shape = inputs[0].shape;
+std::vector<SizedType> Moments::infer(SizedTypes inputs) const {
+  Sizes shape = inputs[0].shape;
   if (!is_floating(inputs[0].element) || shape.empty() || group < 1 || shape.back() % group != 0) {
     invalid("{} has no groups of {} floats", to_string(inputs[0]), group);
   }
@@ -28,14 +28,14 @@ std::vector<Tensor> Moments::evaluate(Tensors inputs) const {
     sums[i / group * 2] += values[i];
     sums[i / group * 2 + 1] += values[i] * values[i];
   }
-  return {make_tensor(DataType::float32, infer(std::array{type_of(inputs[0])})[0].shape, sums)};
+  return {make_tensor(DataType::float32, result_type(inputs).shape, sums)};
 }
 
 std::string Standardise::attributes() const { return fmt::format("epsilon={}{}", epsilon, centre ? " centre" : ""); }
 
-std::vector<TensorType> Standardise::infer(TensorTypes inputs) const {
-  const Shape& shape = inputs[0].shape;
-  const Shape& moments = inputs[1].shape;
+std::vector<SizedType> Standardise::infer(SizedTypes inputs) const {
+  const Sizes& shape = inputs[0].shape;
+  const Sizes& moments = inputs[1].shape;
   if (shape.empty() || moments.size() != shape.size() || moments.back() % 2 != 0 ||
       !std::equal(shape.begin(), shape.end() - 1, moments.begin())) {
     invalid("{} are not the moments of {}", to_string(inputs[1]), to_string(inputs[0]));

@@ -12,7 +12,7 @@ std::string Norm::attributes() const {
   return fmt::format("axes={} epsilon={}{}", to_string(axes), epsilon, centre ? " centre" : "");
 }
 
-std::vector<TensorType> Norm::infer(TensorTypes inputs) const {
+std::vector<SizedType> Norm::infer(SizedTypes inputs) const {
   check_row_axes(axes, inputs[0].shape);
   if (!is_floating(inputs[0].element)) invalid("a norm needs floats, not {}", to_string(inputs[0]));
   return {inputs[0]};

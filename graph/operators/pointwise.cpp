@@ -9,7 +9,7 @@ namespace inferfuse {
 
 std::string Pointwise::attributes() const { return to_string(expression); }
 
-std::vector<TensorType> Pointwise::infer(TensorTypes inputs) const {
+std::vector<SizedType> Pointwise::infer(SizedTypes inputs) const {
   for (const Step& step : expression.steps()) {
     if (step.primitive != Primitive::operand) continue;
     const int number = step.arguments[0];
@@ -17,19 +17,19 @@ std::vector<TensorType> Pointwise::infer(TensorTypes inputs) const {
       invalid("operand {} of {} must be {}", number, attributes(), to_string(step.type));
     }
   }
-  Shape shape;
-  for (const TensorType& input : inputs) shape = broadcast_shapes(shape, input.shape);
+  Sizes shape;
+  for (const SizedType& input : inputs) shape = broadcast_shapes(shape, input.shape);
   return {{expression.type(), shape}};
 }
 
 double Pointwise::operations(TensorTypes inputs) const {
   const auto steps =
       std::ranges::count_if(expression.steps(), [](const Step& step) { return arity(step.primitive) > 0; });
-  return static_cast<double>(steps) * static_cast<double>(element_count(infer(inputs)[0].shape));
+  return static_cast<double>(steps) * static_cast<double>(element_count(result_type(inputs).shape));
 }
 
 std::vector<Tensor> Pointwise::evaluate(Tensors inputs) const {
-  return {interpret(expression, inputs, infer(types_of(inputs))[0].shape)};
+  return {interpret(expression, inputs, result_type(inputs).shape)};
 }
 
 bool is_unary(const Node& node, Primitive primitive) {

@@ -44,9 +44,9 @@ std::string Pool::attributes() const {
   return fmt::format("average {} counted={}{}", to_string(window), to_string(counted_before), to_string(counted_after));
 }
 
-std::vector<TensorType> Pool::infer(TensorTypes inputs) const {
-  const TensorType& x = inputs[0];
-  const Shape output = window_output_shape(window, x.shape);
+std::vector<SizedType> Pool::infer(SizedTypes inputs) const {
+  const SizedType& x = inputs[0];
+  const Sizes output = window_output_shape(window, x.shape);
   // The evaluation goes through double, which does not hold every 64-bit integer.
   if (!is_floating(x.element) && (kind == Kind::average || size_of(x.element) > 4)) {
     invalid("this pool is not defined on {}", to_string(x.element));
@@ -61,11 +61,11 @@ std::vector<TensorType> Pool::infer(TensorTypes inputs) const {
 }
 
 double Pool::operations(TensorTypes inputs) const {
-  return static_cast<double>(element_count(infer(inputs)[0].shape)) * static_cast<double>(tap_count(window));
+  return static_cast<double>(element_count(result_type(inputs).shape)) * static_cast<double>(tap_count(window));
 }
 
 std::vector<Tensor> Pool::evaluate(Tensors inputs) const {
-  const TensorType type = infer(types_of(inputs))[0];
+  const TensorType type = result_type(inputs);
   const Tensor x = inputs[0].cast(DataType::float64);
   Tensor result(DataType::float64, type.shape);
   const Shape spatial(type.shape.begin() + 2, type.shape.end());

@@ -60,8 +60,8 @@ std::string Reduce::attributes() const {
   return fmt::format("{} axes={}", names.at(static_cast<std::size_t>(kind)), to_string(axes));
 }
 
-std::vector<TensorType> Reduce::infer(TensorTypes inputs) const {
-  TensorType result = inputs[0];
+std::vector<SizedType> Reduce::infer(SizedTypes inputs) const {
+  SizedType result = inputs[0];
   check_row_axes(axes, result.shape);
   if (result.element == DataType::boolean && kind != Kind::min && kind != Kind::max) {
     invalid("booleans only have a minimum and a maximum");
@@ -73,7 +73,7 @@ std::vector<TensorType> Reduce::infer(TensorTypes inputs) const {
 double Reduce::operations(TensorTypes inputs) const { return static_cast<double>(element_count(inputs[0].shape)); }
 
 std::vector<Tensor> Reduce::evaluate(Tensors inputs) const {
-  const TensorType type = infer(types_of(inputs))[0];
+  const TensorType type = result_type(inputs);
   const Tensor rows = gather_rows(inputs[0], axes);
   const std::int64_t length = element_count(select_axes(inputs[0].shape(), axes));
   if (is_floating(type.element)) return {reduce_rows<double>(kind, rows.cast(DataType::float64), length, type)};

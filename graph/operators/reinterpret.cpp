@@ -6,7 +6,7 @@
 
 namespace inferfuse {
 
-std::vector<TensorType> Reinterpret::infer(TensorTypes inputs) const {
+std::vector<SizedType> Reinterpret::infer(SizedTypes inputs) const {
   if (size_of(type) != size_of(inputs[0].element) || type == DataType::boolean) {
     invalid("the bits of {} are no {}", to_string(inputs[0].element), to_string(type));
   }

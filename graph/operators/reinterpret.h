@@ -12,7 +12,7 @@ struct Reinterpret final : Operator {
 
   std::string_view name() const override { return "reinterpret"; }
   std::string attributes() const override { return std::string(to_string(type)); }
-  std::vector<TensorType> infer(TensorTypes inputs) const override;
+  std::vector<SizedType> infer(SizedTypes inputs) const override;
   std::vector<Tensor> evaluate(Tensors inputs) const override;
 };
 

@@ -29,10 +29,10 @@ Tensor weigh_taps(const Tensor& taps, std::int64_t axis, const Tensor& table) {
 
 std::string Resample::attributes() const { return fmt::format("axes={}", to_string(axes)); }
 
-std::vector<TensorType> Resample::infer(TensorTypes inputs) const {
-  TensorType result = inputs[0];
+std::vector<SizedType> Resample::infer(SizedTypes inputs) const {
+  SizedType result = inputs[0];
   check_row_axes(axes, result.shape);
-  TensorTypes rest = inputs.subspan(1);
+  SizedTypes rest = inputs.subspan(1);
   for (const std::int64_t axis : axes) {
     if (rest.empty() || rest[0].element != DataType::int32 || rest[0].shape.size() != 2 || rest[0].shape[1] < 1)
       invalid("axis {} has no table of indices", axis);
@@ -49,7 +49,7 @@ double Resample::operations(TensorTypes inputs) const {
   double taps = 1;
   for (const TensorType& table : inputs.subspan(1))
     taps *= table.element == DataType::int32 ? static_cast<double>(table.shape[1]) : 1;
-  return taps > 1 ? 2 * taps * static_cast<double>(element_count(infer(inputs)[0].shape)) : 0;
+  return taps > 1 ? 2 * taps * static_cast<double>(element_count(result_type(inputs).shape)) : 0;
 }
 
 std::vector<Tensor> Resample::evaluate(Tensors inputs) const {

@@ -18,7 +18,7 @@ struct Resample final : Operator {
 
   std::string_view name() const override { return "resample"; }
   std::string attributes() const override;
-  std::vector<TensorType> infer(TensorTypes inputs) const override;
+  std::vector<SizedType> infer(SizedTypes inputs) const override;
   double operations(TensorTypes inputs) const override;
   std::vector<Tensor> evaluate(Tensors inputs) const override;
 };
@@ -28,7 +28,7 @@ struct TapTable {
   Value indices;
   std::optional<Value> weights;
 
-  std::int64_t taps() const { return indices.shape()[1]; }
+  std::int64_t taps() const { return indices.sizes()[1].pin(); }
 };
 
 /// Those of a Resample node.

@@ -16,7 +16,7 @@ Layout rows_layout(const TensorType& type, const Axes& axes) {
 
 }  // namespace
 
-void check_row_axes(const Axes& axes, const Shape& shape) {
+void check_row_axes(const Axes& axes, const Sizes& shape) {
   std::int64_t previous = -1;
   for (const std::int64_t axis : axes) {
     if (axis <= previous || axis >= std::ssize(shape)) {

@@ -9,7 +9,7 @@
 namespace inferfuse {
 
 /// Throws unless the axes are sorted, distinct and those of `shape`.
-void check_row_axes(const Axes& axes, const Shape& shape);
+void check_row_axes(const Axes& axes, const Sizes& shape);
 
 /// The tensor with `axes` moved innermost, so that its rows lie one after another.
 Tensor gather_rows(const Tensor& tensor, const Axes& axes);

@@ -51,12 +51,12 @@ std::string Scatter::attributes() const {
   return names.at(static_cast<std::size_t>(kind));
 }
 
-std::vector<TensorType> Scatter::infer(TensorTypes inputs) const {
-  const TensorType& indices = inputs[1];
+std::vector<SizedType> Scatter::infer(SizedTypes inputs) const {
+  const SizedType& indices = inputs[1];
   if (inputs[0].shape.empty() || indices.element != DataType::int64 || indices.shape.size() != 1) {
     invalid("cannot scatter into {} at indices of {}", to_string(inputs[0]), to_string(indices));
   }
-  TensorType updates = inputs[0];
+  SizedType updates = inputs[0];
   updates.shape[0] = indices.shape[0];
   if (inputs[2] != updates) invalid("the updates must be {}, not {}", to_string(updates), to_string(inputs[2]));
   return {inputs[0]};

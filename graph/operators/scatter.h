@@ -15,7 +15,7 @@ struct Scatter final : Operator {
 
   std::string_view name() const override { return "scatter"; }
   std::string attributes() const override;
-  std::vector<TensorType> infer(TensorTypes inputs) const override;
+  std::vector<SizedType> infer(SizedTypes inputs) const override;
   std::vector<Tensor> evaluate(Tensors inputs) const override;
 };
 

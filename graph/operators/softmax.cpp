@@ -12,7 +12,7 @@ std::string Softmax::attributes() const {
   return fmt::format("axes={}{}{}", to_string(axes), logarithm ? " log" : "", guarded ? " guarded" : "");
 }
 
-std::vector<TensorType> Softmax::infer(TensorTypes inputs) const {
+std::vector<SizedType> Softmax::infer(SizedTypes inputs) const {
   check_row_axes(axes, inputs[0].shape);
   if (!is_floating(inputs[0].element)) invalid("softmax needs floats, not {}", to_string(inputs[0]));
   return {inputs[0]};

@@ -28,15 +28,15 @@ Tensor sort_keys(const Tensor& keys, const Shape& shape, bool descending) {
 
 }  // namespace
 
-std::vector<TensorType> Sort::infer(TensorTypes inputs) const {
-  const Shape& shape = inputs[0].shape;
+std::vector<SizedType> Sort::infer(SizedTypes inputs) const {
+  const Sizes& shape = inputs[0].shape;
   if (shape.size() < 2) invalid("keys must be [batch..., n, k], not {}", to_string(shape));
   return {{DataType::int64, {shape.begin(), shape.end() - 1}}};
 }
 
 std::vector<Tensor> Sort::evaluate(Tensors inputs) const {
   const Tensor& keys = inputs[0];
-  const Shape shape = infer(types_of(inputs))[0].shape;
+  const Shape shape = result_type(inputs).shape;
   if (is_floating(keys.type())) return {sort_keys<double>(keys.cast(DataType::float64), shape, descending)};
   if (keys.type() == DataType::uint64) return {sort_keys<std::uint64_t>(keys, shape, descending)};
   return {sort_keys<std::int64_t>(keys.cast(DataType::int64), shape, descending)};

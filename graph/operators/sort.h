@@ -13,7 +13,7 @@ struct Sort final : Operator {
 
   std::string_view name() const override { return "sort"; }
   std::string attributes() const override { return descending ? "descending" : "ascending"; }
-  std::vector<TensorType> infer(TensorTypes inputs) const override;
+  std::vector<SizedType> infer(SizedTypes inputs) const override;
   std::vector<Tensor> evaluate(Tensors inputs) const override;
 };
 

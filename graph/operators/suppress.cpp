@@ -33,21 +33,21 @@ std::vector<std::int64_t> rank_boxes(std::span<const float> scores, const float*
 
 std::string Suppress::attributes() const { return fmt::format("limit={}", limit); }
 
-std::vector<TensorType> Suppress::infer(TensorTypes inputs) const {
-  const Shape& scores = inputs[1].shape;
-  if (scores.size() != 3 || inputs[0] != TensorType{DataType::float32, {scores[0], scores[2], 4}} ||
+std::vector<SizedType> Suppress::infer(SizedTypes inputs) const {
+  const Sizes& scores = inputs[1].shape;
+  if (scores.size() != 3 || inputs[0] != SizedType{DataType::float32, {scores[0], scores[2], 4}} ||
       inputs[1].element != DataType::float32) {
     invalid("expected float32 boxes [batch, n, 4] and scores [batch, classes, n], not {} and {}", to_string(inputs[0]),
             to_string(inputs[1]));
   }
-  for (const TensorType& threshold : inputs.subspan(2)) {
-    if (threshold != TensorType{}) invalid("a threshold must be a float32 scalar, not {}", to_string(threshold));
+  for (const SizedType& threshold : inputs.subspan(2)) {
+    if (threshold != SizedType{}) invalid("a threshold must be a float32 scalar, not {}", to_string(threshold));
   }
   return {{DataType::int64, {scores[0], scores[1], limit}}};
 }
 
 std::vector<Tensor> Suppress::evaluate(Tensors inputs) const {
-  Tensor result(DataType::int64, infer(types_of(inputs))[0].shape);
+  Tensor result(DataType::int64, result_type(inputs).shape);
   std::ranges::fill(result.elements<std::int64_t>(), -1);
   const std::int64_t classes = inputs[1].shape()[1];
   const std::int64_t count = inputs[1].shape()[2];

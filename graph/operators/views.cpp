@@ -6,6 +6,12 @@
 
 namespace inferfuse {
 
+std::optional<Layout> View::apply(const Layout& input) const {
+  const SizedLayout sized = input;
+  const std::optional<SizedLayout> result = apply(sized);
+  return result ? std::optional(pin(*result)) : std::nullopt;
+}
+
 std::vector<Tensor> View::evaluate(Tensors inputs) const {
   const Tensor& input = inputs[0];
   const std::optional<Layout> layout = apply(Layout::dense(type_of(input)));
@@ -16,16 +22,18 @@ std::vector<Tensor> View::evaluate(Tensors inputs) const {
 
 std::string Reshape::attributes() const { return to_string(shape); }
 
-std::vector<TensorType> Reshape::infer(TensorTypes inputs) const {
+std::vector<SizedType> Reshape::infer(SizedTypes inputs) const {
   if (element_count(shape) != element_count(inputs[0].shape)) {
     invalid("cannot reshape {} to {}", to_string(inputs[0].shape), to_string(shape));
   }
   return {{inputs[0].element, shape}};
 }
 
+OperatorPtr Reshape::with_sizes(const SizeMap& map) const { return std::make_shared<Reshape>(mapped(shape, map)); }
+
 std::string Transpose::attributes() const { return to_string(permutation); }
 
-std::vector<TensorType> Transpose::infer(TensorTypes inputs) const {
+std::vector<SizedType> Transpose::infer(SizedTypes inputs) const {
   if (!std::ranges::is_permutation(permutation, all_axes(std::ssize(inputs[0].shape)))) {
     invalid("{} is no permutation of the axes of {}", to_string(permutation), to_string(inputs[0].shape));
   }
@@ -33,12 +41,12 @@ std::vector<TensorType> Transpose::infer(TensorTypes inputs) const {
 }
 
 std::string Slice::attributes() const {
-  return fmt::format("axis={} start={} size={} step={}", axis, start, size, step);
+  return fmt::format("axis={} start={} size={} step={}", axis, to_string(start), to_string(size), step);
 }
 
-std::vector<TensorType> Slice::infer(TensorTypes inputs) const {
-  TensorType result = inputs[0];
-  const auto fits = [&](std::int64_t extent) {
+std::vector<SizedType> Slice::infer(SizedTypes inputs) const {
+  SizedType result = inputs[0];
+  const auto fits = [&](Size extent) {
     if (size <= 0 || start < 0 || start >= extent) return size == 0;
     return size - 1 <= (step > 0 ? (extent - 1 - start) / step : -(start / step));
   };
@@ -49,10 +57,16 @@ std::vector<TensorType> Slice::infer(TensorTypes inputs) const {
   return {result};
 }
 
+OperatorPtr Slice::with_sizes(const SizeMap& map) const {
+  return std::make_shared<Slice>(axis, map(start), map(size), step);
+}
+
 std::string Broadcast::attributes() const { return to_string(shape); }
 
-std::vector<TensorType> Broadcast::infer(TensorTypes inputs) const {
-  return {{inputs[0].element, Layout::dense(inputs[0]).broadcast(shape).shape}};
+std::vector<SizedType> Broadcast::infer(SizedTypes inputs) const {
+  return {{inputs[0].element, SizedLayout::dense(inputs[0]).broadcast(shape).shape}};
 }
+
+OperatorPtr Broadcast::with_sizes(const SizeMap& map) const { return std::make_shared<Broadcast>(mapped(shape, map)); }
 
 }  // namespace inferfuse

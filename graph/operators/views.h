@@ -10,20 +10,24 @@ namespace inferfuse {
 /// An operator that only picks and rearranges the elements of its one input, so that new strides can do its work.
 struct View : Operator {
   /// The result as a layout of the input's buffer, if strides can express it. They always can for a dense input.
-  virtual std::optional<Layout> apply(const Layout& input) const = 0;
+  virtual std::optional<SizedLayout> apply(const SizedLayout& input) const = 0;
+  std::optional<Layout> apply(const Layout& input) const;
 
   std::vector<Tensor> evaluate(Tensors inputs) const final;
 };
 
 struct Reshape final : View {
-  Shape shape;
+  Sizes shape;
 
-  explicit Reshape(Shape target) : shape(std::move(target)) {}
+  explicit Reshape(Sizes target) : shape(std::move(target)) {}
 
   std::string_view name() const override { return "reshape"; }
   std::string attributes() const override;
-  std::vector<TensorType> infer(TensorTypes inputs) const override;
-  std::optional<Layout> apply(const Layout& input) const override { return input.reshaped(shape); }
+  std::vector<SizedType> infer(SizedTypes inputs) const override;
+  using View::apply;
+  std::optional<SizedLayout> apply(const SizedLayout& input) const override { return input.reshaped(shape); }
+  bool has_free_sizes() const override { return !shape.are_constant(); }
+  OperatorPtr with_sizes(const SizeMap& map) const override;
 };
 
 /// Axis `a` of the result is axis `permutation[a]` of the input.
@@ -34,35 +38,44 @@ struct Transpose final : View {
 
   std::string_view name() const override { return "transpose"; }
   std::string attributes() const override;
-  std::vector<TensorType> infer(TensorTypes inputs) const override;
-  std::optional<Layout> apply(const Layout& input) const override { return input.transposed(permutation); }
+  std::vector<SizedType> infer(SizedTypes inputs) const override;
+  using View::apply;
+  std::optional<SizedLayout> apply(const SizedLayout& input) const override { return input.transposed(permutation); }
 };
 
 /// `size` elements along one axis, from `start` on, `step` apart. The step may be negative.
 struct Slice final : View {
   std::int64_t axis;
-  std::int64_t start;
-  std::int64_t size;
+  Size start;
+  Size size;
   std::int64_t step;
 
-  Slice(std::int64_t sliced_axis, std::int64_t first, std::int64_t count, std::int64_t spacing = 1)
+  Slice(std::int64_t sliced_axis, Size first, Size count, std::int64_t spacing = 1)
       : axis(sliced_axis), start(first), size(count), step(spacing) {}
 
   std::string_view name() const override { return "slice"; }
   std::string attributes() const override;
-  std::vector<TensorType> infer(TensorTypes inputs) const override;
-  std::optional<Layout> apply(const Layout& input) const override { return input.sliced(axis, start, size, step); }
+  std::vector<SizedType> infer(SizedTypes inputs) const override;
+  using View::apply;
+  std::optional<SizedLayout> apply(const SizedLayout& input) const override {
+    return input.sliced(axis, start, size, step);
+  }
+  bool has_free_sizes() const override { return !start.is_constant() || !size.is_constant(); }
+  OperatorPtr with_sizes(const SizeMap& map) const override;
 };
 
 struct Broadcast final : View {
-  Shape shape;
+  Sizes shape;
 
-  explicit Broadcast(Shape target) : shape(std::move(target)) {}
+  explicit Broadcast(Sizes target) : shape(std::move(target)) {}
 
   std::string_view name() const override { return "broadcast"; }
   std::string attributes() const override;
-  std::vector<TensorType> infer(TensorTypes inputs) const override;
-  std::optional<Layout> apply(const Layout& input) const override { return input.broadcast(shape); }
+  std::vector<SizedType> infer(SizedTypes inputs) const override;
+  using View::apply;
+  std::optional<SizedLayout> apply(const SizedLayout& input) const override { return input.broadcast(shape); }
+  bool has_free_sizes() const override { return !shape.are_constant(); }
+  OperatorPtr with_sizes(const SizeMap& map) const override;
 };
 
 }  // namespace inferfuse

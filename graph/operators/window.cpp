@@ -38,13 +38,13 @@ void check_window(const Window& window) {
     unsupported("the window {} has over {} taps", to_string(window), max_window_taps);
 }
 
-Shape window_output_shape(const Window& window, const Shape& input) {
+Sizes window_output_shape(const Window& window, const Sizes& input) {
   check_window(window);
   if (window.empty() || input.size() != window.size() + 2) {
     invalid("a window of {} axes does not suit {}, which must be [batch, channels, spatial...]", window.size(),
             to_string(input));
   }
-  Shape output = input;
+  Sizes output = input;
   for (std::size_t index = 0; index < window.size(); ++index) {
     const WindowAxis& axis = window[index];
     if (axis.span() > input[index + 2] + axis.pad_before + axis.pad_after) {

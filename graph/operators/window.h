@@ -20,7 +20,8 @@ struct WindowAxis {
 
   /// The input positions from the window's first tap to its last.
   constexpr std::int64_t span() const { return (size - 1) * dilation + 1; }
-  constexpr std::int64_t output_size(std::int64_t input_size) const {
+  template <class Number>
+  constexpr Number output_size(Number input_size) const {
     return (input_size + pad_before + pad_after - span()) / stride + 1;
   }
 };
@@ -37,7 +38,7 @@ std::int64_t tap_count(const Window& window);
 void check_window(const Window& window);
 /// `input`, which is [batch, channels, spatial...], with the spatial sizes that the window leaves.
 /// Throws if the window is malformed, has a negative pad, or does not fit.
-Shape window_output_shape(const Window& window, const Shape& input);
+Sizes window_output_shape(const Window& window, const Sizes& input);
 /// Where each tap of the window lies within one channel of `input`, for the spatial output index `position`.
 /// Taps in the padding get -1.
 std::vector<std::int64_t> tap_offsets(const Window& window, const Shape& input, const Shape& position);

@@ -23,22 +23,49 @@ void copy_row(const std::byte* source, std::int64_t source_stride, std::byte* de
   }
 }
 
+template <class Number>
+void coalesce_all(std::span<BasicLayout<Number>> layouts) {
+  const auto shape = layouts.front().shape;
+  std::size_t kept = 0;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) continue;
+    const bool joins = kept > 0 && std::ranges::all_of(layouts, [&](const auto& layout) {
+                         return layout.strides[kept - 1] == layout.strides[axis] * shape[axis];
+                       });
+    if (!joins) ++kept;
+    for (auto& layout : layouts) {
+      layout.shape[kept - 1] = shape[axis] * (joins ? layout.shape[kept - 1] : Number{1});
+      layout.strides[kept - 1] = layout.strides[axis];
+    }
+  }
+  for (auto& layout : layouts) {
+    layout.shape.resize(kept);
+    layout.strides.resize(kept);
+    if (kept == 0) layout.shape = layout.strides = Shape(1, 1);
+  }
+}
+
 }  // namespace
 
-Layout Layout::dense(const TensorType& type) { return ordered(type, all_axes(std::ssize(type.shape))); }
+template <class Number>
+BasicLayout<Number> BasicLayout<Number>::dense(const Type& type) {
+  return ordered(type, all_axes(std::ssize(type.shape)));
+}
 
-Layout Layout::ordered(const TensorType& type, const Axes& order, std::int64_t padding) {
-  Layout layout{type.element, type.shape, Shape(type.shape.size())};
-  std::int64_t stride = 1;
+template <class Number>
+BasicLayout<Number> BasicLayout<Number>::ordered(const Type& type, const Axes& order, std::int64_t padding) {
+  BasicLayout layout{type.element, type.shape, List(type.shape.size())};
+  Number stride = 1;
   for (const std::int64_t axis : order | std::views::reverse) {
     layout.strides[axis] = stride;
-    stride = round_up(stride * std::max<std::int64_t>(type.shape[axis], 1), padding);
+    stride = round_up(stride * std::max<Number>(type.shape[axis], 1), padding);
   }
   return layout;
 }
 
-bool Layout::is_dense() const {
-  std::int64_t expected = 1;
+template <class Number>
+bool BasicLayout<Number>::is_dense() const {
+  Number expected = 1;
   for (std::int64_t axis = rank(); axis-- > 0;) {
     if (shape[axis] > 1 && strides[axis] != expected) return false;
     expected *= shape[axis];
@@ -46,30 +73,36 @@ bool Layout::is_dense() const {
   return true;
 }
 
-Axes Layout::order() const {
+template <class Number>
+Axes BasicLayout<Number>::order() const {
   Axes axes = all_axes(rank());
   // An axis of size 1 goes outside its equals, so that the innermost axis is a real one.
-  const auto outerness = [&](std::int64_t axis) { return 2 * std::abs(strides[axis]) - (shape[axis] == 1 ? 0 : 1); };
+  const auto outerness = [&](std::int64_t axis) {
+    return 2 * std::max(strides[axis], -strides[axis]) - (shape[axis] == 1 ? 0 : 1);
+  };
   std::ranges::stable_sort(axes, std::greater{}, outerness);
   return axes;
 }
 
-Layout Layout::transposed(const Axes& permutation) const {
+template <class Number>
+BasicLayout<Number> BasicLayout<Number>::transposed(const Axes& permutation) const {
   return {element, select_axes(shape, permutation), select_axes(strides, permutation), offset};
 }
 
-Layout Layout::sliced(std::int64_t axis, std::int64_t start, std::int64_t size, std::int64_t step) const {
-  Layout result = *this;
+template <class Number>
+BasicLayout<Number> BasicLayout<Number>::sliced(std::int64_t axis, Number start, Number size, std::int64_t step) const {
+  BasicLayout result = *this;
   if (size > 0) result.offset += start * strides[axis];
   if (size > 1) result.strides[axis] *= step;
   result.shape[axis] = size;
   return result;
 }
 
-Layout Layout::broadcast(const Shape& target) const {
+template <class Number>
+BasicLayout<Number> BasicLayout<Number>::broadcast(const List& target) const {
   if (broadcast_shapes(shape, target) != target)
     invalid("cannot broadcast {} to {}", to_string(shape), to_string(target));
-  Layout result{element, target, Shape(target.size()), offset};
+  BasicLayout result{element, target, List(target.size()), offset};
   const std::int64_t added = std::ssize(target) - rank();
   for (std::int64_t axis = 0; axis < rank(); ++axis) {
     if (shape[axis] == target[added + axis]) result.strides[added + axis] = strides[axis];
@@ -77,16 +110,16 @@ Layout Layout::broadcast(const Shape& target) const {
   return result;
 }
 
-std::optional<Layout> Layout::reshaped(const Shape& target) const {
-  Layout result = dense({element, target});
+template <class Number>
+std::optional<BasicLayout<Number>> BasicLayout<Number>::reshaped(const List& target) const {
+  BasicLayout result = dense({element, target});
   result.offset = offset;
   if (element_count(shape) <= 1) return result;
 
   // Each coalesced axis is a run of evenly spaced elements, and must be cut into whole axes of the target.
-  Layout runs = *this;
-  coalesce({&runs, 1});
+  const BasicLayout runs = coalesced(*this);
   std::int64_t run = runs.rank() - 1;
-  std::int64_t used = 1;
+  Number used = 1;
   for (std::int64_t axis = result.rank(); axis-- > 0;) {
     if (used == runs.shape[run] && target[axis] != 1) {
       --run;
@@ -99,32 +132,21 @@ std::optional<Layout> Layout::reshaped(const Shape& target) const {
   return result;
 }
 
+template struct BasicLayout<std::int64_t>;
+template struct BasicLayout<Size>;
+
+Layout pin(const SizedLayout& layout, std::source_location place) {
+  return {layout.element, layout.shape.pin(place), layout.strides.pin(place), layout.offset.pin(place)};
+}
+
 Axes channels_last(std::int64_t rank) {
   Axes order = all_axes(rank);
   if (rank > 2) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
   return order;
 }
 
-void coalesce(std::span<Layout> layouts) {
-  const Shape shape = layouts.front().shape;
-  std::size_t kept = 0;
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] == 1) continue;
-    const bool joins = kept > 0 && std::ranges::all_of(layouts, [&](const Layout& layout) {
-                         return layout.strides[kept - 1] == layout.strides[axis] * shape[axis];
-                       });
-    if (!joins) ++kept;
-    for (Layout& layout : layouts) {
-      layout.shape[kept - 1] = shape[axis] * (joins ? layout.shape[kept - 1] : 1);
-      layout.strides[kept - 1] = layout.strides[axis];
-    }
-  }
-  for (Layout& layout : layouts) {
-    layout.shape.resize(kept);
-    layout.strides.resize(kept);
-    if (kept == 0) layout.shape = layout.strides = Shape(1, 1);
-  }
-}
+void coalesce(std::span<Layout> layouts) { coalesce_all(layouts); }
+void coalesce(std::span<SizedLayout> layouts) { coalesce_all(layouts); }
 
 void copy_elements(const std::byte* source, const Layout& from, std::byte* destination, const Layout& to) {
   if (element_count(from.shape) == 0) return;

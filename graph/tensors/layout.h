@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <type_traits>
 #include <vector>
 
 #include "graph/tensors/shape.h"
@@ -11,18 +12,27 @@
 namespace inferfuse {
 
 /// Where a tensor's elements lie in a buffer: element `i` is at `offset + sum(i[a] * strides[a])`, in elements.
-struct Layout {
-  DataType element = DataType::float32;
-  Shape shape;
-  Shape strides;
-  std::int64_t offset = 0;
+template <class Number>
+struct BasicLayout {
+  using Type = std::conditional_t<std::is_same_v<Number, Size>, SizedType, TensorType>;
+  using List = decltype(Type::shape);
 
-  bool operator==(const Layout&) const = default;
+  DataType element = DataType::float32;
+  List shape;
+  List strides;
+  Number offset = 0;
+
+  bool operator==(const BasicLayout&) const = default;
+  /// Plain numbers are sizes too.
+  template <std::same_as<Size> Other>
+  operator BasicLayout<Other>() const {  // NOLINT(google-explicit-constructor)
+    return {element, shape, strides, offset};
+  }
 
   /// Row-major.
-  static Layout dense(const TensorType& type);
+  static BasicLayout dense(const Type& type);
   /// Axes nested as in `order`, outermost first, with the innermost padded to a multiple of `padding` elements.
-  static Layout ordered(const TensorType& type, const Axes& order, std::int64_t padding = 1);
+  static BasicLayout ordered(const Type& type, const Axes& order, std::int64_t padding = 1);
 
   std::int64_t rank() const { return std::ssize(shape); }
   /// Whether the elements are row-major without gaps. The offset may be anything.
@@ -31,20 +41,35 @@ struct Layout {
   Axes order() const;
 
   /// Axis `a` of the result is axis `permutation[a]` of this.
-  Layout transposed(const Axes& permutation) const;
+  BasicLayout transposed(const Axes& permutation) const;
   /// `size` elements along `axis`, from `start` on, `step` apart. The step may be negative.
-  Layout sliced(std::int64_t axis, std::int64_t start, std::int64_t size, std::int64_t step = 1) const;
+  BasicLayout sliced(std::int64_t axis, Number start, Number size, std::int64_t step = 1) const;
   /// Repeats the elements to fill `target`, as NumPy does.
-  Layout broadcast(const Shape& target) const;
+  BasicLayout broadcast(const List& target) const;
   /// The same elements in row-major order under another shape, if strides can express that.
-  std::optional<Layout> reshaped(const Shape& target) const;
+  std::optional<BasicLayout> reshaped(const List& target) const;
 };
+
+/// That of a tensor in memory.
+using Layout = BasicLayout<std::int64_t>;
+/// That of a value in a plan, which may follow the model's input shapes.
+using SizedLayout = BasicLayout<Size>;
+
+/// Size::pin of all its numbers.
+Layout pin(const SizedLayout& layout, std::source_location place = std::source_location::current());
 
 /// The order that makes axis 1 the innermost.
 Axes channels_last(std::int64_t rank);
 
 /// Rewrites layouts of one shape with as few axes as visit the same elements in the same order.
 void coalesce(std::span<Layout> layouts);
+void coalesce(std::span<SizedLayout> layouts);
+
+template <class Number>
+BasicLayout<Number> coalesced(BasicLayout<Number> layout) {
+  coalesce(std::span(&layout, 1));
+  return layout;
+}
 
 /// Copies between two layouts of the same shape and element type.
 void copy_elements(const std::byte* source, const Layout& from, std::byte* destination, const Layout& to);

@@ -7,6 +7,7 @@
 #include "importers/onnx/file/element_type.h"
 #include "importers/onnx/limits.h"
 #include "importers/onnx/random_key.h"
+#include "importers/onnx/size_tables.h"
 
 namespace inferfuse::importer {
 namespace {
@@ -24,7 +25,7 @@ T attribute(const Instruction& instruction, std::string_view name, std::optional
 }
 
 void check_single(Value value) {
-  if (element_count(value.shape()) != 1) invalid("expected a single number, not {}", to_string(value.type()));
+  if (element_count(value.sizes()) != 1) invalid("expected a single number, not {}", to_string(value.sized_type()));
 }
 
 }  // namespace
@@ -40,7 +41,7 @@ Value Call::input(std::size_t index) const {
   if (binding(index).kind != Binding::Kind::tensor) invalid("input {} must be a tensor, not a sequence", index);
   const Value value = binding(index).tensors[0];
   // An empty tensor is known in full, so work on it can fold.
-  const bool is_empty = value.constant() == nullptr && element_count(value.shape()) == 0;
+  const bool is_empty = value.constant() == nullptr && element_count(value.sizes()) == 0;
   return is_empty ? graph_.add_constant(Constant(Tensor(value.element(), value.shape()))) : value;
 }
 
@@ -127,15 +128,22 @@ Value Call::tensor(std::string_view name) const {
   return constant(graph_, make_tensor(DataType::float32, {std::ssize(*list)}, {list->begin(), list->end()}));
 }
 
-Tensor Call::read(Value value) {
+Value Call::without_data(Value value) {
   // The longest real parameter lists the sizes of a split's parts, each of which becomes a node.
-  if (element_count(value.shape()) > max_nodes) invalid("{} is too large for a parameter", to_string(value.type()));
-  if (const Constant* known = value.constant()) return known->value();
-  if (element_count(value.shape()) == 0) return {value.element(), value.shape()};
+  if (element_count(value.sizes()) > max_nodes) invalid("{} is too large for a parameter", to_string(value.type()));
+  if (value.constant() != nullptr || value.node->follows_sizes()) return value;
+  if (element_count(value.shape()) == 0) return constant(graph_, {value.element(), value.shape()});
   if (answers_.empty()) throw Question(value);
-  Tensor answer = answers_.front();
+  const Value answer = answers_.front();
   answers_ = answers_.subspan(1);
   return answer;
+}
+
+Tensor Call::read(Value value) {
+  value = without_data(value);
+  if (const Constant* known = value.constant()) return known->value();
+  Graph scratch;
+  return copy_with_sizes({value}, scratch, [](const Size& size) { return size.pin(); })[0].constant()->value();
 }
 
 Shape Call::read_integers(Value value) {
@@ -156,6 +164,23 @@ double Call::read_real(Value value) {
 std::optional<Shape> Call::read_integers(std::string_view name, std::size_t index) {
   const std::optional<Value> value = attribute_or_input(name, index);
   return value ? std::optional(read_integers(*value)) : std::nullopt;
+}
+
+Sizes Call::read_sizes(Value value) {
+  if (is_floating(value.element())) invalid("expected integers, not {}", to_string(value.type()));
+  value = without_data(value);
+  std::optional<Sizes> elements = elements_of(value);
+  return elements ? std::move(*elements) : Sizes(read_integers(value));
+}
+
+Size Call::read_size(Value value) {
+  check_single(value);
+  return read_sizes(value)[0];
+}
+
+std::optional<Sizes> Call::read_sizes(std::string_view name, std::size_t index) {
+  const std::optional<Value> value = attribute_or_input(name, index);
+  return value ? std::optional(read_sizes(*value)) : std::nullopt;
 }
 
 Draw Call::draw() {

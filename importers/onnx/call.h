@@ -46,7 +46,7 @@ struct Draw {
 class Call {
  public:
   /// `answers` are the values that earlier attempts at this node asked for.
-  Call(const Instruction& instruction, Graph& graph, Bindings& slots, Tensors answers, Draw& latest_draw)
+  Call(const Instruction& instruction, Graph& graph, Bindings& slots, std::span<const Value> answers, Draw& latest_draw)
       : instruction_(instruction), graph_(graph), slots_(slots), answers_(answers), latest_draw_(latest_draw) {}
 
   Graph& graph() const { return graph_; }
@@ -87,14 +87,18 @@ class Call {
   /// A tensor, or numbers, as a constant.
   Value tensor(std::string_view name) const;
 
-  /// The contents of a value. If it is no constant the stage ends, runs, and the node is lowered again.
-  /// Plans are kept per answer, so read a count or a shape and never bulk data.
+  /// The contents of a value. If it depends on data the stage ends, runs, and the node is lowered again.
+  /// These pin what they read, so read a count or an axis and never bulk data.
   Tensor read(Value value);
   Shape read_integers(Value value);
   std::int64_t read_integer(Value value);
   double read_real(Value value);
   /// The integers of attribute_or_input, if either is there.
   std::optional<Shape> read_integers(std::string_view name, std::size_t index);
+  /// These read integers without pinning them, so one plan serves any that pass its guards.
+  Sizes read_sizes(Value value);
+  Size read_size(Value value);
+  std::optional<Sizes> read_sizes(std::string_view name, std::size_t index);
 
   Draw draw();
 
@@ -103,10 +107,13 @@ class Call {
   bool jumps() const { return jumps_; }
 
  private:
+  /// The value itself if it depends on no data, or else the answer that stands for it.
+  Value without_data(Value value);
+
   const Instruction& instruction_;
   Graph& graph_;
   Bindings& slots_;
-  Tensors answers_;
+  std::span<const Value> answers_;
   Draw& latest_draw_;
   bool jumps_ = false;
 };

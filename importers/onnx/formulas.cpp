@@ -8,6 +8,7 @@
 #include "graph/operators/matmul.h"
 #include "graph/operators/pad.h"
 #include "graph/tensors/element.h"
+#include "importers/onnx/size_tables.h"
 
 namespace inferfuse::importer {
 
@@ -39,50 +40,59 @@ Shape sized_integers(const Call& call, std::string_view name, std::int64_t count
   return numbers;
 }
 
-Value expect_shape(Value x, const Shape& shape, std::string_view role) {
-  if (x.shape() != shape) invalid("{} must have the shape {}, not {}", role, to_string(shape), to_string(x.shape()));
+Value expect_shape(Value x, const Sizes& shape, std::string_view role) {
+  if (x.sizes() != shape) invalid("{} must have the shape {}, not {}", role, to_string(shape), to_string(x.sizes()));
   return x;
 }
 
 Value expect_channels(Value x, std::int64_t spatial_axes) {
   if (x.rank() < 2 + spatial_axes) {
-    invalid("expected [batch, channels, ...] of rank {} or more, not {}", 2 + spatial_axes, to_string(x.shape()));
+    invalid("expected [batch, channels, ...] of rank {} or more, not {}", 2 + spatial_axes, to_string(x.sizes()));
   }
   return x;
 }
 
-Value integer_scalar(Graph& graph, std::int64_t number) { return constant(graph, make_integers({}, {number})); }
+Value integer_scalar(Graph& graph, Size number) { return size_table(graph, {{DataType::int64, {}}, {number}}); }
 
-Value integer_list(Graph& graph, const Shape& numbers) {
-  return constant(graph, make_integers({std::ssize(numbers)}, numbers));
+Value size_like(Value like, Size number) {
+  if (number.is_constant()) return scalar_like(like, static_cast<double>(number.pin()));
+  return folded(cast(integer_scalar(like.graph(), number), like.element()));
 }
 
-Value filled(Graph& graph, DataType type, const Shape& shape, double number) {
+Value integer_list(Graph& graph, const Sizes& numbers) {
+  return size_table(graph, {{DataType::int64, {std::ssize(numbers)}}, numbers});
+}
+
+Value filled(Graph& graph, DataType type, const Sizes& shape, double number) {
   return broadcast(constant(graph, make_tensor(type, {}, {number})), shape);
 }
 
-Value iota(Graph& graph, std::int64_t count) {
-  Tensor numbers(DataType::int64, {check_table_size({count})});
+Value iota(Graph& graph, Size count) {
+  check_table_size({count});
+  // A free count takes the start of a longer list. Each length of that is a bucket, so there are few.
+  std::int64_t length = count.is_constant() ? count.pin() : 1 << 14;
+  while (count > length) length *= 4;
+  Tensor numbers(DataType::int64, {length});
   const std::span<std::int64_t> elements = numbers.elements<std::int64_t>();
   std::iota(elements.begin(), elements.end(), std::int64_t{0});
-  return constant(graph, std::move(numbers));
+  return slice(constant(graph, std::move(numbers)), 0, 0, count);
 }
 
-Value positions(Value x, std::int64_t axis) { return along(iota(x.graph(), x.shape().at(axis)), axis, x.rank()); }
+Value positions(Value x, std::int64_t axis) { return along(iota(x.graph(), x.sizes().at(axis)), axis, x.rank()); }
 
-Shape joined(Shape first, const Shape& second) {
+Sizes joined(Sizes first, const Sizes& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
 }
 
-Shape sizes(Value x, std::int64_t first, std::int64_t last) {
-  if (first < 0 || first > last || last > x.rank()) invalid("{} has too few axes", to_string(x.shape()));
-  return {x.shape().begin() + first, x.shape().begin() + last};
+Sizes sizes(Value x, std::int64_t first, std::int64_t last) {
+  if (first < 0 || first > last || last > x.rank()) invalid("{} has too few axes", to_string(x.sizes()));
+  return {x.sizes().begin() + first, x.sizes().begin() + last};
 }
 
 Value along(Value x, std::int64_t axis, std::int64_t rank) {
-  Shape shape(rank, 1);
-  shape[resolve_axis(axis, rank)] = element_count(x.shape());
+  Sizes shape(rank, 1);
+  shape[resolve_axis(axis, rank)] = element_count(x.sizes());
   return reshape(x, shape);
 }
 
@@ -93,7 +103,7 @@ Value merge_axes(Value x, std::int64_t first, std::int64_t last) {
                  joined(joined(sizes(x, 0, first), {element_count(sizes(x, first, last))}), sizes(x, last, x.rank())));
 }
 
-Value split_axis(Value x, std::int64_t axis, const Shape& parts) {
+Value split_axis(Value x, std::int64_t axis, const Sizes& parts) {
   return reshape(x, joined(joined(sizes(x, 0, axis), parts), sizes(x, axis + 1, x.rank())));
 }
 
@@ -109,17 +119,17 @@ Value move_axis(Value x, std::int64_t from, std::int64_t to) {
 Value swap_last_axes(Value x) { return move_axis(x, -1, -2); }
 
 Value flip(Value x, std::int64_t axis) {
-  const std::int64_t size = x.shape().at(axis);
+  const Size size = x.sizes().at(axis);
   return size < 2 ? x : slice(x, axis, size - 1, size, -1);
 }
 
-Value pick(Value x, std::int64_t axis, std::int64_t index) { return split_axis(slice(x, axis, index, 1), axis, {}); }
+Value pick(Value x, std::int64_t axis, Size index) { return split_axis(slice(x, axis, index, 1), axis, {}); }
 
-Values split(Value x, std::int64_t axis, const Shape& parts) {
-  const std::int64_t extent = x.shape().at(axis);
+Values split(Value x, std::int64_t axis, const Sizes& parts) {
+  const Size extent = x.sizes().at(axis);
   Values slices;
-  std::int64_t start = 0;
-  for (const std::int64_t size : parts) {
+  Size start = 0;
+  for (const Size size : parts) {
     if (size < 0 || size > extent - start) break;
     slices.push_back(slice(x, axis, start, size));
     start += size;
@@ -129,9 +139,9 @@ Values split(Value x, std::int64_t axis, const Shape& parts) {
   return slices;
 }
 
-Value repeat_each(Value x, std::int64_t axis, std::int64_t times) {
+Value repeat_each(Value x, std::int64_t axis, Size times) {
   const Value single = unsqueeze(x, axis + 1);
-  Shape shape = single.shape();
+  Sizes shape = single.sizes();
   shape[axis + 1] = times;
   return merge_axes(broadcast(single, shape), axis, axis + 2);
 }
@@ -142,29 +152,31 @@ Value stack(const Values& parts, std::int64_t axis) {
   return concat(slices, axis);
 }
 
-Value pad(Value x, Shape before, Shape after, Value filler) {
-  const Shape none(x.rank());
+Value pad(Value x, Sizes before, Sizes after, Value filler) {
+  const Sizes none(x.rank());
   for (std::int64_t axis = 0; axis < x.rank(); ++axis) {
-    const std::int64_t extent = x.shape()[axis];
-    std::int64_t size = 0;
-    if (__builtin_add_overflow(before.at(axis), after.at(axis), &size) || __builtin_add_overflow(size, extent, &size))
+    const Size extent = x.sizes()[axis];
+    std::int64_t total = 0;
+    if (__builtin_add_overflow(before.at(axis).sample(), after.at(axis).sample(), &total) ||
+        __builtin_add_overflow(total, extent.sample(), &total))
       invalid("the pads of axis {} overflow", axis);
+    const Size size = before[axis] + after[axis] + extent;
     if (size < 0) invalid("the pads remove more than all of axis {}", axis);
-    const std::int64_t front = -std::clamp<std::int64_t>(before[axis], -extent, 0);
-    const std::int64_t kept = extent - front + std::clamp<std::int64_t>(after[axis], front - extent, 0);
+    const Size front = -std::clamp<Size>(before[axis], -extent, 0);
+    const Size kept = extent - front + std::clamp<Size>(after[axis], front - extent, 0);
     x = slice(x, axis, kept > 0 ? front : 0, kept);
-    before[axis] = std::clamp<std::int64_t>(before[axis], 0, size);
+    before[axis] = std::clamp<Size>(before[axis], 0, size);
     after[axis] = size - kept - before[axis];
   }
   if (before == none && after == none) return x;
   const Pad op(std::move(before), std::move(after));
   if (element_count(x.shape()) > 0) return apply(op, {x, filler});
-  return broadcast(filler, op.infer(std::array{x.type(), filler.type()})[0].shape);
+  return broadcast(filler, op.infer(std::array{x.sized_type(), filler.sized_type()})[0].shape);
 }
 
-Value pad_axis(Value x, std::int64_t axis, std::int64_t before, std::int64_t after, double filler) {
-  Shape befores(x.rank());
-  Shape afters(x.rank());
+Value pad_axis(Value x, std::int64_t axis, Size before, Size after, double filler) {
+  Sizes befores(x.rank());
+  Sizes afters(x.rank());
   befores.at(axis) = before;
   afters.at(axis) = after;
   return pad(x, befores, afters, scalar_like(x, filler));
@@ -172,19 +184,23 @@ Value pad_axis(Value x, std::int64_t axis, std::int64_t before, std::int64_t aft
 
 Value gather(Value x, std::int64_t axis, Value indices) {
   const Gather op(axis);
-  const Shape shape = op.infer(std::array{x.type(), indices.type()})[0].shape;
-  if (indices.constant() == nullptr || check_table_size(indices.shape()) == 0) return apply(op, {x, indices});
+  const Sizes shape = op.infer(std::array{x.sized_type(), indices.sized_type()})[0].shape;
+  if (indices.constant() == nullptr || check_table_size(indices.sizes()) == 0) return apply(op, {x, indices});
 
-  const std::int64_t extent = x.shape()[axis];
+  const Size extent = x.sizes()[axis];
   Shape list = to_integers(indices.constant()->value());
-  for (std::int64_t& index : list) {
+  const auto [lowest, highest] = std::ranges::minmax(list);
+  for (const std::int64_t index : {lowest, highest}) {
     if (index < -extent || index >= extent) invalid("index {} is outside an axis of size {}", index, extent);
-    if (index < 0) index += extent;
+  }
+  if (lowest < 0 && highest >= 0) {
+    if (!extent.is_constant()) return apply(op, {x, indices});
+    for (std::int64_t& index : list) index += index < 0 ? extent.pin() : 0;
   }
   const std::int64_t step = list.size() > 1 ? list[1] - list[0] : 1;
   const auto uneven = [step](std::int64_t a, std::int64_t b) { return b - a != step; };
   if (step == 0 || std::ranges::adjacent_find(list, uneven) != list.end()) return apply(op, {x, indices});
-  return reshape(slice(x, axis, list[0], std::ssize(list), step), shape);
+  return reshape(slice(x, axis, list[0] < 0 ? extent + list[0] : list[0], std::ssize(list), step), shape);
 }
 
 Value gather(Value x, std::int64_t axis, const Shape& indices) {
@@ -197,8 +213,12 @@ Value scaled(Value x, double factor) {
   return exact ? x * factor : cast(widen(x) * factor, x.element());
 }
 
-Value modulo(Value x, std::int64_t period) {
-  const Value remainder = pointwise(Primitive::rem, {x, term(period)});
+Value scaled(Value x, Size factor) {
+  return factor.is_constant() ? scaled(x, static_cast<double>(factor.pin())) : x * factor;
+}
+
+Value modulo(Value x, Size period) {
+  const Value remainder = pointwise(Primitive::rem, {x, size_like(x, period)});
   return where(less(remainder, 0), remainder + period, remainder);
 }
 
@@ -209,21 +229,21 @@ Value widen(Value x) {
 
 Value reduce(Reduce::Kind kind, Value x, Axes axes) {
   std::ranges::sort(axes);
-  return element_count(select_axes(x.shape(), axes)) == 1 ? x : apply(Reduce(kind, std::move(axes)), {x});
+  return element_count(select_axes(x.sizes(), axes)) == 1 ? x : apply(Reduce(kind, std::move(axes)), {x});
 }
 
 Value arg_extreme(Reduce::Kind kind, Value x, std::int64_t axis, bool last) {
-  const std::int64_t extent = x.shape().at(axis);
+  const Size extent = x.sizes().at(axis);
   if (extent == 0) invalid("axis {} is empty, so it has no extreme", axis);
   Value is_extreme = equal(x, reduce(kind, x, {axis}));
   if (is_floating(x.element())) is_extreme = is_extreme | is_nan(x);
-  const Value candidates = where(is_extreme, positions(x, axis), last ? 0 : extent - 1);
+  const Value candidates = where(is_extreme, positions(x, axis), integer_scalar(x.graph(), last ? 0 : extent - 1));
   return reduce(last ? Reduce::Kind::max : Reduce::Kind::min, candidates, {axis});
 }
 
 Value scan(Value x, std::int64_t axis, double identity, Value (*combine)(Value, Value)) {
   // Each round doubles the number of elements that a total covers, so a GPU needs no kernel of its own for this.
-  for (std::int64_t covered = 1; covered < x.shape().at(axis); covered *= 2) {
+  for (std::int64_t covered = 1; covered < x.sizes().at(axis); covered *= 2) {
     x = combine(x, pad_axis(x, axis, covered, -covered, identity));
   }
   return x;
@@ -236,7 +256,7 @@ Value running_total(Primitive operation, Value x, std::int64_t axis) {
 
 Value matmul(Value a, Value b) {
   const Value product = apply(MatMul(), {a.rank() == 1 ? unsqueeze(a, 0) : a, b.rank() == 1 ? unsqueeze(b, 1) : b});
-  Shape shape = product.shape();
+  Sizes shape = product.sizes();
   if (a.rank() == 1) shape.erase(shape.end() - 2);
   if (b.rank() == 1) shape.pop_back();
   return reshape(product, shape);

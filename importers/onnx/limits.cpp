@@ -12,8 +12,8 @@ void check_stage_size(std::int64_t nodes) {
   if (nodes > max_stage_size) unsupported("the model unrolls to over {} nodes", max_stage_size);
 }
 
-std::int64_t check_table_size(const Shape& shape) {
-  const std::int64_t size = element_count(shape);
+Size check_table_size(const Sizes& shape) {
+  const Size size = element_count(shape);
   if (size > max_folded_elements)
     unsupported("a constant of over {} elements: {}", max_folded_elements, to_string(shape));
   return size;

@@ -25,6 +25,6 @@ constexpr std::int64_t max_folded_elements = std::int64_t{1} << 28;
 void check_trip_count(std::int64_t trips);
 void check_stage_size(std::int64_t nodes);
 /// Call this before building a constant of this shape. Returns its number of elements.
-std::int64_t check_table_size(const Shape& shape);
+Size check_table_size(const Sizes& shape);
 
 }  // namespace inferfuse::importer

@@ -7,6 +7,7 @@
 #include "graph/ir/build.h"
 #include "graph/operators/reinterpret.h"
 #include "graph/support/fail.h"
+#include "graph/tensors/size_trace.h"
 #include "importers/onnx/limits.h"
 #include "importers/onnx/operator_table.h"
 
@@ -16,8 +17,12 @@ class Continuation {
  public:
   /// Stands for the value asked for.
   struct Answer {};
-  /// A constant, the number of an input of the next stage, or the answer.
-  using Source = std::variant<Constant, std::size_t, Answer>;
+  /// An output of `known`.
+  struct Known {
+    std::size_t number;
+  };
+  /// The number is that of an input of the next stage.
+  using Source = std::variant<Known, std::size_t, Answer>;
 
   struct SavedSlot {
     importer::Slot slot;
@@ -27,13 +32,15 @@ class Continuation {
 
   /// The instruction that asked.
   std::size_t position = 0;
-  std::vector<TensorType> inputs;
+  std::vector<SizedType> inputs;
+  /// What the next stage needs of the values that depend on no data.
+  Graph known;
   std::vector<SavedSlot> slots;
   TensorType question;
   /// Whether a slot holds the value asked for. If so the answer takes its place, and nothing asks for it again.
   bool answer_is_live = false;
-  /// The answers to the instruction's earlier questions.
-  std::vector<Tensor> answers;
+  /// The answers to the instruction's earlier questions are the first so many outputs of `known`.
+  std::size_t answers = 0;
   /// The slots of the optional inputs that were fed.
   std::set<importer::Slot> fed;
   std::uint64_t draws = 0;
@@ -59,7 +66,7 @@ std::string describe(const OnnxNode& node, const Call& call) {
     const Binding& input = call.binding(index);
     text += index == 0 ? " of " : ", ";
     if (input.kind == Binding::Kind::tensor) {
-      text += to_string(input.tensors[0].type());
+      text += to_string(input.tensors[0].sized_type());
     } else {
       text += input.kind == Binding::Kind::sequence ? "a sequence" : "nothing";
     }
@@ -69,13 +76,31 @@ std::string describe(const OnnxNode& node, const Call& call) {
 
 void check_limits(Value result, const Call& call) {
   if (result.rank() > max_rank) unsupported("its result has a rank above {}", max_rank);
-  const std::int64_t size = element_count(result.shape());
+  const Size size = element_count(result.sizes());
   if (result.constant() == nullptr || size <= max_folded_elements || call.input_count() == 0) return;
-  std::int64_t given = 0;
+  Size given = 0;
   for (std::size_t index = 0; index < call.input_count(); ++index) {
-    for (const Value input : call.binding(index).tensors) given = std::max(given, element_count(input.shape()));
+    for (const Value input : call.binding(index).tensors) given = std::max(given, element_count(input.sizes()));
   }
-  if (size > given) check_table_size(result.shape());
+  if (size > given) check_table_size(result.sizes());
+}
+
+/// Returns the tables in the order of the new inputs. Equal ones become one.
+std::vector<SizeTable> make_tables_inputs(Graph& graph) {
+  std::vector<SizeTable> tables;
+  std::map<std::string, Value> seen;
+  for (Node& node : graph.nodes()) {
+    const auto* table = node.as<SizeTable>();
+    if (table == nullptr) continue;
+    if (const auto [first, is_new] = seen.try_emplace(table->attributes(), node.output()); !is_new) {
+      graph.replace_uses(node.output(), first->second);
+      continue;
+    }
+    tables.push_back(*table);
+    graph.make_input(node);
+  }
+  if (!tables.empty()) graph.erase_unused();
+  return tables;
 }
 
 /// A caller's true is any byte but 0, while every kernel relies on 1. As part of the graph, this works on any device.
@@ -86,8 +111,9 @@ Value from_caller(Value input) {
 
 class Lowering {
  public:
-  Lowering(const Bytecode& bytecode, TensorTypes inputs) : bytecode_(bytecode), slots_(bytecode.slots.size()) {
-    for (const TensorType& type : inputs) graph_->add_input(type);
+  Lowering(const Bytecode& bytecode, SizedTypes inputs, SizeTrace* trace)
+      : bytecode_(bytecode), trace_(trace), slots_(bytecode.slots.size()) {
+    for (const SizedType& type : inputs) graph_->add_input(type);
   }
 
   Stage start(const FedInputs& fed) {
@@ -101,11 +127,13 @@ class Lowering {
     return run();
   }
 
-  Stage resume(const Continuation& from, const Tensor& answer) {
+  Stage resume(const Continuation& from, const SizeMap& adopt, const std::function<Value(Graph&)>& make_answer) {
+    const Values known = copy_with_sizes(from.known.outputs(), *graph_, adopt);
+    const Value answer = make_answer(*graph_);
     const auto restore = [&](const Continuation::Source& source) {
       if (const auto* input = std::get_if<std::size_t>(&source)) return graph_->inputs()[*input];
-      const auto* constant = std::get_if<Constant>(&source);
-      return graph_->add_constant(constant != nullptr ? *constant : Constant(answer));
+      const auto* output = std::get_if<Continuation::Known>(&source);
+      return output != nullptr ? known[output->number] : answer;
     };
     for (const Continuation::SavedSlot& saved : from.slots) {
       slots_[saved.slot].kind = saved.kind;
@@ -116,7 +144,7 @@ class Lowering {
     latest_draw_.turn = from.draws;
     // A new constant may settle earlier questions too, which would put their answers out of step.
     if (!from.answer_is_live) {
-      answers_ = from.answers;
+      answers_.assign(known.begin(), known.begin() + static_cast<std::ptrdiff_t>(from.answers));
       answers_.push_back(answer);
     }
     return run();
@@ -151,6 +179,7 @@ class Lowering {
     for (std::size_t index = 0; index < instruction.outputs.size(); ++index) {
       if (call.wants_output(index)) slots_[instruction.outputs[index]] = std::move(results[index]);
     }
+    if (trace_ != nullptr) trace_->blame(instruction.node->name);
     position_ = call.jumps() ? instruction.target : position_ + 1;
     answers_.clear();
   }
@@ -160,8 +189,10 @@ class Lowering {
     for (std::size_t index = results.size(); index < call.output_count(); ++index) {
       if (call.wants_output(index)) invalid("it has {} outputs, but gives {}", call.output_count(), results.size());
     }
-    for (const Binding& result : results) {
-      if (result.kind == Binding::Kind::tensor) check_limits(result.tensors[0], call);
+    for (Binding& result : results) {
+      if (result.kind != Binding::Kind::tensor) continue;
+      result.tensors[0] = folded(result.tensors[0]);
+      check_limits(result.tensors[0], call);
     }
     return results;
   }
@@ -177,13 +208,17 @@ class Lowering {
     auto next = std::make_shared<Continuation>();
     next->position = position_;
     next->question = question.type();
-    next->answers = answers_;
+    next->answers = answers_.size();
     next->fed = fed_;
     next->draws = latest_draw_.turn;
     Values outputs;
+    Values known = answers_;
     std::map<Value, std::size_t> numbers;
     const auto save = [&](Value value) -> Continuation::Source {
-      if (const Constant* constant = value.constant()) return *constant;
+      if (value.constant() != nullptr || value.node->follows_sizes()) {
+        known.push_back(value);
+        return Continuation::Known{known.size() - 1};
+      }
       if (value == question) {
         next->answer_is_live = true;
         return Continuation::Answer{};
@@ -198,7 +233,8 @@ class Lowering {
       Continuation::SavedSlot& saved = next->slots.emplace_back(Continuation::SavedSlot{slot, slots_[slot].kind});
       for (const Value tensor : slots_[slot].tensors) saved.tensors.push_back(save(tensor));
     }
-    for (const Value output : outputs) next->inputs.push_back(output.type());
+    for (const Value output : outputs) next->inputs.push_back(output.sized_type());
+    next->known.set_outputs(copy_with_sizes(known, next->known, std::identity{}));
     outputs.push_back(question);
     return finish(std::move(outputs), std::move(next));
   }
@@ -207,33 +243,46 @@ class Lowering {
     graph_->set_outputs(std::move(outputs));
     graph_->erase_unused();
     graph_->set_origins({});
-    return {std::move(graph_), std::move(next), latest_draw_.key.node != nullptr};
+    std::vector<SizeTable> tables = make_tables_inputs(*graph_);
+    return {std::move(graph_), std::move(next), latest_draw_.key.node != nullptr, std::move(tables)};
   }
 
   const Bytecode& bytecode_;
+  /// May be null.
+  SizeTrace* trace_;
   std::unique_ptr<Graph> graph_ = std::make_unique<Graph>();
   Bindings slots_;
   std::size_t position_ = 0;
   /// The answers for the current instruction.
-  std::vector<Tensor> answers_;
+  Values answers_;
   std::set<Slot> fed_;
   Draw latest_draw_;
 };
 
 }  // namespace
 
-Stage lower_first_stage(const Bytecode& bytecode, TensorTypes inputs, const FedInputs& fed) {
-  return Lowering(bytecode, inputs).start(fed);
+Stage lower_first_stage(const Bytecode& bytecode, SizedTypes inputs, const FedInputs& fed, SizeTrace* trace) {
+  return Lowering(bytecode, inputs, trace).start(fed);
 }
 
-Stage lower_next_stage(const Bytecode& bytecode, const Continuation& continuation, const Tensor& answer) {
+Stage lower_next_stage(const Bytecode& bytecode, const Continuation& continuation, const Tensor& answer,
+                       SizeTrace* trace, std::size_t answer_sizes) {
   if (type_of(answer) != continuation.question) {
     failed("lowering asked for {} and got {}", to_string(continuation.question), to_string(type_of(answer)));
   }
-  // The continuation and its constants outlive the caller's buffer, which the next run may overwrite.
-  Tensor copy(answer.type(), answer.shape());
-  std::ranges::copy(answer.bytes(), copy.bytes().begin());
-  return Lowering(bytecode, continuation.inputs).resume(continuation, copy);
+  const SizeMap adopt = [&](const Size& size) { return trace != nullptr ? trace->adopt(size) : size; };
+  std::vector<SizedType> inputs = continuation.inputs;
+  for (SizedType& type : inputs) type.shape = mapped(type.shape, adopt);
+  return Lowering(bytecode, inputs, trace).resume(continuation, adopt, [&](Graph& graph) {
+    Sizes elements;
+    for (std::size_t left = answer_sizes; left > 0; --left)
+      elements.push_back(trace->argument(trace->arguments().size() - left));
+    if (answer_sizes > 0) return size_table(graph, {type_of(answer), std::move(elements)});
+    // The continuation and its constants outlive the caller's buffer, which the next run may overwrite.
+    Tensor copy(answer.type(), answer.shape());
+    std::ranges::copy(answer.bytes(), copy.bytes().begin());
+    return constant(graph, std::move(copy));
+  });
 }
 
 }  // namespace importer

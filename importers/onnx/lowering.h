@@ -6,7 +6,8 @@
 
 namespace inferfuse::importer {
 
-Stage lower_first_stage(const Bytecode& bytecode, TensorTypes inputs, const FedInputs& fed);
-Stage lower_next_stage(const Bytecode& bytecode, const Continuation& continuation, const Tensor& answer);
+Stage lower_first_stage(const Bytecode& bytecode, SizedTypes inputs, const FedInputs& fed, SizeTrace* trace);
+Stage lower_next_stage(const Bytecode& bytecode, const Continuation& continuation, const Tensor& answer,
+                       SizeTrace* trace, std::size_t answer_sizes);
 
 }  // namespace inferfuse::importer

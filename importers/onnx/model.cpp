@@ -1,6 +1,7 @@
 #include "importers/onnx/model.h"
 
 #include "graph/support/fail.h"
+#include "graph/tensors/size_trace.h"
 #include "importers/onnx/file/external_data.h"
 #include "importers/onnx/limits.h"
 #include "importers/onnx/lowering.h"
@@ -42,7 +43,7 @@ std::shared_ptr<const OnnxModel::State> load(const std::string& name, const impo
   return state;
 }
 
-void check_type(std::string_view role, const DeclaredTensor& declared, const TensorType& actual) {
+void check_type(std::string_view role, const DeclaredTensor& declared, const SizedType& actual) {
   if (actual.element != declared.type) {
     invalid("{} '{}' is {}, but is declared {}", role, declared.name, to_string(actual), to_string(declared.type));
   }
@@ -60,11 +61,26 @@ void check_inputs(const std::vector<DeclaredTensor>& declared, TensorTypes input
   }
 }
 
+std::vector<SizedType> with_open_sizes(const std::vector<DeclaredTensor>& declared, TensorTypes inputs,
+                                       SizeTrace* trace) {
+  std::vector<SizedType> types(inputs.begin(), inputs.end());
+  std::size_t number = 0;
+  for (std::size_t index = 0; index < types.size() && trace != nullptr; ++index) {
+    Sizes& shape = types[index].shape;
+    std::vector dimensions = declared[index].shape.value_or(std::vector<DeclaredDimension>());
+    dimensions.resize(shape.size());
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      shape[axis] = trace->argument(number++, dimensions[axis].symbol, !dimensions[axis].size);
+    }
+  }
+  return types;
+}
+
 /// Declared shapes are not compared: exporters often leave them wrong.
 Stage with_checked_outputs(const std::vector<DeclaredTensor>& declared, Stage stage) {
   if (stage.next) return stage;
   for (std::size_t index = 0; index < declared.size(); ++index) {
-    check_type("output", declared[index], stage.graph->outputs()[index].type());
+    check_type("output", declared[index], stage.graph->outputs()[index].sized_type());
   }
   return stage;
 }
@@ -109,19 +125,22 @@ std::vector<TensorType> OnnxModel::initializer_types() const {
   return types;
 }
 
-Stage OnnxModel::lower(TensorTypes inputs, const FedInputs& fed) const {
+Stage OnnxModel::lower(TensorTypes inputs, const FedInputs& fed, SizeTrace* trace) const {
   const auto body = [&] {
     std::vector<DeclaredTensor> declared = state_->inputs;
     for (const std::size_t number : fed) declared.push_back(state_->optional_inputs.at(number));
     check_inputs(declared, inputs);
-    return with_checked_outputs(outputs(), importer::lower_first_stage(state_->bytecode, inputs, fed));
+    return with_checked_outputs(
+        outputs(), importer::lower_first_stage(state_->bytecode, with_open_sizes(declared, inputs, trace), fed, trace));
   };
   return with_context([&] { return state_->path; }, body);
 }
 
-Stage OnnxModel::resume(const Continuation& continuation, const Tensor& answer) const {
+Stage OnnxModel::resume(const Continuation& continuation, const Tensor& answer, SizeTrace* trace,
+                        std::size_t answer_sizes) const {
   const auto body = [&] {
-    return with_checked_outputs(outputs(), importer::lower_next_stage(state_->bytecode, continuation, answer));
+    return with_checked_outputs(
+        outputs(), importer::lower_next_stage(state_->bytecode, continuation, answer, trace, answer_sizes));
   };
   return with_context([&] { return state_->path; }, body);
 }

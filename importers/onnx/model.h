@@ -9,8 +9,11 @@
 
 #include "graph/ir/graph.h"
 #include "importers/onnx/file/mapped_file.h"
+#include "importers/onnx/size_tables.h"
 
 namespace inferfuse {
+
+class SizeTrace;
 
 /// A dimension as the file declares it: a size, or a free one that may have a name.
 struct DeclaredDimension {
@@ -38,6 +41,8 @@ struct Stage {
   std::shared_ptr<const Continuation> next;
   /// Whether it draws random numbers. If so the graph has one more input, after the others: a random_key().
   bool is_random = false;
+  /// With free sizes, the graph's very last inputs may be tensors that follow from those.
+  std::vector<SizeTable> tables;
 };
 
 /// The optional inputs that a run feeds, as ascending positions in OnnxModel::optional_inputs().
@@ -50,7 +55,7 @@ struct OnnxBytes {
   std::map<std::string, importer::MappedFile> external;
 };
 
-/// A parsed ONNX model. It is immutable, and is lowered once for each set of input shapes.
+/// A parsed ONNX model. It is immutable.
 class OnnxModel {
  public:
   /// Throws one error that lists every node whose operator is unsupported.
@@ -78,9 +83,13 @@ class OnnxModel {
   std::vector<TensorType> initializer_types() const;
 
   /// Lowers the first stage for inputs of these types: those of inputs() and then those that `fed` names.
-  Stage lower(TensorTypes inputs, const FedInputs& fed = {}) const;
+  /// Given a trace, whose arguments are all those types' dimensions, the ones that the model leaves open are its sizes.
+  Stage lower(TensorTypes inputs, const FedInputs& fed = {}, SizeTrace* trace = nullptr) const;
   /// Lowers the next stage, given the value that the stage before it asked for.
-  Stage resume(const Continuation& continuation, const Tensor& answer) const;
+  /// If that stage had a trace, so must this. Its arguments are the earlier ones, and then `answer_sizes` more: the
+  /// answer's integers, which then become sizes, or none.
+  Stage resume(const Continuation& continuation, const Tensor& answer, SizeTrace* trace = nullptr,
+               std::size_t answer_sizes = 0) const;
 
   struct State;
 

@@ -19,6 +19,7 @@ std::shared_ptr<std::byte> allocate_aligned(std::int64_t bytes) {
 
 std::shared_ptr<std::byte> WeightStore::find_or_make(const Digest& key,
                                                      const std::function<std::shared_ptr<std::byte>()>& make) {
+  if (lender_ != nullptr) return borrowed_.emplace_back(lender_->find_or_make(key, make));
   const std::scoped_lock lock(mutex_);
   if (entries_.size() > 2 * size_after_sweep_) {
     std::erase_if(entries_, [](const auto& entry) { return entry.second.expired(); });

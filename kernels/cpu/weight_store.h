@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "graph/support/hash.h"
 
@@ -15,10 +16,17 @@ std::shared_ptr<std::byte> allocate_aligned(std::int64_t bytes);
 /// Packed constants, each held once for all the plans that use it and freed with the last. Thread-safe.
 class WeightStore {
  public:
+  WeightStore() = default;
+  /// A store for one thread, which keeps its constants in `lender` and remembers them.
+  explicit WeightStore(WeightStore* lender) : lender_(lender) {}
+  const std::vector<std::shared_ptr<std::byte>>& borrowed() const { return borrowed_; }
+
   /// `key` stands for the constant and its packing.
   std::shared_ptr<std::byte> find_or_make(const Digest& key, const std::function<std::shared_ptr<std::byte>()>& make);
 
  private:
+  WeightStore* lender_ = nullptr;
+  std::vector<std::shared_ptr<std::byte>> borrowed_;
   std::mutex mutex_;
   std::map<Digest, std::weak_ptr<std::byte>> entries_;
   std::size_t size_after_sweep_ = 0;

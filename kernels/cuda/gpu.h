@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "graph/tensors/size_trace.h"
 #include "kernels/cuda/kernel.h"
 #include "kernels/cuda/stream_order.h"
 #include "kernels/cuda/target.h"
@@ -59,6 +60,8 @@ struct Binding {
   bool dependent = true;
   /// `max_counters` ints that are zero, and that no other kernel uses at the same time.
   std::byte* counters = nullptr;
+  /// The values of the kernel's free sizes, if it has any.
+  const SizeValues* sizes = nullptr;
 };
 
 /// A kernel with its arguments. The Kernel must outlive it.
@@ -70,6 +73,8 @@ struct Launch {
   StreamOrder order;
   /// The arguments of the function's plan.
   std::vector<std::byte*> addresses;
+  /// Of the compiled kernel.
+  std::int64_t blocks = 0;
 };
 
 /// Work on one stream runs in order. One thread uses a stream at a time.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <memory>
 #include <optional>
 #include <string>
@@ -19,10 +20,10 @@ using BufferId = int;
 /// A tensor in device memory.
 struct Operand {
   std::variant<BufferId, Constant> memory;
-  Layout layout;
+  SizedLayout layout;
 
   const Constant* constant() const { return std::get_if<Constant>(&memory); }
-  Operand with(Layout other) const { return {memory, std::move(other)}; }
+  Operand with(SizedLayout other) const { return {memory, std::move(other)}; }
 };
 
 /// The gather that turns a convolution's input into a matrix. Pairs are (x, y).
@@ -52,6 +53,17 @@ struct TensorMap {
 /// How many counters a kernel may use. See Arguments in device/core.cuh.
 constexpr std::int64_t max_counters = 1024;
 
+/// The ints that each of a kernel's `sizes` takes in its Arguments.
+constexpr int words_per_size = 3;
+
+/// As device/given.cuh reads it: with the multiplier and the shift that divide by it (Granlund and Montgomery, 1994).
+inline std::array<std::int32_t, words_per_size> given_size(std::int64_t value) {
+  const auto divisor = static_cast<std::uint64_t>(value > 1 ? value : 1);
+  const std::uint64_t power = std::bit_ceil(divisor);
+  return {static_cast<std::int32_t>(value), static_cast<std::int32_t>(((power - divisor) << 32) / divisor + 1),
+          std::countr_zero(power)};
+}
+
 struct LibraryCall;
 
 struct Kernel {
@@ -60,16 +72,16 @@ struct Kernel {
   /// What sets it apart from the other candidates for its problem.
   std::string variant;
   std::string source;
-  std::int64_t blocks = 1;
+  Size blocks = 1;
   std::int64_t threads = 1;
   std::int64_t cluster_blocks = 1;
   std::int64_t shared_bytes = 0;
   std::vector<Operand> pointers;
   std::vector<TensorMap> maps;
-  /// What a flexible kernel takes as arguments in place of constants.
-  std::vector<std::int32_t> sizes;
+  /// What it takes as arguments in place of constants. Each fits an int.
+  Sizes sizes;
   /// How much of its problem's workspace it uses.
-  std::int64_t workspace_bytes = 0;
+  Size workspace_bytes = 0;
   /// Set, in place of a source, for work that cuDNN or cuBLASLt does on `pointers`.
   std::shared_ptr<const LibraryCall> library;
 

@@ -43,8 +43,11 @@ struct Target {
   int breadth = 16;
   /// Whether to do without Hopper's own instructions.
   bool portable = false;
-  /// Whether kernels take the sizes that follow a model's input shapes as arguments, and so serve a range of shapes.
-  bool flexible = false;
+  /// If not, each task gets its first candidate, and has no use for rivals.
+  bool is_tuned = true;
+  /// Whether the graph was lowered with a size pinned, so that a constant in it may be another for the next shape.
+  /// Kernels then take all sizes but those of weights as arguments, and the plans for those shapes share them.
+  bool hides_sizes = false;
   Libraries libraries = Libraries::unused;
   std::int64_t workspace_limit = std::int64_t{256} << 20;
   Split split;

@@ -39,7 +39,7 @@ class Batcher:
                     }
                 )
             except InvalidError:
-                # Made-up values do not suit every model. Its requests will get flexible kernels.
+                # Made-up values do not suit every model. Its requests will get untuned kernels.
                 return
 
     def run(self, requests: Sequence[Tensors]) -> list[Tensors | Exception]:

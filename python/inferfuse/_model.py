@@ -2,7 +2,7 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
-from typing import TypeVar, Unpack
+from typing import TypeVar, Unpack, cast
 
 from inferfuse import _core, _nvrtc
 from inferfuse._arrays import Array, Library, host_array, is_numpy, is_on_gpu, library_of
@@ -10,6 +10,7 @@ from inferfuse._errors import Error, InvalidError
 from inferfuse._options import Options, to_core
 
 _Item = TypeVar("_Item")
+_Shape = Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -67,10 +68,15 @@ class Model:
         with self._context() as context:
             return context.run(inputs, out)
 
-    def warm_up(self, shapes: Mapping[str, Sequence[int]] | None = None) -> dict[str, tuple[int, ...]]:
+    def warm_up(self, shapes: Mapping[str, Sequence[int | range]] | None = None) -> dict[str, tuple[int, ...]]:
         """As `Context.warm_up`."""
         with self._context() as context:
             return context.warm_up(shapes)
+
+    def warm_up_on(self, inputs: Mapping[str, Array]) -> dict[str, tuple[int, ...]]:
+        """As `Context.warm_up_on`."""
+        with self._context() as context:
+            return context.warm_up_on(inputs)
 
     def save_engine(self, file: str | os.PathLike[str]) -> None:
         """Writes the model, with the kernels for the shapes that have run so far."""
@@ -114,11 +120,36 @@ class Context:
         self._has_enqueued = False
         self._core.wait()
 
-    def warm_up(self, shapes: Mapping[str, Sequence[int]] | None = None) -> dict[str, tuple[int, ...]]:
-        """Compiles and tunes for inputs of these shapes, or of the declared ones. Returns the outputs' shapes."""
+    def warm_up(self, shapes: Mapping[str, Sequence[int | range]] | None = None) -> dict[str, tuple[int, ...]]:
+        """Compiles and tunes for inputs of these shapes, or of the declared ones. Returns the outputs' shapes.
+
+        With a `range` in place of some sizes, it compiles for all those shapes and tunes for none.
+        """
         needed, optional = self._sorted(shapes, may_lack_all=True) if shapes else ([], {})
-        results = self._core.warm_up(needed, optional)
-        return {info.name: tuple(shape) for info, shape in zip(self._outputs, results, strict=True)}
+        if not any(isinstance(size, range) for shape in (shapes or {}).values() for size in shape):
+            return self._by_output(self._core.warm_up(cast(list[_Shape], needed), cast(dict[str, _Shape], optional)))
+        if optional:
+            raise InvalidError("ranges cannot be warmed up together with optional inputs")
+        return self._by_output(self._core.warm_up_range([[_size_range(size) for size in shape] for shape in needed]))
+
+    def warm_up_on(self, inputs: Mapping[str, Array]) -> dict[str, tuple[int, ...]]:
+        """As `warm_up`, on real NumPy inputs: for a model whose branches or later shapes depend on values."""
+        library = library_of(list(inputs.values()) if isinstance(inputs, Mapping) else [])
+        if not is_numpy(library):
+            raise InvalidError("warm_up_on takes NumPy arrays")
+        return self._by_output(self._core.warm_up_on(self._views(library, *self._sorted(inputs))))
+
+    def _by_output(self, shapes: Sequence[_Shape]) -> dict[str, tuple[int, ...]]:
+        return {info.name: tuple(shape) for info, shape in zip(self._outputs, shapes, strict=True)}
+
+    def _views(self, library: Library, values: list[Array], optional: dict[str, Array]) -> list[_core.Input | None]:
+        views: list[_core.Input | None] = [_input(library, *pair) for pair in zip(self._inputs, values, strict=True)]
+        if optional:
+            views += [
+                _input(library, info, optional[info.name]) if info.name in optional else None
+                for info in self._optional.values()
+            ]
+        return views
 
     def _sorted(self, given: Mapping[str, _Item], may_lack_all: bool = False) -> tuple[list[_Item], dict[str, _Item]]:
         """What is given for the needed inputs, in their order, and for optional ones, by name."""
@@ -137,23 +168,20 @@ class Context:
         values, optional = self._sorted(inputs)
         _refuse_unknown("output", out.keys(), self._outputs)
         library = library_of([*inputs.values(), *out.values()])
-        views: list[_core.Input | None] = [_input(library, *pair) for pair in zip(self._inputs, values, strict=True)]
-        if optional:
-            views += [
-                _input(library, info, optional[info.name]) if info.name in optional else None
-                for info in self._optional.values()
-            ]
+        views = self._views(library, values, optional)
         names = [info.name for info in self._outputs]
         if is_numpy(library) and not out:
             return dict(zip(names, self._core.run(views), strict=True))
 
         results = dict(out)
-        if len(results) < len(names):
-            for info, shape in zip(self._outputs, self._core.output_shapes(views, library.stream), strict=True):
+
+        def make_outputs(shapes: list[list[int]]) -> list[_core.Output]:
+            for info, shape in zip(self._outputs, shapes, strict=True):
                 if info.name not in results:
                     results[info.name] = library.empty(shape, info.dtype)
-        targets = [_output(library, name, results[name]) for name in names]
-        self._core.enqueue(views, targets, library.stream)
+            return [_output(library, name, results[name]) for name in names]
+
+        self._core.enqueue(views, make_outputs, library.stream)
         is_alone, self._has_enqueued = not self._has_enqueued, True
         # Nothing orders the host's use of its own memory, and a temporary copy there is about to be freed.
         if wait or not all(map(is_on_gpu, [*inputs.values(), *results.values()])):
@@ -163,9 +191,15 @@ class Context:
                 # A second run repairs an overflow, and repeats any other fault. Earlier work cannot be run again.
                 if not is_alone:
                     raise
-                self._core.enqueue(views, targets, library.stream)
+                self._core.enqueue(views, make_outputs, library.stream)
                 self.wait()
         return {name: results[name] for name in names}
+
+
+def _size_range(size: int | range) -> _core.SizeRange:
+    if not isinstance(size, range):
+        return _core.SizeRange(size, size, 1)
+    return _core.SizeRange(size.start, size.stop - 1, size.step)
 
 
 def _names(infos: Sequence[TensorInfo]) -> str:

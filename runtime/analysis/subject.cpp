@@ -10,7 +10,8 @@ Subject Subject::of(const Model& model, const NamedTensors& inputs) {
   const Model::State& state = *model.state_;
   Feed<Tensor> feed =
       with_context([&] { return state.file; }, [&] { return check_inputs(state.declared_inputs(), inputs); });
-  return {state.onnx, *state.backend, state.options, state.rewrites, std::move(feed.items), std::move(feed.fed)};
+  return {state.onnx,          *state.backend,    state.options, state.rewrites, std::move(feed.items),
+          std::move(feed.fed), model.state_.get()};
 }
 
 std::vector<Tensor> Subject::run_stages(const std::function<std::vector<Tensor>(StageWork)>& run) const {

@@ -23,6 +23,8 @@ struct Subject {
   /// The needed ones, and then the optional ones that `fed` names.
   std::vector<Tensor> inputs;
   FedInputs fed;
+  /// For the one analysis that looks at the model's own plans.
+  Model::State* state = nullptr;
 
   /// The model must outlive the result.
   static Subject of(const Model& model, const NamedTensors& inputs);

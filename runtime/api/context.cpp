@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <random>
+#include <set>
 
 #include "graph/support/fail.h"
 #include "importers/onnx/random_key.h"
 #include "runtime/api/model_state.h"
+#include "runtime/api/shape_walk.h"
 
 namespace inferfuse {
 namespace {
@@ -16,6 +18,12 @@ Tensor made_up(const TensorType& type) {
   std::uniform_real_distribution<float> distribution(-1, 1);
   for (float& value : values.elements<float>()) value = distribution(generator);
   return values.cast(type.element);
+}
+
+Feed<Tensor> made_up(const Feed<TensorType>& types) {
+  Feed<Tensor> inputs{.fed = types.fed};
+  for (const TensorType& type : types.items) inputs.items.push_back(made_up(type));
+  return inputs;
 }
 
 std::vector<Shape> shapes_of(TensorTypes types) {
@@ -36,6 +44,8 @@ struct Context::State {
   std::vector<ProgramPtr> latest;
   /// For the random numbers of the next run, once something has needed it.
   std::optional<Tensor> key;
+  /// The tables that callers' graphs copy from.
+  std::vector<Tensor> captured_tables;
 
   /// Calls `body`, and puts the model's file in front of its errors.
   template <class Body>
@@ -49,18 +59,27 @@ struct Context::State {
     return *key;
   }
 
+  /// What the stage's program takes after the tensors that it is given.
+  std::vector<Tensor> hidden_inputs(const PlannedStage& stage) {
+    std::vector<Tensor> tensors;
+    if (stage.plan->is_random) tensors.push_back(next_key());
+    for (const SizeTable& table : stage.plan->tables) tensors.push_back(table.at(stage.sizes));
+    return tensors;
+  }
+
   /// Runs the model stage by stage, and shows each stage's program and inputs to `after_stage`.
   std::vector<Tensor> run_stages(Feed<Tensor> inputs, Specialise specialise, const Observer& after_stage = {}) {
     latest.clear();
     std::vector<Tensor>& tensors = inputs.items;
-    for (Plan plan = model->first_plan(types_of(tensors), inputs.fed, {specialise, [&] { return tensors; }});;) {
-      latest.push_back(plan.program);
-      if (plan.is_random) tensors.push_back(next_key());
-      std::vector<Tensor> results = naming_file([&] { return executor->run(plan.program, tensors); });
-      if (after_stage) after_stage(plan.program, tensors);
-      if (!plan.next) return results;
+    PlannedStage stage = model->first_stage(types_of(tensors), inputs.fed, {specialise, [&] { return tensors; }});
+    for (;;) {
+      const ProgramPtr program = latest.emplace_back(model->program_for(stage));
+      std::ranges::move(hidden_inputs(stage), std::back_inserter(tensors));
+      std::vector<Tensor> results = naming_file([&] { return executor->run(program, tensors); });
+      if (after_stage) after_stage(program, tensors);
+      if (!stage.plan->next) return results;
       tensors.assign(results.begin(), results.end() - 1);
-      plan = model->next_plan(plan, tensors, results.back(), specialise);
+      stage = model->next_stage(stage, tensors, results.back(), specialise);
     }
   }
 
@@ -80,43 +99,54 @@ struct Context::State {
     return tensors;
   }
 
-  Plan first_plan(const ViewFeed& inputs, CallerStream stream) const {
+  PlannedStage first_stage(const ViewFeed& inputs, CallerStream stream) const {
     std::vector<TensorType> types;
     types.reserve(inputs.items.size());
     for (const TensorView<const void>& input : inputs.items) types.push_back({input.type, input.shape});
-    return model->first_plan(types, inputs.fed,
-                             {.sample = [&] { return fetch(inputs.items, stream); },
-                              .check = [&] { naming_file([&] { executor->check_not_capturing(stream); }); }});
+    return model->first_stage(types, inputs.fed,
+                              {.sample = [&] { return fetch(inputs.items, stream); },
+                               .check = [&] { naming_file([&] { executor->check_not_capturing(stream); }); }});
   }
 
   std::vector<Tensor> run_through_host(const ViewFeed& inputs, CallerStream stream) {
     return run_stages({naming_file([&] { return fetch(inputs.items, stream); }), inputs.fed}, Specialise::no);
   }
 
-  bool run_in_place(const Plan& plan, const InputViews& inputs, const OutputViews& outputs, CallerStream stream) {
-    check_outputs(model->outputs, plan.results, inputs, outputs);
-    if (!plan.is_random) return executor->run_in_place(plan.program, inputs, outputs, stream);
-    try {
-      executor->check_not_capturing(stream);
-    } catch (const Error& error) {
-      if (error.kind() != ErrorKind::invalid) throw;
-      invalid("a model that draws random numbers cannot be captured, since every replay would draw the same");
+  bool run_in_place(const PlannedStage& stage, const InputViews& inputs, const OutputViews& outputs,
+                    CallerStream stream) {
+    const std::vector<Tensor> hidden = hidden_inputs(stage);
+    if (hidden.empty()) return executor->run_in_place(latest[0], inputs, outputs, stream);
+    if (executor->is_capturing(stream)) {
+      if (stage.plan->is_random)
+        invalid("a model that draws random numbers cannot be captured, since every replay would draw the same");
+      captured_tables.insert(captured_tables.end(), hidden.begin(), hidden.end());
     }
     // CUDA has read pageable memory by the time that an asynchronous copy from it returns.
-    InputViews with_key = inputs;
-    with_key.push_back({next_key().type(), next_key().shape(), next_key().bytes().data()});
-    return executor->run_in_place(plan.program, with_key, outputs, stream);
+    InputViews all = inputs;
+    for (const Tensor& tensor : hidden) all.push_back({tensor.type(), tensor.shape(), tensor.bytes().data()});
+    return executor->run_in_place(latest[0], all, outputs, stream);
   }
 
-  void run(const ViewFeed& inputs, const OutputViews& outputs, CallerStream stream) {
-    const Plan plan = first_plan(inputs, stream);
-    latest.assign(1, plan.program);
-    if (plan.next || !naming_file([&] { return run_in_place(plan, inputs.items, outputs, stream); })) {
-      const std::vector<Tensor> results = run_through_host(inputs, stream);
+  /// `outputs_for` gives the views for results of some types. It is called once.
+  template <class Outputs>
+  void run(const ViewFeed& inputs, const Outputs& outputs_for, CallerStream stream) {
+    const PlannedStage stage = first_stage(inputs, stream);
+    latest.assign(1, model->program_for(stage));
+    const auto deliver = [&](Tensors results, const OutputViews& outputs) {
       naming_file([&] {
         check_outputs(model->outputs, types_of(results), inputs.items, outputs);
         for (std::size_t i = 0; i < results.size(); ++i) executor->deliver(results[i], outputs[i], stream);
       });
+    };
+    if (stage.plan->next) {
+      const std::vector<Tensor> results = run_through_host(inputs, stream);
+      deliver(results, outputs_for(types_of(results)));
+    } else {
+      const std::vector<TensorType> types = stage.results();
+      const OutputViews& outputs = outputs_for(types);
+      naming_file([&] { check_outputs(model->outputs, types, inputs.items, outputs); });
+      if (!naming_file([&] { return run_in_place(stage, inputs.items, outputs, stream); }))
+        deliver(run_through_host(inputs, stream), outputs);
     }
     key.reset();
   }
@@ -138,11 +168,15 @@ NamedTensors Context::run(const NamedTensors& inputs) {
 }
 
 void Context::run(const InputViews& inputs, const OutputViews& outputs) {
-  state_->run(state_->checked(inputs), outputs, std::nullopt);
+  state_->run(state_->checked(inputs), [&](TensorTypes) -> const OutputViews& { return outputs; }, std::nullopt);
 }
 
 void Context::enqueue(const InputViews& inputs, const OutputViews& outputs, void* stream) {
-  state_->run(state_->checked(inputs), outputs, stream);
+  state_->run(state_->checked(inputs), [&](TensorTypes) -> const OutputViews& { return outputs; }, stream);
+}
+
+void Context::enqueue_making_outputs(const InputViews& inputs, const OutputMaker& make_outputs, void* stream) {
+  state_->run(state_->checked(inputs), [&](TensorTypes types) { return make_outputs(shapes_of(types)); }, stream);
 }
 
 void Context::wait() {
@@ -152,15 +186,38 @@ void Context::wait() {
 std::vector<Shape> Context::warm_up(const std::vector<Shape>& shapes, const std::map<std::string, Shape>& optional) {
   const Feed<TensorType> types =
       state_->naming_file([&] { return check_shapes(state_->model->declared_inputs(), shapes, optional); });
-  Feed<Tensor> inputs{.fed = types.fed};
-  for (const TensorType& type : types.items) inputs.items.push_back(made_up(type));
-  return shapes_of(types_of(state_->run_stages(std::move(inputs), Specialise::yes)));
+  return shapes_of(types_of(state_->run_stages(made_up(types), Specialise::yes)));
+}
+
+std::vector<Shape> Context::warm_up_on(const NamedTensors& inputs) {
+  return shapes_of(types_of(state_->run(inputs, Specialise::yes)));
+}
+
+std::vector<Shape> Context::warm_up_range(const std::vector<ShapeRange>& ranges) {
+  Model::State& model = *state_->model;
+  std::vector<Shape> largest_outputs;
+  std::set<PlanPtr> plans;
+  walk_shapes(model.inputs, ranges, [&](const std::vector<Shape>& shapes) {
+    const Feed<TensorType> types =
+        state_->naming_file([&] { return check_shapes(model.declared_inputs(), shapes, {}); });
+    const PlanPtr plan =
+        model.first_stage(types.items, types.fed, {.sample = [&] { return made_up(types).items; }}).plan;
+    if (!plans.insert(plan).second) return;
+    if (std::ssize(plans) > PlanCache::most_untuned) {
+      const std::vector<Pin>& pins = plan->trace->pins();
+      invalid("{}: the ranges need more than the {} plans that a model keeps{}", model.file, PlanCache::most_untuned,
+              pins.empty() ? "" : ", because each pins " + to_string(pins[0]));
+    }
+    const std::vector<Tensor> outputs = state_->run_stages(made_up(types), Specialise::no);
+    if (plans.size() == 1) largest_outputs = shapes_of(types_of(outputs));
+  });
+  return largest_outputs;
 }
 
 std::vector<Shape> Context::output_shapes(const InputViews& inputs, void* stream) {
   const State::ViewFeed feed = state_->checked(inputs);
-  const Plan plan = state_->first_plan(feed, stream);
-  return shapes_of(plan.next ? types_of(state_->run_through_host(feed, stream)) : plan.results);
+  const PlannedStage stage = state_->first_stage(feed, stream);
+  return shapes_of(stage.plan->next ? types_of(state_->run_through_host(feed, stream)) : stage.results());
 }
 
 std::vector<double> Context::time(const NamedTensors& inputs, int iterations) {

@@ -2,7 +2,7 @@
 #include <random>
 
 #include "graph/support/fail.h"
-#include "importers/onnx/random_key.h"
+
 #include "runtime/api/model_state.h"
 #include "runtime/plans/rewrite_options.h"
 
@@ -21,10 +21,6 @@ std::vector<TensorInfo> describe(const std::vector<DeclaredTensor>& tensors) {
     infos.push_back(std::move(info));
   }
   return infos;
-}
-
-bool has_fixed_shape(const TensorInfo& info) {
-  return info.shape && std::ranges::all_of(*info.shape, [](const Dimension& each) { return each.size.has_value(); });
 }
 
 /// Settles `options.device` and `options.precision` too.
@@ -60,12 +56,6 @@ std::uint64_t any_seed() {
   return std::uniform_int_distribution<std::uint64_t>()(entropy);
 }
 
-void check_host_memory(const Program& program, std::int64_t limit) {
-  if (limit == 0) return;
-  const std::int64_t needed = program.arena().bytes + program.workspace_bytes();
-  if (needed > limit) failed("an inference needs {} bytes, and the memory limit is {}", needed, limit);
-}
-
 }  // namespace
 
 Model::State::State(ModelSource source)
@@ -92,60 +82,6 @@ Model::State::State(ModelSource source)
   backend = open_backend(
       options, [this](const Origins& origins) { return node_list(onnx, origins); }, std::move(source.kernels));
   device_name = backend->name();
-}
-
-Plan Model::State::first_plan(TensorTypes types, const FedInputs& fed, PlanRequest request) {
-  Digest key;
-  for (const TensorType& type : types)
-    key = key.then(to_string(type.element)).then(std::as_bytes(std::span(type.shape)));
-  if (!fed.empty()) key = key.then(std::as_bytes(std::span(fed)));
-  const auto is_fixed = [&](std::size_t number) { return has_fixed_shape(optional_inputs[number]); };
-  if (std::ranges::all_of(inputs, has_fixed_shape) && std::ranges::all_of(fed, is_fixed))
-    request.specialise = Specialise::yes;
-  return find_or_compile(key, request, [&] { return onnx.lower(types, fed); });
-}
-
-Plan Model::State::next_plan(const Plan& previous, Tensors tensors, const Tensor& answer, Specialise specialise) {
-  return find_or_compile(previous.key.then(answer.bytes()),
-                         {specialise, [&] { return std::vector(tensors.begin(), tensors.end()); }},
-                         [&] { return onnx.resume(*previous.next, answer); });
-}
-
-KernelArchive Model::State::archive() {
-  const std::vector<Plan> plans = specialised_.plans();
-  std::vector<ProgramPtr> programs;
-  std::ranges::transform(plans, std::back_inserter(programs), &Plan::program);
-  KernelArchive kernels = backend->archive(programs);
-  for (const Plan& plan : plans) kernels.plans.insert(plan.key.hex());
-  return kernels;
-}
-
-Plan Model::State::find_or_compile(const Digest& key, const PlanRequest& request, const std::function<Stage()>& lower) {
-  if (std::optional<Plan> plan = specialised_.find(key)) return std::move(*plan);
-  if (std::optional<Plan> plan = request.specialise == Specialise::yes ? std::nullopt : flexible_.find(key))
-    return std::move(*plan);
-  if (request.check) request.check();
-
-  // A library plans for one shape at a time.
-  const bool specialise =
-      request.specialise != Specialise::no || built_for_.contains(key.hex()) || options.kernels == KernelSet::libraries;
-  return (specialise ? specialised_ : flexible_).find_or_make(key, [&] {
-    Stage stage = lower();
-    Plan plan{.next = stage.next, .key = key, .is_random = stage.is_random};
-    const auto samples = [&] {
-      std::vector<Tensor> tensors = request.sample();
-      if (stage.is_random) tensors.push_back(random_key(0, 0));
-      return tensors;
-    };
-    for (const Value output : stage.graph->outputs()) plan.results.push_back(output.type());
-    with_context([&] { return file; },
-                 [&] {
-                   plan.program = specialise ? backend->compile(std::move(stage.graph), samples(), rewrites)
-                                             : backend->compile_flexible(std::move(stage.graph), rewrites);
-                   if (options.device != Device::cuda) check_host_memory(*plan.program, options.memory_limit);
-                 });
-    return plan;
-  });
 }
 
 Model::Model(const std::filesystem::path& file, Options options)

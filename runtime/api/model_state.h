@@ -3,6 +3,7 @@
 #include "runtime/api/check_tensors.h"
 #include "runtime/engines/model_source.h"
 #include "runtime/plans/plan_cache.h"
+#include "runtime/plans/tracing.h"
 
 namespace inferfuse {
 
@@ -19,13 +20,24 @@ struct PlanRequest {
   std::function<void()> check;
 };
 
+/// One stage of one inference.
+struct PlannedStage {
+  StageRequest request;
+  PlanPtr plan;
+  SizeValues sizes;
+
+  std::vector<TensorType> results() const;
+};
+
 struct Model::State {
   explicit State(ModelSource source);
 
   /// The first stage's plan for the model's inputs.
-  Plan first_plan(TensorTypes types, const FedInputs& fed, PlanRequest request);
+  PlannedStage first_stage(TensorTypes types, const FedInputs& fed, PlanRequest request);
   /// The plan that follows `previous`, whose results were the next stage's inputs and the answer.
-  Plan next_plan(const Plan& previous, Tensors tensors, const Tensor& answer, Specialise specialise);
+  PlannedStage next_stage(const PlannedStage& previous, Tensors tensors, const Tensor& answer, Specialise specialise);
+  /// The program that runs the stage.
+  ProgramPtr program_for(const PlannedStage& stage);
   /// What it would take to make the plans so far again without compiling or tuning.
   KernelArchive archive();
   DeclaredInputs declared_inputs() const { return {inputs, optional_inputs}; }
@@ -45,13 +57,16 @@ struct Model::State {
   std::atomic<std::uint64_t> keys_taken = 0;
 
  private:
-  Plan find_or_compile(const Digest& key, const PlanRequest& request, const std::function<Stage()>& lower);
+  PlannedStage find_or_compile(StageRequest request, const PlanRequest& how, const Lower& lower, bool hides_sizes);
+  PlanPtr compile(const StageRequest& request, const Sampler* sample_to_tune_on, const Lower& lower, bool hides_sizes);
+  bool limits_host_memory() const { return options.memory_limit > 0 && options.device != Device::cuda; }
+  /// Throws if the CPU would need more than the memory limit for these outputs and so many bytes beside them.
+  void check_host_memory(TensorTypes results, std::int64_t other_bytes) const;
 
   /// The keys of the plans that the model's engine was built for.
   std::set<std::string> built_for_;
-  /// These are apart so that no stream of other shapes can evict what was warmed up.
-  PlanCache specialised_{256};
-  PlanCache flexible_{64};
+  PlanCache plans_;
+  std::atomic<std::uint64_t> plans_made_ = 0;
 };
 
 }  // namespace inferfuse

@@ -7,6 +7,7 @@
 
 #include "graph/rewriting/rewrite.h"
 #include "graph/tensors/layout.h"
+#include "graph/tensors/size_trace.h"
 #include "inferfuse/model.h"
 #include "runtime/backends/memory_planner.h"
 #include "runtime/engines/kernel_archive.h"
@@ -74,6 +75,8 @@ class Executor {
                             CallerStream /*stream*/) {
     return false;
   }
+  /// Whether its work goes into a graph of the caller's.
+  virtual bool is_capturing(CallerStream /*stream*/) { return false; }
   /// Throws if the stream is capturing. Making a program would ruin that capture.
   virtual void check_not_capturing(CallerStream /*stream*/) {}
   /// The view's elements on the host. They may be shared.
@@ -93,12 +96,15 @@ class Backend {
   /// Optimises the graph and prepares it to run. Tuning uses the sample inputs. The back end adds its `has_kernel` to
   /// `rewrites`, which say whether to fuse: one back end compiles both sides of a profile.
   virtual ProgramPtr compile(std::unique_ptr<Graph> graph, Tensors samples, RewriteOptions rewrites) = 0;
-  /// Likewise for shapes that may never come again: without tuning, and with kernels that serve other sizes too.
-  virtual ProgramPtr compile_flexible(std::unique_ptr<Graph> graph, RewriteOptions rewrites) {
-    return compile(std::move(graph), {}, std::move(rewrites));
-  }
+  /// The same without tuning, for a graph that may have free sizes. With those, only resize() can use the result.
+  /// `hides_sizes` says that lowering has pinned some, so that similar graphs will follow.
+  virtual ProgramPtr compile_untuned(std::unique_ptr<Graph> graph, RewriteOptions rewrites, bool hides_sizes) = 0;
+  /// Such a program for the sizes of one request. It rewrites and compiles nothing.
+  virtual ProgramPtr resize(const ProgramPtr& program, const SizeValues& sizes) = 0;
+  /// Whether such a program must be compiled afresh, because the back end has since learnt something of the model.
+  virtual bool is_outdated(const Program& /*program*/) { return false; }
   virtual std::unique_ptr<Executor> make_executor() = 0;
-  /// What it would take to make these programs, and the flexible ones so far, again without compiling or tuning.
+  /// What it would take to make these programs, and the untuned ones so far, again without compiling or tuning.
   virtual KernelArchive archive(const std::vector<ProgramPtr>& /*programs*/) { return {}; }
 };
 

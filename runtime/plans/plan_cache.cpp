@@ -1,36 +1,66 @@
 #include "runtime/plans/plan_cache.h"
 
+#include <algorithm>
+
+#include "graph/support/fail.h"
+
 namespace inferfuse {
 
-std::optional<Plan> PlanCache::find(const Digest& key) {
+std::optional<Match> PlanCache::find(const StageRequest& request, bool must_be_tuned) {
   const std::scoped_lock lock(mutex_);
-  const std::shared_ptr<Slot>* slot = slots_.find(key);
-  return slot != nullptr && (*slot)->is_filled ? std::optional((*slot)->plan) : std::nullopt;
+  for (const bool tuned : {true, false}) {
+    for (auto place = plans_.begin(); place != plans_.end() && (tuned || !must_be_tuned); ++place) {
+      const Plan& plan = **place;
+      if (plan.kind != request.kind || (tuned ? plan.tuned_for != request.key : plan.tuned_for.has_value())) continue;
+      std::optional<SizeValues> sizes = plan.trace->evaluate(request.arguments);
+      if (!sizes) continue;
+      plans_.splice(plans_.begin(), plans_, place);
+      return Match{plans_.front(), std::move(*sizes)};
+    }
+  }
+  return std::nullopt;
 }
 
-Plan PlanCache::find_or_make(const Digest& key, const std::function<Plan()>& make) {
+Match PlanCache::find_or_make(const StageRequest& request, bool must_be_tuned, const std::function<PlanPtr()>& make) {
   std::unique_lock lock(mutex_);
-  // Freeing an evicted plan's memory waits for the GPU, so it must not happen under the lock.
-  std::vector<std::shared_ptr<Slot>> before = slots_.items();
-  const std::shared_ptr<Slot> slot = slots_.find_or_make(key, [] { return std::make_shared<Slot>(); });
+  std::erase_if(making_, [](const auto& entry) { return entry.second.expired(); });
+  std::weak_ptr<std::mutex>& entry = making_[{request.key, must_be_tuned}];
+  std::shared_ptr<std::mutex> turn = entry.lock();
+  if (!turn) entry = turn = std::make_shared<std::mutex>();
   lock.unlock();
-  before.clear();
 
-  const std::scoped_lock slot_lock(slot->mutex);
-  if (!slot->is_filled) {
-    slot->plan = make();
-    slot->is_filled = true;
+  const std::scoped_lock own_turn(*turn);
+  if (std::optional<Match> found = find(request, must_be_tuned)) return std::move(*found);
+  const PlanPtr plan = make();
+  std::optional<SizeValues> sizes = plan->trace->evaluate(request.arguments);
+  if (!sizes) failed("a plan's guards refuse the request that it was made for");
+
+  // Freeing an evicted plan's memory waits for the GPU, so it must not happen under the lock.
+  PlanPtr evicted;
+  lock.lock();
+  plans_.push_front(plan);
+  const auto is_alike = [&](const PlanPtr& other) {
+    return other->tuned_for.has_value() == plan->tuned_for.has_value();
+  };
+  if (std::ranges::count_if(plans_, is_alike) > (plan->tuned_for ? most_tuned : most_untuned)) {
+    evicted = *std::find_if(plans_.rbegin(), plans_.rend(), is_alike);
+    plans_.remove(evicted);
   }
-  return slot->plan;
+  lock.unlock();
+  return {plan, std::move(*sizes)};
 }
 
-std::vector<Plan> PlanCache::plans() {
+void PlanCache::forget(const PlanPtr& plan) {
   const std::scoped_lock lock(mutex_);
-  std::vector<Plan> list;
-  for (const std::shared_ptr<Slot>& slot : slots_.items()) {
-    if (slot->is_filled) list.push_back(slot->plan);
-  }
-  return list;
+  plans_.remove(plan);
+}
+
+std::vector<PlanPtr> PlanCache::tuned_plans() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<PlanPtr> tuned;
+  std::ranges::copy_if(plans_, std::back_inserter(tuned),
+                       [](const PlanPtr& plan) { return plan->tuned_for.has_value(); });
+  return tuned;
 }
 
 }  // namespace inferfuse

@@ -1,47 +1,75 @@
 #pragma once
 
-#include <atomic>
+#include <functional>
+#include <list>
+#include <map>
 #include <mutex>
 
 #include "importers/onnx/model.h"
 #include "runtime/backends/backend.h"
-#include "runtime/plans/recent.h"
 
 namespace inferfuse {
 
-/// One stage of a model, compiled for some input shapes and some answers to the earlier stages' questions.
+/// What one stage of one inference asks for.
+struct StageRequest {
+  /// Stands for all that is no size: the inputs' types and ranks, or the earlier stage's plan and its other answers.
+  Digest kind;
+  /// The dimensions of the model's inputs, and then the integers that earlier stages have answered with.
+  Shape arguments;
+  /// Stands for the shapes and answers in full. Engine files hold it.
+  Digest key;
+};
+
+/// One stage of a model, compiled for all requests of one kind whose arguments pass its guards.
 struct Plan {
+  /// The kind of those requests, and what the next stage's kind starts from.
+  Digest kind;
+  Digest identity;
+  std::shared_ptr<const SizeTrace> trace;
+  /// Set if it was tuned for one request, to that request's key.
+  std::optional<Digest> tuned_for;
+  /// If so, Backend::resize makes the program that runs.
+  bool has_free_sizes = false;
+  /// Whether lowering this stage or an earlier one took the value of a size.
+  bool hides_sizes = false;
+
   ProgramPtr program;
   /// Null for the last stage.
   std::shared_ptr<const Continuation> next;
-  /// Stands for those shapes and answers.
-  Digest key;
-  std::vector<TensorType> results;
+  std::vector<SizedType> results;
   /// Whether the program takes a random_key() after its other inputs.
   bool is_random = false;
+  /// It takes these last.
+  std::vector<SizeTable> tables;
+};
+
+using PlanPtr = std::shared_ptr<const Plan>;
+
+/// A plan for a request.
+struct Match {
+  PlanPtr plan;
+  SizeValues sizes;
 };
 
 /// The most recently used plans. It is thread-safe, and making one plan holds up no thread that runs another.
 class PlanCache {
  public:
-  explicit PlanCache(std::size_t capacity) : slots_(capacity) {}
+  /// A plan evicts only its like, so that no stream of other shapes can evict what was warmed up.
+  static constexpr std::ptrdiff_t most_tuned = 256;
+  static constexpr std::ptrdiff_t most_untuned = 64;
 
-  /// It does not wait for a plan that is being made.
-  std::optional<Plan> find(const Digest& key);
-  /// Of the threads that ask for the same key at once, one calls `make`.
-  Plan find_or_make(const Digest& key, const std::function<Plan()>& make);
-  std::vector<Plan> plans();
+  /// A plan that was tuned for the request comes first. It does not wait for a plan that is being made.
+  std::optional<Match> find(const StageRequest& request, bool must_be_tuned);
+  /// Of the threads that make the same request at once, one calls `make`.
+  Match find_or_make(const StageRequest& request, bool must_be_tuned, const std::function<PlanPtr()>& make);
+  void forget(const PlanPtr& plan);
+  std::vector<PlanPtr> tuned_plans();
 
  private:
-  /// It is filled once, under its own lock.
-  struct Slot {
-    std::mutex mutex;
-    std::atomic<bool> is_filled = false;
-    Plan plan;
-  };
-
   std::mutex mutex_;
-  Recent<Digest, std::shared_ptr<Slot>> slots_;
+  /// The latest first.
+  std::list<PlanPtr> plans_;
+  std::map<std::pair<Digest, bool>, std::weak_ptr<std::mutex>> making_;
 };
 
 }  // namespace inferfuse

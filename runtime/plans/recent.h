@@ -38,7 +38,10 @@ class Recent {
     return list;
   }
 
-  void clear() { entries_.clear(); }
+  template <class Predicate>
+  void erase_if(const Predicate& has_to_go) {
+    entries_.remove_if([&](const auto& entry) { return has_to_go(entry.first); });
+  }
 
  private:
   std::size_t capacity_;

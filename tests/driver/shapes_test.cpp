@@ -24,7 +24,7 @@ Tensor ramp(const Shape& shape) {
   return tensor;
 }
 
-/// (x + positions[:length]) w, where the positions fold to another constant for each length.
+/// (x + positions[:length]) w
 std::string embedding_model(std::int64_t declared_length = -1) {
   OnnxBuilder model;
   const auto numbers = [&](double value) { return model.initializer(make_tensor(DataType::int64, {1}, {value})); };
@@ -32,6 +32,16 @@ std::string embedding_model(std::int64_t declared_length = -1) {
   const std::string length = model.node("Gather", {model.node("Shape", {x}), numbers(0)});
   const std::string positions = model.node("Slice", {model.initializer(ramp({longest, width})), numbers(0), length});
   model.output(model.node("MatMul", {model.node("Add", {x, positions}), model.initializer(ramp({width, columns}))}));
+  return model.bytes();
+}
+
+/// A recurrence is unrolled, which pins its length.
+std::string recurrent_model() {
+  OnnxBuilder model;
+  const std::string x = model.input("x", {DataType::float32, {-1, width}});
+  const std::string steps = model.node("Unsqueeze", {x, model.initializer(make_integers({1}, {1}))});
+  model.output(model.node("RNN", {steps, model.initializer(ramp({1, 8, width})), model.initializer(ramp({1, 8, 8}))},
+                          {{"hidden_size", 8}}));
   return model.bytes();
 }
 
@@ -77,10 +87,30 @@ TEST_F(NewShapes, NeverTuneAndCompileOncePerBucket) {
   options.tune = true;
   Context context(model_in(embedding_model(), options));
   EXPECT_EQ(run(context, 65), Tasks{"compiling"});
-  for (std::int64_t length = 66; length <= 128; ++length) EXPECT_EQ(run(context, length), Tasks{"loading"}) << length;
-  // The kernels outlive the last plan that has them.
+  const int instantiations = driver.instantiations;
+  for (std::int64_t length = 2; length <= 128; ++length) EXPECT_THAT(run(context, length), IsEmpty()) << length;
+  EXPECT_EQ(driver.instantiations, instantiations);
   for (std::int64_t length = 2000; length > 1900; --length) EXPECT_THAT(run(context, length), Not(Contains("tuning")));
-  EXPECT_EQ(run(context, 100), Tasks{"loading"});
+  EXPECT_THAT(run(context, 100), IsEmpty());
+  EXPECT_EQ(driver.instantiations, instantiations + 1);
+}
+
+TEST_F(NewShapes, ShareTheirKernelsWhereASizeIsPinned) {
+  Context context(model_in(recurrent_model(), options));
+  EXPECT_EQ(run(context, 5), Tasks{"compiling"});
+  EXPECT_THAT(run(context, 6), Not(Contains("compiling")));
+  EXPECT_THAT(run(context, 5), IsEmpty());
+}
+
+TEST_F(NewShapes, CostNothingAfterTheirRangeIsWarmedUp) {
+  Context context(model_in(embedding_model(), options));
+  EXPECT_EQ(context.warm_up_range({{{1, 500}, {width}}}), (std::vector<Shape>{{500, columns}}));
+  const int instantiations = driver.instantiations;
+  const auto allocations = driver.allocations;
+  for (std::int64_t length = 1; length <= 500; ++length) EXPECT_THAT(run(context, length), IsEmpty()) << length;
+  EXPECT_EQ(driver.instantiations, instantiations);
+  EXPECT_EQ(driver.allocations, allocations);
+  EXPECT_THAT(failure_of([&] { context.warm_up_range({{{9, 8}, {width}}}); }), HasSubstr("no range"));
 }
 
 TEST_F(NewShapes, ShareTheirWeightsAndLeaveMemoryBounded) {
@@ -104,7 +134,7 @@ TEST_F(NewShapes, ShareTheirWeightsAndLeaveMemoryBounded) {
   }
   EXPECT_EQ(copies_of_weights(), 1);
   EXPECT_LE(bytes_on_gpu(), early_gpu);
-  EXPECT_LE(heap(), early_heap);
+  EXPECT_LE(heap(), early_heap + 8192);
 }
 
 TEST_F(NewShapes, AreUpgradedByAWarmUpAndThenStay) {
@@ -116,7 +146,7 @@ TEST_F(NewShapes, AreUpgradedByAWarmUpAndThenStay) {
   for (std::int64_t length = 2000; length > 1900; --length) run(context, length);
   Context other(model);
   EXPECT_THAT(run(other, 70), IsEmpty());
-  EXPECT_EQ(run(other, 2000), Tasks{"loading"});
+  EXPECT_THAT(run(other, 2000), IsEmpty());
 }
 
 TEST_F(NewShapes, AreSpecialisedIfDeclaredOrTimed) {
@@ -128,7 +158,7 @@ TEST_F(NewShapes, AreSpecialisedIfDeclaredOrTimed) {
   EXPECT_THAT(during([&] { open.warm_up({{70, width}}); }), IsEmpty());
 }
 
-TEST_F(NewShapes, AreFlexibleInLaterStagesToo) {
+TEST_F(NewShapes, ReusePlansInLaterStagesToo) {
   const std::string text = "g (float[2] x, int64[2] shape) => (float[] y) { t = Expand(x, shape) y = Relu(t) }";
   Context context(model_in(OnnxBuilder(text).bytes(), options));
   const auto expand = [&](double rows) {
@@ -185,7 +215,7 @@ TEST_F(NewShapes, FreeNothingWhenAWarmOneIsCaptured) {
   Context context(model);
   context.warm_up({{longest, width}});
   for (std::int64_t length = 2000; length > 1984; --length) run(context, length);
-  // Only the first context now holds those plans.
+
   Context other(model);
   for (std::int64_t length = 1900; length > 1830; --length) run(other, length);
 

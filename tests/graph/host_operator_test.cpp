@@ -21,7 +21,7 @@ Tensor floats(Shape shape, const std::vector<double>& values) {
 }
 
 std::vector<double> run(const Operator& op, const std::vector<Tensor>& inputs) {
-  const TensorType type = op.infer(types_of(inputs)).at(0);
+  const TensorType type = op.result_type(types_of(inputs));
   const Tensor result = op.evaluate(inputs).at(0);
   EXPECT_EQ(type_of(result), type);
   return to_doubles(result);

@@ -36,11 +36,11 @@ Tensor counting(const Shape& shape) {
 
 std::vector<double> run(const Operator& op, const std::vector<Tensor>& inputs) {
   const Tensor result = op.evaluate(inputs).at(0);
-  EXPECT_EQ(type_of(result), op.infer(types_of(inputs)).at(0));
+  EXPECT_EQ(type_of(result), op.result_type(types_of(inputs)));
   return to_doubles(result);
 }
 
-void infer(const Operator& op, const std::vector<Tensor>& inputs) { op.infer(types_of(inputs)); }
+void infer(const Operator& op, const std::vector<Tensor>& inputs) { op.result_types(types_of(inputs)); }
 
 TEST(ConvReference, PadsAndStrides) {
   const WindowAxis axis{.size = 2, .stride = 2, .pad_before = 1};

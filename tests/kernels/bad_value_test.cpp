@@ -126,7 +126,7 @@ TEST(BadValues, NarrowGroupsCompileWithTheirMending) {
   if (const std::string reason = cuda::why_no_compiler(); !reason.empty()) GTEST_SKIP() << reason;
   for (const DataType narrow : {DataType::float16, DataType::float32}) {
     cuda::Target target = cuda::hopper(narrow);
-    target.flexible = narrow == DataType::float32;
+    target.hides_sizes = narrow == DataType::float32;
     TestGraph t;
     build_layer(t, static_cast<int>(Kind::narrow_groups));
     const cuda::Schedule schedule = cuda::plan(t.graph, target);

@@ -2,8 +2,9 @@
 //
 //   bench-shapes MODEL fp32|fp16 SMALLEST LARGEST COUNT [TUNED...]
 //
-// It runs COUNT different shapes between SMALLEST and LARGEST, such as 1x1 and 16x512, each given to all inputs. Then
-// it checks each TUNED shape against the CPU, and times it before and after it is warmed up.
+// It runs COUNT different shapes between SMALLEST and LARGEST, such as 1x1 and 16x512, each given to all inputs. A
+// largest size may have a step, as in 960:32. Then it checks each TUNED shape against the CPU, and times it before and
+// after it is warmed up.
 #include <dlfcn.h>
 #include <fmt/core.h>
 #include <malloc.h>
@@ -51,6 +52,14 @@ Shape parse_shape(const std::string& text) {
   std::istringstream sizes(text);
   for (std::string size; std::getline(sizes, size, 'x');) shape.push_back(std::stol(size));
   return shape;
+}
+
+Shape parse_steps(const std::string& text) {
+  Shape steps;
+  std::istringstream sizes(text);
+  for (std::string size; std::getline(sizes, size, 'x');)
+    steps.push_back(size.find(':') == std::string::npos ? 1 : std::max(std::stol(size.substr(size.find(':') + 1)), 1L));
+  return steps;
 }
 
 double milliseconds(const std::function<void()>& work) {
@@ -105,7 +114,7 @@ class Benchmark {
         tolerance_(precision == Precision::fp32 ? 1e-4 : 2e-2) {}
 
   /// Returns whether nothing was tuned.
-  bool sweep(const Shape& smallest, const Shape& largest, std::size_t count) {
+  bool sweep(const Shape& smallest, const Shape& largest, const Shape& steps, std::size_t count) {
     fmt::print("{}: the first run took {:.0f} ms\n", model_.device_name(), milliseconds([&] { prepare(largest); }));
     std::vector<double> first_visits;
     std::vector<double> others;
@@ -114,7 +123,8 @@ class Benchmark {
     for (std::size_t attempt = 0; seen.size() <= count && attempt < 100 * count; ++attempt) {
       Shape shape;
       for (std::size_t axis = 0; axis < largest.size(); ++axis)
-        shape.push_back(std::uniform_int_distribution(smallest.at(axis), largest[axis])(generator));
+        shape.push_back(std::uniform_int_distribution(smallest.at(axis), largest[axis])(generator) / steps[axis] *
+                        steps[axis]);
       if (!seen.insert(shape).second) continue;
       tasks_.erase("compiling");
       const double cold = milliseconds([&] { run(shape); });
@@ -124,7 +134,7 @@ class Benchmark {
     }
     for (const auto& [name, costs] : {std::pair{"that compiled", first_visits}, {"in visited buckets", others}}) {
       if (costs.empty()) continue;
-      fmt::print("{:4} shapes {}: median {:.1f} ms, p99 {:.1f} ms, most {:.1f} ms more than a warm run\n", costs.size(),
+      fmt::print("{:4} shapes {}: median {:.3f} ms, p99 {:.3f} ms, most {:.3f} ms more than a warm run\n", costs.size(),
                  name, quantile(costs, 0.5), quantile(costs, 0.99), quantile(costs, 1));
     }
     return !tasks_.contains("tuning");
@@ -138,7 +148,7 @@ class Benchmark {
     for (const bool is_tuned : {false, true}) {
       if (is_tuned) context_.warm_up(std::vector(inputs.size(), shape));
       const double error = difference(context_.run(inputs), expected);
-      fmt::print("{} {}: {:.3f} ms, {} launches, error {:.1e}\n", to_string(shape), is_tuned ? "tuned" : "flexible",
+      fmt::print("{} {}: {:.3f} ms, {} launches, error {:.1e}\n", to_string(shape), is_tuned ? "tuned" : "untuned",
                  quantile(context_.time(inputs, 50), 0.5), context_.kernels().size(), error);
       is_right = is_right && error <= tolerance_;
     }
@@ -184,7 +194,8 @@ int measure(const std::vector<std::string>& words) {
     return 2;
   }
   Benchmark benchmark(words[0], words[1] == "fp32" ? Precision::fp32 : Precision::fp16);
-  bool passed = benchmark.sweep(parse_shape(words[2]), parse_shape(words[3]), std::stoul(words[4]));
+  bool passed =
+      benchmark.sweep(parse_shape(words[2]), parse_shape(words[3]), parse_steps(words[3]), std::stoul(words[4]));
   if (!passed) fmt::print("a new shape was tuned\n");
   for (const std::string& shape : std::span(words).subspan(5)) passed = benchmark.compare(parse_shape(shape)) && passed;
   return passed ? 0 : 1;

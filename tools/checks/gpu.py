@@ -4,7 +4,7 @@ steps:
   cases        the case folders through infer-cli, in fp32 and fp16
   others       every GPU test that no other step takes
   python       the Python package's tests, but for Ray's
-  flexible     the kernels that take their sizes as arguments
+  sizes        the kernels that take their sizes as arguments
   kernels      each kernel family's cases against the reference
   products     seeded layers for each main loop, precision and split
   graphs       seeded random graphs against the reference
@@ -28,7 +28,7 @@ from pathlib import Path
 from jobs import ROOT, Job, report, run_all
 
 # Steps with long jobs come first, so that the cores finish together.
-STEPS = ["cases", "others", "python", "flexible", "kernels", "products", "graphs", "alone"]
+STEPS = ["cases", "others", "python", "sizes", "kernels", "products", "graphs", "alone"]
 SIZES = {
     "INFERFUSE_TEST_CANDIDATES": "2",
     "INFERFUSE_TEST_PROBLEMS": "3",
@@ -46,7 +46,7 @@ GROUPS = [
     ("kernels", f"^{KERNELS_TEST}$", 16, True),
     ("graphs", r"^OnGpu\.RandomGraphs|^RandomModels\.", 4, True),
     ("products", r"/Differential\.", 15, False),
-    ("flexible", r"/FlexibleOnGpu\.", 6, False),
+    ("sizes", r"/GivenSizesOnGpu\.", 6, False),
     ("others", r"^LayerOnGpu\.RandomLayers", 4, True),
     ("others", r"Libraries", 5, False),
     ("others", r"", 6, False),

@@ -55,7 +55,8 @@ Commands (infer-cli COMMAND --help tells more):
   infer-cli verify model.onnx --target sm_90 --precision fp16 --keep-fp32 '/head/*')"},
     {Command::build, "build", "Compiles and tunes a model, and writes it with its kernels to an engine file.\n",
      R"(  infer-cli build model.onnx --precision fp16 -o model.engine
-  infer-cli build model.onnx --shape image=1x3x224x224 --shape image=32x3x224x224 -o model.engine)"},
+  infer-cli build model.onnx --shape image=1x3x224x224 --shape image=32x3x224x224 -o model.engine
+  infer-cli build model.onnx --shape ids=1..32x8..512:8 -o model.engine)"},
 });
 
 constexpr std::string_view exit_statuses =
@@ -231,6 +232,7 @@ void add_inspect_flags(const FlagGroup& flags, Arguments& arguments) {
   flags.value("--graph", "PASS", "Print only the graph after a pass: import, epilogues, last, ...",
               [&](const std::string& text) { arguments.graph_pass = text; });
   flags.toggle("--graphviz", "Print that graph for Graphviz (default pass: last)", arguments.graphviz);
+  flags.toggle("--sizes", "Print only the plan's dimensions, its guards, and what pinned a size", arguments.sizes);
   flags.value("--source", "N", "Print only the source of kernel N",
               [&](const std::string& text) { arguments.source_kernel = parse_integer(text, 1, INT32_MAX); });
 }
@@ -288,8 +290,8 @@ void reject_contradictions(const Arguments& arguments) {
   if (arguments.command == Command::build && arguments.engine_file.empty())
     reject("say where to write the engine, with -o FILE");
   const bool prints_graph = !arguments.graph_pass.empty() || arguments.graphviz;
-  if (int{prints_graph} + int{arguments.source_kernel.has_value()} + int{arguments.json} > 1)
-    reject("give only one of --graph, --source and --json");
+  if (int{prints_graph} + int{arguments.source_kernel.has_value()} + int{arguments.sizes} + int{arguments.json} > 1)
+    reject("give only one of --graph, --source, --sizes and --json");
   if (arguments.command == Command::profile && !arguments.options.fuse)
     reject("profile runs the model both fused and unfused; leave out --no-fuse");
   if (!arguments.test_data_folder.empty() && !(arguments.inputs.is_random() && arguments.expected_folder.empty()))

@@ -29,11 +29,12 @@ struct Arguments {
   // For bench.
   int contexts = 1;
 
-  // For inspect. Each of the first two replaces the report.
+  // For inspect. Each of the first three replaces the report.
   /// The pass after which to print the graph.
   std::string graph_pass;
   /// The kernel whose source to print, counted from 1.
   std::optional<int> source_kernel;
+  bool sizes = false;
   bool graphviz = false;
 
   // For profile.

@@ -1,5 +1,5 @@
 // Exporters expand token types and masks to the whole batch. Folded as they stand, those constants would be as large
-// as activations, and be computed and uploaded for each new shape.
+// as activations, and where the batch is free they would be computed in each run.
 #include <algorithm>
 
 #include "graph/ir/build.h"
@@ -35,23 +35,27 @@ Value without_repeats(const Constant& whole, Graph& graph) {
   } else if (dynamic_cast<const Pointwise*>(last_step) != nullptr) {
     for (const Constant& ingredient : ingredients) parts.push_back(without_repeats(ingredient, graph));
   }
-  const bool is_same = std::ranges::equal(parts, ingredients, {}, &Value::type, &Constant::type);
+  const bool is_same =
+      std::ranges::equal(parts, ingredients, [](Value part, const Constant& old) { return part.type() == old.type(); });
   return parts.empty() || is_same ? graph.add_constant(whole) : graph.add(whole.recipe(), parts)[0];
 }
 
 }  // namespace
 
 Patch drop_repeats(const Site& site) {
-  if (site.root.as<Pointwise>() == nullptr) return {};
   const Value result = site.root.output();
+  const auto is_expansion = [](Value x) { return x.node->follows_sizes() && x.node->as<Broadcast>() != nullptr; };
+  const auto unexpanded = [](Value x) { return with_rank(x.node->input(0), x.rank()); };
   Values inputs = site.root.inputs();
-  for (Value& input : inputs) {
+  if (site.root.as<Gather>() != nullptr && is_expansion(inputs[1])) inputs[1] = unexpanded(inputs[1]);
+  for (Value& input : std::span(inputs).first(site.root.as<Pointwise>() != nullptr ? inputs.size() : 0)) {
+    if (is_expansion(input)) input = unexpanded(input);
     if (input.constant() == nullptr || !input.constant()->recipe()) continue;
-    const Value smaller = without_repeats(*input.constant(), result.graph());
-    if (smaller.shape() != input.shape()) input = smaller;
+    const Value shrunk = without_repeats(*input.constant(), result.graph());
+    if (shrunk.shape() != input.shape()) input = shrunk;
   }
   if (inputs == site.root.inputs()) return {};
-  return site.replace_with(broadcast(result.graph().add(site.root.op(), inputs)[0], result.shape()));
+  return site.replace_with(broadcast(result.graph().add(site.root.op(), inputs)[0], result.sizes()));
 }
 
 }  // namespace inferfuse::rules

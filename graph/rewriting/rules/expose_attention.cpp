@@ -37,10 +37,10 @@ Axes last_two_swapped(std::int64_t rank) {
 
 Value transposed(Value matrices) { return transpose(matrices, last_two_swapped(matrices.rank())); }
 
-Shape batch_of(Value matrices) { return {matrices.shape().begin(), matrices.shape().end() - 2}; }
+Sizes batch_of(Value matrices) { return {matrices.sizes().begin(), matrices.sizes().end() - 2}; }
 
-Value with_batch(Value matrices, Shape batch) {
-  batch.insert(batch.end(), matrices.shape().end() - 2, matrices.shape().end());
+Value with_batch(Value matrices, Sizes batch) {
+  batch.insert(batch.end(), matrices.sizes().end() - 2, matrices.sizes().end());
   return reshape(matrices, batch);
 }
 
@@ -59,15 +59,14 @@ struct Path {
 
   /// Whether it ends in the source's matrices, in their order, and at most regroups the batch axes.
   bool keeps_matrices(bool transposes_them) const {
-    std::optional<Layout> layout = Layout::dense(source.type());
+    std::optional<SizedLayout> layout = SizedLayout::dense(source.sized_type());
     for (const Node* step : steps) {
       if (layout && rearranges(*step)) layout = step->as<View>()->apply(*layout);
     }
     if (!layout || layout->rank() < 2 || source.rank() < 2) return false;
     if (transposes_them) layout = layout->transposed(last_two_swapped(layout->rank()));
-    if (!std::equal(layout->shape.end() - 2, layout->shape.end(), source.shape().end() - 2)) return false;
-    coalesce({&*layout, 1});
-    return layout->strides == Shape{1};
+    if (!std::equal(layout->shape.end() - 2, layout->shape.end(), source.sizes().end() - 2)) return false;
+    return coalesced(*layout).strides == Sizes{1};
   }
 
   Value scale(Value x) const {
@@ -109,7 +108,7 @@ Patch align_scores(const Site& site) {
   const Value right = path.source.node->input(1);
   const bool is_straight = path.keeps_matrices(false);
   if (batch_of(left) != batch_of(right) || !(is_straight || path.keeps_matrices(true))) return {};
-  const Shape batch = batch_of(site.root.output());
+  const Sizes batch = batch_of(site.root.output());
   const Values operands{with_batch(is_straight ? left : transposed(right), batch),
                         with_batch(is_straight ? right : transposed(left), batch)};
   return site.replace_with(path.scale(apply(MatMul(), operands)));

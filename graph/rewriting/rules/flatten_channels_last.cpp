@@ -43,13 +43,13 @@ Patch flatten_channels_last(const Site& site) {
   const Value weights = site.root.input(1);
   if (site.absorb<Reshape>(flat) == nullptr || weights.constant() == nullptr || weights.rank() != 2) return {};
   const Value x = flat.node->input(0);
-  const std::int64_t depth = flat.shape().back();
+  const std::int64_t depth = weights.shape()[0];
   int visits_left = 32;
-  if (x.rank() < 3 || element_count(std::span(x.shape()).subspan(1)) != depth || x.shape()[1] <= 1 ||
-      x.shape()[1] >= depth || !lies_channels_last(x, visits_left))
+  if (x.rank() < 3 || element_count(std::span(x.sizes()).subspan(1)) != depth || x.sizes()[1] <= 1 ||
+      x.sizes()[1] >= depth || !lies_channels_last(x, visits_left))
     return {};
-  const Values operands{reshape(transpose(x, channels_last(x.rank())), flat.shape()),
-                        with_pixels_first(weights, x.shape()[1])};
+  const Values operands{reshape(transpose(x, channels_last(x.rank())), flat.sizes()),
+                        with_pixels_first(weights, x.sizes()[1].decide())};
   return site.replace_with(x.graph().add(site.root.op(), operands)[0]);
 }
 

@@ -19,20 +19,21 @@ namespace {
 
 bool normalises_rows(const Node& node) {
   const auto* norm = node.as<Norm>();
-  return norm != nullptr && norm->axes == Axes{node.output().rank() - 1};
+  return norm != nullptr && norm->axes == Axes{node.output().rank() - 1} && node.output().sizes().back().is_constant();
 }
 
 /// Narrow groups leave the producer free to take narrow tiles, which few rows need. Wide ones are less to read.
-Moments moments_for(const Shape& shape) {
+Moments moments_for(const Sizes& shape) {
   const bool wide = element_count(shape) > 1024 * shape.back() || shape.back() > 1024;
-  return Moments(std::gcd(shape.back(), wide ? 64 : 16));
+  return Moments(std::gcd(shape.back().known_divisor(), wide ? 64 : 16));
 }
 
 /// The body that does `user`'s work from the input of `norm` and that input's moments, which are its first two inputs.
 Region with_standardise(const Node& user, const Node& norm) {
   const Value x = norm.input(0);
   const auto body = std::make_shared<Graph>();
-  const Values leading{body->add_input(x.type()), body->add_input(moments_for(x.shape()).infer({&x.type(), 1})[0])};
+  const Values leading{body->add_input(x.sized_type()),
+                       body->add_input(moments_for(x.sizes()).infer({&x.sized_type(), 1})[0])};
   const Value normed = apply(Standardise(norm.as<Norm>()->epsilon, norm.as<Norm>()->centre), leading);
   Region region{body};
   Values inputs;
@@ -42,7 +43,7 @@ Region with_standardise(const Node& user, const Node& norm) {
     } else if (input.constant() != nullptr) {
       inputs.push_back(body->add_constant(*input.constant()));
     } else {
-      inputs.push_back(body->add_input(input.type()));
+      inputs.push_back(body->add_input(input.sized_type()));
       region.inputs.push_back(input);
     }
   }
@@ -59,8 +60,8 @@ bool can_standardise(const Site& site, const Node& user, const Node& norm) {
 std::optional<WithConstant> match_per_column(const Site& site, Value value, Primitive primitive) {
   const auto match = site.may_join(*value.node) ? match_with_constant(*value.node, primitive) : std::nullopt;
   if (!match || match->constant.rank() == 0) return std::nullopt;
-  const Shape& shape = match->constant.shape();
-  const bool per_column = shape.back() == value.shape().back() && shape.back() == element_count(shape);
+  const Sizes& shape = match->constant.sizes();
+  const bool per_column = shape.back().is(value.sizes().back()) && shape.back() == element_count(shape);
   return per_column && is_modest(*match->constant.constant()) ? match : std::nullopt;
 }
 
@@ -93,7 +94,7 @@ Patch affine_into_weights(const Site& site) {
   }
   if (shifted) {
     product =
-        product + reshape(apply(MatMul(), {reshape(shifted->constant, {1, depth}), weights}), {weights.shape()[1]});
+        product + reshape(apply(MatMul(), {reshape(shifted->constant, {1, depth}), weights}), {weights.sizes()[1]});
   }
   return site.replace_with(transposition != nullptr ? transpose(product, transposition->permutation) : product);
 }
@@ -113,9 +114,9 @@ Patch emit_moments(const Site& site) {
   const Region region = extract_region({&site.root});
   const auto body = std::make_shared<Graph>();
   Values inputs;
-  for (const Value input : region.inputs) inputs.push_back(body->add_input(input.type()));
+  for (const Value input : region.inputs) inputs.push_back(body->add_input(input.sized_type()));
   const Value result = copy_body(*region.body, inputs, *body)[0];
-  body->set_outputs({result, apply(moments_for(x.shape()), {result})});
+  body->set_outputs({result, apply(moments_for(x.sizes()), {result})});
   return site.has_kernel(*body) ? site.replace_with(apply(Fused(body), region.inputs)) : Patch{};
 }
 

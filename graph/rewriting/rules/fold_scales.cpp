@@ -15,7 +15,7 @@ bool can_take_scale(const Site& site, Value product, Value scale) {
     return false;
   const std::int64_t channel_axis = product.node->as<Conv>() != nullptr ? 1 : product.rank() - 1;
   const std::int64_t axis = channel_axis - (product.rank() - scale.rank());
-  return axis >= 0 && scale.shape()[axis] == element_count(scale.shape()) && is_modest(*scale.constant());
+  return axis >= 0 && scale.sizes()[axis] == element_count(scale.sizes()) && is_modest(*scale.constant());
 }
 
 /// Matches `product + bias` where the sum can be absorbed.
@@ -31,8 +31,8 @@ Patch scale_into_weights(const Site& site) {
   if (!scaled || !can_take_scale(site, scaled->variable, scaled->constant)) return {};
   const Node& product = *scaled->variable.node;
   const Value weights = product.input(1);
-  Shape per_filter(weights.rank(), 1);
-  (product.as<Conv>() != nullptr ? per_filter.front() : per_filter.back()) = element_count(scaled->constant.shape());
+  Sizes per_filter(weights.rank(), 1);
+  (product.as<Conv>() != nullptr ? per_filter.front() : per_filter.back()) = element_count(scaled->constant.sizes());
   const Values inputs{product.input(0), weights * reshape(scaled->constant, per_filter)};
   return site.replace_with(weights.graph().add(product.op(), inputs)[0]);
 }
@@ -50,9 +50,9 @@ Patch merge_biases(const Site& site) {
   const auto inner = outer ? match_biased_product(site, outer->variable) : std::nullopt;
   if (!outer || !inner) return {};
   // Two small constants that broadcast against each other could make a huge one.
-  const Shape merged = broadcast_shapes(inner->constant.shape(), outer->constant.shape());
+  const Sizes merged = broadcast_shapes(inner->constant.sizes(), outer->constant.sizes());
   if (element_count(merged) >
-      std::max(element_count(inner->constant.shape()), element_count(outer->constant.shape()))) {
+      std::max(element_count(inner->constant.sizes()), element_count(outer->constant.sizes()))) {
     return {};
   }
   return site.replace_with(inner->variable + (inner->constant + outer->constant));

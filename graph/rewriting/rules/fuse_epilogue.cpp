@@ -34,7 +34,7 @@ Patch fuse_epilogue(const Site& site) {
   // Of several producers take the newest: the others' results have then been waiting, not the reverse.
   const Node* producer = nullptr;
   for (const Value input : site.root.inputs()) {
-    if (!takes_epilogue(input) || !site.can_absorb(input) || input.shape() != site.root.output().shape()) continue;
+    if (!takes_epilogue(input) || !site.can_absorb(input) || input.sizes() != site.root.output().sizes()) continue;
     if (producer == nullptr || input.node->origins() > producer->origins()) producer = input.node;
   }
   return producer != nullptr ? fuse(site, {producer, &site.root}) : Patch{};

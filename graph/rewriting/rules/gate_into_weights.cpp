@@ -21,7 +21,7 @@ bool has_gate_kernel(const Site& site, Value image, Value gates, const Constant&
   }
   if (gates != image) return false;
   Graph trial;
-  Value value = trial.add_input(image.type());
+  Value value = trial.add_input(image.sized_type());
   for (const Node* step : steps) value = copy_node(*step, {value}, trial)[0];
   trial.set_outputs({value * trial.add_constant(weights)});
   return site.has_kernel(trial);
@@ -35,20 +35,20 @@ Patch gate_into_weights(const Site& site) {
   const Value gated = site.root.input(0);
   const Value weights = site.root.input(1);
   if (weights.constant() == nullptr || !site.can_absorb(gated) || !is_binary(*gated.node, Primitive::mul)) return {};
-  const std::int64_t images = gated.shape()[0];
-  const std::int64_t channels = gated.shape()[1];
-  const std::int64_t pixels = gated.shape()[2] * gated.shape()[3];
-  const std::int64_t filters = weights.shape()[0];
-  const int image_side = gated.node->input(0).shape() == gated.shape() ? 0 : 1;
+  const Size images = gated.sizes()[0];
+  const Size channels = gated.sizes()[1];
+  const Size pixels = gated.sizes()[2] * gated.sizes()[3];
+  const Size filters = weights.sizes()[0];
+  const int image_side = gated.node->input(0).sizes() == gated.sizes() ? 0 : 1;
   const Value image = gated.node->input(image_side);
   const Value gates = gated.node->input(1 - image_side);
-  if (pixels < min_pixels_per_filter * filters || gates.shape() != Shape{images, channels, 1, 1}) return {};
+  if (pixels < min_pixels_per_filter * filters || gates.sizes() != Sizes{images, channels, 1, 1}) return {};
 
   const Value by_channel = transpose(weights, {2, 1, 0, 3});
   if (!has_gate_kernel(site, image, gates, *by_channel.constant())) return {};
   const Value rows = transpose(reshape(image, {images, channels, pixels}), {0, 2, 1});
   const Value product = apply(MatMul(), {rows, reshape(gates * by_channel, {images, channels, filters})});
-  return site.replace_with(reshape(transpose(product, {0, 2, 1}), site.root.output().shape()));
+  return site.replace_with(reshape(transpose(product, {0, 2, 1}), site.root.output().sizes()));
 }
 
 }  // namespace inferfuse::rules

@@ -20,11 +20,11 @@ using enum DataType;
 bool varies_within_sums(const Centred& operand, const Node& product, int side) {
   if (!operand.zero) return false;
   const Value zero = with_rank(*operand.zero, operand.integers.rank());
-  return element_count(select_axes(zero.shape(), summed_axes(product, side))) > 1;
+  return element_count(select_axes(zero.sizes(), summed_axes(product, side))) > 1;
 }
 
 std::optional<double> as_number(Value value) {
-  if (value.constant() == nullptr || element_count(value.shape()) != 1) return std::nullopt;
+  if (value.constant() == nullptr || element_count(value.sizes()) != 1) return std::nullopt;
   return to_doubles(value.constant()->value())[0];
 }
 
@@ -80,8 +80,8 @@ class Multiplier {
 
   /// Moves the window's padding into a node of its own.
   Value take_padding(Value x, Value filler) {
-    Shape before(2);
-    Shape after(2);
+    Sizes before(2);
+    Sizes after(2);
     for (WindowAxis& axis : conv_->window) {
       before.push_back(std::exchange(axis.pad_before, 0));
       after.push_back(std::exchange(axis.pad_after, 0));
@@ -90,9 +90,9 @@ class Multiplier {
   }
 
   Value filter_of_ones(Value weights) const {
-    Shape shape = weights.shape();
+    Sizes shape = weights.sizes();
     shape[0] = 1;
-    return broadcast(scalar_like(weights, 1), conv_ ? shape : Shape{weights.shape().rbegin()[1], 1});
+    return broadcast(scalar_like(weights, 1), conv_ ? shape : Sizes{weights.sizes().rbegin()[1], 1});
   }
 
   std::optional<Value> if_supported(const Values& operands) const {
@@ -100,7 +100,7 @@ class Multiplier {
     Graph trial;
     Values leaves;
     for (const Value x : operands)
-      leaves.push_back(x.constant() != nullptr ? trial.add_constant(*x.constant()) : trial.add_input(x.type()));
+      leaves.push_back(x.constant() != nullptr ? trial.add_constant(*x.constant()) : trial.add_input(x.sized_type()));
     trial.set_outputs(trial.add(op, leaves));
     if (!trial.inputs().empty() && !site_.has_kernel(trial)) return std::nullopt;
     return operands[0].graph().add(op, operands)[0];
@@ -165,7 +165,7 @@ std::optional<Centred> centre_constant(Value numbers, const Node& product, int s
 std::optional<Value> multiply_centred(const Site& site, const Node& product, const Centred& x, const Centred& weights,
                                       DataType type) {
   // Tensor cores take 32 channels of 8 bits at a time, so a depthwise filter or an image's colours would waste them.
-  const bool is_shallow = product.as<Conv>() != nullptr && product.input(1).shape()[1] <= 4;
+  const bool is_shallow = product.as<Conv>() != nullptr && product.input(1).sizes()[1] <= 4;
   if (!is_shallow) {
     if (const std::optional<Value> sums = Multiplier(site, product, type).in_8_bits(x, weights)) return sums;
   }
@@ -178,13 +178,13 @@ Axes summed_axes(const Node& product, int side) {
   return {axes.begin() + side, axes.end()};
 }
 
-std::int64_t depth_of(const Node& product) { return product.input(1).shape()[summed_axes(product, 1).front()]; }
+std::int64_t depth_of(const Node& product) { return product.input(1).sizes()[summed_axes(product, 1).front()].pin(); }
 
 Values slice_depth(const Node& product, Value x, Value weights, std::int64_t start, std::int64_t size) {
   const auto* conv = product.as<Conv>();
   if (conv == nullptr) return {slice(x, x.rank() - 1, start, size), slice(weights, weights.rank() - 2, start, size)};
   if (conv->groups == 1) return {slice(x, 1, start, size), slice(weights, 1, start, size)};
-  Shape shape = x.shape();
+  Sizes shape = x.sizes();
   const Value groups =
       reshape(x, {shape[0], conv->groups, shape[1] / conv->groups, element_count(shape) / (shape[0] * shape[1])});
   shape[1] = conv->groups * size;
@@ -193,8 +193,8 @@ Values slice_depth(const Node& product, Value x, Value weights, std::int64_t sta
 
 Value per_filter(Value numbers, const Node& product) {
   if (product.as<Conv>() == nullptr) return numbers;
-  Shape shape(product.output().rank() - 1, 1);
-  shape[0] = element_count(numbers.shape());
+  Sizes shape(product.output().rank() - 1, 1);
+  shape[0] = element_count(numbers.sizes());
   return reshape(numbers, shape);
 }
 

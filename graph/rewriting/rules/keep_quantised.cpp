@@ -70,7 +70,7 @@ Patch drop_requantisation(const Site& site) {
       saturated ? match_with_number(*saturated->variable.node->input(0).node, Primitive::div) : std::nullopt;
   const auto x = divided ? match_dequantised(site, divided->variable) : std::nullopt;
   if (!saturated || !divided || !x || x->scale != divided->number || x->zero != saturated->number) return {};
-  return x->integers.type() == site.root.output().type() ? site.replace_with(x->integers) : Patch{};
+  return x->integers.sized_type() == site.root.output().sized_type() ? site.replace_with(x->integers) : Patch{};
 }
 
 Patch pool_integers(const Site& site) {

@@ -19,7 +19,7 @@ std::optional<WithConstant> match_with_constant(const Node& node, Primitive prim
   if (!is_binary(node, primitive)) return std::nullopt;
   const int constant = node.input(0).constant() != nullptr ? 0 : 1;
   const WithConstant match{node.input(1 - constant), node.input(constant)};
-  if (match.constant.constant() == nullptr || match.variable.shape() != node.output().shape()) return std::nullopt;
+  if (match.constant.constant() == nullptr || match.variable.sizes() != node.output().sizes()) return std::nullopt;
   return match;
 }
 
@@ -41,7 +41,7 @@ bool is_inner_product(Value value) {
 }
 
 Value with_rank(Value value, std::int64_t rank) {
-  Shape shape = value.shape();
+  Sizes shape = value.sizes();
   shape.insert(shape.begin(), rank - value.rank(), 1);
   return reshape(value, shape);
 }
@@ -50,7 +50,8 @@ bool has_kernel_for(const Site& site, const Node& node) {
   Graph body;
   Values inputs;
   for (const Value input : node.inputs())
-    inputs.push_back(input.constant() != nullptr ? body.add_constant(*input.constant()) : body.add_input(input.type()));
+    inputs.push_back(input.constant() != nullptr ? body.add_constant(*input.constant())
+                                                 : body.add_input(input.sized_type()));
   if (!node.op() || overlap(site.root.origins(), site.options.keep_float32)) return false;
   body.set_outputs(body.add(node.op(), inputs));
   return site.has_kernel(body);

@@ -34,7 +34,7 @@ std::optional<Centred> match_centred(const Node& product, int side) {
     if (is_difference) {
       const std::optional<Value> zero = narrow_to(type, operand.node->input(1));
       const std::optional<Value> integers = zero ? narrow_to(type, operand.node->input(0)) : std::nullopt;
-      if (zero && integers && integers->shape() == operand.shape()) return Centred{*integers, cast(*zero, float32)};
+      if (zero && integers && integers->sizes() == operand.sizes()) return Centred{*integers, cast(*zero, float32)};
     } else if (const auto [widened, zero] = split_offset(operand, Primitive::sub); holds(type, zero)) {
       if (const std::optional<Value> integers = narrow_to(type, widened)) return Centred::with_number(*integers, zero);
     }

@@ -38,6 +38,12 @@ bool reads_product(const Node& node) {
                              [](Value x) { return is_float_product(x) || is_quantised_product(*x.node); });
 }
 
+/// Whether it is work on positions, in types too wide for the fast paths of the kernel that would take it in.
+bool is_wide_table(const Node& node) {
+  return node.follows_sizes() && std::ranges::any_of(node.as<Pointwise>()->expression.steps(),
+                                                     [](const Step& step) { return size_of(step.type) > 4; });
+}
+
 template <class Predicate>
 Patch merge_any_input(const Site& site, const Predicate& is_wanted) {
   const auto* outer = site.root.as<Pointwise>();
@@ -45,13 +51,14 @@ Patch merge_any_input(const Site& site, const Predicate& is_wanted) {
   for (const Value input : site.root.inputs()) {
     const auto* inner = site.absorb<Pointwise>(input);
     if (inner == nullptr || !is_wanted(input)) continue;
+    if (is_wide_table(*input.node) && !site.root.follows_sizes()) continue;
     if (Patch patch = merge(site, *outer, *inner, input); !patch.empty()) return patch;
   }
   return {};
 }
 
 bool is_whole(const Site& site, Value input) {
-  return element_count(input.shape()) == element_count(site.root.output().shape());
+  return element_count(input.sizes()) == element_count(site.root.output().sizes());
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ Patch merge_shortcut(const Site& site) {
       side = biased->variable;
       biases.push_back(biased->constant);
     }
-    if (site.absorb<Conv>(side) == nullptr || side.shape() != site.root.output().shape()) return {};
+    if (site.absorb<Conv>(side) == nullptr || side.sizes() != site.root.output().sizes()) return {};
     if (side.node->input(1).constant() == nullptr) return {};
     convs.push_back(side);
   }
@@ -27,7 +27,8 @@ Patch merge_shortcut(const Site& site) {
   Values products;
   for (const Value conv : convs) {
     inputs.push_back(conv.node->input(0));
-    const Values operands{body->add_input(inputs.back().type()), body->add_constant(*conv.node->input(1).constant())};
+    const Values operands{body->add_input(inputs.back().sized_type()),
+                          body->add_constant(*conv.node->input(1).constant())};
     products.push_back(body->add(conv.node->op(), operands)[0]);
   }
   body->set_outputs({products[0] + products[1]});

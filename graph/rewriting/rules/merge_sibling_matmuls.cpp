@@ -17,11 +17,11 @@ struct Projection {
 /// Matches a product with an optional bias that only views use. Any other user might become its epilogue.
 std::optional<Projection> match_projection(const Node& node) {
   // Multiples of 8 keep each slice aligned.
-  if (!node.op() || !is_inner_product(node.output()) || node.output().shape().back() % 8 != 0) return std::nullopt;
+  if (!node.op() || !is_inner_product(node.output()) || node.input(1).shape().back() % 8 != 0) return std::nullopt;
   Projection projection{node.input(1), std::nullopt, node.output()};
   if (const auto biased =
           node.uses().size() == 1 ? match_with_constant(*node.uses()[0].user, Primitive::add) : std::nullopt) {
-    if (biased->constant.shape() != Shape{node.output().shape().back()}) return std::nullopt;
+    if (biased->constant.shape() != Shape{node.input(1).shape().back()}) return std::nullopt;
     projection = {node.input(1), biased->constant, node.uses()[0].user->output()};
   }
   const auto is_view = [](const Use& use) { return use.user->as<View>() != nullptr; };

@@ -7,7 +7,7 @@ namespace inferfuse::rules {
 
 Patch merge_reshapes(const Site& site) {
   if (site.root.as<Reshape>() == nullptr || site.root.input(0).node->as<Reshape>() == nullptr) return {};
-  return site.replace_with(reshape(site.root.input(0), site.root.output().shape()));
+  return site.replace_with(reshape(site.root.input(0), site.root.output().sizes()));
 }
 
 Patch reshape_before_transpose(const Site& site) {
@@ -17,7 +17,7 @@ Patch reshape_before_transpose(const Site& site) {
   if (transposition == nullptr || middle.input(0).node->as<Reshape>() == nullptr) return {};
   const Value x = middle.input(0);
   const auto layout =
-      Layout::dense(x.type()).transposed(transposition->permutation).reshaped(site.root.output().shape());
+      SizedLayout::dense(x.sized_type()).transposed(transposition->permutation).reshaped(site.root.output().sizes());
   if (!layout) return {};
   const Axes order = layout->order();
   return site.replace_with(transpose(reshape(x, select_axes(layout->shape, order)), invert_permutation(order)));
@@ -26,21 +26,21 @@ Patch reshape_before_transpose(const Site& site) {
 Patch transpose_before_matmul(const Site& site) {
   const auto* transposition = site.root.as<Transpose>();
   if (transposition == nullptr || transposition->permutation.back() != site.root.output().rank() - 1) return {};
-  Shape rows = site.root.input(0).shape();
+  Sizes rows = site.root.input(0).sizes();
   Value product = site.root.input(0);
   if (site.absorb<Reshape>(product) != nullptr) product = product.node->input(0);
   const auto biased = site.can_absorb(product) ? match_with_constant(*product.node, Primitive::add) : std::nullopt;
   if (biased) product = biased->variable;
-  if (!is_inner_product(product) || !site.can_absorb(product) || product.shape().back() != rows.back()) return {};
+  if (!is_inner_product(product) || !site.can_absorb(product) || product.sizes().back() != rows.back()) return {};
   if (biased &&
-      (biased->constant.rank() == 0 || element_count(biased->constant.shape()) != biased->constant.shape().back()))
+      (biased->constant.rank() == 0 || element_count(biased->constant.sizes()) != biased->constant.sizes().back()))
     return {};
 
   const Value x = product.node->input(0);
-  rows.back() = x.shape().back();
+  rows.back() = x.sizes().back();
   const Value moved = x.graph().add(
       product.node->op(), {transpose(reshape(x, rows), transposition->permutation), product.node->input(1)})[0];
-  return site.replace_with(biased ? moved + reshape(biased->constant, {biased->constant.shape().back()}) : moved);
+  return site.replace_with(biased ? moved + reshape(biased->constant, {biased->constant.sizes().back()}) : moved);
 }
 
 }  // namespace inferfuse::rules

@@ -66,14 +66,17 @@ std::optional<Value> repeat_for_source(Value operand, const Shape& result, const
 
 /// `operand`, which broadcasts to the view's result, rearranged to broadcast to the view's input.
 std::optional<Value> undo_view(const Node& view, Value operand) {
-  const Shape& result = view.output().shape();
+  const Sizes& result = view.output().sizes();
   if (operand == view.output()) return view.input(0);
   if (const auto* transposition = view.as<Transpose>()) {
     return transpose(with_rank(operand, std::ssize(result)), invert_permutation(transposition->permutation));
   }
-  std::optional<Layout> layout = Layout::dense(operand.type()).broadcast(result).reshaped(view.input(0).shape());
-  if (!layout)
-    return operand.constant() != nullptr ? repeat_for_source(operand, result, view.input(0).shape()) : std::nullopt;
+  const Sizes& source = view.input(0).sizes();
+  std::optional<SizedLayout> layout = SizedLayout::dense(operand.sized_type()).broadcast(result).reshaped(source);
+  if (!layout) {
+    const bool is_fixed = operand.constant() != nullptr && result.are_constant() && source.are_constant();
+    return is_fixed ? repeat_for_source(operand, result.pin(), source.pin()) : std::nullopt;
+  }
   for (std::int64_t axis = 0; axis < layout->rank(); ++axis) {
     if (layout->strides[axis] == 0) layout->shape[axis] = 1;
   }
@@ -88,7 +91,7 @@ Patch pointwise_before_view(const Site& site) {
   const Values& inputs = site.root.inputs();
   const auto find_full_input = [&](bool (*test)(const Site&, Value)) {
     return std::ranges::find_if(inputs,
-                                [&](Value x) { return x.shape() == site.root.output().shape() && test(site, x); });
+                                [&](Value x) { return x.sizes() == site.root.output().sizes() && test(site, x); });
   };
   // Moving would put a view on an input that is joinable already, and the rule would then move back.
   const auto viewed = find_full_input(is_view_of_joinable);

@@ -43,17 +43,18 @@ const Node* match_mean(Value value) {
   const Node* node = before_reshape(divided ? divided->variable : value).node;
   const auto* reduce = node->as<Reduce>();
   if (reduce == nullptr || !is_floating(value.element())) return nullptr;
-  const auto terms = static_cast<double>(element_count(select_axes(node->input(0).shape(), reduce->axes)));
-  const bool is_mean =
-      divided ? reduce->kind == Reduce::Kind::sum && divided->number == terms : reduce->kind == Reduce::Kind::mean;
+  const Size terms = element_count(select_axes(node->input(0).sizes(), reduce->axes));
+  const bool is_mean = divided ? reduce->kind == Reduce::Kind::sum && terms.is_constant() &&
+                                     divided->number == static_cast<double>(terms.pin())
+                               : reduce->kind == Reduce::Kind::mean;
   return is_mean ? node : nullptr;
 }
 
 /// Whether `value` holds the reduction's results where they broadcast to their own rows.
 bool is_aligned_with(Value value, const Node& reduction) {
   const Value result = reduction.output();
-  return value.rank() <= result.rank() && element_count(value.shape()) == element_count(result.shape()) &&
-         broadcast_shapes(value.shape(), Shape(result.rank(), 1)) == result.shape();
+  return value.rank() <= result.rank() && element_count(value.sizes()) == element_count(result.sizes()) &&
+         broadcast_shapes(value.sizes(), Sizes(result.rank(), 1)) == result.sizes();
 }
 
 /// `gain / sqrt(mean(deviation^2) + epsilon)`.

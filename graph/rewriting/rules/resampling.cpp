@@ -15,9 +15,10 @@ namespace inferfuse::rules {
 namespace {
 
 /// How often the table repeats each of `extent` elements in place; 0 if it does something else.
-std::int64_t repeats(const TapTable& table, std::int64_t extent) {
-  const std::int64_t factor = table.indices.shape()[0] / extent;
-  if (table.taps() > 1 || table.indices.constant() == nullptr || factor * extent != table.indices.shape()[0]) return 0;
+std::int64_t repeats(const TapTable& table, const Size& extent) {
+  if (table.taps() > 1 || table.indices.constant() == nullptr || !extent.is_constant()) return 0;
+  const std::int64_t factor = table.indices.shape()[0] / extent.pin();
+  if (factor * extent != table.indices.shape()[0]) return 0;
   std::int64_t position = 0;
   const auto is_in_turn = [&](std::int64_t index) { return index == position++ / factor; };
   return std::ranges::all_of(to_integers(table.indices.constant()->value()), is_in_turn) ? factor : 0;
@@ -59,8 +60,8 @@ Patch resample_by_gathers(const Site& site) {
   if (site.root.as<Resample>() == nullptr) return {};
   Value x = site.root.input(0);
   for (const TapTable& table : tap_tables(site.root)) {
-    Shape along(x.rank() - table.axis, 1);
-    along[0] = table.indices.shape()[0];
+    Sizes along(x.rank() - table.axis, 1);
+    along[0] = table.indices.sizes()[0];
     std::optional<Value> sum;
     for (std::int64_t tap = 0; tap < table.taps(); ++tap) {
       Value part = apply(Gather(table.axis), {x, reshape(slice(table.indices, 1, tap, 1), {along[0]})});
@@ -81,7 +82,7 @@ Patch upsampling_into_conv(const Site& site) {
   const Node& upsampling = *site.root.input(0).node;
   const Value x = upsampling.input(0);
   Shape factors(x.rank(), 1);
-  for (const TapTable& table : tap_tables(upsampling)) factors[table.axis] = repeats(table, x.shape()[table.axis]);
+  for (const TapTable& table : tap_tables(upsampling)) factors[table.axis] = repeats(table, x.sizes()[table.axis]);
   if (factors[0] != 1 || factors[1] != 1) return {};
 
   // Taps are summed before they are rounded.
@@ -97,7 +98,7 @@ Patch upsampling_into_conv(const Site& site) {
   }
   Axes channels_first = all_axes(x.rank());
   std::swap(channels_first[0], channels_first[1]);
-  const Shape& shape = site.root.output().shape();
+  const Sizes& shape = site.root.output().sizes();
   const Value result = apply(ConvTranspose(window, 1, {shape.begin() + 2, shape.end()}),
                              {x, cast(transpose(weights, channels_first), x.element())});
   return has_kernel_for(site, *result.node) ? site.replace_with(result) : Patch{};

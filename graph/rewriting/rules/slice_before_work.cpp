@@ -23,13 +23,13 @@ Patch slice_before_work(const Site& site) {
   if (part == nullptr) return {};
   const Value whole = site.root.input(0);
   // A large part saves little, and may take a copy because its rows are not evenly spaced.
-  if (4 * part->size > whole.shape()[part->axis] || !site.can_absorb(whole) || !is_separable(whole, part->axis))
+  if (!site.can_absorb(whole) || !is_separable(whole, part->axis) || 4 * part->size > whole.sizes()[part->axis])
     return {};
 
   Values inputs = whole.node->inputs();
   for (Value& input : std::span(inputs).first(is_inner_product(whole) ? 1 : inputs.size())) {
     const std::int64_t axis = part->axis - (whole.rank() - input.rank());
-    if (axis >= 0 && input.shape()[axis] > 1) input = slice(input, axis, part->start, part->size, part->step);
+    if (axis >= 0 && input.sizes()[axis] > 1) input = slice(input, axis, part->start, part->size, part->step);
   }
   return site.replace_with(whole.graph().add(whole.node->op(), inputs)[0]);
 }

@@ -58,17 +58,18 @@ Patch split_channel_norm(const Site& site) {
   if (norm == nullptr || !norm->centre) return {};
   const Value grouped = site.root.input(0);
   if (grouped.rank() < 3 || std::ssize(norm->axes) != grouped.rank() - 2 || norm->axes[0] != 2) return {};
-  const std::int64_t groups = grouped.shape()[1];
+  if (!grouped.sizes()[1].is_constant()) return {};
+  const std::int64_t groups = grouped.sizes()[1].pin();
   const Value whole = grouped.node->as<Reshape>() != nullptr ? grouped.node->input(0) : grouped;
-  const bool splits_channels =
-      whole.rank() >= 3 && whole.shape()[0] == grouped.shape()[0] && whole.shape()[1] % groups == 0;
+  const bool splits_channels = whole.rank() >= 3 && whole.sizes()[0].is(grouped.sizes()[0]) &&
+                               whole.sizes()[1].is_constant() && whole.sizes()[1] % groups == 0;
   const Value x = splits_channels ? whole : grouped;
   if (!is_image(x)) return {};
 
   const Values statistics = x.graph().add(std::make_shared<ChannelStatistics>(groups, norm->epsilon), {x});
   const Value normed = cast((cast(x, DataType::float32) - statistics[0]) * statistics[1], x.element());
   if (!has_kernel_for(site, *statistics[0].node)) return {};
-  return site.replace_with(reshape(normed, grouped.shape()));
+  return site.replace_with(reshape(normed, grouped.sizes()));
 }
 
 }  // namespace inferfuse::rules

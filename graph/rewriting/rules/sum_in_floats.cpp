@@ -35,7 +35,7 @@ Bounded as_floats(const Centred& x, Value operand) {
 /// Halves the depth until no sum, in whatever order it is taken, can leave the exact range. None if that fails.
 std::vector<Bounded> multiply(const Node& product, const Bounded& x, const Bounded& weights) {
   const Axes summed = summed_axes(product, 1);
-  const Shape terms = select_axes(weights.floats.shape(), summed);
+  const Shape terms = select_axes(weights.floats.sizes(), summed).pin();
   const double total = weights.floats.constant() != nullptr
                            ? largest(apply(Reduce(Reduce::Kind::sum, summed), {abs(weights.floats)}))
                            : weights.bound * static_cast<double>(element_count(terms));
@@ -60,7 +60,7 @@ std::vector<Bounded> multiply(const Node& product, const Bounded& x, const Bound
 
 std::vector<Bounded> parts_of(const IntegerSums& sums) {
   const Node& product = *sums.product;
-  if (element_count(product.input(0).shape()) == 0 || element_count(product.input(1).shape()) == 0) return {};
+  if (element_count(product.input(0).sizes()) == 0 || element_count(product.input(1).sizes()) == 0) return {};
   return multiply(product, as_floats(sums.x, product.input(0)), as_floats(sums.weights, product.input(1)));
 }
 
@@ -68,7 +68,7 @@ std::vector<Bounded> parts_of(const IntegerSums& sums) {
 
 Patch skip_integer_sums(const Site& site) {
   const std::optional<ConvertedSums> converted = match_converted_sums(site);
-  if (!converted || element_count(site.root.output().shape()) == 0) return {};
+  if (!converted || element_count(site.root.output().sizes()) == 0) return {};
   if (converted->bias && converted->bias->constant() == nullptr) return {};
   // One addition rounds as the conversion does. A second would round again.
   const std::vector<Bounded> parts = parts_of(converted->sums);

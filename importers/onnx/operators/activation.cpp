@@ -30,7 +30,7 @@ Value gelu_as_chosen(const Call& call, Value x) {
 
 /// A gated linear unit: the activated first input times the second.
 Value gate(const Call& call, Value activated) {
-  const Value values = expect_shape(call.floats(1), activated.shape(), "input 1");
+  const Value values = expect_shape(call.floats(1), activated.sizes(), "input 1");
   return cast(activated * widen(values), values.element());
 }
 
@@ -39,7 +39,7 @@ Value lower_prelu(Call& call) {
   Value slope = call.input(1);
   // Before opset 7 a vector held one slope for each channel.
   if (call.opset() < 7 && slope.rank() == 1 && x.rank() > 1) slope = along(slope, 1, x.rank());
-  return expect_shape(where(less(x, 0), x * slope, x), x.shape(), "the result");
+  return expect_shape(where(less(x, 0), x * slope, x), x.sizes(), "the result");
 }
 
 Value lower_clip(Call& call) {

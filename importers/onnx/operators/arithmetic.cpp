@@ -14,7 +14,7 @@ Value second_operand(const Call& call) {
   const std::int64_t rank = call.input(0).rank();
   const std::int64_t trailing = rank - resolve_axis(call.integer("axis"), rank) - b.rank();
   if (trailing < 0) invalid("the second input does not fit at axis {}", call.integer("axis"));
-  return reshape(b, joined(b.shape(), Shape(trailing, 1)));
+  return reshape(b, joined(b.sizes(), Sizes(trailing, 1)));
 }
 
 template <Primitive Operation>
@@ -81,7 +81,7 @@ Value lower_is_inf(Call& call) {
   const Value x = call.floats(0);
   const bool positive = call.flag("detect_positive", true);
   const bool negative = call.flag("detect_negative", true);
-  if (!positive && !negative) return filled(call.graph(), DataType::boolean, x.shape(), 0);
+  if (!positive && !negative) return filled(call.graph(), DataType::boolean, x.sizes(), 0);
   return equal(positive && negative ? abs(x) : x, positive ? infinity : -infinity);
 }
 

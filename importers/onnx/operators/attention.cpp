@@ -19,9 +19,9 @@ constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
 Value split_heads(const Call& call, Value x, std::string_view count_attribute) {
   if (x.rank() == 4) return x;
   const std::int64_t heads = call.integer(count_attribute);
-  if (x.rank() != 3 || heads < 1 || x.shape()[2] % heads != 0)
-    invalid("{} does not split into {} heads", to_string(x.shape()), heads);
-  return move_axis(split_axis(x, 2, {heads, x.shape()[2] / heads}), 2, 1);
+  if (x.rank() != 3 || heads < 1 || x.sizes()[2] % heads != 0)
+    invalid("{} does not split into {} heads", to_string(x.sizes()), heads);
+  return move_axis(split_axis(x, 2, {heads, x.sizes()[2] / heads}), 2, 1);
 }
 
 Value merge_heads(Value x) { return merge_axes(move_axis(x, 1, 2), 2, 4); }
@@ -31,37 +31,37 @@ Value append_to_past(const Call& call, std::size_t index, Value heads) {
 }
 
 /// Repeats grouped keys or values for the query heads that share them.
-Value share_heads(Value x, std::int64_t heads) {
-  if (x.shape()[1] == 0 || heads % x.shape()[1] != 0) invalid("{} heads cannot share {}", heads, x.shape()[1]);
-  return repeat_each(x, 1, heads / x.shape()[1]);
+Value share_heads(Value x, Size heads) {
+  if (x.sizes()[1] == 0 || heads % x.sizes()[1] != 0) invalid("{} heads cannot share {}", heads, x.sizes()[1]);
+  return repeat_each(x, 1, heads / x.sizes()[1]);
 }
 
 /// A `scale` of 0 stands for the default. The queries are scaled, not the product, which could overflow float16.
 Value score(Value queries, Value keys, double scale) {
-  if (scale == 0) scale = 1 / std::sqrt(static_cast<double>(queries.shape()[3]));
-  return matmul(scaled(queries, scale), swap_last_axes(share_heads(keys, queries.shape()[1])));
+  if (scale == 0) scale = 1 / std::sqrt(static_cast<double>(queries.sizes()[3].pin()));
+  return matmul(scaled(queries, scale), swap_last_axes(share_heads(keys, queries.sizes()[1])));
 }
 
-Value add_bias(Value scores, Value bias) { return expect_shape(scores + bias, scores.shape(), "the masked scores"); }
+Value add_bias(Value scores, Value bias) { return expect_shape(scores + bias, scores.sizes(), "the masked scores"); }
 
 Value hide(Value scores, Value visible, double penalty = minus_infinity) {
   return add_bias(scores, where(visible, scalar_like(scores, 0), penalty));
 }
 
-Value hide_future(Value scores, std::int64_t past) {
+Value hide_future(Value scores, Size past) {
   return hide(scores, less_equal(positions(scores, 3), positions(scores, 2) + past));
 }
 
 /// A length for each sample, shaped to broadcast to the scores.
 Value per_sample(Value scores, Value lengths) {
-  return along(cast(expect_shape(lengths, {scores.shape()[0]}, "the lengths"), DataType::int64), 0, 4);
+  return along(cast(expect_shape(lengths, {scores.sizes()[0]}, "the lengths"), DataType::int64), 0, 4);
 }
 
 /// Whether each key comes before its sample's length.
 Value within_lengths(Value scores, Value lengths) { return less(positions(scores, 3), per_sample(scores, lengths)); }
 
 Value mix(Value probabilities, Value values) {
-  return matmul(probabilities, share_heads(values, probabilities.shape()[1]));
+  return matmul(probabilities, share_heads(values, probabilities.sizes()[1]));
 }
 
 /// The keys from `first` to `last` that each query may see, by the causal flag, the window and the padding.
@@ -71,7 +71,7 @@ struct KeyRange {
 };
 
 /// None if every query sees every key. The first query comes after `past` keys, unless input 6 counts the real ones.
-std::optional<KeyRange> read_key_range(const Call& call, Value scores, std::int64_t past) {
+std::optional<KeyRange> read_key_range(const Call& call, Value scores, Size past) {
   const auto window = [&](std::string_view name) {
     const std::int64_t size = call.integer(name, -1);
     if (size < -1) invalid("{} must be -1 or more", name);
@@ -81,13 +81,13 @@ std::optional<KeyRange> read_key_range(const Call& call, Value scores, std::int6
   const std::int64_t right = call.flag("is_causal") ? 0 : window("right_window_size");
   if (left < 0 && right < 0 && !call.has_input(6)) return std::nullopt;
 
-  KeyRange range{integer_scalar(call.graph(), 0), integer_scalar(call.graph(), scores.shape()[3] - 1)};
+  KeyRange range{integer_scalar(call.graph(), 0), integer_scalar(call.graph(), scores.sizes()[3] - 1)};
   Value offset = integer_scalar(call.graph(), past);
   if (call.has_input(6)) {
     if (call.has_input(4)) invalid("nonpad_kv_seqlen cannot be combined with past keys");
     const Value lengths = per_sample(scores, call.input(6));
     range.last = min(range.last, lengths - 1);
-    offset = lengths - scores.shape()[2];
+    offset = lengths - scores.sizes()[2];
   }
   const Value position = positions(scores, 2) + offset;
   if (left >= 0) range.first = max(range.first, position - left);
@@ -99,10 +99,10 @@ std::optional<KeyRange> read_key_range(const Call& call, Value scores, std::int6
 Value read_mask(const Call& call, Value scores) {
   const bool boolean = call.input(3).element() == DataType::boolean;
   const Value mask = boolean ? call.input(3) : cast(call.input(3), scores.element());
-  const std::int64_t length = scores.shape()[3];
+  const Size length = scores.sizes()[3];
   if (mask.rank() == 0) return reshape(mask, {1});
-  if (mask.shape().back() >= length) return mask;
-  return pad_axis(mask, mask.rank() - 1, 0, length - mask.shape().back(), boolean ? 0 : minus_infinity);
+  if (mask.sizes().back() >= length) return mask;
+  return pad_axis(mask, mask.rank() - 1, 0, length - mask.sizes().back(), boolean ? 0 : minus_infinity);
 }
 
 struct MaskedScores {
@@ -111,7 +111,7 @@ struct MaskedScores {
   std::optional<Value> is_blind = std::nullopt;
 };
 
-MaskedScores apply_masks(const Call& call, Value scores, std::int64_t past) {
+MaskedScores apply_masks(const Call& call, Value scores, Size past) {
   MaskedScores masked{scores};
   std::optional<Value> visible;
   if (const std::optional<KeyRange> range = read_key_range(call, scores, past)) {
@@ -142,7 +142,7 @@ Values lower_attention(Call& call) {
   const Value raw = score(ignores_keys ? queries * 0 : queries, keys, call.real("scale", 0));
   const float cap = call.real("softcap", 0);
   const Value capped = cap > 0 ? tanh(raw / cap) * cap : raw;
-  const MaskedScores masked = apply_masks(call, capped, keys.shape()[2] - new_keys.shape()[2]);
+  const MaskedScores masked = apply_masks(call, capped, keys.sizes()[2] - new_keys.sizes()[2]);
   const Value probabilities =
       cast(apply(Softmax({3}), {cast(masked.scores, call.type("softmax_precision", raw.element()))}), raw.element());
 
@@ -157,31 +157,31 @@ Values lower_attention(Call& call) {
 
 /// The keys that one of ONNX Runtime's masks lets through.
 Value visible_keys(Value scores, Value mask) {
-  const std::int64_t batch = scores.shape()[0];
-  if (mask.shape() == Shape{batch}) return within_lengths(scores, mask);
-  if (mask.shape() == Shape{2 * batch}) {
+  const Size batch = scores.sizes()[0];
+  if (mask.sizes() == Sizes{batch}) return within_lengths(scores, mask);
+  if (mask.sizes() == Sizes{2 * batch}) {
     return within_lengths(scores, slice(mask, 0, 0, batch)) & !within_lengths(scores, slice(mask, 0, batch, batch));
   }
-  if (mask.rank() == 2) return less(0, split_axis(mask, 1, {1, 1, mask.shape()[1]}));
+  if (mask.rank() == 2) return less(0, split_axis(mask, 1, {1, 1, mask.sizes()[1]}));
   if (mask.rank() == 3) return less(0, unsqueeze(mask, 1));
-  unsupported("a mask of shape {}", to_string(mask.shape()));
+  unsupported("a mask of shape {}", to_string(mask.sizes()));
 }
 
 /// `mask` and `bias` are the numbers of those inputs.
-Value attend_as_runtime(const Call& call, const Values& heads, std::int64_t past, std::size_t mask, std::size_t bias) {
+Value attend_as_runtime(const Call& call, const Values& heads, Size past, std::size_t mask, std::size_t bias) {
   Value scores = score(heads[0], heads[1], call.real("scale", 0));
   if (call.has_input(bias)) scores = add_bias(scores, call.input(bias));
   if (call.has_input(mask))
     scores = hide(scores, visible_keys(scores, call.input(mask)), call.real("mask_filter_value", -10000));
-  if (call.flag("unidirectional") && scores.shape()[2] > 1) scores = hide_future(scores, past);
+  if (call.flag("unidirectional") && scores.sizes()[2] > 1) scores = hide_future(scores, past);
   return merge_heads(mix(apply(Softmax({3}), {scores}), heads[2]));
 }
 
 /// `projected` holds the queries, keys and values. The others are the numbers of those inputs.
 Values attend_projected(const Call& call, Value projected, std::size_t mask, std::size_t cache, std::size_t bias) {
-  Values heads = split(projected, 2, sized_integers(call, "qkv_hidden_sizes", 3, projected.shape()[2] / 3));
+  Values heads = split(projected, 2, sized_integers(call, "qkv_hidden_sizes", 3, projected.sizes()[2].pin() / 3));
   for (Value& part : heads) part = split_heads(call, part, "num_heads");
-  const std::int64_t past = call.has_input(cache) ? call.input_of_rank(cache, 5).shape()[3] : 0;
+  const Size past = call.has_input(cache) ? call.input_of_rank(cache, 5).sizes()[3] : 0;
   for (std::int64_t index = 0; call.has_input(cache) && index < 2; ++index) {
     heads[1 + index] = concat({pick(call.input(cache), 0, index), heads[1 + index]}, 2);
   }
@@ -200,7 +200,7 @@ Values lower_quantized_attention(Call& call) {
   const Value sums = integer_matmul(call, call.input_of_rank(0, 3), 6, call.input_of_rank(1, 2), 7);
   const Value projected = dequantize_product(call, sums, call.floats(3), call.floats(4), 2);
   // It has no input for a bias on the scores.
-  return attend_projected(call, expect_shape(projected, sums.shape(), "the projection"), 5, 8, call.input_count());
+  return attend_projected(call, expect_shape(projected, sums.sizes(), "the projection"), 5, 8, call.input_count());
 }
 
 Values lower_multi_head_attention(Call& call) {
@@ -210,21 +210,21 @@ Values lower_multi_head_attention(Call& call) {
     const Value x = call.input(index);
     // Rank 5 packs two or three of them: [batch, positions, heads, parts, size].
     if (x.rank() != 5) heads.push_back(split_heads(call, x, "num_heads"));
-    for (std::int64_t part = 0; x.rank() == 5 && part < std::min<std::int64_t>(x.shape()[3], 4); ++part)
+    for (std::int64_t part = 0; x.rank() == 5 && part < std::min<std::int64_t>(x.sizes()[3].pin(), 4); ++part)
       heads.push_back(move_axis(pick(x, 3, part), 2, 1));
   }
   if (heads.size() != 3) invalid("it needs queries, keys and values");
   if (call.has_input(3)) {
-    Shape widths;
-    for (const Value part : heads) widths.push_back(part.shape()[1] * part.shape()[3]);
+    Sizes widths;
+    for (const Value part : heads) widths.push_back(part.sizes()[1] * part.sizes()[3]);
     const Values biases = split(call.input_of_rank(3, 1), 0, widths);
     // Keys and values that come in heads are a cache, which has its bias already.
     const std::size_t biased = call.has_input(1) && call.input(1).rank() == 4 ? 1 : 3;
     for (std::size_t index = 0; index < biased; ++index) {
-      heads[index] = heads[index] + reshape(biases[index], {heads[index].shape()[1], 1, heads[index].shape()[3]});
+      heads[index] = heads[index] + reshape(biases[index], {heads[index].sizes()[1], 1, heads[index].sizes()[3]});
     }
   }
-  const std::int64_t past = call.has_input(6) ? call.input_of_rank(6, 4).shape()[2] : 0;
+  const Size past = call.has_input(6) ? call.input_of_rank(6, 4).sizes()[2] : 0;
   heads[1] = append_to_past(call, 6, heads[1]);
   heads[2] = append_to_past(call, 7, heads[2]);
   return {attend_as_runtime(call, heads, past, 4, 5), heads[1], heads[2]};
@@ -233,12 +233,12 @@ Values lower_multi_head_attention(Call& call) {
 Value lower_rotary_embedding(Call& call) {
   const Value x = split_heads(call, call.floats(0), "num_heads");
   const std::int64_t given = call.integer("rotary_embedding_dim", 0);
-  const std::int64_t width = given != 0 ? given : x.shape()[3];
-  if (width < 0 || width > x.shape()[3] || width % 2 != 0)
-    invalid("cannot rotate {} of {} features", width, x.shape()[3]);
+  const std::int64_t width = given != 0 ? given : x.sizes()[3].pin();
+  if (width < 0 || width > x.sizes()[3] || width % 2 != 0)
+    invalid("cannot rotate {} of {} features", width, x.sizes()[3]);
   const auto angles = [&](std::size_t index) {
     const Value table = call.has_input(3) ? gather(call.input(index), 0, call.input(3)) : call.input(index);
-    if (table.rank() != 3 || table.shape()[2] != width / 2)
+    if (table.rank() != 3 || table.sizes()[2] != width / 2)
       invalid("each position needs {} cosines and sines", width / 2);
     return unsqueeze(table, 1);
   };
@@ -246,12 +246,12 @@ Value lower_rotary_embedding(Call& call) {
   const Value sine = angles(2);
 
   const bool interleaved = call.flag("interleaved");
-  const Value pairs = split_axis(slice(x, 3, 0, width), 3, interleaved ? Shape{width / 2, 2} : Shape{2, width / 2});
+  const Value pairs = split_axis(slice(x, 3, 0, width), 3, interleaved ? Sizes{width / 2, 2} : Sizes{2, width / 2});
   const std::int64_t pair_axis = interleaved ? 4 : 3;
   const Value real = pick(pairs, pair_axis, 0);
   const Value imaginary = pick(pairs, pair_axis, 1);
   Value y = merge_axes(stack({real * cosine - imaginary * sine, real * sine + imaginary * cosine}, pair_axis), 3, 5);
-  if (width < x.shape()[3]) y = concat({y, slice(x, 3, width, x.shape()[3] - width)}, 3);
+  if (width < x.sizes()[3]) y = concat({y, slice(x, 3, width, x.sizes()[3] - width)}, 3);
   return call.input(0).rank() == 3 ? merge_heads(y) : y;
 }
 

@@ -23,12 +23,12 @@ Value lower_conv_transpose(Call& call) {
   // Throws on negative or overflowing sizes.
   element_count(joined(extra, requested));
 
-  Shape output;
+  Sizes output;
   for (std::int64_t index = 0; index < rank; ++index) {
     WindowAxis& axis = window[index];
-    const std::int64_t extent = x.shape()[index + 2];
-    const std::int64_t full = (extent - 1) * axis.stride + axis.span() + extra[index];
-    std::int64_t size = full - axis.pad_before - axis.pad_after;
+    const Size extent = x.sizes()[index + 2];
+    const Size full = (extent - 1) * axis.stride + axis.span() + extra[index];
+    Size size = full - axis.pad_before - axis.pad_after;
     if (!requested.empty() || mode.starts_with("SAME")) {
       size = requested.empty() ? extent * axis.stride : requested[index];
       axis = padded_to_fit(axis, size - extra[index], extent, mode != "SAME_UPPER");
@@ -46,12 +46,12 @@ Value lower_conv(Call& call) { return add_channel_bias(call, convolve(call, call
 }  // namespace
 
 Value convolve(const Call& call, Value x, Value weights) {
-  return apply(Conv(read_window(call, read_kernel(call, weights), x.shape()), call.integer("group", 1)), {x, weights});
+  return apply(Conv(read_window(call, read_kernel(call, weights), x.sizes()), call.integer("group", 1)), {x, weights});
 }
 
 Value add_channel_bias(const Call& call, Value y, std::size_t index) {
   if (!call.has_input(index)) return y;
-  return y + along(expect_shape(call.input(index), {y.shape()[1]}, "the bias"), 1, y.rank());
+  return y + along(expect_shape(call.input(index), {y.sizes()[1]}, "the bias"), 1, y.rank());
 }
 
 OperatorTable convolution_operators() {

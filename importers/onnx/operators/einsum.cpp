@@ -48,8 +48,8 @@ Operand take_diagonals(Operand operand) {
   for (std::int64_t axis = x.rank() - 1; axis > 0; --axis) {
     const auto first = static_cast<std::int64_t>(labels.find(labels[axis]));
     if (first == axis) continue;
-    const std::int64_t size = x.shape()[first];
-    if (x.shape()[axis] != size) invalid("the axes labelled '{}' differ in size", labels[axis]);
+    const std::int64_t size = x.sizes()[first].pin();
+    if (x.sizes()[axis] != size) invalid("the axes labelled '{}' differ in size", labels[axis]);
     x = slice(merge_axes(move_axis(x, axis, first + 1), first, first + 2), first, 0, size, size + 1);
     labels.erase(axis, 1);
   }
@@ -59,7 +59,7 @@ Operand take_diagonals(Operand operand) {
 Operand sum_unneeded(const Operand& operand, const Labels& needed) {
   const Labels kept = filter(operand.labels, [&](char label) { return has(needed, label); });
   const Axes summed = axes_of(operand, filter(operand.labels, [&](char label) { return !has(needed, label); }));
-  return {reshape(sum(operand.value, summed), select_axes(operand.value.shape(), axes_of(operand, kept))), kept};
+  return {reshape(sum(operand.value, summed), select_axes(operand.value.sizes(), axes_of(operand, kept))), kept};
 }
 
 /// The product of two operands, summed over the labels that are not needed later.
@@ -71,16 +71,16 @@ Operand contract(Operand a, Operand b, const Labels& needed) {
   const Labels rows = filter(a.labels, [&](char label) { return !has(b.labels, label); });
   const Labels columns = filter(b.labels, [&](char label) { return !has(a.labels, label); });
   const auto shape = [](const Operand& x, const Labels& labels) {
-    return select_axes(x.value.shape(), axes_of(x, labels));
+    return select_axes(x.value.sizes(), axes_of(x, labels));
   };
-  const Shape depth = broadcast_shapes(shape(a, inner), shape(b, inner));
+  const Sizes depth = broadcast_shapes(shape(a, inner), shape(b, inner));
   const auto matrices = [&](const Operand& x, const Labels& outer) {
-    const Shape front = shape(x, batch + outer);
+    const Sizes front = shape(x, batch + outer);
     const Value ordered = broadcast(transpose(x.value, axes_of(x, batch + outer + inner)), joined(front, depth));
     return merge_axes(merge_axes(ordered, std::ssize(front), ordered.rank()), std::ssize(batch), std::ssize(front));
   };
   const Value product = matmul(matrices(a, rows), swap_last_axes(matrices(b, columns)));
-  const Shape result = joined(joined(sizes(product, 0, std::ssize(batch)), shape(a, rows)), shape(b, columns));
+  const Sizes result = joined(joined(sizes(product, 0, std::ssize(batch)), shape(a, rows)), shape(b, columns));
   return {reshape(product, result), batch + rows + columns};
 }
 
@@ -109,7 +109,7 @@ Value einsum(std::string equation, const Values& operands) {
     start += term.size() + 1;
     const std::int64_t unnamed = value.rank() - std::ranges::count_if(term, is_letter);
     const Labels labels = parse_term(term, unnamed);
-    if (std::ssize(labels) != value.rank()) invalid("the term '{}' does not suit {}", term, to_string(value.shape()));
+    if (std::ssize(labels) != value.rank()) invalid("the term '{}' does not suit {}", term, to_string(value.sizes()));
     ellipsis_axes = std::max(ellipsis_axes, unnamed);
     all += labels;
     factors.push_back(take_diagonals({value, labels}));

@@ -20,11 +20,11 @@ std::int64_t read_axis(const Call& call, std::int64_t fallback) {
 Value element_offsets(Value x, std::int64_t axis, Value indices) {
   if (indices.rank() != x.rank()) invalid("the indices must have the rank of the data");
   const auto stride = [&](std::int64_t of) { return element_count(sizes(x, of + 1, x.rank())); };
-  Value offsets = scaled(checked_indices(indices, x.shape()[axis]), stride(axis));
+  Value offsets = scaled(checked_indices(indices, x.sizes()[axis]), stride(axis));
   for (std::int64_t other = 0; other < x.rank(); ++other) {
     if (other == axis) continue;
-    if (indices.shape()[other] > x.shape()[other]) invalid("the indices exceed the data along axis {}", other);
-    if (indices.shape()[other] > 1) offsets = offsets + scaled(positions(indices, other), stride(other));
+    if (indices.sizes()[other] > x.sizes()[other]) invalid("the indices exceed the data along axis {}", other);
+    if (indices.sizes()[other] > 1) offsets = offsets + scaled(positions(indices, other), stride(other));
   }
   return offsets;
 }
@@ -32,17 +32,17 @@ Value element_offsets(Value x, std::int64_t axis, Value indices) {
 /// The slices of `x`, and the numbers of those that the indices of GatherND or ScatterND stand for.
 std::pair<Value, Value> slices_and_numbers(Value x, Value indices, std::int64_t batch_axes) {
   const std::int64_t last = indices.rank() - 1;
-  if (batch_axes < 0 || batch_axes > last || indices.shape()[last] > x.rank() - batch_axes) {
+  if (batch_axes < 0 || batch_axes > last || indices.sizes()[last] > x.rank() - batch_axes) {
     invalid("the indices must be [batch..., ..., k], where the data has k axes or more after the batch");
   }
-  const Shape batch = sizes(x, 0, batch_axes);
+  const Sizes batch = sizes(x, 0, batch_axes);
   if (sizes(indices, 0, batch_axes) != batch) invalid("the data and the indices differ in their batch axes");
-  Value numbers = reshape(iota(x.graph(), element_count(batch)), joined(batch, Shape(last - batch_axes, 1)));
-  for (std::int64_t index = 0; index < indices.shape()[last]; ++index) {
-    const std::int64_t extent = x.shape()[batch_axes + index];
+  Value numbers = reshape(iota(x.graph(), element_count(batch)), joined(batch, Sizes(last - batch_axes, 1)));
+  for (std::int64_t index = 0; index < indices.sizes()[last]; ++index) {
+    const Size extent = x.sizes()[batch_axes + index];
     numbers = scaled(numbers, extent) + checked_indices(pick(indices, last, index), extent);
   }
-  return {merge_axes(x, 0, batch_axes + indices.shape()[last]), broadcast(numbers, sizes(indices, 0, last))};
+  return {merge_axes(x, 0, batch_axes + indices.sizes()[last].pin()), broadcast(numbers, sizes(indices, 0, last))};
 }
 
 Value lower_gather_nd(Call& call) {
@@ -52,17 +52,17 @@ Value lower_gather_nd(Call& call) {
 
 /// `updates` has the shape of `numbers` followed by that of one slice.
 Value scatter(Scatter::Kind kind, Value slices, Value numbers, Value updates) {
-  expect_shape(updates, joined(numbers.shape(), sizes(slices, 1, slices.rank())), "the updates");
+  expect_shape(updates, joined(numbers.sizes(), sizes(slices, 1, slices.rank())), "the updates");
   updates = merge_axes(updates, 0, numbers.rank());
-  if (element_count(numbers.shape()) == 0) return slices;
+  if (element_count(numbers.sizes()) == 0) return slices;
   if (kind != Scatter::Kind::replace || numbers.constant() == nullptr) {
     return apply(Scatter(kind), {slices, flatten(numbers), updates});
   }
   // With known places, each slice of the result has a known source. That saves the search for them in each run.
-  const std::int64_t extent = slices.shape()[0];
+  const Size extent = slices.sizes()[0];
   const Value own = iota(slices.graph(), extent);
   const Value sources =
-      apply(Scatter(kind), {own, flatten(numbers), iota(slices.graph(), updates.shape()[0]) + extent});
+      apply(Scatter(kind), {own, flatten(numbers), iota(slices.graph(), updates.sizes()[0]) + extent});
   return gather(concat({slices, updates}, 0), 0, sources);
 }
 
@@ -70,14 +70,14 @@ Value scatter(Scatter::Kind kind, Value slices, Value numbers, Value updates) {
 Value scatter_mean(Value slices, Value numbers, Value updates) {
   const DataType type = slices.element();
   if (type == DataType::boolean || updates.element() != type) invalid("a mean needs numbers of one type");
-  expect_shape(updates, joined(numbers.shape(), sizes(slices, 1, slices.rank())), "the updates");
+  expect_shape(updates, joined(numbers.sizes(), sizes(slices, 1, slices.rank())), "the updates");
   const auto wide = [&](Value x) {
     return is_floating(type) ? widen(x) : cast(x, type == DataType::uint64 ? type : DataType::int64);
   };
   const Value own = wide(slices);
   const Value others = wide(updates);
-  const auto ones = [&](const Shape& shape) { return filled(own.graph(), DataType::int32, shape, 1); };
-  const Value tally = scatter(Scatter::Kind::add, ones({own.shape()[0]}), numbers, ones(numbers.shape()));
+  const auto ones = [&](const Sizes& shape) { return filled(own.graph(), DataType::int32, shape, 1); };
+  const Value tally = scatter(Scatter::Kind::add, ones({own.sizes()[0]}), numbers, ones(numbers.sizes()));
   const Value count = along(cast(tally, own.element()), 0, own.rank());
   const auto total = [&](Primitive share) {
     return scatter(Scatter::Kind::add, pointwise(share, {own, count}), numbers,
@@ -101,26 +101,26 @@ Value scatter(const Call& call, Value slices, Value numbers, Value updates) {
 Value lower_scatter_elements(Call& call) {
   const Value x = call.input(0);
   const Value offsets = element_offsets(x, read_axis(call, 0), call.input(1));
-  return reshape(scatter(call, flatten(x), offsets, call.input(2)), x.shape());
+  return reshape(scatter(call, flatten(x), offsets, call.input(2)), x.sizes());
 }
 
 Value lower_scatter_nd(Call& call) {
   const auto [slices, numbers] = slices_and_numbers(call.input(0), call.input(1), 0);
-  return reshape(scatter(call, slices, numbers, call.input(2)), call.input(0).shape());
+  return reshape(scatter(call, slices, numbers, call.input(2)), call.input(0).sizes());
 }
 
 /// Indices from 0 to `last`. Any other, a negative one too, makes the run fail.
-Value checked_counts(Value counts, std::int64_t last) {
-  return checked_indices(where(less(counts, 0), last + 1, counts), last + 1);
+Value checked_counts(Value counts, Size last) {
+  return checked_indices(where(less(counts, 0), size_like(counts, last + 1), counts), last + 1);
 }
 
 Value lower_tensor_scatter(Call& call) {
   const Value cache = call.input(0);
   const Value update = call.input_of_rank(1, cache.rank());
   const std::int64_t axis = read_axis(call, -2);
-  const std::int64_t extent = cache.shape()[axis];
-  const std::int64_t length = update.shape()[axis];
-  Shape expected = cache.shape();
+  const Size extent = cache.sizes()[axis];
+  const Size length = update.sizes()[axis];
+  Sizes expected = cache.sizes();
   expected[axis] = std::min(length, extent);
   expect_shape(update, expected, "the update");
   if (axis == 0) invalid("axis 0 is the batch");
@@ -129,20 +129,20 @@ Value lower_tensor_scatter(Call& call) {
   const bool circular = call.text("mode", "linear") == "circular";
   Value source = positions(cache, axis);
   if (call.has_input(2)) {
-    const Value start = along(expect_shape(call.input(2), {cache.shape()[0]}, "write_indices"), 0, cache.rank());
+    const Value start = along(expect_shape(call.input(2), {cache.sizes()[0]}, "write_indices"), 0, cache.rank());
     source = circular ? modulo(source - start, extent) : source - checked_counts(start, extent - length);
   }
-  const Value inside = clamp(source, 0, static_cast<double>(length - 1));
-  return where(equal(source, inside), gather_along(update, axis, broadcast(inside, cache.shape())), cache);
+  const Value inside = min(max(source, 0), size_like(source, length - 1));
+  return where(equal(source, inside), gather_along(update, axis, broadcast(inside, cache.sizes())), cache);
 }
 
 Value lower_reverse_sequence(Call& call) {
   const Value x = call.input(0);
   const Axes axes = resolve_axes({call.integer("batch_axis", 1), call.integer("time_axis", 0)}, x.rank());
-  const Value given = expect_shape(call.input(1), {x.shape()[axes[0]]}, "sequence_lens");
-  const Value length = along(checked_counts(given, x.shape()[axes[1]]), axes[0], x.rank());
+  const Value given = expect_shape(call.input(1), {x.sizes()[axes[0]]}, "sequence_lens");
+  const Value length = along(checked_counts(given, x.sizes()[axes[1]]), axes[0], x.rank());
   const Value time = positions(x, axes[1]);
-  return gather_along(x, axes[1], broadcast(where(less(time, length), length - 1 - time, time), x.shape()));
+  return gather_along(x, axes[1], broadcast(where(less(time, length), length - 1 - time, time), x.sizes()));
 }
 
 Value lower_one_hot(Call& call) {
@@ -157,19 +157,27 @@ Value lower_one_hot(Call& call) {
 
 Value lower_trilu(Call& call) {
   const Value x = call.input(0);
-  const Value diagonal = positions(x, resolve_axis(-1, x.rank())) - positions(x, resolve_axis(-2, x.rank()));
   const Value k = call.has_input(1) ? reshape(call.input(1), {}) : integer_scalar(call.graph(), 0);
-  return where(call.flag("upper", true) ? less_equal(k, diagonal) : less_equal(diagonal, k), x, 0);
+  Value columns = positions(x, resolve_axis(-1, x.rank()));
+  Value rows = positions(x, resolve_axis(-2, x.rank()));
+  const Size extent = element_count(rows.sizes()) + element_count(columns.sizes());
+  rows = rows + clamp(k, -0x1p50, 0x1p50);
+  // Kernels compare floats much faster. Rounding a sum that is beyond their exact range changes no comparison.
+  if (extent < 1 << 24) {
+    columns = cast(columns, DataType::float32);
+    rows = cast(rows, DataType::float32);
+  }
+  return where(call.flag("upper", true) ? less_equal(rows, columns) : less_equal(columns, rows), x, 0);
 }
 
 Value lower_max_unpool(Call& call) {
   const Window window = read_explicit_window(call, call.integers("kernel_shape"));
   const Value x = call.input_of_rank(0, std::ssize(window) + 2);
-  Shape shape = x.shape();
+  Sizes shape = x.sizes();
   for (std::size_t index = 0; index < window.size(); ++index) {
     const WindowAxis& axis = window[index];
-    shape[index + 2] = element_count(std::array{shape[index + 2], axis.stride}) - axis.stride + axis.size -
-                       axis.pad_before - axis.pad_after;
+    shape[index + 2] = element_count(Sizes{shape[index + 2], axis.stride}) - axis.stride + axis.size - axis.pad_before -
+                       axis.pad_after;
   }
   if (call.has_input(2) && call.read_integers(call.input(2)) != shape) {
     unsupported("an output_shape other than {}: ONNX's text and its tests disagree on what the indices then mean",
@@ -185,8 +193,8 @@ Value lower_col2im(Call& call) {
   const Window window = read_explicit_window(call, call.read_integers(call.input(2)));
   const std::int64_t pixels = element_count(image);
   const std::int64_t taps = tap_count(window);
-  const Shape planes{x.shape()[0], x.shape()[1] / taps};
-  const Shape offsets = all_tap_offsets(window, joined(planes, image));
+  const Sizes planes{x.sizes()[0], x.sizes()[1] / taps};
+  const Shape offsets = all_tap_offsets(window, joined(planes, image).pin());
   const Value columns = merge_axes(transpose(split_axis(x, 1, {planes[1], taps}), {3, 2, 0, 1}), 0, 2);
   // Taps in the padding have the offset -1, so a spare last pixel collects them.
   const Value zeros = filled(call.graph(), x.element(), joined({pixels + 1}, planes), 0);
@@ -196,7 +204,7 @@ Value lower_col2im(Call& call) {
 
 }  // namespace
 
-Value checked_indices(Value indices, std::int64_t extent) { return gather(iota(indices.graph(), extent), 0, indices); }
+Value checked_indices(Value indices, Size extent) { return gather(iota(indices.graph(), extent), 0, indices); }
 
 Value gather_along(Value x, std::int64_t axis, Value indices) {
   return gather(flatten(x), 0, element_offsets(x, axis, indices));

@@ -13,8 +13,8 @@ namespace {
 
 Values lower_causal_conv(Call& call) {
   const Value x = call.input_of_rank(0, 3);
-  const std::int64_t channels = x.shape()[1];
-  const std::int64_t length = x.shape()[2];
+  const std::int64_t channels = x.sizes()[1].pin();
+  const Size length = x.sizes()[2];
   const std::int64_t taps = call.input_of_rank(1, 3).shape()[2];
   const Value weights = expect_shape(call.floats(1), {channels, 1, taps}, "the weights");
   const std::int64_t dilation = call.integer("dilation", 1);
@@ -22,10 +22,10 @@ Values lower_causal_conv(Call& call) {
   const std::int64_t history = element_count(std::array{taps - 1, dilation});
 
   const Value samples =
-      call.has_input(3) ? concat({expect_shape(call.input(3), {x.shape()[0], channels, history}, "past_state"), x}, 2)
+      call.has_input(3) ? concat({expect_shape(call.input(3), {x.sizes()[0], channels, history}, "past_state"), x}, 2)
                         : pad_axis(x, 2, history, 0);
-  const Value state = slice(samples, 2, history > 0 ? length : 0, history);
-  if (element_count(x.shape()) == 0) return {x, state};
+  const Value state = slice(samples, 2, history > 0 ? length : Size(), history);
+  if (element_count(x.sizes()) == 0) return {x, state};
   const Window window{{.size = taps, .dilation = taps > 1 ? dilation : 1}};
   const Value y = add_channel_bias(call, apply(Conv(window, channels), {samples, weights}), 2);
   return {call.text("activation", "none") == "none" ? y : swish(y, 1), state};
@@ -36,7 +36,7 @@ Value unpack_heads(const Call& call, std::size_t index, std::int64_t heads) {
   const Value x = call.input_of_rank(index, 3);
   const std::int64_t size = x.shape()[2] / heads;
   if (size == 0) invalid("input {} does not split into {} heads", index, heads);
-  const Shape shape = joined(sizes(call.input(0), 0, 2), {heads * size});
+  const Sizes shape = joined(sizes(call.input(0), 0, 2), {heads * size});
   return split_axis(widen(expect_shape(call.floats(index), shape, fmt::format("input {}", index))), 2, {heads, size});
 }
 

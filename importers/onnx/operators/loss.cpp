@@ -8,7 +8,7 @@ namespace {
 
 Value negative_log_likelihood(const Call& call, Value log_probabilities) {
   const Value x = widen(expect_channels(log_probabilities));
-  const Shape shape = joined({x.shape()[0]}, sizes(x, 2, x.rank()));
+  const Sizes shape = joined({x.sizes()[0]}, sizes(x, 2, x.rank()));
   Value target = cast(expect_shape(call.input(1), shape, "the target"), DataType::int64);
   Value counts = filled(call.graph(), DataType::boolean, shape, 1);
   if (call.has("ignore_index")) {
@@ -17,7 +17,7 @@ Value negative_log_likelihood(const Call& call, Value log_probabilities) {
   }
   Value weight = cast(counts, x.element());
   if (call.has_input(2))
-    weight = weight * widen(gather(expect_shape(call.input(2), {x.shape()[1]}, "the weights"), 0, target));
+    weight = weight * widen(gather(expect_shape(call.input(2), {x.sizes()[1]}, "the weights"), 0, target));
   Value loss = where(counts, -reshape(gather_along(x, 1, unsqueeze(target, 1)), shape) * weight, 0);
 
   const std::string reduction = call.text("reduction", "mean");

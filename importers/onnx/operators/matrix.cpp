@@ -14,11 +14,11 @@ Value lower_det(Call& call) {
   Value a = widen(call.floats(0));
   const std::int64_t rows = resolve_axis(-2, a.rank());
   const std::int64_t columns = rows + 1;
-  if (a.shape()[rows] != a.shape()[columns]) invalid("the matrices must be square");
-  check_trip_count(a.shape()[rows]);
-  const Shape batch = sizes(a, 0, rows);
+  if (a.sizes()[rows] != a.sizes()[columns]) invalid("the matrices must be square");
+  check_trip_count(a.sizes()[rows].pin());
+  const Sizes batch = sizes(a, 0, rows);
   Value determinant = filled(call.graph(), a.element(), joined(batch, {1, 1}), 1);
-  for (std::int64_t size = a.shape()[rows]; size > 0; --size) {
+  for (std::int64_t size = a.sizes()[rows].pin(); size > 0; --size) {
     const Value best = arg_extreme(Reduce::Kind::max, abs(slice(a, columns, 0, 1)), rows);
     const Value is_best = equal(positions(a, rows), best);
     const Values pivot = split(sum(where(is_best, a, 0), {rows}), columns, {1, size - 1});
@@ -38,7 +38,7 @@ Value multiply_by_groups(Value x, Value sources, Value weights, Value groups) {
   const std::int64_t group_count = weights.shape()[0];
   const std::int64_t height = ceil_div(rows, group_count);
   const auto multiply = [&](Value tile_sources, Value tile_groups) {
-    const Value tiles = gather(x, 0, reshape(tile_sources, {tile_groups.shape()[0], height}));
+    const Value tiles = gather(x, 0, reshape(tile_sources, {tile_groups.sizes()[0], height}));
     return merge_axes(matmul(tiles, gather(weights, 0, tile_groups)), 0, 2);
   };
   if (height == 1) return multiply(sources, groups);
@@ -61,7 +61,7 @@ Value lower_grouped_matmul(Call& call) {
   const Value weights = call.flag("transB") ? swap_last_axes(call.input_of_rank(1, 3)) : call.input_of_rank(1, 3);
   const Value choices = call.input_of_rank(2, 2);
   const std::int64_t group_count = weights.shape()[0];
-  const Shape shape{x.shape()[0], choices.shape()[1], weights.shape()[2]};
+  const Sizes shape{x.sizes()[0], choices.sizes()[1], weights.sizes()[2]};
   expect_shape(choices, {shape[0], shape[1]}, "group_indices");
   if (element_count(shape) == 0) return filled(call.graph(), x.element(), shape, 0);
   if (group_count == 0) invalid("there is no group to choose");
@@ -81,7 +81,7 @@ Value lower_gemm(Call& call) {
   const Value y = scaled(product, call.real("alpha", 1));
   const float beta = call.real("beta", 1);
   if (!call.has_input(2) || beta == 0) return y;
-  return expect_shape(y + scaled(call.input(2), beta), y.shape(), "the product plus C");
+  return expect_shape(y + scaled(call.input(2), beta), y.sizes(), "the product plus C");
 }
 
 OperatorTable matrix_operators() {

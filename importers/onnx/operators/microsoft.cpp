@@ -12,7 +12,7 @@ namespace inferfuse::importer {
 namespace {
 
 Value plus_input(const Call& call, Value x, std::size_t index) {
-  return call.has_input(index) ? expect_shape(x + call.input(index), x.shape(), "the sum") : x;
+  return call.has_input(index) ? expect_shape(x + call.input(index), x.sizes(), "the sum") : x;
 }
 
 Value lower_fused_conv(Call& call) {
@@ -79,7 +79,7 @@ Values lower_embed_layer_normalization(Call& call) {
   Value total = look_up(2, tokens) + look_up(3, !Quantized && call.has_input(8) ? call.input(8) : positions(tokens, 1));
   if (call.has_input(1)) total = total + look_up(4, call.input(1));
   const Value lengths = call.has_input(7) ? flatten(sum(cast(equal(call.input_of_rank(7, 2), 1), DataType::int32), {1}))
-                                          : filled(call.graph(), DataType::int32, {tokens.shape()[0]}, 0);
+                                          : filled(call.graph(), DataType::int32, {tokens.sizes()[0]}, 0);
   return {normalize_last_axis(call, total, true) * floats(call.input(5), 5) + floats(call.input(6), 6), lengths, total};
 }
 

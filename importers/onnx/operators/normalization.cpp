@@ -13,7 +13,7 @@ float read_epsilon(const Call& call) { return call.real("epsilon", 1e-5F); }
 
 /// Input `index`, which has a number for each channel of `x`, shaped to broadcast to `x`.
 Value per_channel(const Call& call, std::size_t index, Value x) {
-  return along(expect_shape(call.floats(index), {x.shape()[1]}, fmt::format("input {}", index)), 1, x.rank());
+  return along(expect_shape(call.floats(index), {x.sizes()[1]}, fmt::format("input {}", index)), 1, x.rank());
 }
 
 Value lower_batch_normalization(Call& call) {
@@ -29,7 +29,7 @@ Value lower_batch_normalization(Call& call) {
   };
   const Value scale = parameter(1) / sqrt(parameter(4) + read_epsilon(call));
   const Value shift = parameter(2) - parameter(3) * scale;
-  return reshape(x * cast(scale, x.element()) + cast(shift, x.element()), call.input(0).shape());
+  return reshape(x * cast(scale, x.element()) + cast(shift, x.element()), call.input(0).sizes());
 }
 
 Value lower_instance_normalization(Call& call) {
@@ -41,15 +41,15 @@ Value lower_instance_normalization(Call& call) {
 Value lower_group_normalization(Call& call) {
   const Value x = expect_channels(call.input(0));
   const std::int64_t groups = call.integer("num_groups");
-  if (groups < 1 || x.shape()[1] % groups != 0) invalid("{} groups do not divide the channels", groups);
-  const std::int64_t group_size = x.shape()[1] / groups;
+  if (groups < 1 || x.sizes()[1] % groups != 0) invalid("{} groups do not divide the channels", groups);
+  const Size group_size = x.sizes()[1] / groups;
   const auto parameter = [&](std::size_t index) {
     if (call.opset() >= 21) return per_channel(call, index, x);
     return along(repeat_each(expect_shape(call.input(index), {groups}, "a parameter"), 0, group_size), 1, x.rank());
   };
   const Value grouped = split_axis(x, 1, {groups, group_size});
   const Value normalized = apply(Norm(axes_from(2, grouped.rank()), read_epsilon(call)), {grouped});
-  return reshape(normalized, x.shape()) * parameter(1) + parameter(2);
+  return reshape(normalized, x.sizes()) * parameter(1) + parameter(2);
 }
 
 Axes trailing_axes(const Call& call, std::int64_t default_axis) {
@@ -66,7 +66,7 @@ Values lower_layer_normalization(Call& call) {
   const Axes axes = trailing_axes(call, -1);
   Value y = apply(Norm(axes, read_epsilon(call)), {x}) * call.input(1);
   if (call.has_input(2)) y = y + call.input(2);
-  expect_shape(y, x.shape(), "the scaled result");
+  expect_shape(y, x.sizes(), "the scaled result");
   if (call.output_count() == 1) return {y};
 
   const DataType stash = call.type("stash_type", DataType::float32);
@@ -80,7 +80,7 @@ Values lower_rms_normalization(Call& call) {
   const Value scale = call.input(1);
   const Axes axes = trailing_axes(call, -1);
   const Value y = cast(apply(Norm(axes, read_epsilon(call), false), {x}), scale.element()) * scale;
-  expect_shape(y, x.shape(), "the scaled result");
+  expect_shape(y, x.sizes(), "the scaled result");
   if (call.output_count() == 1) return {y};
   return {y, cast(inverse_deviation(call, widen(x), axes), call.type("stash_type", DataType::float32))};
 }
@@ -110,7 +110,7 @@ Value lower_lrn(Call& call) {
   Pool pool(Pool::Kind::average, {{.size = size, .pad_before = (size - 1) / 2, .pad_after = size / 2}, {}});
   pool.counted_before[0] = pool.window[0].pad_before;
   pool.counted_after[0] = pool.window[0].pad_after;
-  const Value mean = reshape(apply(pool, {unsqueeze(merge_axes(x * x, 2, x.rank()), 1)}), x.shape());
+  const Value mean = reshape(apply(pool, {unsqueeze(merge_axes(x * x, 2, x.rank()), 1)}), x.sizes());
   const Value y = x / pow(mean * call.real("alpha", 1e-4F) + call.real("bias", 1), call.real("beta", 0.75F));
   return cast(y, call.input(0).element());
 }
@@ -123,11 +123,11 @@ Axes softmax_axes(const Call& call) {
 
 Value lower_hardmax(Call& call) {
   const Value x = call.floats(0);
-  if (element_count(x.shape()) == 0) return x;
+  if (element_count(x.sizes()) == 0) return x;
   const Axes axes = softmax_axes(call);
   const Value rows = merge_axes(x, axes.front(), axes.back() + 1);
   const Value is_first_maximum = equal(arg_extreme(Reduce::Kind::max, rows, axes[0]), positions(rows, axes[0]));
-  return reshape(cast(is_first_maximum, x.element()), x.shape());
+  return reshape(cast(is_first_maximum, x.element()), x.sizes());
 }
 
 }  // namespace

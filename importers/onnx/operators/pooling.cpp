@@ -15,20 +15,20 @@ enum class Counted : std::uint8_t { none, declared, all };
 
 /// The node's pool. `ceil_mode` becomes padding at the end, beyond the declared.
 Pool read_pool(const Call& call, Pool::Kind kind, Counted counted) {
-  const Shape& input = call.input(0).shape();
+  const Sizes& input = call.input(0).sizes();
   Pool pool(kind, read_window(call, call.integers("kernel_shape"), input));
   for (std::size_t index = 0; index < pool.window.size(); ++index) {
     WindowAxis& axis = pool.window[index];
     const std::int64_t declared_after = axis.pad_after;
-    const std::int64_t end = axis.pad_before + input[index + 2];
+    const Size end = axis.pad_before + input[index + 2];
     if (call.flag("ceil_mode")) {
-      const std::int64_t slack = end + axis.pad_after - axis.span();
-      std::int64_t last_start = round_up(slack, axis.stride);
+      const Size slack = end + axis.pad_after - axis.span();
+      Size last_start = round_up(slack, axis.stride);
       // The last window must not start in the padding at the end.
       if (last_start >= end) last_start -= axis.stride;
       if (last_start < 0 || slack <= -axis.stride) invalid("the kernel does not fit in the padded input");
       if (slack < last_start || slack >= last_start + axis.stride) {
-        axis.pad_after = std::max<std::int64_t>(last_start + axis.span() - end, 0);
+        axis.pad_after = larger(last_start + axis.span() - end, 0).decide();
       }
     }
     if (counted != Counted::none) {
@@ -54,20 +54,20 @@ Value locate_maxima(Value x, const Window& window, bool column_major) {
   const Value tap = arg_extreme(Reduce::Kind::max, gather(planes, 1, table), 2);
   Value offset = gather(flatten(table), 0, tap + positions(tap, 1) * taps);
   if (column_major) {
-    Shape reversed = sizes(x, 2, x.rank());
+    Sizes reversed = sizes(x, 2, x.rank());
     Axes order = all_axes(x.rank() - 2);
     std::ranges::reverse(reversed);
     std::ranges::reverse(order);
-    offset = gather(flatten(transpose(reshape(iota(x.graph(), planes.shape()[1]), reversed), order)), 0, offset);
+    offset = gather(flatten(transpose(reshape(iota(x.graph(), planes.sizes()[1]), reversed), order)), 0, offset);
   }
-  return offset + positions(offset, 0) * planes.shape()[1];
+  return offset + scaled(positions(offset, 0), planes.sizes()[1]);
 }
 
 Values lower_max_pool(Call& call) {
   const Pool pool = read_pool(call, Pool::Kind::max, Counted::none);
   const Value y = apply(pool, {call.input(0)});
   if (!call.wants_output(1)) return {y};
-  return {y, reshape(locate_maxima(call.input(0), pool.window, call.flag("storage_order")), y.shape())};
+  return {y, reshape(locate_maxima(call.input(0), pool.window, call.flag("storage_order")), y.sizes())};
 }
 
 double read_power(const Call& call) {

@@ -46,7 +46,7 @@ Value lower_gemm(Call& call) {
     return call.flag(flag) ? swap_last_axes(call.input_of_rank(index, 2)) : call.input_of_rank(index, 2);
   };
   Value sums = integer_matmul(call, matrix(0, "transA"), 2, matrix(3, "transB"), 5);
-  if (call.has_input(6)) sums = expect_shape(sums + call.input(6), sums.shape(), "the product plus C");
+  if (call.has_input(6)) sums = expect_shape(sums + call.input(6), sums.sizes(), "the product plus C");
   const Value scale =
       scaled(reshape(call.floats(1), {}), call.real("alpha", 1)) * matrix_parameter(call.floats(4), sums, 1);
   if (!call.has_input(8)) return cast(sums, DataType::float32) * scale;

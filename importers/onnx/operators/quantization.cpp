@@ -13,9 +13,9 @@ Value to_float(Value x) { return cast(x, DataType::float32); }
 
 /// A scale or zero point for all of `x`, or for each position along `axis`, shaped to broadcast to `x`.
 Value per_axis(Value parameter, Value x, std::int64_t axis) {
-  if (element_count(parameter.shape()) == 1) return reshape(parameter, {});
+  if (element_count(parameter.sizes()) == 1) return reshape(parameter, {});
   axis = resolve_axis(axis, x.rank());
-  return along(expect_shape(parameter, {x.shape()[axis]}, "a scale or zero point"), axis, x.rank());
+  return along(expect_shape(parameter, {x.sizes()[axis]}, "a scale or zero point"), axis, x.rank());
 }
 
 /// Input `index` of QuantizeLinear or DequantizeLinear, shaped to broadcast to the first.
@@ -25,9 +25,9 @@ Value linear_parameter(const Call& call, std::size_t index) {
   if (block == 0) return per_axis(call.input(index), x, call.integer("axis", 1));
   if (block < 0) invalid("block_size is negative");
   const std::int64_t axis = resolve_axis(call.integer("axis", 1), x.rank());
-  const std::int64_t extent = x.shape()[axis];
+  const std::int64_t extent = x.sizes()[axis].pin();
   const std::int64_t size = std::clamp<std::int64_t>(extent, 1, block);
-  Shape blocks = x.shape();
+  Sizes blocks = x.sizes();
   blocks[axis] = ceil_div(extent, size);
   return slice(repeat_each(expect_shape(call.input(index), blocks, "a scale or zero point"), axis, size), axis, 0,
                extent);

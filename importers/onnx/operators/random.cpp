@@ -10,6 +10,7 @@
 #include "importers/onnx/formulas.h"
 #include "importers/onnx/operator_table.h"
 #include "importers/onnx/random_key.h"
+#include "importers/onnx/size_tables.h"
 
 namespace inferfuse {
 namespace {
@@ -57,16 +58,23 @@ Tensor random_key(std::uint64_t seed, std::uint64_t run) {
 namespace importer {
 namespace {
 
-/// The uint64 numbers first, first + step, ...
-Value progression(Graph& graph, const Shape& shape, std::uint64_t first, std::uint64_t step) {
-  check_table_size(shape);
-  Tensor numbers(DataType::uint64, shape);
-  for (std::uint64_t& number : numbers.elements<std::uint64_t>()) number = std::exchange(first, first + step);
-  return constant(graph, std::move(numbers));
+/// The uint64 counters from `first` on of elements that have axes of the sizes `inner` between them.
+Value progression(Graph& graph, const Sizes& shape, std::uint64_t first, const Sizes& inner = {}) {
+  Sizes arguments = inner;
+  arguments.push_back(check_table_size(shape));
+  const auto make = [first](const Shape& sizes) {
+    std::uint64_t step = counter_step;
+    for (const std::int64_t size : std::span(sizes).first(sizes.size() - 1)) step *= size;
+    Tensor numbers(DataType::uint64, {sizes.back()});
+    std::uint64_t next = first;
+    for (std::uint64_t& number : numbers.elements<std::uint64_t>()) number = std::exchange(next, next + step);
+    return numbers;
+  };
+  return size_table(graph, {{DataType::uint64, shape}, std::move(arguments), make});
 }
 
 /// `seed` stands for the node's attribute of that name, whose type varies.
-Bits draw(Call& call, const Shape& shape, std::uint64_t seed) {
+Bits draw(Call& call, const Sizes& shape, std::uint64_t seed) {
   Graph& graph = call.graph();
   // Throws on a negative or overflowing shape.
   element_count(shape);
@@ -75,18 +83,18 @@ Bits draw(Call& call, const Shape& shape, std::uint64_t seed) {
   // all trips of a loop share a kernel.
   Value counters = pick(key, 0, call.has("seed") ? 1 : 0);
   std::uint64_t first = hash_of(seed, turn);
-  std::uint64_t step = counter_step;
-  for (std::size_t axis = shape.size(); axis-- > 0; step *= shape[axis]) {
+  for (std::int64_t axis = std::ssize(shape); axis-- > 0;) {
     if (shape[axis] == 1) continue;
-    Shape table(shape.size(), 1);
+    Sizes table(shape.size(), 1);
     table[axis] = shape[axis];
-    counters = counters + progression(graph, table, std::exchange(first, 0), step);
+    counters =
+        counters + progression(graph, table, std::exchange(first, 0), Sizes(shape.begin() + axis + 1, shape.end()));
   }
-  if (counters.rank() == 0) counters = counters + progression(graph, shape, first, 0);
-  return scramble(Bits{counters}, [&](std::uint64_t number) { return Bits{progression(graph, {}, number, 0)}; });
+  if (counters.rank() == 0) counters = counters + progression(graph, shape, first);
+  return scramble(Bits{counters}, [&](std::uint64_t number) { return Bits{progression(graph, {}, number)}; });
 }
 
-Bits draw(Call& call, const Shape& shape) {
+Bits draw(Call& call, const Sizes& shape) {
   return draw(call, shape, std::bit_cast<std::uint32_t>(call.real("seed", 0)));
 }
 
@@ -105,20 +113,20 @@ Value unit_interval(Bits bits, DataType type) {
   return bits.fraction(digits, working_type(type));
 }
 
-Value uniform(Call& call, const Shape& shape, DataType type) {
+Value uniform(Call& call, const Sizes& shape, DataType type) {
   const double low = call.real("low", 0);
   return cast(scaled(unit_interval(draw(call, shape), type), call.real("high", 1) - low) + low, type);
 }
 
 /// By the Box-Muller transform, from 40 bits for the radius and 24 for the angle.
-Value normal(Call& call, const Shape& shape, DataType type) {
+Value normal(Call& call, const Sizes& shape, DataType type) {
   const Bits bits = draw(call, shape);
   const Value radius = sqrt(log(bits.fraction(40, working_type(type)) + 0x1p-41) * -2);
   const Value angle = (bits << 40).fraction(24, working_type(type)) * (2 * std::numbers::pi);
   return cast(scaled(radius * pointwise(Primitive::cos, {angle}), call.real("scale", 1)) + call.real("mean", 0), type);
 }
 
-using Distribution = Value (*)(Call&, const Shape&, DataType);
+using Distribution = Value (*)(Call&, const Sizes&, DataType);
 
 template <Distribution Sample>
 Value lower_random(Call& call) {
@@ -127,12 +135,12 @@ Value lower_random(Call& call) {
 
 template <Distribution Sample>
 Value lower_random_like(Call& call) {
-  return Sample(call, call.input(0).shape(), call.type("dtype", call.input(0).element()));
+  return Sample(call, call.input(0).sizes(), call.type("dtype", call.input(0).element()));
 }
 
 Value lower_bernoulli(Call& call) {
   const Value chance = widen(call.floats(0));
-  const Value wins = less(unit_interval(draw(call, chance.shape()), chance.element()), chance);
+  const Value wins = less(unit_interval(draw(call, chance.sizes()), chance.element()), chance);
   return cast(wins, call.type("dtype", call.input(0).element()));
 }
 
@@ -140,9 +148,9 @@ Value lower_bernoulli(Call& call) {
 Value lower_multinomial(Call& call) {
   call.input_of_rank(0, 2);
   const Value logits = widen(call.floats(0));
-  const Shape samples{logits.shape()[0], call.integer("sample_size", 1)};
-  if (logits.shape()[1] == 0) invalid("there is no class to draw");
-  const Value inside = draw(call, joined(samples, {logits.shape()[1]})).fraction(23, logits.element()) + 0x1p-24;
+  const Sizes samples{logits.sizes()[0], call.integer("sample_size", 1)};
+  if (logits.sizes()[1] == 0) invalid("there is no class to draw");
+  const Value inside = draw(call, joined(samples, {logits.sizes()[1]})).fraction(23, logits.element()) + 0x1p-24;
   const Value classes = arg_extreme(Reduce::Kind::max, unsqueeze(logits, 1) - log(-log(inside)), 2);
   return cast(reshape(classes, samples), call.type("dtype", DataType::int32));
 }
@@ -151,11 +159,11 @@ Values lower_dropout(Call& call) {
   const Value x = call.input(0);
   if (!call.has_input(2) || call.read_integer(call.input(2)) == 0) {
     if (!call.wants_output(1)) return {x};
-    return {x, filled(call.graph(), call.opset() < 10 ? x.element() : DataType::boolean, x.shape(), 1)};
+    return {x, filled(call.graph(), call.opset() < 10 ? x.element() : DataType::boolean, x.sizes(), 1)};
   }
   const Value wide = widen(call.floats(0));
   const Value ratio = call.has_input(1) ? cast(reshape(call.floats(1), {}), wide.element()) : scalar_like(wide, 0.5);
-  const Bits bits = draw(call, x.shape(), call.integer("seed", 0));
+  const Bits bits = draw(call, x.sizes(), call.integer("seed", 0));
   const Value kept = less_equal(ratio, unit_interval(bits, wide.element()));
   return {cast(wide * cast(kept, wide.element()) / (1 - ratio), x.element()), kept};
 }

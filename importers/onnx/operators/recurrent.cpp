@@ -91,7 +91,7 @@ Values lstm_step(const Cell& cell, Value input, const Values& state) {
   const auto open = [&](std::int64_t number, Value seen) {
     const Value gate = cell.gate(gates, number);
     if (!call.has_input(7)) return cell.activate(0, gate);
-    const Value peepholes = expect_shape(call.input(7), {call.input(1).shape()[0], 3 * cell.size}, "P");
+    const Value peepholes = expect_shape(call.input(7), {call.input(1).sizes()[0], 3 * cell.size}, "P");
     return cell.activate(0, gate + cell.gate(pick(peepholes, 0, cell.direction), number) * seen);
   };
   const Value admit = open(0, state[1]);
@@ -110,13 +110,13 @@ struct Recurrence {
 
 /// One direction of input `index`, which is W or R. Quantised ones are stored transposed, and inputs 8 to 11 are their
 /// scales and zero points.
-Weights read_weights(const Call& call, const Recurrence& layer, std::size_t index, const Shape& shape,
+Weights read_weights(const Call& call, const Recurrence& layer, std::size_t index, const Sizes& shape,
                      std::int64_t direction) {
   const auto own = [&](Value x) { return pick(x, 0, direction); };
   const std::string_view role = index == 1 ? "W" : "R";
   if (!layer.quantized) return {swap_last_axes(own(expect_shape(call.floats(index), shape, role)))};
   const auto parameter = [&](Value x) {
-    return own(expect_shape(x, x.rank() == 2 ? Shape{shape[0], shape[1]} : Shape{shape[0]}, "a scale or zero point"));
+    return own(expect_shape(x, x.rank() == 2 ? Sizes{shape[0], shape[1]} : Sizes{shape[0]}, "a scale or zero point"));
   };
   return {own(expect_shape(call.input(index), {shape[0], shape[2], shape[1]}, role)),
           parameter(call.floats(6 + 2 * index)), parameter(call.input(7 + 2 * index))};
@@ -125,10 +125,10 @@ Weights read_weights(const Call& call, const Recurrence& layer, std::size_t inde
 /// Advances `state` through `inputs`, which are [time, batch, gates * size], and returns the outputs.
 Value run_direction(const Recurrence& layer, const Cell& cell, Value inputs, bool backwards, Values& state) {
   const Call& call = *cell.call;
-  const std::int64_t length = inputs.shape()[0];
-  if (length == 0) return broadcast(unsqueeze(state[0], 0), joined({0}, state[0].shape()));
+  const std::int64_t length = inputs.sizes()[0].pin();
+  if (length == 0) return broadcast(unsqueeze(state[0], 0), joined({0}, state[0].sizes()));
   const auto lasts_beyond = [&](std::int64_t time) {
-    return less(time, unsqueeze(expect_shape(call.input(4), {inputs.shape()[1]}, "sequence_lens"), 1));
+    return less(time, unsqueeze(expect_shape(call.input(4), {inputs.sizes()[1]}, "sequence_lens"), 1));
   };
   Values outputs(length);
   for (std::int64_t trip = 0; trip < length; ++trip) {
@@ -156,13 +156,13 @@ Values lower_recurrent(const Call& call, const Recurrence& layer) {
   const Value x = swap_layout(call.input_of_rank(0, 3));
   const std::string order = call.text("direction", "forward");
   const std::int64_t directions = order == "bidirectional" ? 2 : 1;
-  const std::int64_t size = call.input_of_rank(2, 3).shape()[layer.quantized ? 1 : 2];
+  const std::int64_t size = call.input_of_rank(2, 3).sizes()[layer.quantized ? 1 : 2].pin();
   const std::int64_t width = layer.gates * size;
   if (call.integer("hidden_size", size) != size) invalid("hidden_size does not match R");
-  check_trip_count(x.shape()[0]);
+  check_trip_count(x.sizes()[0].pin());
 
-  const Shape state_shape{directions, x.shape()[1], size};
-  const Shape bias_shape{directions, 2 * width};
+  const Sizes state_shape{directions, x.sizes()[1], size};
+  const Sizes bias_shape{directions, 2 * width};
   const Value b = call.has_input(3) ? expect_shape(call.input(3), bias_shape, "B")
                                     : filled(call.graph(), x.element(), bias_shape, 0);
   const std::vector<Activation> activations = read_activations(call, layer.activations, directions);
@@ -184,7 +184,7 @@ Values lower_recurrent(const Call& call, const Recurrence& layer) {
       state.push_back(pick(expect_shape(initial, state_shape, "an initial state"), 0, direction));
     }
     const Value inputs =
-        read_weights(call, layer, 1, {directions, width, x.shape()[2]}, direction).multiply(x) + biases[0];
+        read_weights(call, layer, 1, {directions, width, x.sizes()[2]}, direction).multiply(x) + biases[0];
     parts[0].push_back(run_direction(layer, cell, inputs, direction == 1 || order == "reverse", state));
     for (std::size_t index = 0; index < layer.states; ++index) parts[1 + index].push_back(state[index]);
   }

@@ -16,7 +16,7 @@ Value drop_reduced(const Call& call, Value y, const Axes& axes) {
   if (call.flag("keepdims", true)) return y;
   Axes kept = all_axes(y.rank());
   for (const std::int64_t axis : axes) std::erase(kept, axis);
-  return reshape(y, select_axes(y.shape(), kept));
+  return reshape(y, select_axes(y.sizes(), kept));
 }
 
 template <Value (*Formula)(Value, const Axes&)>
@@ -35,7 +35,7 @@ Value plain(Value x, const Axes& axes) {
 Value mean(Value x, const Axes& axes) {
   if (is_floating(x.element()) || x.element() == DataType::boolean) return reduce(Kind::mean, x, axes);
   const Value total = sum(cast(x, x.element() == DataType::uint64 ? DataType::uint64 : DataType::int64), axes);
-  return total / element_count(select_axes(x.shape(), axes));
+  return total / element_count(select_axes(x.sizes(), axes));
 }
 
 Value l1(Value x, const Axes& axes) { return sum(abs(x), axes); }
@@ -67,7 +67,7 @@ template <Primitive Operation>
 Value lower_cumulative(Call& call) {
   const Value x = call.input(0);
   const std::int64_t axis = resolve_axis(call.read_integer(call.input(1)), x.rank());
-  if (element_count(x.shape()) == 0) return x;
+  if (element_count(x.sizes()) == 0) return x;
   Value y = is_floating(x.element()) ? widen(x) : x;
   if (call.flag("reverse")) y = flip(y, axis);
   if (call.flag("exclusive")) y = pad_axis(y, axis, 1, -1, Operation == Primitive::add ? 0 : 1);
@@ -83,7 +83,7 @@ Value log_add_exp(Value a, Value b) {
 Value lower_log_cum_sum_exp(Call& call) {
   const Value x = call.floats(0);
   const std::int64_t axis = resolve_axis(call.integer("axis", 0), x.rank());
-  return element_count(x.shape()) == 0 ? x : cast(scan(widen(x), axis, -infinity, log_add_exp), x.element());
+  return element_count(x.sizes()) == 0 ? x : cast(scan(widen(x), axis, -infinity, log_add_exp), x.element());
 }
 
 }  // namespace

@@ -21,6 +21,8 @@ using Taps = std::vector<Tap>;
 
 Value to_index(Value position) { return cast(position, DataType::int64); }
 
+Value into_axis(Value position, Size extent) { return min(max(position, 0), size_like(position, extent - 1)); }
+
 Taps linear_taps(Value position) {
   const Value low = floor(position);
   const Value fraction = position - low;
@@ -41,12 +43,12 @@ Taps cubic_taps(Value position) {
 Values weighted_neighbours(Value x, Value image, const std::vector<Taps>& axes) {
   Taps corners{{image, scalar_like(x, 1)}};
   for (std::size_t axis = 0; axis < axes.size(); ++axis) {
-    const std::int64_t extent = x.shape()[axis + 2];
+    const Size extent = x.sizes()[axis + 2];
     if (extent == 0) invalid("the image is empty");
     check_trip_count(std::ssize(corners) * std::ssize(axes[axis]));
     Taps extended;
     for (const Tap& tap : axes[axis]) {
-      const Value index = clamp(tap.index, 0, static_cast<double>(extent - 1));
+      const Value index = into_axis(tap.index, extent);
       const Value weight = where(equal(index, tap.index), cast(tap.weight, x.element()), 0);
       for (const Tap& corner : corners) extended.push_back({corner.index * extent + index, corner.weight * weight});
     }
@@ -69,17 +71,18 @@ Value combine(Primitive operation, const Values& terms) {
 }
 
 /// Mirrors indices into the axis, about the centres of its outer pixels or about their edges.
-Value reflect(Value index, std::int64_t extent, bool about_centres) {
-  const std::int64_t period = about_centres ? std::max<std::int64_t>(2 * extent - 2, 1) : 2 * extent;
+Value reflect(Value index, Size extent, bool about_centres) {
+  const Size period = about_centres ? std::max<Size>(2 * extent - 2, 1) : 2 * extent;
   const Value phase = modulo(index, period);
-  return where(less(phase, extent), phase, (about_centres ? period : period - 1) - phase);
+  return where(less(phase, size_like(phase, extent)), phase,
+               size_like(phase, about_centres ? period : period - 1) - phase);
 }
 
 Value lower_grid_sample(Call& call) {
   const Value x = widen(expect_channels(call.input(0), 1));
   const Value grid = widen(call.input_of_rank(1, x.rank()));
   const std::int64_t rank = x.rank() - 2;
-  if (grid.shape()[0] != x.shape()[0] || grid.shape().back() != rank)
+  if (grid.sizes()[0] != x.sizes()[0] || grid.sizes().back() != rank)
     invalid("the grid must be [batch, ..., {}]", rank);
   const std::string mode = call.text("mode", "linear");
   const std::string padding = call.text("padding_mode", "zeros");
@@ -87,7 +90,7 @@ Value lower_grid_sample(Call& call) {
 
   std::vector<Taps> axes;
   for (std::int64_t axis = 0; axis < rank; ++axis) {
-    const std::int64_t extent = x.shape()[axis + 2];
+    const Size extent = x.sizes()[axis + 2];
     // The grid lists the innermost axis first, from -1 to 1.
     const Value unit = pick(grid, rank + 1, rank - 1 - axis) + 1;
     const Value position = aligned ? unit * 0.5 * (extent - 1) : (unit * extent - 1) * 0.5;
@@ -95,27 +98,27 @@ Value lower_grid_sample(Call& call) {
                 : mode.ends_with("cubic") ? cubic_taps(position)
                                           : linear_taps(position);
     for (Tap& tap : taps) {
-      if (padding == "border") tap.index = clamp(tap.index, 0, static_cast<double>(extent - 1));
+      if (padding == "border") tap.index = into_axis(tap.index, extent);
       if (padding == "reflection") tap.index = reflect(tap.index, extent, aligned);
     }
     axes.push_back(taps);
   }
-  const Value image = along(iota(call.graph(), x.shape()[0]), 0, rank + 1);
+  const Value image = along(iota(call.graph(), x.sizes()[0]), 0, rank + 1);
   return cast(move_axis(combine(Primitive::add, weighted_neighbours(x, image, axes)), -1, 1), call.input(0).element());
 }
 
 Value lower_affine_grid(Call& call) {
-  const Shape size = call.read_integers(call.input(1));
+  const Sizes size = call.read_sizes(call.input(1));
   const std::int64_t rank = std::ssize(size) - 2;
   if (rank != 2 && rank != 3) invalid("the size must have 4 or 5 numbers");
   const Value theta = widen(expect_shape(call.floats(0), {size[0], rank, rank + 1}, "theta"));
-  const Shape space(size.begin() + 2, size.end());
+  const Sizes space(size.begin() + 2, size.end());
   check_table_size(space);
   Values columns;
   for (std::int64_t axis = rank; axis-- > 0;) {
     const Value index = cast(along(iota(call.graph(), space[axis]), axis, rank), theta.element());
-    const Value unit = call.flag("align_corners") ? index * 2 / std::max<std::int64_t>(space[axis] - 1, 1)
-                                                  : (index * 2 + 1) / space[axis];
+    const Value unit =
+        call.flag("align_corners") ? index * 2 / std::max<Size>(space[axis] - 1, 1) : (index * 2 + 1) / space[axis];
     columns.push_back(flatten(broadcast(unit - 1, space)));
   }
   const Value points = pad_axis(stack(columns, 1), 1, 0, 1, 1);
@@ -137,7 +140,7 @@ RegionAxis sample_regions(Call& call, Value regions, std::int64_t axis) {
   const auto edge = [&](std::int64_t column) {
     return along(pick(regions, 1, column), 0, rank) * call.real("spatial_scale", 1) - (half_pixel ? 0.5 : 0);
   };
-  const auto numbers = [&](std::int64_t count, std::int64_t at) {
+  const auto numbers = [&](Size count, std::int64_t at) {
     return cast(along(iota(call.graph(), count), at, rank), regions.element());
   };
   const std::int64_t bins = call.integer(axis == 0 ? "output_height" : "output_width", 1);
@@ -146,21 +149,21 @@ RegionAxis sample_regions(Call& call, Value regions, std::int64_t axis) {
   const Value bin = (half_pixel ? length : max(length, 1)) / bins;
   const std::int64_t ratio = call.integer("sampling_ratio", 0);
   const Value count = ratio > 0 ? scalar_like(bin, static_cast<double>(ratio)) : max(ceil(bin), 0);
-  const std::int64_t most = call.read_integer(reduce(Reduce::Kind::max, flatten(to_index(count)), {0}));
-  const Value sample = numbers(std::max<std::int64_t>(most, 1), 3 + axis);
+  const Size most = call.read_size(reduce(Reduce::Kind::max, flatten(to_index(count)), {0}));
+  const Value sample = numbers(std::max<Size>(most, 1), 3 + axis);
   const Value position = start + numbers(bins, 1 + axis) * bin + (sample + 0.5) * bin / max(count, 1);
 
-  const auto extent = static_cast<double>(call.input(0).shape()[2 + axis]);
-  const Value near_image = less_equal(-1, position) & less_equal(position, extent);
-  Taps taps = linear_taps(clamp(position, 0, extent - 1));
+  const Size extent = call.input(0).sizes()[2 + axis];
+  const Value near_image = less_equal(-1, position) & less_equal(position, size_like(position, extent));
+  Taps taps = linear_taps(into_axis(position, extent));
   for (Tap& tap : taps) tap.weight = where(near_image, tap.weight, 0);
   return {taps, count, less(sample, count)};
 }
 
 Value lower_roi_align(Call& call) {
   const Value x = widen(call.input_of_rank(0, 4));
-  const Value images = checked_indices(call.input_of_rank(2, 1), x.shape()[0]);
-  const Value regions = widen(expect_shape(call.floats(1), {images.shape()[0], 4}, "rois"));
+  const Value images = checked_indices(call.input_of_rank(2, 1), x.sizes()[0]);
+  const Value regions = widen(expect_shape(call.floats(1), {images.sizes()[0], 4}, "rois"));
   const RegionAxis down = sample_regions(call, regions, 0);
   const RegionAxis across = sample_regions(call, regions, 1);
   const Values terms = weighted_neighbours(x, along(images, 0, 5), {down.taps, across.taps});
@@ -181,12 +184,12 @@ Value lower_deform_conv(Call& call) {
   const Value x = widen(call.floats(0));
   const Value weights = call.floats(1);
   const Shape kernel = read_kernel(call, weights);
-  const Window window = read_window(call, kernel, x.shape());
-  const Shape output = window_output_shape(window, x.shape());
-  const Shape space(output.begin() + 2, output.end());
+  const Window window = read_window(call, kernel, x.sizes());
+  const Sizes output = window_output_shape(window, x.sizes());
+  const Sizes space(output.begin() + 2, output.end());
   const std::int64_t rank = std::ssize(window);
-  const std::int64_t batch = x.shape()[0];
-  const std::int64_t channels = x.shape()[1];
+  const Size batch = x.sizes()[0];
+  const std::int64_t channels = x.sizes()[1].pin();
   const std::int64_t groups = call.integer("group", 1);
   const std::int64_t offset_groups = call.integer("offset_group", 1);
   if (groups < 1 || offset_groups < 1 || channels % groups != 0 || channels % offset_groups != 0)
@@ -194,13 +197,13 @@ Value lower_deform_conv(Call& call) {
 
   // Each offset group is an image of its own. Positions are [images, kernel..., output...].
   const Value images = merge_axes(split_axis(x, 1, {offset_groups, channels / offset_groups}), 0, 2);
-  const Shape places = joined(joined({images.shape()[0]}, kernel), space);
+  const Sizes places = joined(joined({images.sizes()[0]}, kernel), space);
   const auto per_tap = [&](std::size_t index, std::int64_t numbers) {
     const std::int64_t planes = element_count(std::array{offset_groups, tap_count(window), numbers});
     return widen(
         expect_shape(call.input(index), joined({batch, planes}, space), index == 2 ? "the offset" : "the mask"));
   };
-  const Value offsets = reshape(per_tap(2, rank), joined(joined(joined({images.shape()[0]}, kernel), {rank}), space));
+  const Value offsets = reshape(per_tap(2, rank), joined(joined(joined({images.sizes()[0]}, kernel), {rank}), space));
   std::vector<Taps> axes;
   for (std::int64_t index = 0; index < rank; ++index) {
     const WindowAxis& axis = window[index];
@@ -212,10 +215,10 @@ Value lower_deform_conv(Call& call) {
   Value samples = combine(Primitive::add, weighted_neighbours(images, image, axes));
   if (call.has_input(4)) samples = samples * reshape(per_tap(4, 1), joined(places, {1}));
 
-  const Value filters = merge_axes(split_axis(weights, 0, {groups, weights.shape()[0] / groups}), 2, rank + 3);
-  const Value columns = reshape(move_axis(samples, -1, 1), {batch, groups, filters.shape()[2], element_count(space)});
+  const Value filters = merge_axes(split_axis(weights, 0, {groups, weights.sizes()[0] / groups}), 2, rank + 3);
+  const Value columns = reshape(move_axis(samples, -1, 1), {batch, groups, filters.sizes()[2], element_count(space)});
   const Value y = matmul(filters, cast(columns, call.input(0).element()));
-  return add_channel_bias(call, reshape(y, joined({batch, weights.shape()[0]}, space)), 3);
+  return add_channel_bias(call, reshape(y, joined({batch, weights.sizes()[0]}, space)), 3);
 }
 
 }  // namespace

@@ -17,19 +17,20 @@ Value argsort(Value x, bool descending = false) { return apply(Sort(descending),
 /// The row-major positions of the true elements. Only their count is read.
 Value true_positions(Call& call, Value mask) {
   const Value flat = flatten(mask);
-  return slice(argsort(flat, true), 0, 0, call.read_integer(sum(cast(flat, DataType::int64), {0})));
+  return slice(argsort(flat, true), 0, 0, call.read_size(sum(cast(flat, DataType::int64), {0})));
 }
 
 /// The coordinates along `axis` of row-major positions in `x`.
 Value coordinates(Value offsets, Value x, std::int64_t axis) {
-  return pointwise(Primitive::rem, {offsets / element_count(sizes(x, axis + 1, x.rank())), term(x.shape()[axis])});
+  return pointwise(Primitive::rem, {offsets / size_like(offsets, element_count(sizes(x, axis + 1, x.rank()))),
+                                    size_like(offsets, x.sizes()[axis])});
 }
 
 Values lower_top_k(Call& call) {
   const std::int64_t axis = resolve_axis(call.integer("axis", -1), call.input(0).rank());
   const Value x = move_axis(call.input(0), axis, -1);
-  const Shape k = call.read_integers("k", 1).value_or(Shape());
-  if (k.size() != 1 || k[0] < 0 || k[0] > x.shape().back()) invalid("k must be from 0 to {}", x.shape().back());
+  const Sizes k = call.read_sizes("k", 1).value_or(Sizes());
+  if (k.size() != 1 || k[0] < 0 || k[0] > x.sizes().back()) invalid("k must be from 0 to {}", x.sizes().back());
   const Value indices = slice(argsort(x, call.flag("largest", true)), x.rank() - 1, 0, k[0]);
   return {move_axis(gather_along(x, x.rank() - 1, indices), -1, axis), move_axis(indices, -1, axis)};
 }
@@ -37,7 +38,7 @@ Values lower_top_k(Call& call) {
 Value lower_non_zero(Call& call) {
   const Value x = call.input(0);
   const Value offsets = true_positions(call, cast(x, DataType::boolean));
-  if (x.rank() == 0) return filled(call.graph(), DataType::int64, {0, offsets.shape()[0]}, 0);
+  if (x.rank() == 0) return filled(call.graph(), DataType::int64, {0, offsets.sizes()[0]}, 0);
   Values rows;
   for (const std::int64_t axis : all_axes(x.rank())) rows.push_back(coordinates(offsets, x, axis));
   return stack(rows, 0);
@@ -57,7 +58,7 @@ Value lower_compress(Call& call) {
 
 Values lower_unique(Call& call) {
   const auto [x, axis] = input_and_axis(call);
-  const std::int64_t count = x.shape()[axis];
+  const std::int64_t count = x.sizes()[axis].pin();
   if (count == 0) return {x, iota(call.graph(), 0), iota(call.graph(), 0), iota(call.graph(), 0)};
   const Value keys = merge_axes(move_axis(x, axis, 0), 1, x.rank());
   const Value order = apply(Sort(false), {keys});
@@ -87,7 +88,7 @@ Value lower_non_max_suppression(Call& call) {
   const std::int64_t limit = call.has_input(2) ? call.read_integer(call.input(2)) : 0;
   Values inputs{boxes, call.input(1), call.has_input(3) ? reshape(call.input(3), {}) : scalar_like(boxes, 0)};
   if (call.has_input(4)) inputs.push_back(reshape(call.input(4), {}));
-  const Value kept = inferfuse::apply(Suppress(std::clamp<std::int64_t>(limit, 0, boxes.shape()[1])), inputs);
+  const Value kept = inferfuse::apply(Suppress(std::clamp<Size>(limit, 0, boxes.sizes()[1]).pin()), inputs);
   const Value offsets = true_positions(call, less_equal(0, kept));
   return stack({coordinates(offsets, kept, 0), coordinates(offsets, kept, 1), gather(flatten(kept), 0, offsets)}, 1);
 }

@@ -18,7 +18,7 @@ Value table_of(const Call& call, const Shape& shape, const std::vector<double>& 
 }
 
 Value cosine_window(Call& call, double constant_part, double first, double second) {
-  const std::int64_t size = check_table_size({call.read_integer(call.input(0))});
+  const std::int64_t size = check_table_size({call.read_integer(call.input(0))}).pin();
   const auto period = static_cast<double>(call.flag("periodic", true) ? size : size - 1);
   std::vector<double> values(size);
   for (std::int64_t index = 0; index < size; ++index) {
@@ -36,14 +36,14 @@ Value lower_hamming_window(Call& call) {
 /// Transforms [..., samples, parts]. A one-sided spectrum leaves out the bins that mirror others.
 Value fourier(Value x, std::int64_t length, bool inverse, bool one_sided) {
   const std::int64_t axis = resolve_axis(-2, x.rank());
-  const std::int64_t parts = x.shape().back();
+  const std::int64_t parts = x.sizes().back().pin();
   if (length < 1 || parts < 1 || parts > 2) invalid("expected a positive length, and a last axis of 1 or 2");
   const bool to_real = inverse && one_sided;
-  const std::int64_t samples = std::min(x.shape()[axis], to_real ? length / 2 + 1 : length);
+  const std::int64_t samples = std::min(x.sizes()[axis].pin(), to_real ? length / 2 + 1 : length);
   const Shape results{one_sided && !inverse ? length / 2 + 1 : length, to_real ? 1 : 2};
-  const Shape shape = joined({samples, parts}, results);
+  const Shape shape = joined({samples, parts}, results).pin();
 
-  std::vector<double> matrix(check_table_size(shape));
+  std::vector<double> matrix(check_table_size(shape).pin());
   Shape index(shape.size());
   for (double& entry : matrix) {
     const std::int64_t sample = index[0];
@@ -68,17 +68,18 @@ Value lower_dft(Call& call) {
   if (axis == x.rank() - 1) invalid("the last axis holds the real and imaginary parts");
   const bool inverse = call.flag("inverse");
   const bool one_sided = call.flag("onesided");
-  const std::int64_t natural = inverse && one_sided ? 2 * (x.shape()[axis] - 1) : x.shape()[axis];
+  const std::int64_t extent = x.sizes()[axis].pin();
+  const std::int64_t natural = inverse && one_sided ? 2 * (extent - 1) : extent;
   const std::int64_t length = call.has_input(1) ? call.read_integer(call.input(1)) : natural;
   return move_axis(fourier(move_axis(x, axis, -2), length, inverse, one_sided), -2, axis);
 }
 
 Value lower_stft(Call& call) {
   const Value signal = call.floats(0).rank() == 2 ? unsqueeze(call.input(0), 2) : call.input_of_rank(0, 3);
-  const std::int64_t samples = signal.shape()[1];
+  const Size samples = signal.sizes()[1];
   const std::int64_t step = call.read_integer(call.input(1));
-  const std::int64_t natural = call.has_input(2) ? call.input_of_rank(2, 1).shape()[0] : samples;
-  const std::int64_t length = call.has_input(3) ? call.read_integer(call.input(3)) : natural;
+  const Size natural = call.has_input(2) ? call.input_of_rank(2, 1).shape()[0] : samples;
+  const std::int64_t length = call.has_input(3) ? call.read_integer(call.input(3)) : natural.pin();
   if (step < 1 || length < 1 || length > samples)
     invalid("frames of {} in steps of {} do not fit the signal", length, step);
   const Value starts = iota(call.graph(), (samples - length) / step + 1) * step;
@@ -93,7 +94,7 @@ Value lower_mel_weight_matrix(Call& call) {
   const std::int64_t rate = call.read_integer(call.input(2));
   if (length < 1 || rate < 1) invalid("the length and the sample rate must be positive");
   const Shape shape{length / 2 + 1, bands};
-  std::vector<double> weights(check_table_size(shape));
+  std::vector<double> weights(check_table_size(shape).pin());
   // Mels, but for a factor that cancels.
   const double low = std::log1p(call.read_real(call.input(3)) / 700);
   const double high = std::log1p(call.read_real(call.input(4)) / 700);

@@ -25,7 +25,7 @@ Window read_explicit_window(const Call& call, const Shape& kernel) {
   return window;
 }
 
-Window read_window(const Call& call, const Shape& kernel, const Shape& input) {
+Window read_window(const Call& call, const Shape& kernel, const Sizes& input) {
   if (input.size() != kernel.size() + 2) {
     invalid("a kernel of {} needs an input of rank {}, not {}", to_string(kernel), kernel.size() + 2, to_string(input));
   }
@@ -35,7 +35,7 @@ Window read_window(const Call& call, const Shape& kernel, const Shape& input) {
   for (std::size_t index = 0; index < window.size(); ++index) {
     WindowAxis& axis = window[index];
     const WindowAxis given = axis;
-    const std::int64_t extent = input[index + 2];
+    const Size extent = input[index + 2];
     axis = mode == "VALID" ? WindowAxis{axis.size, axis.stride, axis.dilation}
                            : padded_to_fit(axis, extent, ceil_div(extent, axis.stride), mode == "SAME_LOWER");
     if (given.pad_before + given.pad_after != 0 && given != axis) invalid("its pads contradict auto_pad={}", mode);
@@ -44,7 +44,7 @@ Window read_window(const Call& call, const Shape& kernel, const Shape& input) {
 }
 
 Shape read_kernel(const Call& call, Value weights) {
-  Shape kernel = sizes(expect_channels(weights, 1), 2, weights.rank());
+  Shape kernel = sizes(expect_channels(weights, 1), 2, weights.rank()).pin();
   if (call.integers("kernel_shape", kernel) != kernel) {
     invalid("kernel_shape is {}, but the weights have {}", to_string(call.integers("kernel_shape")), to_string(kernel));
   }
@@ -52,10 +52,10 @@ Shape read_kernel(const Call& call, Value weights) {
 }
 
 Shape all_tap_offsets(const Window& window, const Shape& input) {
-  const Shape output = window_output_shape(window, input);
+  const Shape output = window_output_shape(window, input).pin();
   const Shape spatial(output.begin() + 2, output.end());
   Shape offsets;
-  offsets.reserve(check_table_size(joined(spatial, {tap_count(window)})));
+  offsets.reserve(check_table_size(joined(spatial, {tap_count(window)})).pin());
   Shape position(spatial.size());
   do {
     const Shape taps = tap_offsets(window, input, position);

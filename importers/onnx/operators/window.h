@@ -13,7 +13,7 @@ std::string read_auto_pad(const Call& call);
 Window read_explicit_window(const Call& call, const Shape& kernel);
 
 /// Likewise, but also with `auto_pad`, for an input that is [batch, channels, spatial...].
-Window read_window(const Call& call, const Shape& kernel, const Shape& input);
+Window read_window(const Call& call, const Shape& kernel, const Sizes& input);
 
 /// The spatial sizes of the weights, which `kernel_shape` may only repeat.
 Shape read_kernel(const Call& call, Value weights);

@@ -45,7 +45,7 @@ KernelPtr pad_kernel(Request& request) {
   if (pad == nullptr || request.pointwise != nullptr) return nullptr;
   const Operand x = request.input(request.anchor->input(0));
   const Operand filler = request.input(request.anchor->input(1));
-  return padded_copy_kernel(x, request.output(x.layout.order()), pad->before, filler, request.target);
+  return padded_copy_kernel(x, request.output(x.layout.order()), pad->before.pin(), filler, request.target);
 }
 
 }  // namespace inferfuse::cpu

@@ -21,7 +21,7 @@ bool Anchored::has_per_channel_epilogue() const {
   const auto is_per_channel = [&](Value x) {
     const std::int64_t axis = x.rank() - result().rank() + 1;
     return x.node == anchor ||
-           (x.constant() != nullptr && is_float(x) && element_count(x.shape()) == (axis >= 0 ? x.shape()[axis] : 1));
+           (x.constant() != nullptr && is_float(x) && element_count(x.sizes()) == (axis >= 0 ? x.sizes()[axis] : 1));
   };
   return (is_float(result()) || is_8_bit(result().element())) &&
          (pointwise == nullptr || std::ranges::all_of(pointwise->inputs(), is_per_channel));
@@ -45,7 +45,7 @@ Epilogue::Epilogue(const Problem& problem, Anchored nodes, std::size_t output_in
       result = number;
     } else {
       const Operand& operand = problem.operand(inputs[number]);
-      operands.push_back(operand.with(operand.layout.broadcast(nodes.pointwise->output().shape())));
+      operands.push_back(operand.with(operand.layout.broadcast(nodes.pointwise->output().sizes())));
     }
   }
 }

@@ -12,19 +12,19 @@ namespace inferfuse::cuda {
 Anchored match_product(const Graph& body) { return match<Conv>(body) ? match<Conv>(body) : match<MatMul>(body); }
 
 ProductSizes ProductSizes::of(const Node& product) {
-  const Shape& output = product.output().shape();
-  const Shape& right = product.input(1).shape();
-  const std::int64_t elements = element_count(output);
+  const Sizes& output = product.output().sizes();
+  const Sizes& right = product.input(1).sizes();
+  const Size elements = element_count(output);
   if (const auto* conv = product.as<Conv>())
-    return {conv->groups, elements / output[1], output[1] / conv->groups, element_count(right) / right[0], true};
-  const std::int64_t rows = shares_right_matrix(product) ? elements / output.back() : output.rbegin()[1];
-  return {elements / (rows * output.back()), rows, output.back(), right.rbegin()[1],
-          product.input(1).constant() != nullptr};
+    return {{conv->groups, elements / output[1], output[1] / conv->groups, element_count(right) / right[0], true}};
+  const Size rows = shares_right_matrix(product) ? elements / output.back() : output.rbegin()[1];
+  return {{elements / (rows * output.back()), rows, output.back(), right.rbegin()[1],
+           product.input(1).constant() != nullptr}};
 }
 
-ProductSizes ProductSizes::planned(const Target& target) const {
-  const auto unless_settled = [&](std::int64_t size) { return has_weights ? size : planned_size(size, target); };
-  return {planned_size(batches, target), planned_size(rows, target), unless_settled(columns), unless_settled(depth),
+PlannedProduct ProductSizes::planned(const Target& target) const {
+  const auto unless_settled = [&](const Size& size) { return has_weights ? size.pin() : planned_size(size, target); };
+  return {planned_size(batches, target, 1), planned_size(rows, target), unless_settled(columns), unless_settled(depth),
           has_weights};
 }
 

@@ -12,17 +12,22 @@ Anchored match_product(const Graph& body);
 
 /// A Conv or a MatMul as `batches` products of [rows x depth] and [depth x columns]. A convolution's batch is its
 /// group.
-struct ProductSizes {
-  std::int64_t batches;
-  std::int64_t rows;
-  std::int64_t columns;
-  std::int64_t depth;
+template <class Number>
+struct BasicProductSizes {
+  Number batches;
+  Number rows;
+  Number columns;
+  Number depth;
   /// Whether weights settle the columns and the depth, which may otherwise follow a model's input shapes.
   bool has_weights;
+};
 
+using PlannedProduct = BasicProductSizes<std::int64_t>;
+
+struct ProductSizes : BasicProductSizes<Size> {
   static ProductSizes of(const Node& product);
-  /// Each that may vary as planned_size() gives it.
-  ProductSizes planned(const Target& target) const;
+  /// Each as planned_size() gives it.
+  PlannedProduct planned(const Target& target) const;
 };
 
 /// Whether one right matrix serves all rows of a MatMul, so that the left operand's batch axes are simply more rows.

@@ -17,25 +17,26 @@ std::size_t offset_of_sizes(const Kernel& kernel) {
 }
 
 /// Like sub_layout(), but it joins either all axes or none. Which of them can be joined may depend on a size's parity.
-Layout stable_sub_layout(const Layout& layout, Axes axes) {
-  Layout joined = sub_layout(layout, axes);
+SizedLayout stable_sub_layout(const SizedLayout& layout, Axes axes) {
+  SizedLayout joined = sub_layout(layout, axes);
   std::erase_if(axes, [&](std::int64_t axis) { return layout.shape[axis] == 1; });
   return joined.rank() == 1 ? std::move(joined) : layout.transposed(axes);
 }
 
 /// How many columns one aligned instruction can move.
-std::int64_t contiguous_run(const Layout& layout, const Layout& rows, const Layout& columns) {
+std::int64_t contiguous_run(const SizedLayout& layout, const SizedLayout& rows, const SizedLayout& columns) {
   if (columns.strides.back() != 1) return 1;
-  std::int64_t divisor = std::gcd(layout.offset, columns.rank() > 1 ? columns.shape.back() : 0);
-  for (const std::int64_t stride : rows.strides) divisor = std::gcd(divisor, stride);
-  for (std::int64_t axis = 0; axis + 1 < columns.rank(); ++axis) divisor = std::gcd(divisor, columns.strides[axis]);
-  return vector_width(divisor, 16 / size_of(layout.element));
+  std::int64_t run = vector_width(layout.offset, 16 / size_of(layout.element));
+  if (columns.rank() > 1) run = vector_width(columns.shape.back(), run);
+  for (const Size& stride : rows.strides) run = vector_width(stride, run);
+  for (std::int64_t axis = 0; axis + 1 < columns.rank(); ++axis) run = vector_width(columns.strides[axis], run);
+  return run;
 }
 
-void check_reach(const Layout& layout) {
-  std::int64_t reach = 0;
+void check_reach(const SizedLayout& layout) {
+  Size reach = 0;
   for (std::int64_t axis = 0; axis < layout.rank(); ++axis)
-    reach += (layout.shape[axis] - 1) * std::abs(layout.strides[axis]);
+    reach += (layout.shape[axis] - 1) * std::max(layout.strides[axis], -layout.strides[axis]);
   if (reach > std::numeric_limits<std::int32_t>::max()) {
     unsupported("{} with strides {} needs 64-bit indices", to_string(layout.shape), to_string(layout.strides));
   }
@@ -53,21 +54,10 @@ MatrixAxes MatrixAxes::along(Axes columns, std::int64_t rank) {
   return {std::move(rows), std::move(columns)};
 }
 
-Layout sub_layout(const Layout& layout, const Axes& axes) {
-  Layout part = layout.transposed(axes);
-  coalesce({&part, 1});
+SizedLayout sub_layout(const SizedLayout& layout, const Axes& axes) {
+  SizedLayout part = coalesced(layout.transposed(axes));
   if (part.shape[0] == 1) part.strides[0] = 0;
   return part;
-}
-
-std::int64_t vector_width(std::int64_t count, std::int64_t limit) { return std::gcd(count, limit); }
-
-std::int64_t planned_size(std::int64_t size, const Target& target) {
-  return target.flexible ? static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(size)) : size;
-}
-
-std::int64_t planned_width(std::int64_t count, std::int64_t limit, const Target& target) {
-  return target.flexible && count % limit != 0 ? 1 : vector_width(count, limit);
 }
 
 std::string_view device_type(DataType type) { return to_string(type); }
@@ -79,26 +69,23 @@ std::string instantiate(std::string_view name, const std::vector<std::string>& a
 }
 
 KernelWriter::KernelWriter(std::string_view family, std::string_view skeleton, const Target& target)
-    : kernel_{std::string(family)}, flexible_(target.flexible), skeleton_(skeleton) {}
+    : kernel_{std::string(family)}, target_(target), skeleton_(skeleton) {}
 
-void KernelWriter::constant(std::string_view name, std::int64_t value) {
-  members_ += fmt::format("  static constexpr int {} = {};\n", name, value);
+void KernelWriter::constant(std::string_view name, const Size& value, std::source_location place) {
+  members_ += fmt::format("  static constexpr int {} = {};\n", name, value.pin(place));
 }
 
-void KernelWriter::size(std::string_view name, std::int64_t value, bool fixed) {
-  members_ += fmt::format("  static constexpr auto {} = {};\n", name, number(value, fixed));
+void KernelWriter::size(std::string_view name, const Size& value) { size(name, value, false); }
+
+void KernelWriter::size(std::string_view name, const Size& value, bool is_settled) {
+  members_ +=
+      fmt::format("  static constexpr auto {} = {};\n", name, is_settled ? std::to_string(value.pin()) : number(value));
 }
 
-std::string KernelWriter::number(std::int64_t value, bool fixed) {
-  if (!flexible_ || fixed) return std::to_string(value);
-  // The size comes with the multiplier and the shift that divide by it (Granlund and Montgomery, 1994).
-  const auto divisor = static_cast<std::uint64_t>(std::max<std::int64_t>(value, 1));
-  const std::uint64_t power = std::bit_ceil(divisor);
-  const std::size_t slot = kernel_.sizes.size();
-  kernel_.sizes.insert(kernel_.sizes.end(),
-                       {static_cast<std::int32_t>(value),
-                        static_cast<std::int32_t>(((power - divisor) << 32) / divisor + 1), std::countr_zero(power)});
-  return fmt::format("Given<{}>{{}}", slot);
+std::string KernelWriter::number(const Size& value) {
+  if (!varies(value, target_)) return to_string(value);
+  kernel_.sizes.push_back(value);
+  return fmt::format("Given<{}>{{}}", words_per_size * (kernel_.sizes.size() - 1));
 }
 
 void KernelWriter::real_constant(std::string_view name, float value) {
@@ -119,7 +106,7 @@ void KernelWriter::use_wgmma(DataType element, std::int64_t columns) {
   preamble_.insert(fmt::format("WGMMA_{}({})\n", columns, device_type(element)));
 }
 
-std::string KernelWriter::geometry(const Window& window, const Shape& input) {
+std::string KernelWriter::geometry(const Window& window, const Sizes& input) {
   std::vector<std::string> axes(3 - window.size(), "WindowAxis<1, 1, 1, 1, 1, 0>");
   for (std::size_t i = 0; i < window.size(); ++i) {
     const WindowAxis& axis = window[i];
@@ -127,28 +114,29 @@ std::string KernelWriter::geometry(const Window& window, const Shape& input) {
     axes.push_back(instantiate("WindowAxis",
                                {number(input[i + 2]), number(axis.output_size(input[i + 2])), std::to_string(axis.size),
                                 std::to_string(axis.stride), std::to_string(axis.dilation),
-                                number(axis.pad_before, axis.size == 1 && axis.pad_before == 0)}));
+                                axis.size == 1 && axis.pad_before == 0 ? "0" : number(axis.pad_before)}));
   }
   return instantiate("Geometry", axes);
 }
 
-std::string KernelWriter::strided_type(const Layout& layout) {
+std::string KernelWriter::strided_type(const SizedLayout& layout) {
   std::vector<std::string> axes;
   for (std::int64_t axis = layout.rank(); axis-- > 0;) {
     // Nothing is divided by the size of the outermost axis.
-    const std::string size = flexible_ && axis == 0 ? "0" : number(layout.shape[axis]);
-    const std::int64_t stride = layout.strides[axis];
-    axes.push_back(instantiate("Axis", {size, number(stride, stride == 0 || stride == 1)}));
+    const std::string size = axis == 0 && varies(layout.shape[0], target_) ? "0" : number(layout.shape[axis]);
+    const Size& stride = layout.strides[axis];
+    axes.push_back(instantiate("Axis", {size, stride.is(0) || stride.is(1) ? to_string(stride) : number(stride)}));
   }
   return instantiate("Strided", axes);
 }
 
 std::string KernelWriter::access(const Operand& operand, const MatrixAxes& axes) {
   check_reach(operand.layout);
-  const Layout rows = flexible_ ? stable_sub_layout(operand.layout, axes.rows) : sub_layout(operand.layout, axes.rows);
-  const Layout columns = sub_layout(operand.layout, axes.columns);
+  const SizedLayout rows =
+      target_.hides_sizes ? stable_sub_layout(operand.layout, axes.rows) : sub_layout(operand.layout, axes.rows);
+  const SizedLayout columns = sub_layout(operand.layout, axes.columns);
   std::int64_t run = contiguous_run(operand.layout, rows, columns);
-  if (flexible_) {
+  if (target_.hides_sizes) {
     const std::int64_t longest = std::min(longest_run_, 16 / size_of(operand.layout.element));
     run = run >= longest ? longest : 1;
   }
@@ -191,9 +179,9 @@ Kernel KernelWriter::finish(std::string variant, const Launch& launch) {
   kernel_.cluster_blocks = launch.cluster_blocks;
   kernel_.shared_bytes = launch.shared_bytes;
   const std::string sizes =
-      flexible_ ? fmt::format("#define SIZES_PARAMETER \"{}_kernel_param_0\"\n#define SIZES_OFFSET {}\n",
-                              kernel_.family, offset_of_sizes(kernel_))
-                : "";
+      !kernel_.sizes.empty() ? fmt::format("#define SIZES_PARAMETER \"{}_kernel_param_0\"\n#define SIZES_OFFSET {}\n",
+                                           kernel_.family, offset_of_sizes(kernel_))
+                             : "";
   kernel_.source = fmt::format(
       R"({9}#include "kernels/cuda/families/{0}/kernel.cuh"
 {8}
@@ -210,7 +198,8 @@ extern "C" __global__ __launch_bounds__({2}{3}) void {0}_kernel(const __grid_con
 )",
       kernel_.family, members_, launch.threads, launch.occupancy > 0 ? fmt::format(", {}", launch.occupancy) : "",
       kernel_.pointers.size(), kernel_.maps.size(), skeleton_,
-      std::accumulate(preamble_.begin(), preamble_.end(), std::string()), includes_, sizes, kernel_.sizes.size());
+      std::accumulate(preamble_.begin(), preamble_.end(), std::string()), includes_, sizes,
+      words_per_size * kernel_.sizes.size());
   return std::move(kernel_);
 }
 

@@ -7,6 +7,7 @@
 
 #include "graph/operators/window.h"
 #include "kernels/cuda/codegen/body.h"
+#include "kernels/cuda/codegen/buckets.h"
 
 namespace inferfuse::cuda {
 
@@ -24,16 +25,7 @@ struct MatrixAxes {
 };
 
 /// Some axes of a layout, coalesced. A single position has stride 0.
-Layout sub_layout(const Layout& layout, const Axes& axes);
-
-/// The largest power of two, up to `limit`, that divides `count`.
-std::int64_t vector_width(std::int64_t count, std::int64_t limit);
-
-/// The size on which to base any choice that reaches a kernel's source. For a flexible target that is the top of the
-/// size's bucket, the next power of two, so that all sizes in the bucket get the same source.
-std::int64_t planned_size(std::int64_t size, const Target& target);
-/// vector_width() for a count that may follow the model's input shapes. A flexible target gets `limit` or 1.
-std::int64_t planned_width(std::int64_t count, std::int64_t limit, const Target& target);
+SizedLayout sub_layout(const SizedLayout& layout, const Axes& axes);
 
 /// The device's name for a type.
 std::string_view device_type(DataType type);
@@ -44,17 +36,20 @@ std::string instantiate(std::string_view name, const std::vector<std::string>& a
 /// Writes the struct of named constants, types and formulas that specialises a skeleton. That struct is all the code
 /// that is ever generated, and nothing from a model enters it but numbers.
 ///
-/// For a flexible target, the sizes that may follow the model's input shapes become arguments: see device/given.cuh.
+/// The sizes that may vary become arguments: see device/given.cuh.
 class KernelWriter {
  public:
   /// The skeleton is the class template `skeleton` in kernels/cuda/families/FAMILY/kernel.cuh.
-  KernelWriter(std::string_view family, std::string_view skeleton, const Target& target = {});
+  KernelWriter(std::string_view family, std::string_view skeleton, const Target& target);
 
-  void constant(std::string_view name, std::int64_t value);
-  /// Defines a member that is a constant, or for a flexible target a Given, unless it is `fixed` by weights.
-  void size(std::string_view name, std::int64_t value, bool fixed = false);
-  /// Likewise as a template argument.
-  std::string number(std::int64_t value, bool fixed = false);
+  /// It pins the value.
+  void constant(std::string_view name, const Size& value, std::source_location place = std::source_location::current());
+  /// Defines a member that is a Given if the size may vary, or else a constant.
+  void size(std::string_view name, const Size& value);
+  /// The same for a size that weights may settle. Such a one is a constant even where the target hides sizes.
+  void size(std::string_view name, const Size& value, bool is_settled);
+  /// A Given or a constant, as a template argument.
+  std::string number(const Size& value);
   void real_constant(std::string_view name, float value);
   void type(std::string_view name, std::string_view definition);
   /// Names a template with one type parameter.
@@ -66,7 +61,7 @@ class KernelWriter {
   void use_wgmma(DataType element, std::int64_t columns);
 
   /// The Geometry type for a window over `input`, which is [batch, channels, up to three spatial axes].
-  std::string geometry(const Window& window, const Shape& input);
+  std::string geometry(const Window& window, const Sizes& input);
 
   /// Says that later accesses take at most so many columns at once, so that no wider alignment splits a bucket.
   void limit_runs(std::int64_t columns) { longest_run_ = columns; }
@@ -82,7 +77,7 @@ class KernelWriter {
   void epilogue(const Epilogue& epilogue, const MatrixAxes& axes, std::string_view name = "Epilogue");
 
   struct Launch {
-    std::int64_t blocks;
+    Size blocks;
     std::int64_t threads;
     /// How many blocks must fit on a multiprocessor, which bounds the registers; 0 leaves that to the compiler.
     std::int64_t occupancy = 0;
@@ -94,10 +89,10 @@ class KernelWriter {
   Kernel finish(std::string variant, const Launch& launch);
 
  private:
-  std::string strided_type(const Layout& layout);
+  std::string strided_type(const SizedLayout& layout);
 
   Kernel kernel_;
-  bool flexible_;
+  Target target_;
   std::int64_t longest_run_ = 16;
   std::string skeleton_;
   std::string includes_;

@@ -1,4 +1,4 @@
-// Sizes that a flexible kernel takes as arguments. The host writes a Given where it would write a number, so one
+// Free sizes, which a kernel takes as arguments. The host writes a Given where it would write a number, so one
 // skeleton serves both kinds of kernel. It must only keep such sizes out of constant expressions.
 #pragma once
 
@@ -9,7 +9,7 @@ namespace inferfuse {
 template <class T>
 concept Position = is_same<T, int> || is_same<T, uint32>;
 
-/// The size that starts at number Slot of the kernel's `sizes`. KernelWriter::number() lays them out.
+/// The size that starts at number Slot of the kernel's `sizes`. toolkit/driver_gpu.cpp lays them out.
 template <int Slot>
 struct Given {
   __forceinline__ operator int() const { return word<0>(); }
@@ -52,5 +52,11 @@ template <auto Size, int Unit>
 constexpr bool known_multiple = false;
 template <int Size, int Unit>
 constexpr bool known_multiple<Size, Unit> = Size % Unit == 0;
+
+/// The size, if it is known to be no more than Limit; otherwise Limit.
+template <auto Size, int Limit>
+constexpr int known_at_most = Limit;
+template <int Size, int Limit>
+constexpr int known_at_most<Size, Limit> = smaller(Size, Limit);
 
 }  // namespace inferfuse

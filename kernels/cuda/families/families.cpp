@@ -15,7 +15,7 @@ constexpr std::int64_t max_elements = (std::int64_t{1} << 31) - (1 << 20);
 
 std::string size_objection(const Graph& body) {
   for (const Node& node : body.nodes()) {
-    for (const TensorType& type : node.types()) {
+    for (const SizedType& type : node.sized_types()) {
       if (element_count(type.shape) == 0) return "an empty tensor";
       if (element_count(type.shape) > max_elements) return fmt::format("{} needs 64-bit indices", to_string(type));
     }
@@ -37,6 +37,7 @@ Choice choose_family(const Graph& body, const Target& target) {
         &scatter_family,      &reinterpret_family,   &integer_matmul_family}) {
     if (is_quantised && !family->takes_quantised) continue;
     if (choice.family != nullptr) {
+      if (!target.is_tuned) break;
       if (family->competes != nullptr && family->decline(body, target).empty() && family->competes(body, target))
         choice.rivals.push_back(family);
       continue;

@@ -7,28 +7,29 @@
 
 namespace inferfuse::cuda {
 
-Layout Wish::layout(const TensorType& type) const {
-  if (need == Need::nothing) return Layout::ordered(type, order);
-  return Layout::ordered({element, type.shape}, order, need == Need::packed ? 1 : 16 / size_of(element));
+SizedLayout Wish::layout(const SizedType& type) const {
+  if (need == Need::nothing) return SizedLayout::ordered(type, order);
+  return SizedLayout::ordered({element, type.shape}, order, need == Need::packed ? 1 : 16 / size_of(element));
 }
 
-bool Wish::allows(const Layout& layout) const {
+bool Wish::allows(const SizedLayout& layout) const {
   if (need == Need::nothing) return true;
   const std::int64_t unit = 16 / size_of(element);
-  Layout outer = layout.transposed(order);
-  if (layout.element != element || layout.offset % unit != 0) return false;
+  const auto is_aligned = [&](const Size& elements) { return elements.known_divisor() % unit == 0; };
+  SizedLayout outer = layout.transposed(order);
+  if (layout.element != element || !is_aligned(layout.offset)) return false;
   if (need == Need::packed) return outer.is_dense();
   if (outer.shape.back() > 1 && outer.strides.back() != 1) return false;
   outer.shape.back() = 1;
   if (element_count(outer.shape) == 1) return true;
-  coalesce({&outer, 1});
+  outer = coalesced(outer);
   return (need == Need::aligned || outer.rank() == 1) &&
-         std::ranges::all_of(outer.strides, [&](std::int64_t stride) { return stride > 0 && stride % unit == 0; });
+         std::ranges::all_of(outer.strides, [&](const Size& stride) { return stride > 0 && is_aligned(stride); });
 }
 
 Operand pack(const Constant& constant, const std::optional<Wish>& wish) {
-  if (!wish) return {constant, Layout::dense(constant.type())};
-  const Layout layout = wish->layout(constant.type());
+  if (!wish) return {constant, SizedLayout::dense(constant.type())};
+  const SizedLayout layout = wish->layout(constant.type());
   Graph graph;
   Value packed = transpose(cast(graph.add_constant(constant), layout.element), wish->order);
   if (wish->need == Wish::Need::aligned || wish->need == Wish::Need::matrix) {

@@ -33,9 +33,9 @@ struct Wish {
   DataType element = DataType::float32;
 
   /// A layout that grants the wish. It keeps `type`'s element type if it may.
-  Layout layout(const TensorType& type) const;
+  SizedLayout layout(const SizedType& type) const;
   /// Whether the kernel can work with `layout`.
-  bool allows(const Layout& layout) const;
+  bool allows(const SizedLayout& layout) const;
 };
 
 /// The work of one launch: a body as in a Fused node, and where its inputs and outputs lie.

@@ -93,7 +93,7 @@ Descriptor describe_operation(const LibraryCall& call) {
   Descriptor operation(api().cublasLtMatmulDescCreate, api().cublasLtMatmulDescDestroy,
                        api().cublasLtMatmulDescSetAttribute, is_double ? CUBLAS_COMPUTE_64F : single,
                        is_double ? CUDA_R_64F : CUDA_R_32F);
-  operation.set(CUBLASLT_MATMUL_DESC_TRANSA, is_row_major(call.right.layout) ? CUBLAS_OP_N : CUBLAS_OP_T);
+  operation.set(CUBLASLT_MATMUL_DESC_TRANSA, is_row_major(pin(call.right.layout)) ? CUBLAS_OP_N : CUBLAS_OP_T);
   std::uint32_t epilogue = call.epilogue.bias ? CUBLASLT_EPILOGUE_BIAS : 0;
   if (call.epilogue.activation == relu) epilogue |= CUBLASLT_EPILOGUE_RELU;
   if (call.epilogue.activation == tanh_gelu) epilogue |= CUBLASLT_EPILOGUE_GELU;
@@ -118,12 +118,12 @@ Descriptor describe_preference(const LibraryCall& call) {
 /// D = epilogue(alpha A B + beta C), without the pointers.
 struct Product {
   explicit Product(const LibraryCall& call)
-      : batches(call.result.layout.shape[0]),
+      : batches(call.result.layout.shape[0].pin()),
         operation(describe_operation(call)),
-        a(describe_layout(call.right.layout, batches)),
-        b(describe_layout(call.left.layout, batches)),
-        c(describe_layout(call.epilogue.residual.value_or(call.result).layout, batches)),
-        d(describe_layout(call.result.layout, batches)),
+        a(describe_layout(pin(call.right.layout), batches)),
+        b(describe_layout(pin(call.left.layout), batches)),
+        c(describe_layout(pin(call.epilogue.residual.value_or(call.result).layout), batches)),
+        d(describe_layout(pin(call.result.layout), batches)),
         has_bias(call.epilogue.bias.has_value()),
         alpha(scale(call, call.epilogue.alpha)),
         beta(scale(call, call.epilogue.beta)) {}

@@ -68,7 +68,7 @@ class Builder {
 
   Descriptor in_memory(std::size_t slot) {
     operations_.slots[last_number_ + 1] = slot;
-    return tensor(call_.operands().at(slot).layout, Kind::in_memory);
+    return tensor(pin(call_.operands().at(slot).layout), Kind::in_memory);
   }
 
   Descriptor scalar(double value) {
@@ -79,7 +79,7 @@ class Builder {
   /// The output of the latest node, for another to read.
   Descriptor latest() {
     if (open_output_) {
-      Layout layout = call_.result.layout;
+      Layout layout = pin(call_.result.layout);
       layout.element = arithmetic_;
       latest_ = tensor(layout, Kind::on_chip);
       close(*latest_);

@@ -103,6 +103,6 @@ std::unique_ptr<Stream> wrap_driver_stream(const SharedContext& context, std::sh
                                            std::shared_ptr<HostTransfers> transfers);
 
 /// `address` is that of the tensor's first element.
-CUtensorMap encode_tensor_map(const TensorMap& map, std::byte* address);
+CUtensorMap encode_tensor_map(const TensorMap& map, std::byte* address, const SizeValues& value_of);
 
 }  // namespace inferfuse::cuda

@@ -97,8 +97,10 @@ class DriverGpu final : public Gpu {
   /// Lays out the Arguments struct of device/core.cuh.
   Launch bind(const Kernel& kernel, const Function& function, const Binding& binding) override {
     const Current current(context_);
+    const SizeValues constants;
+    const SizeValues& value_of = binding.sizes != nullptr ? *binding.sizes : constants;
     const auto address = [&](const Operand& operand) {
-      return binding.locate(operand) + operand.layout.offset * size_of(operand.layout.element);
+      return binding.locate(operand) + value_of(operand.layout.offset) * size_of(operand.layout.element);
     };
     if (const LibraryCall* call = kernel.library.get()) {
       if (!function.plan) failed("{} was refused, and cannot be launched", kernel.name());
@@ -108,12 +110,15 @@ class DriverGpu final : public Gpu {
       return launch;
     }
     Launch launch{&kernel, function, {}, binding.dependent && target_.architecture >= 90};
-    for (const TensorMap& map : kernel.maps) append(launch.arguments, encode_tensor_map(map, address(map.tensor)));
+    launch.blocks = value_of(kernel.blocks);
+    launch.arguments.reserve(1024);
+    for (const TensorMap& map : kernel.maps)
+      append(launch.arguments, encode_tensor_map(map, address(map.tensor), value_of));
     append(launch.arguments, binding.fault);
     append(launch.arguments, binding.counters);
     append(launch.arguments, std::int64_t{binding.backwards});
     for (const Operand& operand : kernel.pointers) append(launch.arguments, address(operand));
-    for (const std::int32_t size : kernel.sizes) append(launch.arguments, size);
+    for (const Size& size : kernel.sizes) append(launch.arguments, given_size(value_of(size)));
     // The struct has room for one size at least.
     launch.arguments.resize(round_up(std::ssize(launch.arguments) + 1, 64));
     return launch;
@@ -125,7 +130,7 @@ class DriverGpu final : public Gpu {
     std::array<void*, 1> arguments{const_cast<std::byte*>(launch.arguments.data())};
     // The node keeps its attributes: the cluster's size and the kind of its dependency.
     const CUDA_KERNEL_NODE_PARAMS parameters{.func = static_cast<CUfunction>(launch.function.handle.get()),
-                                             .gridDimX = static_cast<unsigned>(launch.kernel->blocks),
+                                             .gridDimX = static_cast<unsigned>(launch.blocks),
                                              .gridDimY = 1,
                                              .gridDimZ = 1,
                                              .blockDimX = static_cast<unsigned>(launch.kernel->threads),

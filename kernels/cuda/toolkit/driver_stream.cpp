@@ -18,7 +18,7 @@ CUresult enqueue(const Kernel& kernel, const Launch& launch, CUstream stream, bo
     attributes.push_back({.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION});
     attributes.back().value.programmaticStreamSerializationAllowed = 1;
   }
-  const CUlaunchConfig configuration{static_cast<unsigned>(kernel.blocks),       1,      1,
+  const CUlaunchConfig configuration{static_cast<unsigned>(launch.blocks),       1,      1,
                                      static_cast<unsigned>(kernel.threads),      1,      1,
                                      static_cast<unsigned>(kernel.shared_bytes), stream, attributes.data(),
                                      static_cast<unsigned>(attributes.size())};

@@ -20,23 +20,27 @@ CUtensorMapDataType map_type(const TensorMap& map) {
 
 /// Drivers up to CUDA 13.1 set a bit that makes loads from a tensor of under 128 KiB fault on some GPUs.
 void work_around_small_tensor_fault(CUtensorMap& encoded, std::uint64_t tensor_bytes) {
-  int version = 0;
-  check(driver().cuDriverGetVersion(&version), "asking for its version");
+  static const int version = [] {
+    int number = 0;
+    check(driver().cuDriverGetVersion(&number), "asking for its version");
+    return number;
+  }();
   if (version <= 13010 && tensor_bytes < 128 * 1024) encoded.opaque[1] &= ~(std::uint64_t{1} << 21);
 }
 
 }  // namespace
 
-CUtensorMap encode_tensor_map(const TensorMap& map, std::byte* address) {
-  const Layout& layout = map.tensor.layout;
+CUtensorMap encode_tensor_map(const TensorMap& map, std::byte* address, const SizeValues& value_of) {
+  const SizedLayout& layout = map.tensor.layout;
   const std::int64_t element_bytes = size_of(layout.element);
   // The driver counts axes from the innermost, and wants a valid stride even for an axis of size 1.
   std::array<cuuint64_t, rank> sizes{};
   std::array<cuuint64_t, rank> strides{};
   std::int64_t extent = element_bytes;
   for (std::size_t i = 0; i < rank; ++i) {
-    const std::int64_t size = layout.shape[rank - 1 - i];
-    const std::int64_t stride = size > 1 ? layout.strides[rank - 1 - i] * element_bytes : round_up(extent, 16);
+    const std::int64_t size = value_of(layout.shape[rank - 1 - i]);
+    const std::int64_t stride =
+        size > 1 ? value_of(layout.strides[rank - 1 - i]) * element_bytes : round_up(extent, 16);
     sizes.at(i) = size;
     strides.at(i) = stride;
     extent += (size - 1) * stride;
@@ -65,7 +69,8 @@ CUtensorMap encode_tensor_map(const TensorMap& map, std::byte* address) {
                                              CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   }
   if (result != CUDA_SUCCESS)
-    check(result, fmt::format("mapping {} with strides {}", to_string(layout.shape), to_string(layout.strides)));
+    check(result, fmt::format("mapping {} with strides {}", to_string(value_of(layout.shape)),
+                              to_string(value_of(layout.strides))));
   work_around_small_tensor_fault(encoded, extent);
   return encoded;
 }

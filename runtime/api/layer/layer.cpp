@@ -15,11 +15,12 @@ using namespace cuda;
 
 /// Where the buffers other than the caller's tensors lie in a workspace.
 ArenaPlan plan_workspace(const Schedule& schedule) {
-  std::vector<std::int64_t> sizes = schedule.sizes;
+  Sizes sizes = schedule.sizes;
   for (const auto* edges : {&schedule.inputs, &schedule.outputs}) {
     for (const Operand& edge : *edges) sizes[std::get<BufferId>(edge.memory)] = 0;
   }
-  return place_buffers(schedule, sizes);
+  const SizedArena arena = place_buffers(schedule, sizes);
+  return {arena.offsets.pin(), arena.bytes.pin(), arena.buffers};
 }
 
 /// Tuning on zeros would mislead, since a GPU runs faster on them.
@@ -34,7 +35,8 @@ Tensor sample_for(const Layout& layout) {
 
 /// The caller's pointer as the start of the operand's buffer. No kernel writes to an input.
 std::byte* buffer_at(const void* pointer, const Operand& operand) {
-  return static_cast<std::byte*>(const_cast<void*>(pointer)) - operand.layout.offset * size_of(operand.layout.element);
+  return static_cast<std::byte*>(const_cast<void*>(pointer)) -
+         operand.layout.offset.pin() * size_of(operand.layout.element);
 }
 
 void check_address(std::string_view name, const void* pointer, std::int64_t alignment) {
@@ -68,12 +70,12 @@ struct LayerPlan {
   }
 
   void check(const LayerPointers& pointers) const {
-    const Layout& output = program->schedule.outputs[0].layout;
+    const Layout output = pin(program->schedule.outputs[0].layout);
     check_address("output", pointers.output, output);
     if (workspace.bytes > 0) check_address("workspace", pointers.workspace, arena_alignment);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const auto& [name, member] = inputs[i];
-      const Layout& layout = program->schedule.inputs[i].layout;
+      const Layout layout = pin(program->schedule.inputs[i].layout);
       check_address(name, pointers.*member, layout);
       if (pointers.*member == pointers.output && (member != &LayerPointers::residual || layout != output))
         invalid("the layer's output may not be its {}, unless that is a residual with the same descriptor", name);
@@ -115,12 +117,12 @@ class HostRunner final : public Runner {
     std::vector<Tensor> inputs;
     for (std::size_t i = 0; i < plan.inputs.size(); ++i) {
       const Operand& input = schedule.inputs[i];
-      inputs.push_back(gather_elements(buffer_at(pointers.*plan.inputs[i].pointer, input), input.layout));
+      inputs.push_back(gather_elements(buffer_at(pointers.*plan.inputs[i].pointer, input), pin(input.layout)));
     }
     const Tensor result = backend_->make_executor()->run(plan.program, inputs)[0];
     const Operand& output = schedule.outputs[0];
     copy_elements(result.bytes().data(), Layout::dense(type_of(result)), buffer_at(pointers.output, output),
-                  output.layout);
+                  pin(output.layout));
   }
 
  private:
@@ -142,7 +144,7 @@ class GpuRunner final : public Runner {
   void prepare(CudaProgram& program) override {
     std::vector<Tensor> samples;
     for (const Operand& input : program.schedule.inputs) {
-      if (options_.tune) samples.push_back(sample_for(input.layout));
+      if (options_.tune) samples.push_back(sample_for(pin(input.layout)));
     }
     const DiskCache cache = DiskCache::standard();
     DeviceStore store(gpu_, cache, options_);

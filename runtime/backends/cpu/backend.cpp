@@ -4,6 +4,7 @@
 #include "graph/rewriting/rules/match_integers.h"
 #include "graph/support/fail.h"
 #include "runtime/backends/cpu/executor.h"
+#include "runtime/backends/cpu/resizable.h"
 #include "runtime/backends/cpu/schedule.h"
 #include "runtime/backends/passes.h"
 
@@ -41,15 +42,30 @@ class CpuBackend final : public Backend {
   std::string name() const override { return "cpu"; }
 
   ProgramPtr compile(std::unique_ptr<Graph> graph, Tensors /*samples*/, RewriteOptions rewrites) override {
-    Target target = target_;
-    target.exact = rules::has_integer_sums(*graph);
-    optimise(*graph, cpu_passes(), rewrites);
+    const Target target = optimise_for_target(*graph, rewrites);
     return make_schedule(std::move(graph), target, weights_);
+  }
+
+  ProgramPtr compile_untuned(std::unique_ptr<Graph> graph, RewriteOptions rewrites, bool /*hides_sizes*/) override {
+    if (!graph->has_free_sizes()) return compile(std::move(graph), {}, std::move(rewrites));
+    const Target target = optimise_for_target(*graph, rewrites);
+    return std::make_shared<Resizable>(std::move(graph), target);
+  }
+
+  ProgramPtr resize(const ProgramPtr& program, const SizeValues& sizes) override {
+    return dynamic_cast<const Resizable&>(*program).at(sizes, weights_);
   }
 
   std::unique_ptr<Executor> make_executor() override { return cpu::make_executor(cores_, target_.threads, namer_); }
 
  private:
+  Target optimise_for_target(Graph& graph, const RewriteOptions& rewrites) const {
+    Target target = target_;
+    target.exact = rules::has_integer_sums(graph);
+    optimise(graph, cpu_passes(), rewrites);
+    return target;
+  }
+
   OriginNamer namer_;
   std::shared_ptr<Cores> cores_;
   Target target_;

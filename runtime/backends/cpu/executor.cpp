@@ -97,7 +97,7 @@ class CpuExecutor final : public Executor {
 
   /// Gives each of the program's buffers its address. Returns the outputs, which are yet to be filled.
   std::vector<Tensor> bind(const Schedule& schedule, Tensors inputs) {
-    if (!std::ranges::equal(inputs, schedule.graph->inputs(), {}, type_of, &Value::type))
+    if (!std::ranges::equal(inputs, schedule.graph->inputs(), {}, type_of, [](Value input) { return input.type(); }))
       failed("the inputs are not those that the plan was made for");
     bind_arena(schedule);
     for (std::size_t i = 0; i < inputs.size(); ++i) bind_input(i, inputs[i].bytes().data());

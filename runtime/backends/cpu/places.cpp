@@ -79,7 +79,9 @@ Operand Places::destination(Value value, const Axes& order) {
 const Places::Concatenation& Places::concatenation(const Node& concat, const Axes& order) {
   if (!concatenations_.contains(&concat)) {
     const Operand whole = destination(concat.output(), order);
-    concatenations_.emplace(&concat, Concatenation{whole, concat_parts(concat, whole.layout)});
+    std::vector<Layout> parts;
+    for (const SizedLayout& part : concat_parts(concat, whole.layout)) parts.push_back(pin(part));
+    concatenations_.emplace(&concat, Concatenation{whole, std::move(parts)});
   }
   return concatenations_.at(&concat);
 }

@@ -140,7 +140,7 @@ class Scheduler {
   void add_view(const Node& node, const View& view) {
     const Value x = node.input(0);
     const Operand source = view.apply(layout_of(x)) ? input(x) : input_as(x, Layout::dense(x.type()));
-    places_.record(node.output(), source.with(after_view(node, source.layout)));
+    places_.record(node.output(), source.with(pin(after_view(node, source.layout))));
   }
 
   void add_concat(const Node& node) {

@@ -40,24 +40,33 @@ Alarm take_flags(Stream& stream, std::byte* control) {
 
 void refuse_index() { failed("a gather's index is out of range"); }
 
-Arena::Arena(const Schedule& schedule, std::byte* memory, Gpu& gpu, Stream& stream, std::byte* control)
+Arena::Arena(const Schedule& schedule, std::byte* memory, Gpu& gpu, Stream& stream, std::byte* control,
+             SizeValues sizes)
     : schedule_(schedule),
+      sizes_(std::move(sizes)),
       memory_(memory),
-      control_(control != nullptr ? control : memory + schedule.arena.bytes),
+      control_(control != nullptr ? control : memory + sizes_(schedule.arena.bytes)),
       gpu_(gpu),
       stream_(stream),
       dependent_launch_(std::getenv("INFERFUSE_SERIAL_LAUNCH") == nullptr) {
-  for (const std::int64_t offset : schedule.arena.offsets) starts_.push_back(memory + offset);
+  resize(sizes_, memory);
   if (control == nullptr) clear_control(stream, control_);
 }
 
+void Arena::resize(const SizeValues& sizes, std::byte* memory) {
+  sizes_ = sizes;
+  memory_ = memory;
+  starts_.clear();
+  for (const Size& offset : schedule_.arena.offsets) starts_.push_back(memory + sizes_(offset));
+}
+
 bool Arena::move(BufferId buffer, std::byte* address) {
-  if (address == nullptr) address = memory_ + schedule_.arena.offsets[buffer];
+  if (address == nullptr) address = memory_ + sizes_(schedule_.arena.offsets[buffer]);
   return std::exchange(starts_[buffer], address) != address;
 }
 
 std::byte* Arena::address_of(const Operand& operand) const {
-  return start_of(operand) + (operand.layout.offset * size_of(operand.layout.element));
+  return start_of(operand) + (sizes_(operand.layout.offset) * size_of(operand.layout.element));
 }
 
 Launch Arena::bind(const LoadedKernel& kernel, std::size_t position, const StreamOrder& order) const {
@@ -66,8 +75,8 @@ Launch Arena::bind(const LoadedKernel& kernel, std::size_t position, const Strea
     return constant != nullptr ? kernel.constants.at(constant->digest()).get() : start_of(operand);
   };
   std::byte* counters = control_ + arena_alignment + order.stream * max_counters * sizeof(int);
-  Launch launch =
-      gpu_.bind(kernel.kernel, kernel.function, {locate, control_, position % 2 == 1, dependent_launch_, counters});
+  Launch launch = gpu_.bind(kernel.kernel, kernel.function,
+                            {locate, control_, position % 2 == 1, dependent_launch_, counters, &sizes_});
   launch.order = order;
   return launch;
 }
@@ -91,14 +100,14 @@ void Arena::run_on_host(const Task& task) const {
   inputs.reserve(task.inputs.size());
   for (std::size_t i = 0; i < task.inputs.size(); ++i)
     inputs.push_back(read(task.inputs[i]).cast(task.body->inputs()[i].element()));
-  const std::vector<Tensor> outputs = evaluate(*task.body, inputs);
+  const std::vector<Tensor> outputs = evaluate(*task.body->with_sizes(std::cref(sizes_)), inputs);
   for (std::size_t i = 0; i < outputs.size(); ++i) write(task.outputs[i], outputs[i]);
 }
 
 void Arena::write(const Operand& operand, const Tensor& tensor) const {
   if (tensor.size() == 0) return;
   const Tensor stored = tensor.type() == operand.layout.element ? tensor : tensor.cast(operand.layout.element);
-  if (operand.layout.is_dense()) {
+  if (sizes_(operand.layout).is_dense()) {
     stream_.upload(address_of(operand), stored.bytes());
     return;
   }
@@ -108,15 +117,15 @@ void Arena::write(const Operand& operand, const Tensor& tensor) const {
 }
 
 Tensor Arena::read(const Operand& operand) const {
-  if (element_count(operand.layout.shape) == 0) return {operand.layout.element, operand.layout.shape};
-  if (const Constant* constant = operand.constant())
-    return gather_elements(constant->value().bytes().data(), operand.layout);
+  const Layout own = sizes_(operand.layout);
+  if (element_count(own.shape) == 0) return {own.element, own.shape};
+  if (const Constant* constant = operand.constant()) return gather_elements(constant->value().bytes().data(), own);
   const auto [range, layout] = read_range(operand);
   return layout.is_dense() ? range.reshaped(layout.shape) : gather_elements(range.bytes().data(), layout);
 }
 
 std::pair<Tensor, Layout> Arena::read_range(const Operand& operand) const {
-  Layout layout = operand.layout;
+  Layout layout = sizes_(operand.layout);
   std::int64_t first = layout.offset;
   std::int64_t last = layout.offset;
   for (std::int64_t axis = 0; axis < layout.rank(); ++axis)

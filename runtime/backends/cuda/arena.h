@@ -21,10 +21,17 @@ Alarm take_flags(Stream& stream, std::byte* control);
 class Arena {
  public:
   /// The size of the block: the buffers, and a control block.
-  static std::int64_t bytes_for(const Schedule& schedule) { return schedule.arena.bytes + control_bytes; }
+  static std::int64_t bytes_for(const Schedule& schedule, const SizeValues& value_of = {}) {
+    return value_of(schedule.arena.bytes) + control_bytes;
+  }
 
   /// All arguments must outlive it. Without `control` it uses the block's own.
-  Arena(const Schedule& schedule, std::byte* memory, Gpu& gpu, Stream& stream, std::byte* control = nullptr);
+  Arena(const Schedule& schedule, std::byte* memory, Gpu& gpu, Stream& stream, std::byte* control = nullptr,
+        SizeValues sizes = {});
+
+  const SizeValues& sizes() const { return sizes_; }
+  /// Lays all buffers out afresh in a block, which has no control block of its own.
+  void resize(const SizeValues& sizes, std::byte* memory);
 
   /// Puts a buffer elsewhere or, given null, back in the block. Returns whether its address has changed.
   bool move(BufferId buffer, std::byte* address);
@@ -51,6 +58,7 @@ class Arena {
   std::pair<Tensor, Layout> read_range(const Operand& operand) const;
 
   const Schedule& schedule_;
+  SizeValues sizes_;
   std::byte* memory_;
   std::byte* control_;
   /// For each buffer.

@@ -33,7 +33,7 @@ class CudaBackend final : public GpuBackend {
 
  private:
   void add_kernels(CudaProgram& program, Tensors samples) override {
-    if (program.target.flexible) {
+    if (!program.target.is_tuned) {
       std::vector<LoadedKernel> kernels = store_.load(program.first_candidates());
       keep_code(kernels);
       program.adopt(std::move(kernels));
@@ -45,7 +45,9 @@ class CudaBackend final : public GpuBackend {
     program.kernels = choose_kernels(program.schedule, samples, {target, store_, cache_, options(), choices_, namer()});
   }
 
-  std::unique_ptr<GpuExecutor> make_plain_executor() override { return make_cuda_executor(gpu_); }
+  std::unique_ptr<GpuExecutor> make_plain_executor() override {
+    return make_cuda_executor(gpu_, options().memory_limit > 0);
+  }
 
   KernelArchive archive_kernels(const std::vector<ProgramPtr>& programs) override {
     const std::vector<LoadedKernel> kept = [&] {
@@ -71,7 +73,7 @@ class CudaBackend final : public GpuBackend {
     return result;
   }
 
-  /// Keeps flexible kernels loaded for the other sizes of their buckets, when their plans and constants have gone.
+  /// Keeps untuned kernels loaded for later plans, when their own plans and constants have gone.
   void keep_code(const std::vector<LoadedKernel>& kernels) {
     const std::scoped_lock lock(kept_mutex_);
     for (const auto& loaded : kernels) {

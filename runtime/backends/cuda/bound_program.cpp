@@ -6,6 +6,10 @@
 namespace inferfuse::cuda {
 namespace {
 
+/// New sizes take the host a few microseconds for each launch. So a plan that has free ones is recorded in graphs that
+/// grow from this length, and the GPU runs each while the host patches the next.
+constexpr std::size_t first_graph_length = 6;
+
 bool uses(const Kernel& kernel, BufferId buffer) {
   const auto is_in_buffer = [&](const Operand& operand) {
     return operand.constant() == nullptr && std::get<BufferId>(operand.memory) == buffer;
@@ -22,21 +26,27 @@ std::byte* usable_address(const void* data, Location location) {
   return location == Location::device && is_aligned ? static_cast<std::byte*>(const_cast<void*>(data)) : nullptr;
 }
 
-std::size_t bytes_of(const Operand& operand) {
-  return element_count(operand.layout.shape) * size_of(operand.layout.element);
+std::size_t bytes_of(const Operand& operand, const SizeValues& value_of) {
+  return element_count(value_of(operand.layout.shape)) * size_of(operand.layout.element);
 }
 
 }  // namespace
 
-BoundProgram::BoundProgram(std::shared_ptr<const CudaProgram> program, std::size_t count, Workplace place)
-    : program_(std::move(program)),
+BoundProgram::BoundProgram(const SizedProgram& sized, std::size_t count, Workplace place)
+    : program_(sized.program),
       place_(std::move(place)),
-      arena_(program_->schedule, place_.memory.get(), place_.gpu, place_.stream, place_.control.get()),
-      launches_(count) {
+      arena_(program_->schedule, place_.memory.get(), place_.gpu, place_.stream, place_.control.get(), sized.sizes),
+      launches_(count),
+      is_stale_(count) {
   const ChosenKernels& kernels = program_->kernels;
+  const bool is_cut =
+      !program_->schedule.arena.bytes.is_constant() &&
+      std::ranges::all_of(program_->schedule.tasks, [](const Task& task) { return task.order.stream == 0; });
   for (std::size_t task = 0; task < count; ++task) {
     if (kernels[task]) launches_[task] = bind(task);
-    if (task == 0 || !kernels[task] || !kernels[task - 1]) segments_.push_back({task});
+    if (task == 0 || !kernels[task] || !kernels[task - 1] ||
+        (is_cut && task == 3 * segments_.back().begin + first_graph_length))
+      segments_.push_back({task});
     segments_.back().end = task + 1;
   }
   for (const Operand& input : program_->schedule.inputs) add_edge(input);
@@ -52,7 +62,7 @@ void BoundProgram::add_edge(const Operand& operand) {
   if (operand.constant() != nullptr) {
     edge.constant = arena_.read(operand);
   } else if (const BufferId buffer = std::get<BufferId>(operand.memory);
-             operand.layout.offset == 0 && bytes_of(operand) > 0 &&
+             operand.layout.offset.is(0) && bytes_of(operand, arena_.sizes()) > 0 &&
              std::ranges::count(edges_, std::optional(buffer), &Edge::buffer) == 0) {
     edge.buffer = buffer;
     for (std::size_t task = 0; task < launches_.size(); ++task) {
@@ -67,7 +77,6 @@ void BoundProgram::add_edge(const Operand& operand) {
 
 void BoundProgram::leave_callers_memory() {
   for (const Edge& edge : edges_) move(edge, nullptr);
-  rebind();
 }
 
 void BoundProgram::enqueue(const InputViews& inputs, const OutputViews& outputs, Stream& stream, bool is_capturing) {
@@ -76,15 +85,15 @@ void BoundProgram::enqueue(const InputViews& inputs, const OutputViews& outputs,
   for (std::size_t i = 0; i < inputs.size(); ++i) move(edges_[i], usable_address(inputs[i].data, inputs[i].location));
   for (std::size_t i = 0; i < outputs.size(); ++i)
     move(output_edges[i], usable_address(outputs[i].data, outputs[i].location));
-  rebind();
 
   const auto copy = [&](void* to, const void* from, const Operand& operand) {
-    if (to != from) stream.copy(to, from, bytes_of(operand));
+    if (to != from) stream.copy(to, from, bytes_of(operand, arena_.sizes()));
   };
   for (std::size_t i = 0; i < inputs.size(); ++i)
     copy(arena_.address_of(schedule.inputs[i]), inputs[i].data, schedule.inputs[i]);
   if (is_capturing) {
     // A graph cannot be launched into a capture.
+    for (const Segment& segment : segments_) refresh(segment);
     stream.capture(launches_);
   } else {
     replay(stream);
@@ -96,31 +105,38 @@ void BoundProgram::enqueue(const InputViews& inputs, const OutputViews& outputs,
   }
 }
 
-void BoundProgram::move(const Edge& edge, std::byte* address) {
-  if (edge.buffer && arena_.move(*edge.buffer, address)) unbound_.insert(edge.users.begin(), edge.users.end());
+void BoundProgram::resize(const SizeValues& sizes, const DeviceMemory& memory) {
+  if (memory == place_.memory && sizes == arena_.sizes()) return;
+  place_.memory = memory;
+  arena_.resize(sizes, memory.get());
+  is_stale_.assign(is_stale_.size(), true);
 }
 
-void BoundProgram::rebind() {
-  for (const std::size_t task : unbound_) {
+void BoundProgram::move(const Edge& edge, std::byte* address) {
+  if (!edge.buffer || !arena_.move(*edge.buffer, address)) return;
+  for (const std::size_t task : edge.users) is_stale_[task] = true;
+}
+
+void BoundProgram::refresh(const Segment& segment) {
+  for (std::size_t task = segment.begin; task < segment.end; ++task) {
+    if (!is_stale_[task] || launches_[task].kernel == nullptr) continue;
     launches_[task] = bind(task);
-    std::ranges::upper_bound(segments_, task, {}, &Segment::end)->changed.insert(task);
+    if (segment.recording.handle) place_.gpu.patch(segment.recording, task - segment.begin, launches_[task]);
+    is_stale_[task] = false;
   }
-  unbound_.clear();
 }
 
 void BoundProgram::replay(Stream& stream) {
-  for (auto& [begin, end, recording, changed] : segments_) {
-    if (launches_[begin].kernel == nullptr) {
-      arena_.run_on_host(program_->schedule.tasks[begin]);
+  for (Segment& segment : segments_) {
+    if (launches_[segment.begin].kernel == nullptr) {
+      arena_.run_on_host(program_->schedule.tasks[segment.begin]);
       continue;
     }
-    if (recording.handle) {
-      for (const std::size_t task : changed) place_.gpu.patch(recording, task - begin, launches_[task]);
-    } else {
-      recording = place_.stream.record(std::span(launches_).subspan(begin, end - begin));
-    }
-    changed.clear();
-    stream.replay(recording);
+    refresh(segment);
+    if (!segment.recording.handle)
+      segment.recording =
+          place_.stream.record(std::span(launches_).subspan(segment.begin, segment.end - segment.begin));
+    stream.replay(segment.recording);
   }
 }
 

@@ -19,9 +19,14 @@ struct Workplace {
 class BoundProgram {
  public:
   /// Takes the first `count` tasks.
-  BoundProgram(std::shared_ptr<const CudaProgram> program, std::size_t count, Workplace place);
+  BoundProgram(const SizedProgram& sized, std::size_t count, Workplace place);
 
   const Arena& arena() const { return arena_; }
+  /// Makes later runs use other sizes, or another arena. Its graphs stay, and get new arguments. It does nothing if
+  /// both are as they were.
+  void resize(const SizeValues& sizes, const DeviceMemory& memory);
+  /// Lets go of the arena, until the next resize().
+  void vacate() { place_.memory.reset(); }
   /// Keeps the inputs and outputs in the arena, as they are at first.
   void leave_callers_memory();
   /// Adds the tasks to the workplace's stream.
@@ -37,8 +42,6 @@ class BoundProgram {
     std::size_t end = 0;
     /// Made on first use.
     Recording recording;
-    /// The tasks whose launches have changed since the recording got them.
-    std::set<std::size_t> changed;
   };
 
   /// An input or an output.
@@ -55,7 +58,8 @@ class BoundProgram {
   void add_edge(const Operand& operand);
   /// Puts an edge at `address` or, given null, in the arena.
   void move(const Edge& edge, std::byte* address);
-  void rebind();
+  /// Makes the segment's stale launches again, and gives them to its recording if it has one.
+  void refresh(const Segment& segment);
   void replay(Stream& stream);
 
   std::shared_ptr<const CudaProgram> program_;
@@ -66,8 +70,8 @@ class BoundProgram {
   std::vector<Segment> segments_;
   /// The inputs, then the outputs.
   std::vector<Edge> edges_;
-  /// The tasks whose buffers have moved since their launches were made.
-  std::set<std::size_t> unbound_;
+  /// For each task, whether its buffers or sizes have changed since its launch was made.
+  std::vector<bool> is_stale_;
 };
 
 }  // namespace inferfuse::cuda

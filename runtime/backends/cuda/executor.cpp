@@ -8,6 +8,8 @@
 namespace inferfuse::cuda {
 namespace {
 
+constexpr std::int64_t most_headroom = std::int64_t{256} << 20;
+
 /// How long the host waits for `work`.
 double median_milliseconds(const std::function<void()>& work) {
   std::array<double, 15> times{};
@@ -22,8 +24,9 @@ double median_milliseconds(const std::function<void()>& work) {
 
 class CudaExecutor final : public GpuExecutor {
  public:
-  explicit CudaExecutor(std::shared_ptr<Gpu> gpu)
+  CudaExecutor(std::shared_ptr<Gpu> gpu, bool spare_memory)
       : gpu_(std::move(gpu)),
+        spare_memory_(spare_memory),
         stream_(gpu_->open_stream()),
         control_(gpu_->allocate(control_bytes)),
         marker_(gpu_->make_marker()) {
@@ -61,12 +64,13 @@ class CudaExecutor final : public GpuExecutor {
 
   std::vector<double> time_launches(const ProgramPtr& program, Tensors inputs) override {
     time(program, inputs, 1);
-    const std::size_t count = dynamic_cast<const CudaProgram&>(*program).kernels.size();
+    const auto sized = SizedProgram::of(program);
+    const std::size_t count = sized->program->kernels.size();
     // The clocks drift with the load, so each prefix is only ever compared with the previous one, in turns.
     std::vector<double> added;
-    auto shorter = make_bound(program, 0);
+    auto shorter = make_bound(*sized, 0);
     while (added.size() < count) {
-      auto longer = make_bound(program, added.size() + 1);
+      auto longer = make_bound(*sized, added.size() + 1);
       added.push_back(median_difference(*stream_, 15, [&] { longer->enqueue(); }, [&] { shorter->enqueue(); }));
       shorter = std::move(longer);
     }
@@ -81,7 +85,7 @@ class CudaExecutor final : public GpuExecutor {
 
   void step(const ProgramPtr& program, Tensors inputs, const LaunchObserver& after_launch) override {
     const Arena& arena = bind(program).arena();
-    const auto& own = dynamic_cast<const CudaProgram&>(*program);
+    const CudaProgram& own = *SizedProgram::of(program)->program;
     arena.begin_run(inputs);
     for (std::size_t i = 0; i < own.kernels.size(); ++i) {
       const Task& task = own.schedule.tasks[i];
@@ -103,18 +107,19 @@ class CudaExecutor final : public GpuExecutor {
 
   bool run_in_place(const ProgramPtr& program, const InputViews& inputs, const OutputViews& outputs,
                     CallerStream caller) override {
-    const ChosenKernels& kernels = dynamic_cast<const CudaProgram&>(*program).kernels;
+    const auto sized = SizedProgram::of(program);
+    const ChosenKernels& kernels = sized->program->kernels;
     if (!std::ranges::all_of(kernels, &std::optional<LoadedKernel>::has_value)) return false;
     Stream& stream = stream_for(caller);
     if (stream.is_capturing()) {
-      if (bytes_for(program) > capacity_) refuse_capture();
-      bind_for_capture(program).enqueue(inputs, outputs, stream, true);
+      if (bytes_for(*sized) > capacity_) refuse_capture();
+      bind_for_capture(*sized).enqueue(inputs, outputs, stream, true);
       return true;
     }
 
     for (const auto& input : inputs) check_location(input);
     for (const auto& output : outputs) check_location(output);
-    BoundProgram& bound = find_bound(program);
+    BoundProgram& bound = find_bound(*sized);
     if (caller) {
       const std::uint64_t id = stream.id();
       if (busy_stream_ && busy_stream_ != id) stream.follow(marker_);
@@ -153,8 +158,8 @@ class CudaExecutor final : public GpuExecutor {
   bool is_capturing(CallerStream caller) override { return stream_for(caller).is_capturing(); }
 
  private:
-  static std::int64_t bytes_for(const ProgramPtr& program) {
-    return Arena::bytes_for(dynamic_cast<const CudaProgram&>(*program).schedule);
+  static std::int64_t bytes_for(const SizedProgram& sized) {
+    return Arena::bytes_for(sized.program->schedule, sized.sizes);
   }
 
   [[noreturn]] static void refuse_capture() {
@@ -195,52 +200,61 @@ class CudaExecutor final : public GpuExecutor {
     busy_stream_.reset();
   }
 
-  std::shared_ptr<BoundProgram> make_bound(const ProgramPtr& program, std::optional<std::size_t> count = {}) const {
-    const auto own = std::dynamic_pointer_cast<const CudaProgram>(program);
-    return std::make_shared<BoundProgram>(own, count.value_or(own->kernels.size()),
+  std::shared_ptr<BoundProgram> make_bound(const SizedProgram& sized, std::optional<std::size_t> count = {}) const {
+    return std::make_shared<BoundProgram>(sized, count.value_or(sized.program->kernels.size()),
                                           Workplace{*gpu_, *stream_, memory_, control_});
   }
 
-  BoundProgram& find_bound(const ProgramPtr& program) {
-    if (const std::int64_t needed = bytes_for(program); needed > capacity_) {
-      settle();
-      // Launches hold addresses.
-      bound_.clear();
-      memory_.reset();
-      capacity_ = 0;
-      memory_ = gpu_->allocate(needed);
-      capacity_ = needed;
+  void grow(std::int64_t bytes) {
+    settle();
+    // A tuned program may call libraries, whose recordings keep their addresses.
+    bound_.erase_if([](const auto& program) { return program->target.is_tuned; });
+    for (const std::shared_ptr<BoundProgram>& bound : bound_.items()) bound->vacate();
+    memory_.reset();
+    capacity_ = 0;
+    memory_ = gpu_->allocate(bytes);
+    capacity_ = bytes;
+  }
+
+  BoundProgram& find_bound(const SizedProgram& sized) {
+    if (const std::int64_t needed = bytes_for(sized); needed > capacity_) {
+      const bool may_grow_again = !sized.program->schedule.arena.bytes.is_constant();
+      grow(may_grow_again && !spare_memory_ ? needed + std::min(needed / 2, most_headroom) : needed);
     }
-    return *bound_.find_or_make(program, [&] {
+    BoundProgram& bound = *bound_.find_or_make(sized.program, [&] {
       // The program that makes room for this one may still be running.
       settle();
-      return make_bound(program);
+      return make_bound(sized);
     });
+    bound.resize(sized.sizes, memory_);
+    return bound;
   }
 
   /// It evicts no other program, since a capture forbids freeing memory.
-  BoundProgram& bind_for_capture(const ProgramPtr& program) {
-    std::shared_ptr<BoundProgram>& bound = captured_[{program, memory_.get()}];
-    if (!bound) bound = make_bound(program);
+  BoundProgram& bind_for_capture(const SizedProgram& sized) {
+    std::shared_ptr<BoundProgram>& bound = captured_[{sized.program, memory_.get()}];
+    if (!bound) bound = make_bound(sized);
+    bound->resize(sized.sizes, memory_);
     return *bound;
   }
 
   /// For work in the arena alone, on the executor's own stream.
   BoundProgram& bind(const ProgramPtr& program) {
     settle();
-    BoundProgram& bound = find_bound(program);
+    BoundProgram& bound = find_bound(*SizedProgram::of(program));
     bound.leave_callers_memory();
     return bound;
   }
 
   std::shared_ptr<Gpu> gpu_;
+  bool spare_memory_;
   /// It is idle between calls.
   std::unique_ptr<Stream> stream_;
   DeviceMemory control_;
   Alarm alarm_;
   DeviceMemory memory_;
   std::int64_t capacity_ = 0;
-  Recent<ProgramPtr, std::shared_ptr<BoundProgram>> bound_{16};
+  Recent<std::shared_ptr<const CudaProgram>, std::shared_ptr<BoundProgram>> bound_{32};
   /// Callers' graphs point into their code, weights and memory.
   std::map<std::pair<ProgramPtr, const std::byte*>, std::shared_ptr<BoundProgram>> captured_;
 
@@ -253,8 +267,8 @@ class CudaExecutor final : public GpuExecutor {
 
 }  // namespace
 
-std::unique_ptr<GpuExecutor> make_cuda_executor(std::shared_ptr<Gpu> gpu) {
-  return std::make_unique<CudaExecutor>(std::move(gpu));
+std::unique_ptr<GpuExecutor> make_cuda_executor(std::shared_ptr<Gpu> gpu, bool spare_memory) {
+  return std::make_unique<CudaExecutor>(std::move(gpu), spare_memory);
 }
 
 }  // namespace inferfuse::cuda

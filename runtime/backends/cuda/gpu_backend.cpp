@@ -4,6 +4,7 @@
 #include <set>
 
 #include "graph/numerics/roles.h"
+#include "graph/operators/product.h"
 #include "graph/support/fail.h"
 #include "runtime/backends/cuda/placement.h"
 #include "runtime/backends/cuda/survey.h"
@@ -24,23 +25,15 @@ Origins all_origins(const Graph& graph) {
 }
 
 /// The copy shares the operators and the constants' data.
-std::unique_ptr<Graph> copy_of(const Graph& graph) {
-  auto copy = std::make_unique<Graph>();
-  std::map<Value, Value> copies;
-  const auto copies_of = [&](Values values) {
-    for (Value& value : values) value = copies.at(value);
-    return values;
-  };
-  for (const Value input : graph.inputs()) copies[input] = copy->add_input(input.type());
+std::unique_ptr<Graph> copy_of(const Graph& graph) { return graph.with_sizes(std::identity{}); }
+
+/// With fixed sizes these would be folded, and so exact.
+Origins products_of_sizes(const Graph& graph) {
+  Origins origins;
   for (const Node& node : graph.nodes()) {
-    copy->set_origins(node.origins());
-    if (const Constant* constant = node.output().constant()) copies[node.output()] = copy->add_constant(*constant);
-    if (!node.op()) continue;
-    const Values results = copy->add(node.op(), copies_of(node.inputs()));
-    for (const Value output : node.outputs()) copies[output] = results[output.index];
+    if (node.follows_sizes() && is_product(node)) origins = united(origins, node.origins());
   }
-  copy->set_outputs(copies_of(graph.outputs()));
-  return copy;
+  return origins;
 }
 
 bool has_float32(const Graph& graph) {
@@ -67,6 +60,14 @@ void RepairableProgram::add(Version version) const {
   versions_.push_back(std::move(version));
 }
 
+std::shared_ptr<const RepairableProgram> RepairableProgram::pinned(const SizeValues& sizes) const {
+  auto copy = std::make_shared<RepairableProgram>();
+  copy->source = source->with_sizes(std::cref(sizes));
+  copy->target = untuned(target, true);
+  copy->rewrites = without_observers(rewrites);
+  return copy;
+}
+
 GpuBackend::GpuBackend(Options options, OriginNamer namer, const Target& device, bool has_own_nans)
     : options_(std::move(options)),
       namer_(std::move(namer)),
@@ -77,8 +78,22 @@ ProgramPtr GpuBackend::compile(std::unique_ptr<Graph> graph, Tensors samples, Re
   return make_program(std::move(graph), target_, samples, std::move(rewrites));
 }
 
-ProgramPtr GpuBackend::compile_flexible(std::unique_ptr<Graph> graph, RewriteOptions rewrites) {
-  return make_program(std::move(graph), flexible(target_), {}, std::move(rewrites));
+ProgramPtr GpuBackend::compile_untuned(std::unique_ptr<Graph> graph, RewriteOptions rewrites, bool hides_sizes) {
+  return make_program(std::move(graph), untuned(target_, hides_sizes), {}, std::move(rewrites));
+}
+
+ProgramPtr GpuBackend::resize(const ProgramPtr& program, const SizeValues& sizes) {
+  auto sized = std::make_shared<SizedProgram>();
+  const auto repairable = std::dynamic_pointer_cast<const RepairableProgram>(program);
+  sized->program = repairable ? repairable->latest().program : std::dynamic_pointer_cast<const CudaProgram>(program);
+  sized->sizes = sizes;
+  sized->repairable = repairable;
+  return sized;
+}
+
+bool GpuBackend::is_outdated(const Program& program) {
+  const auto* repairable = dynamic_cast<const RepairableProgram*>(&program);
+  return repairable != nullptr && repairable->latest().repairs != repairs();
 }
 
 std::unique_ptr<Executor> GpuBackend::make_executor() {
@@ -109,9 +124,11 @@ KernelArchive GpuBackend::archive(const std::vector<ProgramPtr>& programs) {
 std::optional<std::vector<Tensor>> GpuBackend::repair(const RepairableProgram& program, const Repairs& used,
                                                       Executor& executor, Tensors inputs) {
   if (used == repairs()) {
-    // The kernels that round what they keep on chip take neither float32 nor open sizes, so those values are stored.
-    const auto wide = std::make_shared<CudaProgram>(copy_of(*program.source), in_float32(flexible(target_)),
-                                                    without_observers(program.rewrites));
+    // The kernels that round what they keep on chip all need Hopper, so without those such values are stored.
+    Target target = in_float32(untuned(target_, true));
+    target.portable = true;
+    const auto wide =
+        std::make_shared<CudaProgram>(copy_of(*program.source), target, without_observers(program.rewrites));
     add_kernels(*wide, {});
     const Survey found = survey(executor, wide, inputs, united(program.rewrites.keep_float32, used.widened));
     if (!found.to_widen.empty()) {
@@ -131,7 +148,8 @@ std::optional<std::vector<Tensor>> GpuBackend::repair(const RepairableProgram& p
 ProgramPtr GpuBackend::make_program(std::unique_ptr<Graph> graph, const Target& target, Tensors samples,
                                     RewriteOptions rewrites) {
   if (target.narrow != DataType::float32 || target.tf32)
-    rewrites.keep_float32 = united(rewrites.keep_float32, find_exact_products(*graph));
+    rewrites.keep_float32 =
+        united(rewrites.keep_float32, united(find_exact_products(*graph), products_of_sizes(*graph)));
   if (target.narrow != DataType::float16 || !has_float32(*graph)) {
     auto program = std::make_shared<CudaProgram>(std::move(graph), target, std::move(rewrites));
     program->report_host_tasks(options_, namer_);

@@ -28,6 +28,9 @@ class RepairableProgram final : public Program {
   std::unique_ptr<const Graph> source;
   Target target;
   RewriteOptions rewrites;
+  /// The program for just these sizes, so that it can be repaired. It has no version yet.
+  std::shared_ptr<const RepairableProgram> pinned(const SizeValues& sizes) const;
+
   /// Held while a new version is made. Other threads go on running the latest.
   mutable std::mutex making;
 
@@ -46,7 +49,10 @@ class RepairableProgram final : public Program {
 class GpuBackend : public Backend {
  public:
   ProgramPtr compile(std::unique_ptr<Graph> graph, Tensors samples, RewriteOptions rewrites) final;
-  ProgramPtr compile_flexible(std::unique_ptr<Graph> graph, RewriteOptions rewrites) final;
+  ProgramPtr compile_untuned(std::unique_ptr<Graph> graph, RewriteOptions rewrites, bool hides_sizes) final;
+  ProgramPtr resize(const ProgramPtr& program, const SizeValues& sizes) final;
+  /// A plan's guards are settled, so one with free sizes gets no later versions.
+  bool is_outdated(const Program& program) final;
   std::unique_ptr<Executor> make_executor() final;
   KernelArchive archive(const std::vector<ProgramPtr>& programs) final;
 

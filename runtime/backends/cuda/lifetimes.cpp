@@ -1,24 +1,25 @@
 #include "runtime/backends/cuda/lifetimes.h"
 
 #include <algorithm>
+#include <map>
 
 #include "graph/operators/pointwise.h"
 
 namespace inferfuse::cuda {
 namespace {
 
-std::vector<Lifetime> find_lifetimes(const Schedule& schedule, const std::vector<std::int64_t>& sizes) {
+std::vector<Lifetime> find_lifetimes(const Schedule& schedule, const Sizes& sizes) {
   std::vector<Lifetime> lives(sizes.size());
   const auto touch = [&](const std::vector<Operand>& operands, int step) {
     for (const Operand& operand : operands) {
       const auto* id = std::get_if<BufferId>(&operand.memory);
-      if (id != nullptr) lives[*id] = {sizes[*id], lives[*id].bytes > 0 ? lives[*id].first : step, step};
+      if (id != nullptr) lives[*id] = {sizes[*id].sample(), lives[*id].bytes > 0 ? lives[*id].first : step, step};
     }
   };
   int step = 0;
   touch(schedule.inputs, step);
   for (const Task& task : schedule.tasks) {
-    lives[task.workspace] = {sizes[task.workspace], step, step};
+    lives[task.workspace] = {sizes[task.workspace].sample(), step, step};
     touch(task.inputs, step);
     touch(task.outputs, step++);
   }
@@ -40,10 +41,33 @@ bool may_overwrite(const Task& task, std::size_t input, std::size_t output) {
          std::ranges::all_of(task.body->inputs()[input].node->uses(), [&](const Use& use) { return use.user == last; });
 }
 
+/// Takes the buffers in the order of their offsets in `plan`, and lays each on top of those that are needed with it.
+SizedArena stack_like(const ArenaPlan& plan, const Sizes& sizes) {
+  Axes order = all_axes(std::ssize(sizes));
+  std::ranges::stable_sort(order, {}, [&](std::int64_t buffer) { return plan.offsets[buffer]; });
+  SizedArena arena{Sizes(sizes.size()), 0, plan.buffers};
+  // The height of the pile, from each step on at which it changes.
+  std::map<int, Size> heights{{0, 0}};
+  const auto cut_at = [&](int step) {
+    return heights.emplace(step, std::prev(heights.upper_bound(step))->second).first;
+  };
+  for (const std::int64_t buffer : order) {
+    const Lifetime& life = plan.buffers[buffer];
+    if (life.bytes == 0) continue;
+    const auto first = cut_at(life.first);
+    const auto end = cut_at(life.last + 1);
+    Size& offset = arena.offsets[buffer];
+    for (auto part = first; part != end; ++part) offset = larger(offset, part->second);
+    first->second = offset + round_up(sizes[buffer], arena_alignment);
+    heights.erase(std::next(first), end);
+  }
+  for (const auto& [step, height] : heights) arena.bytes = larger(arena.bytes, height);
+  return arena;
+}
+
 }  // namespace
 
-ArenaPlan place_buffers(const Schedule& schedule, const std::vector<std::int64_t>& sizes,
-                        std::span<const int> overlaps_until) {
+SizedArena place_buffers(const Schedule& schedule, const Sizes& sizes, std::span<const int> overlaps_until) {
   std::vector<Lifetime> lives = find_lifetimes(schedule, sizes);
   // Each buffer's host is the first of those that follow each other in one place, and lives for all of them.
   Axes hosts = all_axes(std::ssize(sizes));
@@ -54,7 +78,7 @@ ArenaPlan place_buffers(const Schedule& schedule, const std::vector<std::int64_t
       for (std::size_t input = 0; input < task.inputs.size() && lives[guest].bytes > 0; ++input) {
         if (lives[guest].first != step || !may_overwrite(task, input, output)) continue;
         const std::int64_t host = hosts[std::get<BufferId>(task.inputs[input].memory)];
-        if (host == guest || lives[host].last != step || lives[host].bytes != lives[guest].bytes) continue;
+        if (host == guest || lives[host].last != step || sizes[host] != sizes[guest]) continue;
         lives[host].last = lives[guest].last;
         lives[guest] = {};
         hosts[guest] = host;
@@ -65,9 +89,11 @@ ArenaPlan place_buffers(const Schedule& schedule, const std::vector<std::int64_t
     if (life.last < std::ssize(overlaps_until))
       life.last = std::ranges::max(overlaps_until.subspan(life.first, life.last - life.first + 1));
   }
-  ArenaPlan plan = plan_arena(lives);
-  plan.offsets = select_axes(plan.offsets, hosts);
-  return plan;
+  const ArenaPlan plan = plan_arena(lives);
+  SizedArena arena =
+      sizes.are_constant() ? SizedArena{plan.offsets, plan.bytes, plan.buffers} : stack_like(plan, sizes);
+  arena.offsets = select_axes(arena.offsets, hosts);
+  return arena;
 }
 
 }  // namespace inferfuse::cuda

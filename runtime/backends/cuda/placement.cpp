@@ -28,7 +28,7 @@ Assignment assign(const Node& node, const Target& allowed, const Origins& keep_f
 
 class Placer {
  public:
-  Placer(const Graph& graph, const Target& target, const Origins& keep_float32, const std::vector<Layout>& outputs,
+  Placer(const Graph& graph, const Target& target, const Origins& keep_float32, const std::vector<SizedLayout>& outputs,
          Buffers& buffers)
       : storage_(choose_storage_types(graph, target.narrow, keep_float32)), buffers_(buffers) {
     for (std::size_t i = 0; i < outputs.size(); ++i) storage_.at(graph.outputs()[i]) = outputs[i].element;
@@ -49,29 +49,29 @@ class Placer {
   Placement take() { return std::move(placement_); }
 
  private:
-  TensorType stored_type(Value value) const { return {storage_.at(value), value.shape()}; }
+  SizedType stored_type(Value value) const { return {storage_.at(value), value.sizes()}; }
 
   /// The layout that a value has if nothing downstream asks for another.
-  Layout natural_layout(Value value) const {
+  SizedLayout natural_layout(Value value) const {
     const Node& node = *value.node;
-    Layout dense = Layout::dense(stored_type(value));
+    SizedLayout dense = SizedLayout::dense(stored_type(value));
     if (const auto* view = node.as<View>()) return view->apply(natural_.at(node.input(0))).value_or(dense);
     if (const auto found = placement_.assignments.find(&node); found != placement_.assignments.end()) {
       if (found->second.choice.family == nullptr) return dense;
       for (const Node& member : found->second.region.body->nodes()) {
-        if (member.as<Conv>() != nullptr) return Layout::ordered(stored_type(value), channels_last(value.rank()));
+        if (member.as<Conv>() != nullptr) return SizedLayout::ordered(stored_type(value), channels_last(value.rank()));
         if (member.as<MatMul>() != nullptr) return dense;
       }
     }
     // Anything else follows its largest input, of those that have its rank and repeat no elements.
-    const Layout* leader = nullptr;
+    const SizedLayout* leader = nullptr;
     for (const Value input : node.inputs()) {
-      const Layout& layout = natural_.at(input);
+      const SizedLayout& layout = natural_.at(input);
       if (input.constant() != nullptr || input.rank() != value.rank() || std::ranges::count(layout.strides, 0) > 0)
         continue;
       if (leader == nullptr || element_count(layout.shape) > element_count(leader->shape)) leader = &layout;
     }
-    return leader != nullptr ? Layout::ordered(stored_type(value), leader->order()) : dense;
+    return leader != nullptr ? SizedLayout::ordered(stored_type(value), leader->order()) : dense;
   }
 
   /// The first offer of the right type stands.
@@ -86,7 +86,7 @@ class Placer {
       entry->second = wish;
   }
 
-  Layout wished_layout(Value value) const {
+  SizedLayout wished_layout(Value value) const {
     const auto found = placement_.wishes.find(value);
     if (found == placement_.wishes.end()) return natural_.at(value);
     // A wish for another type takes a copy whatever the layout.
@@ -105,7 +105,7 @@ class Placer {
       pass_through_view(node);
     } else if (node.as<Concat>() != nullptr) {
       const Operand& whole = settle(node.output());
-      const std::vector<Layout> parts = concat_parts(node, whole.layout);
+      const std::vector<SizedLayout> parts = concat_parts(node, whole.layout);
       for (std::size_t i = 0; i < parts.size(); ++i) offer(node.input(i), whole.with(parts[i]));
     } else {
       const Assignment& assignment = placement_.assignments.at(&node);
@@ -124,9 +124,9 @@ class Placer {
     const auto wish = placement_.wishes.find(node.output());
     if (node.as<Reshape>() == nullptr || wish == placement_.wishes.end() || node.input(0).node->uses().size() > 1)
       return false;
-    const TensorType type = stored_type(node.output());
-    const Layout padded = wish->second.layout(type);
-    return padded.element == type.element && !wish->second.allows(Layout::ordered(type, wish->second.order)) &&
+    const SizedType type = stored_type(node.output());
+    const SizedLayout padded = wish->second.layout(type);
+    return padded.element == type.element && !wish->second.allows(SizedLayout::ordered(type, wish->second.order)) &&
            before_view(node, padded);
   }
 
@@ -138,26 +138,27 @@ class Placer {
       return;
     }
     const auto wish = placement_.wishes.find(node.output());
-    const std::optional<Layout> natural = node.as<View>()->apply(natural_.at(input));
+    const std::optional<SizedLayout> natural = node.as<View>()->apply(natural_.at(input));
     if (wish == placement_.wishes.end()) {
       if (!natural) request(input, {all_axes(input.rank())});
     } else if (const auto* transpose = node.as<Transpose>()) {
       request(input,
               {select_axes(transpose->permutation, wish->second.order), wish->second.need, wish->second.element});
-    } else if (const auto layout = before_view(node, Layout::ordered(stored_type(node.output()), wish->second.order))) {
+    } else if (const auto layout =
+                   before_view(node, SizedLayout::ordered(stored_type(node.output()), wish->second.order))) {
       request(input, {layout->order()});
     }
   }
 
   StorageTypes storage_;
   Buffers& buffers_;
-  std::map<Value, Layout> natural_;
+  std::map<Value, SizedLayout> natural_;
   Placement placement_;
 };
 
 }  // namespace
 
-Operand Buffers::add(const Layout& layout) {
+Operand Buffers::add(const SizedLayout& layout) {
   sizes_.push_back(reach_of(layout) * size_of(layout.element));
   return {static_cast<BufferId>(sizes_.size() - 1), layout};
 }
@@ -169,7 +170,7 @@ Target in_float32(Target target) {
 }
 
 Placement place_values(const Graph& graph, const Target& target, const Origins& keep_float32,
-                       const std::vector<Layout>& outputs, Buffers& buffers) {
+                       const std::vector<SizedLayout>& outputs, Buffers& buffers) {
   return Placer(graph, target, keep_float32, outputs, buffers).take();
 }
 

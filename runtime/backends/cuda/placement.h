@@ -28,11 +28,11 @@ Target in_float32(Target target);
 class Buffers {
  public:
   /// A new buffer that holds just `layout`.
-  Operand add(const Layout& layout);
-  const std::vector<std::int64_t>& sizes() const { return sizes_; }
+  Operand add(const SizedLayout& layout);
+  const Sizes& sizes() const { return sizes_; }
 
  private:
-  std::vector<std::int64_t> sizes_;
+  Sizes sizes_;
 };
 
 struct Placement {
@@ -49,6 +49,6 @@ struct Placement {
 /// reshapes and transposes between; otherwise it gets the layout that its users wish for, or its kernel's own.
 /// `outputs` has a layout for each of the graph's outputs.
 Placement place_values(const Graph& graph, const Target& target, const Origins& keep_float32,
-                       const std::vector<Layout>& outputs, Buffers& buffers);
+                       const std::vector<SizedLayout>& outputs, Buffers& buffers);
 
 }  // namespace inferfuse::cuda

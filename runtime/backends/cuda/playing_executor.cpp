@@ -12,29 +12,31 @@
 namespace inferfuse::cuda {
 namespace {
 
-const CudaProgram& own(const ProgramPtr& program) { return dynamic_cast<const CudaProgram&>(*program); }
+const Schedule& schedule_of(const ProgramPtr& program) { return SizedProgram::of(program)->program->schedule; }
 
 class HostArena {
  public:
-  HostArena(const CudaProgram& program, Tensors inputs, Alarm& alarm)
-      : plan_(program.schedule.arena),
-        narrows_(program.target.narrow == DataType::float16),
+  HostArena(const SizedProgram& sized, Tensors inputs, Alarm& alarm)
+      : sizes_(sized.sizes),
+        plan_(sized.arena()),
+        narrows_(sized.program->target.narrow == DataType::float16),
         alarm_(alarm),
         memory_(plan_.bytes) {
-    for (std::size_t i = 0; i < inputs.size(); ++i) write(program.schedule.inputs[i], inputs[i]);
+    for (std::size_t i = 0; i < inputs.size(); ++i) write(sized.program->schedule.inputs[i], inputs[i]);
   }
 
   std::vector<Tensor> read(const std::vector<Operand>& operands) {
     std::vector<Tensor> tensors;
     for (const Operand& operand : operands) {
       const Constant* constant = operand.constant();
-      tensors.push_back(constant != nullptr ? gather_elements(constant->value().bytes().data(), operand.layout)
-                                            : gather_elements(start_of(operand), operand.layout));
+      tensors.push_back(constant != nullptr ? gather_elements(constant->value().bytes().data(), sizes_(operand.layout))
+                                            : gather_elements(start_of(operand), sizes_(operand.layout)));
     }
     return tensors;
   }
 
-  void run(const Task& task) {
+  void run(Task task) {
+    if (task.body->has_free_sizes()) task.body = task.body->with_sizes(std::cref(sizes_));
     const Graph& body = *task.body;
     const std::vector<Tensor> inputs = read(task.inputs);
     std::map<Value, Tensor> tensors;
@@ -81,10 +83,11 @@ class HostArena {
 
   void write(const Operand& operand, const Tensor& tensor) {
     const Tensor stored = tensor.cast(operand.layout.element);
-    copy_elements(stored.bytes().data(), Layout::dense(type_of(stored)), start_of(operand), operand.layout);
+    copy_elements(stored.bytes().data(), Layout::dense(type_of(stored)), start_of(operand), sizes_(operand.layout));
   }
 
-  const ArenaPlan& plan_;
+  SizeValues sizes_;
+  ArenaPlan plan_;
   bool narrows_;
   Alarm& alarm_;
   std::vector<std::byte> memory_;
@@ -94,16 +97,16 @@ class HostExecutor final : public GpuExecutor {
  public:
   std::vector<Tensor> run(const ProgramPtr& program, Tensors inputs) override {
     enqueued_ = alarm_ = {};
-    return play(own(program), inputs, alarm_);
+    return play(*SizedProgram::of(program), inputs, alarm_);
   }
 
   /// As on a GPU, the alarm of enqueued work is only seen at the next wait().
   bool run_in_place(const ProgramPtr& program, const InputViews& inputs, const OutputViews& outputs,
                     CallerStream stream) override {
-    if (!stream || std::ranges::any_of(own(program).schedule.tasks, &Task::runs_on_host)) return false;
+    if (!stream || std::ranges::any_of(schedule_of(program).tasks, &Task::runs_on_host)) return false;
     std::vector<Tensor> tensors;
     for (const TensorView<const void>& input : inputs) tensors.push_back(fetch(input, stream));
-    tensors = play(own(program), tensors, enqueued_);
+    tensors = play(*SizedProgram::of(program), tensors, enqueued_);
     for (std::size_t i = 0; i < tensors.size(); ++i) deliver(tensors[i], outputs[i], stream);
     return true;
   }
@@ -112,8 +115,8 @@ class HostExecutor final : public GpuExecutor {
   Alarm alarm() const override { return alarm_; }
 
   void step(const ProgramPtr& program, Tensors inputs, const LaunchObserver& after_launch) override {
-    const Schedule& schedule = own(program).schedule;
-    HostArena arena(own(program), inputs, alarm_);
+    const Schedule& schedule = schedule_of(program);
+    HostArena arena(*SizedProgram::of(program), inputs, alarm_);
     for (std::size_t i = 0; i < schedule.tasks.size(); ++i) {
       arena.run(schedule.tasks[i]);
       after_launch(i, [&] { return arena.read(schedule.tasks[i].outputs); });
@@ -125,16 +128,17 @@ class HostExecutor final : public GpuExecutor {
   CopyTimes time_copies(const ProgramPtr&, Tensors) override { refuse_timing(); }
 
  private:
-  static std::vector<Tensor> play(const CudaProgram& program, Tensors inputs, Alarm& alarm) {
-    HostArena arena(program, inputs, alarm);
+  static std::vector<Tensor> play(const SizedProgram& sized, Tensors inputs, Alarm& alarm) {
+    const Schedule& schedule = sized.program->schedule;
+    HostArena arena(sized, inputs, alarm);
     try {
-      for (const Task& task : program.schedule.tasks) arena.run(task);
+      for (const Task& task : schedule.tasks) arena.run(task);
     } catch (const Error&) {
       // An overflow may have spoilt an index, so its repair comes first.
       if (!alarm.raised) throw;
       alarm.bad_index = true;
     }
-    return arena.read(program.schedule.outputs);
+    return arena.read(schedule.outputs);
   }
 
   [[noreturn]] static void refuse_timing() {

@@ -22,10 +22,6 @@ CudaProgram::CudaProgram(std::unique_ptr<Graph> lowered, const Target& planned_f
   rewrites.has_kernel = [&](const Graph& body) { return choose_family(body, target).family != nullptr; };
   optimise(*graph, cuda_passes(), rewrites);
   schedule = make_schedule(*graph, target, rewrites.keep_float32);
-  // Only a tuner has a use for rivals.
-  for (Task& task : schedule.tasks) {
-    if (target.flexible) task.choice.rivals.clear();
-  }
 }
 
 void CudaProgram::report_host_tasks(const Options& options, const OriginNamer& namer) const {
@@ -49,7 +45,7 @@ std::vector<Kernel> CudaProgram::first_candidates() const {
 
 void CudaProgram::adopt(std::vector<LoadedKernel> loaded) {
   auto next = loaded.begin();
-  std::vector<std::int64_t> workspaces;
+  Sizes workspaces;
   for (const Task& task : schedule.tasks) {
     workspaces.push_back(task.runs_on_host() ? 0 : next->kernel.workspace_bytes);
     kernels.push_back(task.runs_on_host() ? std::nullopt : std::optional(std::move(*next++)));
@@ -57,7 +53,7 @@ void CudaProgram::adopt(std::vector<LoadedKernel> loaded) {
   schedule.reserve_workspaces(workspaces);
 }
 
-std::vector<LaunchInfo> CudaProgram::launches() const {
+std::vector<LaunchInfo> CudaProgram::launches_at(const SizeValues& value_of) const {
   std::vector<LaunchInfo> list;
   for (std::size_t i = 0; i < kernels.size(); ++i) {
     const Task& task = schedule.tasks[i];
@@ -72,11 +68,18 @@ std::vector<LaunchInfo> CudaProgram::launches() const {
       if (node.op()) continue;
       const Value leaf = node.output();
       launch.reads.push_back(leaf.constant() != nullptr ? Layout::dense({stored_type(task, leaf, target), leaf.shape()})
-                                                        : input++->layout);
+                                                        : value_of(input++->layout));
     }
-    for (const Operand& output : task.outputs) launch.writes.push_back(output.layout);
+    for (const Operand& output : task.outputs) launch.writes.push_back(value_of(output.layout));
   }
   return list;
+}
+
+std::shared_ptr<const SizedProgram> SizedProgram::of(const ProgramPtr& either) {
+  if (auto sized = std::dynamic_pointer_cast<const SizedProgram>(either)) return sized;
+  auto fixed = std::make_shared<SizedProgram>();
+  fixed->program = {either, &dynamic_cast<const CudaProgram&>(*either)};
+  return fixed;
 }
 
 Target at_precision(Target target, Precision precision) {
@@ -94,8 +97,9 @@ Target with_options(Target target, const Options& options) {
   return at_precision(target, options.precision.value_or(Precision::fp32));
 }
 
-Target flexible(Target target) {
-  target.flexible = true;
+Target untuned(Target target, bool hides_sizes) {
+  target.is_tuned = false;
+  target.hides_sizes = hides_sizes;
   target.breadth = 1;
   target.libraries = Libraries::unused;
   return target;

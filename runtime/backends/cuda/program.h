@@ -30,26 +30,41 @@ struct CudaProgram final : Program {
   /// Takes those as its kernels, and makes room for their workspaces.
   void adopt(std::vector<LoadedKernel> loaded);
 
-  std::vector<LaunchInfo> launches() const override;
-  ArenaPlan arena() const override { return schedule.arena; }
+  std::vector<LaunchInfo> launches_at(const SizeValues& value_of) const;
+  std::vector<LaunchInfo> launches() const override { return launches_at({}); }
+  ArenaPlan arena() const override { return schedule.arena_at({}); }
+};
+
+/// A CudaProgram with the values of its free sizes, if it has any.
+struct SizedProgram final : Program {
+  std::shared_ptr<const CudaProgram> program;
+  SizeValues sizes;
+  /// The program that `program` is a version of, if it can be repaired.
+  ProgramPtr repairable;
+
+  /// Takes a SizedProgram, or a CudaProgram whose sizes are constant.
+  static std::shared_ptr<const SizedProgram> of(const ProgramPtr& either);
+
+  std::vector<LaunchInfo> launches() const override { return program->launches_at(sizes); }
+  ArenaPlan arena() const override { return program->schedule.arena_at(sizes); }
 };
 
 /// `target` with leave to narrow float32 as `precision` says.
 Target at_precision(Target target, Precision precision);
 /// Likewise with the options' choice of kernels.
 Target with_options(Target target, const Options& options);
-/// Likewise for kernels that serve a bucket of sizes, and are not tuned.
-Target flexible(Target target);
+/// Likewise for kernels that a cost model picks.
+Target untuned(Target target, bool hides_sizes);
 
 /// Runs CudaPrograms as they are.
 class GpuExecutor : public Executor {
  public:
   /// What the kernels saw, as of the latest wait() or run that was not enqueued.
   virtual Alarm alarm() const = 0;
-  virtual bool is_capturing(CallerStream /*stream*/) { return false; }
 };
 
-std::unique_ptr<GpuExecutor> make_cuda_executor(std::shared_ptr<Gpu> gpu);
+/// Unless it must `spare_memory`, an arena that grows with free sizes takes more than it needs, and so grows seldom.
+std::unique_ptr<GpuExecutor> make_cuda_executor(std::shared_ptr<Gpu> gpu, bool spare_memory = false);
 /// Plays the programs on the host.
 std::unique_ptr<GpuExecutor> make_playing_executor();
 

@@ -18,13 +18,15 @@ class RepairingExecutor final : public Executor {
       : backend_(backend), plain_(std::move(plain)) {}
 
   std::vector<Tensor> run(const ProgramPtr& program, Tensors inputs) override {
-    const auto* repairable = dynamic_cast<const RepairableProgram*>(program.get());
-    if (repairable == nullptr) return plain_->run(program, inputs);
+    const auto sized = std::dynamic_pointer_cast<const SizedProgram>(program);
+    auto repairable = std::dynamic_pointer_cast<const RepairableProgram>(sized ? sized->repairable : program);
+    if (!repairable) return plain_->run(program, inputs);
     // It ends, since each turn has more repairs than the last.
-    for (;;) {
+    for (bool has_free_sizes = sized != nullptr;; has_free_sizes = false) {
       const RepairableProgram::Version version = repairable->latest();
-      std::vector<Tensor> outputs = plain_->run(version.program, inputs);
+      std::vector<Tensor> outputs = plain_->run(has_free_sizes ? program : version.program, inputs);
       if (!plain_->alarm().raised) return outputs;
+      if (has_free_sizes) repairable = repairable->pinned(sized->sizes);
       std::optional<std::vector<Tensor>> answer =
           with_context([] { return std::string("repairing an overflow of float16"); },
                        [&] { return backend_.repair(*repairable, version.repairs, *plain_, inputs); });
@@ -64,6 +66,7 @@ class RepairingExecutor final : public Executor {
   void step(const ProgramPtr& program, Tensors inputs, const LaunchObserver& after_launch) override {
     plain_->step(latest(program), inputs, after_launch);
   }
+  bool is_capturing(CallerStream stream) override { return plain_->is_capturing(stream); }
   void check_not_capturing(CallerStream stream) override { plain_->check_not_capturing(stream); }
   Tensor fetch(const TensorView<const void>& view, CallerStream stream) override { return plain_->fetch(view, stream); }
   void deliver(const Tensor& tensor, const TensorView<void>& view, CallerStream stream) override {

@@ -21,7 +21,7 @@ bool same_place(const Operand& a, const Operand& b) {
   return std::get<BufferId>(a.memory) == std::get<BufferId>(b.memory) && same_elements(a.layout, b.layout);
 }
 
-std::shared_ptr<const Graph> identity_body(const TensorType& type) {
+std::shared_ptr<const Graph> identity_body(const SizedType& type) {
   Expression identity;
   identity.operand(0, type.element);
   auto body = std::make_shared<Graph>();
@@ -72,7 +72,7 @@ class Scheduler {
   Operand bring(Value value, const Operand& destination, const Origins& origins) {
     std::vector<Operand>& places = places_.at(value);
     const auto is_there = [&](const Operand& place) { return same_place(place, destination); };
-    if (element_count(value.shape()) == 0 || std::ranges::any_of(places, is_there)) return destination;
+    if (element_count(value.sizes()) == 0 || std::ranges::any_of(places, is_there)) return destination;
     schedule_.tasks.push_back(make_copy(value, places.front(), destination, origins, target_));
     return places.emplace_back(destination);
   }
@@ -82,7 +82,7 @@ class Scheduler {
     for (const Operand& place : places_.at(value)) {
       if (wish->allows(place.layout)) return place;
     }
-    return bring(value, buffers_.add(wish->layout(value.type())), origins);
+    return bring(value, buffers_.add(wish->layout(value.sized_type())), origins);
   }
 
   /// If a view takes a copy anyway, that copy may as well give its only user the type that it needs.
@@ -100,16 +100,16 @@ class Scheduler {
     if (!view.apply(source.layout)) {
       const auto hoped = placement_.destinations.find(input);
       const bool hope_helps = hoped != placement_.destinations.end() && view.apply(hoped->second.layout);
-      source =
-          bring(input, hope_helps ? hoped->second : buffers_.add(Layout::dense({type_for_copy(node), input.shape()})),
-                node.origins());
+      source = bring(
+          input, hope_helps ? hoped->second : buffers_.add(SizedLayout::dense({type_for_copy(node), input.sizes()})),
+          node.origins());
     }
     places_[node.output()].push_back(source.with(after_view(node, source.layout)));
   }
 
   void add_concat(const Node& node) {
     const Operand& whole = placement_.destinations.at(node.output());
-    const std::vector<Layout> parts = concat_parts(node, whole.layout);
+    const std::vector<SizedLayout> parts = concat_parts(node, whole.layout);
     for (std::size_t i = 0; i < parts.size(); ++i) bring(node.input(i), whole.with(parts[i]), node.origins());
     places_[node.output()].push_back(whole);
   }
@@ -120,7 +120,7 @@ class Scheduler {
     for (std::size_t i = 0; i < region.inputs.size(); ++i)
       task.inputs.push_back(as_wished(region.inputs[i], wishes[i], node.origins()));
     for (const Value output : region.outputs) {
-      task.outputs.push_back(task.runs_on_host() ? buffers_.add(Layout::dense(output.type()))
+      task.outputs.push_back(task.runs_on_host() ? buffers_.add(SizedLayout::dense(output.sized_type()))
                                                  : placement_.destinations.at(output));
       places_[output].push_back(task.outputs.back());
     }
@@ -172,23 +172,32 @@ std::vector<Kernel> Task::candidates(const Target& allowed) const {
 }
 
 Task make_copy(Value value, const Operand& from, const Operand& to, const Origins& origins, const Target& target) {
-  Task copy{"copy", origins, identity_body(value.type()), {from}, {to}, {}, {value}};
+  Task copy{"copy", origins, identity_body(value.sized_type()), {from}, {to}, {}, {value}};
   copy.choice = choose_family(*copy.body, target);
-  if (copy.runs_on_host()) unsupported("cannot copy {} on the GPU: {}", to_string(value.type()), copy.choice.reasons);
+  if (copy.runs_on_host())
+    unsupported("cannot copy {} on the GPU: {}", to_string(value.sized_type()), copy.choice.reasons);
   return copy;
 }
 
-void Schedule::reserve_workspaces(std::span<const std::int64_t> bytes) {
+ArenaPlan Schedule::arena_at(const SizeValues& value_of) const {
+  ArenaPlan plan{value_of(arena.offsets), value_of(arena.bytes), arena.buffers};
+  for (std::size_t buffer = 0; buffer < sizes.size(); ++buffer) {
+    if (plan.buffers[buffer].bytes > 0) plan.buffers[buffer].bytes = value_of(sizes[buffer]);
+  }
+  return plan;
+}
+
+void Schedule::reserve_workspaces(const Sizes& bytes) {
   bool changed = false;
   for (std::size_t i = 0; i < tasks.size(); ++i)
-    changed |= std::exchange(sizes[tasks[i].workspace], bytes[i]) != bytes[i];
+    changed |= !std::exchange(sizes[tasks[i].workspace], bytes[i]).is(bytes[i]);
   if (changed) arena = place_buffers(*this, sizes);
 }
 
 Schedule make_schedule(const Graph& graph, const Target& target, const Origins& keep_float32) {
   Edges dense;
-  for (const Value input : graph.inputs()) dense.inputs.push_back(Layout::dense(input.type()));
-  for (const Value output : graph.outputs()) dense.outputs.push_back(Layout::dense(output.type()));
+  for (const Value input : graph.inputs()) dense.inputs.push_back(SizedLayout::dense(input.sized_type()));
+  for (const Value output : graph.outputs()) dense.outputs.push_back(SizedLayout::dense(output.sized_type()));
   return make_schedule(graph, dense, target, keep_float32);
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "graph/ir/graph.h"
+#include "graph/tensors/size_trace.h"
 #include "kernels/cuda/families/family.h"
 #include "kernels/cuda/stream_order.h"
 #include "runtime/backends/cuda/watch.h"
@@ -40,24 +41,33 @@ struct Task {
 /// The task that brings a value from one place to another.
 Task make_copy(Value value, const Operand& from, const Operand& to, const Origins& origins, const Target& target);
 
+/// An ArenaPlan that follows the free sizes. Each buffer keeps its neighbours, and they move apart to make room.
+struct SizedArena {
+  Sizes offsets;
+  Size bytes;
+  /// Their bytes are those for the request that was traced, and 0 for one that takes another's place.
+  std::vector<Lifetime> buffers;
+};
+
 struct Schedule {
   std::vector<Task> tasks;
   /// The graph's inputs and outputs: dense and in their declared types, unless the schedule was given its Edges.
   std::vector<Operand> inputs;
   std::vector<Operand> outputs;
   /// Where each BufferId lies. Inputs are never overwritten, so a run can be repeated.
-  ArenaPlan arena;
+  SizedArena arena;
   /// The bytes of each BufferId. Workspaces are empty at first.
-  std::vector<std::int64_t> sizes;
+  Sizes sizes;
 
+  ArenaPlan arena_at(const SizeValues& value_of) const;
   /// Gives each task a workspace of so many bytes, and plans the arena again.
-  void reserve_workspaces(std::span<const std::int64_t> bytes);
+  void reserve_workspaces(const Sizes& bytes);
 };
 
 /// How each of a graph's inputs and outputs lies in a buffer of its own. No stride is negative.
 struct Edges {
-  std::vector<Layout> inputs;
-  std::vector<Layout> outputs;
+  std::vector<SizedLayout> inputs;
+  std::vector<SizedLayout> outputs;
 };
 
 Schedule make_schedule(const Graph& graph, const Target& target, const Origins& keep_float32 = {});

@@ -34,7 +34,7 @@ class Backup {
  public:
   Backup(const Task& task, const Arena& arena, Gpu& gpu, Stream& stream) : stream_(stream) {
     for (const Operand& output : task.outputs) {
-      const Layout& layout = output.layout;
+      const Layout layout = pin(output.layout);
       std::int64_t elements = 1;
       for (std::int64_t axis = 0; axis < layout.rank(); ++axis)
         elements += (layout.shape[axis] - 1) * layout.strides[axis];
@@ -123,7 +123,7 @@ class Trials {
     Answer answer;
     for (const Operand& output : schedule_.tasks[task].outputs) {
       answer.emplace_back();
-      for (const Layout& sample : sample_layouts(output.layout))
+      for (const Layout& sample : sample_layouts(pin(output.layout)))
         std::ranges::copy(to_doubles(arena_.read(output.with(sample))), std::back_inserter(answer.back()));
     }
     return answer;

@@ -184,7 +184,7 @@ class Chooser {
 
   /// Makes room for any kernel that is still in the running.
   void reserve_workspaces() {
-    std::vector<std::int64_t> bytes(loaded_.size());
+    Sizes bytes(loaded_.size());
     for (std::size_t task = 0; task < loaded_.size(); ++task) {
       for (const LoadedKernel& loaded : loaded_[task])
         bytes[task] = std::max(bytes[task], loaded.kernel.workspace_bytes);

@@ -61,6 +61,10 @@ enum class GraphFormat { text, graphviz };
 /// The graph as it is after `pass`: "import", one of the optimiser's passes, or "last".
 std::string print_graph(const Model& model, const NamedTensors& inputs, std::string_view pass, GraphFormat format);
 
+/// For each stage of the plans that serve these inputs: its results' dimensions as expressions, the guards that other
+/// shapes must pass to share the plan, and what pinned a size.
+std::string print_sizes(const Model& model, const NamedTensors& inputs);
+
 /// What the device was measured to reach on a large matrix product and on a large copy.
 struct Ceilings {
   double operations_per_second = 0;

@@ -55,7 +55,7 @@ struct Options {
   /// Host threads; 0 means one per available core.
   int threads = 0;
   /// The most bytes of GPU memory that the model's weights and all its contexts may hold; 0 means no limit. On the CPU
-  /// it limits the activations of each inference.
+  /// it limits the activations and the outputs of each inference.
   std::int64_t memory_limit = 0;
   /// The most bytes of scratch memory that any one GPU kernel may use.
   std::int64_t workspace_limit = std::int64_t{256} << 20;
@@ -129,6 +129,21 @@ using InputViews = std::vector<TensorView<const void>>;
 /// In the order of Model::outputs(). They overlap neither each other nor an input.
 using OutputViews = std::vector<TensorView<void>>;
 
+/// Gives the memory for outputs of these shapes.
+using OutputMaker = std::function<OutputViews(const std::vector<Shape>& shapes)>;
+
+/// The sizes from `least` to `most`, `step` apart.
+struct SizeRange {
+  std::int64_t least = 1;
+  std::int64_t most = least;
+  std::int64_t step = 1;
+
+  bool operator==(const SizeRange&) const = default;
+};
+
+/// A range for each dimension.
+using ShapeRange = std::vector<SizeRange>;
+
 /// A loaded model. It is immutable and thread-safe, and copies share it.
 class Model {
  public:
@@ -179,6 +194,9 @@ class Context {
   /// Adds one inference to `stream`, a cudaStream_t, which may be capturing if these shapes are warm. The memory must
   /// stay valid until the stream has done that work. On the CPU this is run().
   void enqueue(const InputViews& inputs, const OutputViews& outputs, void* stream);
+  /// Likewise, but it asks for the outputs' memory once it knows their shapes. A model whose shapes depend on values
+  /// then runs once, where output_shapes() and enqueue() would each run it.
+  void enqueue_making_outputs(const InputViews& inputs, const OutputMaker& make_outputs, void* stream);
   /// Waits for what was enqueued since the last wait() or run(). Throws if it met a bad index or overflowed fp16.
   void wait();
 
@@ -186,12 +204,18 @@ class Context {
   /// the declared ones. Returns the shapes of the outputs. Shapes that a model leaves open are not tuned otherwise.
   /// `optional` names the optional inputs that will be fed.
   std::vector<Shape> warm_up(const std::vector<Shape>& shapes = {}, const std::map<std::string, Shape>& optional = {});
+  /// Likewise on real inputs, for a model whose branches or later shapes depend on values.
+  std::vector<Shape> warm_up_on(const NamedTensors& inputs);
+  /// Compiles and allocates for all shapes within the ranges, without tuning. Dimensions with equal ranges move
+  /// together if they have one name, or no name and the same axis. Returns the shapes of the outputs for the largest
+  /// inputs.
+  std::vector<Shape> warm_up_range(const std::vector<ShapeRange>& ranges);
   /// The shapes of the outputs for these inputs. A model whose shapes depend on values is run to find them, after the
   /// work on `stream`, and with the random numbers of this context's next run.
   std::vector<Shape> output_shapes(const InputViews& inputs, void* stream = nullptr);
 
   /// The milliseconds that the device took for each of `iterations` warm inferences, from inputs on the device to
-  /// outputs on the device. Shapes that have not run yet are warmed up; others keep the kernels that they have.
+  /// outputs on the device. Shapes that no plan serves yet are warmed up; others keep the kernels that they have.
   std::vector<double> time(const NamedTensors& inputs, int iterations);
   /// The milliseconds that each launch adds to an inference, in the order of kernels(). Launches overlap and share
   /// caches, so each is measured in its place: as the time up to its end less the time up to the end of the one before.

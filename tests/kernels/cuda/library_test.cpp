@@ -202,7 +202,7 @@ class LibrariesOnGpu : public testing::Test {
   }
 
   std::vector<Tensor> run(Planned& planned, const ChosenKernels& kernels) {
-    std::vector<std::int64_t> workspaces(kernels.size());
+    Sizes workspaces(kernels.size());
     std::ranges::transform(kernels, workspaces.begin(),
                            [](const auto& loaded) { return loaded ? loaded->kernel.workspace_bytes : 0; });
     planned.schedule.reserve_workspaces(workspaces);

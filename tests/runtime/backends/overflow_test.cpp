@@ -115,9 +115,9 @@ TEST_P(OverflowAt, IsWatchedForWithoutFalseAlarms) {
 INSTANTIATE_TEST_SUITE_P(Sites, OverflowAt, testing::ValuesIn(sites), [](const auto& site) { return site.param.name; });
 
 /// Its first product overflows, for inputs of size `up`.
-Network perceptron(double size, bool flexible = false) {
+Network perceptron(double size, bool has_free_sizes = false) {
   Network net;
-  net.flexible = flexible;
+  net.has_free_sizes = has_free_sizes;
   const Name large = net.dense(net.take({8, 32}, size), 32, 32, up);
   const Name small = net.dense(net.dense(large, 32, 32, down), 32, 32, down);
   net.output(net.dense(net.then("Relu", small), 32, 8));

@@ -81,7 +81,7 @@ class Simulator {
  public:
   // All ones is a NaN in every floating type.
   Simulator(const Schedule& schedule, const Target& target)
-      : schedule_(schedule), target_(target), arena_(schedule.arena.bytes, std::byte{0xff}) {}
+      : schedule_(schedule), target_(target), arena_(schedule.arena.bytes.pin(), std::byte{0xff}) {}
 
   std::vector<Tensor> run(Tensors inputs) {
     for (std::size_t i = 0; i < inputs.size(); ++i) write(inputs[i], schedule_.inputs[i]);
@@ -100,13 +100,13 @@ class Simulator {
 
  private:
   std::int64_t address(const Operand& operand) const {
-    return schedule_.arena.offsets.at(std::get<BufferId>(operand.memory));
+    return schedule_.arena.offsets.at(std::get<BufferId>(operand.memory)).pin();
   }
 
   /// The address of each element's first byte and last byte, in row-major order.
   Shape addresses(const Operand& operand) const {
     if (operand.constant() != nullptr) return {};
-    const Layout& layout = operand.layout;
+    const Layout layout = pin(operand.layout);
     const std::int64_t bytes = size_of(layout.element);
     Shape all;
     Shape index(layout.rank());
@@ -143,8 +143,8 @@ class Simulator {
 
   Tensor read(const Operand& operand) const {
     if (const Constant* constant = operand.constant())
-      return gather_elements(constant->value().bytes().data(), operand.layout);
-    return gather_elements(&arena_.at(address(operand)), operand.layout);
+      return gather_elements(constant->value().bytes().data(), pin(operand.layout));
+    return gather_elements(&arena_.at(address(operand)), pin(operand.layout));
   }
 
   std::vector<Tensor> read(const std::vector<Operand>& operands) const {
@@ -156,7 +156,8 @@ class Simulator {
 
   void write(const Tensor& tensor, const Operand& operand) {
     const Tensor stored = tensor.cast(operand.layout.element);
-    copy_elements(stored.bytes().data(), Layout::dense(type_of(stored)), &arena_.at(address(operand)), operand.layout);
+    copy_elements(stored.bytes().data(), Layout::dense(type_of(stored)), &arena_.at(address(operand)),
+                  pin(operand.layout));
   }
 
   const Schedule& schedule_;
@@ -187,7 +188,7 @@ class Scheduling : public testing::Test, public TestGraph {
   Value image() { return input({1, 8, 8, 8}); }
   Value convolved(Value x) { return conv(x, 8, square(3, 1, 1)); }
   std::int64_t address(const Operand& operand) const {
-    return schedule.arena.offsets.at(std::get<BufferId>(operand.memory));
+    return schedule.arena.offsets.at(std::get<BufferId>(operand.memory)).pin();
   }
 
   Schedule schedule;

@@ -65,7 +65,8 @@ TEST(Answers, AreSampledFromEndToEndInSmallPieces) {
 std::vector<Kernel> with_a_wrong_one(const Problem& problem, const Target& target) {
   std::vector<Kernel> kernels = tiled_family.candidates(problem, target);
   Kernel wrong = kernels[0];
-  EXPECT_GT(wrong.blocks--, 1);
+  EXPECT_GT(wrong.blocks, 1);
+  wrong.blocks -= 1;
   wrong.variant = "planted";
   kernels.insert(kernels.begin(), wrong);
   return kernels;
@@ -125,14 +126,14 @@ std::vector<int> stream_numbers(const Schedule& schedule) {
 std::set<std::int64_t> addresses_of(const Schedule& schedule, const std::vector<Operand>& operands) {
   std::set<std::int64_t> addresses;
   for (const Operand& operand : operands) {
-    const Layout& layout = operand.layout;
+    const Layout layout = pin(operand.layout);
     for (std::int64_t i = 0; operand.constant() == nullptr && i < element_count(layout.shape); ++i) {
       std::int64_t offset = layout.offset;
       for (std::int64_t axis = layout.rank(), rest = i; axis-- > 0; rest /= layout.shape[axis])
         offset += rest % layout.shape[axis] * layout.strides[axis];
       for (std::int64_t byte = 0; byte < size_of(layout.element); ++byte)
-        addresses.insert(schedule.arena.offsets[std::get<BufferId>(operand.memory)] + offset * size_of(layout.element) +
-                         byte);
+        addresses.insert(schedule.arena.offsets[std::get<BufferId>(operand.memory)].pin() +
+                         offset * size_of(layout.element) + byte);
     }
   }
   return addresses;

@@ -137,7 +137,7 @@ TEST_F(IntegerModels, QLinearMatMulTakesItsScalesAtRunTime) {
 }
 
 TEST_F(IntegerModels, DynamicQuantisationSurvivesFloat16WithTinyScales) {
-  flexible = true;
+  has_free_sizes = true;
   const Name x = node("Mul", {node("Tanh", {feed(draw(float32, {2, 20, 96}, -2, 3))}), number(0x1p-7)});
   node_with_outputs("DynamicQuantizeLinear", {x}, {"q", "scale", "zero"});
   const Name sums = node("MatMulInteger", {"q", initializer(bytes(int8, {96, 48})), "zero"});
@@ -148,7 +148,7 @@ TEST_F(IntegerModels, DynamicQuantisationSurvivesFloat16WithTinyScales) {
 }
 
 TEST_F(IntegerModels, WideIntegersMultiplyAndAverageWithoutTheHost) {
-  flexible = true;
+  has_free_sizes = true;
   const Name product =
       node("MatMul", {feed(draw(int32, {2, 1, 5, 7}, -1e9, 1e9)), feed(draw(int32, {3, 7, 9}, -99, 99))});
   output(node("ReduceMean", {product}, {{"axes", Shape{2}}}), int32);
@@ -156,7 +156,7 @@ TEST_F(IntegerModels, WideIntegersMultiplyAndAverageWithoutTheHost) {
 }
 
 TEST_F(IntegerModels, ScattersApplyRepeatedIndicesInOrder) {
-  flexible = true;
+  has_free_sizes = true;
   for (const std::string reduction : {"none", "add", "max"}) {
     const Names operands{feed(draw(int32, {2500, 3, 50}, -99, 99)), feed(draw(int64, {700, 1}, -300, 300)),
                          feed(draw(int32, {700, 3, 50}, -99, 99))};
@@ -173,7 +173,7 @@ TEST_F(IntegerModels, AScatterOfFloat16RoundsItsSumsOnce) {
 }
 
 TEST_F(IntegerModels, BitCastKeepsTheBits) {
-  flexible = true;
+  has_free_sizes = true;
   output(node("BitCast", {node("Transpose", {feed(draw(float32, {30, 11}))})}, {{"to", 6}}), int32);
   EXPECT_THAT(cuda::families(expect_right_everywhere(0)), Contains("reinterpret"));
 }

@@ -31,7 +31,7 @@ Tensor TestModel::draw(DataType type, const Shape& shape, double low, double hig
 TestModel::Name TestModel::feed(const Tensor& tensor) {
   inputs_.push_back(tensor);
   return input("x" + std::to_string(inputs_.size()),
-               {tensor.type(), flexible ? Shape(tensor.shape().size(), -1) : tensor.shape()});
+               {tensor.type(), has_free_sizes ? Shape(tensor.shape().size(), -1) : tensor.shape()});
 }
 
 TestModel::Name TestModel::number(double value, DataType type) { return initializer(make_tensor(type, {}, {value})); }
@@ -60,7 +60,7 @@ cuda::Schedule TestModel::expect_right_everywhere(double tolerance, Precision pr
   }
 
   cuda::Target target = cuda::hopper(precision == Precision::fp16 ? DataType::float16 : DataType::float32);
-  target.flexible = flexible;
+  target.hides_sizes = has_free_sizes;
   cuda::Schedule schedule = cuda::plan(*stage.graph, target);
   if (!gpu && cuda::why_no_compiler().empty()) cuda::expect_compiles(schedule, target, 1);
   return schedule;

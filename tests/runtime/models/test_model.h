@@ -28,7 +28,7 @@ class TestModel : public OnnxBuilder {
   cuda::Schedule expect_right_everywhere(double tolerance, Precision precision = Precision::fp32) const;
 
   /// Whether later inputs leave their sizes open, so that kernels take them as arguments.
-  bool flexible = false;
+  bool has_free_sizes = false;
 
  private:
   std::mt19937 random_{1};

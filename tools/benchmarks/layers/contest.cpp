@@ -38,14 +38,14 @@ Entrant::Entrant(const Side& side, const Side& lead, std::vector<Kernel> candida
   std::erase_if(candidates_, [](const LoadedKernel& candidate) { return !candidate.refusal.empty(); });
   for (std::size_t i = 0; i < side.schedule.inputs.size(); ++i) {
     const Operand& input = side.schedule.inputs[i];
-    const Layout layout = input.layout.transposed(lead.schedule.inputs[i].layout.order());
+    const Layout layout = pin(input.layout).transposed(lead.schedule.inputs[i].layout.order());
     arena_.write(input.with(layout), noise({layout.element, layout.shape}, side.target.narrow));
   }
 }
 
 std::int64_t Entrant::workspace_bytes() const {
   std::int64_t bytes = 0;
-  for (const LoadedKernel& candidate : candidates_) bytes = std::max(bytes, candidate.kernel.workspace_bytes);
+  for (const LoadedKernel& candidate : candidates_) bytes = std::max(bytes, candidate.kernel.workspace_bytes.pin());
   return bytes;
 }
 
@@ -71,7 +71,7 @@ Recording Entrant::chain(const LoadedKernel& kernel, int length) const {
 Tensor Entrant::answer() const {
   const Operand& output = side_.schedule.outputs[0];
   // What the other candidates wrote must not pass for the winner's work. All ones is a NaN.
-  const std::int64_t bytes = (reach_of(output.layout) - output.layout.offset) * size_of(output.layout.element);
+  const std::int64_t bytes = (reach_of(output.layout) - output.layout.offset).pin() * size_of(output.layout.element);
   stream_.upload(arena_.address_of(output), std::vector(bytes, std::byte{0xff}));
   const Recording once = chain(1);
   stream_.replay(once);

@@ -92,7 +92,7 @@ std::vector<ListedLayer> list_layers(const Graph& graph, Precision precision, co
       layer.bytes += static_cast<double>(byte_count({element, shape}));
     };
     for (const auto* operands : {&task.inputs, &task.outputs}) {
-      for (const Operand& operand : *operands) count(operand.layout.element, operand.layout.shape);
+      for (const Operand& operand : *operands) count(operand.layout.element, operand.layout.shape.pin());
     }
     if (const Value weights = product->input(1); weights.constant() != nullptr)
       count(weights.element() == DataType::float32 ? ours.narrow : weights.element(), weights.shape());

@@ -3,6 +3,7 @@
 
 #include "tools/cli/commands/commands.h"
 #include "tools/cli/commands/loaded.h"
+#include "tools/cli/inputs/shapes.h"
 #include "tools/cli/log.h"
 #include "tools/cli/reject.h"
 #include "tools/cli/reports/text_report.h"
@@ -46,6 +47,13 @@ void build(const Arguments& arguments, std::ostream& out) {
   const Model model = load_model(arguments);
   Arguments one_set = arguments;
   for (std::vector<std::string>& shapes : shape_sets(arguments.inputs.shapes)) {
+    if (std::ranges::any_of(shapes, has_range)) {
+      if (!arguments.inputs.is_random())
+        reject("a range in --shape takes made-up values; leave out --input and --input-dir");
+      Context(model).warm_up_range(parse_range_flags(model.inputs(), shapes));
+      out << printable(fmt::format("prepared {}", join(shapes, " "))) << '\n';
+      continue;
+    }
     one_set.inputs.shapes = std::move(shapes);
     Loaded loaded = load_inputs(model, one_set);
     run_first(loaded, one_set, true);

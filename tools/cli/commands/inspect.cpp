@@ -34,6 +34,11 @@ void inspect(const Arguments& arguments, std::ostream& out) {
     return;
   }
 
+  if (arguments.sizes) {
+    out << printable_lines(print_sizes(loaded.model, loaded.inputs));
+    return;
+  }
+
   const Inspection inspection = inferfuse::inspect(loaded.model, loaded.inputs);
   loaded.overview.kernel_count = std::ssize(inspection.plan.kernels);
   if (arguments.source_kernel) {

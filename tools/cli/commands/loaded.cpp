@@ -36,8 +36,8 @@ FirstRun run_first(Loaded& loaded, const Arguments& arguments, bool specialise) 
   if (!arguments.output_folder.empty()) create_output_folder(arguments.output_folder);
   FirstRun first{Context(loaded.model)};
   const auto start = std::chrono::steady_clock::now();
-  // Unlike warm_up(), this takes the real inputs, on which later shapes may depend.
-  if (specialise && loaded.on_gpu()) first.context.time(loaded.inputs, 1);
+
+  if (specialise && loaded.on_gpu()) first.context.warm_up_on(loaded.inputs);
   first.outputs = first.context.run(loaded.inputs);
   first.milliseconds = std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
 

@@ -1,6 +1,7 @@
 #include "tools/cli/inputs/shapes.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <map>
 
@@ -33,6 +34,21 @@ std::map<std::string, Shape> parse_shape_flags(std::span<const TensorInfo> decla
     if (!shapes.emplace(input.name, shape).second) reject("--shape is given twice for input '{}'", input.name);
   }
   return shapes;
+}
+
+/// The flag with one of each range's three numbers in its place.
+std::string with_part_of_ranges(std::string flag, std::size_t part) {
+  for (std::size_t dots = flag.find("..", flag.rfind('=') + 1); dots != std::string::npos;
+       dots = flag.find("..", dots)) {
+    const std::size_t start = flag.find_last_of("=xX,[(", dots) + 1;
+    const std::size_t end = std::min(flag.find_first_of("xX,])", dots), flag.size());
+    const std::size_t colon = std::min(flag.find(':', dots), end);
+    const std::array parts{flag.substr(start, dots - start), flag.substr(dots + 2, colon - dots - 2),
+                           colon < end ? flag.substr(colon + 1, end - colon - 1) : "1"};
+    flag.replace(start, end - start, parts.at(part));
+    dots = start + parts.at(part).size();
+  }
+  return flag;
 }
 
 }  // namespace
@@ -82,6 +98,28 @@ std::vector<TensorInfo> apply_shape_flags(std::span<const TensorInfo> declared, 
     }
   }
   return inputs;
+}
+
+bool has_range(std::string_view flag) { return flag.find("..", flag.rfind('=') + 1) != std::string_view::npos; }
+
+std::vector<ShapeRange> parse_range_flags(std::span<const TensorInfo> declared, std::span<const std::string> flags) {
+  std::vector<ShapeRange> ranges(declared.size());
+  constexpr std::array members{&SizeRange::least, &SizeRange::most, &SizeRange::step};
+  for (std::size_t part = 0; part < members.size(); ++part) {
+    std::vector<std::string> plain;
+    for (const std::string& flag : flags) plain.push_back(with_part_of_ranges(flag, part));
+    const std::vector<TensorInfo> inputs = apply_shape_flags(declared, plain);
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const std::vector<Dimension> shape = inputs[i].shape.value_or(std::vector<Dimension>());
+      ranges[i].resize(shape.size());
+      for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+        SizeRange& range = ranges[i][axis];
+        if (members[part] != &SizeRange::step || range.most > range.least)
+          range.*members[part] = shape[axis].size.value_or(1);
+      }
+    }
+  }
+  return ranges;
 }
 
 }  // namespace inferfuse::cli

@@ -18,4 +18,9 @@ bool fits(const Shape& shape, const TensorInfo& input);
 /// The inputs with the sizes that each "[NAME=]SHAPE" gives them. A named dimension takes its size in all inputs.
 std::vector<TensorInfo> apply_shape_flags(std::span<const TensorInfo> declared, std::span<const std::string> flags);
 
+/// Whether a flag has a range, "LEAST..MOST" or "LEAST..MOST:STEP", in place of a size.
+bool has_range(std::string_view flag);
+/// As apply_shape_flags, for flags that may have ranges. A dimension that stays free is 1.
+std::vector<ShapeRange> parse_range_flags(std::span<const TensorInfo> declared, std::span<const std::string> flags);
+
 }  // namespace inferfuse::cli

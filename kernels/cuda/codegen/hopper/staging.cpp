@@ -14,7 +14,8 @@ std::optional<Operand> stageable(const Operand& operand, const StackAxes& axes) 
   // The accelerator clips a store at a multiple of 16 bytes only.
   const DataType type = operand.layout.element;
   const bool is_movable = is_short_floating(type) || is_8_bit(type) || type == DataType::float32;
-  return whole && is_movable && stack->layout.shape.back() * size_of(type) % 16 == 0 ? stack : std::nullopt;
+  return whole && is_movable && vector_width(stack->layout.shape.back() * size_of(type), 16) == 16 ? stack
+                                                                                                   : std::nullopt;
 }
 
 std::int64_t staged_box_columns(std::int64_t width, DataType element) {
@@ -33,12 +34,12 @@ MatrixAxes StackAxes::flattened() const {
 }
 
 std::optional<Operand> StackAxes::as_stack(const Operand& operand) const {
-  Layout stack{operand.layout.element, {}, {}, operand.layout.offset};
+  SizedLayout stack{operand.layout.element, {}, {}, operand.layout.offset};
   for (const Axes* axes : {&outer_batch, &inner_batch, &matrix.rows, &matrix.columns}) {
-    const Layout part = sub_layout(operand.layout, *axes);
+    const SizedLayout part = sub_layout(operand.layout, *axes);
     if (part.rank() > 1) return std::nullopt;
     const bool is_broadcast_batch = part.strides[0] == 0 && stack.rank() < 2;
-    stack.shape.push_back(is_broadcast_batch ? 1 : part.shape[0]);
+    stack.shape.push_back(is_broadcast_batch ? Size(1) : part.shape[0]);
     stack.strides.push_back(part.strides[0]);
   }
   if (!Wish{all_axes(4), Wish::Need::aligned, stack.element}.allows(stack)) return std::nullopt;
@@ -52,7 +53,7 @@ Operand StackAxes::stack_of(const Operand& operand) const {
   return *stack;
 }
 
-Operand StackAxes::stack_of(const Operand& operand, Shape result) const {
+Operand StackAxes::stack_of(const Operand& operand, Sizes result) const {
   std::copy(operand.layout.shape.end() - 2, operand.layout.shape.end(), result.end() - 2);
   return stack_of(operand.with(operand.layout.broadcast(result)));
 }

@@ -27,7 +27,7 @@ struct StackAxes {
   /// Likewise for an operand whose wish has made sure of that.
   Operand stack_of(const Operand& operand) const;
   /// Likewise for an operand of a matrix product, whose batch axes broadcast to those of `result`.
-  Operand stack_of(const Operand& operand, Shape result) const;
+  Operand stack_of(const Operand& operand, Sizes result) const;
 };
 
 /// The operand as a stack with every element of its own, if it can pass through a staging area.

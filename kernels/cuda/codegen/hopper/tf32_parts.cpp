@@ -20,7 +20,7 @@ struct Tf32Part final : Operator {
   explicit Tf32Part(bool is_low) : low(is_low) {}
 
   std::string_view name() const override { return low ? "tf32 low part" : "tf32 high part"; }
-  std::vector<TensorType> infer(TensorTypes inputs) const override { return {inputs[0]}; }
+  std::vector<SizedType> infer(SizedTypes inputs) const override { return {inputs[0]}; }
   std::vector<Tensor> evaluate(Tensors inputs) const override {
     Tensor part(DataType::float32, inputs[0].shape());
     std::ranges::transform(inputs[0].elements<float>(), part.elements<float>().begin(),

@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::int64_t chunk = 64;
 constexpr std::int64_t max_head_width = 128;
+constexpr std::int64_t long_sequence = 1024;
 
 struct Tiling {
   std::int64_t warpgroups;
@@ -35,13 +36,18 @@ std::string decline(const Graph& body, const Target& target) {
 
 /// The keys in one, two, four or more even tiles, for one or two warpgroups.
 std::vector<Tiling> tilings(const Attention& nodes, const Target& target) {
-  const std::int64_t keys = planned_size(nodes.keys().shape().back(), target);
-  const std::int64_t key_chunks = ceil_div(nodes.queries().shape().back(), chunk);
-  const std::int64_t value_chunks = ceil_div(nodes.values().shape().back(), chunk);
+  // Where the keys vary, one kernel serves any number. Narrow tiles waste less of a short sequence.
+  const Size& given_keys = nodes.keys().sizes().back();
+  const bool keys_vary = varies(given_keys, target);
+  const std::int64_t keys = keys_vary ? long_sequence : given_keys.pin();
+  const std::int64_t usual = keys_vary && !reaches(given_keys, long_sequence, target) ? 64 : 128;
+  const std::int64_t key_chunks = ceil_div(nodes.queries().sizes().back().pin(), chunk);
+  const std::int64_t value_chunks = ceil_div(nodes.values().sizes().back().pin(), chunk);
   std::vector<Tiling> list;
   for (const std::int64_t warpgroups : {1, 2}) {
-    if (warpgroups > 1 && nodes.queries().shape().rbegin()[1] <= wgmma_rows) break;
-    for (const std::int64_t widest : {128, 64, 208}) {
+    if (warpgroups > 1 && (std::ssize(list) >= target.breadth || nodes.queries().sizes().rbegin()[1] <= wgmma_rows))
+      break;
+    for (const std::int64_t widest : {usual, 192 - usual, std::int64_t{208}}) {
       const std::int64_t tiles = ceil_div(keys, widest);
       Tiling tiling{warpgroups, round_up(ceil_div(keys, tiles), wgmma_column_unit)};
       const std::int64_t registers = tiling.keys / 2 + value_chunks * 32 + 32;
@@ -64,9 +70,10 @@ std::vector<Tiling> tilings(const Attention& nodes, const Target& target) {
 
 /// Adds those that load a head's keys only once, where there are enough heads to fill the GPU that way.
 std::vector<Tiling> with_passes(std::vector<Tiling> list, const Attention& nodes, const Target& target) {
+  if (varies(nodes.softmax->output().graph(), target)) return list;
   const Shape& scores = nodes.softmax->output().shape();
   const std::int64_t heads = element_count(std::span(scores).first(scores.size() - 2));
-  for (std::size_t i = 0, count = list.size(); i < count && !target.flexible; ++i) {
+  for (std::size_t i = 0, count = list.size(); i < count; ++i) {
     Tiling tiling = list[i];
     tiling.passes = ceil_div(scores.rbegin()[1], tiling.warpgroups * wgmma_rows);
     if (tiling.passes > 1 && tiling.stages * tiling.keys >= scores.back() && heads > target.multiprocessors / 2)
@@ -77,39 +84,38 @@ std::vector<Tiling> with_passes(std::vector<Tiling> list, const Attention& nodes
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Attention nodes = match_attention(problem.body);
-  const Shape& shape = nodes.output.anchor->output().shape();
+  const Sizes& shape = nodes.output.anchor->output().sizes();
   const StackAxes axes = StackAxes::of_matrices(std::ssize(shape));
   const std::array operands{axes.stack_of(problem.operand(nodes.queries()), shape),
                             axes.transposed().stack_of(problem.operand(nodes.keys()), shape),
                             axes.stack_of(problem.operand(nodes.values()), shape)};
   const DataType element = operands[0].layout.element;
   const Epilogue epilogue(problem, nodes.output);
-  const std::int64_t rows = shape.rbegin()[1];
-  const std::int64_t keys = nodes.keys().shape().back();
+  const Size rows = shape.rbegin()[1];
+  const Size keys = nodes.keys().sizes().back();
 
   std::vector<Kernel> kernels;
   for (const Tiling& tiling : with_passes(tilings(nodes, target), nodes, target)) {
     KernelWriter writer("attention", "AttentionKernel", target);
-    const std::int64_t blocks_per_head = ceil_div(rows, tiling.passes * tiling.warpgroups * wgmma_rows);
-    const std::int64_t most_key_tiles = ceil_div(planned_size(keys, target), tiling.keys);
-    std::int64_t varies = 0;
+    const Size blocks_per_head = ceil_div(rows, tiling.passes * tiling.warpgroups * wgmma_rows);
+    const Size key_tiles = ceil_div(keys, tiling.keys);
+    std::int64_t batch_axes = 0;
     for (std::size_t i = 0; i < operands.size(); ++i) {
-      const Shape& stack = operands.at(i).layout.shape;
-      varies |= ((stack[1] > 1 ? 1 : 0) | (stack[0] > 1 ? 2 : 0)) << 2 * i;
+      const Sizes& stack = operands.at(i).layout.shape;
+      batch_axes |= ((stack[1] > 1 ? 1 : 0) | (stack[0] > 1 ? 2 : 0)) << 2 * i;
       writer.map({operands.at(i), i == 0 ? tiling.warpgroups * wgmma_rows : tiling.keys, chunk});
     }
-    writer.constant("varies", varies);
+    writer.constant("varies", batch_axes);
     writer.size("inner_batches", element_count(select_axes(shape, axes.inner_batch)));
     writer.size("rows", rows);
     writer.size("blocks_per_head", blocks_per_head);
     writer.constant("passes", tiling.passes);
     writer.constant("columns", shape.back());
     writer.size("keys", keys);
-    // A bucket's sizes are all above half of its top.
-    writer.size("key_tiles", ceil_div(keys, tiling.keys), most_key_tiles <= 2);
-    writer.constant("unrolled_tiles", most_key_tiles <= 2 ? most_key_tiles : 1);
+    writer.size("key_tiles", key_tiles);
+    writer.constant("unrolled_tiles", !varies(keys, target) && key_tiles <= 2 ? key_tiles : 1);
     writer.constant("guarded", nodes.is_guarded());
-    writer.constant("key_width", nodes.queries().shape().back());
+    writer.constant("key_width", nodes.queries().sizes().back().pin());
     writer.constant("tile_keys", tiling.keys);
     writer.constant("stages", tiling.stages);
     writer.type("Element", device_type(element));
@@ -118,8 +124,9 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.limit_runs(1);
     writer.epilogue(Epilogue::inner(problem, nodes.scores, element), axes.flattened(), "ScoreEpilogue");
     writer.limit_runs(2);
-    write_warp_epilogue(writer, "Epilogue", epilogue, axes, round_up(shape.back(), chunk), can_stage(epilogue, axes));
-    const std::int64_t blocks = element_count(shape) / (rows * shape.back()) * blocks_per_head;
+    write_warp_epilogue(writer, "Epilogue", epilogue, axes, round_up(shape.back().pin(), chunk),
+                        can_stage(epilogue, axes));
+    const Size blocks = element_count(shape) / (rows * shape.back()) * blocks_per_head;
     kernels.push_back(writer.finish(
         fmt::format("{}x{}{}", tiling.warpgroups * wgmma_rows, tiling.keys, tiling.passes > 1 ? " in passes" : ""),
         {blocks, tiling.warpgroups * warpgroup_threads, tiling.occupancy, tiling.shared_bytes}));

@@ -116,7 +116,7 @@ struct AttentionKernel {
     finisher.begin(arguments, place);
     if (pass == 0 && warp == 0 && elect_one()) {
       load_queries(arguments, shared, head, 0);
-      for (int tile = 0; tile < P::stages; ++tile) load_keys(arguments, shared, head, tile);
+      for (int tile = 0; tile < P::stages && tile < P::key_tiles; ++tile) load_keys(arguments, shared, head, tile);
     }
 
     OnlineSoftmax softmax;

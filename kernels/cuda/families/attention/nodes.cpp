@@ -7,17 +7,20 @@
 
 namespace inferfuse::cuda {
 
-std::int64_t Attention::head_width() const { return std::max(queries().shape().back(), values().shape().back()); }
+std::int64_t Attention::head_width() const {
+  return std::max(queries().sizes().back().pin(), values().sizes().back().pin());
+}
 
 bool Attention::is_guarded() const { return softmax->as<Softmax>()->guarded; }
 
 std::string Attention::objection() const {
-  const Shape& weights = softmax->output().shape();
-  const Shape& result = output.anchor->output().shape();
+  const Sizes& weights = softmax->output().sizes();
+  const Sizes& result = output.anchor->output().sizes();
   const Softmax& kind = *softmax->as<Softmax>();
   if (values().element() != queries().element()) return "products of two types";
+  if (!queries().sizes().back().is_constant() || !result.back().is_constant()) return "a free width";
   if (kind.logarithm || kind.axes != Axes{std::ssize(weights) - 1}) return "another kind of softmax";
-  if (weights != scores.anchor->output().shape() ||
+  if (weights != scores.anchor->output().sizes() ||
       !std::equal(weights.begin(), weights.end() - 1, result.begin(), result.end() - 1))
     return "the batch axes";
   return keys() == queries() || keys() == values() ? "the keys are wanted in two layouts" : "";

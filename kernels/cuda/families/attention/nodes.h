@@ -14,7 +14,7 @@ struct Attention {
   /// Transposed, as the product takes them.
   Value keys() const { return scores.anchor->input(1); }
   Value values() const { return output.anchor->input(1); }
-  /// The larger of a query's and a value's.
+  /// The larger of a query's and a value's. Neither is free, if there is no objection.
   std::int64_t head_width() const;
   /// Whether the softmax gives zeros in place of NaN.
   bool is_guarded() const;

@@ -29,12 +29,12 @@ struct Chain {
 
   const Node& last() const { return *second.nodes[0]; }
   Value hidden() const { return first.result.result(); }
-  std::int64_t extent(Value value, Axes MatrixAxes::* side) const {
-    return element_count(select_axes(value.shape(), result_axes(last()).matrix.*side));
+  Size extent(Value value, Axes MatrixAxes::* side) const {
+    return element_count(select_axes(value.sizes(), result_axes(last()).matrix.*side));
   }
-  std::int64_t rows() const { return extent(hidden(), &MatrixAxes::rows); }
-  std::int64_t width() const { return extent(hidden(), &MatrixAxes::columns); }
-  std::int64_t columns() const { return extent(last().output(), &MatrixAxes::columns); }
+  Size rows() const { return extent(hidden(), &MatrixAxes::rows); }
+  std::int64_t width() const { return extent(hidden(), &MatrixAxes::columns).pin(); }
+  std::int64_t columns() const { return extent(last().output(), &MatrixAxes::columns).pin(); }
 };
 
 struct Tiling {
@@ -72,7 +72,7 @@ bool maps_rows(const Node& product) {
 std::string decline(const Graph& body, const Target& target) {
   const Chain chain = match_chain(body);
   if (!chain.first) return std::string(other_operators);
-  if (target.flexible) return "needs fixed sizes";
+
   for (const Products* products : {&chain.first, &chain.second}) {
     if (std::string reason = products->objection(target); !reason.empty()) return reason;
   }
@@ -100,7 +100,7 @@ std::string decline(const Graph& body, const Target& target) {
   const std::int64_t narrow = std::max(depth, chain.columns());
   if (narrow > max_narrow || chain.width() < 2 * narrow || chain.width() % step_elements != 0) return "the widths";
   // With fewer rows, separate products fill the GPU better, since they also divide their columns.
-  return chain.rows() < 96 * target.multiprocessors ? "too few rows" : "";
+  return reaches(chain.rows(), 96 * target.multiprocessors, target) ? "" : "too few rows";
 }
 
 std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
@@ -149,8 +149,10 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
 
   std::vector<Kernel> kernels;
   for (const Tiling& t : tilings(chain, steps, columns, can_stage(hidden, axes), can_stage(epilogue, axes), target)) {
-    KernelWriter writer("chain", "ChainKernel");
-    writer.constant("rows", chain.rows());
+    KernelWriter writer("chain", "ChainKernel", target);
+    const Size tiles = ceil_div(chain.rows(), t.warpgroups * wgmma_rows);
+    writer.size("rows", chain.rows());
+    writer.size("tiles", tiles);
     writer.constant("hidden", chain.width());
     writer.constant("columns", chain.columns());
     writer.constant("inner_batches", 1);
@@ -170,8 +172,7 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
     write_sources(writer, sources, {t.warpgroups * wgmma_rows, t.chunk});
     write_warp_epilogue(writer, "HiddenEpilogue", hidden, axes, t.chunk, can_stage(hidden, axes));
     write_warp_epilogue(writer, "Epilogue", epilogue, axes, columns, can_stage(epilogue, axes));
-    const std::int64_t blocks =
-        std::min(ceil_div(chain.rows(), t.warpgroups * wgmma_rows), target.multiprocessors * t.occupancy);
+    const Size blocks = smaller(tiles, target.multiprocessors * t.occupancy);
     kernels.push_back(writer.finish(fmt::format("{}x{} stages {} and {} occupancy {}", t.warpgroups * wgmma_rows,
                                                 t.chunk, t.input_stages, t.stages, t.occupancy),
                                     {blocks, t.threads(), t.occupancy, t.shared_bytes}));

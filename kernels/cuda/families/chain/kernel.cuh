@@ -20,7 +20,7 @@ struct ChainKernel {
   using Sources = typename P::Sources;
   static constexpr int consumer_warps = P::warpgroups * warpgroup_warps;
   static constexpr int tile_rows = P::warpgroups * wgmma_rows;
-  static constexpr int tiles = ceil_div(P::rows, tile_rows);
+
   static constexpr int chunks = P::hidden / P::chunk;
   static constexpr int chunk_patches = P::chunk / patch_size;
   static constexpr int step_slices = step_bytes / wgmma_depth_bytes;
@@ -28,7 +28,8 @@ struct ChainKernel {
   static constexpr bool resident = P::stages == chunks;
 
   struct HiddenShape {
-    static constexpr int rows = P::rows, columns = P::hidden, inner_batches = 1;
+    static constexpr auto rows = P::rows;
+    static constexpr int columns = P::hidden, inner_batches = 1;
   };
   using HiddenFinisher = WarpEpilogue<HiddenShape, typename P::HiddenEpilogue, 1, P::chunk>;
   using Finisher = WarpEpilogue<P, typename P::Epilogue, 1, P::tile_columns>;
@@ -46,11 +47,11 @@ struct ChainKernel {
   };
   static_assert(sizeof(Shared) <= P::shared_bytes);
 
-  static __forceinline__ bool has_turn(int turn) { return turn * P::blocks + blockIdx.x < tiles; }
+  static __forceinline__ bool has_turn(int turn) { return turn * P::blocks + blockIdx.x < P::tiles; }
 
   static __forceinline__ int first_row(const auto& arguments, int turn) {
     const int tile = turn * P::blocks + blockIdx.x;
-    return (arguments.plain.backwards ? tiles - 1 - tile : tile) * tile_rows;
+    return (arguments.plain.backwards ? P::tiles - 1 - tile : tile) * tile_rows;
   }
 
   static __forceinline__ void run(const auto& arguments) {

@@ -35,13 +35,13 @@ Layers match_layers(const Graph& body) {
 
 bool is_depthwise(const Node& node) {
   const std::int64_t groups = node.as<Conv>()->groups;
-  return groups > 1 && groups == node.input(0).shape()[1] && groups == node.output().shape()[1];
+  return groups > 1 && groups == node.input(0).sizes()[1] && groups == node.output().sizes()[1];
 }
 
 std::string decline(const Graph& body, const Target& target) {
   const Layers layers = match_layers(body);
   if (!layers.filter || !is_depthwise(*layers.filter.anchor)) return std::string(other_operators);
-  if (target.flexible) return "needs fixed sizes";
+
   const auto element = tensor_core_element(layers.input().element(), target);
   if (!target.is_hopper() || !element || !is_short_floating(*element)) return "needs Hopper and 16-bit activations";
   const Node& filter = *layers.filter.anchor;
@@ -51,18 +51,18 @@ std::string decline(const Graph& body, const Target& target) {
   };
   if (window.size() != 2 || !std::ranges::all_of(window, is_plain)) return "the window";
   if (filter.input(1).constant() == nullptr) return "the weights are no constant";
-  if (filter.output().shape()[1] % 8 != 0) return "the number of channels";
+  if (filter.output().sizes()[1] % 8 != 0) return "the number of channels";
   if (!layers.expansion) return {};
 
   if (tensor_core_element(filter.input(0).element(), target) != element) return "the 1x1 convolution's result is wider";
   const Node& expansion = *layers.expansion.anchor;
   if (expansion.as<Conv>()->groups > 1 || expansion.as<Conv>()->window != Window(2) ||
       expansion.input(1).constant() == nullptr || !layers.expansion.has_per_channel_epilogue() ||
-      layers.expansion.result().type() != expansion.output().type()) {
+      layers.expansion.result().sized_type() != expansion.output().sized_type()) {
     return "not a plain 1x1 convolution";
   }
-  const std::int64_t depth = layers.input().shape()[1];
-  return depth > max_depth || depth > filter.output().shape()[1] ? "the 1x1 convolution is too deep" : "";
+  const std::int64_t depth = layers.input().sizes()[1].pin();
+  return depth > max_depth || depth > filter.output().sizes()[1] ? "the 1x1 convolution is too deep" : "";
 }
 
 std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
@@ -93,11 +93,18 @@ void write_expansion(KernelWriter& writer, const Problem& problem, const Layers&
 }
 
 Kernel write(const Problem& problem, const Layers& layers, const Operand& image, const Workload& work,
-             const Tiling& tiling) {
+             const Tiling& tiling, const Target& target) {
   const Node& filter = *layers.filter.anchor;
   const auto [down, across] = tiling.cuts;
-  KernelWriter writer("depthwise", "DepthwiseKernel");
-  writer.constant("images", work.images);
+  KernelWriter writer("depthwise", "DepthwiseKernel", target);
+  const Sizes& output = filter.output().sizes();
+  const std::int64_t chunks = ceil_div(work.channels, tiling.chunk);
+  const Size tiles = output[0] * ceil_div(output[2], down.tile) * ceil_div(output[3], across.tile);
+  const Size blocks_per_chunk = smaller(tiles, tiling.blocks / chunks);
+  writer.size("tiles_down", ceil_div(output[2], down.tile));
+  writer.size("tiles_across", ceil_div(output[3], across.tile));
+  writer.size("tiles", tiles);
+  writer.size("blocks_per_chunk", blocks_per_chunk);
   writer.constant("channels", work.channels);
   writer.constant("chunk", tiling.chunk);
   writer.constant("vector", tiling.vector);
@@ -107,7 +114,7 @@ Kernel write(const Problem& problem, const Layers& layers, const Operand& image,
   writer.constant("piece_width", across.piece);
   writer.constant("stages", tiling.stages);
   writer.type("Element", device_type(image.layout.element));
-  writer.type("Geometry", writer.geometry(filter.as<Conv>()->window, filter.input(0).shape()));
+  writer.type("Geometry", writer.geometry(filter.as<Conv>()->window, filter.input(0).sizes()));
   writer.type("Weights", writer.access(problem.operand(filter.input(1)), MatrixAxes::along({0}, 4)));
   writer.epilogue(Epilogue(problem, layers.filter), MatrixAxes::pixels(4));
   if (layers.expansion) {
@@ -116,19 +123,22 @@ Kernel write(const Problem& problem, const Layers& layers, const Operand& image,
     writer.map({image, across.patch, tiling.chunk, std::nullopt, down.patch, false});
     writer.type_template("Source", "LoadedPatches");
   }
-  return writer.finish(tiling.name(), {tiling.blocks, tiling.threads, tiling.occupancy, tiling.shared_bytes});
+  return writer.finish(tiling.name(),
+                       {blocks_per_chunk * chunks, tiling.threads, tiling.occupancy, tiling.shared_bytes});
 }
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Layers layers = match_layers(problem.body);
   const Window& window = layers.filter.anchor->as<Conv>()->window;
-  const Shape& shape = layers.filter.anchor->input(0).shape();
-  Workload work{shape[0],
-                shape[1],
-                {{{window[0], shape[2]}, {window[1], shape[3]}}},
+  const Sizes& shape = layers.filter.anchor->input(0).sizes();
+  const ImageSizes planned = planned_images(shape, target);
+  const bool image_varies = varies(shape[2] * shape[3], target);
+  Workload work{planned.images,
+                shape[1].pin(),
+                {{{window[0], planned.height, image_varies}, {window[1], planned.width, image_varies}}},
                 Epilogue(problem, layers.filter).instructions()};
   if (layers.expansion) {
-    work.depth = layers.input().shape()[1];
+    work.depth = layers.input().sizes()[1].pin();
     work.cost_per_expansion = Epilogue(problem, layers.expansion).instructions();
   }
 
@@ -138,7 +148,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
       Wish{channels_last(4), Wish::Need::aligned, input.layout.element}.allows(input.layout)) {
     const Operand image = input.with(input.layout.transposed(channels_last(4)));
     for (const Tiling& tiling : promising_tilings(work, target))
-      kernels.push_back(write(problem, layers, image, work, tiling));
+      kernels.push_back(write(problem, layers, image, work, tiling, target));
   }
   if (layers.expansion) return kernels;
   // Loading straight into registers takes any layout, and has less latency on small problems.

@@ -20,22 +20,19 @@ struct DepthwiseKernel {
   static_assert(sizeof(typename Source::Shared) <= P::shared_bytes);
 
   static constexpr uint32 chunks = ceil_div(P::channels, P::chunk);
-  static constexpr uint32 blocks_per_chunk = P::blocks / chunks;
-  static constexpr uint32 tiles_across = ceil_div(X::output, P::tile_width);
-  static constexpr uint32 tiles_down = ceil_div(Y::output, P::tile_height);
-  static constexpr uint32 tiles = P::images * tiles_down * tiles_across;
+
   static constexpr uint32 pieces_across = P::tile_width / P::piece_width;
   static constexpr uint32 pieces = P::tile_height / P::piece_height * pieces_across;
   /// The threads that share a piece.
   static constexpr uint32 team = P::chunk / P::vector;
   static constexpr uint32 teams = P::threads / team;
 
-  static __forceinline__ uint32 tile_at(uint32 turn) { return turn * blocks_per_chunk + blockIdx.x / chunks; }
+  static __forceinline__ uint32 tile_at(uint32 turn) { return turn * P::blocks_per_chunk + blockIdx.x / chunks; }
 
   static __forceinline__ Pixel output_corner(const auto& arguments, uint32 turn) {
-    const uint32 tile = arguments.plain.backwards ? tiles - 1 - tile_at(turn) : tile_at(turn);
-    return {int(tile / (tiles_across * tiles_down)), 0, int(tile / tiles_across % tiles_down) * P::tile_height,
-            int(tile % tiles_across) * P::tile_width};
+    const uint32 tile = arguments.plain.backwards ? P::tiles - 1 - tile_at(turn) : tile_at(turn);
+    return {int(tile / P::tiles_across / P::tiles_down), 0,
+            int(tile / P::tiles_across % P::tiles_down) * P::tile_height, int(tile % P::tiles_across) * P::tile_width};
   }
 
   static __forceinline__ Pixel input_corner(Pixel output) {
@@ -87,8 +84,8 @@ struct DepthwiseKernel {
 #pragma unroll
         for (int column = 0; column < P::piece_width; ++column) {
           const int pixel = first_pixel + row * X::output + column;
-          const bool exists = (Y::output % P::piece_height == 0 || y + row < Y::output) &&
-                              (X::output % P::piece_width == 0 || x + column < X::output);
+          const bool exists = (known_multiple<Y::output, P::piece_height> || y + row < Y::output) &&
+                              (known_multiple<X::output, P::piece_width> || x + column < X::output);
           if (exists)
             P::Epilogue::Output::store(arguments, pixel, channel, epilogue.evaluate(arguments, pixel, sums[column]));
         }
@@ -112,13 +109,13 @@ struct DepthwiseKernel {
     wait_for_earlier_kernels();
 
     const auto fetch = [&](uint32 turn) {
-      if (threadIdx.x == 0 && tile_at(turn) < tiles)
+      if (threadIdx.x == 0 && tile_at(turn) < P::tiles)
         source.fetch(arguments, turn, input_corner(output_corner(arguments, turn)));
       __syncwarp();
     };
     for (int turn = 0; turn < P::stages; ++turn) fetch(turn);
 #pragma unroll 1
-    for (uint32 turn = 0; tile_at(turn) < tiles; ++turn) {
+    for (uint32 turn = 0; tile_at(turn) < P::tiles; ++turn) {
       const Pixel corner = output_corner(arguments, turn);
       source.with_patch(
           arguments, turn, input_corner(corner),

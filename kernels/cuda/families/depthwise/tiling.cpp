@@ -27,7 +27,7 @@ std::vector<Cut> cuts_along(const ImageAxis& axis, std::initializer_list<std::in
       const std::int64_t tile = piece * count;
       if (piece > axis.output() || tile >= axis.output() + piece || tile > 32) continue;
       Cut cut{piece, tile, covered(axis.window, tile), 0, covered(axis.window, tile)};
-      if (tile >= axis.output() && axis.window.pad_before < cut.patch) {
+      if (!axis.varies && tile >= axis.output() && axis.window.pad_before < cut.patch) {
         cut.box_start = axis.window.pad_before;
         cut.box = std::min(axis.input, cut.patch - cut.box_start);
       }

@@ -14,6 +14,8 @@ namespace inferfuse::cuda::depthwise {
 struct ImageAxis {
   WindowAxis window;
   std::int64_t input;
+  /// Whether `input` only stands for a range of sizes.
+  bool varies = false;
 
   std::int64_t output() const { return window.output_size(input); }
 };

@@ -17,13 +17,14 @@ constexpr std::int64_t max_loads = 8;
 
 std::string decline(const Graph& body, const Target& target) {
   const Anchored nodes = match_product(body);
-  if (!nodes) return std::string(other_operators);
+  // It is only ever a rival, for the tuner.
+  if (!nodes || varies(body, target)) return std::string(other_operators);
   const Node& product = *nodes.anchor;
   const ProductSizes sizes = ProductSizes::of(product);
   const bool is_inner_product = multiplies_matrices(product) && sizes.batches == 1 &&
                                 (product.as<Conv>() != nullptr || shares_right_matrix(product));
   if (!is_inner_product || sizes.rows > max_rows || !operand_element(product.input(0), product, target) ||
-      product.input(0) == product.input(1) || target.flexible || target.split.kind != Split::Kind::any)
+      product.input(0) == product.input(1) || target.split.kind != Split::Kind::any)
     return std::string(other_operators);
   return {};
 }
@@ -34,10 +35,10 @@ std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
 
 bool competes(const Graph& /*body*/, const Target& /*target*/) { return true; }
 
-std::vector<Kernel> candidates(const Problem& problem, const Target& /*target*/) {
+std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Anchored nodes = match_product(problem.body);
   const Node& product = *nodes.anchor;
-  const ProductSizes sizes = ProductSizes::of(product);
+  const PlannedProduct sizes = ProductSizes::of(product).planned(target);
   const Operand& left = problem.operand(product.input(0));
   const bool is_conv = product.as<Conv>() != nullptr;
   const std::int64_t rank = product.output().rank();
@@ -50,7 +51,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& /*target*/)
     const std::int64_t lanes = std::clamp(wanted, max_rows, threads);
     const std::string variant = fmt::format("lanes {}", lanes);
     if (!kernels.empty() && kernels.back().variant == variant) continue;
-    KernelWriter writer("few_rows", "FewRowsKernel");
+    KernelWriter writer("few_rows", "FewRowsKernel", target);
     writer.constant("rows", sizes.rows);
     writer.constant("columns", sizes.columns);
     writer.constant("depth", sizes.depth);

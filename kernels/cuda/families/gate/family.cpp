@@ -21,8 +21,8 @@ struct Gate {
   Anchored scale;
 
   Value image() const { return mean->input(0); }
-  std::int64_t channels() const { return image().shape()[1]; }
-  std::int64_t squeezed() const { return squeeze.result().shape()[1]; }
+  std::int64_t channels() const { return image().sizes()[1].pin(); }
+  std::int64_t squeezed() const { return squeeze.result().sizes()[1].pin(); }
   std::int64_t share(std::int64_t parts) const { return round_up(ceil_div(channels(), parts), 8); }
 };
 
@@ -56,7 +56,7 @@ bool fits(const Gate& gate, std::int64_t parts, std::int64_t threads, const Targ
 std::string decline(const Graph& body, const Target& target) {
   const Gate gate = match_gate(body);
   if (gate.mean == nullptr) return std::string(other_operators);
-  if (target.flexible) return "needs fixed sizes";
+
   if (!target.is_hopper()) return "needs Hopper";
   const Reduce& mean = *gate.mean->as<Reduce>();
   if (mean.kind != Reduce::Kind::mean || gate.image().rank() != 4 || mean.axes != Axes{2, 3})
@@ -67,12 +67,12 @@ std::string decline(const Graph& body, const Target& target) {
     if (!is_dense || !layer.has_per_channel_epilogue() || layer.result().element() != gate.image().element())
       return "not a plain dense layer";
   }
-  const Shape& means = gate.mean->output().shape();
-  const Shape& scaled = gate.scale.result().shape();
-  if (gate.excite.result().shape() != means || scaled.size() != 4 || scaled[0] != means[0] || scaled[1] != means[1])
+  const Sizes& means = gate.mean->output().sizes();
+  const Sizes& scaled = gate.scale.result().sizes();
+  if (gate.excite.result().sizes() != means || scaled.size() != 4 || scaled[0] != means[0] || scaled[1] != means[1])
     return "the shapes differ";
   // The product that follows would lose the tensor cores, which take float32 only with constant weights.
-  if (scaled != gate.image().shape() && weight_element(gate, target) == DataType::float32)
+  if (scaled != gate.image().sizes() && weight_element(gate, target) == DataType::float32)
     return "scaled weights of float32";
   return gate.channels() % 8 == 0 && fits(gate, max_parts, max_threads, target) ? "" : "the number of channels";
 }
@@ -88,15 +88,23 @@ std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Gate gate = match_gate(problem.body);
-  const Shape& shape = gate.image().shape();
+  const Sizes& shape = gate.image().sizes();
+  const Size image_pixels = shape[2] * shape[3];
+  const Size scaled_pixels = element_count(gate.scale.result().sizes()) / (shape[0] * shape[1]);
   const MatrixAxes pixels = MatrixAxes::pixels(4);
   std::vector<Kernel> kernels;
   for (std::int64_t parts = max_parts; parts >= 1; parts /= 2) {
     for (const std::int64_t threads : {max_threads, max_threads / 2}) {
       if (!fits(gate, parts, threads, target)) continue;
-      KernelWriter writer("gate", "GateKernel");
-      writer.constant("pixels", shape[2] * shape[3]);
-      writer.constant("scaled_pixels", element_count(gate.scale.result().shape()) / (shape[0] * shape[1]));
+      KernelWriter writer("gate", "GateKernel", target);
+      const std::int64_t most_lanes = threads / (gate.channels() / 8);
+      const std::int64_t lanes =
+          varies(image_pixels, target) ? most_lanes : std::min(most_lanes, ceil_div(image_pixels.pin(), parts));
+      writer.size("pixels", image_pixels);
+      writer.size("scaled_pixels", scaled_pixels);
+      writer.size("pixel_steps", ceil_div(image_pixels, parts * lanes));
+      writer.size("scaled_steps", ceil_div(scaled_pixels, parts * lanes));
+      writer.constant("pixel_lanes", lanes);
       writer.constant("channels", gate.channels());
       writer.constant("squeezed", gate.squeezed());
       writer.constant("parts", parts);

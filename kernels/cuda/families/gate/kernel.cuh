@@ -17,9 +17,7 @@ struct GateKernel {
   static constexpr int vector = 8;
   static constexpr int vectors = P::channels / vector;
   /// Threads with the same channels take different pixels.
-  static constexpr int pixel_lanes = smaller(P::threads / vectors, ceil_div(P::pixels, P::parts));
-  static constexpr int pixel_steps = ceil_div(P::pixels, P::parts* pixel_lanes);
-  static constexpr int scaled_steps = ceil_div(P::scaled_pixels, P::parts* pixel_lanes);
+  static constexpr int pixel_lanes = P::pixel_lanes;
   static constexpr int share = round_up(ceil_div(P::channels, P::parts), vector);
   using Weight = typename P::SqueezeWeights::Stored;
   using Values = Vector<float, vector>;
@@ -53,7 +51,7 @@ struct GateKernel {
   }
 
   /// Calls `visit(step, row)` for this thread's pixels in steps `first` to `first + Count`.
-  template <int Pixels, int Count>
+  template <auto Pixels, int Count>
   static __forceinline__ void for_pixels(int image, int first, const auto& visit) {
 #pragma unroll
     for (int step = 0; step < Count; ++step) {
@@ -63,10 +61,10 @@ struct GateKernel {
   }
 
   static __forceinline__ void compute_means(const auto& arguments, Shared& shared, int image) {
-    constexpr int batch = smaller(pixel_steps, 8);
+    constexpr int batch = known_at_most<P::pixel_steps, 8>;
     if (threadIdx.x < pixel_lanes * vectors) {
       Values sums{};
-      for (int first = 0; first < pixel_steps; first += batch) {
+      for (int first = 0; first < P::pixel_steps; first += batch) {
         Vector<typename P::Input::Stored, vector> loaded[batch]{};
         for_pixels<P::pixels, batch>(image, first, [&](int step, int row) {
           loaded[step] = P::Input::template load_stored<vector>(arguments, row, threadIdx.x % vectors * vector);
@@ -87,7 +85,7 @@ struct GateKernel {
     if (threadIdx.x < own_channels()) {
       float sum = 0;
       for (const auto& part : shared.part_sums) sum += part[threadIdx.x];
-      shared.means[threadIdx.x / vector][threadIdx.x % vector] = sum / P::pixels;
+      shared.means[threadIdx.x / vector][threadIdx.x % vector] = sum / int(P::pixels);
     }
     __syncthreads();
   }
@@ -139,11 +137,11 @@ struct GateKernel {
 
   static __forceinline__ void scale(const auto& arguments, const Shared& shared, int image) {
     using Output = typename P::Epilogue::Output;
-    constexpr int batch = smaller(scaled_steps, 4);
+    constexpr int batch = known_at_most<P::scaled_steps, 4>;
     if (threadIdx.x >= pixel_lanes * vectors) return;
     const int channel = threadIdx.x % vectors * vector;
     const Values gates = shared.gates[channel / vector];
-    for (int first = 0; first < scaled_steps; first += batch) {
+    for (int first = 0; first < P::scaled_steps; first += batch) {
       Vector<typename Output::Stored, vector> results[batch];
       for_pixels<P::scaled_pixels, batch>(image, first, [&](int step, int row) {
         results[step] = convert<typename Output::Stored>(P::Epilogue::evaluate(arguments, row, channel, gates));

@@ -23,16 +23,16 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const std::int64_t axis = node.as<Gather>()->axis;
   const Value data = node.input(0);
   const Value indices = node.input(1);
-  const std::int64_t elements = element_count(node.output().shape());
-  const std::int64_t columns = element_count(std::span(data.shape()).subspan(axis + 1));
+  const Size elements = element_count(node.output().sizes());
+  const Size columns = element_count(std::span(data.sizes()).subspan(axis + 1));
   const std::int64_t vector = planned_width(columns, 4, target);
 
   KernelWriter writer("gather", "GatherKernel", target);
   writer.size("rows", elements / columns);
   writer.size("vectors_per_row", columns / vector);
   writer.constant("vector", vector);
-  writer.size("choices", data.shape()[axis]);
-  writer.size("index_count", element_count(indices.shape()));
+  writer.size("choices", data.sizes()[axis]);
+  writer.size("index_count", element_count(indices.sizes()));
   writer.limit_runs(vector);
   writer.type("Data", writer.access(problem.operand(data), split_after(axis + 1, data.rank())));
   writer.type("Indices", writer.access(problem.operand(indices), split_after(indices.rank(), indices.rank())));

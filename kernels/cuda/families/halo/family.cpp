@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "graph/operators/conv.h"
 #include "graph/operators/conv_transpose.h"
@@ -24,18 +25,44 @@ const Window& window_of(const Node& node) {
   return node.as<Conv>() != nullptr ? node.as<Conv>()->window : node.as<ConvTranspose>()->window;
 }
 
-Workload workload_of(const Node& node) {
+/// [images, planes, height, width], whatever the number of spatial axes.
+Sizes extents_of(Value value) {
+  Sizes extents{value.sizes()[0], 1, 1, 1};
+  std::copy_backward(value.sizes().begin() + 2, value.sizes().end(), extents.end());
+  return extents;
+}
+
+Shape planned_extents(Value value, const Target& target) {
+  const Sizes extents = extents_of(value);
+  if (std::all_of(extents.begin() + 1, extents.end(), std::mem_fn(&Size::is_constant))) {
+    Shape planned;
+    for (const Size& extent : extents) planned.push_back(planned_size(extent, target, 1));
+    return planned;
+  }
+  if (value.rank() == 3) return {1, 1, 1, planned_size(element_count(extents), target)};
+  // A side that tiles divide, since the true ones are not known.
+  const std::int64_t side =
+      round_up(planned_images({extents[0] * extents[1], 1, extents[2], extents[3]}, target).width, 16);
+  return {1, 1, side, side};
+}
+
+/// `output` is as extents_of() gives it.
+Workload workload_of(const Node& node, const Shape& output) {
   const Window& window = window_of(node);
-  const Shape& input = node.input(0).shape();
-  const Shape& output = node.output().shape();
   const bool transposed = node.as<Conv>() == nullptr;
   const std::int64_t groups = transposed ? node.as<ConvTranspose>()->groups : node.as<Conv>()->groups;
   const auto extent = [&](std::size_t from_end) {
-    return from_end < window.size()
-               ? Extent{input.rbegin()[from_end], output.rbegin()[from_end], window.rbegin()[from_end], transposed}
-               : Extent{};
+    return from_end < window.size() ? Extent{output.rbegin()[from_end], window.rbegin()[from_end], transposed}
+                                    : Extent{};
   };
-  return {input[0], extent(2), extent(1), extent(0), groups, input[1] / groups, output[1] / groups, window.size() == 1};
+  return {output[0],
+          extent(2),
+          extent(1),
+          extent(0),
+          groups,
+          node.input(0).sizes()[1].pin() / groups,
+          node.output().sizes()[1].pin() / groups,
+          window.size() == 1};
 }
 
 DataType element_of(const Node& node, const Target& target) {
@@ -50,15 +77,17 @@ std::string decline(const Graph& body, const Target& target) {
   if (node.input(1).constant() == nullptr) return "the weights are not constant";
   if (window_of(node).size() > 3) return "more than three spatial axes";
   if (target.split.kind == Split::Kind::cluster || target.split.kind == Split::Kind::workspace) return "does not split";
-  Workload work = workload_of(node);
   if (tap_count(window_of(node)) == 1 && window_of(node).size() < 3) return "one tap has no halo";
+  Workload work = workload_of(node, planned_extents(node.output(), target));
   if (work.groups > 1 && (work.x.transposed || work.channels % 16 != 0 || work.filters % 16 != 0))
     return "groups of this size";
-  const auto suits = [](const Extent& axis) {
-    return axis.transposed ? axis.window.dilation == 1 && std::min(axis.window.size, axis.output) >= axis.phases()
-                           : axis.stride() <= 4;
+  const auto suits = [output = extents_of(node.output())](const Extent& axis, std::size_t at) {
+    return axis.transposed
+               ? axis.window.dilation == 1 && axis.window.size >= axis.phases() && output[at] >= axis.phases()
+               : axis.stride() <= 4;
   };
-  if (!suits(work.z) || !suits(work.y) || !suits(work.x) || work.y.phases() * work.x.phases() > max_plane_phases)
+  if (!suits(work.z, 1) || !suits(work.y, 2) || !suits(work.x, 3) ||
+      work.y.phases() * work.x.phases() > max_plane_phases)
     return "the strides";
   work.staged_bytes = sizeof(float);
   return can_tile(work, target) ? "" : "the halo is too large";
@@ -66,7 +95,8 @@ std::string decline(const Graph& body, const Target& target) {
 
 /// Whether the `tensor_core` family, which gathers each tap's pixels anew, is likely to be faster.
 bool defers(const Graph& body, const Target& target) {
-  const Workload work = workload_of(*match_either(body).anchor).planned(target);
+  const Node& node = *match_either(body).anchor;
+  const Workload work = workload_of(node, planned_extents(node.output(), target));
   if (!tensor_core_family.decline(body, target).empty()) return false;
   const std::int64_t strips =
       ceil_div(work.x.sites(), work.strip_width()) * ceil_div(work.y.sites(), work.strip_height());
@@ -105,7 +135,7 @@ Stager stager(const Workload& work, std::int64_t columns) {
     std::vector<TensorMap> maps;
     const std::optional<Operand> stack = stageable(operand, image_axes(operand.layout.rank()));
     for (std::int64_t phase = 0; stack && phase < work.y.phases() * work.x.phases(); ++phase) {
-      Layout layout = stack->layout;
+      SizedLayout layout = stack->layout;
       for (const auto& [axis, first, step] : {std::tuple{1, phase / work.x.phases(), work.y.phases()},
                                               std::tuple{2, phase % work.x.phases(), work.x.phases()}})
         layout = layout.sliced(axis, first, ceil_div(layout.shape[axis] - first, step), step);
@@ -118,13 +148,13 @@ Stager stager(const Workload& work, std::int64_t columns) {
   };
 }
 
-void write_axis(KernelWriter& writer, std::string_view name, const Extent& axis, bool exists) {
+void write_axis(KernelWriter& writer, std::string_view name, const Extent& axis, const Size& input, const Size& output,
+                bool exists) {
   const WindowAxis& window = axis.window;
-  writer.type(name,
-              instantiate("PhasedAxis",
-                          {writer.number(axis.input, !exists), writer.number(axis.output, !exists),
-                           std::to_string(window.size), std::to_string(window.stride), std::to_string(window.dilation),
-                           writer.number(window.pad_before, !exists), axis.transposed ? "true" : "false"}));
+  const auto number = [&](const Size& size) { return exists ? writer.number(size) : to_string(size); };
+  writer.type(name, instantiate("PhasedAxis", {number(input), number(output), std::to_string(window.size),
+                                               std::to_string(window.stride), std::to_string(window.dilation),
+                                               number(window.pad_before), axis.transposed ? "true" : "false"}));
 }
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
@@ -134,7 +164,9 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Epilogue epilogue(problem, nodes);
   const Operand images = image_axes(rank).stack_of(problem.operand(node.input(0)));
   const Operand weights = weight_stack(problem, node);
-  Workload work = workload_of(node);
+  const Sizes input = extents_of(node.input(0));
+  const Sizes output = extents_of(node.output());
+  Workload work = workload_of(node, planned_extents(node.output(), target));
   work.staged_bytes = size_of(epilogue.output.layout.element) > 1 ? staged_bytes(epilogue, image_axes(rank)) : 0;
   work.cost_per_result = epilogue.instructions();
 
@@ -148,13 +180,16 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
                 .box_planes = tiling.patch_height(work),
                 .row_step = work.x.stride()});
     writer.map({weights, tiling.columns, tiling.chunk_bytes / 2});
-    write_axis(writer, "Z", work.z, rank > 4);
-    write_axis(writer, "Y", work.y, rank > 3);
-    write_axis(writer, "X", work.x, true);
-    writer.size("images", work.images);
-    writer.size("planes", work.z.sites(), rank <= 4);
-    writer.size("tiles_down", ceil_div(work.y.sites(), tiling.height), rank <= 3);
-    writer.size("tiles_across", ceil_div(work.x.sites(), tiling.width));
+    write_axis(writer, "Z", work.z, input[1], output[1], rank > 4);
+    write_axis(writer, "Y", work.y, input[2], output[2], rank > 3);
+    write_axis(writer, "X", work.x, input[3], output[3], true);
+    const Size planes = ceil_div(output[1], work.z.phases());
+    const Size tiles_down = ceil_div(output[2], work.y.phases() * tiling.height);
+    const Size tiles_across = ceil_div(output[3], work.x.phases() * tiling.width);
+    writer.size("images", output[0]);
+    writer.size("planes", planes, rank <= 4);
+    writer.size("tiles_down", tiles_down, rank <= 3);
+    writer.size("tiles_across", tiles_across);
     writer.constant("channels", work.channels);
     writer.constant("columns", work.groups * work.filters);
     writer.constant("group_columns", work.filters);
@@ -173,8 +208,9 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.use_wgmma(images.layout.element, tiling.columns);
     write_warp_epilogue(writer, "Epilogue", epilogue, MatrixAxes::pixels(rank),
                         tiling.staged ? stager(work, tiling.columns) : Stager{});
-    kernels.push_back(writer.finish(
-        tiling.name(), {tiling.blocks(work, target), tiling.threads(), tiling.occupancy, tiling.shared_bytes}));
+    kernels.push_back(
+        writer.finish(tiling.name(), {tiling.blocks(work, output[0] * planes * tiles_down * tiles_across, target),
+                                      tiling.threads(), tiling.occupancy, tiling.shared_bytes}));
   }
   return kernels;
 }

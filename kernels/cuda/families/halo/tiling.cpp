@@ -23,10 +23,11 @@ std::int64_t kinds(const Workload& work, const Tiling& t) {
   return work.groups * ceil_div(work.filters, t.columns) * work.phases();
 }
 
-std::int64_t tile_count(const Workload& work, const Tiling& t) {
-  return kinds(work, t) * ceil_div(work.x.sites(), t.width) * ceil_div(work.y.sites(), t.height) * work.z.sites() *
-         work.images;
+std::int64_t places(const Workload& work, const Tiling& t) {
+  return ceil_div(work.x.sites(), t.width) * ceil_div(work.y.sites(), t.height) * work.z.sites() * work.images;
 }
+
+std::int64_t tile_count(const Workload& work, const Tiling& t) { return kinds(work, t) * places(work, t); }
 
 std::int64_t patch_count(const Workload& work, const Tiling& t) { return work.z.taps() * t.chunks(work); }
 
@@ -39,7 +40,7 @@ bool allocate(const Workload& work, Tiling& t, const Target& target) {
   const std::int64_t accumulators = t.width * t.height * t.columns / (t.warpgroups * warpgroup_threads);
   if (accumulators > max_accumulators || accumulators + 40 > register_limit(t.threads(), t.occupancy)) return false;
   if (t.comb_width(work) * work.x.stride() > max_box || t.patch_height(work) > max_box) return false;
-  const std::int64_t blocks = t.blocks(work, target);
+  const std::int64_t blocks = t.blocks(work, places(work, t), target).pin();
   if (blocks == 0) return false;
   const std::int64_t turns = ceil_div(tile_count(work, t), blocks);
   if (turns == 1 && t.teams > 1) return false;
@@ -70,7 +71,7 @@ double estimate(const Workload& work, const Tiling& t, const Target& target) {
   const auto real = [](std::int64_t n) { return static_cast<double>(n); };
   const std::int64_t tiles = tile_count(work, t);
   const double load = real(ceil_div(tiles, target.multiprocessors));
-  const double turns = real(ceil_div(tiles, t.blocks(work, target)));
+  const double turns = real(ceil_div(tiles, t.blocks(work, places(work, t), target).pin()));
   const std::int64_t strips = t.width * t.height / wgmma_rows;
   const std::int64_t plane_taps = work.y.taps() * work.x.taps();
   const std::int64_t taps = patch_count(work, t) * plane_taps;
@@ -139,18 +140,11 @@ void for_each_tiling(const Workload& work, const Target& target, const Visitor& 
 
 }  // namespace
 
-Workload Workload::planned(const Target& target) const {
-  Workload work = *this;
-  work.images = planned_size(images, target);
-  for (Extent* extent : {&work.z, &work.y, &work.x}) extent->output = planned_size(extent->output, target);
-  return work;
-}
-
 std::int64_t Tiling::threads() const { return teams * warpgroups * warpgroup_threads + 2 * warp_threads; }
 
-std::int64_t Tiling::blocks(const Workload& work, const Target& target) const {
-  const std::int64_t most = std::min(tile_count(work, *this), target.multiprocessors * occupancy);
-  return resident ? most - most % kinds(work, *this) : most;
+Size Tiling::blocks(const Workload& work, const Size& places, const Target& target) const {
+  const std::int64_t most = target.multiprocessors * occupancy;
+  return smaller(kinds(work, *this) * places, resident ? most - most % kinds(work, *this) : most);
 }
 
 std::string Tiling::name() const {
@@ -160,15 +154,14 @@ std::string Tiling::name() const {
 
 bool can_tile(const Workload& work, const Target& target) {
   bool found = false;
-  for_each_tiling(work.planned(target), target, [&](const Tiling&) { return !(found = true); });
+  for_each_tiling(work, target, [&](const Tiling&) { return !(found = true); });
   return found;
 }
 
 std::vector<Tiling> promising_tilings(const Workload& work, const Target& target, std::int64_t count) {
-  const Workload planned = work.planned(target);
   std::vector<Tiling> tilings;
-  for_each_tiling(planned, target, [&](Tiling tiling) {
-    tiling.cycles = estimate(planned, tiling, target);
+  for_each_tiling(work, target, [&](Tiling tiling) {
+    tiling.cycles = estimate(work, tiling, target);
     tilings.push_back(tiling);
     return true;
   });

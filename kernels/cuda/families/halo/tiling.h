@@ -12,7 +12,6 @@ namespace inferfuse::cuda::halo {
 
 /// One spatial axis. window.cuh explains phases and sites.
 struct Extent {
-  std::int64_t input = 1;
   std::int64_t output = 1;
   WindowAxis window;
   bool transposed = false;
@@ -25,6 +24,7 @@ struct Extent {
   std::int64_t span() const { return (taps() - 1) * window.dilation + 1; }
 };
 
+/// The sizes that may vary are those of a bucket, to choose tiles by.
 struct Workload {
   std::int64_t images;
   Extent z, y, x;
@@ -42,8 +42,6 @@ struct Workload {
   std::int64_t strip_width() const { return is_line ? 64 : 8; }
   std::int64_t strip_height() const { return 64 / strip_width(); }
   std::int64_t phases() const { return z.phases() * y.phases() * x.phases(); }
-  /// With each size that may vary as planned_size() gives it.
-  Workload planned(const Target& target) const;
 };
 
 /// kernel.cuh explains the terms.
@@ -69,7 +67,8 @@ struct Tiling {
   std::int64_t chunks(const Workload& work) const { return ceil_div(2 * work.channels, chunk_bytes); }
   std::int64_t comb_width(const Workload& work) const { return width + (work.x.span() - 1) / work.x.stride(); }
   std::int64_t patch_height(const Workload& work) const { return (height - 1) * work.y.stride() + work.y.span(); }
-  std::int64_t blocks(const Workload& work, const Target& target) const;
+  /// `places` counts the tiles that have the same filters and phase.
+  Size blocks(const Workload& work, const Size& places, const Target& target) const;
   std::string name() const;
 };
 

@@ -11,9 +11,9 @@ namespace {
 constexpr std::int64_t threads = 256;
 
 /// The shape of an operand with the result's batch axes.
-Shape stacked_shape(const Node& product, int side) {
-  Shape shape = product.output().shape();
-  std::copy_n(product.input(side).shape().end() - 2, 2, shape.end() - 2);
+Sizes stacked_shape(const Node& product, int side) {
+  Sizes shape = product.output().sizes();
+  std::copy_n(product.input(side).sizes().end() - 2, 2, shape.end() - 2);
   return shape;
 }
 
@@ -23,14 +23,14 @@ std::string decline(const Graph& body, const Target& /*target*/) {
   const Anchored nodes = match<MatMul>(body);
   if (!nodes || nodes.pointwise != nullptr || is_floating(nodes.result().element()))
     return std::string(other_operators);
-  const Shape right = stacked_shape(*nodes.anchor, 1);
+  const Sizes right = stacked_shape(*nodes.anchor, 1);
   const bool fits = element_count(right) / right.back() <= std::numeric_limits<std::int32_t>::max();
   return fits || shares_right(*nodes.anchor) ? "" : "the batch needs 64-bit indices";
 }
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Node& node = *match<MatMul>(problem.body).anchor;
-  const Shape& shape = node.output().shape();
+  const Sizes& shape = node.output().sizes();
   const MatrixAxes axes = MatrixAxes::last(std::ssize(shape));
 
   KernelWriter writer("integer_matmul", "IntegerMatMulKernel", target);
@@ -38,7 +38,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   writer.size("elements", element_count(shape));
   writer.size("rows", shape.rbegin()[1]);
   writer.size("columns", shape.back());
-  writer.size("depth", node.input(0).shape().back());
+  writer.size("depth", node.input(0).sizes().back());
   writer.constant("shares_right", shares_right(node));
   for (const int side : {0, 1}) {
     const Operand& operand = problem.operand(node.input(side));

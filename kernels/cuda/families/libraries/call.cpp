@@ -17,7 +17,7 @@ std::string LibraryCall::problem() const {
       static_cast<int>(epilogue.activation), epilogue.ceiling, compiles ? to_string(tail.expression) : "none",
       allows_tf32, allows_transforms, scratch_limit);
   for (const Operand& operand : operands()) {
-    const Layout& layout = operand.layout;
+    const SizedLayout& layout = operand.layout;
     text += fmt::format(" {}{}{}", to_string(layout.element), to_string(layout.shape), to_string(layout.strides));
   }
   return text;

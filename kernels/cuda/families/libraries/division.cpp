@@ -123,7 +123,7 @@ class Divider {
 
   /// Folds the constants of a sum into one bias.
   std::optional<FusedEpilogue> fuse(const Sum& sum) const {
-    const std::int64_t columns = epilogue_.output.layout.shape[result_.column_axis];
+    const std::int64_t columns = epilogue_.output.layout.shape[result_.column_axis].pin();
     Graph graph;
     Value bias = broadcast(constant(graph, make_tensor(DataType::float64, {}, {sum.offset})), {columns});
     bool has_bias = sum.offset != 0;
@@ -191,7 +191,7 @@ Division divide(const Epilogue& epilogue, const LibraryResult& result, const Abi
   return Divider(epilogue, result).divide(abilities);
 }
 
-bool varies_only_along(const Layout& layout, std::int64_t axis) {
+bool varies_only_along(const SizedLayout& layout, std::int64_t axis) {
   return std::ranges::all_of(all_axes(layout.rank()), [&](std::int64_t other) {
     return layout.shape[other] == 1 || layout.strides[other] == (other == axis ? 1 : 0);
   });

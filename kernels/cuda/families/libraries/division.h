@@ -36,6 +36,6 @@ struct Division {
 Division divide(const Epilogue& epilogue, const LibraryResult& result, const Abilities& abilities);
 
 /// Whether a broadcast layout varies along no axis but this one, and is contiguous there.
-bool varies_only_along(const Layout& layout, std::int64_t axis);
+bool varies_only_along(const SizedLayout& layout, std::int64_t axis);
 
 }  // namespace inferfuse::cuda

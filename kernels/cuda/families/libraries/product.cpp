@@ -167,7 +167,7 @@ std::optional<Layout> LibraryProduct::restate(const Layout& layout, Library libr
 }
 
 Operand LibraryProduct::restate(const Operand& operand, Library library) const {
-  const std::optional<Layout> view = restate(operand.layout, library);
+  const std::optional<Layout> view = restate(pin(operand.layout), library);
   if (!view) failed("a library cannot address {}", to_string(operand.layout.strides));
   return operand.with(*view);
 }
@@ -185,7 +185,7 @@ Operand LibraryProduct::restate_per_column(const Operand& operand, Library libra
   Shape shape(node_.output().rank(), 1);
   shape[column_axis()] = node_.output().shape()[column_axis()];
   Layout layout = Layout::dense({operand.layout.element, shape});
-  layout.offset = operand.layout.offset;
+  layout.offset = operand.layout.offset.pin();
   return restate(operand.with(layout), library);
 }
 
@@ -201,8 +201,8 @@ std::optional<LibraryCall> LibraryProduct::call(const Problem& problem, Anchored
                       (output.layout.element == DataType::float32 ? library == Library::cublaslt || compiles
                                                                   : library == Library::cublaslt && needs_wide_bias);
   const DataType type = widens ? DataType::float32 : element_;
-  const std::int64_t columns = output.layout.shape[column_axis()];
-  const auto can_add = [&](const Operand& term) { return term.layout.element == type && is_packed(term.layout); };
+  const std::int64_t columns = output.layout.shape[column_axis()].pin();
+  const auto can_add = [&](const Operand& term) { return term.layout.element == type && is_packed(pin(term.layout)); };
   auto [fused, remainder] =
       divide(epilogue, {type, column_axis(), can_add}, needs_wide_bias && !widens ? Abilities{} : abilities);
   // The pattern that cuDNN's ready-made kernels match has a bias.
@@ -222,12 +222,12 @@ std::optional<LibraryCall> LibraryProduct::call(const Problem& problem, Anchored
                    .scratch = {problem.workspace, Layout::dense({DataType::uint8, {}})}};
   if (call.window.size() == 1) call.window.insert(call.window.begin(), WindowAxis{});
 
-  const bool is_direct = can_write(output.layout, type, library);
+  const bool is_direct = can_write(pin(output.layout), type, library);
   Operand result = output;
   if (compiles) {
     if (!is_direct || !suits_cudnn(remainder.expression)) return std::nullopt;
     for (Operand& operand : remainder.operands) {
-      const bool is_whole = is_packed(operand.layout);
+      const bool is_whole = is_packed(pin(operand.layout));
       if (!is_whole && (operand.layout.offset != 0 || !varies_only_along(operand.layout, column_axis())))
         return std::nullopt;
       operand = is_whole ? restate(operand, library) : restate_per_column(operand, library);
@@ -239,13 +239,13 @@ std::optional<LibraryCall> LibraryProduct::call(const Problem& problem, Anchored
       return operand.constant() == nullptr && operand.layout == output.layout;
     };
     if (!is_direct || std::ranges::any_of(remainder.operands, may_share)) {
-      result = {problem.workspace, Layout::ordered({type, output.layout.shape}, order())};
+      result = {problem.workspace, SizedLayout::ordered({type, output.layout.shape}, order())};
       call.scratch.layout.offset = round_up(element_count(output.layout.shape) * size_of(type), scratch_alignment);
     }
     call.finish = finishing_kernel(remainder, result, output, target_);
   }
   call.result = restate(result, library);
-  call.scratch_limit = target_.workspace_limit - call.scratch.layout.offset;
+  call.scratch_limit = target_.workspace_limit - call.scratch.layout.offset.pin();
   return call;
 }
 

@@ -21,7 +21,7 @@ std::string objection_to_windows(const Node& product, DataType element, const Ta
   const auto is_huge = [](const WindowAxis& axis) { return axis.span() > std::numeric_limits<std::int16_t>::max(); };
   if (std::ranges::any_of(conv.window, is_huge)) return "a huge window";
   // Most of each piece would be zeros, and other families do better.
-  const std::int64_t channels = product.input(1).shape()[1];
+  const Size channels = product.input(1).sizes()[1];
   if (is_8_bit(element) && channels <= 4) return "too few 8-bit channels";
   const bool has_no_other = is_quantised_product(product) || target.split.kind == Split::Kind::workspace;
   return conv.groups > 1 && channels * size_of(element) < piece_bytes && !has_no_other ? "narrow groups" : "";
@@ -37,7 +37,7 @@ std::string decline(const Graph& body, const Target& target) {
   if (may_overflow(product)) return "too deep for 8 bits";
   if (is_8_bit(*element) && product.input(1).element() != DataType::int8) return "weights that are not int8";
   if (element == DataType::float32 && !target.tf32 && product.input(1).constant() == nullptr &&
-      planned_size(ProductSizes::of(product).depth, target) < depth_worth_a_copy &&
+      !reaches(ProductSizes::of(product).depth, depth_worth_a_copy, target) &&
       target.split.kind != Split::Kind::workspace)
     return "a shallow product of float32";
   return product.as<Conv>() != nullptr ? objection_to_windows(product, *element, target) : "";
@@ -60,8 +60,10 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const DataType element = problem.operand(product.input(0)).layout.element;
   const ProductSizes sizes = ProductSizes::of(product);
   const bool has_weights = sizes.has_weights;
-  const Workload work{sizes, piece_count(product, element), size_of(element),
-                      element == DataType::float32 && !target.tf32};
+  const Size pieces = piece_count(product, sizes.depth, element);
+  const PlannedProduct planned = sizes.planned(target);
+  const Workload work{planned, piece_count(product, planned.depth, element).pin(), size_of(element),
+                      element == DataType::float32 && !target.tf32, !has_weights && varies(sizes.depth, target)};
   const std::int64_t run = has_weights ? vector_width(sizes.columns, 8) : planned_width(sizes.columns, 8, target);
   const Source source(problem, product);
   const Epilogue epilogue(problem, nodes);
@@ -70,12 +72,12 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
   std::vector<Kernel> kernels;
   for (const Tiling& tiling : promising_tilings(work, target)) {
-    const std::int64_t blocks = tiling.tiles(sizes) * tiling.parts;
+    const Size blocks = tiling.tiles(sizes) * tiling.parts;
     KernelWriter writer("mma", "MmaKernel", target);
     writer.size("rows", sizes.rows);
     writer.size("columns", sizes.columns, has_weights);
     writer.size("depth", sizes.depth, has_weights);
-    writer.size("pieces", work.pieces, has_weights);
+    writer.size("pieces", pieces, has_weights);
     writer.constant("three_products", work.three_products);
     writer.constant("tile_rows", tiling.rows);
     writer.constant("tile_columns", tiling.columns);
@@ -90,7 +92,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.type("Result", instantiate("Wide", {std::string(device_type(product.output().element()))}));
     writer.epilogue(epilogue, product.as<Conv>() != nullptr ? MatrixAxes::pixels(rank) : MatrixAxes::last(rank));
     if (tiling.parts > 1) {
-      const Operand workspace{problem.workspace, Layout::dense({sum, {blocks * tiling.rows, tiling.columns}})};
+      const Operand workspace{problem.workspace, SizedLayout::dense({sum, {blocks * tiling.rows, tiling.columns}})};
       writer.type("Workspace", writer.access(workspace, MatrixAxes::last(2)));
     }
     kernels.push_back(writer.finish(tiling.name(), {blocks, tiling.threads(), 0, tiling.shared_bytes()}));

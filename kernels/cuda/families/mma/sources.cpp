@@ -18,7 +18,7 @@ struct Piece {
 };
 
 /// The pieces of a convolution. Those of the input count from where a window would start without padding.
-Operand piece_table(const Window& window, const Layout& input, const Layout& weights) {
+Operand piece_table(const Window& window, const SizedLayout& input, const Layout& weights) {
   const std::int64_t size = size_of(input.element);
   const std::int64_t channels = weights.shape[1];
   const Shape taps(weights.shape.begin() + 2, weights.shape.end());
@@ -31,7 +31,7 @@ Operand piece_table(const Window& window, const Layout& input, const Layout& wei
     for (std::size_t axis = 0; axis < taps.size(); ++axis) {
       const std::int64_t distance = tap[axis] * window[axis].dilation;
       from_corner.at(3 - taps.size() + axis) = static_cast<std::int16_t>(distance);
-      left += (distance - window[axis].pad_before) * input.strides[axis + 2];
+      left += (distance - window[axis].pad_before) * input.strides[axis + 2].pin();
       right += tap[axis] * weights.strides[axis + 2];
     }
     for (std::int64_t channel = 0; channel < channels; channel += piece_bytes / size) {
@@ -45,7 +45,7 @@ Operand piece_table(const Window& window, const Layout& input, const Layout& wei
 }
 
 /// The input's pixels at which windows would start without padding.
-Layout window_origins(Layout input, const Window& window) {
+SizedLayout window_origins(SizedLayout input, const Window& window) {
   for (std::size_t axis = 0; axis < window.size(); ++axis) {
     input.shape[axis + 2] = window[axis].output_size(input.shape[axis + 2]);
     input.strides[axis + 2] *= window[axis].stride;
@@ -55,30 +55,30 @@ Layout window_origins(Layout input, const Window& window) {
 
 }  // namespace
 
-std::int64_t piece_count(const Node& product, DataType element) {
+Size piece_count(const Node& product, const Size& depth, DataType element) {
   const std::int64_t taps = product.as<Conv>() != nullptr ? tap_count(product.as<Conv>()->window) : 1;
-  return taps * ceil_div(ProductSizes::of(product).depth / taps * size_of(element), piece_bytes);
+  return taps * ceil_div(depth / taps * size_of(element), piece_bytes);
 }
 
 Source::Source(const Problem& problem, const Node& product)
     : product_(product), left_(problem.operand(product.input(0))), right_(problem.operand(product.input(1))) {
-  if (!multiplies_matrices(product)) table_ = piece_table(product.as<Conv>()->window, left_.layout, right_.layout);
+  if (!multiplies_matrices(product)) table_ = piece_table(product.as<Conv>()->window, left_.layout, pin(right_.layout));
 }
 
 void Source::write(KernelWriter& writer) const {
   const std::int64_t rank = product_.output().rank();
   const std::int64_t size = size_of(left_.layout.element);
   const auto* conv = product_.as<Conv>();
-  const std::int64_t group_channels = right_.layout.shape[1];
+  const Size group_channels = right_.layout.shape[1];
   const bool has_groups = conv != nullptr && conv->groups > 1;
   writer.constant("left_alignment", has_groups ? vector_width(group_channels * size, piece_bytes) : piece_bytes);
   writer.limit_runs(4);
   writer.type_template("Source", table_ ? "Windows" : "Matrices");
   if (conv == nullptr) {
     const auto stacked = [&](const Operand& operand, std::int64_t depth_axis) {
-      Shape shape = product_.output().shape();
+      Sizes shape = product_.output().sizes();
       std::copy(operand.layout.shape.end() - 2, operand.layout.shape.end(), shape.end() - 2);
-      Layout layout = operand.layout.broadcast(shape);
+      SizedLayout layout = operand.layout.broadcast(shape);
       // One matrix for all rows counts once.
       for (std::int64_t axis = 0; axis < rank - 2 && &operand == &right_ && shares_right_matrix(product_); ++axis)
         layout.shape[axis] = 1;

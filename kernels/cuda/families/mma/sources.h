@@ -7,8 +7,9 @@ namespace inferfuse::cuda::mma {
 
 constexpr std::int64_t piece_bytes = 16;
 
-/// How many pieces the depth has, given the type of the operands. Each tap of a convolution starts a new one.
-std::int64_t piece_count(const Node& product, DataType element);
+/// How many pieces a depth of the product has, given the type of the operands. Each tap of a convolution starts a new
+/// one.
+Size piece_count(const Node& product, const Size& depth, DataType element);
 
 /// The operands of a Conv or a MatMul.
 class Source {

@@ -79,24 +79,10 @@ std::set<std::int64_t> part_counts(const Split& split) {
   return counts;
 }
 
-Workload top_of_bucket(Workload work, const Target& target) {
-  work.sizes = work.sizes.planned(target);
-  if (!work.sizes.has_weights) work.pieces = planned_size(work.pieces, target);
-  return work;
-}
-
 }  // namespace
-
-std::int64_t Tiling::tiles(const ProductSizes& sizes) const {
-  return sizes.batches * ceil_div(sizes.rows, rows) * ceil_div(sizes.columns, columns);
-}
 
 std::int64_t Tiling::shared_bytes() const {
   return round_up(std::max(stages * (rows + columns) * step_bytes, rows * (columns + 8) * 4), 1024);
-}
-
-std::int64_t Tiling::workspace_bytes(const ProductSizes& sizes) const {
-  return parts > 1 ? tiles(sizes) * parts * rows * columns * 4 : 0;
 }
 
 std::string Tiling::name() const {
@@ -104,9 +90,7 @@ std::string Tiling::name() const {
                      stages, parts > 1 ? fmt::format(" parts {}", parts) : "");
 }
 
-std::vector<Tiling> promising_tilings(const Workload& actual, const Target& target) {
-  const Workload work = top_of_bucket(actual, target);
-  const bool depth_varies = target.flexible && !work.sizes.has_weights;
+std::vector<Tiling> promising_tilings(const Workload& work, const Target& target) {
   // Workspaces are indexed with 32 bits.
   const std::int64_t workspace_limit = std::min(target.workspace_limit, std::int64_t{1} << 32);
   std::vector<Tiling> fitting;
@@ -116,7 +100,7 @@ std::vector<Tiling> promising_tilings(const Workload& actual, const Target& targ
       Tiling t = partition(work, tile, parts, target);
       if (!seen.insert(t.parts).second || accumulators(work, t) > 128 || occupancy(work, t, target) == 0) continue;
       if (t.parts > 1 &&
-          (depth_varies || t.tiles(work.sizes) > max_counters || t.workspace_bytes(work.sizes) > workspace_limit))
+          (work.depth_varies || t.tiles(work.sizes) > max_counters || t.workspace_bytes(work.sizes) > workspace_limit))
         continue;
       t.cycles = estimate(work, t, target);
       fitting.push_back(t);

@@ -8,13 +8,15 @@
 
 namespace inferfuse::cuda::mma {
 
+/// For the top of its bucket.
 struct Workload {
-  ProductSizes sizes;
+  PlannedProduct sizes;
   /// The depth, as the kernel walks it.
   std::int64_t pieces;
   std::int64_t element_bytes;
   /// Whether each product is three, for float32's accuracy.
   bool three_products;
+  bool depth_varies;
 };
 
 /// kernel.cuh explains the terms.
@@ -32,15 +34,20 @@ struct Tiling {
   double cycles = 0;
 
   std::int64_t threads() const { return warps_down * warps_across * 32; }
-  std::int64_t tiles(const ProductSizes& sizes) const;
+  template <class Number>
+  Number tiles(const BasicProductSizes<Number>& sizes) const {
+    return sizes.batches * ceil_div(sizes.rows, rows) * ceil_div(sizes.columns, columns);
+  }
   std::int64_t shared_bytes() const;
-  std::int64_t workspace_bytes(const ProductSizes& sizes) const;
+  template <class Number>
+  Number workspace_bytes(const BasicProductSizes<Number>& sizes) const {
+    return parts > 1 ? tiles(sizes) * parts * rows * columns * 4 : 0;
+  }
   std::string name() const;
 };
 
 /// Those that are worth timing, the most promising first. They follow the target's split wherever the depth, the
-/// workspace limit and the number of counters allow one. For a flexible target they depend only on the workload's
-/// bucket.
-std::vector<Tiling> promising_tilings(const Workload& actual, const Target& target);
+/// workspace limit and the number of counters allow one.
+std::vector<Tiling> promising_tilings(const Workload& work, const Target& target);
 
 }  // namespace inferfuse::cuda::mma

@@ -25,9 +25,11 @@ struct Tiling {
 /// Those that fit in shared memory, the most promising first.
 std::vector<Tiling> tilings(const Attention& nodes, const Target& target) {
   const std::int64_t size = size_of(tensor_core_element(nodes.queries().element(), target).value_or(DataType::float32));
-  const auto line_bytes = [&](Value x) { return round_up(x.shape().back(), patch_size) * size + 16; };
-  const std::int64_t queries = planned_size(nodes.queries().shape().rbegin()[1], target);
-  const std::int64_t all_keys = round_up(planned_size(nodes.keys().shape().back(), target), patch_size);
+  const auto line_bytes = [&](Value x) { return round_up(x.sizes().back().pin(), patch_size) * size + 16; };
+  // Where a length varies, one kernel serves any.
+  const auto length = [&](const Size& count) { return varies(count, target) ? std::int64_t{1024} : count.pin(); };
+  const std::int64_t queries = length(nodes.queries().sizes().rbegin()[1]);
+  const std::int64_t all_keys = round_up(length(nodes.keys().sizes().back()), patch_size);
   // Scores and sums share the registers.
   const std::int64_t usual_keys = (nodes.head_width() > 128 ? 64 : 128) / size;
   std::vector<Tiling> list;
@@ -56,7 +58,7 @@ std::string decline(const Graph& body, const Target& target) {
 }
 
 /// The Access to an operand, with the lines of all heads one below the other.
-std::string heads_of(KernelWriter& writer, const Operand& operand, Shape result, bool is_transposed) {
+std::string heads_of(KernelWriter& writer, const Operand& operand, Sizes result, bool is_transposed) {
   const std::int64_t rank = std::ssize(result);
   std::copy(operand.layout.shape.end() - 2, operand.layout.shape.end(), result.end() - 2);
   return writer.access(operand.with(operand.layout.broadcast(result)),
@@ -65,23 +67,23 @@ std::string heads_of(KernelWriter& writer, const Operand& operand, Shape result,
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Attention nodes = match_attention(problem.body);
-  const Shape& shape = nodes.output.anchor->output().shape();
+  const Sizes& shape = nodes.output.anchor->output().sizes();
   const MatrixAxes axes = MatrixAxes::last(std::ssize(shape));
   const DataType element = problem.operand(nodes.queries()).layout.element;
-  const std::int64_t rows = shape.rbegin()[1];
-  const std::int64_t keys = nodes.keys().shape().back();
+  const Size rows = shape.rbegin()[1];
+  const Size keys = nodes.keys().sizes().back();
 
   std::vector<Kernel> kernels;
   for (const Tiling& tiling : tilings(nodes, target)) {
     KernelWriter writer("mma_attention", "MmaAttentionKernel", target);
-    const std::int64_t blocks_per_head = ceil_div(rows, tiling.warps * patch_size);
+    const Size blocks_per_head = ceil_div(rows, tiling.warps * patch_size);
     writer.size("rows", rows);
     writer.size("blocks_per_head", blocks_per_head);
     writer.size("keys", keys);
     writer.size("key_tiles", ceil_div(keys, tiling.keys));
     writer.constant("tile_keys", tiling.keys);
     writer.constant("guarded", nodes.is_guarded());
-    writer.constant("key_width", nodes.queries().shape().back());
+    writer.constant("key_width", nodes.queries().sizes().back());
     writer.constant("columns", shape.back());
     writer.constant("three_products", element == DataType::float32 && !target.tf32);
     writer.limit_runs(1);
@@ -91,7 +93,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.epilogue(Epilogue::inner(problem, nodes.scores, element), axes, "ScoreEpilogue");
     writer.limit_runs(2);
     writer.epilogue(Epilogue(problem, nodes.output), axes);
-    const std::int64_t blocks = element_count(shape) / (rows * shape.back()) * blocks_per_head;
+    const Size blocks = element_count(shape) / (rows * shape.back()) * blocks_per_head;
     kernels.push_back(writer.finish(fmt::format("{}x{}", tiling.warps * patch_size, tiling.keys),
                                     {blocks, tiling.warps * warp_threads, 0, tiling.shared_bytes}));
   }

@@ -16,13 +16,13 @@ std::string decline(const Graph& body, const Target& /*target*/) {
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Node& node = *match<Pad>(problem.body).anchor;
-  const Shape& shape = node.output().shape();
+  const Sizes& shape = node.output().sizes();
   const MatrixAxes memory_order{problem.outputs[0].layout.order(), {}};
   KernelWriter writer("pad", "PadKernel", target);
   std::vector<std::string> axes;
   for (const std::int64_t axis : memory_order.rows | std::views::reverse) {
     axes.push_back(
-        instantiate("PaddedAxis", {writer.number(node.input(0).shape()[axis]),
+        instantiate("PaddedAxis", {writer.number(node.input(0).sizes()[axis]),
                                    writer.number(node.as<Pad>()->before[axis]), writer.number(shape[axis])}));
   }
   writer.size("elements", element_count(shape));

@@ -16,8 +16,8 @@ std::string decline(const Graph& body, const Target& /*target*/) {
 
 /// Gives each thread the same `vector` columns of `turns` rows, as the two innermost axes. An operand that is the same
 /// in those rows is then loaded once.
-Layout in_turns(const Layout& layout, std::int64_t turns, std::int64_t vector) {
-  Shape shape(layout.shape.begin(), layout.shape.end() - 2);
+SizedLayout in_turns(const SizedLayout& layout, std::int64_t turns, std::int64_t vector) {
+  Sizes shape(layout.shape.begin(), layout.shape.end() - 2);
   Axes order = all_axes(layout.rank() + 2);
   shape.insert(shape.end(), {turns, layout.shape.rbegin()[1] / turns, layout.shape.back() / vector, vector});
   std::rotate(order.end() - 4, order.end() - 3, order.end() - 1);
@@ -30,25 +30,25 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   // Threads follow the output's memory, through as few axes as all tensors allow.
   std::vector layouts{epilogue.output.layout};
   for (const Operand& operand : epilogue.operands) layouts.push_back(operand.layout);
-  for (Layout& layout : layouts) layout = layout.transposed(epilogue.output.layout.order());
+  for (SizedLayout& layout : layouts) layout = layout.transposed(epilogue.output.layout.order());
   coalesce(layouts);
 
-  const std::int64_t elements = element_count(layouts[0].shape);
-  const std::int64_t columns = layouts[0].shape.back();
-  const bool fills_the_gpu = planned_size(elements, target) >= target.multiprocessors * threads * 4;
-  const std::int64_t vector = planned_width(columns, fills_the_gpu ? 8 : target.flexible ? 1 : 2, target);
-  const auto repeats_in_rows = [](const Layout& layout) {
-    return layout.rank() > 1 && layout.strides.rbegin()[1] == 0 && layout.strides.back() != 0;
+  const Size elements = element_count(layouts[0].shape);
+  const Size columns = layouts[0].shape.back();
+  const bool fills_the_gpu = !elements.is_constant() || reaches(elements, target.multiprocessors * threads * 4, target);
+  const std::int64_t vector = planned_width(columns, fills_the_gpu ? 8 : target.hides_sizes ? 1 : 2, target);
+  const auto repeats_in_rows = [](const SizedLayout& layout) {
+    return layout.rank() > 1 && layout.strides.rbegin()[1].is(0) && !layout.strides.back().is(0);
   };
-  const bool takes_turns = !target.flexible && elements >= target.multiprocessors * threads * 64 &&
+  const bool takes_turns = !varies(elements, target) && elements >= target.multiprocessors * threads * 64 &&
                            std::ranges::any_of(layouts, repeats_in_rows);
   const std::int64_t turns = takes_turns ? vector_width(layouts[0].shape.rbegin()[1], 4) : 1;
-  for (Layout& layout : layouts) layout = turns > 1 ? in_turns(layout, turns, vector) : layout;
+  for (SizedLayout& layout : layouts) layout = turns > 1 ? in_turns(layout, turns, vector) : layout;
   epilogue.output.layout = layouts[0];
   for (std::size_t i = 1; i < layouts.size(); ++i) epilogue.operands[i - 1].layout = layouts[i];
 
   const std::int64_t rank = layouts[0].rank();
-  const std::int64_t row_length = turns > 1 ? turns * vector : columns;
+  const Size row_length = turns > 1 ? turns * vector : columns;
   KernelWriter writer("pointwise", "PointwiseKernel", target);
   writer.size("rows", elements / row_length);
   writer.size("vectors_per_row", row_length / (turns * vector));

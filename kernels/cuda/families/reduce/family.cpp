@@ -49,8 +49,8 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   MatrixAxes axes;
   for (const std::int64_t axis : order)
     (std::ranges::count(reduce.axes, axis) > 0 ? axes.rows : axes.columns).push_back(axis);
-  const std::int64_t rows = element_count(select_axes(input.layout.shape, axes.rows));
-  const std::int64_t columns = element_count(select_axes(input.layout.shape, axes.columns));
+  const Size rows = element_count(select_axes(input.layout.shape, axes.rows));
+  const Size columns = element_count(select_axes(input.layout.shape, axes.columns));
   const bool rows_are_contiguous = !axes.rows.empty() && axes.rows.back() == order.back();
   const std::int64_t vector =
       rows_are_contiguous
@@ -59,9 +59,10 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
   // The first choice has just enough slices to fill the GPU.
   const auto power_of_two = [](std::int64_t n) { return static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(n)); };
-  const std::int64_t most = std::min(power_of_two(rows), threads);
-  const std::int64_t filling =
-      power_of_two(ceil_div(target.multiprocessors * 4 * threads, planned_size(columns, target) / vector));
+  const std::int64_t most = rows.is_constant() ? std::min(power_of_two(rows.pin()), threads) : threads;
+  const std::int64_t resident_threads = target.multiprocessors * 4 * threads;
+  const std::int64_t planned_columns = planned_size(columns, target, vector * resident_threads / threads / 2);
+  const std::int64_t filling = power_of_two(ceil_div(resident_threads, planned_columns / vector));
   const std::int64_t first = std::min(most, std::max<std::int64_t>(filling, rows_are_contiguous ? 32 : 1));
   std::vector<Kernel> kernels;
   for (const std::int64_t slices : {first, first / 2, first * 2, first / 4, first / 8}) {

@@ -14,7 +14,7 @@ std::string decline(const Graph& body, const Target& /*target*/) {
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Node& node = *match<Reinterpret>(problem.body).anchor;
-  const std::int64_t elements = element_count(node.output().shape());
+  const Size elements = element_count(node.output().sizes());
   const MatrixAxes memory_order{problem.outputs[0].layout.order(), {}};
 
   KernelWriter writer("reinterpret", "ReinterpretKernel", target);

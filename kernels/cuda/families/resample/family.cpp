@@ -11,22 +11,18 @@ namespace {
 constexpr std::int64_t threads = 256;
 
 std::string decline(const Graph& body, const Target& /*target*/) {
-  const Anchored nodes = match<Resample>(body);
-  if (!nodes) return std::string(other_operators);
-  // The kernel trusts the indices.
-  const auto is_constant = [](const TapTable& table) { return table.indices.constant() != nullptr; };
-  return std::ranges::all_of(tap_tables(*nodes.anchor), is_constant) ? "" : "the indices are not constant";
+  return std::string(match<Resample>(body) ? "" : other_operators);
 }
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Anchored nodes = match<Resample>(problem.body);
   const Node& node = *nodes.anchor;
   const std::vector<TapTable> tables = tap_tables(node);
-  const Shape& shape = node.output().shape();
+  const Sizes& shape = node.output().sizes();
   const Axes order = problem.outputs[0].layout.order();
   const MatrixAxes axes{{order.begin(), order.end() - 1}, {order.back()}};
   const bool keeps_columns = std::ranges::count(tables, order.back(), &TapTable::axis) == 0;
-  const std::int64_t columns = shape[order.back()];
+  const Size columns = shape[order.back()];
   const std::int64_t vector = planned_width(columns, keeps_columns ? 8 : 4, target);
 
   KernelWriter writer("resample", "ResampleKernel", target);
@@ -34,7 +30,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     const auto table = std::ranges::find(tables, axis, &TapTable::axis);
     if (table == tables.end()) return instantiate("PlainAxis", {writer.number(shape[axis])});
     const auto access = [&](Value value) { return writer.access(problem.operand(value), MatrixAxes::last(2)); };
-    return instantiate("TabledAxis", {writer.number(node.input(0).shape()[axis]), writer.number(shape[axis]),
+    return instantiate("TabledAxis", {writer.number(node.input(0).sizes()[axis]), writer.number(shape[axis]),
                                       std::to_string(table->taps()), access(table->indices),
                                       table->weights ? access(*table->weights) : "void"});
   };

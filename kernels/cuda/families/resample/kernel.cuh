@@ -22,7 +22,8 @@ struct TabledAxis {
   static constexpr int taps = Taps;
 
   static __forceinline__ int source(const auto& arguments, int position, int tap) {
-    return Indices::template load<1>(arguments, position, tap)[0];
+    // A table that follows the sizes is an input, and whatever an input holds must not lead outside a tensor.
+    return smaller(larger(Indices::template load<1>(arguments, position, tap)[0], 0), Input - 1);
   }
   static __forceinline__ auto weight(const auto& arguments, int position, int tap) {
     return Weights::template load<1>(arguments, position, tap)[0];

@@ -40,14 +40,14 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     (std::ranges::count(softmax != nullptr ? softmax->axes : norm->axes, axis) > 0 ? axes.columns : axes.rows)
         .push_back(axis);
   }
-  const std::int64_t rows = element_count(select_axes(input.layout.shape, axes.rows));
-  const std::int64_t columns = element_count(select_axes(input.layout.shape, axes.columns));
+  const Size rows = element_count(select_axes(input.layout.shape, axes.rows));
+  const Size columns = element_count(select_axes(input.layout.shape, axes.columns));
   const std::int64_t vector =
       planned_width(columns, 16 / std::max<std::int64_t>(size_of(input.layout.element), 2), target);
   const std::int64_t most_columns = planned_size(columns, target);
 
   std::vector<Kernel> kernels;
-  const bool many_rows = planned_size(rows, target) * most_columns >= target.multiprocessors * 16384;
+  const bool many_rows = reaches(rows, ceil_div(target.multiprocessors * 16384, most_columns), target);
   using Shares = std::vector<Share>;
   for (const auto [pieces, turns] :
        many_rows ? Shares{{4, 2}, {4, 4}, {4, 1}, {2, 4}, {1, 4}, {1, 8}} : Shares{{1, 1}, {2, 1}, {4, 1}}) {

@@ -21,15 +21,15 @@ std::string decline(const Graph& body, const Target& /*target*/) {
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Node& node = *match<Scatter>(problem.body).anchor;
   const Scatter::Kind kind = node.as<Scatter>()->kind;
-  const Shape& shape = node.output().shape();
+  const Sizes& shape = node.output().sizes();
   const MatrixAxes axes{{0}, MatrixAxes::along({0}, std::ssize(shape)).rows};
-  const std::int64_t columns = element_count(shape) / shape[0];
+  const Size columns = element_count(shape) / shape[0];
   // Each warp reads all the indices, so there are no more warps than fill the GPU.
-  const std::int64_t tiles_across = ceil_div(columns, tile_columns);
-  const std::int64_t tile_rows = ceil_div(shape[0], ceil_div(std::int64_t{16} * target.multiprocessors, tiles_across));
-  const std::int64_t tiles = ceil_div(shape[0], tile_rows) * tiles_across;
+  const Size tiles_across = ceil_div(columns, tile_columns);
+  const Size tile_rows = ceil_div(shape[0], ceil_div(std::int64_t{16} * target.multiprocessors, tiles_across));
+  const Size tiles = ceil_div(shape[0], tile_rows) * tiles_across;
   // Sums and products of 16-bit floats are rounded once, at the end.
-  const std::int64_t wide_bytes = element_count(shape) * size_of(DataType::float32);
+  const Size wide_bytes = element_count(shape) * size_of(DataType::float32);
   const bool widens = (kind == Scatter::Kind::add || kind == Scatter::Kind::multiply) &&
                       is_short_floating(problem.outputs[0].layout.element) && wide_bytes <= target.workspace_limit;
   constexpr std::array combiners{"Replacement", "Sum", "Product", "Minimum", "Maximum"};
@@ -38,7 +38,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   writer.limit_runs(1);
   writer.size("rows", shape[0]);
   writer.size("columns", columns);
-  writer.size("updates", node.input(1).shape()[0]);
+  writer.size("updates", node.input(1).sizes()[0]);
   writer.size("tile_rows", tile_rows);
   writer.constant("tile_columns", tile_columns);
   writer.size("tiles_across", tiles_across);
@@ -49,8 +49,9 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   writer.type("Updates", writer.access(problem.operand(node.input(2)), axes));
   const std::string output = writer.access(problem.outputs[0], axes);
   writer.type("Output", output);
-  writer.type("Totals",
-              widens ? writer.access({problem.workspace, Layout::dense({DataType::float32, shape})}, axes) : output);
+  writer.type("Totals", widens
+                            ? writer.access({problem.workspace, SizedLayout::dense({DataType::float32, shape})}, axes)
+                            : output);
   Kernel kernel = writer.finish("", {ceil_div(tiles, warps), threads});
   kernel.workspace_bytes = widens ? wide_bytes : 0;
   return {kernel};

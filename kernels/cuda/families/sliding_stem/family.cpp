@@ -30,7 +30,7 @@ struct Stem {
   const Node* pool = nullptr;
 
   const Window& window() const { return conv.anchor->as<Conv>()->window; }
-  std::int64_t filters() const { return conv.anchor->output().shape()[1]; }
+  std::int64_t filters() const { return conv.anchor->output().sizes()[1].pin(); }
 };
 
 Stem match_stem(const Graph& body) {
@@ -47,7 +47,7 @@ Stem match_stem(const Graph& body) {
 /// It gives no reasons, since the `stem` family, which comes next, has them.
 std::string decline(const Graph& body, const Target& target) {
   const Stem stem = match_stem(body);
-  if (!stem.conv || !target.is_hopper() || target.flexible) return std::string(other_operators);
+  if (!stem.conv || !target.is_hopper()) return std::string(other_operators);
   const Value image = stem.image.result();
   const Value stored = stem.image.anchor->output();
   const Pool& pool = *stem.pool->as<Pool>();
@@ -58,7 +58,7 @@ std::string decline(const Graph& body, const Target& target) {
     return halves(axis) && axis.size == 3 && std::max(axis.pad_before, axis.pad_after) < 3;
   };
   const bool fits = is_short_floating(tensor_core_element(image.element(), target).value_or(DataType::float32)) &&
-                    image.rank() == 4 && image.shape()[1] <= pixel_channels && stored.shape() == image.shape() &&
+                    image.rank() == 4 && image.sizes()[1] <= pixel_channels && stored.sizes() == image.sizes() &&
                     size_of(stored.element()) <= 4 && stored.node->uses().size() == 1 &&
                     image.node->uses().size() == 1 && stem.conv.anchor->as<Conv>()->groups == 1 &&
                     stem.conv.anchor->input(1).constant() != nullptr && stem.filters() <= wgmma_rows &&
@@ -105,23 +105,27 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Node& conv = *stem.conv.anchor;
   const DataType element = tensor_core_element(conv.input(0).element(), target).value_or(DataType::float16);
   const Operand weights = pack_weights(*conv.input(1).constant(), element);
-  const Shape& output = stem.pool->output().shape();
-  const std::int64_t across = ceil_div(output[3], max_strip_width);
+  const Sizes& output = stem.pool->output().sizes();
+  const ImageSizes planned = planned_images(output, target);
+  const Size across = ceil_div(output[3], max_strip_width);
   const MatrixAxes pixels = MatrixAxes::pixels(4);
   Epilogue on_load = Epilogue::inner(problem, stem.image, element);
   on_load.requantises = is_quantised_product(conv);
 
   std::vector<Kernel> kernels;
-  for (const std::int64_t height : strip_heights(output[2], output[0] * across, target)) {
-    KernelWriter writer("sliding_stem", "SlidingStemKernel");
-    writer.constant("channels", conv.input(0).shape()[1]);
+  for (const std::int64_t height :
+       strip_heights(planned.height, planned.images * ceil_div(planned.width, max_strip_width), target)) {
+    KernelWriter writer("sliding_stem", "SlidingStemKernel", target);
+    writer.size("strips_down", ceil_div(output[2], height));
+    writer.size("strips_across", across);
+    writer.constant("channels", conv.input(0).sizes()[1]);
     writer.constant("filters", stem.filters());
     writer.constant("strip_height", height);
-    writer.constant("strip_width", ceil_div(output[3], across));
+    writer.constant("strip_width", varies(output[3], target) ? max_strip_width : ceil_div(output[3], across));
     writer.use_wgmma(element, warpgroup_threads / 2);
     writer.type("Element", device_type(element));
-    writer.type("Conv", writer.geometry(stem.window(), conv.input(0).shape()));
-    writer.type("Pool", writer.geometry(stem.pool->as<Pool>()->window, conv.output().shape()));
+    writer.type("Conv", writer.geometry(stem.window(), conv.input(0).sizes()));
+    writer.type("Pool", writer.geometry(stem.pool->as<Pool>()->window, conv.output().sizes()));
     writer.type("Input", writer.access(problem.operand(stem.image.anchor->output()), pixels));
     writer.type("Weights", writer.access(weights, MatrixAxes::last(2)));
     writer.epilogue(on_load, pixels, "OnLoad");

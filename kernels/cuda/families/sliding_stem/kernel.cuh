@@ -165,10 +165,10 @@ struct SlidingStemKernel {
 
   static __forceinline__ void run(const auto& arguments) {
     Shared& shared = dynamic_shared<Shared>();
-    constexpr uint32 across = ceil_div(Pool::X::output, P::strip_width);
-    constexpr uint32 down = ceil_div(Pool::Y::output, P::strip_height);
-    const Strip strip{{int(blockIdx.x / (across * down)), 0, int(blockIdx.x / across % down) * P::strip_height,
-                       int(blockIdx.x % across) * P::strip_width}};
+    const uint32 block = blockIdx.x;
+    const Strip strip{{int(block / P::strips_across / P::strips_down), 0,
+                       int(block / P::strips_across % P::strips_down) * P::strip_height,
+                       int(block % P::strips_across) * P::strip_width}};
     const int filter = threadIdx.x / 4 * 2;
     let_next_kernel_start();
     Weights weights;

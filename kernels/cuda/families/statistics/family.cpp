@@ -23,14 +23,14 @@ const Node* match_statistics(const Graph& body) {
   return node != nullptr && reader.finished() && body.outputs() == node->outputs() ? node : nullptr;
 }
 
-std::int64_t vector_of(const Node& node) { return vector_width(node.input(0).shape()[1], 8); }
+std::int64_t vector_of(const Node& node) { return vector_width(node.input(0).sizes()[1], 8); }
 
 std::string decline(const Graph& body, const Target& /*target*/) {
   const Node* node = match_statistics(body);
   if (node == nullptr) return std::string(other_operators);
   if (node->input(0).element() == DataType::float64) return "float64";
   if (!std::isfinite(node->as<ChannelStatistics>()->epsilon)) return "epsilon is not finite";
-  return node->input(0).shape()[1] / vector_of(*node) > threads ? "too many channels" : "";
+  return node->input(0).sizes()[1] / vector_of(*node) > threads ? "too many channels" : "";
 }
 
 std::optional<Wish> wish(const Graph& /*body*/, Value input, const Target& /*target*/) {
@@ -40,24 +40,23 @@ std::optional<Wish> wish(const Graph& /*body*/, Value input, const Target& /*tar
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Node& node = *match_statistics(problem.body);
   const ChannelStatistics& op = *node.as<ChannelStatistics>();
-  const Shape& shape = node.input(0).shape();
+  const Sizes& shape = node.input(0).sizes();
   const MatrixAxes axes = MatrixAxes::pixels(std::ssize(shape));
-  const std::int64_t pixels = element_count(std::span(shape).subspan(2));
+  const Size pixels = element_count(std::span(shape).subspan(2));
   const std::int64_t vector = vector_of(node);
-  const std::int64_t slices = threads / (shape[1] / vector);
-  const bool may_split = planned_size(shape[0], target) <= max_counters;
+  const std::int64_t slices = threads / (shape[1].pin() / vector);
+  const bool may_split = !reaches(shape[0], max_counters + 1, target);
 
   std::vector<Kernel> kernels;
-  std::int64_t previous_parts = 0;
+  Size previous_parts = 0;
   for (const std::int64_t blocks : {2 * target.multiprocessors, target.multiprocessors}) {
-    const std::int64_t part_pixels =
-        may_split
-            ? round_up(std::max(ceil_div(pixels, std::max<std::int64_t>(blocks / shape[0], 1)), least_pixels * slices),
-                       slices)
-            : pixels;
-    const std::int64_t parts = ceil_div(pixels, part_pixels);
-    if (std::exchange(previous_parts, parts) == parts || std::ssize(kernels) == target.breadth) break;
-    const Layout merged = Layout::dense({DataType::float32, {shape[0] * parts * op.groups * moments_floats}});
+    if (std::ssize(kernels) == target.breadth) break;
+    const Size part_pixels =
+        may_split ? round_up(larger(ceil_div(pixels, larger(blocks / shape[0], 1)), least_pixels * slices), slices)
+                  : pixels;
+    const Size parts = may_split ? ceil_div(pixels, part_pixels) : 1;
+    if (std::exchange(previous_parts, parts).is(parts)) break;
+    const SizedLayout merged = SizedLayout::dense({DataType::float32, {shape[0] * parts * op.groups * moments_floats}});
 
     KernelWriter writer("statistics", "StatisticsKernel", target);
     writer.size("pixels", pixels);
@@ -75,7 +74,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.type("Factors", writer.access(problem.outputs[1], axes));
     writer.type("Workspace", writer.access({problem.workspace, merged}, MatrixAxes::last(1)));
     kernels.push_back(writer.finish(fmt::format("blocks {}", blocks), {shape[0] * parts, threads, 2}));
-    kernels.back().workspace_bytes = byte_count({merged.element, merged.shape});
+    kernels.back().workspace_bytes = merged.shape[0] * size_of(merged.element);
   }
   return kernels;
 }

@@ -28,7 +28,7 @@ struct Stem {
   const Window& window() const { return conv.anchor->as<Conv>()->window; }
   /// Without a pool, the window of one pixel.
   Window pool_window() const { return pool != nullptr ? pool->as<Pool>()->window : Window(2); }
-  std::int64_t filters() const { return conv.anchor->output().shape()[1]; }
+  std::int64_t filters() const { return conv.anchor->output().sizes()[1].pin(); }
   /// What the tensor cores multiply.
   DataType element(const Target& target) const {
     const DataType logical = conv.anchor->input(0).element();
@@ -43,7 +43,6 @@ struct Tiling {
   std::int64_t warpgroups;
   std::int64_t occupancy;
   std::int64_t shared_bytes;
-  std::int64_t blocks;
   double estimate;
 };
 
@@ -57,11 +56,11 @@ Stem match_stem(const Graph& body) {
 std::string decline(const Graph& body, const Target& target) {
   const Stem stem = match_stem(body);
   if (!stem.conv) return std::string(other_operators);
-  if (target.flexible) return "needs fixed sizes";
+
   const Value input = stem.conv.anchor->input(0);
   const bool is_wide = stem.element(target) == DataType::float32;
   if (!target.is_hopper() || !(is_wide || is_short_floating(stem.element(target)))) return "needs Hopper and floats";
-  if (input.rank() != 4 || input.shape()[1] > pixel_channels || stem.conv.anchor->as<Conv>()->groups > 1)
+  if (input.rank() != 4 || input.sizes()[1] > pixel_channels || stem.conv.anchor->as<Conv>()->groups > 1)
     return "not an image";
   if (stem.conv.anchor->input(1).constant() == nullptr) return "the weights are not constant";
   if (stem.filters() % (size_of(stem.conv.result().element()) == 1 ? 16 : 8) != 0 ||
@@ -96,7 +95,8 @@ Operand pack_weights(const Constant& weights, DataType element) {
   return pack(*reshape(packed, {1, 1, shape[0], element_count(packed.shape()) / shape[0]}).constant(), std::nullopt);
 }
 
-std::optional<Tiling> plan(const Stem& stem, const Layout& output, Tiling tiling, const Target& target) {
+std::optional<Tiling> plan(const Stem& stem, const ImageSizes& output, DataType stored, Tiling tiling,
+                           const Target& target) {
   const auto covered = [](const WindowAxis& axis, std::int64_t count) {
     return (count - 1) * axis.stride + axis.span();
   };
@@ -113,8 +113,8 @@ std::optional<Tiling> plan(const Stem& stem, const Layout& output, Tiling tiling
   const std::int64_t pixel_bytes = pixel_channels * size_of(stem.element(target));
   const std::int64_t weight_bytes =
       round_up(products * taps_per_product * pixel_bytes, step_bytes) * filters * (is_wide ? 2 : 1);
-  tiling.shared_bytes = round_up(
-      weight_bytes + conv_pixels * (filters * size_of(output.element) + 16) + input_pixels * pixel_bytes + 16, 1024);
+  tiling.shared_bytes =
+      round_up(weight_bytes + conv_pixels * (filters * size_of(stored) + 16) + input_pixels * pixel_bytes + 16, 1024);
   const std::int64_t registers =
       (is_wide ? filters / 2 * 3 + 40 : filters / 2 + products * 4) + pixels_per_thread * 3 + 24;
   if (tiling.shared_bytes > target.shared_bytes_per_block(tiling.occupancy) ||
@@ -122,26 +122,26 @@ std::optional<Tiling> plan(const Stem& stem, const Layout& output, Tiling tiling
     return std::nullopt;
   }
   const std::int64_t tiles =
-      output.shape[0] * ceil_div(output.shape[2], tiling.height) * ceil_div(output.shape[3], tiling.width);
-  tiling.blocks = std::min(tiles, target.multiprocessors * tiling.occupancy);
+      output.images * ceil_div(output.height, tiling.height) * ceil_div(output.width, tiling.width);
+  const std::int64_t blocks = std::min(tiles, target.multiprocessors * tiling.occupancy);
   const std::int64_t round_cycles = products * (16 + filters / 2) * (is_wide ? 5 : 1) + 2 * filters;
   const std::int64_t work =
       ceil_div(tiles, target.multiprocessors) * (rounds * tiling.warpgroups * round_cycles + input_pixels / 2);
-  const std::int64_t latency =
-      ceil_div(tiles, tiling.blocks) * (rounds * (round_cycles + 300) + pixels_per_thread * 60 + 400);
+  const std::int64_t latency = ceil_div(tiles, blocks) * (rounds * (round_cycles + 300) + pixels_per_thread * 60 + 400);
   tiling.estimate = static_cast<double>(work + latency);
   return tiling;
 }
 
 /// The most promising tile for each size of block and occupancy.
-std::vector<Tiling> rank_tilings(const Stem& stem, const Layout& output, const Target& target) {
+std::vector<Tiling> rank_tilings(const Stem& stem, const SizedLayout& layout, const Target& target) {
+  const ImageSizes output = planned_images(layout.shape, target);
   std::vector<Tiling> ranked;
   for (const std::int64_t warpgroups : {1, 2, 4}) {
     for (std::int64_t occupancy = 1; occupancy * warpgroups <= 8; ++occupancy) {
       std::vector<Tiling> tilings;
-      for (std::int64_t height = 1; height <= std::min<std::int64_t>(output.shape[2], 16); ++height) {
-        for (std::int64_t width = 1; width <= std::min<std::int64_t>(output.shape[3], 64); ++width) {
-          if (const auto tiling = plan(stem, output, {height, width, warpgroups, occupancy}, target))
+      for (std::int64_t height = 1; height <= std::min<std::int64_t>(output.height, 16); ++height) {
+        for (std::int64_t width = 1; width <= std::min<std::int64_t>(output.width, 64); ++width) {
+          if (const auto tiling = plan(stem, output, layout.element, {height, width, warpgroups, occupancy}, target))
             tilings.push_back(*tiling);
         }
       }
@@ -149,7 +149,7 @@ std::vector<Tiling> rank_tilings(const Stem& stem, const Layout& output, const T
     }
   }
   std::ranges::stable_sort(ranked, {}, &Tiling::estimate);
-  ranked.resize(std::min<std::size_t>(ranked.size(), 8));
+  ranked.resize(std::min<std::size_t>(ranked.size(), target.breadth > 1 ? 8 : 1));
   return ranked;
 }
 
@@ -167,24 +167,30 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
   std::vector<Kernel> kernels;
   for (const Tiling& tiling : rank_tilings(stem, problem.outputs[0].layout, target)) {
-    KernelWriter writer("stem", "StemKernel");
-    writer.constant("images", conv.output().shape()[0]);
-    writer.constant("channels", conv.input(0).shape()[1]);
+    KernelWriter writer("stem", "StemKernel", target);
+    const Sizes& output = problem.outputs[0].layout.shape;
+    const Size down = ceil_div(output[2], tiling.height);
+    const Size across = ceil_div(output[3], tiling.width);
+    const Size tiles = output[0] * down * across;
+    writer.size("tiles_down", down);
+    writer.size("tiles_across", across);
+    writer.size("tiles", tiles);
+    writer.constant("channels", conv.input(0).sizes()[1]);
     writer.constant("filters", stem.filters());
     writer.constant("tile_filters", tile_filters);
     writer.constant("tile_height", tiling.height);
     writer.constant("tile_width", tiling.width);
     writer.use_wgmma(element, tile_filters);
     writer.type("Element", device_type(element));
-    writer.type("Conv", writer.geometry(stem.window(), conv.input(0).shape()));
-    writer.type("Pool", writer.geometry(stem.pool_window(), conv.output().shape()));
+    writer.type("Conv", writer.geometry(stem.window(), conv.input(0).sizes()));
+    writer.type("Pool", writer.geometry(stem.pool_window(), conv.output().sizes()));
     writer.type("Input", writer.access(problem.operand(conv.input(0)), MatrixAxes::pixels(4)));
     for (const Operand& term : terms) writer.map({term, tile_filters, step_bytes / size_of(element)});
     writer.epilogue(Epilogue(problem, stem.conv), MatrixAxes::pixels(4));
-    kernels.push_back(
-        writer.finish(fmt::format("{}x{} warpgroups {} occupancy {}", tiling.height, tiling.width, tiling.warpgroups,
-                                  tiling.occupancy),
-                      {tiling.blocks, tiling.warpgroups * warpgroup_threads, tiling.occupancy, tiling.shared_bytes}));
+    kernels.push_back(writer.finish(fmt::format("{}x{} warpgroups {} occupancy {}", tiling.height, tiling.width,
+                                                tiling.warpgroups, tiling.occupancy),
+                                    {smaller(tiles, target.multiprocessors * tiling.occupancy),
+                                     tiling.warpgroups * warpgroup_threads, tiling.occupancy, tiling.shared_bytes}));
   }
   return kernels;
 }

@@ -41,9 +41,7 @@ struct StemKernel<P, List<Operands...>> {
   static constexpr int conv_pixels = conv_height * conv_width;
   static constexpr int input_pixels = input_height * input_width;
   static constexpr int pixels_per_thread = ceil_div(input_pixels, P::threads);
-  static constexpr uint32 tiles_across = ceil_div(Pool::X::output, P::tile_width);
-  static constexpr uint32 tiles_down = ceil_div(Pool::Y::output, P::tile_height);
-  static constexpr int tiles = P::images * tiles_down * tiles_across;
+
   static constexpr int taps_per_product = 4;
   static constexpr int products = ceil_div(Conv::taps, taps_per_product);
   static constexpr bool is_wide = is_same<Element, float>;
@@ -66,8 +64,8 @@ struct StemKernel<P, List<Operands...>> {
   struct Biases : ColumnValues<Operands, P::tile_filters, P::filters>... {};
 
   static __forceinline__ Pixel output_corner(uint32 tile) {
-    return {int(tile / (tiles_across * tiles_down)), 0, int(tile / tiles_across % tiles_down) * P::tile_height,
-            int(tile % tiles_across) * P::tile_width};
+    return {int(tile / P::tiles_across / P::tiles_down), 0,
+            int(tile / P::tiles_across % P::tiles_down) * P::tile_height, int(tile % P::tiles_across) * P::tile_width};
   }
 
   static __forceinline__ void fetch_input(const auto& arguments, Pixel corner, InputPixels& pixels) {
@@ -222,10 +220,10 @@ struct StemKernel<P, List<Operands...>> {
 
     InputPixels pixels;
     fetch_input(arguments, output_corner(blockIdx.x), pixels);
-    for (int tile = blockIdx.x; tile < tiles; tile += P::blocks) {
+    for (int tile = blockIdx.x; tile < P::tiles; tile += P::blocks) {
       deliver_input(arguments, pixels, shared);
       __syncthreads();
-      if (tile + P::blocks < tiles) fetch_input(arguments, output_corner(tile + P::blocks), pixels);
+      if (tile + P::blocks < P::tiles) fetch_input(arguments, output_corner(tile + P::blocks), pixels);
       shared.weights_loaded.wait(0);
 #pragma unroll 1
       for (int first = warp_index() / warpgroup_warps * wgmma_rows; first < conv_pixels;

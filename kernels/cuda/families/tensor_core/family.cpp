@@ -76,8 +76,10 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
   const auto extent = [&](const Axes& part) { return element_count(select_axes(epilogue.output.layout.shape, part)); };
   const std::vector<Source> sources = products.sources(problem, target);
 
-  Workload work{extent(axes.outer_batch) * extent(axes.inner_batch), extent(axes.matrix.rows),
-                extent(axes.matrix.columns)};
+  const Size batches = extent(axes.outer_batch) * extent(axes.inner_batch);
+  const Size rows = extent(axes.matrix.rows);
+  Workload work{planned_size(batches, target, 1), planned_size(rows, target), extent(axes.matrix.columns).pin()};
+  work.is_bucket = varies(batches * rows, target);
   for (const Source& source : sources) {
     work.steps += source.steps();
     work.step_bytes = std::max(work.step_bytes, source.shortest_step_bytes());
@@ -96,9 +98,10 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
     KernelWriter writer("tensor_core", "TensorCoreKernel", target);
     writer.size("outer_batches", extent(axes.outer_batch), axes.outer_batch.empty());
     writer.size("inner_batches", extent(axes.inner_batch), axes.inner_batch.empty());
-    writer.size("rows", work.rows);
-    writer.size("tiles_down", ceil_div(work.rows, tiling.rows));
-    writer.size("clusters", tiling.blocks / tiling.cluster_blocks());
+    const Size clusters = cluster_count(work, tiling, batches, rows, target);
+    writer.size("rows", rows);
+    writer.size("tiles_down", ceil_div(rows, tiling.rows));
+    writer.size("clusters", clusters);
     writer.constant("columns", work.columns);
     writer.constant("constant_weights", constant_weights);
     writer.constant("step_bytes", work.step_bytes);
@@ -117,8 +120,8 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
     write_warp_epilogue(writer, "Epilogue", epilogue, axes, tiling.finished_columns(), tiling.staged,
                         norm ? norm->write(writer, problem) : std::vector<std::string>{});
     writer.type("MomentWriter", moment_writer(writer, problem, layer));
-    kernels.push_back(writer.finish(tiling.name(), {tiling.blocks, tiling.threads(), tiling.occupancy,
-                                                    tiling.shared_bytes, tiling.cluster_blocks()}));
+    kernels.push_back(writer.finish(tiling.name(), {clusters * tiling.cluster_blocks(), tiling.threads(),
+                                                    tiling.occupancy, tiling.shared_bytes, tiling.cluster_blocks()}));
   }
   return kernels;
 }

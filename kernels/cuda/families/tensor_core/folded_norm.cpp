@@ -13,7 +13,7 @@ namespace {
 /// Each thread holds a quarter of a row's parts at once.
 constexpr std::int64_t max_parts = 64;
 
-std::int64_t parts_of(const Node& norm) { return norm.input(1).shape().back() / 2; }
+std::int64_t parts_of(const Node& norm) { return norm.input(1).sizes().back().pin() / 2; }
 
 Constant with_centred_columns(const Constant& weights) {
   Graph scratch;
@@ -24,8 +24,8 @@ Constant with_centred_columns(const Constant& weights) {
 }  // namespace
 
 std::string FoldedNorm::objection() const {
-  const Shape& shape = norm.output().shape();
-  const Shape& result = products.result.result().shape();
+  const Sizes& shape = norm.output().sizes();
+  const Sizes& result = products.result.result().sizes();
   if (!std::equal(shape.begin(), shape.end() - 1, result.begin(), result.end() - 1)) return "the norm has other rows";
   if (products.nodes[0]->input(1).node->uses().size() > 1) return "the weights are also an operand";
   if (!std::isfinite(norm.as<Standardise>()->epsilon)) return "epsilon is not finite";
@@ -69,7 +69,7 @@ void FoldedNorm::correct(Epilogue& epilogue) const {
 }
 
 std::vector<std::string> FoldedNorm::write(KernelWriter& writer, const Problem& problem) const {
-  writer.constant("norm_columns", norm.output().shape().back());
+  writer.constant("norm_columns", norm.output().sizes().back());
   writer.constant("centre", norm.as<Standardise>()->centre);
   writer.real_constant("epsilon", norm.as<Standardise>()->epsilon);
   const std::string moments = writer.access(problem.operand(norm.input(1)), MatrixAxes::last(norm.output().rank()));

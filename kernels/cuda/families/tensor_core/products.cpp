@@ -34,10 +34,10 @@ std::string Products::objection(const Target& target) const {
       return "float32 needs constant weights";
     if (element != operand_element(nodes[0]->input(0), *nodes[0], target)) return "the two products' types differ";
     const auto* conv = node->as<Conv>();
-    if (target.flexible && conv == nullptr && node->input(1).constant() == nullptr)
-      return "needs a fixed depth and width";
+    const ProductSizes sizes = ProductSizes::of(*node);
+    if (!sizes.has_weights && varies(sizes.depth * sizes.columns, target)) return "needs a fixed depth and width";
     if (conv != nullptr && conv->groups > 1 && nodes.size() > 1) return "groups in a sum of products";
-    if (is_8_bit(*element) && conv != nullptr && left.shape()[1] <= 4) return "an image of 8-bit pixels";
+    if (is_8_bit(*element) && conv != nullptr && left.sizes()[1] <= 4) return "an image of 8-bit pixels";
     if (may_overflow(*node)) return "too deep for 8 bits";
     if (std::string reason = objection_to_source(*node, *element); !reason.empty()) return reason;
   }

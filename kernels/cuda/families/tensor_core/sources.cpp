@@ -33,10 +33,10 @@ std::string objection_to_source(const Node& product, DataType element) {
   if (conv == nullptr)
     return product.output().rank() > 4 && !shares_right_matrix(product) ? "more than two batch axes" : "";
   if (conv->groups > 1) {
-    const std::int64_t channels = product.input(0).shape()[1];
-    const std::int64_t width = channels / conv->groups;
+    const Size channels = product.input(0).sizes()[1];
+    const Size width = channels / conv->groups;
     const std::int64_t span = step_bytes / size_of(element);
-    if (width == 1 || span % width != 0 || channels < span || product.output().shape()[1] != channels ||
+    if (width == 1 || span % width != 0 || channels < span || product.output().sizes()[1] != channels ||
         product.input(1).constant() == nullptr)
       return "groups of this size";
   }
@@ -66,7 +66,7 @@ Operand weight_stack(const Problem& problem, const Node& product) {
   if (conv != nullptr) return StackAxes{{}, rank == 4 ? Axes{2, 3} : Axes{2}, {{0}, {1}}}.stack_of(weights);
   StackAxes axes = result_axes(product);
   axes.matrix = {{rank - 1}, {rank - 2}};
-  return axes.stack_of(weights, product.output().shape());
+  return axes.stack_of(weights, product.output().sizes());
 }
 
 Source::Source(const Problem& problem, const Node& product, const Target& target)
@@ -78,7 +78,7 @@ Source::Source(const Problem& problem, const Node& product, const Target& target
     group_width_ = product.input(1).shape()[1];
     describe_convolution(conv->window);
   } else {
-    left_ = result_axes(product).stack_of(left_, product.output().shape());
+    left_ = result_axes(product).stack_of(left_, product.output().sizes());
   }
 }
 
@@ -104,7 +104,7 @@ void Source::describe_convolution(const Window& window) {
 }
 
 std::int64_t Source::steps() const {
-  return ceil_div(depth() * size_of(element()), step_bytes) * (im2col_ ? right_.layout.shape[1] : 1);
+  return ceil_div(depth() * size_of(element()), step_bytes) * (im2col_ ? right_.layout.shape[1].pin() : 1);
 }
 
 std::int64_t Source::slices() const {
@@ -133,10 +133,10 @@ std::string Source::write(KernelWriter& writer, const Boxes& boxes) const {
     arguments.push_back(writer.geometry(window_, images_));
     if (span_ == 0) return instantiate("ConvolutionSource", arguments);
     writer.include("kernels/cuda/families/tensor_core/grouped_source.cuh");
-    std::int64_t rows = images_[0];
+    Size rows = images_[0];
     for (std::size_t i = 0; i < window_.size(); ++i) rows *= window_[i].output_size(images_[2 + i]);
     arguments.insert(arguments.end(),
-                     {std::to_string(group_width_), std::to_string(images_[1]), writer.number(rows),
+                     {std::to_string(group_width_), std::to_string(images_[1].pin()), writer.number(rows),
                       writer.access(left_, MatrixAxes::last(4)), writer.access(right_, MatrixAxes::last(4))});
     return instantiate("GroupedSource", arguments);
   }

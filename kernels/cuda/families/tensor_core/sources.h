@@ -46,7 +46,7 @@ class Source {
  private:
   void describe_convolution(const Window& window);
   /// The elements that each result takes from one tap.
-  std::int64_t depth() const { return right_.layout.shape[3]; }
+  std::int64_t depth() const { return right_.layout.shape[3].pin(); }
 
   /// Both have rank 4 and the depth last.
   Operand left_;
@@ -57,7 +57,7 @@ class Source {
   std::optional<Im2col> im2col_;
   /// What the im2col map gathers: the window, over an input of this shape.
   Window window_;
-  Shape images_;
+  Sizes images_;
 };
 
 /// Defines the type Sources.

@@ -58,15 +58,10 @@ bool is_coherent(const Workload& work, const Tiling& t) {
   return (work.shared_weights || !t.resident) && (can_stage(work, t) || !t.staged);
 }
 
-std::int64_t cluster_count(const Workload& work, const Tiling& t, const Target& target) {
-  const std::int64_t most = std::min(tile_count(work, t), target.multiprocessors * t.occupancy / t.cluster_blocks());
-  return t.resident ? most - most % tiles_across(work, t) : most;
-}
-
 /// Sets the grid and the stages. Returns false if the tiling does not fit or gains nothing over a simpler one.
 bool allocate(const Workload& work, Tiling& t, const Target& target) {
   const std::int64_t tiles = tile_count(work, t);
-  const std::int64_t clusters = cluster_count(work, t, target);
+  const std::int64_t clusters = cluster_count(work, t, work.batches, work.rows, target).pin();
   if (clusters == 0 || (t.split > 1 && clusters < tiles)) return false;
   const std::int64_t turns = ceil_div(tiles, clusters);
   if (turns == 1 && (t.teams > 1 || t.resident)) return false;
@@ -154,7 +149,7 @@ std::vector<Tiling> all_tilings(const Workload& work, const Target& target) {
     if (!allocate(work, tiling, target)) continue;
     tiling.cycles = estimate(work, tiling, target);
     // What fills the GPU exactly at the top of a bucket may leave much of it idle lower down.
-    if (target.flexible) tiling.cycles += estimate(lower_in_bucket, tiling, target);
+    if (work.is_bucket) tiling.cycles += estimate(lower_in_bucket, tiling, target);
     fitting.push_back(tiling);
   }
   return fitting;
@@ -175,20 +170,21 @@ std::string Tiling::name() const {
 }
 
 std::vector<Tiling> promising_tilings(const Workload& work, const Target& target) {
-  Workload planned = work;
-  planned.batches = planned_size(work.batches, target);
-  planned.rows = planned_size(work.rows, target);
-  std::vector<Tiling> tilings = all_tilings(planned, target);
+  std::vector<Tiling> tilings = all_tilings(work, target);
   const std::int64_t most_parts = target.split.kind == Split::Kind::none ? 1 : target.split.parts;
   if (most_parts > 0) std::erase_if(tilings, [&](const Tiling& t) { return t.split > most_parts; });
   const auto is_whole = [](const Tiling& t) { return t.split == 1; };
   if (target.split.kind == Split::Kind::cluster && !std::ranges::all_of(tilings, is_whole))
     std::erase_if(tilings, is_whole);
-  tilings = shortlist(std::move(tilings), target.breadth, 0.04, [](const Tiling& t) {
+  return shortlist(std::move(tilings), target.breadth, 0.04, [](const Tiling& t) {
     return std::tuple(t.rows * t.columns, t.cluster_blocks(), t.teams, t.occupancy > 1);
   });
-  for (Tiling& tiling : tilings) tiling.blocks = cluster_count(work, tiling, target) * tiling.cluster_blocks();
-  return tilings;
+}
+
+Size cluster_count(const Workload& work, const Tiling& t, const Size& batches, const Size& rows, const Target& target) {
+  const std::int64_t across = tiles_across(work, t);
+  const std::int64_t room = target.multiprocessors * t.occupancy / t.cluster_blocks();
+  return smaller(batches * ceil_div(rows, t.rows) * across, t.resident ? room - room % across : room);
 }
 
 }  // namespace inferfuse::cuda::tensor_core

@@ -5,11 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "graph/tensors/size.h"
 #include "kernels/cuda/target.h"
 
 namespace inferfuse::cuda::tensor_core {
 
 struct Workload {
+  /// These two are the tops of their buckets.
   std::int64_t batches;
   std::int64_t rows;
   std::int64_t columns;
@@ -29,6 +31,8 @@ struct Workload {
   std::int64_t column_group = 1;
   /// If not 0, the only width of tile, and each such tile has a left operand of its own.
   std::int64_t span = 0;
+  /// Whether the tiling must also suit fewer rows.
+  bool is_bucket = false;
 };
 
 /// kernel.cuh explains the terms.
@@ -57,8 +61,10 @@ struct Tiling {
   std::string name() const;
 };
 
-/// The tilings that are worth timing: the model's favourites, and the best of each other kind. For a flexible target
-/// they depend only on the workload's bucket, apart from their `blocks`.
+/// The tilings that are worth timing: the model's favourites, and the best of each other kind.
 std::vector<Tiling> promising_tilings(const Workload& work, const Target& target);
+
+/// The clusters to launch for so many batches and rows, which lie in the workload's bucket.
+Size cluster_count(const Workload& work, const Tiling& t, const Size& batches, const Size& rows, const Target& target);
 
 }  // namespace inferfuse::cuda::tensor_core

@@ -64,7 +64,7 @@ std::optional<Wish> wish(const Graph& body, Value input, const Target& /*target*
 /// Defines Left and Right, and how many elements of each a thread loads at once.
 void write_operands(KernelWriter& writer, const Problem& problem, const Node& node, const ProductSizes& sizes,
                     const Target& target) {
-  const auto define_vector = [&](std::string_view name, std::int64_t count) {
+  const auto define_vector = [&](std::string_view name, const Size& count) {
     const std::int64_t width = sizes.has_weights ? vector_width(count, 4) : planned_width(count, 4, target);
     writer.constant(name, width);
     writer.limit_runs(width);
@@ -73,13 +73,13 @@ void write_operands(KernelWriter& writer, const Problem& problem, const Node& no
   const Operand& right = problem.operand(node.input(1));
   const std::int64_t rank = node.output().rank();
   if (const auto* conv = node.as<Conv>()) {
-    const std::int64_t channels = right.layout.shape[1];
+    const std::int64_t channels = right.layout.shape[1].pin();
     define_vector("left_vector", channels);
     writer.type("Left", instantiate("ConvolutionRows",
                                     {writer.access(left, MatrixAxes::pixels(rank)),
                                      writer.geometry(conv->window, left.layout.shape), std::to_string(channels)}));
     // [group, filter, channel, taps...], whose rows run over groups, taps and channels.
-    Layout grouped = right.layout;
+    SizedLayout grouped = right.layout;
     grouped.shape[0] = sizes.columns;
     grouped.shape.insert(grouped.shape.begin(), conv->groups);
     grouped.strides.insert(grouped.strides.begin(), grouped.strides[0] * sizes.columns);
@@ -90,7 +90,7 @@ void write_operands(KernelWriter& writer, const Problem& problem, const Node& no
     return;
   }
   const auto stacked = [&](const Operand& operand) {
-    Shape shape = node.output().shape();
+    Sizes shape = node.output().sizes();
     std::copy(operand.layout.shape.end() - 2, operand.layout.shape.end(), shape.end() - 2);
     return writer.access(operand.with(operand.layout.broadcast(shape)), MatrixAxes::last(rank));
   };
@@ -100,12 +100,13 @@ void write_operands(KernelWriter& writer, const Problem& problem, const Node& no
   writer.type("Right", stacked(right));
 }
 
-std::int64_t block_count(const ProductSizes& sizes, const Tiling& tiling) {
+template <class Number>
+Number block_count(const BasicProductSizes<Number>& sizes, const Tiling& tiling) {
   return sizes.batches * ceil_div(sizes.rows, tiling.rows) * ceil_div(sizes.columns, tiling.columns);
 }
 
 /// Roughly the cycles that the busiest multiprocessor takes.
-double estimate(const ProductSizes& sizes, const Tiling& tiling, const Target& target) {
+double estimate(const PlannedProduct& sizes, const Tiling& tiling, const Target& target) {
   const auto blocks = static_cast<double>(ceil_div(block_count(sizes, tiling), target.multiprocessors));
   const auto steps = static_cast<double>(ceil_div(sizes.depth, tiling.step));
   const double reuse_penalty = 1 + 1.0 / static_cast<double>(tiling.quads_down * tiling.quads_across);
@@ -120,7 +121,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Node& node = *nodes.anchor;
   const bool is_conv = node.as<Conv>() != nullptr;
   const ProductSizes sizes = ProductSizes::of(node);
-  const ProductSizes planned = sizes.planned(target);
+  const PlannedProduct planned = sizes.planned(target);
   auto ranked = tilings;
   std::ranges::stable_sort(ranked, {}, [&](const Tiling& tiling) { return estimate(planned, tiling, target); });
 

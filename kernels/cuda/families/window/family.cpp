@@ -26,7 +26,7 @@ const Window& window_of(const Node& node) {
   return node.as<Pool>() != nullptr ? node.as<Pool>()->window : node.as<Conv>()->window;
 }
 
-std::int64_t height_of(const Shape& images) { return images.size() > 3 ? images.rbegin()[1] : 1; }
+Size height_of(const Sizes& images) { return images.size() > 3 ? images.rbegin()[1] : 1; }
 
 std::string decline(const Graph& body, const Target& /*target*/) {
   const Anchored nodes = match_either(body);
@@ -37,7 +37,7 @@ std::string decline(const Graph& body, const Target& /*target*/) {
     return pool->kind == Pool::Kind::average && !is_floating(node.output().element()) ? "a mean of integers" : "";
   }
   const Conv& conv = *node.as<Conv>();
-  if (conv.groups != node.input(0).shape()[1] || conv.groups != node.output().shape()[1]) return "not depthwise";
+  if (conv.groups != node.input(0).sizes()[1] || conv.groups != node.output().sizes()[1]) return "not depthwise";
   if (node.output().element() == DataType::float64) return "float64";
   std::int64_t covered = 1;
   for (const WindowAxis& axis : conv.window) covered *= axis.span();
@@ -55,10 +55,10 @@ std::optional<Wish> wish(const Graph& body, Value input, const Target& /*target*
 
 Kernel write(const Problem& problem, Anchored nodes, Tile tile, const Target& target) {
   const Node& node = *nodes.anchor;
-  const Shape& output = node.output().shape();
+  const Sizes& output = node.output().sizes();
   const MatrixAxes pixels = MatrixAxes::pixels(std::ssize(output));
-  const std::int64_t tiles_across = ceil_div(output.back(), tile.width);
-  const std::int64_t tiles_down = ceil_div(height_of(output), tile.height);
+  const Size tiles_across = ceil_div(output.back(), tile.width);
+  const Size tiles_down = ceil_div(height_of(output), tile.height);
   KernelWriter writer("window", "WindowKernel", target);
   writer.size("images", output[0]);
   writer.size("tiles_across", tiles_across);
@@ -68,7 +68,7 @@ Kernel write(const Problem& problem, Anchored nodes, Tile tile, const Target& ta
   writer.constant("tile_width", tile.width);
   writer.constant("vector", tile.vector);
   writer.limit_runs(tile.vector);
-  writer.type("Geometry", writer.geometry(window_of(node), node.input(0).shape()));
+  writer.type("Geometry", writer.geometry(window_of(node), node.input(0).sizes()));
   writer.type("Input", writer.access(problem.operand(node.input(0)), pixels));
   if (const auto* pool = node.as<Pool>()) {
     writer.type_template("Operation", pool->kind == Pool::Kind::max ? "MaxPooling" : "AveragePooling");
@@ -84,7 +84,7 @@ Kernel write(const Problem& problem, Anchored nodes, Tile tile, const Target& ta
   }
   writer.epilogue(Epilogue(problem, nodes), pixels);
 
-  const std::int64_t planes = element_count(output) / (output.back() * height_of(output));
+  const Size planes = element_count(output) / (output.back() * height_of(output));
   return writer.finish(fmt::format("{}x{}x{}", tile.height, tile.width, tile.vector),
                        {ceil_div(planes / tile.vector * tiles_down * tiles_across, threads), threads});
 }
@@ -92,13 +92,17 @@ Kernel write(const Problem& problem, Anchored nodes, Tile tile, const Target& ta
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Anchored nodes = match_either(problem.body);
   const Window& window = window_of(*nodes.anchor);
-  const Shape& output = nodes.anchor->output().shape();
+  const Sizes& output = nodes.anchor->output().sizes();
   const std::int64_t taps = tap_count(window);
   const std::int64_t weights = nodes.anchor->as<Conv>() != nullptr ? taps : 0;
   const bool tileable = taps <= max_unrolled_taps && std::ranges::all_of(window, [](const WindowAxis& axis) {
                           return axis.dilation == 1 && axis.stride < axis.size;
                         });
 
+  const auto has_room = [&](const Size& size, std::int64_t tile) {
+    return !size.is_constant() || tile <= planned_size(size, target);
+  };
+  const std::int64_t channels = output[1].pin();
   // Larger tiles load less, so they come first, provided that they leave enough threads to fill the GPU.
   std::vector<Tile> filling;
   std::vector<Tile> sparse;
@@ -119,12 +123,11 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
                                               {1, 1, 2},
                                               {1, 1, 1}})) {
     const std::int64_t pixels = tile.height * tile.width;
-    const bool fits =
-        tile.width <= planned_size(output.back(), target) && tile.height <= planned_size(height_of(output), target);
-    if (output[1] % tile.vector != 0 || (pixels > 1 && !(tileable && fits)) || (weights + pixels) * tile.vector > 168)
+    const bool fits = has_room(output.back(), tile.width) && has_room(height_of(output), tile.height);
+    if (channels % tile.vector != 0 || (pixels > 1 && !(tileable && fits)) || (weights + pixels) * tile.vector > 168)
       continue;
     const std::int64_t blocks =
-        planned_size(element_count(output) / output[1], target) * output[1] / (pixels * tile.vector * threads);
+        planned_size(element_count(output) / output[1], target) * channels / (pixels * tile.vector * threads);
     (blocks >= 2 * target.multiprocessors ? filling : sparse).push_back(tile);
   }
   filling.insert(filling.end(), sparse.rbegin(), sparse.rend());

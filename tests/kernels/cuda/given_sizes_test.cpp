@@ -22,12 +22,12 @@ namespace {
 
 using Builder = Value (*)(TestGraph& test, std::int64_t batch, std::int64_t size);
 
-Target flexible_with(Target target, Arithmetic arithmetic) {
+Target hiding_sizes(Target target, Arithmetic arithmetic) {
   using enum Arithmetic;
   target.narrow = arithmetic == fp16 ? DataType::float16 : arithmetic == bf16 ? DataType::bfloat16 : DataType::float32;
   target.tf32 = arithmetic == tf32;
   target.portable = arithmetic == portable;
-  return flexible(target);
+  return untuned(target, true);
 }
 
 Value matmul(Value a, Value b) { return apply(MatMul(), {a, b}); }
@@ -64,12 +64,10 @@ Trial make_trial(TestGraph& test, std::string name, const Target& target, double
   return {std::move(name), plan(test.graph, target), target, test.inputs, std::move(expected), tolerance};
 }
 
-TEST(Flexible, GivenSizesDivideExactly) {
+TEST(GivenSizes, DivideExactly) {
   constexpr std::uint64_t last = std::numeric_limits<std::int32_t>::max();
   for (const std::uint64_t size : std::to_array<std::uint64_t>({1, 2, 3, 7, 64, 197, 65537, last / 2 + 2, last})) {
-    KernelWriter writer("pointwise", "PointwiseKernel", flexible({}));
-    EXPECT_EQ(writer.number(static_cast<std::int64_t>(size)), "Given<0>{}");
-    const std::vector<std::int32_t> words = writer.finish("", {1, 1}).sizes;
+    const auto words = given_size(static_cast<std::int64_t>(size));
     for (const std::uint64_t position : {size - 1, size, last / size * size - 1, last / size * size, last}) {
       const std::uint64_t high = position * static_cast<std::uint32_t>(words.at(1)) >> 32;
       EXPECT_EQ(static_cast<std::uint32_t>(high + position) >> words.at(2), position / size) << size;
@@ -77,25 +75,25 @@ TEST(Flexible, GivenSizesDivideExactly) {
   }
 }
 
-TEST(Flexible, OneBucketHasOneSetOfKernels) {
+TEST(GivenSizes, OneBucketHasOneSetOfKernels) {
   for (const Arithmetic arithmetic : {Arithmetic::portable, Arithmetic::fp32, Arithmetic::tf32, Arithmetic::fp16}) {
-    const Target target = flexible_with({}, arithmetic);
+    const Target target = hiding_sizes({}, arithmetic);
     SCOPED_TRACE(static_cast<int>(arithmetic));
     EXPECT_EQ(sources(classifier, 3, 105, target), sources(classifier, 4, 128, target));
     // Where a length is the innermost axis, its multiples of 8 are a bucket of their own.
     EXPECT_EQ(sources(encoder, 3, 88, target), sources(encoder, 4, 128, target));
     EXPECT_EQ(sources(encoder, 3, 87, target), sources(encoder, 4, 126, target));
   }
-  const Target fused = flexible_with({}, Arithmetic::fp16);
+  const Target fused = hiding_sizes({}, Arithmetic::fp16);
   EXPECT_EQ(sources(encoder, 3, 87, fused), sources(encoder, 4, 128, fused));
   EXPECT_NE(sources(encoder, 3, 87, hopper()), sources(encoder, 4, 128, hopper()));
 }
 
-TEST(Flexible, EveryCaseStaysOnTheGpuAndEveryFamilyCompiles) {
+TEST(GivenSizes, EveryCaseStaysOnTheGpuAndEveryFamilyCompiles) {
   std::set<std::string> compiled;
   for (const KernelCase& entry : kernel_cases()) {
     if (entry.family == "host") continue;
-    const Target target = flexible_with({}, entry.arithmetic);
+    const Target target = hiding_sizes({}, entry.arithmetic);
     TestGraph test;
     test.graph.set_outputs(entry.build(test));
     Schedule schedule = plan(test.graph, target);
@@ -110,7 +108,7 @@ TEST(Flexible, EveryCaseStaysOnTheGpuAndEveryFamilyCompiles) {
 }
 
 /// The parameter picks a part of the work. NVRTC is mostly serial, so parts gain from running in separate processes.
-class FlexibleOnGpu : public testing::TestWithParam<int> {
+class GivenSizesOnGpu : public testing::TestWithParam<int> {
  public:
   static constexpr int parts = 6;
 
@@ -123,11 +121,11 @@ class FlexibleOnGpu : public testing::TestWithParam<int> {
   Target gpu;
 };
 
-TEST_P(FlexibleOnGpu, KernelsMatchTheReference) {
+TEST_P(GivenSizesOnGpu, KernelsMatchTheReference) {
   const std::vector<KernelCase> cases = kernel_cases();
   std::vector<Trial> trials;
   for (std::size_t i = GetParam(); i < cases.size(); i += parts) {
-    Target target = flexible_with(gpu, cases[i].arithmetic);
+    Target target = hiding_sizes(gpu, cases[i].arithmetic);
     target.breadth = 2;
     // On a tiny GPU each block of a small problem works through many tiles.
     if (i / parts % 2 == 1) target.multiprocessors = 4;
@@ -138,32 +136,32 @@ TEST_P(FlexibleOnGpu, KernelsMatchTheReference) {
   expect_right_on_gpu(trials, 2);
 }
 
-TEST_P(FlexibleOnGpu, RandomGraphsMatchTheReference) {
+TEST_P(GivenSizesOnGpu, RandomGraphsMatchTheReference) {
   std::vector<Trial> trials;
   for (std::uint32_t seed = GetParam(); seed < setting("INFERFUSE_TEST_GRAPHS", 60); seed += parts) {
     TestGraph test(seed);
     build_random_graph(test);
     const bool narrow = seed % 3 > 0;
-    const Target target = flexible_with(gpu, narrow ? Arithmetic::fp16 : Arithmetic::fp32);
+    const Target target = hiding_sizes(gpu, narrow ? Arithmetic::fp16 : Arithmetic::fp32);
     trials.push_back(make_trial(test, "seed " + std::to_string(seed), target, narrow ? 2e-2 : 1e-4));
   }
   expect_right_on_gpu(trials, 1);
 }
 
-TEST_P(FlexibleOnGpu, BothEndsOfABucketMatchTheReference) {
+TEST_P(GivenSizesOnGpu, BothEndsOfABucketMatchTheReference) {
   const Arithmetic arithmetic = std::array{Arithmetic::portable, Arithmetic::fp32, Arithmetic::fp16}.at(GetParam() / 2);
   std::vector<Trial> trials;
   for (const auto& [batch, size] : {std::pair{1, 1}, {1, 65}, {1, 128}, {2, 257}, {2, 385}, {2, 512}}) {
     TestGraph test;
     test.graph.set_outputs(
         {GetParam() % 2 == 0 ? encoder(test, batch, size) : classifier(test, batch, (size + 1) / 2)});
-    trials.push_back(make_trial(test, to_string(Shape{batch, size}), flexible_with(gpu, arithmetic),
+    trials.push_back(make_trial(test, to_string(Shape{batch, size}), hiding_sizes(gpu, arithmetic),
                                 arithmetic == Arithmetic::fp16 ? 2e-2 : 1e-4));
   }
   expect_right_on_gpu(trials, 1);
 }
 
-INSTANTIATE_TEST_SUITE_P(Parts, FlexibleOnGpu, testing::Range(0, FlexibleOnGpu::parts));
+INSTANTIATE_TEST_SUITE_P(Parts, GivenSizesOnGpu, testing::Range(0, GivenSizesOnGpu::parts));
 
 }  // namespace
 }  // namespace inferfuse::cuda

@@ -1,0 +1,147 @@
+// Finding the plan for each stage of an inference, and making it if there is none.
+#include <algorithm>
+
+#include "graph/support/fail.h"
+#include "graph/tensors/element.h"
+#include "importers/onnx/random_key.h"
+#include "runtime/api/model_state.h"
+#include "runtime/plans/tracing.h"
+
+namespace inferfuse {
+namespace {
+
+/// Answers become sizes while a request has no more arguments than this beyond a few for each input. A loop that asks
+/// on every trip would otherwise lengthen the list without end.
+constexpr std::int64_t max_answer_sizes = 64;
+
+bool has_fixed_shape(const TensorInfo& info) {
+  return info.shape && std::ranges::all_of(*info.shape, [](const Dimension& each) { return each.size.has_value(); });
+}
+
+}  // namespace
+
+std::vector<TensorType> PlannedStage::results() const {
+  std::vector<TensorType> types;
+  for (const SizedType& type : plan->results) types.push_back(sizes(type));
+  return types;
+}
+
+PlannedStage Model::State::first_stage(TensorTypes types, const FedInputs& fed, PlanRequest request) {
+  StageRequest stage;
+  Shape kinds(fed.begin(), fed.end());
+  for (const TensorType& type : types) {
+    stage.key = stage.key.then(to_string(type.element)).then(std::as_bytes(std::span(type.shape)));
+    stage.arguments.insert(stage.arguments.end(), type.shape.begin(), type.shape.end());
+    kinds.insert(kinds.end(), {static_cast<std::int64_t>(type.element), std::ssize(type.shape)});
+  }
+  if (!fed.empty()) stage.key = stage.key.then(std::as_bytes(std::span(fed)));
+  stage.kind = Digest{}.then(std::as_bytes(std::span(kinds)));
+  const auto is_fixed = [&](std::size_t number) { return has_fixed_shape(optional_inputs[number]); };
+  if (std::ranges::all_of(inputs, has_fixed_shape) && std::ranges::all_of(fed, is_fixed))
+    request.specialise = Specialise::yes;
+  return find_or_compile(
+      std::move(stage), request, [&](SizeTrace& trace) { return onnx.lower(types, fed, &trace); }, false);
+}
+
+PlannedStage Model::State::next_stage(const PlannedStage& previous, Tensors tensors, const Tensor& answer,
+                                      Specialise specialise) {
+  StageRequest stage{previous.plan->identity, previous.request.arguments, previous.request.key.then(answer.bytes())};
+  const bool is_sizes = (answer.type() == DataType::int64 || answer.type() == DataType::int32) &&
+                        std::ssize(stage.arguments) + answer.size() <= max_answer_sizes + 4 * std::ssize(inputs);
+  if (is_sizes) {
+    std::ranges::copy(to_integers(answer), std::back_inserter(stage.arguments));
+  } else {
+    stage.kind = stage.kind.then(answer.bytes());
+  }
+  return find_or_compile(
+      std::move(stage), {specialise, [&] { return std::vector(tensors.begin(), tensors.end()); }},
+      [&](SizeTrace& trace) { return onnx.resume(*previous.plan->next, answer, &trace, is_sizes ? answer.size() : 0); },
+      previous.plan->hides_sizes || !is_sizes);
+}
+
+ProgramPtr Model::State::program_for(const PlannedStage& stage) {
+  if (!stage.plan->has_free_sizes) return stage.plan->program;
+  return with_context([&] { return file; },
+                      [&] {
+                        ProgramPtr program = backend->resize(stage.plan->program, stage.sizes);
+                        if (limits_host_memory())
+                          check_host_memory(stage.results(), program->arena().bytes + program->workspace_bytes());
+                        return program;
+                      });
+}
+
+KernelArchive Model::State::archive() {
+  const std::vector<PlanPtr> plans = plans_.tuned_plans();
+  std::vector<ProgramPtr> programs;
+  std::ranges::transform(plans, std::back_inserter(programs), &Plan::program);
+  KernelArchive kernels = backend->archive(programs);
+  for (const PlanPtr& plan : plans) kernels.plans.insert(plan->tuned_for.value_or(Digest{}).hex());
+  return kernels;
+}
+
+PlannedStage Model::State::find_or_compile(StageRequest request, const PlanRequest& how, const Lower& lower,
+                                           bool hides_sizes) {
+  // A library plans for one shape at a time.
+  const bool must_be_tuned = how.specialise == Specialise::yes || options.kernels == KernelSet::libraries ||
+                             (!built_for_.empty() && built_for_.contains(request.key.hex()));
+  std::optional<Match> match = plans_.find(request, must_be_tuned);
+  if (match && match->plan->has_free_sizes && backend->is_outdated(*match->plan->program)) {
+    if (how.check) how.check();
+    plans_.forget(match->plan);
+    return find_or_compile(std::move(request), how, lower, hides_sizes);
+  }
+  if (!match) {
+    if (how.check) how.check();
+    const bool tunes = must_be_tuned || how.specialise == Specialise::if_new;
+    match = plans_.find_or_make(request, tunes,
+                                [&] { return compile(request, tunes ? &how.sample : nullptr, lower, hides_sizes); });
+  }
+  return {std::move(request), std::move(match->plan), std::move(match->sizes)};
+}
+
+PlanPtr Model::State::compile(const StageRequest& request, const Sampler* sample_to_tune_on, const Lower& lower,
+                              bool hides_sizes) {
+  const bool tunes = sample_to_tune_on != nullptr;
+  auto [stage, trace] = lower_traced(request.arguments, !tunes, lower);
+  const auto plan =
+      std::make_shared<Plan>(Plan{.kind = request.kind,
+                                  .identity = tunes ? request.key : request.key.then(std::to_string(++plans_made_)),
+                                  .trace = trace,
+                                  .tuned_for = tunes ? std::optional(request.key) : std::nullopt,
+                                  .has_free_sizes = stage.graph->has_free_sizes(),
+                                  .hides_sizes = !tunes && (hides_sizes || !trace->pins().empty()),
+                                  .next = stage.next,
+                                  .is_random = stage.is_random,
+                                  .tables = std::move(stage.tables)});
+  for (const Value output : stage.graph->outputs()) plan->results.push_back(output.sized_type());
+  const std::vector<TensorType> results =
+      PlannedStage{request, plan, trace->evaluate(request.arguments).value()}.results();
+
+  with_context([&] { return file; },
+               [&, &graph = stage.graph] {
+                 // An output that is a constant would otherwise be made before it is refused.
+                 check_host_memory(results, 0);
+                 if (tunes) {
+                   std::vector<Tensor> samples = (*sample_to_tune_on)();
+                   if (plan->is_random) samples.push_back(random_key(0, 0));
+                   plan->program = backend->compile(std::move(graph), samples, rewrites);
+                 } else {
+                   plan->program = backend->compile_untuned(std::move(graph), rewrites, plan->hides_sizes);
+                 }
+                 if (!plan->has_free_sizes && limits_host_memory())
+                   check_host_memory(results, plan->program->arena().bytes + plan->program->workspace_bytes());
+               });
+  trace->seal();
+  if (options.log && !tunes) options.log(LogLevel::debug, "a new plan: " + describe(*trace));
+  return plan;
+}
+
+void Model::State::check_host_memory(TensorTypes results, std::int64_t other_bytes) const {
+  if (!limits_host_memory()) return;
+  std::int64_t needed = other_bytes;
+  for (const TensorType& type : results) needed += byte_count(type);
+  if (needed > options.memory_limit)
+    failed("an inference needs {} bytes, and the memory limit is {}", needed, options.memory_limit);
+}
+
+}  // namespace inferfuse

@@ -1,0 +1,123 @@
+// A plan that was made for one shape and serves another must give what a fresh lowering for that shape gives.
+#include <fmt/core.h>
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "graph/tensors/element.h"
+#include "importers/onnx/model.h"
+#include "inferfuse/error.h"
+#include "inferfuse/model.h"
+#include "kernels/cuda/gpu.h"
+#include "tests/fixtures/gpu/gpu_harness.h"
+#include "tests/fixtures/random_graph.h"
+#include "tests/fixtures/shard.h"
+#include "tests/fixtures/test_graph.h"
+#include "tests/support/random_sized_onnx.h"
+
+namespace inferfuse {
+namespace {
+
+using Results = std::optional<std::vector<Tensor>>;
+
+/// Lowers each stage for these very inputs, and evaluates it as it is. Absent if the model refuses them.
+Results reference(const OnnxModel& onnx, std::vector<Tensor> tensors) {
+  try {
+    for (Stage stage = onnx.lower(types_of(tensors));; tensors.pop_back()) {
+      tensors = evaluate(*stage.graph, tensors);
+      if (!stage.next) return tensors;
+      stage = onnx.resume(*stage.next, tensors.back());
+    }
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+/// [batch, height, width]. Most differ a little from the one before, and so lie on either side of some guard.
+std::vector<Shape> walk(std::minstd_rand& dice, int count) {
+  const Shape sides{0, 1, 2, 3, 4, 5, 7, 8, 8, 9, 11, 12, 15, 16, 16, 17};
+  std::vector<Shape> shapes{{2, 8, 8}, {2, 8, 9}, {2, 7, 9}};
+  while (std::ssize(shapes) < count) {
+    Shape& shape = shapes.emplace_back(Shape(shapes[dice() % shapes.size()]));
+    const std::size_t axis = dice() % 5 == 0 ? 0 : 1 + dice() % 2;
+    shape[axis] = axis == 0 ? dice() % 4 : dice() % 2 == 0 ? sides[dice() % sides.size()] : shape[axis] + 1;
+  }
+  return shapes;
+}
+
+std::vector<Tensor> draw_inputs(std::minstd_rand& dice, const Shape& sizes) {
+  Tensor image(DataType::float32, {sizes[0], 3, sizes[1], sizes[2]});
+  for (float& value : image.elements<float>()) value = static_cast<float>(dice() % 1001) / 250 - 2;
+  Tensor choice(DataType::int64, {sizes[2]});
+  for (std::int64_t& value : choice.elements<std::int64_t>()) value = dice() % 3 == 0 ? 0 : 1;
+  return {image, choice};
+}
+
+void expect_reused_plans_right(std::uint32_t graphs, int shapes, Options (*way)(std::uint32_t seed)) {
+  int runs = 0;
+  int reuses = 0;
+  int failures = 0;
+  for (std::uint32_t seed = 0; seed < graphs && failures < 10; ++seed) {
+    if (!is_in_shard(seed)) continue;
+    const TemporaryModel file = make_random_sized_onnx(seed).save();
+    const OnnxModel onnx(file.path());
+    bool has_planned = false;
+    Options options = way(seed);
+    options.log = [&](LogLevel, std::string_view message) { has_planned |= message.starts_with("a new plan"); };
+    const Model model(file.path(), options);
+    Context context(model);
+    std::minstd_rand dice(seed + 1);
+    for (const Shape& sizes : walk(dice, shapes)) {
+      const std::vector<Tensor> inputs = draw_inputs(dice, sizes);
+      const Results expected = reference(onnx, inputs);
+      testing::AssertionResult right = testing::AssertionFailure() << "it was not refused";
+      has_planned = false;
+      try {
+        const NamedTensors named = context.run({{"image", inputs[0]}, {"choice", inputs[1]}});
+        std::vector<Tensor> outputs;
+        for (const TensorInfo& output : model.outputs()) outputs.push_back(named.at(output.name));
+        if (expected) right = all_close(outputs, *expected, options.precision == Precision::fp16 ? 2e-2 : 1e-4, 0.5);
+        ++runs;
+        reuses += has_planned ? 0 : 1;
+      } catch (const Error& error) {
+        right = testing::AssertionResult(!expected) << error.what();
+      }
+      EXPECT_TRUE(right) << fmt::format("seed {} at {}, {}", seed, to_string(sizes), has_planned ? "new" : "reused");
+      if (right) continue;
+      ++failures;
+      break;
+    }
+  }
+  fmt::print("{} of {} runs reused their plans\n", reuses, runs);
+  EXPECT_GT(3 * reuses, runs);
+}
+
+Options on_gpu(std::uint32_t seed) {
+  // The periods are odd, so that every shard meets every setting.
+  return {.device = Device::cuda,
+          .precision = seed % 3 == 0 ? Precision::fp32 : Precision::fp16,
+          .kernels = seed % 5 == 0 ? KernelSet::portable : KernelSet::own};
+}
+
+TEST(ReusedPlans, AreRightOnTheCpu) {
+  expect_reused_plans_right(random_graph_count(120), 16,
+                            [](std::uint32_t seed) { return Options{.device = Device::cpu, .fuse = seed % 7 != 0}; });
+}
+
+TEST(ReusedPlans, AreRightWhenTheHostPlaysThem) {
+  expect_reused_plans_right(random_graph_count(60), 16, [](std::uint32_t seed) {
+    Options options = on_gpu(seed);
+    options.target = "sm_90";
+    return options;
+  });
+}
+
+TEST(ReusedPlans, AreRightOnTheGpu) {
+  if (const std::string reason = cuda::why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
+  // Otherwise each model would start CUDA anew.
+  const auto gpu = cuda::Gpu::open(0);
+  expect_reused_plans_right(random_graph_count(30), 16, on_gpu);
+}
+
+}  // namespace
+}  // namespace inferfuse
