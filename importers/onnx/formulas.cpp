@@ -170,7 +170,7 @@ Value pad(Value x, Sizes before, Sizes after, Value filler) {
   }
   if (before == none && after == none) return x;
   const Pad op(std::move(before), std::move(after));
-  if (element_count(x.shape()) > 0) return apply(op, {x, filler});
+  if (element_count(x.sizes()) > 0) return apply(op, {x, filler});
   return broadcast(filler, op.infer(std::array{x.sized_type(), filler.sized_type()})[0].shape);
 }
 

@@ -203,9 +203,9 @@ std::vector<Shape> Context::warm_up_range(const std::vector<ShapeRange>& ranges)
     const PlanPtr plan =
         model.first_stage(types.items, types.fed, {.sample = [&] { return made_up(types).items; }}).plan;
     if (!plans.insert(plan).second) return;
-    if (std::ssize(plans) > PlanCache::most_untuned) {
+    if (std::ssize(plans) > PlanCache::room_for(*plan)) {
       const std::vector<Pin>& pins = plan->trace->pins();
-      invalid("{}: the ranges need more than the {} plans that a model keeps{}", model.file, PlanCache::most_untuned,
+      invalid("{}: the ranges need more than the {} plans that a model keeps{}", model.file, PlanCache::room_for(*plan),
               pins.empty() ? "" : ", because each pins " + to_string(pins[0]));
     }
     const std::vector<Tensor> outputs = state_->run_stages(made_up(types), Specialise::no);

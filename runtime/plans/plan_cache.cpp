@@ -6,6 +6,19 @@
 
 namespace inferfuse {
 
+namespace {
+
+enum class Reach : std::uint8_t { tuned, pinned, bucket };
+
+Reach reach_of(const Plan& plan) {
+  if (plan.tuned_for) return Reach::tuned;
+  return plan.hides_sizes || !plan.trace->pins().empty() ? Reach::pinned : Reach::bucket;
+}
+
+}  // namespace
+
+std::ptrdiff_t PlanCache::room_for(const Plan& plan) { return reach_of(plan) == Reach::pinned ? 64 : 256; }
+
 std::optional<Match> PlanCache::find(const StageRequest& request, bool must_be_tuned) {
   const std::scoped_lock lock(mutex_);
   for (const bool tuned : {true, false}) {
@@ -39,10 +52,8 @@ Match PlanCache::find_or_make(const StageRequest& request, bool must_be_tuned, c
   PlanPtr evicted;
   lock.lock();
   plans_.push_front(plan);
-  const auto is_alike = [&](const PlanPtr& other) {
-    return other->tuned_for.has_value() == plan->tuned_for.has_value();
-  };
-  if (std::ranges::count_if(plans_, is_alike) > (plan->tuned_for ? most_tuned : most_untuned)) {
+  const auto is_alike = [&](const PlanPtr& other) { return reach_of(*other) == reach_of(*plan); };
+  if (std::ranges::count_if(plans_, is_alike) > room_for(*plan)) {
     evicted = *std::find_if(plans_.rbegin(), plans_.rend(), is_alike);
     plans_.remove(evicted);
   }

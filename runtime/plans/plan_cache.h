@@ -54,9 +54,9 @@ struct Match {
 /// The most recently used plans. It is thread-safe, and making one plan holds up no thread that runs another.
 class PlanCache {
  public:
-  /// A plan evicts only its like, so that no stream of other shapes can evict what was warmed up.
-  static constexpr std::ptrdiff_t most_tuned = 256;
-  static constexpr std::ptrdiff_t most_untuned = 64;
+  /// How many plans like this one it keeps. A plan evicts only its like, so that no stream of other shapes can evict
+  /// what was warmed up.
+  static std::ptrdiff_t room_for(const Plan& plan);
 
   /// A plan that was tuned for the request comes first. It does not wait for a plan that is being made.
   std::optional<Match> find(const StageRequest& request, bool must_be_tuned);

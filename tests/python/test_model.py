@@ -58,6 +58,26 @@ def test_describes_itself_and_logs(caplog: pytest.LogCaptureFixture) -> None:
     assert model.warm_up({"x": (5, 2)}) == {"y": (5, 2)}
 
 
+def test_warms_up_a_range(caplog: pytest.LogCaptureFixture) -> None:
+    model = inferfuse.Model(NEGATE)
+    assert model.warm_up({"x": (range(1, 100, 7), 2)}) == {"y": (99, 2)}
+    with caplog.at_level(logging.DEBUG, "inferfuse"):
+        assert model.run({"x": np.ones((50, 2), np.float32)})["y"].sum() == -100
+    assert "a new plan" not in caplog.text
+    with pytest.raises(inferfuse.InvalidError, match="no range"):
+        model.warm_up({"x": (range(0), 2)})
+
+
+def test_a_count_in_the_data_is_a_size(caplog: pytest.LogCaptureFixture) -> None:
+    model = inferfuse.Model(model_from("g (float[N] x) => (int64[1, M] y, float[N] z) { y = NonZero(x) z = Neg(x) }"))
+    assert model.warm_up_on({"x": np.array([1, 0, 2, 3], np.float32)}) == {"y": (1, 3), "z": (4,)}
+    model.run({"x": np.array([1, 0, 2, 0, 0], np.float32)})
+    x = np.array([1, 5, 0, 2, 0, 7], np.float32)
+    with caplog.at_level(logging.DEBUG, "inferfuse"):
+        assert model.run({"x": x}, {"z": np.empty_like(x)})["y"].tolist() == [[0, 1, 3, 5]]
+    assert "a new plan" not in caplog.text
+
+
 @pytest.mark.parametrize(
     "name",
     ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float", "double"],

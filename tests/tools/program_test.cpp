@@ -283,6 +283,18 @@ TEST_F(Program, BuildsAnEngineThatOtherCommandsTake) {
   expect_failure({"build", engine, "-o", engine}, 2, "the model itself");
 }
 
+TEST_F(Program, BuildsForARangeAndShowsGuards) {
+  const std::string engine = folder / "digits.engine";
+  EXPECT_THAT(succeed({"build", model, "--no-tune", "--shape", "2..20:6x1x8x8", "-o", engine}).out,
+              HasSubstr("prepared"));
+  expect_failure({"build", model, "--shape", "9..2x1x8x8", "-o", engine}, 2, "no range");
+  expect_failure({"build", model, "--shape", "2x1..3x8x8", "-o", engine}, 2, "does not fit");
+  expect_failure({"build", model, "--shape", "2..x1x8x8", "-o", engine}, 2, "not a shape");
+  EXPECT_THAT(
+      succeed({"inspect", model, "--target", "sm_90", "--shape", "5x1x8x8", "--sizes"}).out,
+      AllOf(HasSubstr("stage 1"), HasSubstr("guard"), testing::Not(HasSubstr("[5,")), testing::Not(HasSubstr("pins"))));
+}
+
 TEST_F(Program, AKillDuringABuildLeavesTheOldEngineOrTheNewOne) {
   const std::string engine = folder / "digits.engine";
   const auto build_under = [&](const std::string& prefix) {

@@ -44,7 +44,7 @@ GROUPS = [
     ("alone", r"FlatMemory|Microseconds|ItsTimeAgrees|RunningOutOfMemory", 1, False),
     ("conformance", r"^CaseFolders\.", 16, True),
     ("kernels", f"^{KERNELS_TEST}$", 16, True),
-    ("graphs", r"^OnGpu\.RandomGraphs|^RandomModels\.", 4, True),
+    ("graphs", r"^OnGpu\.RandomGraphs|^RandomModels\.|^ReusedPlans\.", 4, True),
     ("products", r"/Differential\.", 15, False),
     ("sizes", r"/GivenSizesOnGpu\.", 6, False),
     ("others", r"^LayerOnGpu\.RandomLayers", 4, True),

@@ -254,7 +254,7 @@ class CudaExecutor final : public GpuExecutor {
   Alarm alarm_;
   DeviceMemory memory_;
   std::int64_t capacity_ = 0;
-  Recent<std::shared_ptr<const CudaProgram>, std::shared_ptr<BoundProgram>> bound_{32};
+  Recent<std::shared_ptr<const CudaProgram>, std::shared_ptr<BoundProgram>> bound_{64};
   /// Callers' graphs point into their code, weights and memory.
   std::map<std::pair<ProgramPtr, const std::byte*>, std::shared_ptr<BoundProgram>> captured_;
 

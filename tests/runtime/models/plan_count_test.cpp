@@ -1,0 +1,85 @@
+// Common architectures must pin no size, and need few plans.
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "tests/runtime/api/embed_support.h"
+
+namespace inferfuse {
+namespace {
+
+using testing::Each;
+using testing::HasSubstr;
+using testing::Not;
+
+/// An exporter's encoder layer, with its shape arithmetic.
+constexpr auto encoder = R"(g (int64[batch, length] ids, int64[batch, length] mask) => (float[] y)
+    <int64[1] zero = {0}, int64[1] one = {1}, int64[2] middle = {1, 2}, int64[2] heads = {2, 64}, int64[1] width = {128},
+     int64[2] long = {512, 128}, int64[2] square = {128, 128}, float low = {-10000}, float unit = {1}> {
+  table = ConstantOfShape<value = float[1] {0.5}>(long)
+  w = ConstantOfShape<value = float[1] {0.01}>(square)
+  gain = ConstantOfShape<value = float[1] {2}>(width)
+  shape = Shape(ids)  count = Gather(shape, one)  places = Slice(table, zero, count)
+  words = Gather(table, ids)  sum = Add(words, places)  x = LayerNormalization(sum, gain)
+  split = Concat<axis = 0>(shape, heads)  joined = Concat<axis = 0>(shape, width)
+  p = MatMul(x, w)  h = Reshape(p, split)  q = Transpose<perm = [0, 2, 1, 3]>(h)  k = Transpose<perm = [0, 2, 3, 1]>(h)
+  seen = Cast<to = 1>(mask)  hidden = Sub(unit, seen)  bias = Mul(hidden, low)  wide = Unsqueeze(bias, middle)
+  s = MatMul(q, k)  masked = Add(s, wide)  a = Softmax(masked)  mixed = MatMul(a, q)
+  t = Transpose<perm = [0, 2, 1, 3]>(mixed)  r = Reshape(t, joined)  o = MatMul(r, w)  e = Add(o, x)
+  y = LayerNormalization(e, gain)
+})";
+
+/// A pyramid of two levels, whose pixels become one list.
+constexpr auto detector = R"(g (float[1, 3, height, width] image) => (float[] y)
+    <int64[4] first = {32, 3, 3, 3}, int64[4] later = {32, 32, 3, 3}, float[4] twice = {1, 1, 2, 2},
+     int64[3] flat = {1, 32, -1}, int64[8] border = {0, 0, 1, 1, 0, 0, 1, 1}> {
+  v = ConstantOfShape<value = float[1] {0.5}>(first)
+  w = ConstantOfShape<value = float[1] {0.01}>(later)
+  a = Conv<strides = [2, 2], pads = [1, 1, 1, 1]>(image, v)  fine = Relu(a)
+  padded = Pad(fine, border)  b = Conv<strides = [2, 2]>(padded, w)
+  coarse = MaxPool<kernel_shape = [5, 5], pads = [2, 2, 2, 2]>(b)
+  up = Resize(coarse, , twice)  both = Add(up, fine)  c = Conv<pads = [1, 1, 1, 1]>(both, w)
+  many = Reshape(c, flat)  few = Reshape(coarse, flat)
+  y = Concat<axis = 2>(many, few)
+})";
+
+/// Plans 1,000 shapes, for a GPU and then for the CPU.
+void expect_few_plans(const char* text, Shape (*draw)(std::minstd_rand& dice)) {
+  for (const std::string target : {"sm_90", ""}) {
+    std::vector<std::string> plans;
+    Options options{
+        .device = target.empty() ? Device::cpu : Device::automatic, .precision = Precision::fp16, .target = target};
+    options.log = [&](LogLevel, std::string_view message) {
+      if (message.starts_with("a new plan")) plans.emplace_back(message);
+    };
+    const Model model = model_in(OnnxBuilder(text).bytes(), options);
+    Context context(model);
+    const std::vector<std::int64_t> elements(1 << 21);
+    std::minstd_rand dice;
+    for (int i = 0; i < 1000 && plans.size() <= 20; ++i) {
+      const Shape shape = draw(dice);
+      InputViews inputs;
+      for (const TensorInfo& input : model.inputs()) inputs.push_back({input.type, shape, elements.data()});
+      context.output_shapes(inputs);
+    }
+    EXPECT_THAT(plans, Each(Not(HasSubstr("pins")))) << target;
+    EXPECT_LE(plans.size(), 20) << target;
+  }
+}
+
+std::int64_t up_to(std::int64_t most, std::minstd_rand& dice) {
+  return std::uniform_int_distribution<std::int64_t>(1, most)(dice);
+}
+
+TEST(PlanCounts, OfAnEncoder) {
+  expect_few_plans(encoder, [](std::minstd_rand& dice) { return Shape{up_to(16, dice), up_to(512, dice)}; });
+}
+
+TEST(PlanCounts, OfADetector) {
+  expect_few_plans(detector, [](std::minstd_rand& dice) {
+    return Shape{1, 3, 32 * (7 + up_to(24, dice)), 32 * (7 + up_to(24, dice))};
+  });
+}
+
+}  // namespace
+}  // namespace inferfuse
