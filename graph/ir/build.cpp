@@ -31,7 +31,9 @@ Value transpose(Value x, Axes permutation) {
 }
 
 Value slice(Value x, std::int64_t axis, Size start, Size size, std::int64_t step) {
-  const bool whole = axis >= 0 && axis < x.rank() && step == 1 && start == 0 && size == x.sizes()[axis];
+  // The one value at which a free size takes all of a table is not worth a plan of its own.
+  const bool may_be_whole = axis >= 0 && axis < x.rank() && (size.is_constant() || !x.sizes()[axis].is_constant());
+  const bool whole = may_be_whole && step == 1 && start == 0 && size == x.sizes()[axis];
   return whole ? x : apply(Slice(axis, start, size, step), {x});
 }
 

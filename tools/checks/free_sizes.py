@@ -14,10 +14,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import inferfuse
 import numpy as np
 import onnx
 from numpy.typing import NDArray
+
+import inferfuse
 
 Arrays = dict[str, NDArray[Any]]
 MOST_ELEMENTS = 20_000

@@ -31,14 +31,15 @@ std::vector<Lifetime> find_lifetimes(const Schedule& schedule, const Sizes& size
 /// Whether each element of the input is read only by the threads that then write the same element of the output.
 bool may_overwrite(const Task& task, std::size_t input, std::size_t output) {
   const Operand& operand = task.inputs[input];
-  if (task.runs_on_host() || operand.constant() != nullptr || operand.layout != task.outputs[output].layout)
-    return false;
+  if (task.runs_on_host() || operand.constant() != nullptr) return false;
   const Node* last = task.body->outputs()[output].node;
   const auto is_same_buffer = [&](const Operand& other) {
     return other.constant() == nullptr && std::get<BufferId>(other.memory) == std::get<BufferId>(operand.memory);
   };
   return last->as<Pointwise>() != nullptr && std::ranges::count_if(task.inputs, is_same_buffer) == 1 &&
-         std::ranges::all_of(task.body->inputs()[input].node->uses(), [&](const Use& use) { return use.user == last; });
+         std::ranges::all_of(task.body->inputs()[input].node->uses(),
+                             [&](const Use& use) { return use.user == last; }) &&
+         operand.layout == task.outputs[output].layout;
 }
 
 /// Takes the buffers in the order of their offsets in `plan`, and lays each on top of those that are needed with it.
