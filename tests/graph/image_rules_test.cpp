@@ -34,7 +34,21 @@ TEST_F(Rewrite, ResampleWeighsItsTaps) {
   EXPECT_THAT(to_doubles(evaluate(graph, inputs)[0]), testing::ElementsAre(42, 21, 42, 140, 70, 140, 1012, 506, 1012));
   EXPECT_TRUE(gives(merge_resamplings, graph.outputs(), "resample"));
   EXPECT_TRUE(gives(resample_by_gathers, graph.outputs(), "gather pointwise gather pointwise pointwise gather"));
-  EXPECT_TRUE(leaves(merge_resamplings, {pick(pick(image(), 2, {0, 1}), 2, {1})}));
+}
+
+TEST_F(Rewrite, MergeResamplingsAlongOneAxis) {
+  const auto blend = [&](Value x) {
+    return resample(x,
+                    {{2, constant(graph, make_tensor(DataType::int32, {3, 2}, {0, 1, 1, 2, 2, 0})), weights({3, 2})}});
+  };
+  EXPECT_TRUE(gives(merge_resamplings, {pick(pick(image(), 2, {5, 0, 3}), 2, {1, 2, 2, 0})}, "resample"));
+  EXPECT_TRUE(gives(merge_resamplings, {pick(blend(image()), 2, {2, 1, 1, 0})}, "resample"));
+  EXPECT_TRUE(leaves(merge_resamplings, {blend(blend(image()))}));
+}
+
+TEST_F(Rewrite, PointwiseAfterPick) {
+  EXPECT_TRUE(gives(pointwise_after_pick, {pick(image() * input({2, 4, 1, 1}), 3, {1, 0, 1})}, "resample pointwise"));
+  EXPECT_TRUE(leaves(pointwise_after_pick, {pick(image() * weights({6}), 3, {1, 0, 1})}));
 }
 
 TEST_F(Rewrite, TransposedConvolutionsSplitIntoPlainOnesWhereNoKernelHasThem) {
@@ -98,6 +112,16 @@ TEST_F(Rewrite, AnExportedGroupNormIsTwoKernels) {
   EXPECT_TRUE(optimises_to({exported({1, 1})}, "statistics pointwise"));
   EXPECT_EQ(graph.outputs()[0].node->inputs().size(), 5);
   EXPECT_TRUE(optimises_to({exported({1, 2})}, "statistics pointwise"));
+}
+
+TEST_F(Rewrite, WidenExpansion) {
+  options.has_kernel = [](const Graph& body) { return body.outputs()[0].shape()[1] % 8 == 0; };
+  const auto block = [&](std::int64_t channels) {
+    return biased(conv(max(biased(conv(image(), channels, square(1))), 0), channels, square(3, 2, 1), channels));
+  };
+  EXPECT_TRUE(optimises_to({block(13)}, "conv+pointwise+conv+pointwise slice"));
+  EXPECT_TRUE(optimises_to({block(16)}, "conv+pointwise+conv+pointwise"));
+  EXPECT_TRUE(optimises_to({block(13) + input({2, 13, 3, 3})}, "conv+pointwise conv+pointwise"));
 }
 
 TEST_F(Rewrite, RejoinSlices) {

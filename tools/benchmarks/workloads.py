@@ -3,6 +3,7 @@
 Each entry of WORKLOADS gives a builder and the inputs for a batch size. Every model returns one tensor.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -178,6 +179,71 @@ def upscaler() -> nn.Module:
     return nn.Sequential(*layers, nn.Conv2d(64, 3, 3, 1, 1))
 
 
+class Residual(nn.Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
+
+
+def style_transfer() -> nn.Module:
+    """Johnson's network: reflected padding, instance norms and nearest upsampling."""
+
+    def layer(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Module:
+        conv = nn.Conv2d(inputs, outputs, size, stride)
+        return nn.Sequential(nn.ReflectionPad2d(size // 2), conv, nn.InstanceNorm2d(outputs, affine=True))
+
+    layers = [layer(3, 32, 9), nn.ReLU(), layer(32, 64, 3, 2), nn.ReLU(), layer(64, 128, 3, 2), nn.ReLU()]
+    layers += [Residual(layer(128, 128), nn.ReLU(), layer(128, 128)) for _ in range(5)]
+    for width in (128, 64):
+        layers += [nn.Upsample(scale_factor=2), layer(width, width // 2), nn.ReLU()]
+    return nn.Sequential(*layers, nn.ReflectionPad2d(4), nn.Conv2d(32, 3, 9))
+
+
+class UNet(nn.Module):
+    """Three halvings and their way back, from the given parts. Each part is made from its widths in and out."""
+
+    Part = Callable[[int, int], nn.Module]
+
+    def __init__(self, channels: int, widths: list[int], block: Part, halve: Part, double: Part) -> None:
+        super().__init__()
+        steps = list(itertools.pairwise(widths))
+        self.first = nn.Sequential(nn.Conv2d(channels, widths[0], 3, 1, 1), block(widths[0], widths[0]))
+        self.down = nn.ModuleList(nn.Sequential(halve(a, a), block(a, b)) for a, b in steps)
+        self.up = nn.ModuleList(double(b, a) for a, b in steps[::-1])
+        self.mix = nn.ModuleList(block(2 * a, a) for a, _ in steps[::-1])
+        self.last = nn.Conv2d(widths[0], channels, 3, 1, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        skips = [self.first(x)]
+        for down in self.down:
+            skips.append(down(skips[-1]))
+        x = skips.pop()
+        for up, mix in zip(self.up, self.mix, strict=True):
+            x = mix(torch.cat([up(x), skips.pop()], 1))
+        return self.last(x)
+
+
+def unet2d() -> nn.Module:
+    """A segmenter with batch norms, pools and transposed convolutions."""
+    return UNet(
+        3,
+        [32, 64, 128, 256],
+        lambda a, b: nn.Sequential(unit(a, b, 3), unit(b, b, 3)),
+        lambda _a, _b: nn.MaxPool2d(2),
+        lambda a, b: nn.ConvTranspose2d(a, b, 3, 2, 1, 1),
+    )
+
+
+def diffusion_unet() -> nn.Module:
+    """The convolutional part of a latent diffusion model's denoiser."""
+    return UNet(
+        4,
+        [320, 320, 640, 640],
+        lambda a, b: nn.Sequential(NormedBlock(a, b), NormedBlock(b, b)),
+        lambda a, b: nn.Conv2d(a, b, 3, 2, 1),
+        lambda a, b: nn.Sequential(nn.Upsample(scale_factor=2), nn.Conv2d(a, b, 3, 1, 1)),
+    )
+
+
 class Recogniser(nn.Module):
     """Two bidirectional LSTM layers and a classifier for each step, as in OCR and speech."""
 
@@ -237,6 +303,9 @@ WORKLOADS = {
     "unet3d": Workload(UNet3d, floats(1, 128, 128, 128)),
     "vae_decoder": Workload(vae_decoder, floats(4, 64, 64)),
     "upscaler": Workload(upscaler, floats(3, 256, 256)),
+    "style_transfer": Workload(style_transfer, floats(3, 720, 1280)),
+    "unet2d": Workload(unet2d, floats(3, 384, 384)),
+    "diffusion_unet": Workload(diffusion_unet, floats(4, 64, 64)),
     "recogniser": Workload(Recogniser, floats(200, 256)),
     "whisper_encoder": Workload(
         library_model("WhisperModel", "last_hidden_state", "encoder", **WHISPER_SMALL), floats(80, 3000)

@@ -35,7 +35,8 @@ SIZES = {
     "INFERFUSE_TEST_GRAPHS": "18",
     "INFERFUSE_RANDOM_GRAPHS": "12",
 }
-GPU_TEST = r"OnGpu|OnTheGpu$"
+# The suites after the first two patterns take a GPU if there is one.
+GPU_TEST = r"OnGpu|OnTheGpu$|^(Overflow|Sites/|In16Bits/|OptionalInputs|RandomNumbers|Transformers)"
 KERNELS_TEST = "OnGpu.KernelsMatchTheReference"
 # A test belongs to the first row that matches it. Its step deals it out to that many processes: NVRTC compiles one
 # kernel at a time within a process. A test that heeds INFERFUSE_SHARD runs in all of them, each on its share.
@@ -49,7 +50,7 @@ GROUPS = [
     ("sizes", r"/GivenSizesOnGpu\.", 6, False),
     ("others", r"^LayerOnGpu\.RandomLayers", 4, True),
     ("others", r"Libraries", 5, False),
-    ("others", r"", 6, False),
+    ("others", r"", 10, False),
 ]
 
 

@@ -172,15 +172,13 @@ Patch pick_regrouped_rows(const Site& site) {
 
 Patch compose_picks(const Site& site) {
   if (site.root.as<Resample>() == nullptr) return {};
-  Value middle = site.root.input(0);
-  if (site.absorb<Reshape>(middle) != nullptr) middle = middle.node->input(0);
+  if (site.absorb<Reshape>(site.root.input(0)) == nullptr) return {};
+  const Value middle = site.root.input(0).node->input(0);
   const auto first = site.can_absorb(middle) ? selection_of(*middle.node) : std::nullopt;
   const auto second = first ? selection_of(site.root) : std::nullopt;
   if (!first || !second) return {};
   const Size outer = std::ranges::min(first->outer, second->outer, {}, &Size::known_divisor);
   const Size inner = std::ranges::min(first->inner, second->inner, {}, &Size::known_divisor);
-  // Picks along different axes of one shape keep their own small tables.
-  if (middle == site.root.input(0) && middle.node->as<Resample>()->axes != site.root.as<Resample>()->axes) return {};
   const std::optional<Selection> earlier = first->refined(outer, inner);
   std::optional<Selection> both = second->refined(outer, inner);
   if (!earlier || !both) return {};

@@ -16,15 +16,6 @@
 namespace inferfuse::rules {
 namespace {
 
-/// The node's operator if it is a T, with or without an epilogue.
-template <class T>
-const T* leading(const Node& node) {
-  const auto* fused = node.as<Fused>();
-  if (fused == nullptr) return node.as<T>();
-  const auto computes = [](const Node& member) { return member.op() != nullptr; };
-  return std::ranges::find_if(fused->body->nodes(), computes)->template as<T>();
-}
-
 template <class T>
 bool starts_with(const Node& node) {
   return leading<T>(node) != nullptr;

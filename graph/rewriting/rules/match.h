@@ -1,6 +1,7 @@
 // Questions that several rules ask of a graph.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "graph/expressions/expression.h"
@@ -28,6 +29,15 @@ struct WithNumber {
 
 /// Matches `primitive` on a value and then a literal, or in the other order too if that is the same.
 std::optional<WithNumber> match_with_number(const Node& node, Primitive primitive);
+
+/// The node's operator if it is a T, with or without an epilogue.
+template <class T>
+const T* leading(const Node& node) {
+  const auto* fused = node.as<Fused>();
+  if (fused == nullptr) return node.as<T>();
+  const auto computes = [](const Node& member) { return member.op() != nullptr; };
+  return std::ranges::find_if(fused->body->nodes(), computes)->template as<T>();
+}
 
 /// Whether the value is a matrix product with constant weights of rank 2.
 bool is_inner_product(Value value);

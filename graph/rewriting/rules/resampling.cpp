@@ -48,12 +48,40 @@ Patch merge_resamplings(const Site& site) {
   if (site.root.as<Resample>() == nullptr || site.absorb<Resample>(site.root.input(0)) == nullptr) return {};
   const Node& first = *site.root.input(0).node;
   std::vector<TapTable> tables = tap_tables(first);
-  std::ranges::copy(tap_tables(site.root), std::back_inserter(tables));
+  for (const TapTable& later : tap_tables(site.root)) {
+    const auto earlier = std::ranges::find(tables, later.axis, &TapTable::axis);
+    if (earlier == tables.end()) {
+      tables.push_back(later);
+      continue;
+    }
+    if (later.taps() > 1) return {};
+    // A pick of the earlier results is a pick of the rows of their table.
+    earlier->indices = resample(earlier->indices, {{0, later.indices}});
+    if (earlier->weights) earlier->weights = resample(*earlier->weights, {{0, later.indices}});
+  }
   std::ranges::sort(tables, {}, &TapTable::axis);
   std::int64_t taps = 1;
   for (const TapTable& table : tables) taps = std::min(taps * table.taps(), max_taps + 1);
-  if (taps > max_taps || std::ranges::adjacent_find(tables, {}, &TapTable::axis) != tables.end()) return {};
+  if (taps > max_taps) return {};
   return site.replace_with(resample(first.input(0), tables));
+}
+
+Patch pointwise_after_pick(const Site& site) {
+  if (site.root.as<Resample>() == nullptr || site.absorb<Pointwise>(site.root.input(0)) == nullptr) return {};
+  const std::vector<TapTable> tables = tap_tables(site.root);
+  const Value whole = site.root.input(0);
+  if (std::ranges::any_of(tables, [](const TapTable& table) { return table.taps() > 1; })) return {};
+  const auto is_picked_from = [&](Value input) {
+    return std::ranges::any_of(tables, [&](const TapTable& table) {
+      const std::int64_t axis = table.axis - (whole.rank() - input.rank());
+      return axis >= 0 && !input.sizes()[axis].is(1);
+    });
+  };
+  Values inputs = whole.node->inputs();
+  const auto image = std::ranges::find_if(inputs, is_picked_from);
+  if (std::ranges::count_if(inputs, is_picked_from) != 1 || image->sizes() != whole.sizes()) return {};
+  *image = resample(*image, tables);
+  return site.replace_with(whole.graph().add(whole.node->op(), inputs)[0]);
 }
 
 Patch resample_by_gathers(const Site& site) {

@@ -29,7 +29,7 @@ Patch sum_in_parts(const Site& site);
 Patch split_conv_transpose(const Site& site);
 /// resample(x)  ->  a weighted sum of gathers along each axis, for a back end that has no kernel for it
 Patch resample_by_gathers(const Site& site);
-/// resample(resample(x))  ->  one, if their axes differ
+/// resample(resample(x))  ->  one, unless both blend along the same axis
 Patch merge_resamplings(const Site& site);
 /// conv(nearest upsampling(x), w)  ->  conv transpose(x, sums of w), which for 3x3 and twice the size is 4/9 of the
 /// work
@@ -44,6 +44,8 @@ Patch pick_rolled_slices(const Site& site);
 Patch pick_regrouped_rows(const Site& site);
 /// pick(reshape(pick(x)))  ->  pick(x)
 Patch compose_picks(const Site& site);
+/// pick(f(x))  ->  f(pick(x)), so that f can be its epilogue
+Patch pointwise_after_pick(const Site& site);
 /// slice(pick(x))  ->  pick(x)
 Patch slice_of_pick(const Site& site);
 /// pick(concat(pick(c), y))  ->  pick(concat(c, y)), for a concatenation c, which grows where it lies
@@ -121,6 +123,8 @@ Patch merge_shortcut(const Site& site);
 Patch gate_into_weights(const Site& site);
 /// depthwise conv(f(1x1 conv(x)))  ->  one kernel
 Patch fuse_expansion(const Site& site);
+/// Likewise with the channels made up to a multiple of eight, and a slice of the result
+Patch widen_expansion(const Site& site);
 /// f(x w) v, or f(norm(x) w) v  ->  one kernel, which also stores f's result if others use it
 Patch fuse_products(const Site& site);
 /// pool(conv(x)), or pool(conv(f(x)))  ->  one kernel

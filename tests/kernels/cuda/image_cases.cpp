@@ -94,6 +94,13 @@ std::vector<KernelCase> resampling_cases() {
 std::vector<KernelCase> statistics_cases() {
   const std::string family = "statistics";
   return {
+      {"pointwise_in_turns", "pointwise", fp32,
+       [](T& t) {
+         return inner(image(t, {2, 24, 212, 215}) * t.input({2, 24, 1, 1}, half) + t.weights({24, 1, 1}, half));
+       }},
+      {"pointwise_to_channels_first", "pointwise", fp32,
+       [](T& t) { return Values{relu(slice(image(t, {2, 56, 91, 83}), 1, 8, 40))}; }},
+      {"pointwise_to_channels_last", "pointwise", fp32, [](T& t) { return inner(t.biased(t.input({3, 48, 61, 65}))); }},
       {"group_norm", family, fp32, [](T& t) { return inner(relu(t.biased(group_norm(image(t, {3, 80, 61, 47}), 8)))); },
        2e-3},
       {"group_norm_of_a_large_image", family, fp32,

@@ -107,7 +107,8 @@ struct HaloKernel {
         shared.patch_ring.reserve(item, X::stride * sizeof(Comb::bytes));
         for (Comb& comb : shared.patches[PatchRing::stage(item)]) {
           load_tile(&comb, arguments.maps[image_map], corner, shared.patch_ring.arrival(item));
-          ++corner.x;
+          // The next comb starts a pixel to the right.
+          ++corner.y;
         }
       }
     }

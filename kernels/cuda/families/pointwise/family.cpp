@@ -14,48 +14,103 @@ std::string decline(const Graph& body, const Target& /*target*/) {
   return std::string(reader.take<Pointwise>() != nullptr && reader.finished() ? "" : other_operators);
 }
 
-/// Gives each thread the same `vector` columns of `turns` rows, as the two innermost axes. An operand that is the same
-/// in those rows is then loaded once.
-SizedLayout in_turns(const SizedLayout& layout, std::int64_t turns, std::int64_t vector) {
-  Sizes shape(layout.shape.begin(), layout.shape.end() - 2);
-  Axes order = all_axes(layout.rank() + 2);
-  shape.insert(shape.end(), {turns, layout.shape.rbegin()[1] / turns, layout.shape.back() / vector, vector});
-  std::rotate(order.end() - 4, order.end() - 3, order.end() - 1);
-  return layout.reshaped(shape).value().transposed(order);
+/// How the elements are dealt out. A thread takes `vector` of them along the innermost axis, in `turns` rows.
+struct Deal {
+  std::string name;
+  /// The output's, then the operands'.
+  std::vector<SizedLayout> layouts;
+  std::int64_t vector;
+  std::int64_t turns = 1;
+};
+
+/// Cuts `axis` into parts of `size` elements, which become the innermost axis.
+SizedLayout with_parts_innermost(const SizedLayout& layout, std::int64_t axis, std::int64_t size) {
+  SizedLayout cut = layout.sliced(axis, 0, layout.shape[axis] / size, size);
+  cut.shape.push_back(size);
+  cut.strides.push_back(layout.strides[axis]);
+  return cut;
+}
+
+/// Threads follow the output's memory. An operand that is the same in a thread's rows is loaded once for all.
+Deal along_the_output(std::vector<SizedLayout> layouts, const Target& target) {
+  const Sizes shape = layouts[0].shape;
+  const std::int64_t last = std::ssize(shape) - 1;
+  const Size elements = element_count(shape);
+  const bool fills_the_gpu = !elements.is_constant() || reaches(elements, target.multiprocessors * threads * 4, target);
+  const std::int64_t vector = planned_width(shape[last], fills_the_gpu ? 8 : target.hides_sizes ? 1 : 2, target);
+  const auto repeats = [&](const SizedLayout& layout) {
+    return layout.strides[last - 1].is(0) && !layout.strides[last].is(0);
+  };
+  const bool takes_turns = last > 0 && !varies(elements, target) && elements >= target.multiprocessors * threads * 64 &&
+                           std::ranges::any_of(layouts, repeats);
+  const std::int64_t turns = takes_turns ? vector_width(shape[last - 1], 4) : 1;
+  for (SizedLayout& layout : std::span(layouts).first(turns > 1 ? layouts.size() : 0)) {
+    // The rows of one turn lie together.
+    layout.shape[last - 1] /= turns;
+    layout.shape.push_back(turns);
+    layout.strides.push_back(layout.strides[last - 1] * layout.shape[last - 1]);
+    layout = with_parts_innermost(layout, last, vector);
+  }
+  return {"", std::move(layouts), vector, turns};
+}
+
+/// For an operand whose innermost axis is not the output's. Neighbouring threads follow the longer of the two, and each
+/// takes a sector's worth of the other, so that neither side moves memory that it does not use.
+std::optional<Deal> across_a_transposition(std::vector<SizedLayout> layouts, const Target& target) {
+  const Sizes shape = layouts[0].shape;
+  const std::int64_t last = std::ssize(shape) - 1;
+  const auto is_unit = [](const Size& stride) { return stride.is(1); };
+  const auto is_transposed = [&](const SizedLayout& layout) {
+    return std::ranges::any_of(layout.strides, is_unit) && !is_unit(layout.strides[last]) &&
+           std::ranges::none_of(layout.strides, [](const Size& stride) { return stride.is(0); });
+  };
+  const auto other = std::ranges::find_if(layouts, is_transposed);
+  const Size elements = element_count(shape);
+  if (other == layouts.end() || target.hides_sizes ||
+      (elements.is_constant() && elements < target.multiprocessors * threads * 16))
+    return std::nullopt;
+  std::int64_t shorter = std::ranges::find_if(other->strides, is_unit) - other->strides.begin();
+  std::int64_t longer = last;
+  if (!shape[shorter].is_constant() || (shape[longer].is_constant() && shape[shorter] > shape[longer]))
+    std::swap(shorter, longer);
+  const std::int64_t vector = planned_width(shape[shorter], 16, target);
+  if (vector < 4) return std::nullopt;
+  Axes order = all_axes(last + 2);
+  std::rotate(order.begin() + longer, order.begin() + longer + 1, order.end() - 1);
+  for (SizedLayout& layout : layouts) layout = with_parts_innermost(layout, shorter, vector).transposed(order);
+  return Deal{"across", std::move(layouts), vector};
+}
+
+Kernel write(Epilogue epilogue, const Deal& deal, const Target& target) {
+  epilogue.output.layout = deal.layouts[0];
+  for (std::size_t i = 1; i < deal.layouts.size(); ++i) epilogue.operands[i - 1].layout = deal.layouts[i];
+  const Sizes& shape = deal.layouts[0].shape;
+  const std::int64_t rank = std::ssize(shape);
+  const Size elements = element_count(shape);
+  const std::int64_t share = deal.turns * deal.vector;
+  KernelWriter writer("pointwise", "PointwiseKernel", target);
+  writer.size("rows", elements / (deal.turns * shape.back()));
+  writer.size("vectors_per_row", shape.back() / deal.vector);
+  writer.constant("vector", share);
+  writer.limit_runs(deal.vector);
+  writer.epilogue(epilogue, deal.turns > 1 ? MatrixAxes::along({rank - 2, rank - 1}, rank) : MatrixAxes::last(rank));
+  return writer.finish(deal.name, {ceil_div(elements / share, threads), threads});
 }
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
-  Epilogue epilogue(problem, {nullptr, BodyReader(problem.body).take<Pointwise>()});
-
-  // Threads follow the output's memory, through as few axes as all tensors allow.
+  const Epilogue epilogue(problem, {nullptr, BodyReader(problem.body).take<Pointwise>()});
+  // The axes are in the order of the output's memory, and as few as all tensors allow.
   std::vector layouts{epilogue.output.layout};
   for (const Operand& operand : epilogue.operands) layouts.push_back(operand.layout);
   for (SizedLayout& layout : layouts) layout = layout.transposed(epilogue.output.layout.order());
   coalesce(layouts);
 
-  const Size elements = element_count(layouts[0].shape);
-  const Size columns = layouts[0].shape.back();
-  const bool fills_the_gpu = !elements.is_constant() || reaches(elements, target.multiprocessors * threads * 4, target);
-  const std::int64_t vector = planned_width(columns, fills_the_gpu ? 8 : target.hides_sizes ? 1 : 2, target);
-  const auto repeats_in_rows = [](const SizedLayout& layout) {
-    return layout.rank() > 1 && layout.strides.rbegin()[1].is(0) && !layout.strides.back().is(0);
-  };
-  const bool takes_turns = !varies(elements, target) && elements >= target.multiprocessors * threads * 64 &&
-                           std::ranges::any_of(layouts, repeats_in_rows);
-  const std::int64_t turns = takes_turns ? vector_width(layouts[0].shape.rbegin()[1], 4) : 1;
-  for (SizedLayout& layout : layouts) layout = turns > 1 ? in_turns(layout, turns, vector) : layout;
-  epilogue.output.layout = layouts[0];
-  for (std::size_t i = 1; i < layouts.size(); ++i) epilogue.operands[i - 1].layout = layouts[i];
-
-  const std::int64_t rank = layouts[0].rank();
-  const Size row_length = turns > 1 ? turns * vector : columns;
-  KernelWriter writer("pointwise", "PointwiseKernel", target);
-  writer.size("rows", elements / row_length);
-  writer.size("vectors_per_row", row_length / (turns * vector));
-  writer.constant("vector", turns * vector);
-  writer.limit_runs(vector);
-  writer.epilogue(epilogue, turns > 1 ? MatrixAxes::along({rank - 2, rank - 1}, rank) : MatrixAxes::last(rank));
-  return {writer.finish("", {ceil_div(elements / (turns * vector), threads), threads})};
+  std::vector<Kernel> kernels;
+  if (const std::optional<Deal> deal = across_a_transposition(layouts, target))
+    kernels.push_back(write(epilogue, *deal, target));
+  if (std::ssize(kernels) < target.breadth)
+    kernels.push_back(write(epilogue, along_the_output(layouts, target), target));
+  return kernels;
 }
 
 }  // namespace
