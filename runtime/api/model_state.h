@@ -1,5 +1,8 @@
 #pragma once
 
+#include <atomic>
+#include <set>
+
 #include "runtime/api/check_tensors.h"
 #include "runtime/engines/model_source.h"
 #include "runtime/plans/plan_cache.h"
