@@ -66,7 +66,7 @@ bool allocate(const Workload& work, Tiling& t, const Target& target) {
   return true;
 }
 
-/// The cycles of the busiest multiprocessor. The constants are fitted to an H100.
+/// The cycles of the busiest multiprocessor. The constants are estimates for an H100, not fitted to timings.
 double estimate(const Workload& work, const Tiling& t, const Target& target) {
   const auto real = [](std::int64_t n) { return static_cast<double>(n); };
   const std::int64_t tiles = tile_count(work, t);
