@@ -1,10 +1,11 @@
 // What new input shapes cost on a GPU. docs/performance.md has the method.
 //
-//   bench-shapes MODEL fp32|fp16 SMALLEST LARGEST COUNT [TUNED...]
+//   bench-shapes MODEL fp32|fp16|plans SMALLEST LARGEST COUNT [TUNED...]
 //
 // It runs COUNT different shapes between SMALLEST and LARGEST, such as 1x1 and 16x512, each given to all inputs. A
 // largest size may have a step, as in 960:32. Then it checks each TUNED shape against the CPU, and times it before and
-// after it is warmed up.
+// after it is warmed up. With `plans` in place of a precision it needs no GPU, and only counts the plans that those
+// shapes take on an H100 in fp16.
 #include <dlfcn.h>
 #include <fmt/core.h>
 #include <malloc.h>
@@ -60,6 +61,14 @@ Shape parse_steps(const std::string& text) {
   for (std::string size; std::getline(sizes, size, 'x');)
     steps.push_back(size.find(':') == std::string::npos ? 1 : std::max(std::stol(size.substr(size.find(':') + 1)), 1L));
   return steps;
+}
+
+Shape draw_shape(const Shape& smallest, const Shape& largest, const Shape& steps, std::minstd_rand& generator) {
+  Shape shape;
+  for (std::size_t axis = 0; axis < largest.size(); ++axis)
+    shape.push_back(std::uniform_int_distribution(smallest.at(axis), largest[axis])(generator) / steps[axis] *
+                    steps[axis]);
+  return shape;
 }
 
 double milliseconds(const std::function<void()>& work) {
@@ -121,10 +130,7 @@ class Benchmark {
     std::set<Shape> seen{largest};
     std::minstd_rand generator;
     for (std::size_t attempt = 0; seen.size() <= count && attempt < 100 * count; ++attempt) {
-      Shape shape;
-      for (std::size_t axis = 0; axis < largest.size(); ++axis)
-        shape.push_back(std::uniform_int_distribution(smallest.at(axis), largest[axis])(generator) / steps[axis] *
-                        steps[axis]);
+      const Shape shape = draw_shape(smallest, largest, steps, generator);
       if (!seen.insert(shape).second) continue;
       tasks_.erase("compiling");
       const double cold = milliseconds([&] { run(shape); });
@@ -188,9 +194,29 @@ class Benchmark {
   OutputViews outputs_;
 };
 
+int count_plans(const std::vector<std::string>& words) {
+  int plans = 0;
+  const auto note = [&](LogLevel, std::string_view message) { plans += message.starts_with("a new plan") ? 1 : 0; };
+  const Model model(words[0], {.precision = Precision::fp16, .target = "sm_90", .log = note});
+  Context context(model);
+  std::minstd_rand generator;
+  std::vector<double> times(std::stoul(words[4]));
+  for (double& time : times) {
+    const Shape shape = draw_shape(parse_shape(words[2]), parse_shape(words[3]), parse_steps(words[3]), generator);
+    std::vector<Tensor> zeros;
+    InputViews inputs;
+    for (const TensorInfo& input : model.inputs())
+      inputs.push_back({input.type, shape, zeros.emplace_back(input.type, shape).bytes().data()});
+    time = milliseconds([&] { context.output_shapes(inputs); });
+  }
+  fmt::print("{} plans; finding a shape's plan and sizes takes a median {:.3f} ms\n", plans, quantile(times, 0.5));
+  return 0;
+}
+
 int measure(const std::vector<std::string>& words) {
+  if (words.size() == 5 && words[1] == "plans") return count_plans(words);
   if (words.size() < 5 || (words[1] != "fp32" && words[1] != "fp16")) {
-    fmt::print(stderr, "usage: bench-shapes MODEL fp32|fp16 SMALLEST LARGEST COUNT [TUNED...]\n");
+    fmt::print(stderr, "usage: bench-shapes MODEL fp32|fp16|plans SMALLEST LARGEST COUNT [TUNED...]\n");
     return 2;
   }
   Benchmark benchmark(words[0], words[1] == "fp32" ? Precision::fp32 : Precision::fp16);
