@@ -104,7 +104,8 @@ struct SizeAlgebra {
       if (!operand) return std::nullopt;
       operands.push_back(*operand);
     }
-    return scaled(operands.size() == 1 ? operands[0] : make(Kind::sum, std::move(operands)), common, offset);
+    if (operands.size() == 1) return scaled(operands[0], common, offset);
+    return scaled(make(Kind::sum, std::move(operands)), common, offset);
   }
 
   static Factors factorise(const Size& x) {
@@ -118,7 +119,8 @@ struct SizeAlgebra {
     std::vector<Size>& others = factors.others;
     if (others.empty()) return affine(0, nullptr, factors.number);
     std::ranges::sort(others, {}, rank);
-    return scaled(others.size() == 1 ? others[0] : make(Kind::product, std::move(others)), factors.number);
+    if (others.size() == 1) return scaled(others[0], factors.number);
+    return scaled(make(Kind::product, std::move(others)), factors.number);
   }
 
   static Result product(const Size& a, const Size& b) {

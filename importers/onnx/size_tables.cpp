@@ -88,6 +88,7 @@ Size compute(const Node& node, const Sizes& operands) {
   const Size result =
       SizeTrace::call('{' + name + '}', operands, [expression, types](std::span<const std::int64_t> bits) {
         std::vector<Tensor> scalars;
+        scalars.reserve(types.size());
         for (std::size_t i = 0; i < types.size(); ++i) scalars.push_back(from_bits({types[i], {}}, {bits[i]}));
         return bits_of(interpret(expression, scalars, {}))[0];
       });

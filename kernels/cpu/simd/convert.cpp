@@ -74,7 +74,6 @@ template <class T>
 Vector load_elements(const BitsOf<T>* from, std::int64_t stride, std::int64_t count) {
   if constexpr (std::is_same_v<T, float>) {
     if (stride == 1) return load(from, count);
-    if (stride == 0) return splat(*from);
   }
   VectorOf<BitsOf<T>> bits{};
   if (stride == 1 && count >= lanes) {
@@ -134,6 +133,15 @@ Map find_rounding(DataType type) {
 
 [[gnu::flatten]] void load_tile(const StridedTile& from, Tile to, Extent extent) {
   const std::int64_t stride = from.column_stride;
+  if (stride == 0) {
+    for_each_vector(from, {extent.rows, 1}, [=]<class T>(T, const auto* address, std::int64_t row, std::int64_t) {
+      const Vector x = load_elements<T>(address, 0, lanes);
+      each_vector(extent.columns, [&](std::int64_t column, std::int64_t count) {
+        store(to.data + row * to.stride + column, x, count);
+      });
+    });
+    return;
+  }
   for_each_vector(from, extent, [=]<class T>(T, const auto* address, std::int64_t row, std::int64_t column) {
     const std::int64_t count = extent.columns - column;
     store(to.data + row * to.stride + column, load_elements<T>(address, stride, count), count);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/operators/concat.h"
+#include "graph/operators/conv.h"
 #include "graph/operators/fused.h"
 #include "graph/operators/pointwise.h"
 #include "graph/operators/views.h"
@@ -19,6 +20,28 @@ bool is_empty(Value value) { return element_count(value.shape()) == 0; }
 bool is_epilogue(const Node& anchor, const Node& next) {
   return next.as<Pointwise>() != nullptr && anchor.as<Pointwise>() == nullptr && anchor.uses().size() == 1 &&
          anchor.uses()[0].user == &next && anchor.output().shape() == next.output().shape();
+}
+
+/// Whether a convolution slides over the value, as it is or after a few slices and pointwise steps.
+bool reaches_convolution(Value value, int steps = 4) {
+  return std::ranges::any_of(value.node->uses(), [&](const Use& use) {
+    const Node& user = *use.user;
+    if (use.value() != value) return false;
+    if (const auto* fused = user.as<Fused>()) return reaches_convolution(fused->body->inputs()[use.slot], steps);
+    if (user.as<Conv>() != nullptr) return use.slot == 0;
+    return steps > 0 && (user.as<Pointwise>() != nullptr || user.as<Slice>() != nullptr) &&
+           user.output().rank() == value.rank() && reaches_convolution(user.output(), steps - 1);
+  });
+}
+
+/// The layout into which to copy the input of a view that strides cannot express as it lies.
+Layout viewable_layout(const Node& view) {
+  const Value result = view.output();
+  if (reaches_convolution(result)) {
+    if (const auto layout = before_view(view, SizedLayout::ordered(result.sized_type(), channels_last(result.rank()))))
+      return pin(*layout);
+  }
+  return Layout::dense(view.input(0).type());
 }
 
 /// Walks the graph forwards. Each kernel leaves its result in the layout that suits it, and a copy is added wherever
@@ -139,7 +162,7 @@ class Scheduler {
 
   void add_view(const Node& node, const View& view) {
     const Value x = node.input(0);
-    const Operand source = view.apply(layout_of(x)) ? input(x) : input_as(x, Layout::dense(x.type()));
+    const Operand source = view.apply(layout_of(x)) ? input(x) : input_as(x, viewable_layout(node));
     places_.record(node.output(), source.with(pin(after_view(node, source.layout))));
   }
 

@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "graph/operators/conv.h"
+#include "graph/operators/convolution.h"
 #include "graph/operators/gather.h"
 #include "graph/operators/matmul.h"
 #include "graph/operators/norm.h"
@@ -16,6 +17,7 @@
 #include "graph/tensors/element.h"
 #include "kernels/cpu/families.h"
 #include "runtime/backends/backend.h"
+#include "runtime/backends/cpu/schedule.h"
 #include "tests/fixtures/random_graph.h"
 #include "tests/kernels/cpu/cpu_harness.h"
 
@@ -364,6 +366,19 @@ TEST(CpuPointwise, LetsIntegersWrap) {
     const Value x = numbers(t, {-128, -1, 100, 127}, DataType::int8);
     return Values{x + x, x * x, -x, cast(x, DataType::uint8), numbers(t, {16777217, -5}, DataType::int32) + 2};
   });
+}
+
+TEST(CpuSchedule, InterleavesPhasesInTheLayoutOfTheNextConvolution) {
+  T t;
+  const Value x = t.channels_last_input({1, 16, 9, 11});
+  const Value larger = relu(t.biased(convolve_transposed(x, t.weights({16, 8, 2, 2}), square(2, 2), 1, {18, 22})));
+  t.graph.set_outputs({t.conv(larger, 8, square(2))});
+  expect_right(exact(), t);
+
+  WeightStore weights;
+  const auto schedule = make_schedule({&t.graph, [](const Graph*) {}}, {supported_routines().front()}, weights);
+  // One copy interleaves, and one gives the output the caller's layout.
+  EXPECT_EQ(std::ranges::count(schedule->launches(), "copy", &LaunchInfo::operation), 2);
 }
 
 TEST(CpuSchedule, RunsRandomGraphsFusedAndUnfused) {
