@@ -54,7 +54,7 @@ Match PlanCache::find_or_make(const StageRequest& request, bool must_be_tuned, c
   plans_.push_front(plan);
   const auto is_alike = [&](const PlanPtr& other) { return reach_of(*other) == reach_of(*plan); };
   if (std::ranges::count_if(plans_, is_alike) > room_for(*plan)) {
-    evicted = *std::find_if(plans_.rbegin(), plans_.rend(), is_alike);
+    evicted = *std::ranges::find_if(plans_.rbegin(), plans_.rend(), is_alike);
     plans_.remove(evicted);
   }
   lock.unlock();

@@ -116,7 +116,7 @@ class Generator {
   }
 
   Image resize(const Image& x) {
-    const double factor = pick<double>({0.7, 1.5, 2, 2});
+    const auto factor = pick<double>({0.7, 1.5, 2, 2});
     if (chance(2)) {
       const Attributes attributes{
           {"mode", pick<Name>({"nearest", "linear", "cubic"})},

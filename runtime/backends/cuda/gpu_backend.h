@@ -64,16 +64,16 @@ class GpuBackend : public Backend {
  protected:
   GpuBackend(Options options, OriginNamer namer, const Target& device, bool has_own_nans = false);
 
+  const Options& options() const { return options_; }
+  const OriginNamer& namer() const { return namer_; }
+
+ private:
   /// Chooses and loads the program's kernels. Tuning uses the samples.
   virtual void add_kernels(CudaProgram& program, Tensors samples) = 0;
   virtual std::unique_ptr<GpuExecutor> make_plain_executor() = 0;
   /// For CudaPrograms.
   virtual KernelArchive archive_kernels(const std::vector<ProgramPtr>& /*programs*/) { return {}; }
 
-  const Options& options() const { return options_; }
-  const OriginNamer& namer() const { return namer_; }
-
- private:
   ProgramPtr make_program(std::unique_ptr<Graph> graph, const Target& target, Tensors samples, RewriteOptions rewrites);
   /// Adds a version with all the repairs so far. `graph` is the program's source, or a copy.
   void add_version(const RepairableProgram& program, std::unique_ptr<Graph> graph, Tensors samples);

@@ -39,9 +39,10 @@ std::vector<Shape> walk(std::minstd_rand& dice, int count) {
   const Shape sides{0, 1, 2, 3, 4, 5, 7, 8, 8, 9, 11, 12, 15, 16, 16, 17};
   std::vector<Shape> shapes{{2, 8, 8}, {2, 8, 9}, {2, 7, 9}};
   while (std::ssize(shapes) < count) {
-    Shape& shape = shapes.emplace_back(Shape(shapes[dice() % shapes.size()]));
+    Shape shape = shapes[dice() % shapes.size()];
     const std::size_t axis = dice() % 5 == 0 ? 0 : 1 + dice() % 2;
     shape[axis] = axis == 0 ? dice() % 4 : dice() % 2 == 0 ? sides[dice() % sides.size()] : shape[axis] + 1;
+    shapes.push_back(shape);
   }
   return shapes;
 }
@@ -118,7 +119,8 @@ OnnxBuilder image_layers(std::minstd_rand& dice) {
   OnnxBuilder model;
   const auto weights = [&](const Shape& shape) {
     Tensor tensor(DataType::float32, shape);
-    std::normal_distribution<float> normal(0, 1 / std::sqrt(static_cast<float>(tensor.size() / shape[0])));
+    const std::int64_t terms = tensor.size() / shape[0];
+    std::normal_distribution<float> normal(0, 1 / std::sqrt(static_cast<float>(terms)));
     for (float& value : tensor.elements<float>()) value = normal(dice);
     return model.initializer(tensor);
   };
