@@ -143,6 +143,10 @@ void Epilogue::store_run(Memory memory, std::int64_t first, std::int64_t count, 
   }
 }
 
+float* Epilogue::plain_output(Memory memory) const {
+  return finish_suffices_ && extent_.rows == 1 ? output_.floats_at(memory, {}).data : nullptr;
+}
+
 void Epilogue::evaluate(Memory memory, const Block& block, Source results) const {
   alignas(max_lanes * sizeof(float)) std::array<std::array<float, Formula::tile_size>, Formula::max_temporaries>
       temporaries;

@@ -50,6 +50,9 @@ class Epilogue {
   /// Likewise for `count` results in row-major order, from number `first` on. They are null if there is no kernel.
   void store_run(Memory memory, std::int64_t first, std::int64_t count, const float* results) const;
 
+  /// Where a kernel can leave all its results in row-major order, in place of `store_run`. Null if they need more.
+  float* plain_output(Memory memory) const;
+
   /// Calls `compute(Finish)` for the block's sums. Where a Finish is not the whole epilogue, they go through `scratch`.
   template <class Compute>
   void produce(Memory memory, const Block& block, Tile scratch, const Compute& compute) const {

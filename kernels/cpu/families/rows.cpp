@@ -32,11 +32,12 @@ class RowsKernel final : public Kernel {
 
   void run(Memory memory, Crew& crew) const override {
     team_.split(crew, rows_, [&](Share share) {
-      float* results = results_.of(memory, share);
+      float* const output = epilogue_.plain_output(memory);
       for (std::int64_t row = share.begin; row < share.end; row += rows_at_once_) {
         const std::int64_t count = std::min(rows_at_once_, share.end - row);
+        float* const results = output != nullptr ? output + row * length_ : results_.of(memory, share);
         transform_(x_.floats(memory) + row * length_, {count, length_}, results);
-        epilogue_.store_run(memory, row * length_, count * length_, results);
+        if (output == nullptr) epilogue_.store_run(memory, row * length_, count * length_, results);
       }
     });
   }
