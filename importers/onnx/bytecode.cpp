@@ -293,8 +293,8 @@ class BytecodeBuilder {
   [[noreturn]] void report_gaps() const {
     std::string list;
     for (const auto& [reason, places] : gaps_) {
-      list += "\n  " + reason;
-      for (const std::string& place : places) list += (&place == places.data() ? ": " : ", ") + place;
+      list += fmt::format("\n  {}: {}", reason, places[0]);
+      if (places.size() > 1) list += fmt::format(" and {} more", places.size() - 1);
     }
     unsupported("the model uses what inferfuse does not support (docs/operators.md lists what it does):{}", list);
   }

@@ -117,10 +117,18 @@ const std::vector<std::string>& OnnxModel::node_outputs(int origin) const { retu
 
 const std::map<std::string, std::int64_t>& OnnxModel::opsets() const { return state_->file.opsets; }
 
-std::vector<TensorType> OnnxModel::initializer_types() const {
+const Metadata& OnnxModel::metadata() const { return state_->file.metadata; }
+
+std::vector<TensorType> OnnxModel::weight_types() const {
   std::vector<TensorType> types;
   for (const importer::Initializer& initializer : state_->file.graph.initializers) {
     if (initializer.value) types.push_back(initializer.value->type());
+  }
+  for (const importer::OnnxNode& node : state_->file.graph.nodes) {
+    if (node.type != "Constant") continue;
+    for (const auto& [name, attribute] : node.attributes) {
+      if (const auto* value = std::get_if<Constant>(&attribute)) types.push_back(value->type());
+    }
   }
   return types;
 }

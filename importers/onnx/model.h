@@ -10,6 +10,7 @@
 #include "graph/ir/graph.h"
 #include "importers/onnx/file/mapped_file.h"
 #include "importers/onnx/size_tables.h"
+#include "inferfuse/metadata.h"
 
 namespace inferfuse {
 
@@ -58,7 +59,7 @@ struct OnnxBytes {
 /// A parsed ONNX model. It is immutable.
 class OnnxModel {
  public:
-  /// Throws one error that lists every node whose operator is unsupported.
+  /// Throws one error that lists every unsupported operator.
   explicit OnnxModel(const std::filesystem::path& file);
   /// `name` stands for the model in messages.
   OnnxModel(const std::string& name, const OnnxBytes& bytes);
@@ -79,8 +80,9 @@ class OnnxModel {
   const std::vector<std::string>& node_outputs(int origin) const;
   /// The version of each domain. The default domain's name is empty.
   const std::map<std::string, std::int64_t>& opsets() const;
-  /// The types of the main graph's initializers.
-  std::vector<TensorType> initializer_types() const;
+  const Metadata& metadata() const;
+  /// The types of the main graph's initializers, and of the tensors in its Constant nodes.
+  std::vector<TensorType> weight_types() const;
 
   /// Lowers the first stage for inputs of these types: those of inputs() and then those that `fed` names.
   /// Given a trace, whose arguments are all those types' dimensions, the ones that the model leaves open are its sizes.

@@ -8,7 +8,7 @@ Inspection inspect(const Model& model, const NamedTensors& inputs) {
   Inspection inspection;
   for (const auto& [domain, version] : onnx.opsets()) inspection.opsets[domain.empty() ? "ai.onnx" : domain] = version;
   for (int origin = 0; origin < onnx.node_count(); ++origin) ++inspection.operators[onnx.node_type(origin)];
-  for (const TensorType& type : onnx.initializer_types()) {
+  for (const TensorType& type : onnx.weight_types()) {
     inspection.weight_count += element_count(type.shape);
     inspection.weight_bytes += byte_count(type);
   }

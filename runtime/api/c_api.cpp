@@ -5,7 +5,6 @@
 #include "graph/support/fail.h"
 #include "importers/onnx/limits.h"
 #include "runtime/api/check_tensors.h"
-#include "runtime/api/named_options.h"
 
 struct inferfuse_options {
   inferfuse::Options options;

@@ -171,6 +171,10 @@ void Context::run(const InputViews& inputs, const OutputViews& outputs) {
   state_->run(state_->checked(inputs), [&](TensorTypes) -> const OutputViews& { return outputs; }, std::nullopt);
 }
 
+void Context::run_making_outputs(const InputViews& inputs, const OutputMaker& make_outputs) {
+  state_->run(state_->checked(inputs), [&](TensorTypes types) { return make_outputs(shapes_of(types)); }, std::nullopt);
+}
+
 void Context::enqueue(const InputViews& inputs, const OutputViews& outputs, void* stream) {
   state_->run(state_->checked(inputs), [&](TensorTypes) -> const OutputViews& { return outputs; }, stream);
 }

@@ -71,6 +71,7 @@ Model::State::State(ModelSource source)
       inputs(describe(onnx.inputs())),
       optional_inputs(describe(onnx.optional_inputs())),
       outputs(describe(onnx.outputs())),
+      built_shapes(std::move(source.built_shapes)),
       rewrites(rewrite_options(options, onnx)) {
   if (options.threads < 0) invalid("the number of threads is {}; 0 means one per core", options.threads);
   if (options.memory_limit < 0) invalid("the memory limit is {}; 0 means none", options.memory_limit);
@@ -92,7 +93,7 @@ Model Model::from_memory(std::span<const std::byte> contents, Options options) {
 }
 
 void Model::save_engine(const std::filesystem::path& file) const {
-  const Engine engine{state_->onnx.bytes(), state_->settings, state_->archive()};
+  const Engine engine{state_->onnx.bytes(), state_->settings, state_->archive(), state_->example_shapes()};
   with_context([&] { return file.string(); }, [&] { write_engine(file, engine); });
 }
 
@@ -101,6 +102,10 @@ const std::vector<TensorInfo>& Model::inputs() const { return state_->inputs; }
 const std::vector<TensorInfo>& Model::optional_inputs() const { return state_->optional_inputs; }
 
 const std::vector<TensorInfo>& Model::outputs() const { return state_->outputs; }
+
+const std::vector<Shape>& Model::built_shapes() const { return state_->built_shapes; }
+
+const Metadata& Model::metadata() const { return state_->onnx.metadata(); }
 
 std::int64_t Model::node_count() const { return state_->onnx.node_count(); }
 

@@ -39,8 +39,24 @@ PlannedStage Model::State::first_stage(TensorTypes types, const FedInputs& fed, 
   const auto is_fixed = [&](std::size_t number) { return has_fixed_shape(optional_inputs[number]); };
   if (std::ranges::all_of(inputs, has_fixed_shape) && std::ranges::all_of(fed, is_fixed))
     request.specialise = Specialise::yes;
-  return find_or_compile(
-      std::move(stage), request, [&](SizeTrace& trace) { return onnx.lower(types, fed, &trace); }, false);
+  bool is_new = false;
+  const auto lower = [&](SizeTrace& trace) {
+    is_new = true;
+    return onnx.lower(types, fed, &trace);
+  };
+  PlannedStage planned = find_or_compile(std::move(stage), request, lower, false);
+  if (is_new) {
+    std::vector<Shape> shapes(inputs.size());
+    std::ranges::transform(types.first(inputs.size()), shapes.begin(), &TensorType::shape);
+    const std::scoped_lock lock(example_mutex_);
+    examples_.try_emplace(planned.plan->tuned_for.has_value(), std::move(shapes));
+  }
+  return planned;
+}
+
+std::vector<Shape> Model::State::example_shapes() {
+  const std::scoped_lock lock(example_mutex_);
+  return built_shapes.empty() && !examples_.empty() ? examples_.rbegin()->second : built_shapes;
 }
 
 PlannedStage Model::State::next_stage(const PlannedStage& previous, Tensors tensors, const Tensor& answer,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <mutex>
 #include <set>
 
 #include "runtime/api/check_tensors.h"
@@ -43,6 +44,8 @@ struct Model::State {
   ProgramPtr program_for(const PlannedStage& stage);
   /// What it would take to make the plans so far again without compiling or tuning.
   KernelArchive archive();
+  /// The shapes to save as built_shapes: an engine's own, or else the first that were tuned, or else the first planned.
+  std::vector<Shape> example_shapes();
   DeclaredInputs declared_inputs() const { return {inputs, optional_inputs}; }
 
   std::string file;
@@ -53,6 +56,7 @@ struct Model::State {
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> optional_inputs;
   std::vector<TensorInfo> outputs;
+  std::vector<Shape> built_shapes;
   RewriteOptions rewrites;
   std::unique_ptr<Backend> backend;
   std::string device_name;
@@ -68,6 +72,9 @@ struct Model::State {
 
   /// The keys of the plans that the model's engine was built for.
   std::set<std::string> built_for_;
+  std::mutex example_mutex_;
+  /// The needed inputs' shapes in the first request that made a plan, by whether that was tuned.
+  std::map<bool, std::vector<Shape>> examples_;
   PlanCache plans_;
   std::atomic<std::uint64_t> plans_made_ = 0;
 };

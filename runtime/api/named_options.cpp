@@ -1,9 +1,8 @@
-#include "runtime/api/named_options.h"
-
 #include <charconv>
 #include <utility>
 
 #include "graph/support/fail.h"
+#include "inferfuse/model.h"
 
 namespace inferfuse {
 namespace {

@@ -126,6 +126,13 @@ std::int64_t count_in(std::string_view digits) {
   return count;
 }
 
+Shape shape_in(std::string_view numbers) {
+  Reader reader(numbers);
+  Shape shape;
+  while (reader.position() < numbers.size()) shape.push_back(static_cast<std::int64_t>(reader.number()));
+  return shape;
+}
+
 }  // namespace
 
 bool is_engine(const MappedFile& file) { return text_of(file).starts_with(magic); }
@@ -146,6 +153,7 @@ Engine read_engine(const MappedFile& file) {
     if (kind == "no_fuse") engine.settings.fuse = false;
     if (kind == "disabled_rule") engine.settings.disabled_rules.emplace_back(content);
     if (kind == "keep_float32") engine.settings.keep_float32.emplace_back(content);
+    if (kind == "shape") engine.shapes.push_back(shape_in(content));
     if (kind == "own_nans") engine.kernels.has_own_nans = true;
     if (kind == "gpu") engine.kernels.gpu = content;
     if (kind == "code") engine.kernels.code.emplace(key, content);
@@ -156,7 +164,7 @@ Engine read_engine(const MappedFile& file) {
 }
 
 void write_engine(const std::filesystem::path& file, const Engine& engine) {
-  const auto& [onnx, settings, kernels] = engine;
+  const auto& [onnx, settings, kernels, shapes] = engine;
   const std::string workspace_limit = std::to_string(settings.workspace_limit);
   std::vector<Record> records{{"precision", "", precision_names.at(static_cast<std::size_t>(settings.precision))},
                               {"kernels", "", kernel_set_names.at(static_cast<std::size_t>(settings.kernels))},
@@ -168,6 +176,8 @@ void write_engine(const std::filesystem::path& file, const Engine& engine) {
   for (const std::string& rule : settings.disabled_rules) records.push_back({"disabled_rule", "", rule});
   for (const std::string& nodes : settings.keep_float32) records.push_back({"keep_float32", "", nodes});
   for (const std::string& node : kernels.widened) records.push_back({"keep_float32", "", node});
+  for (const Shape& shape : shapes)
+    records.push_back({"shape", "", {reinterpret_cast<const char*>(shape.data()), shape.size() * sizeof shape[0]}});
   if (kernels.has_own_nans) records.push_back({"own_nans"});
   for (const auto& [key, code] : kernels.code) records.push_back({"code", key, code});
   for (const std::string& key : kernels.plans) records.push_back({"plan", key});

@@ -21,6 +21,8 @@ struct Engine {
   OnnxBytes onnx;
   EngineSettings settings;
   KernelArchive kernels;
+  /// As Model::built_shapes().
+  std::vector<Shape> shapes;
 };
 
 /// Whether the file begins as an engine does.

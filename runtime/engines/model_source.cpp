@@ -28,7 +28,7 @@ void adopt(EngineSettings settings, Options& options) {
 ModelSource unpack_engine(const std::string& name, const importer::MappedFile& file, Options options) {
   Engine engine = with_context([&] { return name; }, [&] { return read_engine(file); });
   adopt(std::move(engine.settings), options);
-  return {name, OnnxModel(name, engine.onnx), std::move(options), std::move(engine.kernels)};
+  return {name, OnnxModel(name, engine.onnx), std::move(options), std::move(engine.kernels), std::move(engine.shapes)};
 }
 
 }  // namespace

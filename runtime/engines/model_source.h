@@ -12,6 +12,7 @@ struct ModelSource {
   /// The caller's, with an engine's settings in the place of defaults.
   Options options;
   std::optional<KernelArchive> kernels;
+  std::vector<Shape> built_shapes;
 };
 
 ModelSource read_model(const std::filesystem::path& file, Options options);

@@ -210,6 +210,11 @@ TEST(OnnxFile, OneErrorListsEverythingUnsupported) {
   EXPECT_TRUE(is_unsupported(with_nodes("y = Relu(x)", importer::newest_opset + 1), {"Relu of opset"}));
 }
 
+TEST(OnnxFile, ARefusalNamesEachOperatorOnceWithACount) {
+  EXPECT_TRUE(
+      is_unsupported(with_nodes("a = Mystery(x) b = Mystery(a) y = Mystery(b)"), {"node 'Mystery#0' and 2 more"}));
+}
+
 TEST(OnnxLimits, Rank) {
   const auto of_rank = [](std::int64_t rank) {
     OnnxBuilder model;

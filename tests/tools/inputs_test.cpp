@@ -55,6 +55,16 @@ TEST(Shapes, ReadsEverySpelling) {
   }
 }
 
+TEST(Shapes, TimingAsksForAFreeImageSize) {
+  const auto ask = [](const std::vector<std::string>& dimensions) {
+    return rejection([&] { require_image_sizes(std::vector{declare("x", DataType::float32, dimensions)}); });
+  };
+  EXPECT_THAT(ask({"batch", "3", "height", "width"}), testing::HasSubstr("--shape x=SIZES"));
+  EXPECT_THAT(ask({"1", "", "", "3"}), testing::HasSubstr("--shape x=SIZES"));
+  EXPECT_EQ(ask({"batch", "3", "8", "8"}), "nothing was thrown");
+  EXPECT_EQ(ask({"batch", "12", "past", "64"}), "nothing was thrown");
+}
+
 TEST_F(Inputs, OptionalOnesAreFedOnlyFromFiles) {
   declared.pop_back();
   const std::vector optional{declare("scale", float32, {"1"}), declare("shift", float32, {"1"})};

@@ -92,6 +92,13 @@ TEST_F(Program, RunsOnRandomInputsAndSaysSoInTheLog) {
   EXPECT_THAT(outcome.log, Not(HasSubstr("\r"))) << "a progress bar belongs only on a terminal";
 }
 
+TEST_F(Program, AnEngineRunsAShapeThatItWasBuiltFor) {
+  const std::string engine = folder / "digits.engine";
+  succeed({"build", model, "--shape", "3x1x8x8", "--shape", "2x1x8x8", "-o", engine, "--no-tune"});
+  EXPECT_THAT(succeed({engine}).out, HasSubstr("probabilities: float32[3,10]"));
+  EXPECT_THAT(succeed({engine, "--shape", "1x1x8x8"}).out, HasSubstr("probabilities: float32[1,10]"));
+}
+
 TEST_F(Program, FusedAndUnfusedOutputsAgree) {
   const Tensor fused = probabilities({model, "--shape", "image=3x1x8x8"});
   const Tensor unfused = probabilities({model, "--shape", "image=3,1,8,8", "--no-fuse"});

@@ -77,6 +77,15 @@ TEST(Statistics, OnlyVectorsOfFloatsAreClassScores) {
   EXPECT_EQ(class_count(Tensor(int64, {1, 7})), 0);
 }
 
+TEST(Statistics, AudioIsNoListOfClasses) {
+  const Tensor output(float32, {1, 1000});
+  const TensorInfo fixed = declare("y", float32, {"batch", "1000"});
+  EXPECT_FALSE(is_signal(output, fixed, {{"image", Tensor(float32, {1, 3, 8, 1000})}}));
+  EXPECT_TRUE(is_signal(output, fixed, {{"noisy", output}}));
+  EXPECT_TRUE(is_signal(output, declare("y", float32, {"batch", "samples"}), {}));
+  EXPECT_FALSE(is_signal(Tensor(float32, {1, 10}), declare("y", float32, {"batch", "classes"}), {}));
+}
+
 TEST(TextReport, SummariesCountNaNsApart) {
   std::ostringstream out;
   print_output("y", make_tensor(float32, {4}, {NAN, 1, -2, 7}), out);

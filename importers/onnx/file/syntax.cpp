@@ -70,6 +70,17 @@ Opsets decode_opsets(const Repeated<onnx::OperatorSetIdProto>& imports) {
   return opsets;
 }
 
+Metadata decode_metadata(const onnx::ModelProto& proto) {
+  Metadata metadata{.producer_name = proto.producer_name(),
+                    .domain = proto.domain(),
+                    .description = proto.doc_string(),
+                    .graph_name = proto.graph().name(),
+                    .graph_description = proto.graph().doc_string(),
+                    .version = proto.model_version()};
+  for (const auto& entry : proto.metadata_props()) metadata.properties[entry.key()] = entry.value();
+  return metadata;
+}
+
 Declaration decode_declaration(const onnx::ValueInfoProto& proto) {
   const onnx::TypeProto::Tensor& declared = proto.type().tensor_type();
   const std::optional<DataType> type = find_element_type(declared.elem_type());
@@ -122,6 +133,7 @@ class Decoder {
                    });
     }
     file.gaps = std::move(gaps_);
+    file.metadata = decode_metadata(proto);
     return file;
   }
 

@@ -98,6 +98,7 @@ struct OnnxFile {
   std::map<FunctionName, OnnxFunction> functions;
   /// The inputs, outputs and initializers whose types are unsupported.
   std::vector<Gap> gaps;
+  Metadata metadata;
 };
 
 OnnxFile read_onnx_file(const MappedFile& file, ExternalData& external);

@@ -48,7 +48,7 @@ struct Inspection {
   std::map<std::string, std::int64_t> opsets;
   /// How many of the main graph's nodes have each operator.
   std::map<std::string, std::int64_t> operators;
-  /// The elements and the bytes of the main graph's initializers, as in the file.
+  /// The elements and the bytes of the main graph's initializers and Constant tensors, as in the file.
   std::int64_t weight_count = 0;
   std::int64_t weight_bytes = 0;
   PlanDetail plan;

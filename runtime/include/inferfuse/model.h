@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "inferfuse/error.h"
+#include "inferfuse/metadata.h"
 #include "inferfuse/tensor.h"
 
 namespace inferfuse {
@@ -76,6 +77,9 @@ struct Options {
   /// draws the same. By default the system picks it. A node's own `seed` attribute takes its place for that node.
   std::optional<std::uint64_t> seed;
 };
+
+/// Sets an option from text, for a program that reads its settings. inferfuse/c_api.h lists the names and values.
+void set_option(Options& options, std::string_view name, std::string_view value);
 
 /// A declared dimension: a size, or a free one that may have a name.
 struct Dimension {
@@ -163,6 +167,9 @@ class Model {
   /// plan.
   const std::vector<TensorInfo>& optional_inputs() const;
   const std::vector<TensorInfo>& outputs() const;
+  /// For an engine, shapes of inputs() that it was built for. Empty for an ONNX file, or if nothing had run.
+  const std::vector<Shape>& built_shapes() const;
+  const Metadata& metadata() const;
   /// The number of nodes in the ONNX graph.
   std::int64_t node_count() const;
   /// "cpu", or a GPU such as "cuda:0 (NVIDIA H100 80GB HBM3)".
@@ -191,6 +198,8 @@ class Context {
   NamedTensors run(const NamedTensors& inputs);
   /// Runs one inference in the caller's memory. Inputs on the device must be ready before the call.
   void run(const InputViews& inputs, const OutputViews& outputs);
+  /// Likewise, but it asks for the outputs' memory once it knows their shapes.
+  void run_making_outputs(const InputViews& inputs, const OutputMaker& make_outputs);
   /// Adds one inference to `stream`, a cudaStream_t, which may be capturing if these shapes are warm. The memory must
   /// stay valid until the stream has done that work. On the CPU this is run().
   void enqueue(const InputViews& inputs, const OutputViews& outputs, void* stream);

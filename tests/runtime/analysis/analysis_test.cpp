@@ -106,6 +106,14 @@ TEST_F(Inspect, CountsWhatTheFileHolds) {
   EXPECT_EQ(found.weight_bytes, 41984);
 }
 
+TEST_F(Inspect, CountsWeightsInConstantNodes) {
+  input("x", varied({4}));
+  node("w", "Constant", {}, {{"value", varied({3, 4})}});
+  node("y", "Mul", {"x", "w"});
+  onnx.output("y");
+  EXPECT_EQ(inspect(load(on_cpu), inputs).weight_bytes, 48);
+}
+
 TEST_F(Inspect, CountsOperationsAndBytesAsOnPaper) {
   perceptron();
   for (Options options : {on_cpu, hopper}) {

@@ -11,7 +11,7 @@
 #include <thread>
 
 #include "graph/support/fail.h"
-#include "runtime/api/named_options.h"
+#include "inferfuse/model.h"
 #include "tools/benchmarks/layers/process.h"
 #include "tools/benchmarks/layers/report.h"
 

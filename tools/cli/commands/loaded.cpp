@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "tools/cli/inputs/shapes.h"
 #include "tools/cli/log.h"
 #include "tools/cli/progress_bar.h"
 #include "tools/cli/tensor_folder.h"
@@ -16,19 +17,15 @@ Model load_model(const Arguments& arguments) {
 }
 
 Loaded load_inputs(const Model& model, const Arguments& arguments) {
-  Loaded loaded{model,
-                gather_inputs(model.inputs(), arguments.inputs, model.optional_inputs()),
-                {.model = arguments.model.string(),
-                 .device = model.device_name(),
-                 .precision = model.precision(),
-                 .node_count = model.node_count(),
-                 .inputs = model.inputs(),
-                 .outputs = model.outputs()}};
-  for (const TensorInfo& input : model.optional_inputs()) {
-    if (loaded.inputs.contains(input.name)) loaded.overview.inputs.push_back(input);
+  const InputRequest& request = arguments.inputs;
+  std::vector<TensorInfo> wanted = model.inputs();
+  if (request.is_random()) {
+    if (request.shapes.empty()) wanted = with_shapes(wanted, model.built_shapes());
+    if (arguments.command == Command::bench || arguments.command == Command::profile)
+      require_image_sizes(apply_shape_flags(wanted, request.shapes));
   }
-  for (const auto& [name, tensor] : loaded.inputs) loaded.overview.shapes[name] = tensor.shape();
-  return loaded;
+  const NamedTensors inputs = gather_inputs(wanted, request, model.optional_inputs());
+  return {model, inputs, overview_of(arguments.model.string(), model, inputs)};
 }
 
 FirstRun run_first(Loaded& loaded, const Arguments& arguments, bool specialise) {

@@ -44,7 +44,8 @@ void run(const Arguments& arguments, std::ostream& out) {
     const Tensor& output = first.outputs.at(info.name);
     print_output(info.name, output, out);
     const bool labelled = class_count(output) == std::ssize(labels);
-    if (!random) print_top_classes(output, labelled ? labels : std::span<const std::string>(), out);
+    if (random || (!labelled && is_signal(output, info, loaded.inputs))) continue;
+    print_top_classes(output, labelled ? labels : std::span<const std::string>(), out);
   }
 }
 

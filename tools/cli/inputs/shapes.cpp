@@ -100,6 +100,27 @@ std::vector<TensorInfo> apply_shape_flags(std::span<const TensorInfo> declared, 
   return inputs;
 }
 
+std::vector<TensorInfo> with_shapes(std::span<const TensorInfo> declared, std::span<const Shape> shapes) {
+  std::vector<TensorInfo> inputs(declared.begin(), declared.end());
+  if (!std::ranges::equal(shapes, declared, fits)) return inputs;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    std::vector<Dimension>& dimensions = inputs[i].shape.emplace();
+    for (const std::int64_t size : shapes[i]) dimensions.push_back({size});
+  }
+  return inputs;
+}
+
+void require_image_sizes(std::span<const TensorInfo> inputs) {
+  const auto is_free = [](const Dimension& dimension) { return !dimension.size; };
+  for (const TensorInfo& input : inputs) {
+    if (!input.shape || input.shape->size() < 4 ||
+        std::ranges::count_if(std::span(*input.shape).subspan(1), is_free) < 2)
+      continue;
+    reject("input '{0}' is {1}, and the time depends on its size; give one with --shape {0}=SIZES, or give an --input",
+           input.name, describe(input));
+  }
+}
+
 bool has_range(std::string_view flag) { return flag.find("..", flag.rfind('=') + 1) != std::string_view::npos; }
 
 std::vector<ShapeRange> parse_range_flags(std::span<const TensorInfo> declared, std::span<const std::string> flags) {

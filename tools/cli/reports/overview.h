@@ -23,4 +23,7 @@ struct Overview {
   std::optional<std::int64_t> kernel_count;
 };
 
+/// Without a count of kernels.
+Overview overview_of(std::string name, const Model& model, const NamedTensors& inputs);
+
 }  // namespace inferfuse::cli

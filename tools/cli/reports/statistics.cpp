@@ -51,6 +51,18 @@ std::int64_t class_count(const Tensor& tensor) {
   return on_one_axis && per_item > 1 ? per_item : 0;
 }
 
+bool is_signal(const Tensor& output, const TensorInfo& declared, const NamedTensors& inputs) {
+  constexpr std::int64_t shortest_signal = 256;
+  const std::int64_t length = class_count(output);
+  if (length < shortest_signal) return false;
+  const auto has_length = [&](const auto& input) {
+    const Shape& shape = input.second.shape();
+    return is_floating(input.second.type()) && !shape.empty() && shape.size() < 4 && shape.back() == length;
+  };
+  const bool is_free = declared.shape && std::ranges::count(*declared.shape, length, &Dimension::size) == 0;
+  return is_free || std::ranges::any_of(inputs, has_length);
+}
+
 std::vector<std::int64_t> top_classes(std::span<const double> scores, std::int64_t count) {
   std::vector<std::int64_t> classes;
   for (std::int64_t index = 0; index < std::ssize(scores); ++index) {

@@ -44,6 +44,10 @@ ValueSummary summarise_values(const Tensor& tensor);
 /// [classes] or [batch,classes]; further axes of size 1 may follow the batch.
 std::int64_t class_count(const Tensor& tensor);
 
+/// Whether what has the form of class scores is more likely a signal, such as audio: it is long, and its length is
+/// free in the model or is that of an input.
+bool is_signal(const Tensor& output, const TensorInfo& declared, const NamedTensors& inputs);
+
 /// The positions of the `count` highest scores, highest first. A tie goes to the lower position; NaNs are left out.
 std::vector<std::int64_t> top_classes(std::span<const double> scores, std::int64_t count);
 
