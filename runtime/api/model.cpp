@@ -92,6 +92,8 @@ Model Model::from_memory(std::span<const std::byte> contents, Options options) {
   return Model(std::make_shared<State>(read_model(contents, std::move(options))));
 }
 
+Model ModelSource::open() && { return Model(std::make_shared<Model::State>(std::move(*this))); }
+
 void Model::save_engine(const std::filesystem::path& file) const {
   const Engine engine{state_->onnx.bytes(), state_->settings, state_->archive(), state_->example_shapes()};
   with_context([&] { return file.string(); }, [&] { write_engine(file, engine); });

@@ -13,6 +13,8 @@ struct ModelSource {
   Options options;
   std::optional<KernelArchive> kernels;
   std::vector<Shape> built_shapes;
+
+  Model open() &&;
 };
 
 ModelSource read_model(const std::filesystem::path& file, Options options);

@@ -179,6 +179,7 @@ class Model {
 
  private:
   friend class Context;
+  friend struct ModelSource;
   friend struct Subject;
   struct State;
   explicit Model(std::shared_ptr<State> state) : state_(std::move(state)) {}
