@@ -75,11 +75,6 @@ Slots part(const Slots& slots, std::size_t first, std::size_t count) {
   return {chosen.begin(), chosen.end()};
 }
 
-Slots join(Slots first, const Slots& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 class BytecodeBuilder {
  public:
   explicit BytecodeBuilder(const OnnxFile& file) : file_(file) {
@@ -87,6 +82,7 @@ class BytecodeBuilder {
   }
 
   Bytecode build() {
+    bytecode_.origins.resize(file_.graph.nodes.size());
     bytecode_.inputs = new_slots(file_.graph.inputs.size());
     bytecode_.outputs = add_graph(file_.graph, {&file_.opsets}, bytecode_.inputs);
     for (const Slot output : bytecode_.outputs) keep_until_here(output);
@@ -110,14 +106,22 @@ class BytecodeBuilder {
         bytecode_.slots[bytecode_.optional_inputs.back()].live_from = 0;
       }
     }
+    const int parent = origin_;
     for (const OnnxNode& node : graph.nodes) {
       if (++node_count_ > max_nodes) unsupported("the model has over {} nodes", max_nodes);
-      if (depth_ == 1) origin_ = node.position;
+      if (depth_ == 1) {
+        origin_ = node.position;
+        bytecode_.origins[origin_] = {&node};
+      } else if (active_functions_.empty()) {
+        origin_ = static_cast<int>(bytecode_.origins.size());
+        bytecode_.origins.push_back({&node, parent});
+      }
       const Slots outputs = with_context([&] { return fmt::format("node '{}' ({})", node.name, node.type); },
                                          [&] { return add_node(node, scope); });
       for (std::size_t index = 0; index < node.outputs.size(); ++index)
         scope.names[node.outputs[index]] = outputs[index];
     }
+    origin_ = parent;
     --depth_;
     Slots outputs;
     for (const Declaration& output : graph.outputs) outputs.push_back(scope.find(output.tensor.name));
@@ -191,44 +195,49 @@ class BytecodeBuilder {
     return results;
   }
 
-  /// A loop whose beginning has been emitted.
-  struct OpenLoop {
-    Slot trip;
-    /// The values that each trip hands to the next.
-    Slots state;
-    /// For each of the body's other outputs, the sequence of its values so far.
-    Slots collected;
-    std::size_t head;
-  };
-
-  OpenLoop open_loop(const Instruction& call, const OnnxGraph& body, const Slots& initial_state, Slot trip_count) {
+  /// Emits the start of a loop, and returns the position at which each trip starts.
+  std::size_t open_loop(const Instruction& call, const OnnxGraph& body, const Slots& initial_state, Slot count) {
     if (body.outputs.size() < initial_state.size()) invalid("its body needs {} outputs or more", initial_state.size());
-    OpenLoop loop{new_slot(), new_slots(initial_state.size()), new_slots(body.outputs.size() - initial_state.size())};
+    const LoopCode loop{.trip = new_slot(),
+                        .count = count,
+                        .state = new_slots(initial_state.size()),
+                        .collected = new_slots(body.outputs.size() - initial_state.size())};
     const Slot zero = new_slot(Constant(make_integers({}, {0})));
     emit(call, copy_slots, join({zero}, initial_state), join({loop.trip}, loop.state));
     emit(call, start_collecting, {}, loop.collected);
-    loop.head = emit(call, jump_when_counted, {loop.trip, trip_count});
-    return loop;
+    const std::size_t head = emit(call, jump_when_counted, {loop.trip, count});
+    bytecode_.loops[head] = loop;
+    return head;
   }
 
-  /// Returns the final state, and then the collected values stacked along a new first axis.
-  Slots close_loop(const Instruction& call, const OnnxGraph& body, const OpenLoop& loop, const Slots& outputs) {
+  /// Emits the body and the rest. Returns the final state, and then the collected values along a new first axis.
+  Slots close_loop(const Instruction& call, std::size_t head, const Subgraph& body, const Slots& inputs) {
+    LoopCode& loop = bytecode_.loops.at(head);
+    loop.body = bytecode_.instructions.size();
+    loop.results = add_subgraph(body, inputs);
     const std::size_t carried = loop.state.size();
-    emit(call, collect, join(loop.collected, part(outputs, carried, loop.collected.size())));
-    emit(call, copy_slots, part(outputs, 0, carried), loop.state);
+    loop.body_end = emit(call, collect, join(loop.collected, part(loop.results, carried, loop.collected.size())));
+    emit(call, copy_slots, part(loop.results, 0, carried), loop.state);
     const std::size_t last = emit(call, next_trip, {loop.trip}, {loop.trip});
-    bytecode_.instructions[last].target = loop.head;
-    jump_here(loop.head);
+    bytecode_.instructions[last].target = head;
+    jump_here(head);
+    loop.exit = last + 1;
+
     // The next trip needs again whatever this one took from outside.
-    for (std::size_t position = loop.head; position <= last; ++position) {
+    std::set<Slot> captures;
+    for (std::size_t position = head; position <= last; ++position) {
       for (const Slot slot : bytecode_.instructions[position].inputs) {
-        if (slot != no_slot && bytecode_.slots[slot].live_from <= loop.head) bytecode_.slots[slot].live_to = last;
+        if (slot == no_slot || bytecode_.slots[slot].live_from > head) continue;
+        bytecode_.slots[slot].live_to = last;
+        if (position >= loop.body) captures.insert(slot);
       }
     }
+    for (const Slot own : join(join({loop.trip}, loop.state), loop.collected)) captures.erase(own);
+    loop.captures.assign(captures.begin(), captures.end());
 
     Slots results = loop.state;
     for (std::size_t index = 0; index < loop.collected.size(); ++index) {
-      const Slot none = empty_stack(body.outputs[carried + index]);
+      const Slot none = empty_stack(body.graph.outputs[carried + index]);
       results.push_back(new_slot());
       emit(call, stack_collected, {loop.collected[index], none}, {results.back()});
     }
@@ -252,10 +261,12 @@ class BytecodeBuilder {
     if (!conditional) inputs[1] = new_slot(Constant(make_tensor(DataType::boolean, {}, {1})));
     if (call.node->outputs.size() >= body.graph.outputs.size()) invalid("it has more outputs than its body gives");
 
-    const OpenLoop loop = open_loop(call, body.graph, part(inputs, 1, inputs.size() - 1), inputs[0]);
-    const std::size_t exit = conditional ? emit(call, jump_unless, {loop.state[0]}) : loop.head;
-    const Slots results = close_loop(call, body.graph, loop, add_subgraph(body, join({loop.trip}, loop.state)));
-    bytecode_.instructions[exit].target = bytecode_.instructions[loop.head].target;
+    const std::size_t head = open_loop(call, body.graph, part(inputs, 1, inputs.size() - 1), inputs[0]);
+    LoopCode& loop = bytecode_.loops.at(head);
+    loop.is_conditional = conditional;
+    const std::size_t test = conditional ? emit(call, jump_unless, {loop.state[0]}) : head;
+    const Slots results = close_loop(call, head, body, join({loop.trip}, loop.state));
+    bytecode_.instructions[test].target = loop.exit;
     return part(results, 1, results.size() - 1);
   }
 
@@ -271,10 +282,12 @@ class BytecodeBuilder {
     const Slots arranged = new_slots(*scanned);
     const Slot trip_count = new_slot();
     emit(call, arrange_scan_inputs, part(call.inputs, carried, *scanned), join({trip_count}, arranged));
-    const OpenLoop loop = open_loop(call, body.graph, part(call.inputs, 0, carried), trip_count);
-    const Slots slices = new_slots(*scanned);
-    emit(call, slice_scan_inputs, join({loop.trip}, arranged), slices);
-    const Slots stacked = close_loop(call, body.graph, loop, add_subgraph(body, join(loop.state, slices)));
+    const std::size_t head = open_loop(call, body.graph, part(call.inputs, 0, carried), trip_count);
+    LoopCode& loop = bytecode_.loops.at(head);
+    loop.scanned = arranged;
+    loop.slices = new_slots(*scanned);
+    emit(call, slice_scan_inputs, join({loop.trip}, arranged), loop.slices);
+    const Slots stacked = close_loop(call, head, body, join(loop.state, loop.slices));
     const Slots outputs = new_slots(loop.collected.size());
     emit(call, arrange_scan_outputs, part(stacked, carried, outputs.size()), outputs);
     return join(loop.state, outputs);
@@ -337,6 +350,11 @@ class BytecodeBuilder {
 };
 
 }  // namespace
+
+Slots join(Slots first, const Slots& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
 
 Bytecode make_bytecode(const OnnxFile& file) { return BytecodeBuilder(file).build(); }
 

@@ -18,10 +18,12 @@ using Slots = std::vector<Slot>;
 /// An optional input or output that is left out.
 constexpr Slot no_slot = -1;
 
+Slots join(Slots first, const Slots& second);
+
 struct Instruction {
   const OnnxOperator* op = nullptr;
   const OnnxNode* node = nullptr;
-  /// The position of the main graph's node that it is part of.
+  /// The node that it is part of, as a position in Bytecode::origins.
   int origin = 0;
   std::int64_t opset = 0;
   /// The node's attributes, with references to a function's resolved.
@@ -30,6 +32,35 @@ struct Instruction {
   Slots outputs;
   /// The instruction that follows if it jumps.
   std::size_t target = 0;
+};
+
+/// The parts of one Loop or Scan.
+struct LoopCode {
+  /// The positions of the body's first instruction, of the one after its last, and of the first after the loop.
+  std::size_t body = 0;
+  std::size_t body_end = 0;
+  std::size_t exit = 0;
+  Slot trip = no_slot;
+  Slot count = no_slot;
+  /// Whether the state starts with a condition for the next trip.
+  bool is_conditional = false;
+  /// The values that each trip hands to the next.
+  Slots state;
+  /// Tensors with the trips along their first axes, and where the body finds their slices.
+  Slots scanned;
+  Slots slices;
+  /// Whatever else the body reads from outside.
+  Slots captures;
+  /// The body's outputs: the next state, and then the values to collect.
+  Slots results;
+  /// For each of the latter, the values so far, as a sequence of stacks.
+  Slots collected;
+};
+
+/// A node that has a name of its own in plans and reports. Those in a function go by the name of its call.
+struct Origin {
+  const OnnxNode* node = nullptr;
+  std::optional<int> parent;
 };
 
 struct SlotInfo {
@@ -43,6 +74,9 @@ struct SlotInfo {
 struct Bytecode {
   std::vector<Instruction> instructions;
   std::vector<SlotInfo> slots;
+  /// By the position of the instruction with which each trip starts.
+  std::map<std::size_t, LoopCode> loops;
+  std::vector<Origin> origins;
   Slots inputs;
   /// They hold their constants unless they are fed.
   Slots optional_inputs;

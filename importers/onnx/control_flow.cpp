@@ -29,12 +29,13 @@ Value lower_next_trip(Call& call) {
 
 Values lower_collect(Call& call) {
   const std::size_t count = call.input_count() / 2;
-  for (std::size_t index = 0; index < count; ++index) call.sequence(index).push_back(call.input(count + index));
+  for (std::size_t index = 0; index < count; ++index)
+    call.sequence(index).push_back(unsqueeze(call.input(count + index), 0));
   return {};
 }
 
 Value lower_stack(Call& call) {
-  if (!call.sequence(0).empty()) return stack(call.sequence(0), 0);
+  if (!call.sequence(0).empty()) return concat(call.sequence(0), 0);
   if (!call.has_input(1)) unsupported("a loop of no trips whose body does not declare its outputs' types");
   return call.input(1);
 }
@@ -51,9 +52,9 @@ Values lower_scan_inputs(Call& call) {
   for (std::size_t index = 0; index < axes.size(); ++index) {
     const Value x = move_axis(call.input(index), resolve_axis(axes[index], call.input(index).rank()), 0);
     results.push_back(backwards[index] != 0 ? flip(x, 0) : x);
-    if (x.shape()[0] != results[1].shape()[0]) invalid("the scanned inputs differ in length");
+    if (x.sizes()[0] != results[1].sizes()[0]) invalid("the scanned inputs differ in length");
   }
-  results[0] = integer_scalar(call.graph(), results[1].shape()[0]);
+  results[0] = integer_scalar(call.graph(), results[1].sizes()[0]);
   return results;
 }
 

@@ -17,9 +17,9 @@ extern const OnnxOperator next_trip;
 
 /// Gives an empty sequence for each output.
 extern const OnnxOperator start_collecting;
-/// (sequences..., tensors...): appends each tensor to its sequence, in place.
+/// (sequences..., tensors...): appends each tensor to its sequence as a stack of one, in place.
 extern const OnnxOperator collect;
-/// (sequence, optional result for an empty one) -> (its tensors along a new first axis)
+/// (sequence, optional result for an empty one) -> (its stacks as one)
 extern const OnnxOperator stack_collected;
 
 /// (tensors...) -> (trip count, tensors...), each with its scanned axis first and running forwards.

@@ -4,8 +4,10 @@
 
 namespace inferfuse::importer {
 
-void check_trip_count(std::int64_t trips) {
+void check_trip_count(std::int64_t trips, std::int64_t outer_trips) {
   if (trips > max_loop_trips) unsupported("it takes over {} trips", max_loop_trips);
+  if (trips * outer_trips > max_nested_trips)
+    unsupported("with the loops around it, it takes over {} trips", max_nested_trips);
 }
 
 void check_stage_size(std::int64_t nodes) {

@@ -1,53 +1,23 @@
 #include "importers/onnx/lowering.h"
 
 #include <algorithm>
+#include <limits>
 #include <map>
-#include <set>
 
 #include "graph/ir/build.h"
 #include "graph/operators/reinterpret.h"
 #include "graph/support/fail.h"
+#include "graph/tensors/element.h"
 #include "graph/tensors/size_trace.h"
+#include "importers/onnx/continuation.h"
 #include "importers/onnx/limits.h"
 #include "importers/onnx/operator_table.h"
 
-namespace inferfuse {
-
-class Continuation {
- public:
-  /// Stands for the value asked for.
-  struct Answer {};
-  /// An output of `known`.
-  struct Known {
-    std::size_t number;
-  };
-  /// The number is that of an input of the next stage.
-  using Source = std::variant<Known, std::size_t, Answer>;
-
-  struct SavedSlot {
-    importer::Slot slot;
-    importer::Binding::Kind kind;
-    std::vector<Source> tensors;
-  };
-
-  /// The instruction that asked.
-  std::size_t position = 0;
-  std::vector<SizedType> inputs;
-  /// What the next stage needs of the values that depend on no data.
-  Graph known;
-  std::vector<SavedSlot> slots;
-  TensorType question;
-  /// Whether a slot holds the value asked for. If so the answer takes its place, and nothing asks for it again.
-  bool answer_is_live = false;
-  /// The answers to the instruction's earlier questions are the first so many outputs of `known`.
-  std::size_t answers = 0;
-  /// The slots of the optional inputs that were fed.
-  std::set<importer::Slot> fed;
-  std::uint64_t draws = 0;
-};
-
-namespace importer {
+namespace inferfuse::importer {
 namespace {
+
+/// Up to here a loop is unrolled, so that its trips fuse and fold, and a GPU runs them without the host.
+constexpr std::int64_t max_unrolled_trips = 128;
 
 Bindings lower_call(const OnnxOperator& op, Call& call) {
   if (const auto* lower = std::get_if<Bindings (*)(Call&)>(&op.lower)) return (*lower)(call);
@@ -120,52 +90,43 @@ class Lowering {
     Slots given = bytecode_.inputs;
     for (const std::size_t number : fed) {
       given.push_back(bytecode_.optional_inputs[number]);
-      fed_.insert(given.back());
+      progress_.fed.insert(given.back());
     }
     for (std::size_t index = 0; index < given.size(); ++index)
       slots_[given[index]] = Binding::tensor(from_caller(graph_->inputs()[index]));
     return run();
   }
 
-  Stage resume(const Continuation& from, const SizeMap& adopt, const std::function<Value(Graph&)>& make_answer) {
-    const Values known = copy_with_sizes(from.known.outputs(), *graph_, adopt);
-    const Value answer = make_answer(*graph_);
-    const auto restore = [&](const Continuation::Source& source) {
-      if (const auto* input = std::get_if<std::size_t>(&source)) return graph_->inputs()[*input];
-      const auto* output = std::get_if<Continuation::Known>(&source);
-      return output != nullptr ? known[output->number] : answer;
-    };
-    for (const Continuation::SavedSlot& saved : from.slots) {
-      slots_[saved.slot].kind = saved.kind;
-      for (const Continuation::Source& source : saved.tensors) slots_[saved.slot].tensors.push_back(restore(source));
-    }
-    position_ = from.position;
-    fed_ = from.fed;
-    latest_draw_.turn = from.draws;
-    // A new constant may settle earlier questions too, which would put their answers out of step.
-    if (!from.answer_is_live) {
-      answers_.assign(known.begin(), known.begin() + static_cast<std::ptrdiff_t>(from.answers));
-      answers_.push_back(answer);
-    }
+  Stage resume(const Continuation& from, const SizeMap& adopt, std::optional<Value> answer) {
+    answers_ = from.restore(*graph_, adopt, answer, slots_);
+    progress_ = from.progress;
+    latest_draw_.turn = progress_.draws;
     return run();
   }
 
+  Graph& graph() { return *graph_; }
+
  private:
   Stage run() {
+    const std::size_t start = progress_.position;
+    const std::size_t end = progress_.loop != nullptr ? progress_.loop->body_end : bytecode_.instructions.size();
     try {
-      for (std::int64_t steps = 0; position_ < bytecode_.instructions.size(); ++steps) {
+      for (std::int64_t steps = 0; progress_.position != end; ++steps) {
         check_stage_size(steps + graph_->next_serial());
-        step(bytecode_.instructions[position_]);
+        const auto loop = bytecode_.loops.find(progress_.position);
+        if (loop != bytecode_.loops.end() && is_rolled(loop->second, start)) return suspend_at(loop->second);
+        step(bytecode_.instructions[progress_.position]);
       }
     } catch (const Question& question) {
-      return suspend(question.value);
+      Suspension suspension(*graph_, slots_);
+      Sequel rest = suspension.sequel_after(question.value, answers_, progress_, live_at(progress_.position));
+      return finish(suspension.results(), std::make_shared<Handover>(Handover{.rest = std::move(rest)}));
     }
     Values outputs;
-    for (const Slot slot : bytecode_.outputs) {
-      load_constant(slot);
-      if (slot == no_slot || slots_[slot].kind != Binding::Kind::tensor)
-        invalid("output {} is no tensor", outputs.size());
-      outputs.push_back(slots_[slot].tensors[0]);
+    for (const Slot slot : progress_.loop != nullptr ? progress_.loop->results : bytecode_.outputs) {
+      if (!holds_tensor(slot))
+        invalid("output {}{} is no tensor", outputs.size(), progress_.loop != nullptr ? " of a loop's body" : "");
+      outputs.push_back(tensor_in(slot));
     }
     return finish(std::move(outputs), nullptr);
   }
@@ -180,7 +141,8 @@ class Lowering {
       if (call.wants_output(index)) slots_[instruction.outputs[index]] = std::move(results[index]);
     }
     if (trace_ != nullptr) trace_->blame(instruction.node->name);
-    position_ = call.jumps() ? instruction.target : position_ + 1;
+    progress_.position = call.jumps() ? instruction.target : progress_.position + 1;
+    progress_.draws = latest_draw_.turn;
     answers_.clear();
   }
 
@@ -203,48 +165,80 @@ class Lowering {
     if (constant) slots_[slot] = Binding::tensor(graph_->add_constant(*constant));
   }
 
-  /// Ends the stage before the current instruction.
-  Stage suspend(Value question) {
-    auto next = std::make_shared<Continuation>();
-    next->position = position_;
-    next->question = question.type();
-    next->answers = answers_.size();
-    next->fed = fed_;
-    next->draws = latest_draw_.turn;
-    Values outputs;
-    Values known = answers_;
-    std::map<Value, std::size_t> numbers;
-    const auto save = [&](Value value) -> Continuation::Source {
-      if (value.constant() != nullptr || value.node->follows_sizes()) {
-        known.push_back(value);
-        return Continuation::Known{known.size() - 1};
-      }
-      if (value == question) {
-        next->answer_is_live = true;
-        return Continuation::Answer{};
-      }
-      const auto [entry, is_new] = numbers.try_emplace(value, outputs.size());
-      if (is_new) outputs.push_back(value);
-      return entry->second;
-    };
-    for (Slot slot = 0; slot < std::ssize(slots_); ++slot) {
-      const SlotInfo& info = bytecode_.slots[slot];
-      if ((info.constant && !fed_.contains(slot)) || position_ < info.live_from || position_ > info.live_to) continue;
-      Continuation::SavedSlot& saved = next->slots.emplace_back(Continuation::SavedSlot{slot, slots_[slot].kind});
-      for (const Value tensor : slots_[slot].tensors) saved.tensors.push_back(save(tensor));
-    }
-    for (const Value output : outputs) next->inputs.push_back(output.sized_type());
-    next->known.set_outputs(copy_with_sizes(known, next->known, std::identity{}));
-    outputs.push_back(question);
-    return finish(std::move(outputs), std::move(next));
+  bool holds_tensor(Slot slot) {
+    load_constant(slot);
+    return slot != no_slot && slots_[slot].kind == Binding::Kind::tensor;
   }
 
-  Stage finish(Values outputs, std::shared_ptr<const Continuation> next) {
+  Value tensor_in(Slot slot) const { return slots_[slot].tensors[0]; }
+
+  /// The slot's number, if it is a single constant integer.
+  std::optional<std::int64_t> known_integer(Slot slot) {
+    const Constant* known = holds_tensor(slot) ? tensor_in(slot).constant() : nullptr;
+    if (known == nullptr || element_count(known->type().shape) != 1) return std::nullopt;
+    return to_integers(known->value().cast(DataType::int64))[0];
+  }
+
+  /// Whether the trips from here on are left to the runtime. `start` is where this stage began.
+  bool is_rolled(const LoopCode& loop, std::size_t start) {
+    const auto is_tensor = [&](Slot slot) { return holds_tensor(slot); };
+    const auto is_sequence = [&](Slot slot) { return slots_[slot].kind == Binding::Kind::sequence; };
+    // Sequences and optionals exist only while lowering.
+    if (loop.results.empty() || !std::ranges::all_of(loop.state, is_tensor) ||
+        std::ranges::any_of(loop.captures, is_sequence) || (loop.count != no_slot && !is_tensor(loop.count)))
+      return false;
+    const std::int64_t trip = known_integer(loop.trip).value_or(0);
+    const auto count = loop.count != no_slot ? known_integer(loop.count) : std::numeric_limits<std::int64_t>::max();
+    const auto condition = loop.is_conditional ? known_integer(loop.state[0]) : 1;
+    if (condition == 0 || (count && trip >= *count)) return false;
+    const bool trip_ends_stage = start >= loop.body && start < loop.exit;
+    if (!count || !condition || trip_ends_stage) return true;
+    // A count past the limit stands for "until the condition fails", which may be soon.
+    return (*count <= max_loop_trips || !loop.is_conditional ? *count : trip) > max_unrolled_trips;
+  }
+
+  /// Ends the stage at the start of a trip.
+  Stage suspend_at(const LoopCode& code) {
+    const OnnxNode& node = *bytecode_.instructions[progress_.position].node;
+    Suspension suspension(*graph_, slots_);
+    RolledLoop loop{.name = fmt::format("node '{}' ({})", node.name, node.type),
+                    .first_trip = known_integer(code.trip).value_or(0),
+                    .is_conditional = code.is_conditional};
+    // A loop has a count or a state, so the stage has a result.
+    if (code.count != no_slot) loop.count = suspension.as_result(tensor_in(code.count));
+    for (const Slot slot : code.state) loop.state.push_back(suspension.as_result(tensor_in(slot)));
+    for (const Slot slot : code.scanned) loop.scanned.push_back(suspension.place_of(tensor_in(slot)));
+
+    Slots captures = code.captures;
+    std::erase_if(captures, [&](Slot slot) { return is_constant(slot); });
+    loop.body = suspension.sequel({code.body, &code, progress_.fed, progress_.draws}, captures,
+                                  join(join({code.trip}, code.state), code.slices));
+    Slots kept = live_at(code.exit);
+    std::erase_if(kept, [&](Slot slot) { return std::ranges::count(code.state, slot) > 0; });
+    progress_.position = code.exit;
+    Sequel rest = suspension.sequel(progress_, kept, join(code.state, code.collected));
+    return finish(suspension.results(), std::make_shared<Handover>(Handover{std::move(loop), std::move(rest)}));
+  }
+
+  bool is_constant(Slot slot) const { return bytecode_.slots[slot].constant && !progress_.fed.contains(slot); }
+
+  /// The slots that a stage which starts there must be given.
+  Slots live_at(std::size_t position) const {
+    Slots live;
+    for (Slot slot = 0; slot < std::ssize(slots_); ++slot) {
+      const SlotInfo& info = bytecode_.slots[slot];
+      if (!is_constant(slot) && info.live_from <= position && position <= info.live_to) live.push_back(slot);
+    }
+    return live;
+  }
+
+  Stage finish(Values outputs, std::shared_ptr<const Handover> next) {
     graph_->set_outputs(std::move(outputs));
     graph_->erase_unused();
     graph_->set_origins({});
     std::vector<SizeTable> tables = make_tables_inputs(*graph_);
-    return {std::move(graph_), std::move(next), latest_draw_.key.node != nullptr, std::move(tables)};
+    return {std::move(graph_), std::move(next), progress_.loop != nullptr, latest_draw_.key.node != nullptr,
+            std::move(tables)};
   }
 
   const Bytecode& bytecode_;
@@ -252,10 +246,9 @@ class Lowering {
   SizeTrace* trace_;
   std::unique_ptr<Graph> graph_ = std::make_unique<Graph>();
   Bindings slots_;
-  std::size_t position_ = 0;
+  Progress progress_;
   /// The answers for the current instruction.
   Values answers_;
-  std::set<Slot> fed_;
   Draw latest_draw_;
 };
 
@@ -265,25 +258,33 @@ Stage lower_first_stage(const Bytecode& bytecode, SizedTypes inputs, const FedIn
   return Lowering(bytecode, inputs, trace).start(fed);
 }
 
-Stage lower_next_stage(const Bytecode& bytecode, const Continuation& continuation, const Tensor& answer,
-                       SizeTrace* trace, std::size_t answer_sizes) {
-  if (type_of(answer) != continuation.question) {
-    failed("lowering asked for {} and got {}", to_string(continuation.question), to_string(type_of(answer)));
-  }
+Stage lower_sequel(const Bytecode& bytecode, const Reply& reply, SizeTrace* trace, bool answer_is_sizes) {
+  const Continuation& from = *reply.to;
+  if (from.question != (reply.answer ? std::optional(type_of(*reply.answer)) : std::nullopt))
+    failed("lowering got another answer than it asked for");
   const SizeMap adopt = [&](const Size& size) { return trace != nullptr ? trace->adopt(size) : size; };
-  std::vector<SizedType> inputs = continuation.inputs;
+  std::vector<SizedType> inputs = from.inputs;
   for (SizedType& type : inputs) type.shape = mapped(type.shape, adopt);
-  return Lowering(bytecode, inputs, trace).resume(continuation, adopt, [&](Graph& graph) {
-    Sizes elements;
-    for (std::size_t left = answer_sizes; left > 0; --left)
-      elements.push_back(trace->argument(trace->arguments().size() - left));
-    if (answer_sizes > 0) return size_table(graph, {type_of(answer), std::move(elements)});
-    // The continuation and its constants outlive the caller's buffer, which the next run may overwrite.
-    Tensor copy(answer.type(), answer.shape());
-    std::ranges::copy(answer.bytes(), copy.bytes().begin());
-    return constant(graph, std::move(copy));
-  });
+
+  std::size_t unread = answer_is_sizes && reply.answer ? reply.answer->size() : 0;
+  for (const TensorType& type : reply.new_inputs) unread += type.shape.size();
+  const auto next_argument = [&] { return trace->argument(trace->arguments().size() - unread--); };
+  for (const TensorType& type : reply.new_inputs) {
+    SizedType& input = inputs.emplace_back(type);
+    if (trace != nullptr) std::ranges::generate(input.shape, next_argument);
+  }
+
+  Lowering lowering(bytecode, inputs, trace);
+  if (!reply.answer) return lowering.resume(from, adopt, std::nullopt);
+  if (answer_is_sizes) {
+    Sizes elements(unread, 0);
+    std::ranges::generate(elements, next_argument);
+    return lowering.resume(from, adopt, size_table(lowering.graph(), {type_of(*reply.answer), std::move(elements)}));
+  }
+  // The continuation and its constants outlive the caller's buffer, which the next run may overwrite.
+  Tensor copy(reply.answer->type(), reply.answer->shape());
+  std::ranges::copy(reply.answer->bytes(), copy.bytes().begin());
+  return lowering.resume(from, adopt, constant(lowering.graph(), std::move(copy)));
 }
 
-}  // namespace importer
-}  // namespace inferfuse
+}  // namespace inferfuse::importer

@@ -7,7 +7,6 @@
 namespace inferfuse::importer {
 
 Stage lower_first_stage(const Bytecode& bytecode, SizedTypes inputs, const FedInputs& fed, SizeTrace* trace);
-Stage lower_next_stage(const Bytecode& bytecode, const Continuation& continuation, const Tensor& answer,
-                       SizeTrace* trace, std::size_t answer_sizes);
+Stage lower_sequel(const Bytecode& bytecode, const Reply& reply, SizeTrace* trace, bool answer_is_sizes);
 
 }  // namespace inferfuse::importer

@@ -16,8 +16,6 @@ struct OnnxModel::State {
   std::vector<DeclaredTensor> inputs;
   std::vector<DeclaredTensor> optional_inputs;
   std::vector<DeclaredTensor> outputs;
-  /// In the file's order.
-  std::vector<const importer::OnnxNode*> nodes;
 };
 
 namespace {
@@ -38,8 +36,6 @@ std::shared_ptr<const OnnxModel::State> load(const std::string& name, const impo
     state->optional_inputs.push_back(std::move(input));
   }
   for (const importer::Declaration& output : graph.outputs) state->outputs.push_back(output.tensor);
-  state->nodes.resize(graph.nodes.size());
-  for (const importer::OnnxNode& node : graph.nodes) state->nodes[node.position] = &node;
   return state;
 }
 
@@ -78,7 +74,7 @@ std::vector<SizedType> with_open_sizes(const std::vector<DeclaredTensor>& declar
 
 /// Declared shapes are not compared: exporters often leave them wrong.
 Stage with_checked_outputs(const std::vector<DeclaredTensor>& declared, Stage stage) {
-  if (stage.next) return stage;
+  if (stage.next || stage.is_in_loop) return stage;
   for (std::size_t index = 0; index < declared.size(); ++index) {
     check_type("output", declared[index], stage.graph->outputs()[index].sized_type());
   }
@@ -96,6 +92,8 @@ OnnxModel::OnnxModel(const std::string& name, const OnnxBytes& bytes)
     : state_(with_context([&] { return name; },
                           [&] { return load(name, bytes.model, importer::ExternalData(bytes.external)); })) {}
 
+const std::string& OnnxModel::name() const { return state_->path; }
+
 const OnnxBytes& OnnxModel::bytes() const { return state_->bytes; }
 
 const std::vector<DeclaredTensor>& OnnxModel::inputs() const { return state_->inputs; }
@@ -104,16 +102,20 @@ const std::vector<DeclaredTensor>& OnnxModel::optional_inputs() const { return s
 
 const std::vector<DeclaredTensor>& OnnxModel::outputs() const { return state_->outputs; }
 
-int OnnxModel::node_count() const { return static_cast<int>(state_->nodes.size()); }
+int OnnxModel::node_count() const { return static_cast<int>(state_->bytecode.origins.size()); }
 
-const std::string& OnnxModel::node_name(int origin) const { return state_->nodes.at(origin)->name; }
+std::optional<int> OnnxModel::node_parent(int origin) const { return state_->bytecode.origins.at(origin).parent; }
+
+const std::string& OnnxModel::node_name(int origin) const { return state_->bytecode.origins.at(origin).node->name; }
 
 std::string OnnxModel::node_type(int origin) const {
-  const importer::OnnxNode& node = *state_->nodes.at(origin);
+  const importer::OnnxNode& node = *state_->bytecode.origins.at(origin).node;
   return node.domain.empty() ? node.type : node.domain + '.' + node.type;
 }
 
-const std::vector<std::string>& OnnxModel::node_outputs(int origin) const { return state_->nodes.at(origin)->outputs; }
+const std::vector<std::string>& OnnxModel::node_outputs(int origin) const {
+  return state_->bytecode.origins.at(origin).node->outputs;
+}
 
 const std::map<std::string, std::int64_t>& OnnxModel::opsets() const { return state_->file.opsets; }
 
@@ -144,11 +146,9 @@ Stage OnnxModel::lower(TensorTypes inputs, const FedInputs& fed, SizeTrace* trac
   return with_context([&] { return state_->path; }, body);
 }
 
-Stage OnnxModel::resume(const Continuation& continuation, const Tensor& answer, SizeTrace* trace,
-                        std::size_t answer_sizes) const {
+Stage OnnxModel::resume(const Reply& reply, SizeTrace* trace, bool answer_is_sizes) const {
   const auto body = [&] {
-    return with_checked_outputs(
-        outputs(), importer::lower_next_stage(state_->bytecode, continuation, answer, trace, answer_sizes));
+    return with_checked_outputs(outputs(), importer::lower_sequel(state_->bytecode, reply, trace, answer_is_sizes));
   };
   return with_context([&] { return state_->path; }, body);
 }

@@ -9,7 +9,7 @@
 
 #include "graph/ir/graph.h"
 #include "importers/onnx/file/mapped_file.h"
-#include "importers/onnx/size_tables.h"
+#include "importers/onnx/stage.h"
 #include "inferfuse/metadata.h"
 
 namespace inferfuse {
@@ -27,23 +27,6 @@ struct DeclaredTensor {
   DataType type = DataType::float32;
   /// Absent if the file does not declare the rank.
   std::optional<std::vector<DeclaredDimension>> shape;
-};
-
-/// Where lowering stopped to ask for a value. It is immutable, so it can be resumed with several answers.
-class Continuation;
-
-/// A stretch of the model as a graph. Most models are one stage. Where lowering needs the contents of a value that
-/// is no constant, such as a shape given as an input, the stage ends there.
-struct Stage {
-  /// The first stage takes the model's inputs, and the last one gives the model's outputs. An earlier stage gives
-  /// the next stage's inputs and then, as its last output, the value asked for.
-  std::unique_ptr<Graph> graph;
-  /// Null for the last stage.
-  std::shared_ptr<const Continuation> next;
-  /// Whether it draws random numbers. If so the graph has one more input, after the others: a random_key().
-  bool is_random = false;
-  /// With free sizes, the graph's very last inputs may be tensors that follow from those.
-  std::vector<SizeTable> tables;
 };
 
 /// The optional inputs that a run feeds, as ascending positions in OnnxModel::optional_inputs().
@@ -64,6 +47,8 @@ class OnnxModel {
   /// `name` stands for the model in messages.
   OnnxModel(const std::string& name, const OnnxBytes& bytes);
 
+  /// What messages call it.
+  const std::string& name() const;
   const OnnxBytes& bytes() const;
 
   /// The inputs that no initializer provides.
@@ -71,7 +56,10 @@ class OnnxModel {
   /// The inputs that have an initializer as their default.
   const std::vector<DeclaredTensor>& optional_inputs() const;
   const std::vector<DeclaredTensor>& outputs() const;
+  /// Those of the main graph come first, and then those of the subgraphs of If, Loop and Scan.
   int node_count() const;
+  /// The node whose subgraph holds this one. It has a lower number.
+  std::optional<int> node_parent(int origin) const;
   /// The name of the node that one of Node::origins stands for. Nodes without one get a name such as "Conv#12".
   const std::string& node_name(int origin) const;
   /// Its operator, such as "Conv" or "com.microsoft.Gelu".
@@ -87,11 +75,9 @@ class OnnxModel {
   /// Lowers the first stage for inputs of these types: those of inputs() and then those that `fed` names.
   /// Given a trace, whose arguments are all those types' dimensions, the ones that the model leaves open are its sizes.
   Stage lower(TensorTypes inputs, const FedInputs& fed = {}, SizeTrace* trace = nullptr) const;
-  /// Lowers the next stage, given the value that the stage before it asked for.
-  /// If that stage had a trace, so must this. Its arguments are the earlier ones, and then `answer_sizes` more: the
-  /// answer's integers, which then become sizes, or none.
-  Stage resume(const Continuation& continuation, const Tensor& answer, SizeTrace* trace = nullptr,
-               std::size_t answer_sizes = 0) const;
+  /// Lowers a sequel. If the stage before had a trace, so must this. Its arguments are the earlier ones, and then the
+  /// dimensions of the new inputs, or the answer's integers if those are to become sizes.
+  Stage resume(const Reply& reply, SizeTrace* trace = nullptr, bool answer_is_sizes = false) const;
 
   struct State;
 

@@ -163,13 +163,12 @@ std::optional<Divergence> diagnose(const Subject& subject, double tolerance, dou
   std::optional<Divergence> found;
   int earlier_launches = 0;
   subject.run_stages([&](StageWork stage) {
-    const Tensors inputs = stage.inputs;
     const bool is_last = stage.is_last;
     const StageDiagnosis diagnosis(subject, tolerance, rounding, std::move(stage));
     found = diagnosis.found;
     if (found && found->position >= 0) found->position += earlier_launches;
     earlier_launches += static_cast<int>(diagnosis.launches.size());
-    return found || is_last ? std::vector<Tensor>() : subject.backend.make_executor()->run(diagnosis.program, inputs);
+    return found || is_last ? GraphRunner() : subject.runner(diagnosis.program);
   });
   return found;
 }

@@ -14,7 +14,7 @@ Inspection inspect(const Model& model, const NamedTensors& inputs) {
   }
   subject.run_stages([&](StageWork stage) {
     const ProgramPtr program = compile_into(inspection.plan, subject, stage);
-    return stage.is_last ? std::vector<Tensor>() : subject.backend.make_executor()->run(program, stage.inputs);
+    return stage.is_last ? GraphRunner() : subject.runner(program);
   });
   return inspection;
 }

@@ -118,7 +118,7 @@ std::string print_graph(const Model& model, const NamedTensors& inputs, std::str
     subject.rewrites.after_pass("import", *stage.graph);
     const ProgramPtr program = subject.backend.compile(std::move(stage.graph), stage.inputs, subject.rewrites);
     text += (text.empty() ? "" : "\n") + (format == GraphFormat::text ? as_text(lines) : as_graphviz(lines));
-    return stage.is_last ? std::vector<Tensor>() : subject.backend.make_executor()->run(program, stage.inputs);
+    return stage.is_last ? GraphRunner() : subject.runner(program);
   });
   return text;
 }

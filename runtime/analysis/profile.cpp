@@ -23,6 +23,8 @@ struct TimedStage {
   ProgramPtr program;
   std::vector<Tensor> inputs;
   std::vector<double> milliseconds;
+  /// More than one, for a loop's body.
+  double runs = 0;
 };
 
 /// One side of the comparison.
@@ -54,7 +56,7 @@ Side prepare(Subject subject, const std::string& name, bool fuse) {
   subject.rewrites.fuse = fuse;
   Side side{subject.backend.make_executor()};
   double most_operations = 0;
-  side.outputs = subject.run_stages([&](StageWork stage) {
+  side.outputs = subject.run_stages([&](StageWork stage) -> GraphRunner {
     const ProgramPtr program = compile_into(side.plan, subject, stage);
     for (const LaunchInfo& launch : program->launches()) {
       const double operations = side.plan.kernels[side.work.size()].operations;
@@ -64,7 +66,10 @@ Side prepare(Subject subject, const std::string& name, bool fuse) {
     }
     side.stages.push_back({program, {stage.inputs.begin(), stage.inputs.end()}});
     run_in_named_ranges(subject, name, *side.executor, program, stage.inputs);
-    return side.executor->run(program, stage.inputs);
+    return [&side, program, number = stage.number](Tensors inputs) {
+      ++side.stages[number].runs;
+      return side.executor->run(program, inputs);
+    };
   });
   return side;
 }
@@ -81,11 +86,11 @@ void time_in_turns(const std::vector<Side*>& sides, int iterations) {
     }
   }
   for (Side* side : sides) {
-    for (auto& [program, inputs, times] : side->stages) {
+    for (auto& [program, inputs, times, runs] : side->stages) {
       std::ranges::sort(times);
-      side->plan.milliseconds += (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
-      std::ranges::copy(side->executor->time_launches(program, inputs),
-                        std::back_inserter(side->plan.kernel_milliseconds));
+      side->plan.milliseconds += runs * (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
+      for (const double time : side->executor->time_launches(program, inputs))
+        side->plan.kernel_milliseconds.push_back(runs * time);
     }
   }
 }

@@ -1,7 +1,6 @@
 #include "runtime/analysis/subject.h"
 
 #include "graph/support/fail.h"
-#include "importers/onnx/random_key.h"
 #include "runtime/api/model_state.h"
 
 namespace inferfuse {
@@ -14,17 +13,17 @@ Subject Subject::of(const Model& model, const NamedTensors& inputs) {
           std::move(feed.fed), model.state_.get()};
 }
 
-std::vector<Tensor> Subject::run_stages(const std::function<std::vector<Tensor>(StageWork)>& run) const {
-  std::vector<Tensor> tensors = inputs;
-  Stage stage = onnx.lower(types_of(tensors), fed);
-  for (int number = 0;; ++number) {
-    // Every pass over the stages draws the numbers of the model's first run.
-    if (stage.is_random) tensors.push_back(random_key(options.seed.value_or(0), 0));
-    tensors = run({std::move(stage.graph), tensors, number, !stage.next});
-    if (!stage.next || tensors.empty()) return tensors;
-    stage = onnx.resume(*stage.next, tensors.back());
-    tensors.pop_back();
-  }
+std::vector<Tensor> Subject::run_stages(const std::function<GraphRunner(StageWork)>& prepare) const {
+  int number = 0;
+  const auto prepare_stage = [&](Stage& stage, Tensors tensors) {
+    return prepare({std::move(stage.graph), tensors, number++, !stage.next && !stage.is_in_loop});
+  };
+  return lower_and_run(onnx, inputs, prepare_stage, fed, options.seed.value_or(0));
+}
+
+GraphRunner Subject::runner(const ProgramPtr& program) const {
+  if (!executor) executor = backend.make_executor();
+  return [program, shared = executor](Tensors tensors) { return shared->run(program, tensors); };
 }
 
 const std::string& Subject::input_name(std::size_t index) const {

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "importers/onnx/model.h"
+#include "importers/onnx/run_stages.h"
 #include "runtime/backends/backend.h"
 
 namespace inferfuse {
 
-/// One stage of a model, as imported, with the inputs that it gets.
+/// One stage of a model, as imported, with the inputs of its first run.
 struct StageWork {
   std::unique_ptr<Graph> graph;
   Tensors inputs;
@@ -25,13 +25,16 @@ struct Subject {
   FedInputs fed;
   /// For the one analysis that looks at the model's own plans.
   Model::State* state = nullptr;
+  /// The one that runner() uses, once it has been needed.
+  mutable std::shared_ptr<Executor> executor;
 
   /// The model must outlive the result.
   static Subject of(const Model& model, const NamedTensors& inputs);
 
-  /// Hands each stage to `run`, which returns its results, and returns those of the last. To stop early, `run`
-  /// returns none.
-  std::vector<Tensor> run_stages(const std::function<std::vector<Tensor>(StageWork)>& run) const;
+  /// Hands each stage to `prepare`, which says how to run it, and returns the model's outputs. A loop's body is
+  /// prepared once and runs for each trip. An empty runner stops early.
+  std::vector<Tensor> run_stages(const std::function<GraphRunner(StageWork)>& prepare) const;
+  GraphRunner runner(const ProgramPtr& program) const;
   const std::string& input_name(std::size_t index) const;
   std::vector<std::string> names_of(const Origins& origins) const;
 };

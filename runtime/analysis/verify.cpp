@@ -26,12 +26,14 @@ double tolerance_of(const Graph& graph) {
 }
 
 NamedTensors reference_outputs(const Subject& subject) {
-  const std::vector<Tensor> tensors = subject.run_stages([](const StageWork& stage) {
-    std::vector<Tensor> results = evaluate_in_float32(*stage.graph, stage.inputs);
-    // The next stage is lowered for the model's own types.
-    for (std::size_t i = 0; !stage.is_last && i < results.size(); ++i)
-      results[i] = results[i].cast(stage.graph->outputs()[i].element());
-    return results;
+  const std::vector<Tensor> tensors = subject.run_stages([](StageWork stage) -> GraphRunner {
+    return [graph = std::shared_ptr(std::move(stage.graph)), is_last = stage.is_last](Tensors inputs) {
+      std::vector<Tensor> results = evaluate_in_float32(*graph, inputs);
+      // The next stage is lowered for the model's own types.
+      for (std::size_t i = 0; !is_last && i < results.size(); ++i)
+        results[i] = results[i].cast(graph->outputs()[i].element());
+      return results;
+    };
   });
   NamedTensors outputs;
   for (std::size_t i = 0; i < tensors.size(); ++i) outputs[subject.onnx.outputs()[i].name] = tensors[i];
@@ -61,10 +63,9 @@ Verification verify(const Subject& subject, const NamedTensors& expected, std::o
   }
 
   double usual_tolerance = tolerance_of(subject.options.precision.value_or(Precision::fp32));
-  const std::unique_ptr<Executor> executor = subject.backend.make_executor();
   const std::vector<Tensor> outputs = subject.run_stages([&](StageWork stage) {
     usual_tolerance = std::max(usual_tolerance, tolerance_of(*stage.graph));
-    return executor->run(subject.backend.compile(std::move(stage.graph), stage.inputs, subject.rewrites), stage.inputs);
+    return subject.runner(subject.backend.compile(std::move(stage.graph), stage.inputs, subject.rewrites));
   });
 
   Verification result{.passed = true, .tolerance = tolerance.value_or(usual_tolerance)};

@@ -4,7 +4,7 @@
 
 #include "graph/support/fail.h"
 #include "importers/onnx/random_key.h"
-#include "runtime/api/model_state.h"
+#include "runtime/api/planned_run.h"
 #include "runtime/api/shape_walk.h"
 
 namespace inferfuse {
@@ -35,7 +35,6 @@ std::vector<Shape> shapes_of(TensorTypes types) {
 }  // namespace
 
 struct Context::State {
-  using Observer = std::function<void(const ProgramPtr& program, Tensors inputs)>;
   using ViewFeed = Feed<TensorView<const void>>;
 
   std::shared_ptr<Model::State> model;
@@ -59,28 +58,14 @@ struct Context::State {
     return *key;
   }
 
-  /// What the stage's program takes after the tensors that it is given.
-  std::vector<Tensor> hidden_inputs(const PlannedStage& stage) {
-    std::vector<Tensor> tensors;
-    if (stage.plan->is_random) tensors.push_back(next_key());
-    for (const SizeTable& table : stage.plan->tables) tensors.push_back(table.at(stage.sizes));
-    return tensors;
-  }
-
-  /// Runs the model stage by stage, and shows each stage's program and inputs to `after_stage`.
-  std::vector<Tensor> run_stages(Feed<Tensor> inputs, Specialise specialise, const Observer& after_stage = {}) {
+  /// Runs the model stage by stage. If asked, it also gives those with their inputs.
+  std::vector<Tensor> run_stages(Feed<Tensor> inputs, Specialise specialise, std::deque<StageRun>* stages = nullptr) {
     latest.clear();
-    std::vector<Tensor>& tensors = inputs.items;
-    PlannedStage stage = model->first_stage(types_of(tensors), inputs.fed, {specialise, [&] { return tensors; }});
-    for (;;) {
-      const ProgramPtr program = latest.emplace_back(model->program_for(stage));
-      std::ranges::move(hidden_inputs(stage), std::back_inserter(tensors));
-      std::vector<Tensor> results = naming_file([&] { return executor->run(program, tensors); });
-      if (after_stage) after_stage(program, tensors);
-      if (!stage.plan->next) return results;
-      tensors.assign(results.begin(), results.end() - 1);
-      stage = model->next_stage(stage, tensors, results.back(), specialise);
-    }
+    PlannedRun whole{*model, *executor, specialise, [&] { return next_key(); }, stages != nullptr};
+    std::vector<Tensor> results = whole.run(std::move(inputs));
+    for (const StageRun& stage : whole.stages) latest.push_back(stage.program);
+    if (stages != nullptr) *stages = std::move(whole.stages);
+    return results;
   }
 
   /// `Inputs` is NamedTensors or InputViews.
@@ -89,8 +74,14 @@ struct Context::State {
     return naming_file([&] { return check_inputs(model->declared_inputs(), inputs); });
   }
 
-  std::vector<Tensor> run(const NamedTensors& inputs, Specialise specialise, const Observer& after_stage = {}) {
-    return run_stages(checked(inputs), specialise, after_stage);
+  std::vector<Tensor> run(const NamedTensors& inputs, Specialise specialise) {
+    return run_stages(checked(inputs), specialise);
+  }
+
+  std::deque<StageRun> stages_to_time(const NamedTensors& inputs) {
+    std::deque<StageRun> stages;
+    run_stages(checked(inputs), Specialise::if_new, &stages);
+    return stages;
   }
 
   std::vector<Tensor> fetch(const InputViews& inputs, CallerStream stream) const {
@@ -114,7 +105,7 @@ struct Context::State {
 
   bool run_in_place(const PlannedStage& stage, const InputViews& inputs, const OutputViews& outputs,
                     CallerStream stream) {
-    const std::vector<Tensor> hidden = hidden_inputs(stage);
+    const std::vector<Tensor> hidden = hidden_inputs(stage, [&] { return next_key(); });
     if (hidden.empty()) return executor->run_in_place(latest[0], inputs, outputs, stream);
     if (executor->is_capturing(stream)) {
       if (stage.plan->is_random)
@@ -227,27 +218,29 @@ std::vector<Shape> Context::output_shapes(const InputViews& inputs, void* stream
 std::vector<double> Context::time(const NamedTensors& inputs, int iterations) {
   if (iterations < 1) invalid("timing needs at least one iteration");
   std::vector<double> totals(iterations);
-  state_->run(inputs, Specialise::if_new, [&](const ProgramPtr& program, Tensors tensors) {
-    std::ranges::transform(totals, state_->executor->time(program, tensors, iterations), totals.begin(), std::plus{});
-  });
+  for (const StageRun& stage : state_->stages_to_time(inputs)) {
+    const std::vector<double> times = state_->executor->time(stage.program, stage.inputs, iterations);
+    for (int i = 0; i < iterations; ++i) totals[i] += times[i] * static_cast<double>(stage.runs);
+  }
   return totals;
 }
 
 std::vector<double> Context::time_kernels(const NamedTensors& inputs) {
   std::vector<double> times;
-  state_->run(inputs, Specialise::if_new, [&](const ProgramPtr& program, Tensors tensors) {
-    std::ranges::copy(state_->executor->time_launches(program, tensors), std::back_inserter(times));
-  });
+  for (const StageRun& stage : state_->stages_to_time(inputs)) {
+    for (const double time : state_->executor->time_launches(stage.program, stage.inputs))
+      times.push_back(time * static_cast<double>(stage.runs));
+  }
   return times;
 }
 
 CopyTimes Context::time_copies(const NamedTensors& inputs) {
   CopyTimes total;
-  state_->run(inputs, Specialise::if_new, [&](const ProgramPtr& program, Tensors tensors) {
-    const CopyTimes stage = state_->executor->time_copies(program, tensors);
-    total.to_device += stage.to_device;
-    total.to_host += stage.to_host;
-  });
+  for (const StageRun& stage : state_->stages_to_time(inputs)) {
+    const CopyTimes once = state_->executor->time_copies(stage.program, stage.inputs);
+    total.to_device += once.to_device * static_cast<double>(stage.runs);
+    total.to_host += once.to_host * static_cast<double>(stage.runs);
+  }
   return total;
 }
 

@@ -18,6 +18,21 @@ bool has_fixed_shape(const TensorInfo& info) {
   return info.shape && std::ranges::all_of(*info.shape, [](const Dimension& each) { return each.size.has_value(); });
 }
 
+/// The element types and the ranks.
+Shape kinds_of(TensorTypes types) {
+  Shape kinds;
+  for (const TensorType& type : types)
+    kinds.insert(kinds.end(), {static_cast<std::int64_t>(type.element), std::ssize(type.shape)});
+  return kinds;
+}
+
+void add_inputs(StageRequest& stage, TensorTypes types) {
+  for (const TensorType& type : types) {
+    stage.key = stage.key.then(to_string(type.element)).then(std::as_bytes(std::span(type.shape)));
+    stage.arguments.insert(stage.arguments.end(), type.shape.begin(), type.shape.end());
+  }
+}
+
 }  // namespace
 
 std::vector<TensorType> PlannedStage::results() const {
@@ -29,11 +44,8 @@ std::vector<TensorType> PlannedStage::results() const {
 PlannedStage Model::State::first_stage(TensorTypes types, const FedInputs& fed, PlanRequest request) {
   StageRequest stage;
   Shape kinds(fed.begin(), fed.end());
-  for (const TensorType& type : types) {
-    stage.key = stage.key.then(to_string(type.element)).then(std::as_bytes(std::span(type.shape)));
-    stage.arguments.insert(stage.arguments.end(), type.shape.begin(), type.shape.end());
-    kinds.insert(kinds.end(), {static_cast<std::int64_t>(type.element), std::ssize(type.shape)});
-  }
+  std::ranges::copy(kinds_of(types), std::back_inserter(kinds));
+  add_inputs(stage, types);
   if (!fed.empty()) stage.key = stage.key.then(std::as_bytes(std::span(fed)));
   stage.kind = Digest{}.then(std::as_bytes(std::span(kinds)));
   const auto is_fixed = [&](std::size_t number) { return has_fixed_shape(optional_inputs[number]); };
@@ -59,20 +71,26 @@ std::vector<Shape> Model::State::example_shapes() {
   return built_shapes.empty() && !examples_.empty() ? examples_.rbegin()->second : built_shapes;
 }
 
-PlannedStage Model::State::next_stage(const PlannedStage& previous, Tensors tensors, const Tensor& answer,
+PlannedStage Model::State::next_stage(const PlannedStage& previous, const Reply& reply, Tensors tensors,
                                       Specialise specialise) {
-  StageRequest stage{previous.plan->identity, previous.request.arguments, previous.request.key.then(answer.bytes())};
-  const bool is_sizes = (answer.type() == DataType::int64 || answer.type() == DataType::int32) &&
-                        std::ssize(stage.arguments) + answer.size() <= max_answer_sizes + 4 * std::ssize(inputs);
-  if (is_sizes) {
-    std::ranges::copy(to_integers(answer), std::back_inserter(stage.arguments));
+  StageRequest stage{previous.plan->identity, previous.request.arguments, previous.request.key};
+  bool is_sizes = false;
+  if (const std::optional<Tensor>& answer = reply.answer) {
+    is_sizes = (answer->type() == DataType::int64 || answer->type() == DataType::int32) &&
+               std::ssize(stage.arguments) + answer->size() <= max_answer_sizes + 4 * std::ssize(inputs);
+    stage.key = stage.key.then(answer->bytes());
+    if (is_sizes) std::ranges::copy(to_integers(*answer), std::back_inserter(stage.arguments));
+    if (!is_sizes) stage.kind = stage.kind.then(answer->bytes());
   } else {
-    stage.kind = stage.kind.then(answer.bytes());
+    const std::string_view part = reply.to == previous.plan->next->rest.from.get() ? "rest" : "body";
+    stage.kind = stage.kind.then(part).then(std::as_bytes(std::span<const std::int64_t>(kinds_of(reply.new_inputs))));
+    stage.key = stage.key.then(part);
+    add_inputs(stage, reply.new_inputs);
   }
   return find_or_compile(
       std::move(stage), {specialise, [&] { return std::vector(tensors.begin(), tensors.end()); }},
-      [&](SizeTrace& trace) { return onnx.resume(*previous.plan->next, answer, &trace, is_sizes ? answer.size() : 0); },
-      previous.plan->hides_sizes || !is_sizes);
+      [&](SizeTrace& trace) { return onnx.resume(reply, &trace, is_sizes); },
+      previous.plan->hides_sizes || (reply.answer && !is_sizes));
 }
 
 ProgramPtr Model::State::program_for(const PlannedStage& stage) {
@@ -127,6 +145,7 @@ PlanPtr Model::State::compile(const StageRequest& request, const Sampler* sample
                                   .has_free_sizes = stage.graph->has_free_sizes(),
                                   .hides_sizes = !tunes && (hides_sizes || !trace->pins().empty()),
                                   .next = stage.next,
+                                  .is_in_loop = stage.is_in_loop,
                                   .is_random = stage.is_random,
                                   .tables = std::move(stage.tables)});
   for (const Value output : stage.graph->outputs()) plan->results.push_back(output.sized_type());

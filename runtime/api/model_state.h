@@ -38,8 +38,8 @@ struct Model::State {
 
   /// The first stage's plan for the model's inputs.
   PlannedStage first_stage(TensorTypes types, const FedInputs& fed, PlanRequest request);
-  /// The plan that follows `previous`, whose results were the next stage's inputs and the answer.
-  PlannedStage next_stage(const PlannedStage& previous, Tensors tensors, const Tensor& answer, Specialise specialise);
+  /// The plan for a sequel of `previous`, which is about to run on `tensors`.
+  PlannedStage next_stage(const PlannedStage& previous, const Reply& reply, Tensors tensors, Specialise specialise);
   /// The program that runs the stage.
   ProgramPtr program_for(const PlannedStage& stage);
   /// What it would take to make the plans so far again without compiling or tuning.

@@ -14,7 +14,7 @@ namespace inferfuse {
 struct StageRequest {
   /// Stands for all that is no size: the inputs' types and ranks, or the earlier stage's plan and its other answers.
   Digest kind;
-  /// The dimensions of the model's inputs, and then the integers that earlier stages have answered with.
+  /// The dimensions of the model's inputs, and then the integers and dimensions that earlier stages have replied with.
   Shape arguments;
   /// Stands for the shapes and answers in full. Engine files hold it.
   Digest key;
@@ -35,7 +35,8 @@ struct Plan {
 
   ProgramPtr program;
   /// Null for the last stage.
-  std::shared_ptr<const Continuation> next;
+  std::shared_ptr<const Handover> next;
+  bool is_in_loop = false;
   std::vector<SizedType> results;
   /// Whether the program takes a random_key() after its other inputs.
   bool is_random = false;

@@ -17,9 +17,10 @@ void add_matching_nodes(const OnnxModel& onnx, const std::string& pattern, std::
   for (int origin = 0; origin < onnx.node_count(); ++origin) {
     // A name may itself hold characters that are special in a pattern.
     const std::string& name = onnx.node_name(origin);
-    if (name != pattern && fnmatch(pattern.c_str(), name.c_str(), 0) != 0) continue;
-    nodes.insert(origin);
-    found = true;
+    const bool is_inside_match = nodes.contains(onnx.node_parent(origin).value_or(-1));
+    const bool matches = name == pattern || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+    if (matches || is_inside_match) nodes.insert(origin);
+    found = found || matches;
   }
   if (!found) invalid("no node of the model matches '{}'", pattern);
 }

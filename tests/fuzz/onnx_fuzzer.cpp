@@ -3,8 +3,7 @@
 #include <algorithm>
 
 #include "graph/tensors/element.h"
-#include "importers/onnx/model.h"
-#include "importers/onnx/random_key.h"
+#include "importers/onnx/run_stages.h"
 #include "inferfuse/error.h"
 #include "runtime/backends/passes.h"
 #include "tests/support/onnx_builder.h"
@@ -14,7 +13,7 @@ namespace {
 
 constexpr std::int64_t max_elements = 1 << 16;
 constexpr double max_operations = 1 << 22;
-constexpr int max_stages = 8;
+constexpr int max_runs = 16;
 
 bool is_cheap(const Graph& graph) {
   double operations = 0;
@@ -47,17 +46,17 @@ Tensor sample(const TensorType& type) {
 void exercise(const std::filesystem::path& file) {
   const OnnxModel model(file);
   const std::vector<TensorType> types = input_types(model);
-  Stage stage = model.lower(types);
-  std::vector<Tensor> tensors;
-  for (int stages = 0; stages < max_stages && is_cheap(*stage.graph); ++stages) {
-    if (stages == 0) std::ranges::transform(types, std::back_inserter(tensors), sample);
-    if (stage.is_random) tensors.push_back(random_key(0, 0));
+  if (!is_cheap(*model.lower(types).graph)) return;
+  std::vector<Tensor> inputs;
+  std::ranges::transform(types, std::back_inserter(inputs), sample);
+  int runs = 0;
+  lower_and_run(model, inputs, [&](Stage& stage, Tensors first_inputs) -> GraphRunner {
+    if (!is_cheap(*stage.graph)) return {};
     optimise(*stage.graph, cuda_passes(), {.has_kernel = [](const Graph&) { return true; }});
-    tensors = evaluate(*stage.graph, tensors);
-    if (!stage.next) return;
-    stage = model.resume(*stage.next, tensors.back());
-    tensors.pop_back();
-  }
+    return [&runs, runner = by_reference(stage, first_inputs)](Tensors tensors) {
+      return ++runs <= max_runs ? runner(tensors) : std::vector<Tensor>();
+    };
+  });
 }
 
 }  // namespace

@@ -37,6 +37,7 @@ std::string limit_table() {
         {"Subgraphs and functions inside one another", max_nesting},
         {"Nodes, with functions inlined", max_nodes},
         {"Trips of one Loop, Scan or recurrent layer; length of a sequence", max_loop_trips},
+        {"Product of the trips of loops inside one another", max_nested_trips},
         {"Nodes lowered and made in one stage, with loops unrolled", max_stage_size},
         {"Elements of a constant made from smaller ones", max_folded_elements}}) {
     table += fmt::format("| {} | {} |\n", name, value);

@@ -264,7 +264,7 @@ TEST(OnnxLimits, NestedLoops) {
       y = Loop(n, , x) <body = a (int64 i, bool c, float[] v) => (bool c, float[] w) {
         w = Loop(n, , v) <body = b (int64 j, bool d, float[] u) => (bool d, float[] u) {}>
       }>)"),
-                             {"unrolls"}));
+                             {"with the loops around it"}));
 }
 
 TEST(OnnxLimits, LoopTrips) {

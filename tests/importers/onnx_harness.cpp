@@ -6,7 +6,7 @@
 #include <ctime>
 #include <numeric>
 
-#include "importers/onnx/random_key.h"
+#include "importers/onnx/run_stages.h"
 
 namespace inferfuse::onnx_test {
 namespace {
@@ -26,14 +26,12 @@ Tensor counting(const Shape& shape) {
 }
 
 Outcome run(const OnnxModel& model, std::vector<Tensor> inputs) {
-  Stage stage = model.lower(types_of(inputs));
-  for (int stages = 1;; ++stages) {
-    if (stage.is_random) inputs.push_back(random_key(0, 0));
-    inputs = evaluate(*stage.graph, inputs);
-    if (!stage.next) return {inputs, stages};
-    stage = model.resume(*stage.next, inputs.back());
-    inputs.pop_back();
-  }
+  int stages = 0;
+  std::vector<Tensor> outputs = lower_and_run(model, std::move(inputs), [&](Stage& stage, Tensors first_inputs) {
+    ++stages;
+    return by_reference(stage, first_inputs);
+  });
+  return {std::move(outputs), stages};
 }
 
 Outcome run(const OnnxBuilder& builder, std::vector<Tensor> inputs) {

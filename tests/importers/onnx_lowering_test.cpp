@@ -36,11 +36,11 @@ TEST(OnnxLowering, AStageHandsOnOnlyLiveValuesThatAreNoConstants) {
   ASSERT_EQ(first.graph->outputs().size(), 2);
   EXPECT_EQ(first.graph->outputs()[1], first.graph->inputs()[1]);
   for (const Shape& shape : {Shape{2, 3}, Shape{6, 1}}) {
-    const Stage second = model.resume(*first.next, integers(shape));
+    const Stage second = model.resume({first.next->rest.from.get(), integers(shape)});
     EXPECT_EQ(second.next, nullptr) << "the second Reshape asked again";
     EXPECT_TRUE(same(evaluate(*second.graph, std::vector{counting({6})})[0], floats(shape, {2, 3, 4, 5, 6, 7})));
   }
-  EXPECT_THROW(model.resume(*first.next, integers({6})), Error);
+  EXPECT_THROW(model.resume({first.next->rest.from.get(), integers({6})}), Error);
 }
 
 TEST(OnnxLowering, ANodeMayAskSeveralTimes) {

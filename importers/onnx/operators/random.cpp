@@ -55,6 +55,14 @@ Tensor random_key(std::uint64_t seed, std::uint64_t run) {
   return key;
 }
 
+Tensor random_key_in(const Tensor& key, std::uint64_t trip) {
+  if (trip == 0) return key;
+  Tensor own(key.type(), key.shape());
+  std::ranges::transform(key.elements<std::uint64_t>(), own.elements<std::uint64_t>().begin(),
+                         [&](std::uint64_t word) { return hash_of(word, trip); });
+  return own;
+}
+
 namespace importer {
 namespace {
 

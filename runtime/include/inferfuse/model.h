@@ -180,6 +180,7 @@ class Model {
  private:
   friend class Context;
   friend struct ModelSource;
+  friend struct PlannedRun;
   friend struct Subject;
   struct State;
   explicit Model(std::shared_ptr<State> state) : state_(std::move(state)) {}

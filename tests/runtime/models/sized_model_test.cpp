@@ -7,6 +7,7 @@
 
 #include "graph/tensors/element.h"
 #include "importers/onnx/model.h"
+#include "importers/onnx/run_stages.h"
 #include "inferfuse/error.h"
 #include "inferfuse/model.h"
 #include "kernels/cuda/gpu.h"
@@ -24,11 +25,7 @@ using Results = std::optional<std::vector<Tensor>>;
 /// Lowers each stage for these very inputs, and evaluates it as it is. Absent if the model refuses them.
 Results reference(const OnnxModel& onnx, std::vector<Tensor> tensors) {
   try {
-    for (Stage stage = onnx.lower(types_of(tensors));; tensors.pop_back()) {
-      tensors = evaluate(*stage.graph, tensors);
-      if (!stage.next) return tensors;
-      stage = onnx.resume(*stage.next, tensors.back());
-    }
+    return lower_and_run(onnx, std::move(tensors), by_reference);
   } catch (const Error&) {
     return std::nullopt;
   }

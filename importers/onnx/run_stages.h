@@ -1,0 +1,33 @@
+// Runs a model from stage to stage, and round its loops. How a stage is made and run is the caller's choice.
+#pragma once
+
+#include <functional>
+
+#include "importers/onnx/model.h"
+
+namespace inferfuse {
+
+/// A stage that can run any number of times, on inputs of the types that it was made for.
+struct ReadyStage {
+  std::shared_ptr<const Handover> next;
+  /// `trip` is 0 outside loops, and differs for each trip of one inference. Without results the inference stops.
+  std::function<std::vector<Tensor>(Tensors inputs, std::uint64_t trip)> run;
+  /// Makes one of the sequels in `next`, which is about to run on `inputs`.
+  std::function<ReadyStage(const Reply& reply, Tensors inputs)> resume;
+};
+
+/// Returns the model's outputs, or nothing if a stage has stopped the inference.
+std::vector<Tensor> run_stages(const OnnxModel& model, ReadyStage first, std::vector<Tensor> inputs);
+
+using GraphRunner = std::function<std::vector<Tensor>(Tensors inputs)>;
+/// Is shown each stage with its first inputs, and says how to run it. An empty runner stops the inference.
+using StagePreparer = std::function<GraphRunner(Stage& stage, Tensors inputs)>;
+
+/// Lowers each stage for these very inputs. Random operators draw what a model's first run with this seed would.
+std::vector<Tensor> lower_and_run(const OnnxModel& model, std::vector<Tensor> inputs, const StagePreparer& prepare,
+                                  const FedInputs& fed = {}, std::uint64_t seed = 0);
+
+/// Runs a stage by the reference evaluation.
+GraphRunner by_reference(Stage& stage, Tensors inputs);
+
+}  // namespace inferfuse

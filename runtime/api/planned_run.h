@@ -1,0 +1,41 @@
+// One inference by the model's own plans, with tensors in host memory.
+#pragma once
+
+#include <deque>
+
+#include "importers/onnx/run_stages.h"
+#include "runtime/api/model_state.h"
+
+namespace inferfuse {
+
+/// A program that an inference has run.
+struct StageRun {
+  ProgramPtr program;
+  PlanPtr plan;
+  /// Those of its first run, if they were asked for.
+  std::vector<Tensor> inputs;
+  /// More than once, if it is in a loop.
+  std::int64_t runs = 0;
+};
+
+/// What a stage's program takes after the tensors that it is given. `key` is called only if it draws random numbers.
+std::vector<Tensor> hidden_inputs(const PlannedStage& stage, const std::function<Tensor()>& key);
+
+struct PlannedRun {
+  Model::State& model;
+  Executor& executor;
+  Specialise specialise = Specialise::no;
+  std::function<Tensor()> random_key;
+  bool keeps_inputs = false;
+  /// If not, that one is only planned, and there are no results.
+  bool runs_last_stage = true;
+  /// In the order of their first runs.
+  std::deque<StageRun> stages;
+
+  std::vector<Tensor> run(Feed<Tensor> inputs);
+
+ private:
+  ReadyStage make_ready(const PlannedStage& stage);
+};
+
+}  // namespace inferfuse

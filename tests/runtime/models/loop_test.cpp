@@ -1,0 +1,116 @@
+// Loops whose bodies are planned once must give what their unrolled forms do.
+#include "importers/onnx/run_stages.h"
+#include "tests/runtime/api/embed_support.h"
+
+namespace inferfuse {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+/// Each takes `x`, a float[rows,4], and `n`, and gives `y` and `z`.
+const std::vector<std::string> loops{
+    // The state is swapped, and a capture is handed through.
+    R"(w = Neg(x)
+       y, v, z = Loop(n, , x, w) <body = b (int64 i, bool go, float[] p, float[] q) => (bool go, float[] r, float[] p, float[] w) {
+         f = Cast<to = 1>(i)  s = Add(q, f)  r = Mul(s, half) }>)",
+    // It may stop early, and takes a branch that depends on data.
+    R"(y, z = Loop(n, yes, x) <body = b (int64 i, bool go, float[] p) => (bool more, float[] q, float[] top) {
+         top = ReduceMax<keepdims = 0>(p)  more = Greater(top, half)  is_large = Greater(top, nine)
+         q = If(is_large) <then_branch = t () => (float[] u) { u = Sub(p, nine) },
+                           else_branch = e () => (float[] v) { v = Mul(p, half) }> }>)",
+    // The state grows, and the trip's number is a size.
+    R"(y, z = Loop(n, , x) <body = b (int64 i, bool go, float[] p) => (bool go, float[] q, float[] total) {
+         from = Unsqueeze(i, first)  to = Add(from, next)  row = Slice(p, from, to)  shrunk = Mul(row, half)
+         q = Concat<axis = 0>(p, shrunk)  total = ReduceSum(q, first) }>)",
+    // A backward scan, and a loop of as many trips as have gone before, in a loop.
+    R"(y, z = Loop(n, , x) <body = b (int64 i, bool go, float[] p) => (bool go, float[] q, float[] last) {
+         seed = ReduceMax<axes = [0], keepdims = 0>(p)
+         last, all = Scan(seed, p) <num_scan_inputs = 1, scan_input_directions = [1],
+           body = s (float[] t, float[] e) => (float[] u, float[] u) { m = Mul(t, half)  u = Sub(e, m) }>
+         q = Loop(i, , all) <body = c (int64 j, bool on, float[] g) => (bool on, float[] h) { h = Mul(g, half) }> }>)"};
+
+/// With `trips`, the count is a constant.
+std::string model_of(const std::string& nodes, std::optional<int> trips = std::nullopt) {
+  return OnnxBuilder(std::string("g (float[rows,4] x") + (trips ? "" : ", int64 n") + ") => (float[] y, float[] z) <" +
+                     (trips ? "int64 n = {" + std::to_string(*trips) + "}, " : "") +
+                     "float half = {0.5}, float nine = {9}, int64[1] first = {0}, int64[1] next = {1}> {"
+                     "yes = Less(half, nine)\n" +
+                     nodes + "}")
+      .bytes();
+}
+
+TEST(Loops, GiveWhatTheirUnrolledFormsDo) {
+  std::minstd_rand dice;
+  for (const std::string& nodes : loops) {
+    for (const std::string target : {"", "sm_90"}) {
+      const Model rolled =
+          model_in(model_of(nodes), {.device = target.empty() ? Device::cpu : Device::automatic, .target = target});
+      Context context(rolled);
+      for (const int trips : {3, 0, 1, 5}) {
+        NamedTensors inputs = sample_for(rolled, dice(), 1 + dice() % 4);
+        const std::vector<Tensor> expected =
+            lower_and_run(OnnxModel(TemporaryModel(model_of(nodes, trips)).path()), {inputs["x"]}, by_reference);
+        inputs["n"] = make_integers({}, {trips});
+        NamedTensors outputs = context.run(inputs);
+        for (const auto& [name, wanted] : {std::pair{"y", expected[0]}, {"z", expected[1]}}) {
+          EXPECT_EQ(outputs[name].shape(), wanted.shape()) << nodes;
+          EXPECT_THAT(to_doubles(outputs[name]), testing::Pointwise(testing::DoubleNear(1e-4), to_doubles(wanted)))
+              << nodes;
+        }
+      }
+    }
+  }
+}
+
+constexpr auto counting_up =
+    R"(y, z = Loop(n, yes, x) <body = b (int64 i, bool go, float[] p) => (bool more, float[] q, float[] q) {
+  q = Add(p, half)  top = ReduceMax<keepdims = 0>(q)  limit = Constant<value_float = 150.>()  more = Less(top, limit) }>)";
+
+TEST(Loops, PlanTheirBodiesOnceForAnyNumberOfTrips) {
+  int plans = 0;
+  const Model model =
+      model_in(model_of(counting_up), {.device = Device::cpu, .log = [&](LogLevel, std::string_view line) {
+                                         plans += line.starts_with("a new plan") ? 1 : 0;
+                                       }});
+  Context context(model);
+  for (const int count : {2, 40, 1000}) {
+    NamedTensors outputs = context.run({{"x", Tensor(DataType::float32, {3, 4})}, {"n", make_integers({}, {count})}});
+    const int trips = std::min(count, 300);
+    ASSERT_THAT(outputs["z"].shape(), ElementsAre(trips, 3, 4));
+    for (int trip = 0; trip < trips; ++trip) ASSERT_EQ(outputs["z"].elements<float>()[12 * trip], 0.5 * (trip + 1));
+    EXPECT_EQ(plans, 3);
+    EXPECT_LT(context.kernels().size(), 12);
+  }
+}
+
+TEST(Loops, JoinUnrolledTripsToTheRest) {
+  const Model model = model_in(model_of(counting_up, 7), {.device = Device::cpu});
+  const Tensor z = Context(model).run({{"x", Tensor(DataType::float32, {1, 4})}})["z"];
+  ASSERT_THAT(z.shape(), ElementsAre(7, 1, 4));
+  for (int trip = 0; trip < 7; ++trip) EXPECT_EQ(z.elements<float>()[4 * trip], 0.5 * (trip + 1));
+}
+
+TEST(Loops, ShowTheNamesOfTheirOwnNodesOnce) {
+  const Model model = model_in(model_of(counting_up), {.device = Device::cpu});
+  const NamedTensors inputs{{"x", Tensor(DataType::float32, {3, 4})}, {"n", make_integers({}, {200})}};
+  std::vector<std::string> names;
+  for (const KernelDetail& kernel : inspect(model, inputs).plan.kernels)
+    std::ranges::copy(kernel.onnx_nodes, std::back_inserter(names));
+  EXPECT_EQ(std::ranges::count(names, "ReduceMax#1"), 1) << testing::PrintToString(names);
+  EXPECT_THAT(print_sizes(model, inputs), HasSubstr("stage 2, in a loop"));
+  EXPECT_TRUE(verify(model, inputs).passed);
+}
+
+TEST(Loops, RefuseToCollectValuesOfChangingShape) {
+  const Model model = model_in(model_of(R"(y, z = Loop(n, , x) <body = b (int64 i, bool go, float[] p)
+                                             => (bool go, float[] q, float[] q) { q = Concat<axis = 0>(p, x) }>)"),
+                               {.device = Device::cpu});
+  EXPECT_THAT(failure_of([&] {
+                Context(model).run({{"x", Tensor(DataType::float32, {1, 4})}, {"n", make_integers({}, {2})}});
+              }),
+              HasSubstr("(Loop): it collects float32[2,4] and then float32[3,4]"));
+}
+
+}  // namespace
+}  // namespace inferfuse
