@@ -47,7 +47,8 @@ if ((${#translation_units[@]})); then
   install_packages "$tidy" || { tidy=clang-tidy-19 && install_packages "$tidy"; }
   includes=$(.venv/bin/python -c 'import nanobind, sysconfig
 print(nanobind.include_dir(), sysconfig.get_path("include"), sep=";")')
-  configure -DINFERFUSE_TESTS=ON -DINFERFUSE_LINT_INCLUDES="$includes"
+  install_onnxruntime_headers
+  configure -DINFERFUSE_TESTS=ON -DINFERFUSE_PROVIDER=ON -DINFERFUSE_LINT_INCLUDES="$includes"
   check clang-tidy python3 tools/checks/tidy.py "$tidy" "${translation_units[@]}"
 fi
 ((${#failures[@]} == 0)) || die "findings from: ${failures[*]}"

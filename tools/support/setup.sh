@@ -11,6 +11,7 @@ build_packages=(
 test_packages=(libgtest-dev libgmock-dev)
 # The folder that `configure` and `build` work in.
 build_folder=build
+wheel_tools=.cache/wheel-tools
 
 say() { echo "==> $*" >&2; }
 
@@ -122,4 +123,26 @@ install_python_tools() {
   python3 -m venv .venv
   .venv/bin/pip install --quiet --disable-pip-version-check --requirement tools/checks/lint-requirements.txt
   cp tools/checks/lint-requirements.txt .venv/installed-requirements.txt
+}
+
+# Creates the environment $wheel_tools, or brings it up to date.
+install_wheel_tools() {
+  local wanted=tools/support/wheel-requirements.txt
+  cmp -s $wanted $wheel_tools/installed-requirements.txt && return
+  install_packages python3 python3-venv
+  say "Installing packaging tools into $wheel_tools"
+  python3 -m venv $wheel_tools
+  $wheel_tools/bin/pip install --quiet --disable-pip-version-check --no-compile --requirement $wanted
+  cp $wanted $wheel_tools/installed-requirements.txt
+}
+
+# Puts ONNX Runtime's headers where provider/CMakeLists.txt looks for them.
+install_onnxruntime_headers() {
+  local folder=.cache/onnxruntime
+  [[ -d $folder ]] && return
+  install_wheel_tools
+  say "Fetching ONNX Runtime's headers from conda-forge into $folder"
+  rm -rf "$folder.partial"
+  $wheel_tools/bin/python tools/support/fetch_onnxruntime.py "$folder.partial"
+  mv "$folder.partial" "$folder"
 }
