@@ -13,35 +13,13 @@
 #include <mutex>
 
 #include "inferfuse/model.h"
+#include "python/conversions.h"
 
 namespace inferfuse {
 namespace {
 
-namespace nb = nanobind;
 using namespace nb::literals;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
-
-nb::dlpack::dtype dlpack_type(DataType type) {
-  using Code = nb::dlpack::dtype_code;
-  const Code code = type == DataType::boolean            ? Code::Bool
-                    : type == DataType::bfloat16         ? Code::Bfloat
-                    : is_floating(type)                  ? Code::Float
-                    : to_string(type).starts_with("int") ? Code::Int
-                                                         : Code::UInt;
-  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(type)), 1};
-}
-
-DataType type_from(nb::dlpack::dtype given) {
-  for (int number = 0; number <= static_cast<int>(DataType::float64); ++number) {
-    if (dlpack_type(static_cast<DataType>(number)) == given) return static_cast<DataType>(number);
-  }
-  throw Error(ErrorKind::invalid, "no model takes this type of element");
-}
-
-/// Names in a model need not be valid UTF-8.
-nb::object lenient_text(std::string_view text) {
-  return nb::steal(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "backslashreplace"));
-}
 
 void log_to_python(LogLevel level, std::string_view message) {
   const nb::gil_scoped_acquire gil;
@@ -268,4 +246,6 @@ NB_MODULE(_core, module) {
   inferfuse::bind_options(module);
   inferfuse::bind_model(module);
   inferfuse::bind_context(module);
+  inferfuse::bind_analysis(module);
+  inferfuse::bind_memory(module);
 }

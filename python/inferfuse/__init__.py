@@ -1,10 +1,13 @@
 """Runs ONNX models as fused kernels, on NVIDIA GPUs and on the CPU."""
 
 from inferfuse import _core
+from inferfuse._analysis import Report, inspect, profile, verify
 from inferfuse._errors import Error, InvalidError, UnsupportedError
 from inferfuse._model import Context, Model, TensorInfo
 from inferfuse._options import Options
-from inferfuse._session import InferenceSession, NodeArg
+from inferfuse._programs import provider_library
+from inferfuse.onnxruntime import InferenceSession, NodeArg
+from inferfuse.onnxruntime._replace import replace_onnxruntime
 
 __version__ = _core.version()
 
@@ -16,6 +19,12 @@ __all__ = [
     "Model",
     "NodeArg",
     "Options",
+    "Report",
     "TensorInfo",
     "UnsupportedError",
+    "inspect",
+    "profile",
+    "provider_library",
+    "replace_onnxruntime",
+    "verify",
 ]

@@ -2,38 +2,64 @@
 
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from inferfuse._errors import InvalidError
+from inferfuse import _driver
+
+if TYPE_CHECKING:
+    from inferfuse._model import TensorInfo
 
 Array: TypeAlias = Any
 """A NumPy array, or anything that speaks DLPack."""
 
 _DLPACK_CUDA = (2, 13)
+_DLPACK_VERSION = (1, 0)
 _LEGACY_STREAM = 1
 _NO_ORDERING = -1
 
 
 def host_array(value: Array, dtype: str) -> NDArray[Any]:
     """`value` as NumPy lays it out natively. An array keeps its type; a list or a number gets `dtype`."""
-    if not hasattr(value, "dtype"):
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        value = np.from_dlpack(value)
+    elif not hasattr(value, "dtype"):
         value = np.asarray(value, "float32" if dtype == "bfloat16" else dtype)
     array = np.asarray(value)
     wanted = "float32" if array.dtype.name == "bfloat16" else array.dtype.newbyteorder("=")
     return np.require(array, wanted, ["C_CONTIGUOUS", "ALIGNED"])
 
 
+def gpu_of(value: Array) -> int | None:
+    """None for what is not on one of NVIDIA's."""
+    kind, index = value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else (None, None)
+    return index if kind in _DLPACK_CUDA else None
+
+
 def is_on_gpu(value: Array) -> bool:
-    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _DLPACK_CUDA
+    return gpu_of(value) is not None
+
+
+def to_dlpack(value: Array, stream: int = _NO_ORDERING) -> object:
+    """What the bindings take. On a GPU, `stream` is made to wait for the producer's work on it."""
+    if not is_on_gpu(value):
+        return value
+    try:
+        # Only this version of the protocol can say that an array is read-only.
+        return value.__dlpack__(stream=stream, max_version=_DLPACK_VERSION)
+    except TypeError:
+        return value.__dlpack__(stream=stream)
 
 
 class Library:
     """Any producer of DLPack. Work goes to CUDA's default stream."""
 
     stream = 0
+
+    def __init__(self, gpu: int | None = None) -> None:
+        self._gpu = gpu
 
     def owns(self, value: Array) -> bool:
         """Whether work on `value` is ordered by `stream` already."""
@@ -42,18 +68,20 @@ class Library:
     def dense(self, value: Array) -> Array:
         return value
 
-    def empty(self, shape: Sequence[int], dtype: str) -> Array:
-        raise InvalidError("only PyTorch and CuPy can allocate outputs on a GPU; pass them as `out`")
+    def output(self, info: "TensorInfo", shape: Sequence[int]) -> Array:
+        return _driver.empty(shape, info.dtype, self._gpu)
 
     def export(self, value: Array) -> object:
-        if not is_on_gpu(value):
-            return value
-        return value.__dlpack__(stream=_NO_ORDERING if self.owns(value) else self.stream or _LEGACY_STREAM)
+        return to_dlpack(value, _NO_ORDERING if self.owns(value) else self.stream or _LEGACY_STREAM)
+
+    def reserve(self, values: Iterable[Array]) -> bool:
+        """Asks the library not to reuse their memory before `stream` has done its present work. False if it cannot."""
+        return False
 
 
 class _NumPy(Library):
-    def empty(self, shape: Sequence[int], dtype: str) -> Array:
-        return np.empty(shape, dtype)
+    def output(self, info: "TensorInfo", shape: Sequence[int]) -> Array:
+        return np.empty(shape, info.dtype)
 
 
 class _Torch(Library):
@@ -61,7 +89,8 @@ class _Torch(Library):
         self._torch = sys.modules["torch"]
         self._device = example.device
         if example.is_cuda:
-            self.stream = self._torch.cuda.current_stream(self._device).cuda_stream
+            self._stream = self._torch.cuda.current_stream(self._device)
+            self.stream = self._stream.cuda_stream
 
     def owns(self, value: Array) -> bool:
         return isinstance(value, self._torch.Tensor)
@@ -69,12 +98,19 @@ class _Torch(Library):
     def dense(self, value: Array) -> Array:
         return value.detach().contiguous() if self.owns(value) else value
 
-    def empty(self, shape: Sequence[int], dtype: str) -> Array:
-        return self._torch.empty(shape, dtype=getattr(self._torch, dtype), device=self._device)
+    def output(self, info: "TensorInfo", shape: Sequence[int]) -> Array:
+        return self._torch.empty(shape, dtype=getattr(self._torch, info.dtype), device=self._device)
 
     def export(self, value: Array) -> object:
         # This way checks less, and so takes a few microseconds less.
         return self._torch.utils.dlpack.to_dlpack(value) if self.owns(value) else super().export(value)
+
+    def reserve(self, values: Iterable[Array]) -> bool:
+        for value in values:
+            if not self.owns(value):
+                return False
+            value.record_stream(self._stream)
+        return True
 
 
 class _CuPy(Library):
@@ -91,9 +127,9 @@ class _CuPy(Library):
         with self._device:
             return value.copy() if self.owns(value) and not value.flags.c_contiguous else value
 
-    def empty(self, shape: Sequence[int], dtype: str) -> Array:
+    def output(self, info: "TensorInfo", shape: Sequence[int]) -> Array:
         with self._device:
-            return self._cupy.empty(shape, dtype)
+            return self._cupy.empty(shape, info.dtype)
 
 
 def library_of(values: Iterable[Array]) -> Library:
@@ -105,7 +141,7 @@ def library_of(values: Iterable[Array]) -> Library:
         if isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ())):
             return _CuPy(value)
         if is_on_gpu(value):
-            return Library()
+            return Library(gpu_of(value))
     return _NumPy()
 
 

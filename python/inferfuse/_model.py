@@ -1,10 +1,11 @@
 import contextlib
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import TypeVar, Unpack, cast
 
-from inferfuse import _core, _nvrtc
+from inferfuse import _core, _driver, _nvrtc
 from inferfuse._arrays import Array, Library, host_array, is_numpy, is_on_gpu, library_of
 from inferfuse._errors import Error, InvalidError
 from inferfuse._options import Options, to_core
@@ -39,6 +40,11 @@ class Model:
         self._inputs = tuple(TensorInfo(*entry) for entry in self._core.inputs())
         self._optional_inputs = tuple(TensorInfo(*entry) for entry in self._core.optional_inputs())
         self._outputs = tuple(TensorInfo(*entry) for entry in self._core.outputs())
+        self._name = (
+            "the model in memory" if isinstance(source, bytes) else str(source).encode(errors="replace").decode()
+        )
+        gpu = re.match(r"cuda:([0-9]+)", self.device_name)
+        self._gpu = int(gpu[1]) if gpu else None
         self._idle: list[Context] = []
 
     @property
@@ -102,7 +108,10 @@ class Context:
         self._inputs = model.inputs
         self._optional = {info.name: info for info in model.optional_inputs}
         self._outputs = model.outputs
+        self._gpu = model._gpu
         self._has_enqueued = False
+        # The core goes first and waits as it does, so these arrays outlive the work on them.
+        self._loans = _driver.Loans()
 
     def run(self, inputs: Mapping[str, Array], out: Mapping[str, Array] | None = None) -> dict[str, Array]:
         """Runs one inference and waits for it.
@@ -118,7 +127,10 @@ class Context:
     def wait(self) -> None:
         """Waits for what was enqueued, and raises if any of it met an index out of range or overflowed fp16."""
         self._has_enqueued = False
-        self._core.wait()
+        try:
+            self._core.wait()
+        finally:
+            self._loans.all_done()
 
     def warm_up(self, shapes: Mapping[str, Sequence[int | range]] | None = None) -> dict[str, tuple[int, ...]]:
         """Compiles and tunes for inputs of these shapes, or of the declared ones. Returns the outputs' shapes.
@@ -164,10 +176,12 @@ class Context:
                 raise InvalidError(f"input '{info.name}' is missing")
         return [given[info.name] for info in self._inputs], optional
 
-    def _start(self, inputs: Mapping[str, Array], out: Mapping[str, Array], wait: bool) -> dict[str, Array]:
+    def _start(
+        self, inputs: Mapping[str, Array], out: Mapping[str, Array], wait: bool, library: Library | None = None
+    ) -> dict[str, Array]:
         values, optional = self._sorted(inputs)
         _refuse_unknown("output", out.keys(), self._outputs)
-        library = library_of([*inputs.values(), *out.values()])
+        library = library or library_of([*inputs.values(), *out.values()])
         views = self._views(library, values, optional)
         names = [info.name for info in self._outputs]
         if is_numpy(library) and not out:
@@ -178,13 +192,14 @@ class Context:
         def make_outputs(shapes: list[list[int]]) -> list[_core.Output]:
             for info, shape in zip(self._outputs, shapes, strict=True):
                 if info.name not in results:
-                    results[info.name] = library.empty(shape, info.dtype)
+                    results[info.name] = library.output(info, shape)
             return [_output(library, name, results[name]) for name in names]
 
         self._core.enqueue(views, make_outputs, library.stream)
         is_alone, self._has_enqueued = not self._has_enqueued, True
+        arrays = [*inputs.values(), *results.values()]
         # Nothing orders the host's use of its own memory, and a temporary copy there is about to be freed.
-        if wait or not all(map(is_on_gpu, [*inputs.values(), *results.values()])):
+        if wait or not all(map(is_on_gpu, arrays)):
             try:
                 self.wait()
             except Error:
@@ -193,6 +208,8 @@ class Context:
                     raise
                 self._core.enqueue(views, make_outputs, library.stream)
                 self.wait()
+        elif self._gpu is not None and not library.reserve(arrays):
+            self._loans.add((views, arrays), self._gpu, library.stream)
         return {name: results[name] for name in names}
 
 
@@ -215,7 +232,7 @@ def _input(library: Library, info: TensorInfo, value: Array) -> _core.Input:
     try:
         is_foreign = library.owns(value) or is_on_gpu(value)
         return _core.Input(library.export(library.dense(value)) if is_foreign else host_array(value, info.dtype))
-    except (TypeError, ValueError, OverflowError) as error:
+    except (TypeError, ValueError, OverflowError, BufferError) as error:
         reason = "it is no array of numbers" if isinstance(error, TypeError) else error
         raise InvalidError(f"input '{info.name}': {reason}") from None
 
@@ -223,6 +240,6 @@ def _input(library: Library, info: TensorInfo, value: Array) -> _core.Input:
 def _output(library: Library, name: str, value: Array) -> _core.Output:
     try:
         return _core.Output(library.export(value))
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, BufferError) as error:
         reason = "it is no writable array of numbers" if isinstance(error, TypeError) else error
         raise InvalidError(f"output '{name}': {reason}") from None

@@ -1,15 +1,66 @@
+# mypy: ignore-errors
+
+import weakref
+
 import numpy as np
 import pytest
-from support import DIGITS, images
+from support import DIGITS, images, model_from, skip_without_gpu
 
 import inferfuse
+from inferfuse.onnxruntime import OrtValue
+
+NEGATE = model_from("g (float[N] x) => (float[N] y) { y = Neg(x) }")
+
+
+class Producer:
+    """Speaks DLPack and nothing else."""
+
+    def __init__(self, array: object) -> None:
+        self.array = array
+        self.requests: list[dict[str, object]] = []
+
+    def __dlpack__(self, **request: object) -> object:
+        self.requests.append(request)
+        return self.array.__dlpack__(**request)
+
+    def __dlpack_device__(self) -> object:
+        return self.array.__dlpack_device__()
+
+
+class OldProducer(Producer):
+    def __dlpack__(self, stream: int | None = None) -> object:
+        return self.array.__dlpack__(stream=stream)
 
 
 def gpu_model() -> inferfuse.Model:
-    try:
-        return inferfuse.Model(DIGITS, device="cuda", tune=False)
-    except inferfuse.Error as error:
-        pytest.skip(str(error))
+    skip_without_gpu()
+    return inferfuse.Model(DIGITS, device="cuda", tune=False)
+
+
+def test_takes_any_producer_on_the_host_and_respects_read_only_memory() -> None:
+    model = inferfuse.Model(NEGATE, device="cpu")
+    frozen = np.frombuffer(np.arange(4, dtype=np.float32).tobytes(), np.float32)
+    assert model.run({"x": Producer(frozen[::2])})["y"].tolist() == [0, -2]
+    out = np.zeros(4, np.float32)
+    model.run({"x": Producer(frozen)}, out={"y": Producer(out)})
+    assert out.tolist() == [0, -1, -2, -3]
+    with pytest.raises(inferfuse.InvalidError, match="output 'y'"):
+        model.run({"x": out}, out={"y": Producer(frozen)})
+
+
+def test_takes_any_producer_on_the_gpu_and_keeps_it_for_enqueued_work() -> None:
+    skip_without_gpu()
+    context = inferfuse.Context(inferfuse.Model(NEGATE, device="cuda", tune=False))
+    values = np.arange(4, dtype=np.float32)
+    x = Producer(OrtValue.ortvalue_from_numpy(values, "cuda"))
+    y = context.enqueue({"x": x})["y"]
+    assert x.requests == [{"stream": 1, "max_version": (1, 0)}]
+    x = weakref.ref(x)
+    assert x() is not None
+    context.wait()
+    assert x() is None
+    np.testing.assert_array_equal(OrtValue.from_dlpack(y).numpy(), -values)
+    np.testing.assert_array_equal(OrtValue.from_dlpack(context.run({"x": OldProducer(y)})["y"]).numpy(), values)
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])

@@ -1,8 +1,5 @@
 import importlib.metadata
 import logging
-import os
-import re
-import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -176,31 +173,3 @@ def test_a_run_releases_the_gil() -> None:
 
 def test_the_version_is_the_packages() -> None:
     assert inferfuse.__version__ == importlib.metadata.version("inferfuse")
-
-
-def test_a_session_warns_if_it_lacks_the_gpu_that_it_asked_for() -> None:
-    contents = model_from("g (float[2] x) => (float[2] y) { y = Neg(x) }")
-    program = """
-import sys, inferfuse
-inferfuse.InferenceSession(sys.stdin.buffer.read(), providers=["CUDAExecutionProvider", "CPUExecutionProvider"])
-"""
-    without_gpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    done = subprocess.run([sys.executable, "-c", program], input=contents, env=without_gpu, capture_output=True)
-    assert done.returncode == 0
-    assert re.search(rb"RuntimeWarning: .*runs on the CPU", done.stderr)
-
-
-def test_a_session_has_onnx_runtimes_interface() -> None:
-    contents = model_from("g (float[N,?,2] x) => (float[] y, int64[3] s) { y = Neg(x) s = Shape(x) }")
-    session = inferfuse.InferenceSession(contents, providers=["CPUExecutionProvider"])
-    assert session.get_inputs() == [inferfuse.NodeArg("x", "tensor(float)", ["N", None, 2])]
-    assert [(output.name, output.type) for output in session.get_outputs()] == [
-        ("y", "tensor(float)"),
-        ("s", "tensor(int64)"),
-    ]
-    assert session.get_providers() == ["CPUExecutionProvider"]
-    feed = {"x": np.ones((1, 1, 2), np.float32)}
-    assert [array.tolist() for array in session.run(None, feed)] == [[[[-1, -1]]], [1, 1, 2]]
-    assert [array.tolist() for array in session.run(["s"], feed)] == [[1, 1, 2]]
-    with pytest.raises(inferfuse.InvalidError, match="no output 'z'"):
-        session.run(["z"], feed)

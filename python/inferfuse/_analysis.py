@@ -1,0 +1,68 @@
+"""`inspect`, `profile` and `verify`, with the reports of the command line."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from inferfuse import _core
+from inferfuse._arrays import Array, host_array
+from inferfuse._errors import InvalidError
+from inferfuse._model import Model, TensorInfo
+
+
+class Report(dict[str, Any]):
+    """A dict of what the command line prints with `--json`. `str` gives what it prints without."""
+
+    def __init__(self, formats: Mapping[str, str]) -> None:
+        super().__init__(json.loads(formats["json"]))
+        self._text = formats["text"]
+
+    def __str__(self) -> str:
+        return self._text
+
+
+def inspect(model: Model, inputs: Mapping[str, Array]) -> Report:
+    """What the file holds, and the kernels that these inputs get."""
+    return Report(_core.inspect(model._core, model._name, _inputs(model, inputs)))
+
+
+def profile(
+    model: Model,
+    inputs: Mapping[str, Array],
+    *,
+    iterations: int = 20,
+    libraries: bool = False,
+    html: str | os.PathLike[str] | None = None,
+) -> Report:
+    """Times the model fused and unfused, and with `libraries` on cuDNN and cuBLASLt too. `html` gets the page."""
+    formats = _core.profile(model._core, model._name, _inputs(model, inputs), iterations, libraries)
+    if html is not None:
+        Path(html).write_text(formats["html"], encoding="utf-8")
+    return Report(formats)
+
+
+def verify(
+    model: Model,
+    inputs: Mapping[str, Array],
+    expected: Mapping[str, Array] | None = None,
+    *,
+    tolerance: float | None = None,
+) -> Report:
+    """Compares the outputs with `expected`, or with the reference's. The verdict is the report's "passed"."""
+    wanted = _on_host(expected or {}, model.outputs)
+    return Report(_core.verify(model._core, model._name, _inputs(model, inputs), wanted, tolerance))
+
+
+def _inputs(model: Model, inputs: Mapping[str, Array]) -> dict[str, NDArray[Any]]:
+    return _on_host(inputs, [*model.inputs, *model.optional_inputs])
+
+
+def _on_host(arrays: Mapping[str, Array], declared: Sequence[TensorInfo]) -> dict[str, NDArray[Any]]:
+    dtypes = {info.name: info.dtype for info in declared}
+    for name in arrays.keys() - dtypes.keys():
+        raise InvalidError(f"'{name}' is none of {list(dtypes)}")
+    return {name: host_array(value, dtypes[name]) for name, value in arrays.items()}

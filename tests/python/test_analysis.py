@@ -1,0 +1,30 @@
+# mypy: ignore-errors
+
+import pytest
+from support import DIGITS, images
+
+import inferfuse
+
+MODEL = inferfuse.Model(DIGITS, device="cpu", threads=1)
+FEED = {"image": images(0, 2)}
+
+
+def test_inspect_reports_as_a_dict_and_as_text():
+    report = inferfuse.inspect(MODEL, FEED)
+    assert sum(report["operators"].values()) == 25
+    assert f"25 nodes in, {len(report['kernels'])} kernels out" in str(report)
+    with pytest.raises(inferfuse.InvalidError, match="'picture'"):
+        inferfuse.inspect(MODEL, {"picture": images(0)})
+
+
+def test_profile_sets_the_fused_model_beside_the_unfused_one(tmp_path):
+    report = inferfuse.profile(MODEL, FEED, iterations=1, html=tmp_path / "page.html")
+    assert 0 < len(report["fused"]["kernels"]) < len(report["unfused"]["kernels"])
+    assert "</html>" in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+
+def test_verify_gives_a_verdict():
+    assert inferfuse.verify(MODEL, FEED)["passed"]
+    wrong = {"probabilities": MODEL.run(FEED)["probabilities"] + 0.01}
+    assert not inferfuse.verify(MODEL, FEED, wrong)["passed"]
+    assert inferfuse.verify(MODEL, FEED, wrong, tolerance=0.5)["passed"]
