@@ -49,7 +49,7 @@ class CpuBackend final : public Backend {
   ProgramPtr compile_untuned(std::unique_ptr<Graph> graph, RewriteOptions rewrites, bool /*hides_sizes*/) override {
     if (!graph->has_free_sizes()) return compile(std::move(graph), {}, std::move(rewrites));
     const Target target = optimise_for_target(*graph, rewrites);
-    return std::make_shared<Resizable>(std::move(graph), target);
+    return std::make_shared<Resizable>(*graph, target, weights_);
   }
 
   ProgramPtr resize(const ProgramPtr& program, const SizeValues& sizes) override {

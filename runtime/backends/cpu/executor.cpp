@@ -71,7 +71,7 @@ class CpuExecutor final : public Executor {
     launch_all(schedule, [&](std::size_t step) {
       after_launch(step, [&] {
         std::vector<Tensor> results;
-        for (const Operand& place : schedule.steps[step].results)
+        for (const Operand& place : schedule.steps[step]->results)
           results.push_back(gather_elements(place.start(addresses_), place.layout));
         return results;
       });
@@ -97,13 +97,15 @@ class CpuExecutor final : public Executor {
 
   /// Gives each of the program's buffers its address. Returns the outputs, which are yet to be filled.
   std::vector<Tensor> bind(const Schedule& schedule, Tensors inputs) {
-    if (!std::ranges::equal(inputs, schedule.graph->inputs(), {}, type_of, [](Value input) { return input.type(); }))
+    if (!std::ranges::equal(inputs, schedule.inputs, {}, type_of))
       failed("the inputs are not those that the plan was made for");
     bind_arena(schedule);
     for (std::size_t i = 0; i < inputs.size(); ++i) bind_input(i, inputs[i].bytes().data());
     std::vector<Tensor> outputs;
-    for (const Value value : schedule.graph->outputs()) {
-      outputs.emplace_back(value.element(), value.shape(), allocate_aligned(byte_count(value.type())));
+    for (const Schedule::Output& output : schedule.outputs) {
+      const Layout& layout = output.place.layout;
+      outputs.emplace_back(layout.element, layout.shape,
+                           allocate_aligned(element_count(layout.shape) * size_of(layout.element)));
       bind_output(schedule, outputs.size() - 1, outputs.back().bytes().data());
     }
     return outputs;
@@ -134,7 +136,7 @@ class CpuExecutor final : public Executor {
   void launch_all(const Schedule& schedule, const Observer& after_step) {
     const Crew::Shift shift(crew_);
     for (std::size_t step = 0; step < schedule.steps.size(); ++step) {
-      const Launch& launch = schedule.steps[step];
+      const Launch& launch = *schedule.steps[step];
       with_context([&] { return namer_(launch.info.origins); }, [&] { launch.kernel->run(addresses_, crew_); });
       after_step(step);
     }

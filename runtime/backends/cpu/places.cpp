@@ -12,9 +12,9 @@ namespace {
 
 constexpr int never = -1;
 
-std::int64_t bytes_spanned(const Layout& layout) { return padded_reach_of(layout) * size_of(layout.element); }
-
 }  // namespace
+
+std::int64_t bytes_spanned(const Layout& layout) { return padded_reach_of(layout) * size_of(layout.element); }
 
 Operand Places::add_buffer(const Layout& layout) {
   lifetimes_.push_back({bytes_spanned(layout), 0, never});

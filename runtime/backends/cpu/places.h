@@ -8,6 +8,9 @@
 
 namespace inferfuse::cpu {
 
+/// The size of a buffer that holds just this.
+std::int64_t bytes_spanned(const Layout& layout);
+
 class Places {
  public:
   struct Concatenation {
@@ -16,7 +19,8 @@ class Places {
     std::vector<Layout> parts;
   };
 
-  explicit Places(WeightStore& weights) : weights_(weights) {}
+  /// The buffers before `first_buffer` are not its own.
+  Places(WeightStore& weights, BufferId first_buffer) : weights_(weights), lifetimes_(first_buffer) {}
 
   /// A new buffer that holds just `layout`.
   Operand add_buffer(const Layout& layout);

@@ -44,22 +44,39 @@ Layout viewable_layout(const Node& view) {
   return Layout::dense(view.input(0).type());
 }
 
+Surroundings alone(const Graph& graph) {
+  Surroundings around{.returned = graph.outputs().size()};
+  for (const Value input : graph.inputs())
+    around.inputs.push_back({Layout::dense(input.type()), around.first_buffer++});
+  return around;
+}
+
 /// Walks the graph forwards. Each kernel leaves its result in the layout that suits it, and a copy is added wherever
 /// a later one cannot read that.
 class Scheduler {
  public:
-  Scheduler(const Graph& graph, const Target& target, WeightStore& weights)
-      : target_(target), weights_(weights), places_(weights) {
-    for (const Value value : graph.inputs()) places_.record(value, places_.add_buffer(Layout::dense(value.type())));
+  Scheduler(const Graph& graph, const Target& target, WeightStore& weights, const Surroundings& around)
+      : target_(target), weights_(weights), places_(weights, around.first_buffer) {
+    for (const Value value : graph.inputs()) {
+      places_.record(value, around.inputs[schedule_->inputs.size()]);
+      schedule_->inputs.push_back(value.type());
+    }
+    const std::span handed_over = std::span(graph.outputs()).subspan(around.returned);
+    std::size_t delivered = 0;
     for (const Node& node : graph.nodes()) {
       origins_ = node.origins();
       if (node.op()) add_node(node);
+      for (; delivered < around.deliveries.size() && handed_over[delivered].node->serial() <= node.serial();
+           ++delivered)
+        copy(handed_over[delivered], input(handed_over[delivered]), around.deliveries[delivered]);
+      if (node.op()) ++nodes_done_;
     }
-    for (const Value output : graph.outputs()) {
+    for (const Value output : std::span(graph.outputs()).first(around.returned)) {
       origins_ = output.node->origins();
       schedule_->outputs.push_back({input_as(output, Layout::dense(output.type()))});
     }
-    place_buffers(std::ssize(graph.inputs()));
+    for (const Value output : handed_over.subspan(delivered)) schedule_->outputs.push_back({input(output)});
+    place_buffers(around);
   }
 
   std::shared_ptr<Schedule> take() { return std::move(schedule_); }
@@ -95,14 +112,14 @@ class Scheduler {
 
   int step() const { return static_cast<int>(schedule_->steps.size()); }
 
-  /// Leaves the caller's inputs, and outputs that fill a buffer, out of the arena.
-  void place_buffers(std::int64_t inputs) {
+  /// Leaves others' buffers, and outputs that fill a buffer, out of the arena.
+  void place_buffers(const Surroundings& around) {
     for (const Schedule::Output& output : schedule_->outputs) places_.use(output.place, step());
     std::vector<Lifetime> lifetimes = places_.lifetimes();
     for (std::int64_t id = 0; id < std::ssize(lifetimes); ++id) {
-      if (id < inputs || lifetimes[id].last < 0) lifetimes[id] = {};
+      if (id < around.first_buffer || lifetimes[id].last < 0) lifetimes[id] = {};
     }
-    for (auto& [place, owns_buffer] : schedule_->outputs) {
+    for (auto& [place, owns_buffer] : std::span(schedule_->outputs).first(around.returned)) {
       const std::int64_t bytes = byte_count({place.layout.element, place.layout.shape});
       owns_buffer = place.buffer >= 0 && bytes > 0 && lifetimes[place.buffer].bytes == bytes;
       if (owns_buffer) lifetimes[place.buffer] = {};
@@ -120,7 +137,8 @@ class Scheduler {
       info.results.push_back(places_.resolve(results[i]));
       info.writes.push_back(places[i].layout);
     }
-    schedule_->steps.push_back({std::move(info), std::move(kernel), places});
+    schedule_->steps.push_back(
+        std::make_shared<Launch>(Launch{std::move(info), std::move(kernel), places, nodes_done_}));
   }
 
   void copy(Value value, const Operand& from, const Operand& to) {
@@ -234,6 +252,7 @@ class Scheduler {
   Places places_;
   /// Those of the node at hand.
   Origins origins_;
+  std::size_t nodes_done_ = 0;
   std::shared_ptr<Schedule> schedule_ = std::make_shared<Schedule>();
 };
 
@@ -242,14 +261,14 @@ class Scheduler {
 std::vector<LaunchInfo> Schedule::launches() const {
   std::vector<LaunchInfo> list;
   list.reserve(steps.size());
-  for (const Launch& step : steps) list.push_back(step.info);
+  for (const auto& step : steps) list.push_back(step->info);
   return list;
 }
 
-std::shared_ptr<const Schedule> make_schedule(std::shared_ptr<const Graph> graph, const Target& target,
-                                              WeightStore& weights) {
-  std::shared_ptr<Schedule> schedule = Scheduler(*graph, target, weights).take();
-  schedule->graph = std::move(graph);
+std::shared_ptr<Schedule> make_schedule(std::shared_ptr<const Graph> graph, const Target& target, WeightStore& weights,
+                                        const std::optional<Surroundings>& around) {
+  std::shared_ptr<Schedule> schedule = Scheduler(*graph, target, weights, around ? *around : alone(*graph)).take();
+  schedule->graphs = {std::move(graph)};
   return schedule;
 }
 

@@ -103,6 +103,58 @@ TEST(ReusedPlans, AreRightOnTheCpu) {
                             [](std::uint32_t seed) { return Options{.device = Device::cpu, .fuse = seed % 7 != 0}; });
 }
 
+/// Values of 4 rows and values of any number of rows, each made from both kinds, often as views.
+OnnxBuilder partly_sized_model(std::minstd_rand& dice) {
+  OnnxBuilder model;
+  std::vector fixed{model.input("a", {DataType::float32, {4, 4}})};
+  std::vector sized{model.input("b", {DataType::float32, {-1, 4}})};
+  const auto any = [&](const std::vector<std::string>& names) {
+    return names[names.size() - 1 - dice() % 3 % names.size()];
+  };
+  const auto rows = [&](const std::string& x, std::int64_t count) {
+    return model.node("Slice",
+                      {x, model.initializer(make_integers({1}, {0})), model.initializer(make_integers({1}, {count}))});
+  };
+  for (int step = 0; step < 16; ++step) {
+    const std::string f = any(fixed);
+    const std::string s = any(sized);
+    const auto kind = dice() % 8;
+    if (kind == 0) fixed.push_back(model.node("Tanh", {model.node("MatMul", {f, any(fixed)})}));
+    if (kind == 1) fixed.push_back(model.node("Transpose", {f}));
+    if (kind == 2) fixed.push_back(rows(s, 4));
+    if (kind == 3) fixed.push_back(model.node("Sub", {f, model.node("ReduceMax", {s}, {{"axes", Shape{0}}})}));
+    if (kind == 4) sized.push_back(model.node("Concat", {s, f}, {{"axis", std::int64_t{0}}}));
+    if (kind == 5) sized.push_back(model.node("Expand", {rows(f, 1), model.node("Shape", {s})}));
+    if (kind >= 6) sized.push_back(model.node("Tanh", {model.node("MatMul", {s, f})}));
+  }
+  for (const std::string& name :
+       {fixed.back(), sized.back(), fixed[dice() % fixed.size()], sized[dice() % sized.size()]})
+    model.output(model.node("Identity", {name}));
+  return model;
+}
+
+TEST(ReusedPlans, AreRightOnTheCpuWhereOnlySomeNodesVary) {
+  std::minstd_rand dice;
+  const auto draw = [&](std::int64_t rows) {
+    Tensor tensor(DataType::float32, {rows, 4});
+    for (float& value : tensor.elements<float>()) value = static_cast<float>(dice() % 1001) / 1000 - 0.5F;
+    return tensor;
+  };
+  for (int number = 0; number < 40; ++number) {
+    const TemporaryModel file = partly_sized_model(dice).save();
+    const Model model(file.path(), {.device = Device::cpu, .fuse = number % 4 != 0});
+    Context context(model);
+    for (const std::int64_t rows : {9, 5, 70}) {
+      const std::vector inputs{draw(4), draw(rows)};
+      const NamedTensors named = context.run({{"a", inputs[0]}, {"b", inputs[1]}});
+      std::vector<Tensor> outputs;
+      for (const TensorInfo& output : model.outputs()) outputs.push_back(named.at(output.name));
+      ASSERT_TRUE(all_close(outputs, lower_and_run(OnnxModel(file.path()), inputs, by_reference), 1e-4, 0.5))
+          << "model " << number << " at " << rows;
+    }
+  }
+}
+
 TEST(ReusedPlans, AreRightWhenTheHostPlaysThem) {
   expect_reused_plans_right(random_graph_count(60), 16, [](std::uint32_t seed) {
     Options options = on_gpu(seed);
