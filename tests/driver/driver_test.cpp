@@ -1,3 +1,4 @@
+#include "kernels/cuda/codegen/compiler.h"
 #include "kernels/cuda/gpu.h"
 #include "kernels/cuda/toolkit/nvrtc.h"
 #include "runtime/engines/engine_file.h"
@@ -66,6 +67,33 @@ TEST_F(OnFakeDriver, NewPointersReachTheKernelsWithoutANewGraphOrAllocation) {
   EXPECT_EQ(driver.launches, in_arena);
   EXPECT_EQ(driver.instantiations, instantiations);
   EXPECT_EQ(driver.allocations, allocations);
+}
+
+TEST_F(OnFakeDriver, OnlyAGpuThatNvrtcDoesNotKnowGetsPtx) {
+  const auto targets_for = [&](int architecture) {
+    driver.architecture = architecture;
+    driver.ptx_targets.clear();
+    Context context(model_in(OnnxBuilder(rectifier).bytes(), on_gpu));
+    enqueue(context, 0, 256);
+    EXPECT_THAT(driver.launches, testing::SizeIs(1));
+    return driver.ptx_targets;
+  };
+  EXPECT_THAT(targets_for(86), IsEmpty());
+  // No GPU has these numbers. Hopper's own instructions must not reach the one after it.
+  EXPECT_THAT(targets_for(91), ElementsAre(".target sm_90"));
+  EXPECT_THAT(targets_for(990), ElementsAre(".target sm_" + std::to_string(cuda::nvrtc::nearest_architecture(990))));
+}
+
+TEST_F(OnFakeDriver, OnlyHopperWarnsOfAnNvrtcThatSerialisesWgmma) {
+  for (const char* version : {"12.4", "12.8"}) EXPECT_TRUE(cuda::serialises_wgmma(version)) << version;
+  for (const char* version : {"12.9", "12.10", "13.0"}) EXPECT_FALSE(cuda::serialises_wgmma(version)) << version;
+  for (const int architecture : {80, 90}) {
+    driver.architecture = architecture;
+    LogBook book;
+    model_in(OnnxBuilder(rectifier).bytes(), book.with(on_gpu));
+    const bool is_slow = architecture == 90 && cuda::serialises_wgmma(cuda::nvrtc::version());
+    EXPECT_THAT(book.lines, Contains(HasSubstr("12.9 and later")).Times(is_slow ? 1 : 0));
+  }
 }
 
 TEST_F(OnFakeDriver, OnlyAChangeOfStreamWaitsForEarlierWork) {

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <list>
 #include <mutex>
+#include <string_view>
 #include <utility>
 
 using inferfuse::fake_driver;
@@ -99,7 +100,8 @@ CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) { r
 // clang-format on
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice) {
-  if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return give(value, 8);
+  if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return give(value, fake_driver().architecture / 10);
+  if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return give(value, fake_driver().architecture % 10);
   if (which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) return give(value, 108);
   return give(value, which == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR ? 164 * 1024 : 0);
 }
@@ -126,7 +128,12 @@ CUresult cuPointerGetAttribute(void* answer, CUpointer_attribute attribute, CUde
 }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
-  const bool refuses = fake_driver().refusals-- > 0 || std::memcmp(image, "\177ELF", 4) != 0;
+  const std::string_view code(static_cast<const char*>(image));
+  if (const std::size_t target = code.find(".target "); target != std::string_view::npos)
+    fake_driver().ptx_targets.emplace_back(code.substr(target, code.find('\n', target) - target));
+  else if (!code.starts_with("\177ELF"))
+    return CUDA_ERROR_INVALID_IMAGE;
+  const bool refuses = fake_driver().refusals-- > 0;
   return refuses ? CUDA_ERROR_INVALID_IMAGE : give_handle(module);
 }
 

@@ -14,6 +14,7 @@ struct FakeDriver {
   using Arguments = std::array<const void*, 8>;
 
   std::string gpu_name = "A100";
+  int architecture = 80;
   bool is_outdated = false;
   /// How many more allocations succeed.
   int allocations_left = 1 << 30;
@@ -29,6 +30,8 @@ struct FakeDriver {
   int library_questions = 0;
   int instantiations = 0;
   int event_waits = 0;
+  /// The .target line of each module that was loaded as PTX.
+  std::vector<std::string> ptx_targets;
   /// What has run or, on `capturing`, was captured.
   std::vector<Arguments> launches;
   /// The addresses and sizes of the live allocations.

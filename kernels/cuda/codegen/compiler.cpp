@@ -1,6 +1,7 @@
 #include "kernels/cuda/codegen/compiler.h"
 
 #include <algorithm>
+#include <cstring>
 #include <functional>
 
 #include "graph/support/fail.h"
@@ -20,14 +21,20 @@ Digest digest_with_includes(std::string_view text, const std::function<Digest(st
   return digest;
 }
 
+std::vector<std::string> options_for(int architecture, nvrtc::Code code) {
+  // Hopper's own instructions need the "a" target, which no other GPU runs.
+  const std::string target = code == nvrtc::Code::ptx
+                                 ? fmt::format("compute_{}", architecture)
+                                 : fmt::format("sm_{}{}", architecture, architecture == 90 ? "a" : "");
+  // Skeletons leave out __device__, hence the default.
+  return {"--gpu-architecture=" + target, "--std=c++20", "--device-as-default-execution-space", "--minimal"};
+}
+
 }  // namespace
 
-Compiler::Compiler(int architecture, DiskCache cache)
-    // Hopper's own instructions need the "a" target. Skeletons leave out __device__, hence the default.
-    : options_{fmt::format("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : ""), "--std=c++20",
-               "--device-as-default-execution-space", "--minimal"},
-      cache_(std::move(cache)) {
-  for (const std::string& option : options_) environment_ = environment_.then(option);
+Compiler::Compiler(int architecture, DiskCache cache) : architecture_(architecture), cache_(std::move(cache)) {
+  for (const std::string& option : options_for(architecture, nvrtc::Code::machine))
+    environment_ = environment_.then(option);
   const std::function<Digest(std::string_view)> digest_of_header = [&](std::string_view path) {
     const auto header = std::ranges::find(embedded_headers(), path, &EmbeddedHeader::path);
     if (header == embedded_headers().end()) failed("no header {} is embedded", path);
@@ -45,10 +52,15 @@ Digest Compiler::identify(const Kernel& kernel) const {
 std::string Compiler::compile(const Kernel& kernel) const {
   const Digest key = identify(kernel).then(nvrtc::version());
   if (std::optional<std::string> cached = cache_.find(key)) return std::move(*cached);
-  std::string machine_code = with_context([&] { return fmt::format("compiling {}", kernel.name()); },
-                                          [&] { return nvrtc::compile(kernel.source, options_); });
+  const int known = nvrtc::nearest_architecture(architecture_);
+  const nvrtc::Code code = known == architecture_ ? nvrtc::Code::machine : nvrtc::Code::ptx;
+  std::string machine_code =
+      with_context([&] { return fmt::format("compiling {}", kernel.name()); },
+                   [&] { return nvrtc::compile(kernel.source, options_for(known, code), code); });
   cache_.store(key, machine_code);
   return machine_code;
 }
+
+bool serialises_wgmma(const std::string& nvrtc_version) { return strverscmp(nvrtc_version.c_str(), "12.9") < 0; }
 
 }  // namespace inferfuse::cuda

@@ -20,6 +20,10 @@ std::string why_unavailable(Library /*library*/) { return "this build has no CUD
 
 std::string nvrtc::version() { refuse(); }
 
-std::string nvrtc::compile(const std::string& /*source*/, const std::vector<std::string>& /*options*/) { refuse(); }
+int nvrtc::nearest_architecture(int /*architecture*/) { refuse(); }
+
+std::string nvrtc::compile(const std::string& /*source*/, const std::vector<std::string>& /*options*/, Code /*code*/) {
+  refuse();
+}
 
 }  // namespace inferfuse::cuda

@@ -3,6 +3,7 @@
 #include <cuda.h>
 #include <nvrtc.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <memory>
 
@@ -20,6 +21,8 @@ struct Api {
   SharedLibrary library{"NVRTC", toolkit_paths(file)};
   INFERFUSE_IMPORT(nvrtcVersion);
   INFERFUSE_IMPORT(nvrtcGetErrorString);
+  INFERFUSE_IMPORT(nvrtcGetNumSupportedArchs);
+  INFERFUSE_IMPORT(nvrtcGetSupportedArchs);
   INFERFUSE_IMPORT(nvrtcCreateProgram);
   INFERFUSE_IMPORT(nvrtcDestroyProgram);
   INFERFUSE_IMPORT(nvrtcCompileProgram);
@@ -27,6 +30,8 @@ struct Api {
   INFERFUSE_IMPORT(nvrtcGetProgramLog);
   INFERFUSE_IMPORT(nvrtcGetCUBINSize);
   INFERFUSE_IMPORT(nvrtcGetCUBIN);
+  INFERFUSE_IMPORT(nvrtcGetPTXSize);
+  INFERFUSE_IMPORT(nvrtcGetPTX);
 
   /// NVRTC opens its built-in functions by name alone, which fails off the library path unless they are loaded.
   Api() {
@@ -73,7 +78,17 @@ std::string version() {
   return text;
 }
 
-std::string compile(const std::string& source, const std::vector<std::string>& options) {
+int nearest_architecture(int architecture) {
+  int count = 0;
+  check(api().nvrtcGetNumSupportedArchs(&count));
+  std::vector<int> known(count);
+  check(api().nvrtcGetSupportedArchs(known.data()));
+  std::erase_if(known, [&](int candidate) { return candidate > architecture; });
+  if (known.empty()) failed("NVRTC {} no longer compiles for sm_{}", version(), architecture);
+  return std::ranges::max(known);
+}
+
+std::string compile(const std::string& source, const std::vector<std::string>& options, Code code) {
   std::vector<const char*> texts;
   std::vector<const char*> paths;
   for (const EmbeddedHeader& header : embedded_headers()) {
@@ -95,7 +110,8 @@ std::string compile(const std::string& source, const std::vector<std::string>& o
     const std::string log = read(program, api().nvrtcGetProgramLogSize, api().nvrtcGetProgramLog);
     failed("{}\n{}", api().nvrtcGetErrorString(result), log.c_str());
   }
-  return read(program, api().nvrtcGetCUBINSize, api().nvrtcGetCUBIN);
+  return code == Code::ptx ? read(program, api().nvrtcGetPTXSize, api().nvrtcGetPTX)
+                           : read(program, api().nvrtcGetCUBINSize, api().nvrtcGetCUBIN);
 }
 
 }  // namespace inferfuse::cuda::nvrtc

@@ -26,7 +26,13 @@ class CudaBackend final : public GpuBackend {
         cache_(DiskCache::standard()),
         store_(gpu_, cache_, options, std::move(engine)) {
     // Without NVRTC a GPU is of use only to an engine that was built for it.
-    if (!store_.engine() || store_.engine()->gpu != gpu_->name()) nvrtc::version();
+    if (store_.engine() && store_.engine()->gpu == gpu_->name()) return;
+    const std::string version = nvrtc::version();
+    if (gpu_->target().is_hopper() && options.kernels != KernelSet::portable && serialises_wgmma(version)) {
+      log(options, LogLevel::warning,
+          fmt::format("NVRTC {} makes this GPU's tensor cores wait after each instruction; 12.9 and later do not",
+                      version));
+    }
   }
 
   std::string name() const override { return fmt::format("cuda:{} ({})", options().device_index, gpu_->name()); }
