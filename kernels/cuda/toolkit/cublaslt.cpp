@@ -14,7 +14,7 @@ constexpr std::size_t oldest_version = 120400;
 constexpr std::int64_t most_useful_workspace = std::int64_t{32} << 20;
 
 struct Api {
-  SharedLibrary library{"cuBLASLt", toolkit_paths(fmt::format("libcublasLt.so.{}", CUDA_VERSION / 1000))};
+  SharedLibrary library{"cuBLASLt", toolkit_paths(fmt::format("libcublasLt.so.{}", toolkit_major()))};
   INFERFUSE_IMPORT_FROM(cublaslt, cublasLtGetVersion);
   INFERFUSE_IMPORT_FROM(cublaslt, cublasLtGetStatusString);
   INFERFUSE_IMPORT_FROM(cublaslt, cublasLtCreate);

@@ -186,9 +186,7 @@ std::shared_ptr<Gpu> Gpu::open(int index, std::int64_t memory_limit) {
   check(driver().cuInit(0), "starting");
   int version = 0;
   check(driver().cuDriverGetVersion(&version), "starting");
-  if (version / 1000 < CUDA_VERSION / 1000) {
-    failed("the NVIDIA driver supports CUDA {}, and this build needs CUDA {}", version / 1000, CUDA_VERSION / 1000);
-  }
+  if (version / 1000 < 12) failed("the NVIDIA driver supports CUDA {}, and 12 or later is needed", version / 1000);
   int count = 0;
   check(driver().cuDeviceGetCount(&count), "counting GPUs");
   if (index < 0 || index >= count) invalid("there is no GPU {}: this machine has {}", index, count);

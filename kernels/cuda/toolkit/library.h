@@ -17,6 +17,9 @@
 
 namespace inferfuse::cuda {
 
+/// The major version of CUDA whose libraries are used: one that is installed, and whose code the driver can run.
+int toolkit_major();
+
 /// Where to look for one of NVIDIA's libraries: among those that are loaded or on the library path, then beside NVRTC,
 /// and then in the toolkit or the wheels that the build found.
 std::vector<std::string> toolkit_paths(const std::string& file);

@@ -17,7 +17,7 @@ constexpr int oldest_version = 1204;
 constexpr int first_version_with_a_cache = 1209;
 
 struct Api {
-  std::string file = fmt::format("libnvrtc.so.{}", CUDA_VERSION / 1000);
+  std::string file = fmt::format("libnvrtc.so.{}", toolkit_major());
   SharedLibrary library{"NVRTC", toolkit_paths(file)};
   INFERFUSE_IMPORT(nvrtcVersion);
   INFERFUSE_IMPORT(nvrtcGetErrorString);
