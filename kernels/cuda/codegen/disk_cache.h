@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -10,11 +11,12 @@
 namespace inferfuse::cuda {
 
 /// Files named by digests. Entries are published by rename and carry a checksum, so a cache that is shared, damaged,
-/// full or read-only costs time and nothing else.
+/// full or read-only costs time and nothing else. Those that were used least recently go before the limit is reached.
 class DiskCache {
  public:
-  /// An empty path keeps nothing.
-  explicit DiskCache(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  /// An empty path keeps nothing. `limit` is in bytes.
+  explicit DiskCache(std::filesystem::path folder, std::uint64_t limit = std::uint64_t{1} << 30)
+      : folder_(std::move(folder)), limit_(limit) {}
   /// $INFERFUSE_CACHE_DIR, or else `inferfuse` in the user's cache folder.
   static DiskCache standard();
 
@@ -22,7 +24,10 @@ class DiskCache {
   void store(const Digest& key, std::string_view content) const;
 
  private:
+  void trim() const;
+
   std::filesystem::path folder_;
+  std::uint64_t limit_;
 };
 
 }  // namespace inferfuse::cuda

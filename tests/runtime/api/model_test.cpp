@@ -176,6 +176,24 @@ TEST_F(DiskCache, KeepsAnyBytesUnderTheirKey) {
   EXPECT_EQ(file_count(), 1);
 }
 
+TEST_F(DiskCache, StaysWithinItsLimitAndKeepsWhatIsUsedAndWhatIsNotItsOwn) {
+  constexpr int room = 128;
+  const cuda::DiskCache small(folder, room << 12);
+  small.store(key, "in use");
+  const fs::path draft = folder / (key.hex() + ".123");
+  for (const fs::path& file : {folder / "notes.txt", draft}) std::ofstream(file) << "text";
+  for (int number = 0; number < 3 * room; ++number) {
+    const Digest next = key.then(std::to_string(number));
+    small.store(next, "code");
+    ASSERT_EQ(small.find(next), "code");
+    ASSERT_EQ(small.find(key), "in use");
+    ASSERT_LE(file_count(), room);
+  }
+  EXPECT_GT(file_count(), room / 2);
+  EXPECT_TRUE(exists(folder / "notes.txt"));
+  EXPECT_FALSE(exists(draft));
+}
+
 TEST_F(DiskCache, ADamagedOrMisplacedEntryIsAMiss) {
   const fs::path entry = folder / key.hex();
   cache.store(key, "content");
