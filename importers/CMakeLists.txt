@@ -15,4 +15,5 @@ target_link_libraries(inferfuse_onnx_proto INTERFACE ${ONNX_PROTO_LIBRARY} proto
 
 inferfuse_library(importers)
 target_include_directories(inferfuse_importers PUBLIC include)
-target_link_libraries(inferfuse_importers PUBLIC inferfuse_graph PRIVATE inferfuse_onnx_proto ZLIB::ZLIB PkgConfig::libzip)
+target_link_libraries(inferfuse_importers PUBLIC inferfuse_graph PRIVATE inferfuse_onnx_proto ZLIB::ZLIB PkgConfig::libzip
+                      PkgConfig::xxhash)

@@ -13,6 +13,7 @@
 #include <string>
 
 #include "python/conversions.h"
+#include "python/interpreter.h"
 #include "tools/cli/reports/inspect_report.h"
 #include "tools/cli/reports/json_report.h"
 #include "tools/cli/reports/profile_report.h"
@@ -97,7 +98,7 @@ nb::tuple metadata_of(const Model& model) {
 }  // namespace
 
 void bind_analysis(nb::module_& module) {
-  using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+  using WithoutGil = nb::call_guard<python::WithoutGil>;
   module.def("metadata", metadata_of);
   module.def("inspect", inspect_model, WithoutGil());
   module.def("profile", profile_model, WithoutGil());

@@ -14,28 +14,33 @@
 
 #include "inferfuse/model.h"
 #include "python/conversions.h"
+#include "python/interpreter.h"
 
 namespace inferfuse {
 namespace {
 
 using namespace nb::literals;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using python::with_gil;
+using python::WithoutGil;
 
 void log_to_python(LogLevel level, std::string_view message) {
-  const nb::gil_scoped_acquire gil;
   const auto names = std::to_array({"debug", "info", "warning"});
-  nb::module_::import_("logging")
-      .attr("getLogger")("inferfuse")
-      .attr(names.at(static_cast<int>(level)))("%s", lenient_text(message));
+  with_gil([&] {
+    nb::module_::import_("logging")
+        .attr("getLogger")("inferfuse")
+        .attr(names.at(static_cast<int>(level)))("%s", lenient_text(message));
+  });
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    const auto names = std::to_array({"Error", "InvalidError", "UnsupportedError"});
-    const nb::object type =
-        nb::module_::import_("inferfuse._errors").attr(names.at(static_cast<int>(error.kind()) - 1));
+    const char* name = error.kind() == ErrorKind::invalid       ? "InvalidError"
+                       : error.kind() == ErrorKind::unsupported ? "UnsupportedError"
+                       : error.kind() == ErrorKind::device_lost ? "DeviceLostError"
+                                                                : "Error";
+    const nb::object type = nb::module_::import_("inferfuse._errors").attr(name);
     PyErr_SetObject(type.ptr(), lenient_text(error.what()).ptr());
   }
 }
@@ -113,8 +118,8 @@ class SharedContext {
 
   template <class Work>
   auto use(const Work& work) {
-    const nb::gil_scoped_release no_gil;
-    const std::scoped_lock lock(mutex_);
+    const WithoutGil no_gil;
+    const std::scoped_lock lock(turns_);
     return work(context_);
   }
 
@@ -134,8 +139,7 @@ class SharedContext {
   void enqueue(const Inputs& inputs, const nb::callable& make_outputs, std::uintptr_t stream) {
     Outputs outputs;
     const OutputMaker make_views = [&](const std::vector<Shape>& shapes) {
-      const nb::gil_scoped_acquire gil;
-      outputs = nb::cast<Outputs>(make_outputs(shapes));
+      with_gil([&] { outputs = nb::cast<Outputs>(make_outputs(shapes)); });
       return views_of(outputs);
     };
     use([&](Context& context) {
@@ -161,7 +165,7 @@ class SharedContext {
 
   Model model_;
   Context context_;
-  std::mutex mutex_;
+  python::Turns turns_;
 };
 
 void bind_options(nb::module_& module) {
@@ -200,11 +204,11 @@ void bind_model(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def_static(
           "from_file", [](const std::filesystem::path& file, const Options& options) { return Model(file, options); },
-          WithoutGil())
+          nb::call_guard<WithoutGil>())
       .def_static("from_bytes",
                   [](const nb::bytes& contents, const Options& options) {
                     const std::span bytes(static_cast<const std::byte*>(contents.data()), contents.size());
-                    const nb::gil_scoped_release no_gil;
+                    const WithoutGil no_gil;
                     return Model::from_memory(bytes, options);
                   })
       .def("inputs", [](const Model& model) { return describe(model.inputs()); })
@@ -212,7 +216,7 @@ void bind_model(nb::module_& module) {
       .def("outputs", [](const Model& model) { return describe(model.outputs()); })
       .def("device_name", &Model::device_name)
       .def("precision", &Model::precision)
-      .def("save_engine", &Model::save_engine, WithoutGil());
+      .def("save_engine", &Model::save_engine, nb::call_guard<WithoutGil>());
 }
 
 void bind_context(nb::module_& module) {
@@ -239,6 +243,7 @@ void bind_context(nb::module_& module) {
 }  // namespace inferfuse
 
 NB_MODULE(_core, module) {
+  inferfuse::python::watch_the_process();
   nanobind::register_exception_translator(inferfuse::translate);
   // A model that lives until the process ends is no leak, and the library never prints.
   nanobind::set_leak_warnings(false);

@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "graph/support/checkpoint.h"
+
 namespace inferfuse {
 namespace {
 
@@ -26,6 +28,7 @@ void merge_common_nodes(Graph& graph, const RewriteOptions& options) {
 void optimise(Graph& graph, const Passes& passes, const RewriteOptions& options) {
   graph.erase_unused();
   for (const Pass& pass : passes) {
+    checkpoint();
     rewrite(graph, pass.rules, options);
     if (options.fuse && pass.then_merges) merge_common_nodes(graph, options);
     if (options.after_pass) options.after_pass(pass.name, graph);

@@ -6,6 +6,7 @@
 
 #include "graph/ir/build.h"
 #include "graph/operators/reinterpret.h"
+#include "graph/support/checkpoint.h"
 #include "graph/support/fail.h"
 #include "graph/tensors/element.h"
 #include "graph/tensors/size_trace.h"
@@ -112,6 +113,7 @@ class Lowering {
     const std::size_t end = progress_.loop != nullptr ? progress_.loop->body_end : bytecode_.instructions.size();
     try {
       for (std::int64_t steps = 0; progress_.position != end; ++steps) {
+        checkpoint();
         check_stage_size(steps + graph_->next_serial());
         const auto loop = bytecode_.loops.find(progress_.position);
         if (loop != bytecode_.loops.end() && is_rolled(loop->second, start)) return suspend_at(loop->second);

@@ -20,7 +20,7 @@ struct OnnxModel::State {
 
 namespace {
 
-std::shared_ptr<const OnnxModel::State> load(const std::string& name, const importer::MappedFile& model,
+std::shared_ptr<const OnnxModel::State> load(const std::string& name, const importer::FileBytes& model,
                                              importer::ExternalData external) {
   auto state = std::make_shared<OnnxModel::State>();
   state->path = name;
@@ -84,9 +84,11 @@ Stage with_checked_outputs(const std::vector<DeclaredTensor>& declared, Stage st
 }  // namespace
 
 OnnxModel::OnnxModel(const std::filesystem::path& file)
-    : state_(
-          with_context([&] { return file.string(); },
-                       [&] { return load(file.string(), importer::map_file(file), importer::ExternalData(file)); })) {}
+    : OnnxModel(file, with_context([&] { return file.string(); }, [&] { return importer::FileBytes::open(file); })) {}
+
+OnnxModel::OnnxModel(const std::filesystem::path& file, const importer::FileBytes& contents)
+    : state_(with_context([&] { return file.string(); },
+                          [&] { return load(file.string(), contents, importer::ExternalData(file)); })) {}
 
 OnnxModel::OnnxModel(const std::string& name, const OnnxBytes& bytes)
     : state_(with_context([&] { return name; },

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "graph/ir/graph.h"
-#include "importers/onnx/file/mapped_file.h"
+#include "importers/onnx/file/file_bytes.h"
 #include "importers/onnx/stage.h"
 #include "inferfuse/metadata.h"
 
@@ -34,9 +34,9 @@ using FedInputs = std::vector<std::size_t>;
 
 /// All that a model is read from.
 struct OnnxBytes {
-  importer::MappedFile model;
+  importer::FileBytes model;
   /// The files of external data, by the locations that the model gives.
-  std::map<std::string, importer::MappedFile> external;
+  std::map<std::string, importer::FileBytes> external;
 };
 
 /// A parsed ONNX model. It is immutable.
@@ -44,6 +44,8 @@ class OnnxModel {
  public:
   /// Throws one error that lists every unsupported operator.
   explicit OnnxModel(const std::filesystem::path& file);
+  /// Likewise for a file that is already open.
+  OnnxModel(const std::filesystem::path& file, const importer::FileBytes& contents);
   /// `name` stands for the model in messages.
   OnnxModel(const std::string& name, const OnnxBytes& bytes);
 

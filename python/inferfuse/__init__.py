@@ -2,7 +2,7 @@
 
 from inferfuse import _core
 from inferfuse._analysis import Report, inspect, profile, verify
-from inferfuse._errors import Error, InvalidError, UnsupportedError
+from inferfuse._errors import DeviceLostError, Error, InvalidError, UnsupportedError
 from inferfuse._model import Context, Model, TensorInfo
 from inferfuse._options import Options
 from inferfuse._programs import provider_library
@@ -13,6 +13,7 @@ __version__ = _core.version()
 
 __all__ = [
     "Context",
+    "DeviceLostError",
     "Error",
     "InferenceSession",
     "InvalidError",

@@ -8,3 +8,7 @@ class InvalidError(Error, ValueError):
 
 class UnsupportedError(Error):
     """A valid model uses something that inferfuse lacks."""
+
+
+class DeviceLostError(Error):
+    """This process cannot use the GPU any more, with any model. Only a new process can."""

@@ -1,4 +1,5 @@
 #include "graph/support/fail.h"
+#include "graph/support/text.h"
 #include "importers/onnx/random_key.h"
 #include "inferfuse/analysis.h"
 #include "runtime/analysis/subject.h"
@@ -12,12 +13,15 @@ constexpr int most_stages = 20;
 
 std::string describe(const Plan& plan, const std::vector<TensorInfo>& outputs) {
   std::string text;
-  if (plan.next && plan.next->loop) text += fmt::format("  starts    {}\n", plan.next->loop->name);
-  if (plan.next && !plan.next->loop) text += fmt::format("  asks for  {}\n", to_string(plan.results.back()));
+  const auto add = [&](std::string_view heading, std::string_view rest) {
+    text += fmt::format("  {:<10}{}\n", heading, single_line(rest));
+  };
+  if (plan.next && plan.next->loop) add("starts", plan.next->loop->name);
+  if (plan.next && !plan.next->loop) add("asks for", to_string(plan.results.back()));
   for (std::size_t i = 0; !plan.next && !plan.is_in_loop && i < outputs.size(); ++i)
-    text += fmt::format("  output    {}: {}\n", outputs[i].name, to_string(plan.results[i]));
-  for (const Pin& pin : plan.trace->pins()) text += fmt::format("  pins      {}\n", to_string(pin));
-  for (const std::string& guard : plan.trace->guards()) text += fmt::format("  guard     {}\n", guard);
+    add("output", fmt::format("{}: {}", outputs[i].name, to_string(plan.results[i])));
+  for (const Pin& pin : plan.trace->pins()) add("pins", to_string(pin));
+  for (const std::string& guard : plan.trace->guards()) add("guard", guard);
   return text;
 }
 

@@ -28,6 +28,7 @@ static_assert(INFERFUSE_MAX_RANK >= importer::max_rank);
 static_assert(INFERFUSE_FLOAT16 == static_cast<int>(DataType::float16));
 static_assert(INFERFUSE_FLOAT64 == static_cast<int>(DataType::float64));
 static_assert(INFERFUSE_UNSUPPORTED == static_cast<int>(ErrorKind::unsupported));
+static_assert(INFERFUSE_DEVICE_LOST == static_cast<int>(ErrorKind::device_lost));
 static_assert(INFERFUSE_LOG_WARNING == static_cast<int>(LogLevel::warning));
 
 inferfuse_status report(inferfuse_status status, std::string_view message, inferfuse_error* error) {

@@ -49,6 +49,7 @@ struct Context::State {
   /// Calls `body`, and puts the model's file in front of its errors.
   template <class Body>
   decltype(auto) naming_file(const Body& body) const {
+    const ForkHold hold = model->begin_work();
     return with_context([&] { return model->file; }, body);
   }
 
@@ -143,8 +144,10 @@ struct Context::State {
   }
 };
 
-Context::Context(const Model& model)
-    : state_(std::make_unique<State>(State{model.state_, model.state_->backend->make_executor()})) {}
+Context::Context(const Model& model) {
+  const ForkHold hold = model.state_->begin_work();
+  state_ = std::make_unique<State>(State{model.state_, model.state_->backend->make_executor()});
+}
 
 Context::Context(Context&& other) noexcept = default;
 Context& Context::operator=(Context&& other) noexcept = default;
@@ -219,7 +222,8 @@ std::vector<double> Context::time(const NamedTensors& inputs, int iterations) {
   if (iterations < 1) invalid("timing needs at least one iteration");
   std::vector<double> totals(iterations);
   for (const StageRun& stage : state_->stages_to_time(inputs)) {
-    const std::vector<double> times = state_->executor->time(stage.program, stage.inputs, iterations);
+    const std::vector<double> times =
+        state_->naming_file([&] { return state_->executor->time(stage.program, stage.inputs, iterations); });
     for (int i = 0; i < iterations; ++i) totals[i] += times[i] * static_cast<double>(stage.runs);
   }
   return totals;
@@ -228,7 +232,8 @@ std::vector<double> Context::time(const NamedTensors& inputs, int iterations) {
 std::vector<double> Context::time_kernels(const NamedTensors& inputs) {
   std::vector<double> times;
   for (const StageRun& stage : state_->stages_to_time(inputs)) {
-    for (const double time : state_->executor->time_launches(stage.program, stage.inputs))
+    for (const double time :
+         state_->naming_file([&] { return state_->executor->time_launches(stage.program, stage.inputs); }))
       times.push_back(time * static_cast<double>(stage.runs));
   }
   return times;
@@ -237,7 +242,8 @@ std::vector<double> Context::time_kernels(const NamedTensors& inputs) {
 CopyTimes Context::time_copies(const NamedTensors& inputs) {
   CopyTimes total;
   for (const StageRun& stage : state_->stages_to_time(inputs)) {
-    const CopyTimes once = state_->executor->time_copies(stage.program, stage.inputs);
+    const CopyTimes once =
+        state_->naming_file([&] { return state_->executor->time_copies(stage.program, stage.inputs); });
     total.to_device += once.to_device * static_cast<double>(stage.runs);
     total.to_host += once.to_host * static_cast<double>(stage.runs);
   }

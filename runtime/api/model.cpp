@@ -2,7 +2,7 @@
 #include <random>
 
 #include "graph/support/fail.h"
-
+#include "graph/support/text.h"
 #include "runtime/api/model_state.h"
 #include "runtime/plans/rewrite_options.h"
 
@@ -51,6 +51,28 @@ decltype(Options::progress) one_call_at_a_time(decltype(Options::progress) repor
   };
 }
 
+/// The items of a list in a message are indented. Any other line break comes from a name.
+std::string as_log_entry(std::string_view message) {
+  constexpr std::string_view item = "\n  ";
+  std::string entry;
+  for (std::size_t end = message.find(item); end != std::string_view::npos; end = message.find(item)) {
+    entry.append(single_line(message.substr(0, end))).append(item);
+    message.remove_prefix(end + item.size());
+  }
+  return entry + single_line(message);
+}
+
+Options with_guarded_callbacks(Options options) {
+  options.progress = one_call_at_a_time(std::move(options.progress));
+  if (options.log) {
+    options.log = [sink = std::move(options.log)](LogLevel level, std::string_view message) {
+      const SafePoint safe;
+      sink(level, as_log_entry(message));
+    };
+  }
+  return options;
+}
+
 std::uint64_t any_seed() {
   std::random_device entropy;
   return std::uniform_int_distribution<std::uint64_t>()(entropy);
@@ -60,6 +82,7 @@ std::uint64_t any_seed() {
 
 Model::State::State(ModelSource source)
     : file(std::move(source.name)),
+      files(std::move(source.files)),
       options(std::move(source.options)),
       settings{options.precision.value_or(Precision::fp32),
                options.fuse,
@@ -78,23 +101,41 @@ Model::State::State(ModelSource source)
   if (options.workspace_limit < 0) invalid("the workspace limit is {}; it cannot be negative", options.workspace_limit);
   options.precision = settings.precision;
   if (!options.seed) options.seed = any_seed();
-  options.progress = one_call_at_a_time(std::move(options.progress));
   if (source.kernels) built_for_ = source.kernels->plans;
   backend = open_backend(
       options, [this](const Origins& origins) { return node_list(onnx, origins); }, std::move(source.kernels));
   device_name = backend->name();
 }
 
-Model::Model(const std::filesystem::path& file, Options options)
-    : state_(std::make_shared<State>(read_model(file, std::move(options)))) {}
-
-Model Model::from_memory(std::span<const std::byte> contents, Options options) {
-  return Model(std::make_shared<State>(read_model(contents, std::move(options))));
+ForkHold Model::State::begin_work() const {
+  const bool is_on_cpu = options.device == Device::cpu && options.target.empty();
+  if (!is_on_cpu && fork_count() != forks_at_load_) {
+    throw Error(ErrorKind::device_lost,
+                "a model that was loaded for a GPU cannot be used after a fork; fork before loading it, or start "
+                "workers afresh, as Python's 'spawn' does");
+  }
+  // So a fork need not wait for such a model.
+  return ForkHold(is_on_cpu);
 }
 
-Model ModelSource::open() && { return Model(std::make_shared<Model::State>(std::move(*this))); }
+Model::Model(const std::filesystem::path& file, Options options) {
+  const ForkHold hold;
+  state_ = std::make_shared<State>(read_model(file, with_guarded_callbacks(std::move(options))));
+}
+
+Model Model::from_memory(std::span<const std::byte> contents, Options options) {
+  const ForkHold hold;
+  return Model(std::make_shared<State>(read_model(contents, with_guarded_callbacks(std::move(options)))));
+}
+
+Model ModelSource::open() && {
+  const ForkHold hold;
+  options = with_guarded_callbacks(std::move(options));
+  return Model(std::make_shared<Model::State>(std::move(*this)));
+}
 
 void Model::save_engine(const std::filesystem::path& file) const {
+  const ForkHold hold = state_->begin_work();
   const Engine engine{state_->onnx.bytes(), state_->settings, state_->archive(), state_->example_shapes()};
   with_context([&] { return file.string(); }, [&] { write_engine(file, engine); });
 }
@@ -108,6 +149,8 @@ const std::vector<TensorInfo>& Model::outputs() const { return state_->outputs; 
 const std::vector<Shape>& Model::built_shapes() const { return state_->built_shapes; }
 
 const Metadata& Model::metadata() const { return state_->onnx.metadata(); }
+
+const std::vector<std::filesystem::path>& Model::files() const { return state_->files; }
 
 std::int64_t Model::node_count() const { return state_->onnx.node_count(); }
 

@@ -95,6 +95,7 @@ PlannedStage Model::State::next_stage(const PlannedStage& previous, const Reply&
 
 ProgramPtr Model::State::program_for(const PlannedStage& stage) {
   if (!stage.plan->has_free_sizes) return stage.plan->program;
+  const ForkHold hold = begin_work();
   return with_context([&] { return file; },
                       [&] {
                         ProgramPtr program = backend->resize(stage.plan->program, stage.sizes);
@@ -115,6 +116,8 @@ KernelArchive Model::State::archive() {
 
 PlannedStage Model::State::find_or_compile(StageRequest request, const PlanRequest& how, const Lower& lower,
                                            bool hides_sizes) {
+  const ForkHold hold = begin_work();
+  checkpoint();
   // A library plans for one shape at a time.
   const bool must_be_tuned = how.specialise == Specialise::yes || options.kernels == KernelSet::libraries ||
                              (!built_for_.empty() && built_for_.contains(request.key.hex()));

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <set>
 
+#include "graph/support/checkpoint.h"
 #include "runtime/api/check_tensors.h"
 #include "runtime/engines/model_source.h"
 #include "runtime/plans/plan_cache.h"
@@ -47,8 +48,11 @@ struct Model::State {
   /// The shapes to save as built_shapes: an engine's own, or else the first that were tuned, or else the first planned.
   std::vector<Shape> example_shapes();
   DeclaredInputs declared_inputs() const { return {inputs, optional_inputs}; }
+  /// For any work on the model. Throws in a forked child that cannot use it.
+  ForkHold begin_work() const;
 
   std::string file;
+  std::vector<std::filesystem::path> files;
   Options options;
   /// As asked for, whatever the device makes of them.
   EngineSettings settings;
@@ -76,6 +80,7 @@ struct Model::State {
   /// The needed inputs' shapes in the first request that made a plan, by whether that was tuned.
   std::map<bool, std::vector<Shape>> examples_;
   PlanCache plans_;
+  int forks_at_load_ = fork_count();
   std::atomic<std::uint64_t> plans_made_ = 0;
 };
 

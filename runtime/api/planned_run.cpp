@@ -17,6 +17,7 @@ ReadyStage PlannedRun::make_ready(const PlannedStage& stage) {
       inputs = all;
     }
     if (++record.runs == 1 && keeps_inputs) record.inputs.assign(inputs.begin(), inputs.end());
+    const ForkHold hold = model.begin_work();
     return with_context([&] { return model.file; }, [&] { return executor.run(record.program, inputs); });
   };
   const auto resume = [this, stage](const Reply& reply, Tensors inputs) {

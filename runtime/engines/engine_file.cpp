@@ -4,21 +4,21 @@
 #include <array>
 #include <bit>
 #include <charconv>
-#include <cstring>
 
+#include "graph/support/checkpoint.h"
 #include "graph/support/fail.h"
 #include "importers/pending_file.h"
 
 namespace inferfuse {
 namespace {
 
-using importer::MappedFile;
+using importer::FileBytes;
 
 static_assert(std::endian::native == std::endian::little, "engines store numbers little-endian");
 
 constexpr std::string_view magic = "inferfuse engine";
 constexpr std::uint64_t format_version = 1;
-/// Weights are used where they lie.
+/// The weights of an engine in memory are used where they lie.
 constexpr std::size_t content_alignment = 64;
 /// In the order of Precision.
 constexpr auto precision_names = std::to_array<std::string_view>({"fp32", "tf32", "fp16", "bf16"});
@@ -26,20 +26,21 @@ constexpr auto precision_names = std::to_array<std::string_view>({"fp32", "tf32"
 constexpr auto kernel_set_names = std::to_array<std::string_view>({"auto", "own", "portable", "libraries"});
 
 struct Record {
-  std::string_view kind;
-  std::string_view key;
-  std::string_view content;
-};
+  Record(std::string_view its_kind, std::string_view its_key, FileBytes bytes)
+      : kind(its_kind), key(its_key), content(std::move(bytes)) {}
+  Record(std::string_view its_kind, std::string_view its_key, std::string_view text)
+      : Record(its_kind, its_key, FileBytes::copy_of(std::as_bytes(std::span(text)))) {}
 
-std::string_view text_of(const MappedFile& file) {
-  return {reinterpret_cast<const char*>(file.bytes.get()), file.size};
-}
+  std::string kind;
+  std::string key;
+  FileBytes content;
+};
 
 std::size_t padding_after(std::size_t position) { return -position % content_alignment; }
 
 Digest checksum_of(const std::vector<Record>& records) {
   Digest digest;
-  for (const Record& record : records) digest = digest.then(record.kind).then(record.key).then(record.content);
+  for (const Record& record : records) digest = digest.then(record.kind).then(record.key).then(record.content.digest());
   return digest;
 }
 
@@ -47,29 +48,29 @@ Digest checksum_of(const std::vector<Record>& records) {
 
 class Reader {
  public:
-  explicit Reader(std::string_view bytes) : bytes_(bytes) {}
+  explicit Reader(const FileBytes& file) : file_(file) {}
 
   std::size_t position() const { return position_; }
 
-  std::string_view take(std::uint64_t size) {
-    if (size > bytes_.size() - position_) refuse_damage();
+  FileBytes take(std::uint64_t size) {
+    if (size > file_.size() - position_) refuse_damage();
     position_ += size;
-    return bytes_.substr(position_ - size, size);
+    return file_.part(position_ - size, size);
   }
 
   std::uint64_t number() {
     std::uint64_t value = 0;
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    take(sizeof value).copy_to(reinterpret_cast<std::byte*>(&value));
     return value;
   }
 
  private:
-  std::string_view bytes_;
+  const FileBytes& file_;
   std::size_t position_ = 0;
 };
 
-std::vector<Record> read_records(std::string_view bytes) {
-  Reader reader(bytes);
+std::vector<Record> read_records(const FileBytes& file) {
+  Reader reader(file);
   reader.take(magic.size());
   const std::uint64_t version = reader.number();
   if (version == 0) refuse_damage();
@@ -78,14 +79,13 @@ std::vector<Record> read_records(std::string_view bytes) {
                 format_version);
   const Digest checksum{reader.number(), reader.number()};
   std::vector<Record> records;
-  while (reader.position() < bytes.size()) {
-    Record& record = records.emplace_back();
-    record.kind = reader.take(reader.number());
-    record.key = reader.take(reader.number());
+  while (reader.position() < file.size()) {
+    const std::string kind = reader.take(reader.number()).text();
+    const std::string key = reader.take(reader.number()).text();
     const std::uint64_t size = reader.number();
-    if (reader.take(padding_after(reader.position())).find_first_not_of('\0') != std::string_view::npos)
+    if (reader.take(padding_after(reader.position())).text().find_first_not_of('\0') != std::string::npos)
       refuse_damage();
-    record.content = reader.take(size);
+    records.emplace_back(kind, key, reader.take(size));
   }
   if (checksum_of(records) != checksum) refuse_damage();
   return records;
@@ -102,13 +102,16 @@ void write_records(std::ostream& out, const std::vector<Record>& records) {
   put(magic);
   for (const std::uint64_t number : {format_version, checksum.high, checksum.low}) put_number(number);
   for (const Record& record : records) {
-    for (const std::string_view name : {record.kind, record.key}) {
+    for (const std::string_view name : {std::string_view(record.kind), std::string_view(record.key)}) {
       put_number(name.size());
       put(name);
     }
     put_number(record.content.size());
     put(std::string(padding_after(position), '\0'));
-    put(record.content);
+    record.content.for_each_piece([&](std::string_view piece) {
+      checkpoint();
+      put(piece);
+    });
   }
 }
 
@@ -126,7 +129,7 @@ std::int64_t count_in(std::string_view digits) {
   return count;
 }
 
-Shape shape_in(std::string_view numbers) {
+Shape shape_in(const FileBytes& numbers) {
   Reader reader(numbers);
   Shape shape;
   while (reader.position() < numbers.size()) shape.push_back(static_cast<std::int64_t>(reader.number()));
@@ -135,25 +138,23 @@ Shape shape_in(std::string_view numbers) {
 
 }  // namespace
 
-bool is_engine(const MappedFile& file) { return text_of(file).starts_with(magic); }
+bool is_engine(const FileBytes& file) { return file.first(magic.size()).text() == magic; }
 
-Engine read_engine(const MappedFile& file) {
-  const std::string_view bytes = text_of(file);
-  const auto share = [&](std::string_view part) {
-    return MappedFile{{file.bytes, file.bytes.get() + (part.data() - bytes.data())}, part.size()};
-  };
+Engine read_engine(const FileBytes& file) {
   Engine engine;
   // Later releases may add kinds of record that this one can do without.
-  for (const auto& [kind, key, content] : read_records(bytes)) {
-    if (kind == "model") engine.onnx.model = share(content);
-    if (kind == "external") engine.onnx.external.emplace(key, share(content));
+  for (const auto& [kind, key, bytes] : read_records(file)) {
+    if (kind == "model") engine.onnx.model = bytes;
+    if (kind == "external") engine.onnx.external.emplace(key, bytes);
+    if (kind == "model" || kind == "external") continue;
+    const std::string content = bytes.text();
     if (kind == "precision") engine.settings.precision = setting_named<Precision>(kind, content, precision_names);
     if (kind == "kernels") engine.settings.kernels = setting_named<KernelSet>("kernel set", content, kernel_set_names);
     if (kind == "workspace_limit") engine.settings.workspace_limit = count_in(content);
     if (kind == "no_fuse") engine.settings.fuse = false;
     if (kind == "disabled_rule") engine.settings.disabled_rules.emplace_back(content);
     if (kind == "keep_float32") engine.settings.keep_float32.emplace_back(content);
-    if (kind == "shape") engine.shapes.push_back(shape_in(content));
+    if (kind == "shape") engine.shapes.push_back(shape_in(bytes));
     if (kind == "own_nans") engine.kernels.has_own_nans = true;
     if (kind == "gpu") engine.kernels.gpu = content;
     if (kind == "code") engine.kernels.code.emplace(key, content);
@@ -170,18 +171,18 @@ void write_engine(const std::filesystem::path& file, const Engine& engine) {
                               {"kernels", "", kernel_set_names.at(static_cast<std::size_t>(settings.kernels))},
                               {"workspace_limit", "", workspace_limit},
                               {"gpu", "", kernels.gpu},
-                              {"model", "", text_of(onnx.model)}};
-  for (const auto& [location, data] : onnx.external) records.push_back({"external", location, text_of(data)});
-  if (!settings.fuse) records.push_back({"no_fuse"});
-  for (const std::string& rule : settings.disabled_rules) records.push_back({"disabled_rule", "", rule});
-  for (const std::string& nodes : settings.keep_float32) records.push_back({"keep_float32", "", nodes});
-  for (const std::string& node : kernels.widened) records.push_back({"keep_float32", "", node});
+                              {"model", "", onnx.model}};
+  for (const auto& [location, data] : onnx.external) records.emplace_back("external", location, data);
+  if (!settings.fuse) records.emplace_back("no_fuse", "", "");
+  for (const std::string& rule : settings.disabled_rules) records.emplace_back("disabled_rule", "", rule);
+  for (const std::string& nodes : settings.keep_float32) records.emplace_back("keep_float32", "", nodes);
+  for (const std::string& node : kernels.widened) records.emplace_back("keep_float32", "", node);
   for (const Shape& shape : shapes)
-    records.push_back({"shape", "", {reinterpret_cast<const char*>(shape.data()), shape.size() * sizeof shape[0]}});
-  if (kernels.has_own_nans) records.push_back({"own_nans"});
-  for (const auto& [key, code] : kernels.code) records.push_back({"code", key, code});
-  for (const std::string& key : kernels.plans) records.push_back({"plan", key});
-  for (const auto& [key, name] : kernels.choices) records.push_back({"choice", key, name});
+    records.emplace_back("shape", "", FileBytes::copy_of(std::as_bytes(std::span(shape))));
+  if (kernels.has_own_nans) records.emplace_back("own_nans", "", "");
+  for (const auto& [key, code] : kernels.code) records.emplace_back("code", key, code);
+  for (const std::string& key : kernels.plans) records.emplace_back("plan", key, "");
+  for (const auto& [key, name] : kernels.choices) records.emplace_back("choice", key, name);
 
   PendingFile pending(file);
   write_records(pending.stream(), records);

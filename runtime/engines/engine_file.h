@@ -26,9 +26,10 @@ struct Engine {
 };
 
 /// Whether the file begins as an engine does.
-bool is_engine(const importer::MappedFile& file);
-/// The result shares the file's bytes. Throws if the file is damaged, or of a later format.
-Engine read_engine(const importer::MappedFile& file);
+bool is_engine(const importer::FileBytes& file);
+/// The result's model and data are parts of the file. Throws if the file is damaged, or of a later format.
+Engine read_engine(const importer::FileBytes& file);
+/// Throws if a file that the model came from has changed since.
 void write_engine(const std::filesystem::path& file, const Engine& engine);
 
 }  // namespace inferfuse

@@ -25,7 +25,7 @@ void adopt(EngineSettings settings, Options& options) {
   }
 }
 
-ModelSource unpack_engine(const std::string& name, const importer::MappedFile& file, Options options) {
+ModelSource unpack_engine(const std::string& name, const importer::FileBytes& file, Options options) {
   Engine engine = with_context([&] { return name; }, [&] { return read_engine(file); });
   adopt(std::move(engine.settings), options);
   return {name, OnnxModel(name, engine.onnx), std::move(options), std::move(engine.kernels), std::move(engine.shapes)};
@@ -35,17 +35,21 @@ ModelSource unpack_engine(const std::string& name, const importer::MappedFile& f
 
 ModelSource read_model(const std::filesystem::path& file, Options options) {
   std::string name = file.string();
-  const importer::MappedFile mapped = with_context([&] { return name; }, [&] { return importer::map_file(file); });
-  if (is_engine(mapped)) return unpack_engine(name, mapped, std::move(options));
-  return {name, OnnxModel(file), std::move(options)};
+  const auto bytes = with_context([&] { return name; }, [&] { return importer::FileBytes::open(file); });
+  ModelSource source = is_engine(bytes) ? unpack_engine(name, bytes, std::move(options))
+                                        : ModelSource{name, OnnxModel(file, bytes), std::move(options)};
+  source.files = {file};
+  if (source.kernels) return source;
+  for (const auto& [location, data] : source.onnx.bytes().external)
+    source.files.push_back(file.parent_path() / location);
+  return source;
 }
 
 ModelSource read_model(std::span<const std::byte> contents, Options options) {
   const std::string name = "the model in memory";
-  const auto copy = std::make_shared<std::vector<std::byte>>(contents.begin(), contents.end());
-  const importer::MappedFile bytes{{copy, copy->data()}, copy->size()};
+  const importer::FileBytes bytes = importer::FileBytes::copy_of(contents);
   if (is_engine(bytes)) return unpack_engine(name, bytes, std::move(options));
-  return {name, OnnxModel(name, {bytes}), std::move(options)};
+  return {name, OnnxModel(name, OnnxBytes{bytes}), std::move(options)};
 }
 
 }  // namespace inferfuse

@@ -13,6 +13,7 @@ struct ModelSource {
   Options options;
   std::optional<KernelArchive> kernels;
   std::vector<Shape> built_shapes;
+  std::vector<std::filesystem::path> files;
 
   Model open() &&;
 };

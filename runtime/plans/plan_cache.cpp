@@ -37,9 +37,9 @@ std::optional<Match> PlanCache::find(const StageRequest& request, bool must_be_t
 Match PlanCache::find_or_make(const StageRequest& request, bool must_be_tuned, const std::function<PlanPtr()>& make) {
   std::unique_lock lock(mutex_);
   std::erase_if(making_, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<std::mutex>& entry = making_[{request.key, must_be_tuned}];
-  std::shared_ptr<std::mutex> turn = entry.lock();
-  if (!turn) entry = turn = std::make_shared<std::mutex>();
+  std::weak_ptr<Turn>& entry = making_[{request.key, must_be_tuned, fork_count()}];
+  std::shared_ptr<Turn> turn = entry.lock();
+  if (!turn) entry = turn = std::make_shared<Turn>();
   lock.unlock();
 
   const std::scoped_lock own_turn(*turn);

@@ -4,7 +4,9 @@
 #include <list>
 #include <map>
 #include <mutex>
+#include <tuple>
 
+#include "graph/support/checkpoint.h"
 #include "importers/onnx/model.h"
 #include "runtime/backends/backend.h"
 
@@ -70,7 +72,8 @@ class PlanCache {
   std::mutex mutex_;
   /// The latest first.
   std::list<PlanPtr> plans_;
-  std::map<std::pair<Digest, bool>, std::weak_ptr<std::mutex>> making_;
+  /// By key, tuning and fork_count(): a forked child must not wait for its parent's threads.
+  std::map<std::tuple<Digest, bool, int>, std::weak_ptr<Turn>> making_;
 };
 
 }  // namespace inferfuse

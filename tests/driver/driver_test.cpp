@@ -169,7 +169,7 @@ TEST_F(OnFakeDriver, AnEngineNeedsNoCompilingOrTuning) {
     const Model built = model_in(product, options);
     Context(built).warm_up();
     built.save_engine(engine.path());
-    const KernelArchive kernels = read_engine(importer::map_file(engine.path())).kernels;
+    const KernelArchive kernels = read_engine(importer::FileBytes::open(engine.path())).kernels;
     EXPECT_EQ(kernels.code.size(), 1);
     ASSERT_EQ(kernels.choices.size(), 1);
 

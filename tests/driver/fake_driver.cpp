@@ -1,6 +1,7 @@
 #include "tests/driver/fake_driver.h"
 
 #include <cuda.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
@@ -66,7 +67,7 @@ inferfuse::FakeDriver& inferfuse::fake_driver() {
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 // clang-format off
-CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
+CUresult cuInit(unsigned) { static const pid_t first = getpid(); return getpid() == first ? CUDA_SUCCESS : CUDA_ERROR_NOT_INITIALIZED; }
 CUresult cuDriverGetVersion(int* version) { return give(version, fake_driver().is_outdated ? 11080 : CUDA_VERSION); }
 CUresult cuGetErrorString(CUresult, const char** text) { return give(text, "refused"); }
 CUresult cuDeviceGet(CUdevice* device, int) { return give(device, 0); }
@@ -84,7 +85,7 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char*) { retu
 CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute, int) { return CUDA_SUCCESS; }
 CUresult cuStreamCreate(CUstream* stream, unsigned) { return give_handle(stream); }
 CUresult cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }
-CUresult cuStreamSynchronize(CUstream) { return CUDA_SUCCESS; }
+CUresult cuStreamSynchronize(CUstream) { return static_cast<CUresult>(fake_driver().error_of_waits); }
 CUresult cuStreamGetId(CUstream stream, unsigned long long* id) { return give(id, std::bit_cast<std::uintptr_t>(stream)); }
 CUresult cuStreamWaitEvent(CUstream, CUevent, unsigned) { return give(&fake_driver().event_waits, fake_driver().event_waits + 1); }
 CUresult cuStreamBeginCapture(CUstream, CUstreamCaptureMode) { return give(&recording, new CUgraph_st); }
@@ -93,7 +94,7 @@ CUresult cuGraphExecDestroy(CUgraphExec) { return CUDA_SUCCESS; }
 CUresult cuEventCreate(CUevent* event, unsigned) { return give_handle(event); }
 CUresult cuEventDestroy(CUevent) { return CUDA_SUCCESS; }
 CUresult cuEventRecord(CUevent event, CUstream) { const std::scoped_lock lock(events_mutex); return give(&event_times[event], clock_milliseconds); }
-CUresult cuEventSynchronize(CUevent) { return CUDA_SUCCESS; }
+CUresult cuEventSynchronize(CUevent) { return static_cast<CUresult>(fake_driver().error_of_waits); }
 CUresult cuEventQuery(CUevent) { return CUDA_SUCCESS; }
 CUresult cuCtxSynchronize() { return CUDA_SUCCESS; }
 CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) { return give(milliseconds, event_times[end] - event_times[start]); }

@@ -20,6 +20,8 @@ struct FakeDriver {
   int allocations_left = 1 << 30;
   /// How many modules to refuse before accepting any.
   int refusals = 0;
+  /// What waiting for a stream or an event returns, as a CUresult.
+  int error_of_waits = 0;
   /// A stream of the caller's that is capturing.
   void* capturing = nullptr;
   std::size_t library_version = 130000;

@@ -84,7 +84,7 @@ TEST(OnnxFile, ParsesALoneTensor) {
   EXPECT_THROW(parse_tensor_proto(std::as_bytes(std::span(bytes).first(10))), Error);
 }
 
-TEST(OnnxFile, MapsExternalDataAtAnyOffset) {
+TEST(OnnxFile, ReadsExternalDataAtAnyOffset) {
   for (const int offset : {0, 3, 4096}) {
     const TemporaryModel file = with_external_weight("data/w.bin", std::to_string(offset)).save();
     fs::create_directory(file.path().parent_path() / "data");
@@ -144,6 +144,12 @@ TEST(OnnxFile, NamesNearMisses) {
                                        {"GGUF\x03", "GGUF"},
                                        {"ftrt\0\0\0\0"s, "TensorRT"},
                                        {"\x10\0\0\0\0\0\0\0{\"a\":"s, "safetensors"},
+                                       {"<\n   ir_version: 9\n>\ng (float x) => (float y) {", "format=\"onnxtxt\""},
+                                       {"g (float x) => (float y) { y = Neg(x) }", "format=\"onnxtxt\""},
+                                       {"# A comment\nir_version: 9\ngraph {", "format=\"textproto\""},
+                                       {"\xef\xbb\xbf{\n  \"ir_version\": \"9\",", "format=\"json\""},
+                                       {"{\"hidden_size\": 768}", "configuration"},
+                                       {"<?xml version=\"1.0\"?>\n<net>", "XML"},
                                        {"", "empty"}}) {
     EXPECT_TRUE(fails(TemporaryModel(contents), ErrorKind::invalid, {word}));
   }

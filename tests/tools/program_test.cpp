@@ -4,12 +4,17 @@
 #include <sys/wait.h>
 
 #include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstdio>
 #include <numeric>
 
 #include "graph/tensors/element.h"
 #include "inferfuse/tensor_file.h"
+#include "tests/support/onnx_builder.h"
 #include "tests/tools/support.h"
 #include "tools/cli/files.h"
+#include "tools/cli/signals.h"
 
 namespace inferfuse::cli {
 namespace {
@@ -290,6 +295,67 @@ TEST_F(Program, BuildsAnEngineThatOtherCommandsTake) {
   expect_failure({"build", engine, "-o", engine}, 2, "the model itself");
 }
 
+TEST_F(Program, NoOutputReplacesAnInput) {
+  OnnxBuilder builder("g (float[2] x) => (float[2] y) { y = Add(x, w) }");
+  builder.merge(R"(graph { initializer { name: "w" dims: 2 data_type: 1 data_location: EXTERNAL
+                                         external_data { key: "location" value: "data" } } })");
+  const std::string file = save("m.onnx", builder.bytes());
+  const std::string data = save("data", std::string(8, '\0'));
+  const std::string x = folder / "x.npy";
+  const std::string y = folder / "y.npy";
+  for (const std::string& array : {x, y}) write_npy(array, make_tensor(DataType::float32, {2}, {1, 2}));
+  std::filesystem::create_symlink(file, folder / "link");
+  std::filesystem::create_hard_link(data, folder / "twin");
+  const auto contents = [&] { return std::array{read_file(file), read_file(data), read_file(x), read_file(y)}; };
+  const auto before = contents();
+
+  expect_failure({"profile", file, "--html", file}, 2, "the model itself");
+  expect_failure({"profile", file, "--trace", folder / "link"}, 2, "the model itself");
+  expect_failure({"profile", file, "--html", folder / "twin"}, 2, "would replace " + data);
+  expect_failure({"profile", file, "--input-dir", folder, "--html", x}, 2, "would replace " + x);
+  expect_failure({"profile", file, "--html", folder / "new", "--trace", folder / "./new"}, 2, "writes this file too");
+  expect_failure({"build", file, "-o", data}, 2, "would replace " + data);
+  expect_failure({"build", file, "--input", x, "-o", x}, 2, "would replace " + x);
+  expect_failure({"verify", file, "--input", x, "--expected-dir", folder, "--output-dir", folder}, 2,
+                 "would replace " + y);
+  expect_failure({file, "--input", "x=" + y, "--output-dir", folder / "new/.."}, 2, "would replace " + y);
+  EXPECT_EQ(contents(), before);
+  succeed({file, "--input", x, "--output-dir", folder});
+}
+
+TEST_F(Program, ANameStartsNoLineOfTheLogOrOfAReport) {
+  OnnxBuilder builder;
+  builder.merge(R"(graph {
+    input { name: "x\nforged" type { tensor_type { elem_type: 1 shape { dim { dim_param: "n\nforged" } } } } }
+    node { name: "r\nforged" op_type: "Relu" input: "x\nforged" output: "y\nforged" } })");
+  builder.output("y\nforged");
+  const std::string file = save("m\nforged.onnx", builder.bytes());
+  const std::vector<std::vector<std::string>> commands{{},
+                                                       {"bench"},
+                                                       {"inspect"},
+                                                       {"inspect", "--sizes"},
+                                                       {"inspect", "--graph", "last"},
+                                                       {"profile"},
+                                                       {"verify"},
+                                                       {"build", "-o", folder / "e\nforged"},
+                                                       {"--input", "missing\nforged"}};
+  for (std::vector<std::string> words : commands) {
+    words.insert(words.end(), {file, "--device", "cpu", "--verbose"});
+    const Outcome outcome = call(words);
+    EXPECT_THAT(outcome.out + outcome.log, AllOf(HasSubstr(R"(\x0aforged)"), Not(HasSubstr("\nforged"))));
+  }
+}
+
+TEST_F(Program, NamesThePicturesThatItDoesNotRead) {
+  using namespace std::string_literals;
+  for (const auto& [name, start] : {std::pair{"WebP", "RIFF\x24\0\0\0WEBPVP8 "s},
+                                    {"BMP", "BM\xf6\0\0\0\0\0\0\0\x36\0"s},
+                                    {"TIFF", "II*\0\x08\0\0\0"s},
+                                    {"TIFF", "MM\0*\0\0\0\x08"s},
+                                    {"GIF", "GIF89a\x08\0"s}})
+    expect_failure({model, "--input", save("picture", start)}, 2, name + "; convert it to PNG or JPEG"s);
+}
+
 TEST_F(Program, BuildsForARangeAndShowsGuards) {
   const std::string engine = folder / "digits.engine";
   EXPECT_THAT(succeed({"build", model, "--no-tune", "--shape", "2..20:6x1x8x8", "-o", engine}).out,
@@ -324,6 +390,27 @@ TEST_F(Program, AKillDuringABuildLeavesTheOldEngineOrTheNewOne) {
     ASSERT_LT(delay, 60'000);
   }
   EXPECT_TRUE(read_file(engine) == whole);
+}
+
+TEST_F(Program, CtrlCEndsALongRun) {
+  const Outcome outcome = call({"--preserve-status", "--kill-after=120", "--signal=INT", "0.3", INFER_CLI, "bench",
+                                model, "--device", "cpu", "--iterations", "1000000"},
+                               "timeout");
+  EXPECT_EQ(outcome.status, 128 + SIGINT) << outcome.log;
+}
+
+TEST_F(Program, ASignalDuringAWriteWaitsUntilTheDraftIsGone) {
+  const std::filesystem::path engine = folder / "digits.engine";
+  const auto save_despite_a_signal = [&] {
+    const Model loaded(model, {.device = Device::cpu});
+    handle_signals();
+    const Writing writing;
+    std::raise(SIGTERM);
+    std::fputs("still running", stderr);
+    loaded.save_engine(engine);
+  };
+  EXPECT_EXIT(save_despite_a_signal(), testing::KilledBySignal(SIGTERM), "still running");
+  EXPECT_TRUE(is_empty(folder));
 }
 
 }  // namespace

@@ -7,4 +7,5 @@ configure_clang build-threads -DINFERFUSE_SANITIZE_THREADS=ON -DINFERFUSE_CUDA=O
 build test-threads
 
 # Older sanitizers cannot cope with the address randomisation of newer kernels.
-setarch --addr-no-randomize "$build_folder/test-threads" --gtest_brief=1
+# Nor can ThreadSanitizer follow a child that starts threads after a fork.
+setarch --addr-no-randomize "$build_folder/test-threads" --gtest_brief=1 --gtest_filter='-Forks.*'

@@ -7,9 +7,11 @@
 #include <cerrno>
 #include <cstdio>
 #include <fstream>
+#include <optional>
 #include <system_error>
 
 #include "tools/cli/reject.h"
+#include "tools/cli/signals.h"
 
 namespace inferfuse::cli {
 namespace {
@@ -52,6 +54,9 @@ void check_writable(const fs::path& file) {
 
 void write_file(const fs::path& file, std::string_view bytes) {
   const fs::path draft = draft_of(file);
+  // A pipe may never take its bytes.
+  std::optional<Writing> writing;
+  if (draft != file) writing.emplace();
   std::ofstream stream(draft, std::ios::binary);
   stream << bytes;
   stream.close();

@@ -22,8 +22,19 @@ spdlog::logger& logger() {
   return instance;
 }
 
+/// The items of a list in a message are indented. Any other line break could pass for the start of a message.
+std::string printable_entry(std::string_view message) {
+  constexpr std::string_view item = "\n  ";
+  std::string entry;
+  for (std::size_t end = message.find(item); end != std::string_view::npos; end = message.find(item)) {
+    entry.append(printable(message.substr(0, end))).append(item);
+    message.remove_prefix(end + item.size());
+  }
+  return entry + printable(message);
+}
+
 void write(spdlog::level::level_enum level, std::string_view prefix, std::string_view message) {
-  if (logger().should_log(level)) logger().log(level, std::string(prefix) + printable_lines(message));
+  if (logger().should_log(level)) logger().log(level, std::string(prefix) + printable_entry(message));
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "tools/cli/arguments.h"
 #include "tools/cli/commands/commands.h"
 #include "tools/cli/log.h"
+#include "tools/cli/signals.h"
 
 namespace inferfuse::cli {
 namespace {
@@ -25,7 +26,8 @@ void execute(const Arguments& arguments) {
 
 int report_failure(ErrorKind kind, std::string_view message) {
   log_error(message);
-  return static_cast<int>(kind);
+  // The end of the process is all that a lost device needs.
+  return static_cast<int>(kind == ErrorKind::device_lost ? ErrorKind::failed : kind);
 }
 
 }  // namespace
@@ -33,6 +35,7 @@ int report_failure(ErrorKind kind, std::string_view message) {
 
 int main(int count, char** words) {
   using namespace inferfuse;
+  cli::handle_signals();
   try {
     if (const auto arguments = cli::parse_arguments({words + 1, words + count}, std::cout)) cli::execute(*arguments);
     return std::cout.flush() ? 0 : cli::report_failure(ErrorKind::failed, "cannot write to standard output");

@@ -5,6 +5,7 @@
 
 #include "inferfuse/tensor_file.h"
 #include "tools/cli/reject.h"
+#include "tools/cli/signals.h"
 
 namespace inferfuse::cli {
 namespace {
@@ -48,7 +49,10 @@ void create_output_folder(const std::filesystem::path& folder) {
 
 void write_outputs(const std::filesystem::path& folder, std::span<const TensorInfo> declared,
                    const NamedTensors& outputs) {
-  for (const auto& [name, file] : npy_file_names(declared)) write_npy(folder / file, outputs.at(name));
+  for (const auto& [name, file] : npy_file_names(declared)) {
+    const Writing writing;
+    write_npy(folder / file, outputs.at(name));
+  }
 }
 
 }  // namespace inferfuse::cli

@@ -14,7 +14,7 @@ namespace {
 
 bool is_control(char32_t code) {
   const bool reorders_text = (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-  return code < 0x20 || (code >= 0x7f && code <= 0x9f) || reorders_text;
+  return code < 0x20 || (code >= 0x7f && code <= 0x9f) || code == 0x2028 || code == 0x2029 || reorders_text;
 }
 
 /// The length of the UTF-8 character that `text` starts with, or 0 if it is malformed or a control character.

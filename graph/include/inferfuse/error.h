@@ -5,11 +5,12 @@
 
 namespace inferfuse {
 
-/// Whose fault an error is. The values are infer-cli's exit statuses.
+/// Whose fault an error is. The values are the C interface's statuses, and the first three infer-cli's too.
 enum class ErrorKind {
   failed = 1,       ///< Something went wrong while running.
   invalid = 2,      ///< A bad argument or a bad file.
   unsupported = 3,  ///< A valid model uses something that inferfuse lacks.
+  device_lost = 5,  ///< This process cannot use the GPU any more, with any model. Only a new process can.
 };
 
 /// What every inferfuse function throws, std::bad_alloc aside.

@@ -50,11 +50,11 @@ Tensor from_external_data(const TensorType& type, const onnx::TensorProto& proto
     if (entry.key() == "offset") offset = decode_size(entry);
     if (entry.key() == "length") length = decode_size(entry);
   }
-  const MappedFile& file = external.open(location);
-  if (offset > file.size || length > file.size - offset) {
-    invalid("it needs {} bytes at offset {} of '{}', which has only {}", length, offset, location, file.size);
+  const FileBytes& file = external.open(location);
+  if (offset > file.size() || length > file.size() - offset) {
+    invalid("it needs {} bytes at offset {} of '{}', which has only {}", length, offset, location, file.size());
   }
-  return from_bytes(type, {file.bytes, file.bytes.get() + offset}, length);
+  return from_bytes(type, file.part(offset, length).read(), length);
 }
 
 template <class T>

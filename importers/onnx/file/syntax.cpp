@@ -3,6 +3,7 @@
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 
+#include <exception>
 #include <limits>
 #include <unordered_set>
 
@@ -189,11 +190,20 @@ class Decoder {
   template <class Proto>
   Attribute tensor(Proto& proto) {
     try {
-      return Constant(decode_tensor(proto, &external_));
+      return constant(proto);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::unsupported) throw;
       return UnsupportedValue{error.what()};
     }
+  }
+
+  Constant constant(onnx::SparseTensorProto& proto) { return Constant(decode_tensor(proto, &external_)); }
+
+  Constant constant(onnx::TensorProto& proto) {
+    const Constant result(decode_tensor(proto, &external_));
+    if (proto.data_location() == onnx::TensorProto::EXTERNAL && !external_.may_keep(byte_count(result.type())))
+      result.release([proto, source = external_.latest()]() mutable { return decode_tensor(proto, &source); });
+    return result;
   }
 
   std::vector<OnnxNode> nodes(Repeated<onnx::NodeProto>& protos) {
@@ -266,48 +276,55 @@ class Decoder {
   std::vector<Gap> gaps_;
 };
 
-/// The parser copies the weights, so the file's pages would otherwise hold them in memory a second time.
-class ReleasingStream final : public google::protobuf::io::CopyingInputStream {
+/// The parser copies the weights, so a whole file in memory would hold them a second time.
+class PieceStream final : public google::protobuf::io::CopyingInputStream {
  public:
-  explicit ReleasingStream(const MappedFile& file) : file_(file) {}
+  explicit PieceStream(const FileBytes& file) : file_(file) {}
 
   int Read(void* buffer, int size) override {
-    const std::size_t count = std::min<std::size_t>(size, file_.size - position_);
-    std::copy_n(file_.bytes.get() + position_, count, static_cast<std::byte*>(buffer));
+    const std::size_t count = std::min<std::size_t>(size, file_.size() - position_);
+    try {
+      file_.part(position_, count).copy_to(static_cast<std::byte*>(buffer));
+    } catch (const Error&) {
+      failure_ = std::current_exception();
+      return -1;
+    }
     position_ += count;
-    // The system maps the pages around the one that is read, so the release reaches back.
-    const std::size_t behind = std::min<std::size_t>(position_, 4 << 20);
-    release_pages(file_, position_ - behind, behind);
     return static_cast<int>(count);
   }
 
+  /// Protobuf lets no exception through safely.
+  void throw_any_failure() const {
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
  private:
-  const MappedFile& file_;
+  const FileBytes& file_;
   std::size_t position_ = 0;
+  std::exception_ptr failure_;
 };
 
-onnx::ModelProto parse_model(const MappedFile& file) {
-  const void* data = file.bytes.get();
+onnx::ModelProto parse_model(const FileBytes& file) {
   onnx::ModelProto proto;
-  const bool fits = file.size <= std::numeric_limits<int>::max();
+  const bool fits = file.size() <= std::numeric_limits<int>::max();
   if (fits) {
-    ReleasingStream source(file);
+    PieceStream source(file);
     google::protobuf::io::CopyingInputStreamAdaptor blocks(&source, 256 << 10);
     google::protobuf::io::CodedInputStream stream(&blocks);
     // A level of subgraphs is three messages. The spare ones let too deep a model get an error that says so.
     stream.SetRecursionLimit(8 * max_nesting);
-    if (proto.ParseFromCodedStream(&stream) && stream.ConsumedEntireMessage() && proto.has_graph()) return proto;
+    const bool is_parsed = proto.ParseFromCodedStream(&stream) && stream.ConsumedEntireMessage();
+    source.throw_any_failure();
+    if (is_parsed && proto.has_graph()) return proto;
   }
-  if (const auto description = describe_near_miss({static_cast<const char*>(data), file.size})) {
-    invalid("this is not an ONNX model: the file is {}", *description);
-  }
+  if (const auto description = describe_near_miss(file.first(4096).text())) invalid("{}", *description);
   if (!fits) invalid("an ONNX file cannot exceed 2 GiB; save its weights as external data");
   invalid("this is not an ONNX model, or it is cut short or corrupt");
 }
 
 }  // namespace
 
-OnnxFile read_onnx_file(const MappedFile& file, ExternalData& external) {
+OnnxFile read_onnx_file(const FileBytes& file, ExternalData& external) {
   onnx::ModelProto proto = parse_model(file);
   return Decoder(external).model(proto);
 }

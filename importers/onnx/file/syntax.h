@@ -101,6 +101,6 @@ struct OnnxFile {
   Metadata metadata;
 };
 
-OnnxFile read_onnx_file(const MappedFile& file, ExternalData& external);
+OnnxFile read_onnx_file(const FileBytes& file, ExternalData& external);
 
 }  // namespace inferfuse::importer

@@ -5,7 +5,9 @@
 #include <chrono>
 #include <utility>
 
+#include "graph/support/checkpoint.h"
 #include "graph/support/fail.h"
+#include "runtime/backends/cpu/cores.h"
 #include "runtime/backends/cpu/schedule.h"
 
 namespace inferfuse::cpu {
@@ -26,7 +28,7 @@ class Stopwatch {
 class CpuExecutor final : public Executor {
  public:
   CpuExecutor(std::shared_ptr<Cores> cores, int threads, OriginNamer namer)
-      : crew_(std::move(cores), threads), namer_(std::move(namer)) {}
+      : crew_(std::make_unique<Crew>(std::move(cores), threads)), threads_(threads), namer_(std::move(namer)) {}
 
   std::vector<Tensor> run(const ProgramPtr& program, Tensors inputs) override {
     const Schedule& schedule = schedule_of(program);
@@ -134,10 +136,13 @@ class CpuExecutor final : public Executor {
 
   template <class Observer>
   void launch_all(const Schedule& schedule, const Observer& after_step) {
-    const Crew::Shift shift(crew_);
+    // The parent's helpers do not exist in a forked child.
+    if (std::exchange(forks_, fork_count()) != fork_count()) crew_ = std::make_unique<Crew>(process_cores(), threads_);
+    const Crew::Shift shift(*crew_);
     for (std::size_t step = 0; step < schedule.steps.size(); ++step) {
+      checkpoint();
       const Launch& launch = *schedule.steps[step];
-      with_context([&] { return namer_(launch.info.origins); }, [&] { launch.kernel->run(addresses_, crew_); });
+      with_context([&] { return namer_(launch.info.origins); }, [&] { launch.kernel->run(addresses_, *crew_); });
       after_step(step);
     }
   }
@@ -151,7 +156,9 @@ class CpuExecutor final : public Executor {
     }
   }
 
-  Crew crew_;
+  std::unique_ptr<Crew> crew_;
+  int threads_;
+  int forks_ = 0;
   OriginNamer namer_;
   std::shared_ptr<std::byte> arena_;
   std::int64_t arena_bytes_ = 0;

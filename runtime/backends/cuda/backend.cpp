@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "graph/support/checkpoint.h"
 #include "graph/support/fail.h"
 #include "kernels/cuda/toolkit/nvrtc.h"
 #include "runtime/backends/cuda/gpu_backend.h"
@@ -92,7 +93,7 @@ class CudaBackend final : public GpuBackend {
   std::shared_ptr<Gpu> gpu_;
   DiskCache cache_;
   DeviceStore store_;
-  std::mutex tuning_mutex_;
+  Turn tuning_mutex_;
   std::map<std::string, std::string> choices_;
   std::mutex kept_mutex_;
   Recent<const void*, LoadedKernel> kept_{1024};

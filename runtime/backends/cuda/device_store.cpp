@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "graph/support/checkpoint.h"
 #include "graph/support/fail.h"
 #include "graph/support/parallel.h"
 #include "kernels/cuda/families/libraries/call.h"
@@ -124,6 +125,7 @@ std::vector<LoadedKernel> DeviceStore::load(std::vector<Kernel> kernels) {
   std::mutex progress_mutex;
   std::int64_t done = 0;
   parallel_for(std::ssize(jobs), options_.threads, [&](std::int64_t index) {
+    checkpoint();
     jobs[index]();
     const std::scoped_lock progress_lock(progress_mutex);
     if (options_.progress) options_.progress(to_compile > 0 ? "compiling" : "loading", ++done, std::ssize(jobs));

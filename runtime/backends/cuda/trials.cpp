@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "graph/support/checkpoint.h"
 #include "graph/support/fail.h"
 #include "graph/tensors/element.h"
 #include "runtime/backends/cuda/answers.h"
@@ -90,6 +91,7 @@ class Trials {
     const std::int64_t total = std::ssize(groups) * max_finalists;
     std::int64_t done = 0;
     const auto advance = [&] {
+      checkpoint();
       if (tools_.options.progress) tools_.options.progress("tuning", ++done, total);
     };
     for (Group& group : groups) {
@@ -131,6 +133,7 @@ class Trials {
 
   /// Puts the candidates that agree with most others in the ranking.
   void check_answers(Group& group) {
+    checkpoint();
     const std::size_t position = group.tasks[0];
     const Task& task = schedule_.tasks[position];
     const Backup backup(task, arena_, tools_.store.gpu(), *stream_);

@@ -19,7 +19,8 @@ typedef enum inferfuse_status {
   INFERFUSE_FAILED = 1,      /* Something went wrong while running. */
   INFERFUSE_INVALID = 2,     /* A bad argument or a bad file. */
   INFERFUSE_UNSUPPORTED = 3, /* A valid model uses something that inferfuse lacks. */
-  INFERFUSE_OUT_OF_HOST_MEMORY = 4
+  INFERFUSE_OUT_OF_HOST_MEMORY = 4,
+  INFERFUSE_DEVICE_LOST = 5 /* This process cannot use the GPU any more, with any model. Only a new process can. */
 } inferfuse_status;
 
 typedef struct inferfuse_error {

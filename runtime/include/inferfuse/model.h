@@ -170,6 +170,8 @@ class Model {
   /// For an engine, shapes of inputs() that it was built for. Empty for an ONNX file, or if nothing had run.
   const std::vector<Shape>& built_shapes() const;
   const Metadata& metadata() const;
+  /// The file that it was loaded from, and then those of its external data. A model from memory has none.
+  const std::vector<std::filesystem::path>& files() const;
   /// The number of nodes in the ONNX graph.
   std::int64_t node_count() const;
   /// "cpu", or a GPU such as "cuda:0 (NVIDIA H100 80GB HBM3)".

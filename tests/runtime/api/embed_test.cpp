@@ -52,6 +52,39 @@ TEST_F(EngineFile, CarriesExternalDataWhichAModelInMemoryLacks) {
   EXPECT_THAT(failure_of([&] { model_in(builder.bytes(), on_cpu); }), HasSubstr("its data lies in 'weights'"));
 }
 
+TEST_F(EngineFile, AndItsSourcesMayBeOverwrittenWhileInUse) {
+  constexpr std::int64_t count = 300000;
+  const auto table = [&](double value) { return make_tensor(float32, {count}, std::vector(count, value)); };
+  const auto last_entry = [&](const Model& model) {
+    return to_doubles(only(Context(model).run({{"i", make_integers({1}, {count - 1})}}))).at(0);
+  };
+  const auto write_all = [&](double value) {
+    const std::string graph = "g (int64[1] i) => (float[1] y) { y = Gather(t, i) }";
+    OnnxBuilder whole(graph);
+    whole.initializer(table(value), "t");
+    std::ofstream(folder / "whole.onnx") << whole.bytes();
+    OnnxBuilder split(graph);
+    split.merge(R"(graph { initializer { name: "t" dims: 300000 data_type: 1 data_location: EXTERNAL
+                                         external_data { key: "location" value: "data" } } })");
+    std::ofstream(folder / "split.onnx") << split.bytes();
+    std::ofstream(folder / "data").write(reinterpret_cast<const char*>(table(value).bytes().data()), 4 * count);
+    Model(folder / "split.onnx", on_cpu).save_engine(file);
+    std::ofstream(folder / "copied.engine") << contents_of(file);
+  };
+  for (const auto& [name, changed] :
+       {std::pair{"whole.onnx", "whole.onnx"}, {"split.onnx", "data"}, {"copied.engine", "copied.engine"}}) {
+    write_all(1);
+    const Model model(folder / name, on_cpu);
+    const auto save = [&] { model.save_engine(folder / "saved.engine"); };
+    write_all(2);
+    EXPECT_THAT(failure_of(save), HasSubstr(changed + std::string(" has changed")));
+    fs::resize_file(folder / changed, 0);
+    EXPECT_THAT(failure_of(save), HasSubstr(changed + std::string(" has changed")));
+    EXPECT_FALSE(fs::exists(folder / "saved.engine"));
+    EXPECT_EQ(last_entry(model), 1) << name;
+  }
+}
+
 TEST_F(EngineFile, BringsItsSettingsUnlessTheCallerHasOthers) {
   rectifier({.device = Device::cpu, .precision = Precision::fp16, .fuse = false}).save_engine(file);
   EXPECT_EQ(Model(file, {.target = "sm_90"}).precision(), Precision::fp16);
@@ -98,9 +131,9 @@ TEST_F(EngineFile, CanReplaceTheFileThatItCameFromAndLeavesNoDraft) {
 TEST_F(EngineFile, PassesOnItsChoiceOfKernels) {
   rectifier({.kernels = KernelSet::portable, .workspace_limit = 4096}).save_engine(file);
   Model(file).save_engine(file);
-  EXPECT_EQ(read_engine(importer::map_file(file)).settings.kernels, KernelSet::portable);
+  EXPECT_EQ(read_engine(importer::FileBytes::open(file)).settings.kernels, KernelSet::portable);
   Model(file, {.kernels = KernelSet::own}).save_engine(file);
-  const EngineSettings settings = read_engine(importer::map_file(file)).settings;
+  const EngineSettings settings = read_engine(importer::FileBytes::open(file)).settings;
   EXPECT_EQ(settings.kernels, KernelSet::own);
   EXPECT_EQ(settings.workspace_limit, 4096);
 }
@@ -108,7 +141,7 @@ TEST_F(EngineFile, PassesOnItsChoiceOfKernels) {
 // Never write these two files again: they stand for the engines that users have.
 TEST_F(EngineFile, OfTheFirstFormatStillOpens) {
   const fs::path first = "tests/runtime/format_1.engine";
-  const Engine engine = read_engine(importer::map_file(first));
+  const Engine engine = read_engine(importer::FileBytes::open(first));
   EXPECT_EQ(engine.settings.precision, Precision::fp16);
   EXPECT_THAT(engine.kernels.code, testing::Contains(testing::Pair(testing::_, StartsWith("\177ELF"))));
   Context context{Model(first)};
@@ -117,7 +150,7 @@ TEST_F(EngineFile, OfTheFirstFormatStillOpens) {
 
 TEST_F(EngineFile, OfTheFirstFormatKeepsItsSettingsChoicesAndExternalData) {
   const fs::path tuned = "tests/runtime/format_1_tuned.engine";
-  const Engine engine = read_engine(importer::map_file(tuned));
+  const Engine engine = read_engine(importer::FileBytes::open(tuned));
   EXPECT_EQ(engine.settings.kernels, KernelSet::own);
   EXPECT_EQ(engine.settings.workspace_limit, 1 << 20);
   EXPECT_THAT(engine.settings.disabled_rules, ElementsAre("merge-biases"));

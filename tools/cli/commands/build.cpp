@@ -7,6 +7,7 @@
 #include "tools/cli/log.h"
 #include "tools/cli/reject.h"
 #include "tools/cli/reports/text_report.h"
+#include "tools/cli/signals.h"
 #include "tools/cli/text.h"
 
 namespace inferfuse::cli {
@@ -37,7 +38,6 @@ void check_destination(const Arguments& arguments) {
     reject("-o {}: this is not a regular file", file.string());
   if (file.has_parent_path() && !is_directory(file.parent_path(), ignored))
     reject("-o {}: there is no folder {}", file.string(), file.parent_path().string());
-  if (equivalent(file, arguments.model, ignored)) reject("-o {}: this is the model itself", file.string());
 }
 
 }  // namespace
@@ -60,6 +60,7 @@ void build(const Arguments& arguments, std::ostream& out) {
     print_overview(loaded.overview, out);
   }
   if (!model.device_name().starts_with("cuda")) note("the engine holds no kernels, because it was not built on a GPU");
+  const Writing writing;
   model.save_engine(arguments.engine_file);
   out << fmt::format("wrote {} ({})\n", printable(arguments.engine_file.string()),
                      count_of(static_cast<std::int64_t>(file_size(arguments.engine_file)), "byte"));

@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "tools/cli/commands/destinations.h"
 #include "tools/cli/inputs/shapes.h"
 #include "tools/cli/log.h"
 #include "tools/cli/progress_bar.h"
@@ -13,7 +14,9 @@ Model load_model(const Arguments& arguments) {
   Options options = arguments.options;
   options.log = log_message;
   options.progress = show_progress;
-  return Model(arguments.model, std::move(options));
+  Model model(arguments.model, std::move(options));
+  check_destinations(arguments, model, model.files());
+  return model;
 }
 
 Loaded load_inputs(const Model& model, const Arguments& arguments) {
@@ -24,7 +27,9 @@ Loaded load_inputs(const Model& model, const Arguments& arguments) {
     if (arguments.command == Command::bench || arguments.command == Command::profile)
       require_image_sizes(apply_shape_flags(wanted, request.shapes));
   }
-  const NamedTensors inputs = gather_inputs(wanted, request, model.optional_inputs());
+  std::vector<std::filesystem::path> files{arguments.labels};
+  const NamedTensors inputs = gather_inputs(wanted, request, model.optional_inputs(), &files);
+  check_destinations(arguments, model, files);
   return {model, inputs, overview_of(arguments.model.string(), model, inputs)};
 }
 

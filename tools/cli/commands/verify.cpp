@@ -2,6 +2,7 @@
 
 #include "inferfuse/tensor_file.h"
 #include "tools/cli/commands/commands.h"
+#include "tools/cli/commands/destinations.h"
 #include "tools/cli/commands/loaded.h"
 #include "tools/cli/reject.h"
 #include "tools/cli/reports/json_report.h"
@@ -24,15 +25,19 @@ Tensor read_one_tensor(const std::filesystem::path& file) {
 }
 
 /// Empty if the reference is to provide them.
-NamedTensors read_expected(const std::vector<TensorInfo>& outputs, const Arguments& arguments) {
+NamedTensors read_expected(const Model& model, const Arguments& arguments) {
+  const std::vector<TensorInfo>& outputs = model.outputs();
   NamedTensors expected;
+  std::vector<std::filesystem::path> files;
   if (!arguments.expected_folder.empty()) {
     for (const auto& [name, file] : npy_file_names(outputs))
-      expected[name] = read_one_tensor(arguments.expected_folder / file);
+      expected[name] = read_one_tensor(files.emplace_back(arguments.expected_folder / file));
   } else if (!arguments.test_data_folder.empty()) {
     for (std::size_t i = 0; i < outputs.size(); ++i)
-      expected[outputs[i].name] = read_one_tensor(numbered_file(arguments.test_data_folder, "output", i));
+      expected[outputs[i].name] =
+          read_one_tensor(files.emplace_back(numbered_file(arguments.test_data_folder, "output", i)));
   }
+  check_destinations(arguments, model, files);
   return expected;
 }
 
@@ -46,7 +51,7 @@ void verify(const Arguments& arguments, std::ostream& out) {
                                      numbered_file(arguments.test_data_folder, "input", i).string());
   }
   Loaded loaded = load_inputs(model, completed);
-  const NamedTensors expected = read_expected(model.outputs(), arguments);
+  const NamedTensors expected = read_expected(model, arguments);
   write_outputs_if_asked(loaded, arguments);
 
   const Verification result = inferfuse::verify(model, loaded.inputs, expected, arguments.tolerance);

@@ -89,6 +89,7 @@ NamedTensors InputFiles::all_inputs() const {
 }
 
 void InputFiles::add_file(const std::filesystem::path& file, const TensorInfo* named) {
+  read_.push_back(file);
   if (is_picture(file)) {
     const TensorInfo& input = named != nullptr ? *named : infer_input(file, "");
     add_tensor(picture_to_input(file, input, preprocessing_), input, file);

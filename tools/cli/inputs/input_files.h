@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "inferfuse/model.h"
 #include "tools/cli/pictures/preprocessing.h"
@@ -23,6 +24,7 @@ class InputFiles {
   void add_folder(const std::filesystem::path& folder);
 
   bool has_picture() const { return has_picture_; }
+  const std::vector<std::filesystem::path>& read() const { return read_; }
   /// Throws if a needed input has no tensor.
   NamedTensors all_inputs() const;
 
@@ -37,6 +39,7 @@ class InputFiles {
   std::vector<TensorInfo> inputs_;
   Preprocessing preprocessing_;
   NamedTensors tensors_;
+  std::vector<std::filesystem::path> read_;
   bool has_picture_ = false;
 };
 

@@ -25,8 +25,9 @@ struct InputRequest {
 };
 
 /// A tensor of the declared type and shape for each input: all from files, or all random. One of `optional`
-/// gets a tensor only if there is a file for it.
+/// gets a tensor only if there is a file for it. The files are added to `files_read`.
 NamedTensors gather_inputs(std::span<const TensorInfo> declared, const InputRequest& request,
-                           std::span<const TensorInfo> optional = {});
+                           std::span<const TensorInfo> optional = {},
+                           std::vector<std::filesystem::path>* files_read = nullptr);
 
 }  // namespace inferfuse::cli

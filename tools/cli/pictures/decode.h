@@ -8,7 +8,7 @@
 
 namespace inferfuse::cli {
 
-/// Whether the file starts as a PNG or a JPEG does, whatever its name.
+/// Whether the file starts as a PNG or a JPEG does, whatever its name. Throws if it is another kind of picture.
 bool is_picture(const std::filesystem::path& file);
 
 /// Decodes a PNG or a JPEG.
