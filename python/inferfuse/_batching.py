@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from inferfuse._errors import Error, InvalidError
+from inferfuse._errors import DeviceLostError, Error, InvalidError
 from inferfuse._model import Model
 
 Tensors: TypeAlias = Mapping[str, NDArray[Any]]
@@ -43,7 +43,7 @@ class Batcher:
                 return
 
     def run(self, requests: Sequence[Tensors]) -> list[Tensors | Exception]:
-        """An answer or an error for each request. A bad request fails alone."""
+        """An answer or an error for each request. A bad request fails alone. Raises if the GPU is lost."""
         answers: dict[int, Tensors | Exception] = {}
         for group in self._groups(requests):
             answers.update(zip(group, self._run_joined([requests[index] for index in group]), strict=False))
@@ -77,6 +77,8 @@ class Batcher:
         }
         try:
             outputs = self._model.run(joined)
+        except DeviceLostError:
+            raise
         except (Error, MemoryError):
             return []
         if _rows(outputs) != rows:
@@ -89,6 +91,8 @@ class Batcher:
     def _run_alone(self, request: Tensors) -> Tensors | Exception:
         try:
             return self._model.run(request)
+        except DeviceLostError:
+            raise
         except (Error, MemoryError) as error:
             return error
 

@@ -21,6 +21,8 @@ _DTYPES = {
 }
 # The server takes and gives bfloat16 as float32, like NumPy.
 _DATATYPES = {dtype: datatype for datatype, dtype in _DTYPES.items()} | {"bfloat16": "FP32"}
+# JSON has no numbers for these, so they are strings, spelt as in Protobuf's JSON. NumPy reads them as they are.
+_NOT_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ def decode_request(body: bytes, header_length: str | None, output_names: Sequenc
             raise InvalidError(f"{HEADER_LENGTH} is {split}, and the body has {len(body)} bytes")
         header = json.loads(body[:split])
         inputs = _decode_inputs(header["inputs"], memoryview(body)[split:])
+        # The id goes back as it came, so it must be valid JSON too.
+        json.dumps(header.get("id"), allow_nan=False)
         return Request(header.get("id"), inputs, _decode_outputs(header, output_names))
     except InvalidError:
         raise
@@ -62,7 +66,7 @@ def encode_response(model: str, request: Request, outputs: Mapping[str, NDArray[
             blobs.append(array.tobytes())
             entry["parameters"] = {"binary_data_size": array.nbytes}
         else:
-            entry["data"] = array.ravel().tolist()
+            entry["data"] = _to_json(array.ravel())
         entries.append(entry)
     identity = {} if request.id is None else {"id": request.id}
     header = json.dumps({"model_name": model, "model_version": "1", **identity, "outputs": entries}).encode()
@@ -96,11 +100,24 @@ def _decode_inputs(entries: Sequence[Mapping[str, Any]], binary: memoryview) -> 
     return inputs
 
 
+def _to_json(values: NDArray[Any]) -> list[object]:
+    data: list[object] = values.tolist()
+    for index in np.flatnonzero(~np.isfinite(values)):
+        data[index] = json.dumps(data[index])
+    return data
+
+
 def _from_json(name: str, data: object, dtype: np.dtype[Any]) -> NDArray[Any]:
     # NumPy alone would turn 1.5 into 1, "1" into 1 and null into NaN.
     values = np.array(data, object).ravel()
     allowed: set[type] = {bool} if dtype.kind == "b" else {int, float} if dtype.kind == "f" else {int}
-    if not set(map(type, values)) <= allowed:
+    types = set(map(type, values))
+    if dtype.kind == "f" and str in types:
+        values = np.array(
+            [_NOT_FINITE.get(value, value) if isinstance(value, str) else value for value in values], object
+        )
+        types = set(map(type, values))
+    if not types <= allowed:
         raise InvalidError(f"input '{name}' holds something that is no {dtype.name}")
     return np.array(values.tolist(), dtype)
 

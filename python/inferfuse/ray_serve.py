@@ -6,6 +6,7 @@ python -m inferfuse.ray_serve MODEL --help
 import argparse
 import asyncio
 import importlib.metadata
+import logging
 import os
 import re
 from pathlib import Path
@@ -21,7 +22,7 @@ from starlette.responses import JSONResponse, Response
 
 from inferfuse import _protocol
 from inferfuse._batching import Batcher, Tensors
-from inferfuse._errors import InvalidError
+from inferfuse._errors import DeviceLostError, InvalidError
 from inferfuse._model import Model, TensorInfo
 from inferfuse._options import Options, to_core
 
@@ -88,8 +89,13 @@ class _Replica:
 
     @serve.batch(max_batch_size=1)
     async def infer(self, requests: list[Tensors]) -> list[tuple[Tensors | Exception]]:
-        # The next batch gathers meanwhile. An error is wrapped, so that Ray takes it for an answer.
-        return [(answer,) for answer in await asyncio.to_thread(self._batcher.run, requests)]
+        try:
+            # The next batch gathers meanwhile. An error is wrapped, so that Ray takes it for an answer.
+            return [(answer,) for answer in await asyncio.to_thread(self._batcher.run, requests)]
+        except DeviceLostError as error:
+            # A failing health check would leave it taking requests until Ray had seen several.
+            logging.getLogger("ray.serve").critical("this replica ends, so that a new one starts: %s", error)
+            os._exit(1)
 
 
 class _FrontEnd:
@@ -132,9 +138,10 @@ class _FrontEnd:
             return JSONResponse(
                 {"name": self._name, "versions": ["1"], "platform": "onnx", "inputs": inputs, "outputs": outputs}
             )
-        if action.endswith("/ready"):
-            await self._replicas.interface.remote()
-        return Response()
+        if action == "/v2/health/live":
+            return JSONResponse({"live": True})
+        await self._replicas.interface.remote()
+        return JSONResponse({"name": self._name, "ready": True} if match else {"ready": True})
 
     async def _interface(self) -> _Interface:
         if self._known_interface is None:

@@ -1,6 +1,8 @@
 """Ray Serve and Ray Data on a cluster of two nodes on loopback, with the real tritonclient."""
 
+import http.client
 import importlib.util
+import json
 import os
 import signal
 import socket
@@ -139,13 +141,45 @@ def test_speaks_the_protocol(port: int) -> None:
         client.infer(images(0), model="letters")
 
 
+def test_health_routes_and_nan_are_strict_json(port: int) -> None:
+    def ask(path: str, body: str | None = None) -> dict[str, Any]:
+        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=300)
+        connection.request("POST" if body else "GET", path, body)
+        return dict(json.load(connection.getresponse(), parse_constant=pytest.fail))
+
+    assert ask("/v2/health/live") == {"live": True}
+    assert ask("/v2/health/ready") == {"ready": True}
+    assert ask("/v2/models/digits/ready") == {"name": "digits", "ready": True}
+    image = {"name": "image", "datatype": "FP32", "shape": [1, 1, 8, 8], "data": ["NaN"] * 64}
+    assert ask("/v2/models/digits/infer", json.dumps({"inputs": [image]}))["outputs"][0]["data"] == ["NaN"] * 10
+    assert np.isnan(Client(port).infer(images(0) * np.float32("nan"), binary=False)).all()
+
+
 def test_listens_on_loopback_alone(port: int) -> None:
     sockets = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
     listening = {fields[1] for fields in sockets if fields[3] == "0A" and fields[1].endswith(f":{port:04X}")}
     assert listening == {f"0100007F:{port:04X}"}
 
 
-def test_every_request_gets_its_own_answer_while_a_replica_dies(port: int) -> None:
+def kill(replica: dict[str, Any]) -> None:
+    os.kill(replica["pid"], signal.SIGKILL)
+
+
+def lose_the_gpu(replica: dict[str, Any]) -> None:
+    """From now on each of its inferences fails, as after a sticky error of CUDA's."""
+    import ray
+
+    def spoil(_: object) -> None:
+        def run(*_: object) -> None:
+            raise inferfuse.DeviceLostError("an illegal memory access was encountered")
+
+        inferfuse.Model.run = run
+
+    ray.get(ray.get_actor(replica["actor_name"], namespace="serve").__ray_call__.remote(spoil))
+
+
+@pytest.mark.parametrize("fault", [kill, lose_the_gpu])
+def test_every_request_gets_its_own_answer_while_a_replica_is_replaced(port: int, fault: Callable[[Any], None]) -> None:
     before = replicas()
     assert len({replica["node_id"] for replica in before}) == 2
     answered: list[int] = []
@@ -169,7 +203,7 @@ def test_every_request_gets_its_own_answer_while_a_replica_dies(port: int) -> No
 
         try:
             wait_for_answers()
-            os.kill(before[0]["pid"], signal.SIGKILL)
+            fault(before[0])
             wait_for_answers()
         finally:
             stop.set()

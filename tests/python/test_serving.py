@@ -27,6 +27,15 @@ def test_json_goes_in_nested_and_comes_back_flat() -> None:
     }
 
 
+@pytest.mark.parametrize("datatype", ["FP16", "FP32", "FP64"])
+def test_numbers_that_json_lacks_travel_as_strings(datatype: str) -> None:
+    tensor = {"name": "x", "datatype": datatype, "shape": [4], "data": ["NaN", "Infinity", 0.5, "-Infinity"]}
+    request = decode_request(json.dumps({"inputs": [tensor]}).encode(), None, ["x"])
+    np.testing.assert_array_equal(request.inputs["x"], [np.nan, np.inf, 0.5, -np.inf])
+    content, _ = encode_response("m", request, request.inputs)
+    assert json.loads(content, parse_constant=pytest.fail)["outputs"] == [tensor]
+
+
 @pytest.mark.parametrize(
     "body",
     [
@@ -40,6 +49,9 @@ def test_json_goes_in_nested_and_comes_back_flat() -> None:
         *({"inputs": [GOOD | {"shape": shape}]} for shape in ([-1], [-1, -2], [2.0], 2)),
         *({"inputs": [GOOD | {"parameters": {"binary_data_size": size}}]} for size in (-1, 2, "2")),
         {"inputs": [GOOD | {"datatype": "BYTES"}]},
+        {"inputs": [GOOD | {"data": [1, "NaN"]}]},
+        {"inputs": [GOOD | {"datatype": "FP32", "data": ["NaN", "1"]}]},
+        {"inputs": [GOOD], "id": float("nan")},
     ],
 )
 def test_refuses_a_malformed_request(body: object) -> None:
