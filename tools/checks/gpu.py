@@ -9,6 +9,7 @@ steps:
   products     seeded layers for each main loop, precision and split
   graphs       seeded random graphs against the reference
   alone        the tests of time and memory, once the GPU is otherwise idle
+  soak         eight threads with changing shapes and models, for two minutes, also alone
   conformance  the folder that INFERFUSE_CASES names; only on request
 
 For a longer run, raise these in the environment: {sizes}.
@@ -28,12 +29,14 @@ from pathlib import Path
 from jobs import ROOT, Job, report, run_all
 
 # Steps with long jobs come first, so that the cores finish together.
-STEPS = ["cases", "others", "python", "sizes", "kernels", "products", "graphs", "alone"]
+STEPS = ["cases", "others", "python", "sizes", "kernels", "products", "graphs", "alone", "soak"]
+ALONE = ("alone", "soak")
 SIZES = {
     "INFERFUSE_TEST_CANDIDATES": "2",
     "INFERFUSE_TEST_PROBLEMS": "3",
     "INFERFUSE_TEST_GRAPHS": "18",
     "INFERFUSE_RANDOM_GRAPHS": "12",
+    "INFERFUSE_SOAK_SECONDS": "120",
 }
 # The suites after the first two patterns take a GPU if there is one.
 GPU_TEST = r"OnGpu|OnTheGpu$|^(Overflow|Sites/|In16Bits/|OptionalInputs|RandomNumbers|Transformers)"
@@ -108,8 +111,8 @@ def python_jobs(left_out: list[str]) -> list[Job]:
     pytest = [sys.executable, "-m", "pytest", "--quiet", "-rs", "--tb=short", "--color=no", "-p", "no:cacheprovider"]
     pytest += ["-k", " and ".join(f"not {word}" for word in left_out)]
     files = sorted((ROOT / "tests/python").glob("test_*.py"))
-    # These two never use a GPU.
-    files = [file for file in files if file.name not in ("test_ray.py", "test_nvrtc.py")]
+    # These never use a GPU.
+    files = [file for file in files if file.name not in ("test_ray.py", "test_nvrtc.py", "test_process.py")]
     return [Job("python", file.name, [*pytest, str(file)], [r"\d+ passed"], r"\d+ skipped") for file in files]
 
 
@@ -148,7 +151,10 @@ def step_jobs(arguments: argparse.Namespace) -> list[Job]:
     jobs = case_jobs(folders, arguments.leave_out) + python_jobs(arguments.leave_out)
     for program in filter(shutil.which, ["test-runtime", "test-kernels"]):
         jobs += gtest_jobs(program, arguments.leave_out)
+    jobs.append(gtest_job("soak", "Soak.OnTheGpu", "test-threads", ["Soak.OnTheGpu"], {}))
     require("test-kernels")
+    if "soak" in steps:
+        require("test-threads")
     if set(steps) & {"others", "graphs", "alone", "conformance"}:
         require("test-runtime")
     if "cases" in steps:
@@ -203,8 +209,10 @@ def main() -> int:
     jobs = sanitizer_jobs(arguments.sanitize) if arguments.sanitize else step_jobs(arguments)
     require_gpu()
     deadline = start + arguments.limit
-    outcomes = run_all([job for job in jobs if job.step != "alone"], arguments.jobs, arguments.timeout, deadline)
+    outcomes = run_all([job for job in jobs if job.step not in ALONE], arguments.jobs, arguments.timeout, deadline)
     outcomes += run_all([job for job in jobs if job.step == "alone"], 1, arguments.timeout, deadline)
+    soak_timeout = arguments.timeout + float(os.environ.get("INFERFUSE_SOAK_SECONDS", "0"))
+    outcomes += run_all([job for job in jobs if job.step == "soak"], 1, soak_timeout, deadline)
     passed = report(outcomes, arguments.log)
     print(f"\n{'PASSED' if passed else 'FAILED'} in {time.monotonic() - start:.0f} s")
     return int(not passed)

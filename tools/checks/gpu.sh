@@ -13,7 +13,7 @@ prepare() {
   configure -DINFERFUSE_TESTS=ON
   build test-kernels
   [[ $* != *--sanitize* ]] || return 0
-  build test-runtime infer-cli
+  build test-runtime test-threads infer-cli
   say "Installing the Python package, PyTorch and CuPy into .cache/gpu-venv"
   python3 -m venv .cache/gpu-venv
   .cache/gpu-venv/bin/pip install --quiet --disable-pip-version-check --constraint tools/checks/lint-requirements.txt \
