@@ -19,6 +19,7 @@
 #include "graph/operators/product.h"
 #include "graph/operators/reduce.h"
 #include "graph/operators/resample.h"
+#include "graph/operators/update.h"
 #include "graph/operators/views.h"
 #include "graph/rewriting/rewrite.h"
 #include "graph/tensors/element.h"
@@ -32,7 +33,7 @@ constexpr double modest = 1024;
 /// Whether each result is one of the input's elements, or a mean of some.
 bool only_moves(const Node& node) {
   return node.as<View>() != nullptr || node.as<Concat>() != nullptr || node.as<Pool>() != nullptr ||
-         node.as<Resample>() != nullptr;
+         node.as<Resample>() != nullptr || node.as<Append>() != nullptr || node.as<Update>() != nullptr;
 }
 
 /// Whether the result fits float16 about as well as the operands for which `fits` holds.
@@ -119,7 +120,8 @@ bool is_product_operand(const Use& use) {
 
 /// Whether the use keeps its value as wide as it is.
 bool keeps_wide(const Use& use, const Origins& keep_float32) {
-  return use.value().graph().is_output(use) || overlap(use.value().node->origins(), keep_float32) ||
+  const bool is_returned = use.value().graph().is_output(use) && !overwrites_input(*use.value().node);
+  return is_returned || overlap(use.value().node->origins(), keep_float32) ||
          overlap(use.user->origins(), keep_float32);
 }
 
@@ -163,7 +165,8 @@ Origins narrow_readers(Value value, const StorageTypes& storage) {
     for (const Use& use : read.node->uses()) {
       if (use.value() != read || read.graph().is_output(use)) continue;
       const Node& user = *use.user;
-      if (user.as<View>() != nullptr || user.as<Concat>() != nullptr || user.as<Pad>() != nullptr) {
+      if (user.as<View>() != nullptr || user.as<Concat>() != nullptr || user.as<Append>() != nullptr ||
+          user.as<Pad>() != nullptr) {
         if (seen.insert(user.output()).second) pending.push_back(user.output());
         if (user.as<Pad>() == nullptr) continue;
       }
@@ -192,12 +195,13 @@ StorageTypes choose_storage_types(const Graph& graph, DataType narrow, const Ori
   StorageTypes storage;
   std::set<Value> narrowed;
   for (const Node& node : graph.nodes()) {
-    const bool is_view = node.as<View>() != nullptr;
+    const bool shares_memory = node.as<View>() != nullptr || overwrites_input(node);
     if (node.op() && narrow != DataType::float32) find_fitting_results(node, narrowed);
     for (const Value value : node.outputs()) {
-      const bool wanted = narrowed.erase(value) > 0 || (node.op() && reaches_product.contains(value));
+      const bool is_ours = node.op() || is_overwritten(value);
+      const bool wanted = narrowed.erase(value) > 0 || (is_ours && reaches_product.contains(value));
       const bool allowed = value.element() == DataType::float32 && !stays_wide.contains(value);
-      storage[value] = is_view ? storage.at(node.input(0)) : wanted && allowed ? narrow : value.element();
+      storage[value] = shares_memory ? storage.at(node.input(0)) : wanted && allowed ? narrow : value.element();
       if (storage[value] != value.element()) narrowed.insert(value);
     }
   }

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
+#include "graph/ir/iota.h"
 #include "graph/operators/gather.h"
 #include "graph/operators/matmul.h"
 #include "graph/operators/pad.h"
@@ -69,13 +69,7 @@ Value filled(Graph& graph, DataType type, const Sizes& shape, double number) {
 
 Value iota(Graph& graph, Size count) {
   check_table_size({count});
-  // A free count takes the start of a longer list. Each length of that is a bucket, so there are few.
-  std::int64_t length = count.is_constant() ? count.pin() : 1 << 14;
-  while (count > length) length *= 4;
-  Tensor numbers(DataType::int64, {length});
-  const std::span<std::int64_t> elements = numbers.elements<std::int64_t>();
-  std::iota(elements.begin(), elements.end(), std::int64_t{0});
-  return slice(constant(graph, std::move(numbers)), 0, 0, count);
+  return count_up(graph, count);
 }
 
 Value positions(Value x, std::int64_t axis) { return along(iota(x.graph(), x.sizes().at(axis)), axis, x.rank()); }

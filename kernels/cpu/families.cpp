@@ -10,7 +10,7 @@ KernelPtr choose_kernel(Request& request) {
       !Formula::supports(request.pointwise->as<Pointwise>()->expression, *request.target.routines))
     return nullptr;
   for (const auto family : {window_kernel, winograd_kernel, product_kernel, pointwise_kernel, rows_kernel,
-                            reduce_kernel, gather_kernel, pad_kernel}) {
+                            reduce_kernel, gather_kernel, pad_kernel, attention_kernel}) {
     if (KernelPtr kernel = family(request)) return kernel;
   }
   return nullptr;

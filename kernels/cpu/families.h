@@ -1,6 +1,7 @@
 // The kernel families. Each returns null for a request that it has no kernel for.
 #pragma once
 
+#include "graph/operators/update.h"
 #include "kernels/cpu/request.h"
 
 namespace inferfuse::cpu {
@@ -8,6 +9,7 @@ namespace inferfuse::cpu {
 /// The kernel of the first family that has one, or null.
 KernelPtr choose_kernel(Request& request);
 
+KernelPtr attention_kernel(Request& request);
 KernelPtr gather_kernel(Request& request);
 KernelPtr pad_kernel(Request& request);
 KernelPtr pointwise_kernel(Request& request);
@@ -22,6 +24,8 @@ KernelPtr copy_kernel(const Operand& from, const Operand& to, const Target& targ
 /// Copies `from` into `to`, `before` from its edges, and fills the rest of `to` with the scalar `filler`.
 KernelPtr padded_copy_kernel(const Operand& from, const Operand& to, const Shape& before, const Operand& filler,
                              const Target& target);
+/// `whole` already holds the update's first input, and is overwritten.
+KernelPtr update_kernel(const Update& update, const Operand& whole, const Operand& part, const Operand& starts);
 /// Runs any node by its reference evaluation. The inputs are row-major.
 KernelPtr reference_kernel(OperatorPtr op, std::vector<Operand> inputs, std::vector<Operand> outputs);
 

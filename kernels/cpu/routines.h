@@ -106,6 +106,8 @@ struct PatchEnergies {
   std::array<float, 4> middle;
 };
 
+struct AttentionBlock;
+
 struct Routines {
   const char* name;
   std::int64_t lanes;
@@ -135,6 +137,7 @@ struct Routines {
   /// These two work on each of some rows that have no gaps between them.
   void (*softmax)(const float* rows, Extent extent, bool logarithm, float* results);
   void (*norm)(const float* rows, Extent extent, float epsilon, bool centre, float* results);
+  void (*attend)(const AttentionBlock& block);
 };
 
 /// The instruction sets that this processor has, fastest first.

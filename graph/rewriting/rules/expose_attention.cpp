@@ -1,5 +1,7 @@
 // fuse_attention wants a product, a softmax and a product with only an epilogue between them. These rules clear away
 // what exporters put there.
+#include "graph/rewriting/rules/expose_attention.h"
+
 #include <algorithm>
 
 #include "graph/ir/build.h"
@@ -16,14 +18,7 @@ namespace {
 /// How many nodes are followed in search of the next part of an attention.
 constexpr std::size_t max_distance = 8;
 
-bool is_row_softmax(const Node& node) {
-  const auto* softmax = node.as<Softmax>();
-  return softmax != nullptr && !softmax->logarithm && softmax->axes == Axes{node.output().rank() - 1};
-}
-
 bool is_float_matmul(Value value) { return value.node->as<MatMul>() != nullptr && is_float_product(value); }
-
-bool rearranges(const Node& node) { return node.as<Reshape>() != nullptr || node.as<Transpose>() != nullptr; }
 
 bool scales(const Node& node) {
   return match_with_number(node, Primitive::mul) || match_with_number(node, Primitive::div);
@@ -83,7 +78,15 @@ bool leads_to_softmax(const Node* node) {
   return false;
 }
 
-/// The `p` of `where(p != p, 0, p)`.
+}  // namespace
+
+bool is_row_softmax(const Node& node) {
+  const auto* softmax = node.as<Softmax>();
+  return softmax != nullptr && !softmax->logarithm && softmax->axes == Axes{node.output().rank() - 1};
+}
+
+bool rearranges(const Node& node) { return node.as<Reshape>() != nullptr || node.as<Transpose>() != nullptr; }
+
 std::optional<Value> match_nan_guard(Value value) {
   const auto* pointwise = value.node->as<Pointwise>();
   if (pointwise == nullptr || value.node->inputs().size() != 2) return std::nullopt;
@@ -97,8 +100,6 @@ std::optional<Value> match_nan_guard(Value value) {
                        is_nan.input(0).node->input(0) == guarded;
   return matches ? std::optional(guarded) : std::nullopt;
 }
-
-}  // namespace
 
 Patch align_scores(const Site& site) {
   if (!site.options.fuse || !rearranges(site.root) || !leads_to_softmax(&site.root)) return {};

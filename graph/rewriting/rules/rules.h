@@ -81,6 +81,14 @@ Patch patches_to_matmul(const Site& site);
 Patch flatten_channels_last(const Site& site);
 /// (x - mean(x)) / sqrt(mean((x - mean(x))^2) + e), with or without the centring, or multiplied out  ->  norm(x)
 Patch recognise_norm(const Site& site);
+/// softmax(q k * s + mask) v, with or without repeated heads and a guard against NaN  ->  attention(q, k, v, mask)
+Patch recognise_attention(const Site& site);
+/// The same, but only where that spares repeating the heads
+Patch recognise_grouped_attention(const Site& site);
+/// attention(q, k, v)  ->  softmax(f(q k)) v, in which grouped heads share their keys by strides
+Patch split_attention(const Site& site);
+/// concat(-x[half:], x[:half])  ->  x with its halves mirrored * signs, so that a rotary embedding is all pointwise
+Patch mirror_halves(const Site& site);
 /// softmax(f(view(q k)))  ->  softmax(f(view(q) view(k))), if the view regroups or transposes whole matrices
 Patch align_scores(const Site& site);
 /// view(softmax(x)) v  ->  view(softmax(x) view(v)), likewise

@@ -4,10 +4,13 @@
 #include <cmath>
 #include <limits>
 
+#include "graph/operators/attention.h"
 #include "graph/operators/softmax.h"
 #include "graph/tensors/element.h"
 #include "importers/onnx/formulas.h"
 #include "importers/onnx/operator_table.h"
+#include "importers/onnx/operators/group_query_attention.h"
+#include "importers/onnx/operators/heads.h"
 #include "importers/onnx/operators/quantization.h"
 
 namespace inferfuse::importer {
@@ -17,29 +20,17 @@ constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
 
 /// From [batch, positions, heads * size], unless it is in heads already.
 Value split_heads(const Call& call, Value x, std::string_view count_attribute) {
-  if (x.rank() == 4) return x;
-  const std::int64_t heads = call.integer(count_attribute);
-  if (x.rank() != 3 || heads < 1 || x.sizes()[2] % heads != 0)
-    invalid("{} does not split into {} heads", to_string(x.sizes()), heads);
-  return move_axis(split_axis(x, 2, {heads, x.sizes()[2] / heads}), 2, 1);
+  return x.rank() == 4 ? x : importer::split_heads(x, call.integer(count_attribute));
 }
-
-Value merge_heads(Value x) { return merge_axes(move_axis(x, 1, 2), 2, 4); }
 
 Value append_to_past(const Call& call, std::size_t index, Value heads) {
   return call.has_input(index) ? concat({call.input(index), heads}, 2) : heads;
 }
 
-/// Repeats grouped keys or values for the query heads that share them.
-Value share_heads(Value x, Size heads) {
-  if (x.sizes()[1] == 0 || heads % x.sizes()[1] != 0) invalid("{} heads cannot share {}", heads, x.sizes()[1]);
-  return repeat_each(x, 1, heads / x.sizes()[1]);
-}
-
 /// A `scale` of 0 stands for the default. The queries are scaled, not the product, which could overflow float16.
 Value score(Value queries, Value keys, double scale) {
   if (scale == 0) scale = 1 / std::sqrt(static_cast<double>(queries.sizes()[3].pin()));
-  return matmul(scaled(queries, scale), swap_last_axes(share_heads(keys, queries.sizes()[1])));
+  return matmul(scaled(queries, scale), swap_last_axes(repeat_heads(keys, queries.sizes()[1])));
 }
 
 Value add_bias(Value scores, Value bias) { return expect_shape(scores + bias, scores.sizes(), "the masked scores"); }
@@ -61,7 +52,7 @@ Value per_sample(Value scores, Value lengths) {
 Value within_lengths(Value scores, Value lengths) { return less(positions(scores, 3), per_sample(scores, lengths)); }
 
 Value mix(Value probabilities, Value values) {
-  return matmul(probabilities, share_heads(values, probabilities.sizes()[1]));
+  return matmul(probabilities, repeat_heads(values, probabilities.sizes()[1]));
 }
 
 /// The keys from `first` to `last` that each query may see, by the causal flag, the window and the padding.
@@ -240,18 +231,9 @@ Value lower_rotary_embedding(Call& call) {
     const Value table = call.has_input(3) ? gather(call.input(index), 0, call.input(3)) : call.input(index);
     if (table.rank() != 3 || table.sizes()[2] != width / 2)
       invalid("each position needs {} cosines and sines", width / 2);
-    return unsqueeze(table, 1);
+    return table;
   };
-  const Value cosine = angles(1);
-  const Value sine = angles(2);
-
-  const bool interleaved = call.flag("interleaved");
-  const Value pairs = split_axis(slice(x, 3, 0, width), 3, interleaved ? Sizes{width / 2, 2} : Sizes{2, width / 2});
-  const std::int64_t pair_axis = interleaved ? 4 : 3;
-  const Value real = pick(pairs, pair_axis, 0);
-  const Value imaginary = pick(pairs, pair_axis, 1);
-  Value y = merge_axes(stack({real * cosine - imaginary * sine, real * sine + imaginary * cosine}, pair_axis), 3, 5);
-  if (width < x.sizes()[3]) y = concat({y, slice(x, 3, width, x.sizes()[3] - width)}, 3);
+  const Value y = rotate(x, angles(1), angles(2), call.flag("interleaved"));
   return call.input(0).rank() == 3 ? merge_heads(y) : y;
 }
 
@@ -268,11 +250,19 @@ OperatorTable attention_operators() {
        "do_rotary=0 mask_filter_value num_heads past_present_share_buffer=0 qkv_hidden_sizes rotary_embedding_dim "
        "scale unidirectional",
        lower_projected_attention},
+      {"com.microsoft.GroupQueryAttention", 17,
+       "causal=0|1 do_rotary k_norm_epsilon k_quant_type=NONE kv_cache_bit_width=0 kv_num_heads local_window_size "
+       "num_heads "
+       "q_norm_epsilon qk_norm_epsilon qk_output=0|1|2 rotary_interleaved scale sliding_window_cache=0 smooth_softmax "
+       "softcap v_quant_type=NONE",
+       lower_group_query_attention},
       {"com.microsoft.MultiHeadAttention", 10, "mask_filter_value num_heads scale unidirectional",
        lower_multi_head_attention},
       {"com.microsoft.QAttention", 9,
        "do_rotary=0 mask_filter_value num_heads past_present_share_buffer=0 scale unidirectional",
        lower_quantized_attention},
+      {"com.microsoft.RotaryEmbedding", 4, "interleaved is_packed_batching num_heads rotary_embedding_dim scale",
+       lower_microsoft_rotary_embedding},
   });
   return table;
 }

@@ -25,6 +25,7 @@ void reduce_rows(Reduce::Kind kind, Source from, Extent extent, float* results);
 void reduce_columns(Reduce::Kind kind, Source from, Extent extent, float* results);
 void softmax(const float* rows, Extent extent, bool logarithm, float* results);
 void norm(const float* rows, Extent extent, float epsilon, bool centre, float* results);
+void attend(const AttentionBlock& block);
 
 /// The Map of a function of one, two or three vectors.
 template <auto function>

@@ -20,6 +20,7 @@ const Routines& routines() {
       .reduce_columns = reduce_columns,
       .softmax = softmax,
       .norm = norm,
+      .attend = attend,
   };
   return table;
 }

@@ -25,6 +25,7 @@ extern const Family pointwise_family;
 extern const Family gather_family;
 extern const Family pad_family;
 extern const Family scatter_family;
+extern const Family update_family;
 extern const Family reinterpret_family;
 extern const Family integer_matmul_family;
 

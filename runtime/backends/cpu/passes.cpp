@@ -8,6 +8,7 @@ namespace inferfuse {
 Passes cpu_passes() {
   using namespace rules;
   return {
+      {"attention", {{"recognise-attention", recognise_attention}, {"mirror-halves", mirror_halves}}},
       {"moves",
        {{"split-conv-transpose", split_conv_transpose},
         {"resample-by-gathers", resample_by_gathers},

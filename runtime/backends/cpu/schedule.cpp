@@ -1,11 +1,13 @@
 #include "runtime/backends/cpu/schedule.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "graph/operators/concat.h"
 #include "graph/operators/conv.h"
 #include "graph/operators/fused.h"
 #include "graph/operators/pointwise.h"
+#include "graph/operators/update.h"
 #include "graph/operators/views.h"
 #include "kernels/cpu/families.h"
 #include "runtime/backends/cpu/places.h"
@@ -171,6 +173,10 @@ class Scheduler {
       add_view(node, *view);
     } else if (node.as<Concat>() != nullptr) {
       add_concat(node);
+    } else if (const auto* append = node.as<Append>()) {
+      add_append(node, *append);
+    } else if (const auto* update = node.as<Update>()) {
+      add_update(node, *update);
     } else if (const auto* fused = node.as<Fused>()) {
       add_fused(node, *fused->body);
     } else if (!(node.as<Pointwise>() != nullptr ? try_kernel(nullptr, &node) : try_kernel(&node, nullptr))) {
@@ -193,6 +199,26 @@ class Scheduler {
       if (from.buffer != to.buffer || from.layout != to.layout) copy(node.input(slot), from, to);
     }
     places_.record(node.output(), whole);
+  }
+
+  void add_append(const Node& node, const Append& append) {
+    const Operand whole = input(node.input(0));
+    const Value part = node.input(1);
+    copy(part, input(part),
+         whole.with(whole.layout.sliced(append.axis, append.start.pin(), part.shape()[append.axis])));
+    places_.record(node.output(), whole);
+  }
+
+  void add_update(const Node& node, const Update& update) {
+    Operand whole = input(node.input(0));
+    if (!may_overwrite_operand(node)) {
+      const Operand old = std::exchange(whole, places_.add_buffer(Layout::dense(node.output().type())));
+      copy(node.input(0), old, whole);
+    }
+    const std::vector<Operand> operands{whole, input(node.input(1)), input(node.input(2))};
+    places_.record(node.output(), whole);
+    launch("update", update_kernel(update, whole, operands[1], operands[2]), operands,
+           {whole.layout, operands[1].layout, operands[2].layout}, {node.output()}, {whole});
   }
 
   /// A body that no one kernel computes runs piece by piece.

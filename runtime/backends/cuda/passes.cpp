@@ -8,8 +8,10 @@ namespace inferfuse {
 Passes cuda_passes() {
   using namespace rules;
   return {
+      {"attention", {{"recognise-grouped-attention", recognise_grouped_attention}, {"mirror-halves", mirror_halves}}},
       {"moves",
-       {{"split-conv-transpose", split_conv_transpose},
+       {{"split-attention", split_attention},
+        {"split-conv-transpose", split_conv_transpose},
         {"drop-neutral-affine", drop_neutral_affine},
         {"merge-resamplings", merge_resamplings},
         {"rejoin-slices", rejoin_slices},

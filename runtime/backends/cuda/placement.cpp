@@ -6,6 +6,7 @@
 #include "graph/operators/concat.h"
 #include "graph/operators/conv.h"
 #include "graph/operators/matmul.h"
+#include "graph/operators/update.h"
 #include "graph/operators/views.h"
 #include "graph/rewriting/rewrite.h"
 #include "runtime/backends/layouts.h"
@@ -28,12 +29,17 @@ Assignment assign(const Node& node, const Target& allowed, const Origins& keep_f
 
 class Placer {
  public:
-  Placer(const Graph& graph, const Target& target, const Origins& keep_float32, const std::vector<SizedLayout>& outputs,
+  Placer(const Graph& graph, const Target& target, const Origins& keep_float32, std::vector<SizedLayout> outputs,
          Buffers& buffers)
       : storage_(choose_storage_types(graph, target.narrow, keep_float32)), buffers_(buffers) {
-    for (std::size_t i = 0; i < outputs.size(); ++i) storage_.at(graph.outputs()[i]) = outputs[i].element;
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      // A carried tensor stays in the type that its readers like.
+      const Value output = graph.outputs()[i];
+      if (overwrites_input(*output.node)) outputs[i].element = storage_.at(output);
+      storage_.at(output) = outputs[i].element;
+    }
     for (const Node& node : graph.nodes()) {
-      if (node.op() && node.as<View>() == nullptr && node.as<Concat>() == nullptr)
+      if (node.op() && node.as<View>() == nullptr && node.as<Concat>() == nullptr && node.as<Append>() == nullptr)
         placement_.assignments.emplace(&node, assign(node, target, keep_float32));
       for (const Value value : node.outputs()) natural_.emplace(value, natural_layout(value));
     }
@@ -107,7 +113,13 @@ class Placer {
       const Operand& whole = settle(node.output());
       const std::vector<SizedLayout> parts = concat_parts(node, whole.layout);
       for (std::size_t i = 0; i < parts.size(); ++i) offer(node.input(i), whole.with(parts[i]));
+    } else if (const auto* append = node.as<Append>()) {
+      const Operand& whole = settle(node.output());
+      const Size count = node.input(1).sizes()[append->axis];
+      offer(node.input(0), whole);
+      offer(node.input(1), whole.with(whole.layout.sliced(append->axis, append->start, count)));
     } else {
+      if (node.as<Update>() != nullptr && may_overwrite_operand(node)) offer(node.input(0), settle(node.output()));
       const Assignment& assignment = placement_.assignments.at(&node);
       for (const Value output : assignment.region.outputs) {
         if (assignment.choice.family != nullptr) settle(output);

@@ -6,6 +6,7 @@
 #include "graph/ir/build.h"
 #include "graph/operators/concat.h"
 #include "graph/operators/pointwise.h"
+#include "graph/operators/update.h"
 #include "graph/operators/views.h"
 #include "graph/support/fail.h"
 #include "runtime/backends/cuda/lifetimes.h"
@@ -35,8 +36,10 @@ class Scheduler {
   Scheduler(const Graph& graph, const Edges& edges, const Target& target, const Origins& keep_float32)
       : target_(target), placement_(place_values(graph, target, keep_float32, edges.outputs, buffers_)) {
     for (std::size_t i = 0; i < edges.inputs.size(); ++i) {
-      schedule_.inputs.push_back(buffers_.add(edges.inputs[i]));
-      places_[graph.inputs()[i]].push_back(schedule_.inputs.back());
+      const Value input = graph.inputs()[i];
+      schedule_.inputs.push_back(is_overwritten(input) ? placement_.destinations.at(input)
+                                                       : buffers_.add(edges.inputs[i]));
+      places_[input].push_back(schedule_.inputs.back());
     }
     for (const Node& node : graph.nodes()) {
       if (const Constant* constant = node.output().constant()) {
@@ -45,6 +48,8 @@ class Scheduler {
         add_view(node);
       } else if (node.as<Concat>() != nullptr) {
         add_concat(node);
+      } else if (const auto* append = node.as<Append>()) {
+        add_append(node, *append);
       } else if (node.op()) {
         add_launch(node);
       }
@@ -114,11 +119,28 @@ class Scheduler {
     places_[node.output()].push_back(whole);
   }
 
+  void add_append(const Node& node, const Append& append) {
+    const Operand whole = place_of(node.input(0));
+    const Size count = node.input(1).sizes()[append.axis];
+    bring(node.input(1), whole.with(whole.layout.sliced(append.axis, append.start, count)), node.origins());
+    places_[node.output()].push_back(whole);
+  }
+
+  /// An update's kernel writes only its part, so the rest must lie where the result will.
+  void copy_for_update(const Node& node, Task& task) {
+    const Value whole = node.input(0);
+    const Operand& result = placement_.destinations.at(node.output());
+    if (!same_place(place_of(whole), result))
+      schedule_.tasks.push_back(make_copy(whole, place_of(whole), result, node.origins(), target_));
+    if (whole.constant() == nullptr) task.inputs[0] = result;
+  }
+
   void add_launch(const Node& node) {
     const auto& [region, choice, wishes, keeps_float32] = placement_.assignments.at(&node);
     Task task{operator_names(*region.body), node.origins(), region.body, {}, {}, choice, region.outputs, keeps_float32};
     for (std::size_t i = 0; i < region.inputs.size(); ++i)
       task.inputs.push_back(as_wished(region.inputs[i], wishes[i], node.origins()));
+    if (node.as<Update>() != nullptr && !task.runs_on_host()) copy_for_update(node, task);
     for (const Value output : region.outputs) {
       task.outputs.push_back(task.runs_on_host() ? buffers_.add(SizedLayout::dense(output.sized_type()))
                                                  : placement_.destinations.at(output));

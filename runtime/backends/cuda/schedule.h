@@ -54,7 +54,7 @@ struct Schedule {
   /// The graph's inputs and outputs: dense and in their declared types, unless the schedule was given its Edges.
   std::vector<Operand> inputs;
   std::vector<Operand> outputs;
-  /// Where each BufferId lies. Inputs are never overwritten, so a run can be repeated.
+  /// Where each BufferId lies. Only carried inputs are overwritten, and only so that a run can be repeated.
   SizedArena arena;
   /// The bytes of each BufferId. Workspaces are empty at first.
   Sizes sizes;

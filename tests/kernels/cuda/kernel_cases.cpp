@@ -14,6 +14,7 @@
 #include "graph/operators/scatter.h"
 #include "graph/operators/softmax.h"
 #include "graph/operators/sort.h"
+#include "graph/operators/update.h"
 #include "graph/tensors/element.h"
 #include "graph/tensors/layout.h"
 #include "tests/kernels/cuda/case_parts.h"
@@ -458,6 +459,13 @@ std::vector<KernelCase> other_cases() {
        [](T& t) {
          const Values operands{t.input({7, 37}), t.input(make_integers({5}, {6, 0, -1, 2, 0})), t.input({5, 37})};
          return Values{apply(Scatter(Scatter::Kind::replace), operands), apply(Scatter(Scatter::Kind::add), operands)};
+       }},
+      {"update", "update", fp32,
+       [](T& t) {
+         const Value starts = t.input(make_integers({3}, {4, 0, 2}));
+         const Value padded = apply(Pad({0, 0, 0, 0}, {0, 0, 2, 0}), {t.input({3, 2, 5, 68}), t.input({})});
+         return Values{apply(Update(2, 7), {padded, t.input({3, 2, 3, 68}), starts}),
+                       apply(Update(1, 5), {t.input({3, 6, 5}, half), t.input({3, 1, 5}, half), starts})};
        }},
       {"reinterpret", "reinterpret", fp32,
        [](T& t) { return Values{apply(Reinterpret(DataType::int32), {t.input({3, 347})})}; }},

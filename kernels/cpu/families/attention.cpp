@@ -1,0 +1,188 @@
+// Attention, in blocks of queries that share a head of keys. It stores no scores, and skips the keys that all hide.
+
+#include "graph/operators/attention.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <utility>
+
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/families.h"
+#include "kernels/cpu/scratch.h"
+
+namespace inferfuse::cpu {
+namespace {
+
+const Axes in_order{0, 1, 2, 3};
+
+template <class Number>
+std::vector<Number> multiples(std::int64_t count, std::int64_t step) {
+  std::vector<Number> numbers(count);
+  for (std::int64_t i = 0; i < count; ++i) numbers[i] = static_cast<Number>(i * step);
+  return numbers;
+}
+
+/// The offset of a row in an operand of rank 4.
+std::int64_t row_offset(const Operand& operand, std::int64_t sample, std::int64_t head, std::int64_t position) {
+  const Shape& strides = operand.layout.strides;
+  return sample * strides[0] + head * strides[1] + position * strides[2];
+}
+
+/// Narrows the query's range to the keys from the first to the last that its bias does not hide, if there are any.
+void skip_hidden_keys(Query& query) {
+  const auto is_hidden = [&](std::int64_t key) { return query.bias[key] <= Attention::hiding_bias; };
+  std::int64_t first = query.first;
+  while (first < query.end && is_hidden(first)) ++first;
+  if (first == query.end) return;
+  query.first = first;
+  while (is_hidden(query.end - 1)) --query.end;
+}
+
+Operand rows_of_values(Request& request, Value values) {
+  const Operand rows = adjacent_floats(request, values, in_order);
+  const bool fits = std::abs(rows.layout.strides[2]) <= INT32_MAX / AttentionBlock::chunk;
+  return fits ? rows : request.input_as(values, float_layout(values, in_order));
+}
+
+class AttentionKernel final : public Kernel {
+ public:
+  AttentionKernel(Request& request, const Attention::Operands& operands)
+      : routines_(*request.target.routines),
+        attention_(*request.anchor_as<Attention>()),
+        shape_(request.result().shape()),
+        queries_(adjacent_floats(request, operands.queries, in_order)),
+        keys_(adjacent_floats(request, operands.keys, in_order)),
+        values_(rows_of_values(request, operands.values)),
+        key_count_(keys_.layout.shape[2]),
+        group_(shape_[1] / keys_.layout.shape[1]),
+        key_features_(multiples<std::int32_t>(keys_.layout.shape[3], 1)),
+        value_features_(multiples<std::int64_t>(shape_[3], 1)),
+        key_rows_(multiples<std::int64_t>(std::min(key_count_, AttentionBlock::chunk), keys_.layout.strides[2])),
+        value_rows_(multiples<std::int32_t>(std::ssize(key_rows_), values_.layout.strides[2])),
+        team_(request.target.threads,
+              attention_.operations(request.anchor->input_types()) / static_cast<double>(2 * routines_.lanes)) {
+    if (operands.bias) {
+      bias_ = adjacent_floats(request, *operands.bias, in_order);
+      bias_->layout = bias_->layout.broadcast({shape_[0], shape_[1], shape_[2], key_count_});
+    }
+    for (const Value end : operands.range ? Values{operands.range->first, operands.range->last} : Values{}) {
+      Operand& operand = range_.emplace_back(request.input(end));
+      operand.layout = operand.layout.broadcast({shape_[0], 1, shape_[2], 1});
+    }
+    // The heads are merged next, which then moves nothing.
+    const Axes order{0, 2, 1, 3};
+    results_ = request.dense_output(order);
+    if (results_.layout.element != DataType::float32) {
+      const Operand narrow = std::exchange(results_, request.workspace(float_layout(request.result(), order)));
+      narrowing_ = copy_kernel(results_, narrow, request.target);
+    }
+
+    const std::int64_t shared_heads = shape_[0] * keys_.layout.shape[1];
+    const std::int64_t rows = shape_[2] * group_;
+    block_rows_ = std::min(AttentionBlock::max_queries, ceil_div(rows, ceil_div(team_.size(), shared_heads)));
+    blocks_ = ceil_div(rows, block_rows_);
+    scratch_ =
+        Scratch(request, team_,
+                std::max(AttentionBlock::max_queries * (keys_.layout.shape[3] + shape_[3] + AttentionBlock::chunk),
+                         AttentionBlock::few_queries * round_up(key_count_, max_lanes)));
+  }
+
+  std::string implementation() const override { return "attention"; }
+
+  void run(Memory memory, Crew& crew) const override {
+    team_.split(crew, shape_[0] * keys_.layout.shape[1] * blocks_, [&](Share share) {
+      for (std::int64_t task = share.begin; task < share.end; ++task)
+        run_block(memory, task, scratch_.of(memory, share));
+    });
+    if (narrowing_) narrowing_->run(memory, crew);
+  }
+
+ private:
+  Query query_at(Memory memory, std::int64_t sample, std::int64_t head, std::int64_t position) const {
+    Query query{queries_.floats(memory) + row_offset(queries_, sample, head, position), nullptr, 0, key_count_,
+                results_.floats(memory) + row_offset(results_, sample, head, position)};
+    if (!range_.empty()) {
+      const auto read = [&](const Operand& end) {
+        return *reinterpret_cast<const std::int64_t*>(end.bytes(memory, row_offset(end, sample, 0, position)));
+      };
+      query.first = std::clamp<std::int64_t>(read(range_[0]), 0, key_count_);
+      query.end = std::clamp(read(range_[1]), query.first - 1, key_count_ - 1) + 1;
+    }
+    if (bias_) {
+      query.bias = bias_->floats(memory) + row_offset(*bias_, sample, head, position);
+      skip_hidden_keys(query);
+    }
+    return query;
+  }
+
+  void run_block(Memory memory, std::int64_t task, float* scratch) const {
+    const std::int64_t sample = task / blocks_ / keys_.layout.shape[1];
+    const std::int64_t shared_head = task / blocks_ % keys_.layout.shape[1];
+    // Late queries see the most keys. Blocks alternate between both ends, so that any run of them is a fair share.
+    const std::int64_t turn = task % blocks_;
+    const std::int64_t top = (turn % 2 == 0 ? turn / 2 : blocks_ - 1 - turn / 2) * block_rows_;
+    const std::int64_t count = std::min(block_rows_, shape_[2] * group_ - top);
+    std::array<Query, AttentionBlock::max_queries> queries;
+    for (std::int64_t row = top; row < top + count; ++row)
+      queries.at(row - top) = query_at(memory, sample, shared_head * group_ + row % group_, row / group_);
+    const auto rows_of = [&](const Operand& heads) {
+      return Source{heads.floats(memory) + row_offset(heads, sample, shared_head, 0), heads.layout.strides[2]};
+    };
+    routines_.attend({.queries = queries.data(),
+                      .count = count,
+                      .keys = rows_of(keys_),
+                      .values = rows_of(values_),
+                      .key_width = keys_.layout.shape[3],
+                      .value_width = shape_[3],
+                      .scale = static_cast<float>(attention_.scale),
+                      .cap = static_cast<float>(attention_.cap),
+                      .guarded = attention_.guarded,
+                      .key_features = key_features_.data(),
+                      .value_features = value_features_.data(),
+                      .key_rows = key_rows_.data(),
+                      .value_rows = value_rows_.data(),
+                      .scratch = scratch});
+  }
+
+  const Routines& routines_;
+  Attention attention_;
+  /// The result's.
+  Shape shape_;
+  Operand queries_;
+  Operand keys_;
+  Operand values_;
+  std::int64_t key_count_;
+  /// How many query heads share a head of keys.
+  std::int64_t group_;
+  std::vector<std::int32_t> key_features_;
+  std::vector<std::int64_t> value_features_;
+  std::vector<std::int64_t> key_rows_;
+  std::vector<std::int32_t> value_rows_;
+  Team team_;
+  std::optional<Operand> bias_;
+  std::vector<Operand> range_;
+  /// In float32. A result of 16 bits is copied from there.
+  Operand results_;
+  KernelPtr narrowing_;
+  std::int64_t block_rows_ = 0;
+  /// For each head of keys.
+  std::int64_t blocks_ = 0;
+  Scratch scratch_;
+};
+
+}  // namespace
+
+KernelPtr attention_kernel(Request& request) {
+  if (request.anchor_as<Attention>() == nullptr || request.pointwise != nullptr ||
+      !computes_as_float(request.result().element()))
+    return nullptr;
+  const Attention::Operands operands = Attention::Operands::of(*request.anchor);
+  const Shape& keys = operands.keys.shape();
+  if (keys[2] > INT32_MAX || std::max(keys[3], operands.values.shape()[3]) > INT32_MAX / AttentionBlock::chunk ||
+      (operands.bias && operands.bias->shape()[3] != keys[2]))
+    return nullptr;
+  return std::make_unique<AttentionKernel>(request, operands);
+}
+
+}  // namespace inferfuse::cpu
