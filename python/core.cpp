@@ -114,7 +114,8 @@ nb::list describe(const std::vector<TensorInfo>& infos) {
 /// A context that Python threads may share: they take turns, and none holds the GIL meanwhile.
 class SharedContext {
  public:
-  explicit SharedContext(const Model& model) : model_(model), context_(model) {}
+  SharedContext(const Model& model, const std::map<std::string, std::string>& carry)
+      : model_(model), context_(model, {carry.begin(), carry.end()}) {}
 
   template <class Work>
   auto use(const Work& work) {
@@ -127,12 +128,18 @@ class SharedContext {
   nb::list run(const Inputs& inputs) {
     const NamedTensors outputs = use([&](Context& context) { return context.run(named(inputs)); });
     nb::list arrays;
-    for (const TensorInfo& info : model_.outputs()) arrays.append(to_numpy(outputs.at(info.name)));
+    for (const TensorInfo& info : context_.outputs()) arrays.append(to_numpy(outputs.at(info.name)));
     return arrays;
   }
 
   std::vector<Shape> warm_up_on(const Inputs& inputs) {
     return use([&](Context& context) { return context.warm_up_on(named(inputs)); });
+  }
+
+  /// `number` is its place among the model's inputs. The array is aligned, and on the host.
+  void set_carried(std::size_t number, const Input& input) {
+    const TensorInfo& info = model_.inputs().at(number);
+    use([&](Context& context) { context.set_carried(info.name, borrowed(input, info.type)); });
   }
 
   /// `make_outputs` takes the outputs' shapes.
@@ -148,17 +155,20 @@ class SharedContext {
   }
 
  private:
+  static Tensor borrowed(const Input& input, DataType declared) {
+    const auto& [type, shape, data, location] = input.view;
+    const Tensor tensor(type, shape, {std::shared_ptr<void>(), static_cast<std::byte*>(const_cast<void*>(data))});
+    return declared == DataType::bfloat16 && type == DataType::float32 ? tensor.cast(declared) : tensor;
+  }
+
   NamedTensors named(const Inputs& inputs) const {
     NamedTensors tensors;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const std::optional<Input>& input = inputs[i];
       if (!input) continue;
-      const std::size_t needed = model_.inputs().size();
-      const TensorInfo& info = i < needed ? model_.inputs()[i] : model_.optional_inputs().at(i - needed);
-      const auto& [type, shape, data, location] = input->view;
-      const Tensor tensor(type, shape, {std::shared_ptr<void>(), static_cast<std::byte*>(const_cast<void*>(data))});
-      tensors[info.name] =
-          info.type == DataType::bfloat16 && type == DataType::float32 ? tensor.cast(info.type) : tensor;
+      const std::size_t needed = context_.inputs().size();
+      const TensorInfo& info = i < needed ? context_.inputs()[i] : model_.optional_inputs().at(i - needed);
+      tensors[info.name] = borrowed(*input, info.type);
     }
     return tensors;
   }
@@ -224,7 +234,15 @@ void bind_context(nb::module_& module) {
   nb::class_<Output>(module, "Output").def(nb::init<nb::ndarray<>>(), "array"_a.noconvert());
   nb::class_<SizeRange>(module, "SizeRange").def(nb::init<std::int64_t, std::int64_t, std::int64_t>());
   nb::class_<SharedContext>(module, "Context")
-      .def(nb::init<const Model&>())
+      .def(nb::init<const Model&, const std::map<std::string, std::string>&>())
+      .def("reset", [](SharedContext& self) { self.use([](Context& context) { context.reset(); }); })
+      .def("carried",
+           [](SharedContext& self, const std::string& input) {
+             return to_numpy(self.use([&](Context& context) { return context.carried(input); }));
+           })
+      .def("set_carried", &SharedContext::set_carried)
+      .def("reorder",
+           [](SharedContext& self, const Shape& rows) { self.use([&](Context& context) { context.reorder(rows); }); })
       .def("run", &SharedContext::run)
       .def("enqueue", &SharedContext::enqueue)
       .def("warm_up_on", &SharedContext::warm_up_on)

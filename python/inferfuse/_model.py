@@ -1,9 +1,10 @@
 import contextlib
+import operator
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
-from typing import TypeVar, Unpack, cast
+from typing import SupportsIndex, TypeVar, Unpack, cast
 
 from inferfuse import _core, _driver, _nvrtc
 from inferfuse._arrays import Array, Library, host_array, is_numpy, is_on_gpu, library_of
@@ -103,12 +104,20 @@ class Model:
 class Context:
     """The memory in which one inference at a time runs."""
 
-    def __init__(self, model: Model) -> None:
-        self._core = _core.Context(model._core)
-        self._inputs = model.inputs
+    def __init__(self, model: Model, carry: Mapping[str, str] | None = None) -> None:
+        """`carry` maps inputs to the outputs that are their values in the next run, such as a decoder's KV cache.
+
+        Those tensors stay on the device, and runs neither take nor return them.
+        """
+        carry = carry or {}
+        if not isinstance(carry, Mapping) or not all(isinstance(name, str) for pair in carry.items() for name in pair):
+            raise InvalidError("carry must be a dict from input names to output names")
+        self._core = _core.Context(model._core, dict(carry))
+        self._carried = {info.name: (number, info) for number, info in enumerate(model.inputs) if info.name in carry}
+        self._inputs = tuple(info for info in model.inputs if info.name not in carry)
         self._optional = {info.name: info for info in model.optional_inputs}
-        self._outputs = model.outputs
         self._gpu = model._gpu
+        self._outputs = tuple(info for info in model.outputs if info.name not in carry.values())
         self._has_enqueued = False
         # The core goes first and waits as it does, so these arrays outlive the work on them.
         self._loans = _driver.Loans()
@@ -131,6 +140,31 @@ class Context:
             self._core.wait()
         finally:
             self._loans.all_done()
+
+    def reset(self) -> None:
+        """Starts a new sequence. Carried tensors will be zeros, with the next run's batch and other free sizes 0."""
+        self._core.reset()
+
+    def carried(self, name: str) -> Array:
+        """A NumPy copy of a carried tensor, by the name of its input."""
+        return self._core.carried(name)
+
+    def set_carried(self, name: str, value: Array) -> None:
+        """Copies a NumPy array into a carried tensor."""
+        if name not in self._carried:
+            raise InvalidError(f"the context carries no input '{name}'")
+        library = library_of([value])
+        if not is_numpy(library):
+            raise InvalidError("set_carried takes a NumPy array")
+        number, info = self._carried[name]
+        self._core.set_carried(number, _input(library, info, value))
+
+    def reorder(self, rows: Iterable[SupportsIndex]) -> None:
+        """Row `i` of each carried tensor's batch becomes what row `rows[i]` was. Rows may repeat or be left out."""
+        try:
+            self._core.reorder([operator.index(row) for row in rows])
+        except TypeError:
+            raise InvalidError("the rows must be a list of integers") from None
 
     def warm_up(self, shapes: Mapping[str, Sequence[int | range]] | None = None) -> dict[str, tuple[int, ...]]:
         """Compiles and tunes for inputs of these shapes, or of the declared ones. Returns the outputs' shapes.
@@ -170,6 +204,8 @@ class Context:
         optional = {name: item for name, item in given.items() if name in self._optional}
         if may_lack_all and len(optional) == len(given):
             return [], optional
+        for name in given.keys() & self._carried.keys():
+            raise InvalidError(f"input '{name}' is carried, so a run does not take it; use set_carried")
         _refuse_unknown("input", given.keys() - optional.keys(), self._inputs)
         for info in self._inputs:
             if info.name not in given:

@@ -19,6 +19,8 @@ struct inferfuse_context {
   inferfuse::Context context;
   /// Those of the latest inferfuse_run.
   inferfuse::NamedTensors outputs;
+  /// That of the latest inferfuse_carried.
+  inferfuse::Tensor carried;
 };
 
 namespace inferfuse {
@@ -110,9 +112,9 @@ void describe(const std::vector<TensorInfo>& infos, std::size_t index, const cha
   if (name != nullptr) *name = info.name.c_str();
 }
 
-std::span<inferfuse_tensor> outputs_to_fill(const Model& model, inferfuse_tensor* outputs, std::size_t count) {
-  if (count != model.outputs().size())
-    invalid("the number of outputs is {}, and the model has {}", count, model.outputs().size());
+std::span<inferfuse_tensor> outputs_to_fill(const Context& context, inferfuse_tensor* outputs, std::size_t count) {
+  if (count != context.outputs().size())
+    invalid("the number of outputs is {}, and the model has {}", count, context.outputs().size());
   return array_of(outputs, count, "outputs");
 }
 
@@ -199,15 +201,61 @@ inferfuse_status inferfuse_context_create(const inferfuse_model* model, inferfus
                 [&] { return inferfuse_context{required(model, "model")->model, Context(model->model)}; });
 }
 
+inferfuse_status inferfuse_context_create_carrying(const inferfuse_model* model, const char* const* inputs,
+                                                   const char* const* outputs, size_t count,
+                                                   inferfuse_context** context, inferfuse_error* error) {
+  return create(context, error, [&] {
+    Carry carry;
+    for (std::size_t i = 0; i < count; ++i) {
+      const char* input = required(required(inputs, "inputs")[i], "an input's name");
+      if (!carry.emplace(input, required(required(outputs, "outputs")[i], "an output's name")).second)
+        invalid("input '{}' is carried twice", input);
+    }
+    return inferfuse_context{required(model, "model")->model, Context(model->model, carry)};
+  });
+}
+
 void inferfuse_context_destroy(inferfuse_context* context) { delete context; }
+
+inferfuse_status inferfuse_reset(inferfuse_context* context, inferfuse_error* error) {
+  return guarded(error, [&] { required(context, "context")->context.reset(); });
+}
+
+inferfuse_status inferfuse_carried(inferfuse_context* context, const char* input, inferfuse_tensor* tensor,
+                                   inferfuse_error* error) {
+  return guarded(error, [&] {
+    Tensor& copy = required(context, "context")->carried;
+    copy = context->context.carried(required(input, "input"));
+    *required(tensor, "tensor") = {.data = copy.bytes().data(), .location = INFERFUSE_HOST};
+    set_type(*tensor, copy.type(), copy.shape());
+  });
+}
+
+inferfuse_status inferfuse_set_carried(inferfuse_context* context, const char* input, const inferfuse_tensor* tensor,
+                                       inferfuse_error* error) {
+  return guarded(error, [&] {
+    const TensorView<const void> view = views_of<InputViews>(tensor, 1, "tensor")[0];
+    if (view.location != Location::host) invalid("a carried tensor is set from host memory");
+    if (element_count(view.shape) > 0) required(view.data, "the tensor's data");
+    required(context, "context")->context.set_carried(required(input, "input"), borrow(view));
+  });
+}
+
+inferfuse_status inferfuse_reorder(inferfuse_context* context, const int64_t* rows, size_t count,
+                                   inferfuse_error* error) {
+  return guarded(error, [&] {
+    const std::span list = array_of(rows, count, "rows");
+    required(context, "context")->context.reorder({list.begin(), list.end()});
+  });
+}
 
 inferfuse_status inferfuse_run(inferfuse_context* context, const inferfuse_tensor* inputs, size_t input_count,
                                inferfuse_tensor* outputs, size_t output_count, inferfuse_error* error) {
   return guarded(error, [&] {
     const Model& model = required(context, "context")->model;
     const auto given = views_of<InputViews>(inputs, input_count, "inputs");
-    const std::span results = outputs_to_fill(model, outputs, output_count);
-    const DeclaredInputs declared{model.inputs(), model.optional_inputs()};
+    const std::span results = outputs_to_fill(context->context, outputs, output_count);
+    const DeclaredInputs declared{context->context.inputs(), model.optional_inputs()};
     const auto [views, fed] = check_inputs(declared, given);
     NamedTensors tensors;
     for (std::size_t i = 0; i < views.size(); ++i) {
@@ -216,7 +264,7 @@ inferfuse_status inferfuse_run(inferfuse_context* context, const inferfuse_tenso
     }
     context->outputs = context->context.run(tensors);
     for (std::size_t i = 0; i < results.size(); ++i) {
-      Tensor& tensor = context->outputs.at(model.outputs()[i].name);
+      Tensor& tensor = context->outputs.at(context->context.outputs()[i].name);
       results[i] = {.data = tensor.bytes().data(), .location = INFERFUSE_HOST};
       set_type(results[i], tensor.type(), tensor.shape());
     }
@@ -250,7 +298,7 @@ inferfuse_status inferfuse_warm_up(inferfuse_context* context, const inferfuse_t
                                    inferfuse_tensor* outputs, size_t output_count, inferfuse_error* error) {
   return guarded(error, [&] {
     const Model& model = required(context, "context")->model;
-    const std::span results = outputs_to_fill(model, outputs, output_count);
+    const std::span results = outputs_to_fill(context->context, outputs, output_count);
     std::vector<Shape> shapes;
     std::map<std::string, Shape> optional;
     const std::size_t needed = model.inputs().size();

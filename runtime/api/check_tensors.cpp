@@ -19,12 +19,6 @@ std::string declared_type(const TensorInfo& info) {
   return text + ']';
 }
 
-void check_type(const TensorInfo& info, const TensorType& type) {
-  const auto fits = [](const Dimension& dimension, std::int64_t size) { return dimension.size.value_or(size) == size; };
-  if (type.element != info.type || (info.shape && !std::ranges::equal(*info.shape, type.shape, fits)))
-    invalid("input '{}' is {}, and the model wants {}", info.name, to_string(type), declared_type(info));
-}
-
 void check_count(std::string_view role, std::size_t declared, std::size_t given) {
   if (given != declared) invalid("the number of {} is {}, and the model has {}", role, given, declared);
 }
@@ -67,6 +61,12 @@ bool declares(const std::vector<TensorInfo>& infos, const std::string& name) {
 }
 
 }  // namespace
+
+void check_type(const TensorInfo& info, const TensorType& type) {
+  const auto fits = [](const Dimension& dimension, std::int64_t size) { return dimension.size.value_or(size) == size; };
+  if (type.element != info.type || (info.shape && !std::ranges::equal(*info.shape, type.shape, fits)))
+    invalid("input '{}' is {}, and the model wants {}", info.name, to_string(type), declared_type(info));
+}
 
 Feed<Tensor> check_inputs(const DeclaredInputs& declared, const NamedTensors& given) {
   for (const auto& [name, tensor] : given) {

@@ -24,6 +24,7 @@ struct Feed {
   FedInputs fed;
 };
 
+void check_type(const TensorInfo& info, const TensorType& type);
 Feed<Tensor> check_inputs(const DeclaredInputs& declared, const NamedTensors& given);
 Feed<TensorView<const void>> check_inputs(const DeclaredInputs& declared, const InputViews& given);
 /// The types of inputs of the given shapes or, if none is given for the needed ones, of the declared ones.

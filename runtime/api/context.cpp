@@ -4,6 +4,7 @@
 
 #include "graph/support/fail.h"
 #include "importers/onnx/random_key.h"
+#include "runtime/api/carrying_run.h"
 #include "runtime/api/planned_run.h"
 #include "runtime/api/shape_walk.h"
 
@@ -39,6 +40,7 @@ struct Context::State {
 
   std::shared_ptr<Model::State> model;
   std::unique_ptr<Executor> executor;
+  CarriedState carried;
   /// The stages of the latest inference.
   std::vector<ProgramPtr> latest;
   /// For the random numbers of the next run, once something has needed it.
@@ -53,6 +55,11 @@ struct Context::State {
     return with_context([&] { return model->file; }, body);
   }
 
+  void refuse_if_carrying() const {
+    if (!carried.is_empty())
+      invalid("{}: a context that carries tensors can only run; to warm it up, run it and then reset it", model->file);
+  }
+
   /// Finding shapes and timing use the key without using it up, so that they see what the next run will draw.
   const Tensor& next_key() {
     if (!key) key = random_key(model->options.seed.value_or(0), model->keys_taken++);
@@ -61,6 +68,7 @@ struct Context::State {
 
   /// Runs the model stage by stage. If asked, it also gives those with their inputs.
   std::vector<Tensor> run_stages(Feed<Tensor> inputs, Specialise specialise, std::deque<StageRun>* stages = nullptr) {
+    refuse_if_carrying();
     latest.clear();
     PlannedRun whole{*model, *executor, specialise, [&] { return next_key(); }, stages != nullptr};
     std::vector<Tensor> results = whole.run(std::move(inputs));
@@ -72,7 +80,7 @@ struct Context::State {
   /// `Inputs` is NamedTensors or InputViews.
   template <class Inputs>
   auto checked(const Inputs& inputs) const {
-    return naming_file([&] { return check_inputs(model->declared_inputs(), inputs); });
+    return naming_file([&] { return check_inputs({carried.inputs(), model->optional_inputs}, inputs); });
   }
 
   std::vector<Tensor> run(const NamedTensors& inputs, Specialise specialise) {
@@ -92,10 +100,7 @@ struct Context::State {
   }
 
   PlannedStage first_stage(const ViewFeed& inputs, CallerStream stream) const {
-    std::vector<TensorType> types;
-    types.reserve(inputs.items.size());
-    for (const TensorView<const void>& input : inputs.items) types.push_back({input.type, input.shape});
-    return model->first_stage(types, inputs.fed,
+    return model->first_stage(types_in(inputs.items), inputs.fed,
                               {.sample = [&] { return fetch(inputs.items, stream); },
                                .check = [&] { naming_file([&] { executor->check_not_capturing(stream); }); }});
   }
@@ -122,6 +127,12 @@ struct Context::State {
   /// `outputs_for` gives the views for results of some types. It is called once.
   template <class Outputs>
   void run(const ViewFeed& inputs, const Outputs& outputs_for, CallerStream stream) {
+    if (!carried.is_empty()) {
+      const ForkHold hold = model->begin_work();
+      latest = CarryingRun{*model, *executor, carried, inputs, outputs_for, stream, [&] { return next_key(); }}.run();
+      key.reset();
+      return;
+    }
     const PlannedStage stage = first_stage(inputs, stream);
     latest.assign(1, model->program_for(stage));
     const auto deliver = [&](Tensors results, const OutputViews& outputs) {
@@ -144,21 +155,38 @@ struct Context::State {
   }
 };
 
-Context::Context(const Model& model) {
-  const ForkHold hold = model.state_->begin_work();
-  state_ = std::make_unique<State>(State{model.state_, model.state_->backend->make_executor()});
+Context::Context(const Model& model) : Context(model, {}) {}
+
+Context::Context(const Model& model, const Carry& carry) {
+  Model::State& shared = *model.state_;
+  const ForkHold hold = shared.begin_work();
+  std::unique_ptr<Executor> executor = shared.backend->make_executor();
+  CarriedState carried = with_context([&] { return shared.file; },
+                                      [&] { return CarriedState(shared.inputs, shared.outputs, carry, *executor); });
+  state_ = std::make_unique<State>(State{model.state_, std::move(executor), std::move(carried)});
 }
 
 Context::Context(Context&& other) noexcept = default;
 Context& Context::operator=(Context&& other) noexcept = default;
 Context::~Context() = default;
 
+const std::vector<TensorInfo>& Context::inputs() const { return state_->carried.inputs(); }
+
+const std::vector<TensorInfo>& Context::outputs() const { return state_->carried.outputs(); }
+
 NamedTensors Context::run(const NamedTensors& inputs) {
-  const std::vector<Tensor> results = state_->run(inputs, Specialise::no);
-  state_->key.reset();
-  NamedTensors outputs;
-  for (std::size_t i = 0; i < results.size(); ++i) outputs[state_->model->outputs[i].name] = results[i];
-  return outputs;
+  std::vector<Tensor> results;
+  if (state_->carried.is_empty()) {
+    results = state_->run(inputs, Specialise::no);
+    state_->key.reset();
+  } else {
+    const Feed<Tensor> feed = state_->checked(inputs);
+    const auto make_outputs = [&](TensorTypes types) { return views_of<OutputViews>(results = zeros_of(types)); };
+    state_->run({views_of<InputViews>(feed.items), feed.fed}, make_outputs, std::nullopt);
+  }
+  NamedTensors named;
+  for (std::size_t i = 0; i < results.size(); ++i) named[outputs()[i].name] = results[i];
+  return named;
 }
 
 void Context::run(const InputViews& inputs, const OutputViews& outputs) {
@@ -181,7 +209,24 @@ void Context::wait() {
   state_->naming_file([&] { state_->executor->wait(); });
 }
 
+void Context::reset() {
+  state_->naming_file([&] { state_->carried.reset(); });
+}
+
+Tensor Context::carried(std::string_view input) const {
+  return state_->naming_file([&] { return state_->carried.get(input); });
+}
+
+void Context::set_carried(std::string_view input, const Tensor& tensor) {
+  state_->naming_file([&] { state_->carried.set(input, tensor); });
+}
+
+void Context::reorder(const std::vector<std::int64_t>& rows) {
+  state_->naming_file([&] { state_->carried.reorder(rows); });
+}
+
 std::vector<Shape> Context::warm_up(const std::vector<Shape>& shapes, const std::map<std::string, Shape>& optional) {
+  state_->refuse_if_carrying();
   const Feed<TensorType> types =
       state_->naming_file([&] { return check_shapes(state_->model->declared_inputs(), shapes, optional); });
   return shapes_of(types_of(state_->run_stages(made_up(types), Specialise::yes)));
@@ -192,6 +237,7 @@ std::vector<Shape> Context::warm_up_on(const NamedTensors& inputs) {
 }
 
 std::vector<Shape> Context::warm_up_range(const std::vector<ShapeRange>& ranges) {
+  state_->refuse_if_carrying();
   Model::State& model = *state_->model;
   std::vector<Shape> largest_outputs;
   std::set<PlanPtr> plans;
@@ -213,6 +259,7 @@ std::vector<Shape> Context::warm_up_range(const std::vector<ShapeRange>& ranges)
 }
 
 std::vector<Shape> Context::output_shapes(const InputViews& inputs, void* stream) {
+  state_->refuse_if_carrying();
   const State::ViewFeed feed = state_->checked(inputs);
   const PlannedStage stage = state_->first_stage(feed, stream);
   return shapes_of(stage.plan->next ? types_of(state_->run_through_host(feed, stream)) : stage.results());

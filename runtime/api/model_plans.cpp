@@ -1,5 +1,6 @@
 // Finding the plan for each stage of an inference, and making it if there is none.
 #include <algorithm>
+#include <array>
 
 #include "graph/support/fail.h"
 #include "graph/tensors/element.h"
@@ -41,13 +42,20 @@ std::vector<TensorType> PlannedStage::results() const {
   return types;
 }
 
-PlannedStage Model::State::first_stage(TensorTypes types, const FedInputs& fed, PlanRequest request) {
+PlannedStage Model::State::first_stage(TensorTypes types, const FedInputs& fed, PlanRequest request,
+                                       std::span<const CarriedEnds> carried) {
   StageRequest stage;
   Shape kinds(fed.begin(), fed.end());
   std::ranges::copy(kinds_of(types), std::back_inserter(kinds));
   add_inputs(stage, types);
   if (!fed.empty()) stage.key = stage.key.then(std::as_bytes(std::span(fed)));
   stage.kind = Digest{}.then(std::as_bytes(std::span(kinds)));
+  for (const CarriedEnds& ends : carried) {
+    const std::array places{ends.input.value_or(0), ends.output};
+    stage.kind = stage.kind.then("carry").then(std::as_bytes(std::span(places)));
+    stage.key = stage.key.then("carry").then(std::as_bytes(std::span(places)));
+    stage.carried.push_back(ends);
+  }
   const auto is_fixed = [&](std::size_t number) { return has_fixed_shape(optional_inputs[number]); };
   if (std::ranges::all_of(inputs, has_fixed_shape) && std::ranges::all_of(fed, is_fixed))
     request.specialise = Specialise::yes;
@@ -74,6 +82,9 @@ std::vector<Shape> Model::State::example_shapes() {
 PlannedStage Model::State::next_stage(const PlannedStage& previous, const Reply& reply, Tensors tensors,
                                       Specialise specialise) {
   StageRequest stage{previous.plan->identity, previous.request.arguments, previous.request.key};
+  const bool is_rest = reply.to == previous.plan->next->rest.from.get();
+  for (const CarriedUse& use : previous.plan->carried)
+    stage.carried.push_back({is_rest ? use.handed_on : std::nullopt, use.ends.output});
   bool is_sizes = false;
   if (const std::optional<Tensor>& answer = reply.answer) {
     is_sizes = (answer->type() == DataType::int64 || answer->type() == DataType::int32) &&
@@ -82,7 +93,7 @@ PlannedStage Model::State::next_stage(const PlannedStage& previous, const Reply&
     if (is_sizes) std::ranges::copy(to_integers(*answer), std::back_inserter(stage.arguments));
     if (!is_sizes) stage.kind = stage.kind.then(answer->bytes());
   } else {
-    const std::string_view part = reply.to == previous.plan->next->rest.from.get() ? "rest" : "body";
+    const std::string_view part = is_rest ? "rest" : "body";
     stage.kind = stage.kind.then(part).then(std::as_bytes(std::span<const std::int64_t>(kinds_of(reply.new_inputs))));
     stage.key = stage.key.then(part);
     add_inputs(stage, reply.new_inputs);
@@ -140,6 +151,7 @@ PlanPtr Model::State::compile(const StageRequest& request, const Sampler* sample
                               bool hides_sizes) {
   const bool tunes = sample_to_tune_on != nullptr;
   auto [stage, trace] = lower_traced(request.arguments, !tunes, lower);
+  std::vector<CarriedUse> carried = carry_in_place(stage, request.carried);
   const auto plan =
       std::make_shared<Plan>(Plan{.kind = request.kind,
                                   .identity = tunes ? request.key : request.key.then(std::to_string(++plans_made_)),
@@ -150,7 +162,8 @@ PlanPtr Model::State::compile(const StageRequest& request, const Sampler* sample
                                   .next = stage.next,
                                   .is_in_loop = stage.is_in_loop,
                                   .is_random = stage.is_random,
-                                  .tables = std::move(stage.tables)});
+                                  .tables = std::move(stage.tables),
+                                  .carried = std::move(carried)});
   for (const Value output : stage.graph->outputs()) plan->results.push_back(output.sized_type());
   const std::vector<TensorType> results =
       PlannedStage{request, plan, trace->evaluate(request.arguments).value()}.results();
@@ -161,6 +174,11 @@ PlanPtr Model::State::compile(const StageRequest& request, const Sampler* sample
                  check_host_memory(results, 0);
                  if (tunes) {
                    std::vector<Tensor> samples = (*sample_to_tune_on)();
+                   for (const CarriedEnds& ends : request.carried) {
+                     if (!ends.input) continue;
+                     const Value input = graph->inputs()[*ends.input];
+                     samples[*ends.input] = Tensor(input.element(), input.shape());
+                   }
                    if (plan->is_random) samples.push_back(random_key(0, 0));
                    plan->program = backend->compile(std::move(graph), samples, rewrites);
                  } else {

@@ -38,7 +38,8 @@ struct Model::State {
   explicit State(ModelSource source);
 
   /// The first stage's plan for the model's inputs.
-  PlannedStage first_stage(TensorTypes types, const FedInputs& fed, PlanRequest request);
+  PlannedStage first_stage(TensorTypes types, const FedInputs& fed, PlanRequest request,
+                           std::span<const CarriedEnds> carried = {});
   /// The plan for a sequel of `previous`, which is about to run on `tensors`.
   PlannedStage next_stage(const PlannedStage& previous, const Reply& reply, Tensors tensors, Specialise specialise);
   /// The program that runs the stage.

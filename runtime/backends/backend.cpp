@@ -24,4 +24,15 @@ void Executor::deliver(const Tensor& tensor, const TensorView<void>& view, Calle
   std::ranges::copy(tensor.bytes(), static_cast<std::byte*>(view.data));
 }
 
+std::shared_ptr<std::byte> Executor::allocate(std::int64_t bytes) {
+  const auto zeros = std::make_shared<Tensor>(DataType::uint8, Shape{bytes + arena_alignment});
+  void* start = zeros->bytes().data();
+  std::size_t room = zeros->bytes().size();
+  return {zeros, static_cast<std::byte*>(std::align(arena_alignment, bytes, start, room))};
+}
+
+void Executor::copy(std::span<const MemoryCopy> copies) {
+  for (const auto& [to, from, bytes] : copies) std::copy_n(from, bytes, to);
+}
+
 }  // namespace inferfuse

@@ -55,6 +55,12 @@ using LaunchObserver = std::function<void(std::size_t launch, const std::functio
 /// The caller's CUDA stream; absent for work that the executor finishes before it returns.
 using CallerStream = std::optional<void*>;
 
+struct MemoryCopy {
+  std::byte* to;
+  const std::byte* from;
+  std::int64_t bytes;
+};
+
 /// Runs its back end's programs for one thread.
 class Executor {
  public:
@@ -71,6 +77,7 @@ class Executor {
   virtual void step(const ProgramPtr& program, Tensors inputs, const LaunchObserver& after_launch) = 0;
 
   /// Runs the program straight in the caller's memory. If it cannot, it returns false and does nothing.
+  /// An output that the program makes in an input's memory must be given that memory.
   virtual bool run_in_place(const ProgramPtr& /*program*/, const InputViews& /*inputs*/, const OutputViews& /*outputs*/,
                             CallerStream /*stream*/) {
     return false;
@@ -85,6 +92,13 @@ class Executor {
   virtual void deliver(const Tensor& tensor, const TensorView<void>& view, CallerStream stream);
   /// Waits for the work on callers' streams.
   virtual void wait() {}
+
+  /// Where its programs work.
+  virtual Location location() const { return Location::host; }
+  /// Zeros there, which outlast any run.
+  virtual std::shared_ptr<std::byte> allocate(std::int64_t bytes);
+  /// Copies within such memory, and waits for that.
+  virtual void copy(std::span<const MemoryCopy> copies);
 };
 
 /// Thread-safe.

@@ -9,6 +9,7 @@
 #include "graph/support/checkpoint.h"
 #include "importers/onnx/model.h"
 #include "runtime/backends/backend.h"
+#include "runtime/plans/carrying.h"
 
 namespace inferfuse {
 
@@ -20,6 +21,8 @@ struct StageRequest {
   Shape arguments;
   /// Stands for the shapes and answers in full. Engine files hold it.
   Digest key;
+  /// The kind and the key cover these.
+  std::vector<CarriedEnds> carried;
 };
 
 /// One stage of a model, compiled for all requests of one kind whose arguments pass its guards.
@@ -44,6 +47,8 @@ struct Plan {
   bool is_random = false;
   /// It takes these last.
   std::vector<SizeTable> tables;
+  /// One for each tensor that the request's context carries.
+  std::vector<CarriedUse> carried;
 };
 
 using PlanPtr = std::shared_ptr<const Plan>;

@@ -124,7 +124,7 @@ class CpuExecutor final : public Executor {
     outputs_.resize(schedule.outputs.size());
   }
 
-  /// No kernel writes to an input.
+  /// No kernel writes to an input, unless it is a carried tensor.
   void bind_input(std::size_t number, const void* data) {
     addresses_[number] = static_cast<std::byte*>(const_cast<void*>(data));
   }
@@ -152,7 +152,9 @@ class CpuExecutor final : public Executor {
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
       const auto& [place, owns_buffer] = schedule.outputs[i];
       const std::int64_t bytes = element_count(place.layout.shape) * size_of(place.layout.element);
-      if (!owns_buffer && bytes > 0) std::copy_n(place.bytes(addresses_), bytes, outputs_[i]);
+      // A carried tensor that was changed in place is already there.
+      if (!owns_buffer && bytes > 0 && place.bytes(addresses_) != outputs_[i])
+        std::copy_n(place.bytes(addresses_), bytes, outputs_[i]);
     }
   }
 

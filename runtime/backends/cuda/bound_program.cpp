@@ -22,7 +22,7 @@ bool uses(const Kernel& kernel, BufferId buffer) {
 /// block, which lies in the same page.
 std::byte* usable_address(const void* data, Location location) {
   const bool is_aligned = std::bit_cast<std::uintptr_t>(data) % arena_alignment == 0;
-  // No kernel writes to an input.
+  // No kernel writes to an input, unless it is a carried tensor.
   return location == Location::device && is_aligned ? static_cast<std::byte*>(const_cast<void*>(data)) : nullptr;
 }
 

@@ -109,7 +109,9 @@ class CudaExecutor final : public GpuExecutor {
                     CallerStream caller) override {
     const auto sized = SizedProgram::of(program);
     const ChosenKernels& kernels = sized->program->kernels;
-    if (!std::ranges::all_of(kernels, &std::optional<LoadedKernel>::has_value)) return false;
+    if (!std::ranges::all_of(kernels, &std::optional<LoadedKernel>::has_value) ||
+        !sized->program->takes_types_of(inputs))
+      return false;
     Stream& stream = stream_for(caller);
     if (stream.is_capturing()) {
       if (bytes_for(*sized) > capacity_) refuse_capture();
@@ -152,6 +154,19 @@ class CudaExecutor final : public GpuExecutor {
   void wait() override {
     settle();
     alarm_ = take_flags(*stream_, control_.get());
+  }
+
+  Location location() const override { return Location::device; }
+
+  std::shared_ptr<std::byte> allocate(std::int64_t bytes) override {
+    DeviceMemory memory = gpu_->allocate(bytes);
+    stream_->upload(memory.get(), Tensor(DataType::uint8, {bytes}).bytes());
+    return memory;
+  }
+
+  void copy(std::span<const MemoryCopy> copies) override {
+    for (const auto& [to, from, bytes] : copies) stream_->copy(to, from, bytes);
+    stream_->synchronise();
   }
 
   Alarm alarm() const override { return alarm_; }

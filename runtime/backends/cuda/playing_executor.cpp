@@ -103,7 +103,9 @@ class HostExecutor final : public GpuExecutor {
   /// As on a GPU, the alarm of enqueued work is only seen at the next wait().
   bool run_in_place(const ProgramPtr& program, const InputViews& inputs, const OutputViews& outputs,
                     CallerStream stream) override {
-    if (!stream || std::ranges::any_of(schedule_of(program).tasks, &Task::runs_on_host)) return false;
+    if (!stream || std::ranges::any_of(schedule_of(program).tasks, &Task::runs_on_host) ||
+        !SizedProgram::of(program)->program->takes_types_of(inputs))
+      return false;
     std::vector<Tensor> tensors;
     for (const TensorView<const void>& input : inputs) tensors.push_back(fetch(input, stream));
     tensors = play(*SizedProgram::of(program), tensors, enqueued_);

@@ -1,5 +1,7 @@
 #include "runtime/backends/cuda/program.h"
 
+#include <algorithm>
+
 #include "graph/support/fail.h"
 #include "runtime/backends/cuda/placement.h"
 #include "runtime/backends/passes.h"
@@ -33,6 +35,12 @@ void CudaProgram::report_host_tasks(const Options& options, const OriginNamer& n
   if (list.empty()) return;
   if (!options.fallback) unsupported("fallback is off, and these nodes would run on the host:{}", list);
   log(options, LogLevel::warning, "these nodes run on the host:" + list);
+}
+
+bool CudaProgram::takes_types_of(const InputViews& inputs) const {
+  return std::ranges::equal(inputs, schedule.inputs, [](const TensorView<const void>& view, const Operand& place) {
+    return view.type == place.layout.element;
+  });
 }
 
 std::vector<Kernel> CudaProgram::first_candidates() const {

@@ -25,6 +25,9 @@ struct CudaProgram final : Program {
   /// Warns of tasks that run on the host, or throws if the options forbid them.
   void report_host_tasks(const Options& options, const OriginNamer& namer) const;
 
+  /// False if a carried tensor is not yet in the type that this program keeps it in.
+  bool takes_types_of(const InputViews& inputs) const;
+
   /// The cost model's favourite for each task that runs on the GPU.
   std::vector<Kernel> first_candidates() const;
   /// Takes those as its kernels, and makes room for their workspaces.

@@ -72,6 +72,9 @@ class RepairingExecutor final : public Executor {
   void deliver(const Tensor& tensor, const TensorView<void>& view, CallerStream stream) override {
     plain_->deliver(tensor, view, stream);
   }
+  Location location() const override { return plain_->location(); }
+  std::shared_ptr<std::byte> allocate(std::int64_t bytes) override { return plain_->allocate(bytes); }
+  void copy(std::span<const MemoryCopy> copies) override { plain_->copy(copies); }
 
  private:
   GpuBackend& backend_;

@@ -105,10 +105,27 @@ inferfuse_status inferfuse_model_output(const inferfuse_model* model, size_t ind
 
 inferfuse_status inferfuse_context_create(const inferfuse_model* model, inferfuse_context** context,
                                           inferfuse_error* error);
+/* A context that keeps output `outputs[i]` on the device as the next run's input `inputs[i]`. Its runs neither take nor
+ * give those tensors, and always wait for their work. */
+inferfuse_status inferfuse_context_create_carrying(const inferfuse_model* model, const char* const* inputs,
+                                                   const char* const* outputs, size_t count,
+                                                   inferfuse_context** context, inferfuse_error* error);
 void inferfuse_context_destroy(inferfuse_context* context);
 
-/* From here on, `inputs` and `outputs` are in the model's order. The optional inputs may follow the others, as far as
- * the last one that is fed; a tensor that is all zeros leaves its input at the default. */
+/* Starts a new sequence. Each carried tensor will be zeros, with the next run's batch and any other free size 0. */
+inferfuse_status inferfuse_reset(inferfuse_context* context, inferfuse_error* error);
+/* Copies a carried tensor to the host. The data belongs to the context, and lasts until the next such call. */
+inferfuse_status inferfuse_carried(inferfuse_context* context, const char* input, inferfuse_tensor* tensor,
+                                   inferfuse_error* error);
+/* Copies one from the host. */
+inferfuse_status inferfuse_set_carried(inferfuse_context* context, const char* input, const inferfuse_tensor* tensor,
+                                       inferfuse_error* error);
+/* Row `i` of each carried tensor's batch becomes what row `rows[i]` was. */
+inferfuse_status inferfuse_reorder(inferfuse_context* context, const int64_t* rows, size_t count,
+                                   inferfuse_error* error);
+
+/* From here on, `inputs` and `outputs` are in the model's order, less any that are carried. The optional inputs may
+ * follow the others, as far as the last one that is fed; a tensor that is all zeros leaves its input at the default. */
 
 /* Runs on inputs in host memory, and fills in `outputs`. Their data belongs to the context, and lasts until its next
  * inferfuse_run has returned. */

@@ -127,10 +127,10 @@ struct TensorView {
   Location location = Location::host;
 };
 
-/// In the order of Model::inputs(). Model::optional_inputs() may follow, as far as the last one that is fed; a view
+/// In the order of Context::inputs(). Model::optional_inputs() may follow, as far as the last one that is fed; a view
 /// that is `{}` leaves its input at the default.
 using InputViews = std::vector<TensorView<const void>>;
-/// In the order of Model::outputs(). They overlap neither each other nor an input.
+/// In the order of Context::outputs(). They overlap neither each other nor an input.
 using OutputViews = std::vector<TensorView<void>>;
 
 /// Gives the memory for outputs of these shapes.
@@ -182,6 +182,7 @@ class Model {
  private:
   friend class Context;
   friend struct ModelSource;
+  friend struct CarryingRun;
   friend struct PlannedRun;
   friend struct Subject;
   struct State;
@@ -190,13 +191,23 @@ class Model {
   std::shared_ptr<State> state_;
 };
 
+/// For some of a model's inputs, the output that is their value in the next run: a KV cache, or a stream's state.
+using Carry = std::map<std::string, std::string, std::less<>>;
+
 /// The memory and the stream on which one thread runs a Model.
 class Context {
  public:
   explicit Context(const Model& model);
+  /// It keeps the carried tensors on the device, and its runs neither take nor give them. Those runs always wait for
+  /// their work and cannot be captured, and it has no other way to warm up, to time or to find shapes.
+  Context(const Model& model, const Carry& carry);
   Context(Context&& other) noexcept;
   Context& operator=(Context&& other) noexcept;
   ~Context();
+
+  /// The model's, less those that are carried. Views are in this order.
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
 
   /// Runs one inference. Each input must have its declared type.
   NamedTensors run(const NamedTensors& inputs);
@@ -212,6 +223,14 @@ class Context {
   void enqueue_making_outputs(const InputViews& inputs, const OutputMaker& make_outputs, void* stream);
   /// Waits for what was enqueued since the last wait() or run(). Throws if it met a bad index or overflowed fp16.
   void wait();
+
+  /// Starts a new sequence. Each carried tensor will be zeros, with the next run's batch and any other free size 0.
+  void reset();
+  /// A copy of a carried tensor, by the name of its input.
+  Tensor carried(std::string_view input) const;
+  void set_carried(std::string_view input, const Tensor& tensor);
+  /// Row `i` of each carried tensor's batch becomes what row `rows[i]` was. Rows may repeat or be left out.
+  void reorder(const std::vector<std::int64_t>& rows);
 
   /// Compiles, tunes and allocates for inputs of these shapes, by running on made-up values. Without `shapes` it takes
   /// the declared ones. Returns the shapes of the outputs. Shapes that a model leaves open are not tuned otherwise.

@@ -1,0 +1,61 @@
+// The tensors that a context keeps from one run to the next, in the memory of its device.
+#pragma once
+
+#include "runtime/api/carried_tensor.h"
+#include "runtime/api/model_state.h"
+
+namespace inferfuse {
+
+/// All of a context's carried tensors, and how they join a caller's inputs and outputs.
+class CarriedState {
+ public:
+  CarriedState(const std::vector<TensorInfo>& inputs, const std::vector<TensorInfo>& outputs, const Carry& carry,
+               Executor& executor);
+
+  bool is_empty() const { return tensors_.empty(); }
+  /// Those that the caller passes and gets.
+  const std::vector<TensorInfo>& inputs() const { return inputs_; }
+  const std::vector<TensorInfo>& outputs() const { return outputs_; }
+  const std::vector<CarriedEnds>& ends() const { return ends_; }
+
+  void reset();
+  Tensor get(std::string_view input) const;
+  void set(std::string_view input, const Tensor& tensor);
+  void reorder(const Shape& rows);
+
+  // One run takes these steps in order, and the second for each stage.
+
+  /// The model's inputs. Carried ones have their types and shapes, and no memory yet.
+  InputViews begin_run(const InputViews& given);
+  void bind_inputs(const PlannedStage& stage, InputViews& inputs);
+  /// The types of the last stage's results that the caller gets.
+  std::vector<TensorType> returned(const std::vector<TensorType>& results) const;
+  /// The memory for all of the last stage's results.
+  OutputViews bind_outputs(const PlannedStage& stage, const InputViews& inputs, const OutputViews& given);
+  /// New memory for an output that the program gives in another type than it took.
+  TensorView<void> change_type(std::size_t output, DataType element);
+  void finish_run(const PlannedStage& stage);
+  /// After a run that has failed, what had been reset is so again.
+  void abandon_run();
+
+ private:
+  struct Slot {
+    CarriedTensor tensor;
+    /// For each axis, the size that the caller's inputs give it in this run, if they do.
+    std::vector<std::optional<std::int64_t>> given_sizes;
+    bool was_reset = false;
+  };
+
+  std::size_t number_of(std::string_view input) const;
+  std::optional<std::size_t> carrier_of(std::size_t output) const;
+  std::optional<std::int64_t> batch_axis(const TensorInfo& info) const;
+  static bool is_placeholder(const Slot& slot, const Shape& result);
+
+  std::vector<TensorInfo> inputs_;
+  std::vector<TensorInfo> outputs_;
+  /// Both are in the order of the model's inputs.
+  std::vector<Slot> tensors_;
+  std::vector<CarriedEnds> ends_;
+};
+
+}  // namespace inferfuse

@@ -1,0 +1,121 @@
+#include "runtime/api/carrying_run.h"
+
+#include <utility>
+
+#include "graph/support/checkpoint.h"
+#include "graph/support/fail.h"
+#include "importers/onnx/random_key.h"
+
+namespace inferfuse {
+
+std::vector<ProgramPtr> CarryingRun::run() {
+  if (executor.is_capturing(stream)) invalid("{}: a context that carries tensors cannot be captured", model.file);
+  try {
+    run_all_stages();
+  } catch (...) {
+    carried.abandon_run();
+    throw;
+  }
+  return std::move(programs);
+}
+
+void CarryingRun::run_all_stages() {
+  const InputViews inputs = with_context([&] { return model.file; }, [&] { return carried.begin_run(given.items); });
+  const Sampler on_host = [&] {
+    InputViews others = inputs;
+    for (const CarriedEnds& ends : carried.ends()) others[ends.input.value_or(0)].shape = {0};
+    return with_context([&] { return model.file; }, [&] { return fetch(others); });
+  };
+  const PlannedStage first = model.first_stage(types_in(inputs), given.fed, {.sample = on_host}, carried.ends());
+  if (first.plan->next) {
+    run_stages(model.onnx, make_ready(first), on_host());
+  } else {
+    run_last(first, programs.emplace_back(model.program_for(first)), inputs);
+  }
+}
+
+ReadyStage CarryingRun::make_ready(const PlannedStage& stage) {
+  const ProgramPtr program = programs.emplace_back(model.program_for(stage));
+  const auto run_once = [this, stage, program](Tensors tensors, std::uint64_t trip) {
+    auto inputs = views_of<InputViews>(tensors);
+    if (!stage.plan->next && !stage.plan->is_in_loop) {
+      run_last(stage, program, std::move(inputs));
+      return std::vector<Tensor>();
+    }
+    std::vector<Tensor> results = zeros_of(stage.results());
+    with_context([&] { return model.file; },
+                 [&] {
+                   carried.bind_inputs(stage, inputs);
+                   execute(stage, program, inputs, views_of<OutputViews>(results), trip);
+                 });
+    return results;
+  };
+  const auto resume = [this, stage](const Reply& reply, Tensors inputs) {
+    return make_ready(model.next_stage(stage, reply, inputs, Specialise::no));
+  };
+  return {stage.plan->next, run_once, resume};
+}
+
+void CarryingRun::run_last(const PlannedStage& stage, const ProgramPtr& program, InputViews inputs) {
+  const std::vector<TensorType> types = carried.returned(stage.results());
+  const OutputViews outputs = [&] {
+    const SafePoint callers_code;
+    return outputs_for(types);
+  }();
+  with_context([&] { return model.file; },
+               [&] {
+                 check_outputs(carried.outputs(), types, given.items, outputs);
+                 carried.bind_inputs(stage, inputs);
+                 execute(stage, program, inputs, carried.bind_outputs(stage, inputs, outputs), 0);
+               });
+  carried.finish_run(stage);
+}
+
+void CarryingRun::execute(const PlannedStage& stage, const ProgramPtr& program, InputViews inputs,
+                          const OutputViews& outputs, std::uint64_t trip) {
+  const std::vector<Tensor> hidden = hidden_inputs(stage, [&] { return random_key_in(random_key(), trip); });
+  for (const TensorView<const void>& view : views_of<InputViews>(hidden)) inputs.push_back(view);
+  if (executor.run_in_place(program, inputs, outputs, stream)) {
+    try {
+      if (stream) executor.wait();
+      return;
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a second run repairs an overflow, or fails alike.
+    }
+  }
+  // This way also brings a carried tensor into the type that the program keeps it in.
+  std::vector<Tensor> tensors = fetch(inputs);
+  for (const CarriedUse& use : stage.plan->carried) {
+    if (use.in_place && use.ends.input)
+      tensors[*use.ends.input] = tensors[*use.ends.input].cast(model.outputs[use.ends.output].type);
+  }
+  const std::vector<Tensor> results = executor.run(program, tensors);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const DataType element = results[i].type();
+    executor.deliver(results[i], element == outputs[i].type ? outputs[i] : carried.change_type(i, element), stream);
+  }
+  executor.wait();
+}
+
+std::vector<Tensor> CarryingRun::fetch(const InputViews& views) const {
+  std::vector<Tensor> tensors;
+  tensors.reserve(views.size());
+  for (const TensorView<const void>& view : views)
+    tensors.push_back(element_count(view.shape) > 0 ? executor.fetch(view, stream) : Tensor(view.type, view.shape));
+  return tensors;
+}
+
+std::vector<TensorType> types_in(const InputViews& views) {
+  std::vector<TensorType> types;
+  types.reserve(views.size());
+  for (const TensorView<const void>& view : views) types.push_back({view.type, view.shape});
+  return types;
+}
+
+std::vector<Tensor> zeros_of(TensorTypes types) {
+  std::vector<Tensor> tensors;
+  tensors.reserve(types.size());
+  for (const TensorType& type : types) tensors.emplace_back(type.element, type.shape);
+  return tensors;
+}
+
+}  // namespace inferfuse

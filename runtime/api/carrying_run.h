@@ -1,0 +1,45 @@
+// One inference of a context that carries tensors. Those stay where they are, and other values between stages lie on
+// the host.
+#pragma once
+
+#include "runtime/api/carried_state.h"
+#include "runtime/api/planned_run.h"
+
+namespace inferfuse {
+
+struct CarryingRun {
+  Model::State& model;
+  Executor& executor;
+  CarriedState& carried;
+  const Feed<TensorView<const void>>& given;
+  /// Gives the caller's memory for results of some types. It is called once.
+  std::function<OutputViews(TensorTypes types)> outputs_for;
+  CallerStream stream;
+  std::function<Tensor()> random_key;
+
+  /// Returns the programs that have run, once their work is done.
+  std::vector<ProgramPtr> run();
+
+  std::vector<ProgramPtr> programs = {};
+
+ private:
+  void run_all_stages();
+  ReadyStage make_ready(const PlannedStage& stage);
+  void run_last(const PlannedStage& stage, const ProgramPtr& program, InputViews inputs);
+  void execute(const PlannedStage& stage, const ProgramPtr& program, InputViews inputs, const OutputViews& outputs,
+               std::uint64_t trip);
+  std::vector<Tensor> fetch(const InputViews& views) const;
+};
+
+/// `Views` is InputViews or OutputViews.
+template <class Views, class List>
+Views views_of(List& tensors) {
+  Views views;
+  for (auto& tensor : tensors) views.push_back({tensor.type(), tensor.shape(), tensor.bytes().data()});
+  return views;
+}
+
+std::vector<TensorType> types_in(const InputViews& views);
+std::vector<Tensor> zeros_of(TensorTypes types);
+
+}  // namespace inferfuse
