@@ -1,6 +1,8 @@
 // The library's entry points, through which ONNX Runtime finds the provider.
 
+#include <memory>
 #include <span>
+#include <string>
 
 #include "provider/provider.h"
 
@@ -11,19 +13,20 @@ namespace {
 OrtStatus* offer_device(OrtEpFactory* factory, const OrtHardwareDevice* const* hardware, std::size_t count,
                         OrtEpDevice** offers, std::size_t room, std::size_t* offered) noexcept {
   *offered = 0;
-  for (const OrtHardwareDevice* device : std::span(hardware, count)) {
-    if (room == 0 || Ort::ConstHardwareDevice(device).Type() != OrtHardwareDeviceType_CPU) continue;
-    OrtStatus* status = Ort::GetEpApi().CreateEpDevice(factory, device, nullptr, nullptr, offers);
-    *offered = status == nullptr ? 1 : 0;
-    return status;
-  }
-  return nullptr;
+  return status_of([&] {
+    for (const OrtHardwareDevice* device : std::span(hardware, count)) {
+      if (room == 0 || Ort::ConstHardwareDevice(device).Type() != OrtHardwareDeviceType_CPU) continue;
+      Ort::ThrowOnError(Ort::GetEpApi().CreateEpDevice(factory, device, nullptr, nullptr, offers));
+      *offered = 1;
+      break;
+    }
+  });
 }
 
 OrtStatus* create_provider(OrtEpFactory* /*factory*/, const OrtHardwareDevice* const* /*devices*/,
                            const OrtKeyValuePairs* const* /*metadata*/, std::size_t /*count*/,
                            const OrtSessionOptions* session, const OrtLogger* logger, OrtEp** provider) noexcept {
-  return status_of([&] { *provider = new Provider(session, logger); });
+  return status_of([&] { *provider = std::make_unique<Provider>(session, logger).release(); });
 }
 
 template <class Made>

@@ -22,7 +22,7 @@ FusedNode::FusedNode(Model model, Ort::ConstNode node, bool warms_up)
     : OrtNodeComputeInfo{.ort_version_supported = api_version}, model_(std::move(model)), must_warm_up_(warms_up) {
   std::map<std::string, std::size_t> places;
   std::size_t place = 0;
-  for (const Ort::ConstValueInfo input : node.GetInputs()) places[input.GetName()] = place++;
+  for (const Ort::ConstValueInfo& input : node.GetInputs()) places[input.GetName()] = place++;
   for (const TensorInfo& input : model_.inputs()) places_.push_back(places.at(input.name));
 
   CreateState = [](OrtNodeComputeInfo* self, OrtNodeComputeContext* /*context*/, void** state) -> OrtStatus* {

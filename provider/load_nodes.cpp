@@ -43,27 +43,34 @@ void write_attribute(Ort::ConstOpAttr attribute, onnx::AttributeProto& proto) {
   switch (attribute.GetType()) {
     case ORT_OP_ATTR_INT:
       proto.set_i(value_of<std::int64_t>(attribute));
-      return proto.set_type(Proto::INT);
+      proto.set_type(Proto::INT);
+      break;
     case ORT_OP_ATTR_FLOAT:
       proto.set_f(value_of<float>(attribute));
-      return proto.set_type(Proto::FLOAT);
+      proto.set_type(Proto::FLOAT);
+      break;
     case ORT_OP_ATTR_STRING:
       proto.set_s(value_of<std::string>(attribute));
-      return proto.set_type(Proto::STRING);
+      proto.set_type(Proto::STRING);
+      break;
     case ORT_OP_ATTR_INTS:
       for (const std::int64_t value : values_of<std::int64_t>(attribute)) proto.add_ints(value);
-      return proto.set_type(Proto::INTS);
+      proto.set_type(Proto::INTS);
+      break;
     case ORT_OP_ATTR_FLOATS:
       for (const float value : values_of<float>(attribute)) proto.add_floats(value);
-      return proto.set_type(Proto::FLOATS);
+      proto.set_type(Proto::FLOATS);
+      break;
     case ORT_OP_ATTR_STRINGS:
       for (const std::string& value : values_of<std::string>(attribute)) proto.add_strings(value);
-      return proto.set_type(Proto::STRINGS);
+      proto.set_type(Proto::STRINGS);
+      break;
     case ORT_OP_ATTR_TENSOR: {
       Ort::Value tensor;
       Ort::ThrowOnError(attribute.GetTensorAttributeAsOrtValue(tensor));
       write_tensor(tensor.GetConst(), *proto.mutable_t());
-      return proto.set_type(Proto::TENSOR);
+      proto.set_type(Proto::TENSOR);
+      break;
     }
     default:
       throw Error(ErrorKind::unsupported, "the attribute '" + proto.name() + "' cannot be read");
@@ -98,8 +105,8 @@ class Writer {
     }
     onnx::GraphProto& graph = *proto.mutable_graph();
     std::map<std::string, Ort::ConstValueInfo> defined;
-    for (const Ort::ConstNode node : nodes) {
-      for (const Ort::ConstValueInfo operand : operands_of(node)) {
+    for (const Ort::ConstNode& node : nodes) {
+      for (const Ort::ConstValueInfo& operand : operands_of(node)) {
         if (!defined.emplace(operand.GetName(), operand).second) continue;
         if (operand.IsConstantInitializer()) {
           write_initializer(operand, *graph.add_initializer());
@@ -107,7 +114,7 @@ class Writer {
           declare(operand, shapes, *graph.add_input());
         }
       }
-      for (const Ort::ConstValueInfo result : node.GetOutputs()) defined.emplace(name_of(result), result);
+      for (const Ort::ConstValueInfo& result : node.GetOutputs()) defined.emplace(name_of(result), result);
       write_node(node, *graph.add_node());
     }
     for (const std::string& name : outputs) declare(defined.at(name), {}, *graph.add_output());
@@ -131,9 +138,9 @@ class Writer {
     proto.set_name(node.GetName());
     proto.set_domain(node.GetDomain());
     proto.set_op_type(node.GetOperatorType());
-    for (const Ort::ConstValueInfo input : node.GetInputs()) proto.add_input(name_of(input));
-    for (const Ort::ConstValueInfo output : node.GetOutputs()) proto.add_output(name_of(output));
-    for (const Ort::ConstOpAttr attribute : node.GetAttributes()) {
+    for (const Ort::ConstValueInfo& input : node.GetInputs()) proto.add_input(name_of(input));
+    for (const Ort::ConstValueInfo& output : node.GetOutputs()) proto.add_output(name_of(output));
+    for (const Ort::ConstOpAttr& attribute : node.GetAttributes()) {
       if (attribute.GetType() != ORT_OP_ATTR_GRAPH) write_attribute(attribute, *proto.add_attribute());
     }
     for (const auto& [name, body] : node.GetSubgraphs()) {
@@ -146,10 +153,11 @@ class Writer {
 
   /// A subgraph's types follow from what it is given.
   void write_body(Ort::ConstGraph body, onnx::GraphProto& proto) const {
-    for (const Ort::ConstValueInfo input : body.GetInputs()) proto.add_input()->set_name(input.GetName());
-    for (const Ort::ConstValueInfo output : body.GetOutputs()) proto.add_output()->set_name(output.GetName());
-    for (const Ort::ConstValueInfo weight : body.GetInitializers()) write_initializer(weight, *proto.add_initializer());
-    for (const Ort::ConstNode node : body.GetNodes()) write_node(node, *proto.add_node());
+    for (const Ort::ConstValueInfo& input : body.GetInputs()) proto.add_input()->set_name(input.GetName());
+    for (const Ort::ConstValueInfo& output : body.GetOutputs()) proto.add_output()->set_name(output.GetName());
+    for (const Ort::ConstValueInfo& weight : body.GetInitializers())
+      write_initializer(weight, *proto.add_initializer());
+    for (const Ort::ConstNode& node : body.GetNodes()) write_node(node, *proto.add_node());
   }
 
   bool with_weights_;
@@ -168,7 +176,7 @@ Model load_nodes(Ort::ConstGraph graph, const Nodes& nodes, const std::vector<st
 
 void check_support(Ort::ConstGraph graph, Ort::ConstNode node) {
   std::vector<std::string> outputs;
-  for (const Ort::ConstValueInfo output : node.GetOutputs()) {
+  for (const Ort::ConstValueInfo& output : node.GetOutputs()) {
     if (output != nullptr) outputs.push_back(output.GetName());
   }
   load(Writer(/*with_weights=*/false).model(graph, {node}, outputs, {}),

@@ -21,11 +21,11 @@ void add_weight(Ort::ConstValueInfo initializer, Weights& weights) {
 }
 
 void add_weights(Ort::ConstNode node, Weights& weights) {
-  for (const Ort::ConstValueInfo operand : operands_of(node)) {
+  for (const Ort::ConstValueInfo& operand : operands_of(node)) {
     if (operand.IsConstantInitializer()) add_weight(operand, weights);
   }
   for (const auto& [name, body] : node.GetSubgraphs()) {
-    for (const Ort::ConstNode inner : body.GetNodes()) add_weights(inner, weights);
+    for (const Ort::ConstNode& inner : body.GetNodes()) add_weights(inner, weights);
   }
 }
 
@@ -61,16 +61,16 @@ std::vector<Nodes> partition(const Nodes& nodes, const std::function<bool(Ort::C
   std::unordered_map<std::string, Origin> origins;
   std::map<int, Group> open;
   std::vector<Nodes> groups;
-  for (const Ort::ConstNode node : nodes) {
+  for (const Ort::ConstNode& node : nodes) {
     Weights weights;
     Origin own{.is_ours = is_used(node) && is_supported(node)};
     if (own.is_ours) add_weights(node, weights);
     own.is_ours = own.is_ours && new_bytes(weights, {}) <= max_weight_bytes;
-    for (const Ort::ConstValueInfo operand : operands_of(node)) {
+    for (const Ort::ConstValueInfo& operand : operands_of(node)) {
       const Origin origin = origins[operand.GetName()];
       own.round = std::max(own.round, origin.round + (origin.is_ours && !own.is_ours ? 1 : 0));
     }
-    for (const Ort::ConstValueInfo result : node.GetOutputs()) {
+    for (const Ort::ConstValueInfo& result : node.GetOutputs()) {
       if (result != nullptr) origins[result.GetName()] = own;
     }
     if (!own.is_ours) continue;

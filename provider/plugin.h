@@ -20,7 +20,7 @@ using Nodes = std::vector<Ort::ConstNode>;
 /// What the node reads, in its subgraphs too.
 inline std::vector<Ort::ConstValueInfo> operands_of(Ort::ConstNode node) {
   std::vector<Ort::ConstValueInfo> operands = node.GetImplicitInputs();
-  for (const Ort::ConstValueInfo input : node.GetInputs()) {
+  for (const Ort::ConstValueInfo& input : node.GetInputs()) {
     if (input != nullptr) operands.push_back(input);
   }
   return operands;

@@ -24,7 +24,7 @@ std::map<std::string, std::string> settings_in(const OrtSessionOptions* session)
 
 DeclaredShapes shapes_of_inputs(Ort::ConstGraph graph) {
   DeclaredShapes shapes;
-  for (const Ort::ConstValueInfo input : graph.GetInputs()) {
+  for (const Ort::ConstValueInfo& input : graph.GetInputs()) {
     const Ort::ConstTypeInfo type = input.TypeInfo();
     if (type != nullptr && type.GetONNXType() == ONNX_TYPE_TENSOR)
       shapes[input.GetName()] = type.GetTensorTypeAndShapeInfo().GetShape();
@@ -34,6 +34,10 @@ DeclaredShapes shapes_of_inputs(Ort::ConstGraph graph) {
 
 bool are_fixed(const DeclaredShapes& shapes) {
   return std::ranges::none_of(shapes, [](const auto& entry) { return std::ranges::count(entry.second, -1) > 0; });
+}
+
+bool reads_outer_scope(Ort::ConstNode node) {
+  return std::ranges::any_of(operands_of(node), [](Ort::ConstValueInfo value) { return value.IsFromOuterScope(); });
 }
 
 }  // namespace
@@ -76,9 +80,11 @@ Provider::Provider(const OrtSessionOptions* session, const OrtLogger* logger)
 
 void Provider::claim(Ort::ConstGraph graph, OrtEpGraphSupportInfo* claims) {
   const Nodes nodes = graph.GetNodes();
+  const bool is_body = graph.GetParentNode() != nullptr;
+  // Release 1.23 gives a body no parent, and its groups the names of other groups.
+  if (!is_body && (graph.GetInputs().empty() || std::ranges::any_of(nodes, reads_outer_scope))) return;
   const std::vector<Nodes> groups = partition(nodes, [&](Ort::ConstNode node) { return supports(graph, node); });
   // ONNX Runtime offers a branch or a loop's body first. One that is all ours is better taken with its node.
-  const bool is_body = graph.GetParentNode() != nullptr;
   if (is_body && groups.size() == 1 && groups[0].size() == nodes.size()) return;
   shapes_ = is_body ? DeclaredShapes() : shapes_of_inputs(graph);
   is_fixed_ = !is_body && are_fixed(shapes_);
@@ -104,7 +110,7 @@ bool Provider::supports(Ort::ConstGraph graph, Ort::ConstNode node) const {
 
 std::unique_ptr<FusedNode> Provider::compile(Ort::ConstGraph group, Ort::ConstNode fused) {
   std::vector<std::string> outputs;
-  for (const Ort::ConstValueInfo output : fused.GetOutputs()) outputs.push_back(output.GetName());
+  for (const Ort::ConstValueInfo& output : fused.GetOutputs()) outputs.push_back(output.GetName());
   Model model = load_nodes(group, group.GetNodes(), outputs, shapes_, options_);
   options_.log(LogLevel::info, std::to_string(model.node_count()) + " nodes run on " + model.device_name());
   // Otherwise the groups would draw the same random numbers.

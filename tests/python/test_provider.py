@@ -106,7 +106,7 @@ def test_takes_a_branch_whole_or_in_parts(load, inner, steps):
     model = parse(f"""g (float[N,2] x, bool c) => (float[N,2] y) <float[2] w = {{2, 3}}> {{
         a = Neg(x)
         y = If(c) <then_branch = t () => (float[N,2] q) <float k = {{1}}> {{ m = Mul(a, w) p = Add(m, k) q = {inner} }},
-                   else_branch = e () => (float[N,2] r) {{ r = Abs(a) }}>
+                   else_branch = e () => (float[N,2] r) {{ p = Abs(a) r = {inner} }}>
     }}""")
     session = load(model)
     check(session, model, {"x": X, "c": np.array(True)})
