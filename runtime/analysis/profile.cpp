@@ -17,6 +17,7 @@ struct Work {
   int stage = 0;
   std::string operation;
   Origins origins;
+  double operations = 0;
 };
 
 struct TimedStage {
@@ -62,7 +63,7 @@ Side prepare(Subject subject, const std::string& name, bool fuse) {
       const double operations = side.plan.kernels[side.work.size()].operations;
       if (operations > most_operations) side.main_element = launch.results[0].element();
       most_operations = std::max(most_operations, operations);
-      side.work.push_back({stage.number, launch.operation, launch.origins});
+      side.work.push_back({stage.number, launch.operation, launch.origins, operations});
     }
     side.stages.push_back({program, {stage.inputs.begin(), stage.inputs.end()}});
     run_in_named_ranges(subject, name, *side.executor, program, stage.inputs);
@@ -96,7 +97,8 @@ void time_in_turns(const std::vector<Side*>& sides, int iterations) {
 }
 
 /// Gives each unfused kernel to one fused kernel that shares an ONNX node with it. Where one node became several
-/// kernels, like goes to like, and then to whichever has taken over the fewest of that kind.
+/// kernels, like goes to like, to one that is large enough to hold the work, and then to whichever has taken over the
+/// fewest of that kind.
 std::vector<int> match(const std::vector<Work>& unfused, const std::vector<Work>& fused) {
   std::multimap<std::pair<int, int>, int> positions;
   for (int position = 0; position < std::ssize(fused); ++position) {
@@ -108,7 +110,9 @@ std::vector<int> match(const std::vector<Work>& unfused, const std::vector<Work>
     const std::string kind = work.operation.substr(0, work.operation.find('+'));
     const auto rank = [&](int position) {
       const std::string& operation = fused[position].operation;
-      return std::tuple(operation.find(kind) == std::string::npos, operation == "copy", taken[{position, kind}]);
+      const bool is_too_small = 2 * fused[position].operations < work.operations;
+      return std::tuple(operation.find(kind) == std::string::npos, operation == "copy", is_too_small,
+                        taken[{position, kind}]);
     };
     int best = -1;
     for (const int origin : work.origins) {

@@ -274,6 +274,21 @@ TEST_F(Inspect, APlanHasSourcesEdgesAndBlocksThatDoNotCollide) {
   }
 }
 
+// Fused, the random numbers take a tiny kernel and a large one.
+TEST_F(Profiling, GivesNoKernelToOneThatIsTooSmallToHaveReplacedIt) {
+  input("x", varied({1, 26, 32}));
+  node("product", "MatMul", {"x", weights(varied({32, 32}))});
+  node("turned", "Transpose", {"product"}, {{"perm", Shape{0, 2, 1}}});
+  node("noise", "RandomNormalLike", {"turned"});
+  node("scale", "Exp", {"turned"});
+  node("y", "Mul", {"noise", "scale"});
+  onnx.output("y");
+  const Profile found = profile(load(on_cpu), inputs, {.iterations = 1});
+  ASSERT_GT(found.replaced_by.size(), 1);
+  for (std::size_t i = 0; i < found.replaced_by.size(); ++i)
+    EXPECT_GE(2 * found.fused.kernels.at(found.replaced_by[i]).operations, found.unfused.kernels[i].operations) << i;
+}
+
 TEST_F(Profiling, GivesEachUnfusedKernelToTheOneThatReplacedIt) {
   perceptron();
   const Profile found = profile(load(on_cpu), inputs, {.iterations = 3});
