@@ -16,8 +16,9 @@ prepare() {
   build test-runtime test-threads infer-cli
   say "Installing the Python package, PyTorch and CuPy into .cache/gpu-venv"
   python3 -m venv .cache/gpu-venv
-  .cache/gpu-venv/bin/pip install --quiet --disable-pip-version-check --constraint tools/checks/lint-requirements.txt \
-    . onnx pytest torch "cupy-cuda$(($(driver_cuda_version) / 1000))x"
+  install_onnxruntime_headers
+  INFERFUSE_PROVIDER=ON .cache/gpu-venv/bin/pip install --quiet --disable-pip-version-check \
+    --constraint tools/checks/lint-requirements.txt . onnx onnxruntime pytest torch "cupy-cuda$(($(driver_cuda_version) / 1000))x"
 }
 
 if [[ ! " $* " =~ \ (--prebuilt|--help|-h)\  ]]; then

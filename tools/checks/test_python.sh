@@ -22,15 +22,14 @@ python3 -m venv "$scratch/wheel"
 "$scratch/wheel/bin/pip" install --no-compile --requirement tests/python/requirements.txt
 "$scratch/wheel/bin/pip" install --no-compile "$(echo "$scratch"/inferfuse-*.whl)[cuda]"
 run_example "$scratch/wheel"
-sample=("$scratch/wheel/bin/infer-cli" models/digits.onnx --input models/digit_sample.png)
-expect_output "class 7" "${sample[@]}"
+expect_output "class 7" "$scratch/wheel/bin/infer-cli" models/digits.onnx --input models/digit_sample.png
 
 say "Checking that the wheel stands alone"
 package=$(echo "$scratch"/wheel/lib/*/site-packages/inferfuse)
 ldd "$package"/{infer-cli,_core*.so,libinferfuse_provider.so} | grep -F '=>' |
   grep -Ev 'inferfuse\.libs/|lib(c|m|gcc_s|stdc\+\+)\.so' && die "the wheel needs these from the system"
-# Were its Protobuf not hidden, it would register ONNX's messages with this one a second time, and abort.
-expect_output "class 7" env LD_PRELOAD="$(c++ -print-file-name=libonnx_proto.so)" "${sample[@]}"
+nm --dynamic --format=just-symbols "$package"/{infer-cli,*.so} "$package".libs/* | grep -E '^_Z.*(google|onnx)' &&
+  die "another Protobuf in the process could take the place of these"
 
 say "Running the Python tests"
 "$scratch/wheel/bin/python" -c "import torch, onnxruntime, rapidocr"  # or their tests would skip
