@@ -23,12 +23,16 @@ using namespace nb::literals;
 using python::with_gil;
 using python::WithoutGil;
 
+/// logging.getLogger("inferfuse"), which is never freed.
+nb::handle logger;
+
 void log_to_python(LogLevel level, std::string_view message) {
   const auto names = std::to_array({"debug", "info", "warning"});
+  const char* method = names.at(static_cast<int>(level));
   with_gil([&] {
-    nb::module_::import_("logging")
-        .attr("getLogger")("inferfuse")
-        .attr(names.at(static_cast<int>(level)))("%s", lenient_text(message));
+    // No destructor may touch an object if an exiting interpreter ends this thread within the call.
+    PyObject* text = lenient_text(message).release().ptr();
+    if (!nb::steal(PyObject_CallMethod(logger.ptr(), method, "sN", "%s", text)).is_valid()) throw nb::python_error();
   });
 }
 
@@ -262,6 +266,7 @@ void bind_context(nb::module_& module) {
 
 NB_MODULE(_core, module) {
   inferfuse::python::watch_the_process();
+  inferfuse::logger = nanobind::module_::import_("logging").attr("getLogger")("inferfuse").release();
   nanobind::register_exception_translator(inferfuse::translate);
   // A model that lives until the process ends is no leak, and the library never prints.
   nanobind::set_leak_warnings(false);

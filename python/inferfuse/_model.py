@@ -37,7 +37,7 @@ class Model:
         if isinstance(source, bytes):
             self._core = _core.Model.from_bytes(source, settings)
         else:
-            self._core = _core.Model.from_file(source, settings)
+            self._core = _core.Model.from_file(os.fspath(source), settings)
         self._inputs = tuple(TensorInfo(*entry) for entry in self._core.inputs())
         self._optional_inputs = tuple(TensorInfo(*entry) for entry in self._core.optional_inputs())
         self._outputs = tuple(TensorInfo(*entry) for entry in self._core.outputs())
@@ -87,7 +87,7 @@ class Model:
 
     def save_engine(self, file: str | os.PathLike[str]) -> None:
         """Writes the model, with the kernels for the shapes that have run so far."""
-        self._core.save_engine(file)
+        self._core.save_engine(os.fspath(file))
 
     @contextlib.contextmanager
     def _context(self) -> Iterator["Context"]:

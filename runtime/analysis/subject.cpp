@@ -14,6 +14,7 @@ Subject Subject::of(const Model& model, const NamedTensors& inputs) {
 }
 
 std::vector<Tensor> Subject::run_stages(const std::function<GraphRunner(StageWork)>& prepare) const {
+  const ForkHold hold = state != nullptr ? state->begin_work() : ForkHold();
   int number = 0;
   const auto prepare_stage = [&](Stage& stage, Tensors tensors) {
     return prepare({std::move(stage.graph), tensors, number++, !stage.next && !stage.is_in_loop});

@@ -9,6 +9,7 @@
 #include "graph/operators/pointwise.h"
 #include "graph/operators/update.h"
 #include "graph/operators/views.h"
+#include "graph/support/checkpoint.h"
 #include "kernels/cpu/families.h"
 #include "runtime/backends/cpu/places.h"
 #include "runtime/backends/layouts.h"
@@ -66,6 +67,7 @@ class Scheduler {
     const std::span handed_over = std::span(graph.outputs()).subspan(around.returned);
     std::size_t delivered = 0;
     for (const Node& node : graph.nodes()) {
+      checkpoint();
       origins_ = node.origins();
       if (node.op()) add_node(node);
       for (; delivered < around.deliveries.size() && handed_over[delivered].node->serial() <= node.serial();
