@@ -33,6 +33,11 @@ std::vector<Shape> shapes_of(TensorTypes types) {
   return shapes;
 }
 
+OutputViews ask(const OutputMaker& make_outputs, TensorTypes types) {
+  const SafePoint safe;
+  return make_outputs(shapes_of(types));
+}
+
 }  // namespace
 
 struct Context::State {
@@ -194,7 +199,7 @@ void Context::run(const InputViews& inputs, const OutputViews& outputs) {
 }
 
 void Context::run_making_outputs(const InputViews& inputs, const OutputMaker& make_outputs) {
-  state_->run(state_->checked(inputs), [&](TensorTypes types) { return make_outputs(shapes_of(types)); }, std::nullopt);
+  state_->run(state_->checked(inputs), [&](TensorTypes types) { return ask(make_outputs, types); }, std::nullopt);
 }
 
 void Context::enqueue(const InputViews& inputs, const OutputViews& outputs, void* stream) {
@@ -202,7 +207,7 @@ void Context::enqueue(const InputViews& inputs, const OutputViews& outputs, void
 }
 
 void Context::enqueue_making_outputs(const InputViews& inputs, const OutputMaker& make_outputs, void* stream) {
-  state_->run(state_->checked(inputs), [&](TensorTypes types) { return make_outputs(shapes_of(types)); }, stream);
+  state_->run(state_->checked(inputs), [&](TensorTypes types) { return ask(make_outputs, types); }, stream);
 }
 
 void Context::wait() {
