@@ -463,7 +463,7 @@ std::vector<KernelCase> other_cases() {
       {"update", "update", fp32,
        [](T& t) {
          const Value starts = t.input(make_integers({3}, {4, 0, 2}));
-         const Value padded = apply(Pad({0, 0, 0, 0}, {0, 0, 2, 0}), {t.input({3, 2, 5, 68}), t.input({})});
+         const Value padded = apply(Pad({0, 0, 0, 0}, {0, 0, 2, 0}), {t.input({3, 2, 5, 68}), t.input(Shape{})});
          return Values{apply(Update(2, 7), {padded, t.input({3, 2, 3, 68}), starts}),
                        apply(Update(1, 5), {t.input({3, 6, 5}, half), t.input({3, 1, 5}, half), starts})};
        }},
