@@ -19,7 +19,8 @@ struct Change {
   enum class Kind : std::uint8_t {
     /// `concat(input, ...)`.
     append,
-    /// Anything, after an input that is empty along the axis.
+    /// Anything, after an input that is empty along the axis. Its other sizes may be 0 too, if the model leaves them
+    /// free.
     first_part,
     /// `update(input, ...)`, or `update(pad(input, 0), ...)`.
     update,
@@ -69,7 +70,7 @@ std::optional<Change> find_change(Value input, Value output) {
       (node.input(0) == input || is_extended_with_zeros(node.input(0), input, update->axis)))
     return Change{Change::Kind::update, input, update->axis};
   for (std::int64_t axis = 0; axis < input.rank(); ++axis) {
-    if (input.sizes()[axis].is(0) && agree_beside(input.sizes(), output.sizes(), axis))
+    if (input.sizes()[axis].is(0) && input.rank() == output.rank())
       return Change{Change::Kind::first_part, input, axis};
   }
   return std::nullopt;
@@ -127,8 +128,11 @@ class Rebuilder {
       const Value table = copies_[inputs[slot]] = apply_table(stage.tables[slot - first_table]);
       graph_->make_input(*table.node);
     }
-    for (const auto& [output, change] : changes)
-      copies_[change.input] = start_of(memory_.at(change.input), change.axis, change.input);
+    for (const auto& [output, change] : changes) {
+      const Value input = change.input;
+      copies_[input] =
+          change.kind == Change::Kind::first_part ? empty_like(input) : start_of(memory_.at(input), change.axis, input);
+    }
     for (const Node& node : stage.graph->nodes()) copy(node);
   }
 
@@ -145,6 +149,8 @@ class Rebuilder {
 
  private:
   Value apply_table(const SizeTable& table) { return graph_->add(std::make_shared<SizeTable>(table), {})[0]; }
+
+  Value empty_like(Value x) { return constant(*graph_, {x.element(), x.shape()}); }
 
   static Value start_of(Value memory, std::int64_t axis, Value like) {
     return slice(memory, axis, 0, like.sizes()[axis]);

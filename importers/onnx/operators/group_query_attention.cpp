@@ -52,9 +52,9 @@ Value normalize_heads(const Call& call, Value heads, std::size_t weight, std::st
 Value extend_cache(const Call& call, std::size_t index, Value added, Value starts, Size total) {
   const Size count = added.sizes()[2];
   if (count > total) invalid("{} new positions are more than the total length of {}", count, total);
-  if (!call.has_input(index)) return pad_axis(added, 2, 0, total - count);
-  Value cache = call.input_of_rank(index, 4);
-  if (cache.sizes()[2] == 0) return pad_axis(concat({cache, added}, 2), 2, 0, total - count);
+  if (!call.has_input(index) || call.input_of_rank(index, 4).sizes()[2] == 0)
+    return pad_axis(added, 2, 0, total - count);
+  Value cache = call.input(index);
   if (total > cache.sizes()[2]) cache = pad_axis(cache, 2, 0, total - cache.sizes()[2]);
   return count == 0 ? cache : apply(Update(2, cache.sizes()[2]), {cache, added, flatten(starts)});
 }

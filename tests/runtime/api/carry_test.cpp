@@ -70,7 +70,8 @@ std::string decoder(Style style, float value_gain = 1) {
   std::string outputs = "float[] logits";
   std::string body = style == Style::exported ? exported_start : built_start;
   for (const int layer : {0, 1}) {
-    inputs += numbered(", float[batch, 2, past, 8] past_k#, float[batch, 2, past, 8] past_v#", layer);
+    // The builder leaves even the width of a head free.
+    inputs += numbered(", float[batch, 2, past, 8] past_k#, float[batch, 2, past, width] past_v#", layer);
     outputs += numbered(", float[] present_k#, float[] present_v#", layer);
     body += numbered("\n q# = MatMul(x#, wq#)  k# = MatMul(x#, wk#)  v# = MatMul(x#, wv#)", layer);
     body += numbered(style == Style::exported ? exported_layer : built_layer, layer);
