@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "graph/support/checkpoint.h"
 #include "graph/support/fail.h"
 #include "importers/onnx/random_key.h"
 
@@ -58,10 +57,7 @@ ReadyStage CarryingRun::make_ready(const PlannedStage& stage) {
 
 void CarryingRun::run_last(const PlannedStage& stage, const ProgramPtr& program, InputViews inputs) {
   const std::vector<TensorType> types = carried.returned(stage.results());
-  const OutputViews outputs = [&] {
-    const SafePoint callers_code;
-    return outputs_for(types);
-  }();
+  const OutputViews outputs = outputs_for(types);
   with_context([&] { return model.file; },
                [&] {
                  check_outputs(carried.outputs(), types, given.items, outputs);

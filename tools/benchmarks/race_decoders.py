@@ -75,9 +75,9 @@ def compare(folder: Path, count: int, threads: int) -> bool:
         return np.asarray(context.run(wanted(feed))["logits"])
 
     def theirs(feed: Feed) -> NDArray[Any]:
-        for info in [] if feed["use_cache_branch"] else session.get_inputs():
-            if info.name in carry:
-                caches[info.name] = np.zeros((1, info.shape[1], 0, info.shape[3]), np.float32)
+        if not feed["use_cache_branch"]:
+            # A model may leave the heads' width free. Our generation, which comes first, has found it.
+            caches.update((name, np.asarray(context.carried(name))[:, :, :0]) for name in carry)
         logits, *presents = session.run(["logits", *carry.values()], wanted(feed) | caches)
         caches.update((name, value) for name, value in zip(carry, presents, strict=True) if len(value))
         return np.asarray(logits)

@@ -6,6 +6,7 @@
 #include "graph/operators/attention.h"
 #include "graph/operators/matmul.h"
 #include "graph/operators/softmax.h"
+#include "graph/operators/update.h"
 #include "graph/operators/views.h"
 #include "graph/rewriting/rules/expose_attention.h"
 #include "graph/rewriting/rules/match.h"
@@ -103,6 +104,13 @@ std::optional<Scores> match_scores(const Site& site, Value x, const Sizes& shape
   return std::nullopt;
 }
 
+/// Whether the values are a KV cache, which is a decoder's, so that about half of a prompt's keys are hidden.
+bool is_cache(Value values) {
+  const Node& node = *values.node;
+  if (node.as<Slice>() != nullptr && overwrites_input(*node.input(0).node)) return true;
+  return std::ranges::any_of(node.uses(), [&](const Use& use) { return values.graph().is_output(use); });
+}
+
 Patch recognise(const Site& site, bool needs_repeats) {
   const Value result = site.root.output();
   if (!site.options.fuse || site.root.as<MatMul>() == nullptr || !is_float_product(result) ||
@@ -130,7 +138,8 @@ Patch recognise(const Site& site, bool needs_repeats) {
   if (shared_keys != keys && shared_keys.sizes()[1] == shared_values.sizes()[1]) {
     keys = shared_keys;
     values = shared_values;
-  } else if (needs_repeats) {
+  } else if (needs_repeats || !(queries.sizes()[2].is(1) || is_cache(values))) {
+    // Where many queries see all keys, plain products are a little faster.
     return {};
   }
   const Attention::Operands operands{queries, keys, values,

@@ -81,7 +81,8 @@ Patch patches_to_matmul(const Site& site);
 Patch flatten_channels_last(const Site& site);
 /// (x - mean(x)) / sqrt(mean((x - mean(x))^2) + e), with or without the centring, or multiplied out  ->  norm(x)
 Patch recognise_norm(const Site& site);
-/// softmax(q k * s + mask) v, with or without repeated heads and a guard against NaN  ->  attention(q, k, v, mask)
+/// softmax(q k * s + mask) v, with or without repeated heads and a guard against NaN  ->  attention(q, k, v, mask),
+/// if there is one query, a KV cache or a repeated head
 Patch recognise_attention(const Site& site);
 /// The same, but only where that spares repeating the heads
 Patch recognise_grouped_attention(const Site& site);

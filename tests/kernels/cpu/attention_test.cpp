@@ -96,7 +96,10 @@ TEST(CpuAttention, IsRecognisedAndRepeatsNoHead) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     TestGraph t(seed);
     t.graph.set_outputs({exported(t, seed)});
-    if (t.inputs[1].shape()[2] == 1) continue;
+    const Shape& queries = t.inputs[0].shape();
+    const Shape& keys = t.inputs[1].shape();
+    // An encoder's attention stays as it is.
+    if (keys[2] == 1 || (queries[1] > 1 && queries[2] == keys[1])) continue;
     expect_right(by_attention, t);
     EXPECT_THAT(to_string(t.graph), testing::Not(testing::HasSubstr("broadcast")));
   }
