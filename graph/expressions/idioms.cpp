@@ -12,6 +12,8 @@ struct Pattern {
   std::vector<Pattern> arguments;
   /// A literal's value, or an operand's number.
   float number = 0;
+  /// What a cast gives.
+  DataType type = DataType::float32;
 };
 
 Pattern literal(double number) { return {Primitive::literal, {}, static_cast<float>(number)}; }
@@ -31,6 +33,9 @@ std::vector<std::pair<Idiom, Pattern>> list_idioms() {
       {Idiom::hard_swish, x * clamp(x * a + b, literal(0), literal(1))},
       {Idiom::leaky_relu, {Primitive::select, {{Primitive::less, {x, literal(0)}}, x * a, x}}},
       {Idiom::multiply_add, x * a + b}};
+  const Pattern steps = Pattern{Primitive::round, {{Primitive::div, {x, a}}}} + b;
+  idioms.emplace_back(Idiom::quantise_int8, Pattern{Primitive::cast, {steps}, 0, DataType::int8});
+  idioms.emplace_back(Idiom::quantise_uint8, Pattern{Primitive::cast, {steps}, 0, DataType::uint8});
   // Exporters spell GELU in several ways.
   const Pattern half = literal(0.5);
   for (const Pattern& scaled :
@@ -51,7 +56,8 @@ bool matches(const Pattern& pattern, const std::vector<Step>& steps, int number,
     return step == number;
   }
   Step step = steps[number];
-  if (step.primitive != pattern.primitive) return false;
+  if (step.primitive != pattern.primitive || (step.primitive == Primitive::cast && step.type != pattern.type))
+    return false;
   if (step.primitive == Primitive::literal) return static_cast<float>(step.number()) == pattern.number;
   const auto arguments_match = [&] {
     std::array<int, 3> trial = bound;

@@ -8,7 +8,7 @@
 namespace inferfuse {
 
 /// Formulas of x, a and b that are common enough for a back end to have a shorter way. idioms.cpp spells them out.
-enum class Idiom : std::uint8_t { multiply_add, leaky_relu, swish, hard_swish, gelu };
+enum class Idiom : std::uint8_t { multiply_add, leaky_relu, swish, hard_swish, gelu, quantise_int8, quantise_uint8 };
 
 struct IdiomMatch {
   Idiom idiom;

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "graph/operators/packed.h"
 #include "graph/support/fail.h"
 
 namespace inferfuse {
@@ -71,11 +72,12 @@ Values Graph::add(OperatorPtr op, Values inputs) {
   }
   std::vector<SizedType> types = op->infer(input_types);
 
+  const bool may_fold = dynamic_cast<const Dequantise*>(op.get()) == nullptr;
   Values results;
   if (std::ranges::all_of(types, [](const SizedType& type) { return element_count(type.shape) == 0; })) {
     for (const SizedType& type : types)
       results.push_back(add_constant(Constant(Tensor(type.element, type.shape.pin()))));
-  } else if (constants.size() == inputs.size() && !op->has_free_sizes()) {
+  } else if (may_fold && constants.size() == inputs.size() && !op->has_free_sizes()) {
     for (Constant& result : Constant::fold(op, std::move(constants)))
       results.push_back(add_constant(std::move(result)));
   } else {
@@ -83,7 +85,7 @@ Values Graph::add(OperatorPtr op, Values inputs) {
     node.op_ = std::move(op);
     node.origins_ = origins_;
     node.follows_sizes_ =
-        std::ranges::all_of(inputs, [](Value x) { return x.node->constant_ || x.node->follows_sizes_; });
+        may_fold && std::ranges::all_of(inputs, [](Value x) { return x.node->constant_ || x.node->follows_sizes_; });
     link(node, std::move(inputs));
     results = node.outputs();
   }

@@ -26,6 +26,7 @@ Pass norms() {
 Pass pointwise() {
   return {"pointwise",
           {{"merge-pointwise", merge_pointwise},
+           {"dequantise-in-users", dequantise_in_users},
            {"pointwise-before-view", pointwise_before_view},
            {"slice-before-work", slice_before_work},
            {"dequantise-in-reduction", dequantise_in_reduction}}};

@@ -8,6 +8,7 @@
 #include "graph/tensors/element.h"
 #include "importers/onnx/control_flow.h"
 #include "importers/onnx/limits.h"
+#include "importers/onnx/narrow_slots.h"
 #include "importers/onnx/operator_table.h"
 
 namespace inferfuse::importer {
@@ -317,6 +318,8 @@ class BytecodeBuilder {
     const std::size_t position = bytecode_.instructions.size();
     for (const Slot input : inputs) keep_until_here(input);
     bytecode_.instructions.push_back({&op, call.node, call.origin, call.opset, call.attributes, inputs, outputs});
+    const std::optional<std::string> gap = narrow_.add_instruction(bytecode_.instructions.back());
+    if (gap && reported_.insert(call.node).second) gaps_[*gap].push_back(fmt::format("node '{}'", call.node->name));
     return position;
   }
 
@@ -328,6 +331,7 @@ class BytecodeBuilder {
 
   /// A slot that the next instruction, or a later one, fills. Before the first graph is added, an input.
   Slot new_slot(std::optional<Constant> constant = std::nullopt) {
+    if (constant) narrow_.add_constant(static_cast<Slot>(bytecode_.slots.size()), *constant);
     bytecode_.slots.push_back({std::move(constant), depth_ == 0 ? 0 : bytecode_.instructions.size() + 1});
     return static_cast<Slot>(bytecode_.slots.size() - 1);
   }
@@ -340,6 +344,7 @@ class BytecodeBuilder {
 
   const OnnxFile& file_;
   Bytecode bytecode_;
+  NarrowSlots narrow_;
   int origin_ = 0;
   int depth_ = 0;
   std::int64_t node_count_ = 0;

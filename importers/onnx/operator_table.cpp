@@ -6,6 +6,7 @@
 #include "graph/support/fail.h"
 #include "importers/onnx/bytecode.h"
 #include "importers/onnx/file/element_type.h"
+#include "importers/onnx/file/narrow_type.h"
 #include "importers/onnx/limits.h"
 
 namespace inferfuse::importer {
@@ -26,8 +27,9 @@ std::string qualified_name(std::string_view domain, std::string_view type) {
 /// The value, if it is not among `choices`. One of the wrong kind is left for Call to report as invalid.
 std::optional<std::string> find_unsupported_value(const Attribute& value, std::string_view choices) {
   const auto* number = std::get_if<std::int64_t>(&value);
-  if (choices == "TYPE") {
+  if (choices.starts_with("TYPE")) {
     if (number == nullptr || *number <= 0 || find_element_type(*number)) return std::nullopt;
+    if (choices == "TYPE|NARROW" && find_narrow_type(*number) != nullptr) return std::nullopt;
     return element_type_name(*number);
   }
   std::vector<std::string> words;

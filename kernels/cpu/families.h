@@ -11,6 +11,7 @@ KernelPtr choose_kernel(Request& request);
 
 KernelPtr attention_kernel(Request& request);
 KernelPtr gather_kernel(Request& request);
+KernelPtr packed_kernel(Request& request);
 KernelPtr pad_kernel(Request& request);
 KernelPtr pointwise_kernel(Request& request);
 KernelPtr product_kernel(Request& request);

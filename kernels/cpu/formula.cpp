@@ -49,8 +49,12 @@ Range integer_range(const Step& step, const std::vector<Step>& steps, const std:
   }
 }
 
-/// Whether the step is a cast that leaves the float as it is.
+/// Whether the step leaves the float as it is: a cast that needs no rounding, or taking off a zero point of 0.
 bool changes_nothing(const Step& step, const std::vector<Step>& steps) {
+  if (step.primitive == Primitive::sub) {
+    const Step& subtrahend = steps[step.arguments[1]];
+    return subtrahend.primitive == Primitive::literal && subtrahend.bits == 0;
+  }
   if (step.primitive != Primitive::cast || step.type == DataType::boolean || is_short_floating(step.type)) return false;
   return step.type == DataType::float32 || !is_floating(steps[step.arguments[0]].type);
 }

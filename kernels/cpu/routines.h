@@ -107,6 +107,7 @@ struct PatchEnergies {
 };
 
 struct AttentionBlock;
+struct QuantisedRoutines;
 
 struct Routines {
   const char* name;
@@ -121,6 +122,7 @@ struct Routines {
   void (*store)(Source from, const StridedTile& to, Extent extent);
 
   void (*multiply)(const PanelProduct& product);
+  const QuantisedRoutines* quantised;
   void (*slide)(const WindowRow& row);
   /// Finishes sums, whose rows are padded to whole vectors, as the part of `finish` from `top` and `left` on.
   void (*finish)(Source sums, Extent extent, const Finish& finish, std::int64_t top, std::int64_t left);

@@ -203,16 +203,16 @@ TEST(OnnxFile, OneErrorListsEverythingUnsupported) {
   OnnxBuilder model(R"(g (float[2] x, bool c, string[1] words) => (float[] y) {
     a = Mystery(x)
     b = Relu<gain=2.0>(a)
-    d = Cast<to=17>(b)
+    d = Cast<to=14>(b)
     e = Pad<mode="mirror">(d)
     f = local.F(e)
     y = If(c) <then_branch = t () => (float[] p) { p = vendor.Thing(f) }, else_branch = e () => (float[] f) {}>
   }
   <domain: "local"> F (x) => (y) { y = Enigma(x) })");
-  model.merge("graph { initializer { name: 'w' data_type: 22 } }");
+  model.merge("graph { initializer { name: 'w' data_type: 15 } }");
   EXPECT_TRUE(is_unsupported(
-      model, {"Mystery: node 'Mystery#0'", "Relu with the attribute 'gain'", "to=float8e4m3fn", "mode=mirror", "Enigma",
-              "vendor.Thing", "string: input 'words'", "int4: initializer 'w'"}));
+      model, {"Mystery: node 'Mystery#0'", "Relu with the attribute 'gain'", "to=complex64", "mode=mirror", "Enigma",
+              "vendor.Thing", "string: input 'words'", "complex128: initializer 'w'"}));
   EXPECT_TRUE(is_unsupported(with_nodes("y = Relu(x)", importer::newest_opset + 1), {"Relu of opset"}));
 }
 

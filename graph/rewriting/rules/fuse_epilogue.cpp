@@ -2,6 +2,7 @@
 #include "graph/operators/conv_transpose.h"
 #include "graph/operators/fused.h"
 #include "graph/operators/norm.h"
+#include "graph/operators/packed.h"
 #include "graph/operators/pointwise.h"
 #include "graph/operators/pool.h"
 #include "graph/operators/reduce.h"
@@ -22,9 +23,9 @@ bool takes_epilogue(Value value) {
     return last.as<Reduce>() != nullptr ||
            (is_binary(last, Primitive::add) && is_float_product(last.input(0)) && is_float_product(last.input(1)));
   }
-  return is_float_product(value) || is_quantised_product(node) || node.as<Pool>() != nullptr ||
-         node.as<Reduce>() != nullptr || node.as<Softmax>() != nullptr || node.as<Norm>() != nullptr ||
-         node.as<Resample>() != nullptr || node.as<ConvTranspose>() != nullptr;
+  return is_float_product(value) || is_quantised_product(node) || has_packed_weights(node) ||
+         node.as<Pool>() != nullptr || node.as<Reduce>() != nullptr || node.as<Softmax>() != nullptr ||
+         node.as<Norm>() != nullptr || node.as<Resample>() != nullptr || node.as<ConvTranspose>() != nullptr;
 }
 
 }  // namespace

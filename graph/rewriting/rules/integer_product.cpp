@@ -5,10 +5,12 @@
 #include <utility>
 
 #include "graph/ir/build.h"
+#include "graph/numerics/quantised.h"
 #include "graph/operators/conv.h"
 #include "graph/operators/matmul.h"
 #include "graph/operators/pad.h"
 #include "graph/operators/reduce.h"
+#include "graph/operators/views.h"
 #include "graph/rewriting/rules/match.h"
 #include "graph/tensors/element.h"
 
@@ -28,6 +30,11 @@ std::optional<double> as_number(Value value) {
   return to_doubles(value.constant()->value())[0];
 }
 
+bool is_padded(const Node& product) {
+  const auto pads = [](const WindowAxis& axis) { return axis.pad_before + axis.pad_after > 0; };
+  return product.as<Conv>() != nullptr && std::ranges::any_of(product.as<Conv>()->window, pads);
+}
+
 /// The same numbers in the other 8-bit type.
 Centred with_other_sign(const Centred& x) {
   const double shift = x.integers.element() == int8 ? 128 : -128;
@@ -35,6 +42,30 @@ Centred with_other_sign(const Centred& x) {
   const Value integers = cast(wide + shift, shift > 0 ? uint8 : int8);
   const Value zero = x.zero.value_or(scalar_like(wide, 0)) + shift;
   return {integers, as_number(zero) == 0 ? std::nullopt : std::optional(zero)};
+}
+
+/// The int8 constant that `numbers` were widened from, if their recipe shows one and takes nothing but zeros off it.
+std::optional<Constant> stored_int8(const Constant& numbers) {
+  if (numbers.type().element == int8) return numbers;
+  const std::span<const Constant> ingredients = numbers.ingredients();
+  if (ingredients.empty()) return std::nullopt;
+  if (dynamic_cast<const Transpose*>(numbers.recipe().get()) != nullptr) {
+    const std::optional<Constant> stored = stored_int8(ingredients[0]);
+    return stored ? std::optional(Constant::fold(numbers.recipe(), {*stored})[0]) : std::nullopt;
+  }
+  const auto* pointwise = dynamic_cast<const Pointwise*>(numbers.recipe().get());
+  if (pointwise == nullptr || ingredients[0].type().shape != numbers.type().shape) return std::nullopt;
+  const std::vector<Step>& steps = pointwise->expression.steps();
+  const DataType type = numbers.type().element;
+  if (steps[0].primitive != Primitive::operand || (type != int32 && !is_floating(type))) return std::nullopt;
+  const auto is_zero = [](double number) { return number == 0; };
+  const bool widens = steps.size() == 2 && steps[1].primitive == Primitive::cast;
+  const bool subtracts_zero =
+      steps.size() == 3 && steps[2].primitive == Primitive::sub && steps[2].arguments[0] == 0 &&
+      (steps[1].primitive == Primitive::literal
+           ? is_zero(steps[1].number())
+           : ingredients.size() == 2 && std::ranges::all_of(to_doubles(ingredients[1].value()), is_zero));
+  return widens || subtracts_zero ? stored_int8(ingredients[0]) : std::nullopt;
 }
 
 /// Builds the quantised products that stand for one Conv or MatMul.
@@ -46,7 +77,8 @@ class Multiplier {
 
   /// Centred integers are exact in float16.
   std::optional<Value> in_float16(const Centred& x, const Centred& weights) const {
-    return multiply(cast(x.as(float32), float16), cast(weights.as(float32), float16));
+    const bool is_ready = x.integers.element() == float16;
+    return multiply(is_ready ? x.integers : cast(x.as(float32), float16), cast(weights.as(float32), float16));
   }
 
   /// sum((x - a) (w - b)) = sum(x w) - b sum(x) - a sum(w - b)
@@ -54,11 +86,9 @@ class Multiplier {
     if (varies_within_sums(x, product_, 0) || varies_within_sums(weights, product_, 1)) return std::nullopt;
     if (weights.integers.element() == uint8) weights = with_other_sign(weights);
     if (weights.zero && conv_ && conv_->groups > 1) return std::nullopt;
-    if (x.zero && is_padded()) {
-      // Kernels pad with 0, which must then be the zero point. For any other known one, float16 saves a launch.
-      const std::optional<double> zero = as_number(*x.zero);
-      if (zero && zero != (x.integers.element() == int8 ? -128 : 128)) return std::nullopt;
-      x = zero ? with_other_sign(x) : Centred{take_padding(x.integers, *x.zero), x.zero};
+    if (x.zero && is_padded(product_)) {
+      // Kernels pad with 0, which must then be the zero point.
+      x = as_number(*x.zero) ? with_other_sign(x) : Centred{take_padding(x.integers, *x.zero), x.zero};
     }
 
     std::optional<Value> sums = multiply(x.integers, weights.integers);
@@ -73,11 +103,6 @@ class Multiplier {
   }
 
  private:
-  bool is_padded() const {
-    const auto pads = [](const WindowAxis& axis) { return axis.pad_before + axis.pad_after > 0; };
-    return conv_ && std::ranges::any_of(conv_->window, pads);
-  }
-
   /// Moves the window's padding into a node of its own.
   Value take_padding(Value x, Value filler) {
     Sizes before(2);
@@ -151,7 +176,7 @@ std::optional<Centred> centre_constant(Value numbers, const Node& product, int s
   const auto is_within = [](Value x, double least, double most) {
     return std::ranges::all_of(to_doubles(x.constant()->value()), [&](double y) { return y >= least && y <= most; });
   };
-  if (numbers.element() == int8) return Centred{numbers};
+  if (const auto stored = stored_int8(*numbers.constant())) return Centred{numbers.graph().add_constant(*stored)};
   const Value low = bound(Reduce::Kind::min, numbers);
   const Value high = bound(Reduce::Kind::max, numbers);
   if (!is_within(low, -255, 255) || !is_within(high, -255, 255) || !is_within(high - low, 0, 255)) return std::nullopt;
@@ -164,12 +189,18 @@ std::optional<Centred> centre_constant(Value numbers, const Node& product, int s
 
 std::optional<Value> multiply_centred(const Site& site, const Node& product, const Centred& x, const Centred& weights,
                                       DataType type) {
-  // Tensor cores take 32 channels of 8 bits at a time, so a depthwise filter or an image's colours would waste them.
-  const bool is_shallow = product.as<Conv>() != nullptr && product.input(1).sizes()[1] <= 4;
-  if (!is_shallow) {
+  const double zero = x.zero ? as_number(*x.zero).value_or(0) : 0;
+  if (is_8_bit(x.integers.element()) && !needs_float16(product, x.integers.element(), zero)) {
     if (const std::optional<Value> sums = Multiplier(site, product, type).in_8_bits(x, weights)) return sums;
   }
   return Multiplier(site, product, type).in_float16(x, weights);
+}
+
+bool needs_float16(const Node& product, DataType type, double zero) {
+  // Tensor cores take 32 channels of 8 bits at a time, so a depthwise filter or an image's colours would waste them.
+  if (product.as<Conv>() != nullptr && product.input(1).sizes()[1] <= 4) return true;
+  // Padding with a zero point that neither 8-bit type has as its 0 would take a launch.
+  return is_padded(product) && zero != 0 && zero != (type == int8 ? -128 : 128);
 }
 
 Axes summed_axes(const Node& product, int side) {

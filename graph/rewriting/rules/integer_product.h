@@ -12,7 +12,7 @@ constexpr std::int64_t exact_in_float32 = 1 << 24;
 
 /// Whole numbers as `integers - zero`.
 struct Centred {
-  /// In 8 bits.
+  /// In 8 bits, or without a zero point in float16.
   Value integers;
   /// In float32. It broadcasts to the integers, and is absent if it is 0.
   std::optional<Value> zero;
@@ -29,6 +29,9 @@ std::optional<Centred> centre_constant(Value numbers, const Node& product, int s
 /// sums are exact. As float32 they are exact while the sums of the stored integers stay below 2^24.
 std::optional<Value> multiply_centred(const Site& site, const Node& product, const Centred& x, const Centred& weights,
                                       DataType type);
+
+/// Whether multiply_centred takes whole numbers in float16, for a left operand of `type` with this constant zero point.
+bool needs_float16(const Node& product, DataType type, double zero);
 
 /// The axes of input `side` of `product` along which a zero point must not vary. Of the weights, those that are summed.
 Axes summed_axes(const Node& product, int side);

@@ -2,47 +2,87 @@
 // operators work on the integers.
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "graph/ir/build.h"
 #include "graph/numerics/quantised.h"
 #include "graph/operators/conv.h"
-#include "graph/operators/pool.h"
+#include "graph/operators/matmul.h"
+#include "graph/operators/reduce.h"
 #include "graph/rewriting/rules/match_integers.h"
 #include "graph/rewriting/rules/rules.h"
+#include "graph/tensors/element.h"
 
 namespace inferfuse::rules {
 namespace {
 
 using enum DataType;
 
-/// Real numbers that are `(integers - zero) * scale`.
-struct Quantised {
-  Value integers;
-  double zero;
-  double scale;
-
-  Centred centred() const { return Centred::with_number(integers, zero); }
-};
-
-std::optional<Quantised> match_dequantised(const Site& site, Value value) {
-  const auto scaled = value.element() == float32 ? match_with_number(*value.node, Primitive::mul) : std::nullopt;
-  if (!scaled || !site.may_join(*value.node) || !std::isnormal(static_cast<float>(scaled->number))) return std::nullopt;
-  const auto [widened, zero] = split_offset(scaled->variable, Primitive::sub);
-  const std::optional<Value> integers = match_widened(widened);
-  if (!integers || !holds(integers->element(), zero)) return std::nullopt;
-  return Quantised{*integers, zero, scaled->number};
-}
-
-/// Matches the 8 bits of `rounded + zero`, and gives those two.
-std::optional<WithNumber> match_saturation(Value value) {
-  if (!is_unary(*value.node, Primitive::cast) || !is_8_bit(value.element())) return std::nullopt;
-  const WithNumber sum = split_offset(value.node->input(0), Primitive::add);
-  return is_unary(*sum.variable.node, Primitive::round) ? std::optional(sum) : std::nullopt;
-}
-
 /// The sums as `type`, by quantised products.
 std::optional<Value> sum_quantised(const Site& site, const IntegerSums& sums, DataType type) {
   return multiply_centred(site, *sums.product, sums.x, sums.weights, type);
+}
+
+/// A product of dequantised operands, as sums of integers times a constant.
+struct ScaledSums {
+  IntegerSums sums;
+  Value scales;
+};
+
+/// Also matches whole numbers in float16, as share_in_float16 leaves them.
+std::optional<Quantised> match_left_operand(const Site& site) {
+  const Value x = site.root.input(0);
+  const auto scaled = x.element() == float32 ? match_with_number(*x.node, Primitive::mul) : std::nullopt;
+  if (scaled && site.may_join(*x.node) && is_unary(*scaled->variable.node, Primitive::cast)) {
+    const Value narrow = scaled->variable.node->input(0);
+    if (narrow.element() == float16) return Quantised{narrow, 0, scaled->number};
+  }
+  return match_dequantised(site, x);
+}
+
+/// Matches the root.
+std::optional<ScaledSums> match_scaled_sums(const Site& site) {
+  const Value result = site.root.output();
+  const bool is_conv = site.root.as<Conv>() != nullptr;
+  if (!is_float_product(result) || site.root.input(1).constant() == nullptr || !(is_conv || is_inner_product(result)))
+    return std::nullopt;
+  const auto x = match_left_operand(site);
+  const auto factors = x ? as_quantised(*site.root.input(1).constant()) : std::nullopt;
+  if (!x || !factors) return std::nullopt;
+  const Value scales = result.graph().add_constant(factors->scales);
+  if (scales.shape()[is_conv ? 0 : 1] != element_count(scales.shape())) return std::nullopt;
+
+  const auto weights = centre_constant(result.graph().add_constant(factors->integers), site.root, 1);
+  if (!weights) return std::nullopt;
+  return ScaledSums{{&site.root, x->centred(), *weights}, per_filter(scales, site.root) * x->scale};
+}
+
+/// 16 bits hold the integers less their zero points, so the sums need no corrections. Kernels take the depth in fours.
+std::optional<Value> sum_in_16_bits(const IntegerSums& sums) {
+  const auto& [product, x, weights] = sums;
+  const auto* conv = product->as<Conv>();
+  const Value right = product->input(1);
+  if (!is_8_bit(x.integers.element()) || right.constant() == nullptr || (conv == nullptr && right.rank() != 2))
+    return std::nullopt;
+  const std::int64_t depth = depth_of(*product);
+  const std::int64_t terms = depth * (conv != nullptr ? tap_count(conv->window) : 1);
+  if (depth % 4 != 0 || depth <= 4 || terms > std::numeric_limits<std::int32_t>::max() / 255 / 255) return std::nullopt;
+
+  const bool has_one_zero = !x.zero || (x.zero->constant() != nullptr && element_count(x.zero->sizes()) == 1);
+  const Values operands{has_one_zero ? x.as(int16) : cast(x.as(float32), int16),
+                        weights.zero ? weights.as(int16) : weights.integers};
+  return conv != nullptr ? apply(Conv(conv->window, conv->groups, true), operands) : apply(MatMul(true), operands);
+}
+
+/// Whether adding the bias to the converted sums of constant weights gives what converting their total would.
+bool rounds_once(const ConvertedSums& converted) {
+  if (!converted.bias && converted.number == 0) return true;
+  if (converted.bias && converted.bias->constant() == nullptr) return false;
+  const auto largest = [](Value x) { return std::ranges::max(to_doubles(x.constant()->value())); };
+  const double bias = converted.bias ? largest(abs(cast(*converted.bias, float64))) : std::abs(converted.number);
+  const Reduce over_depth(Reduce::Kind::sum, summed_axes(*converted.sums.product, 1));
+  const double sums = 255 * largest(apply(over_depth, {abs(converted.sums.weights.as(float32))}));
+  return std::max(bias, sums) <= exact_in_float32;
 }
 
 }  // namespace
@@ -65,41 +105,31 @@ Patch drop_zero_point(const Site& site) {
 }
 
 Patch drop_requantisation(const Site& site) {
-  const auto saturated = match_saturation(site.root.output());
-  const auto divided =
-      saturated ? match_with_number(*saturated->variable.node->input(0).node, Primitive::div) : std::nullopt;
-  const auto x = divided ? match_dequantised(site, divided->variable) : std::nullopt;
-  if (!saturated || !divided || !x || x->scale != divided->number || x->zero != saturated->number) return {};
+  const std::optional<Quantising> q = match_quantising(site.root.output());
+  const auto x = q ? match_dequantised(site, q->floats) : std::nullopt;
+  if (!q || !x || x->scale != q->scale || x->zero != q->zero) return {};
   return x->integers.sized_type() == site.root.output().sized_type() ? site.replace_with(x->integers) : Patch{};
 }
 
-Patch pool_integers(const Site& site) {
-  const auto* pool = site.root.as<Pool>();
-  if (pool == nullptr || pool->kind != Pool::Kind::max) return {};
-  // A window that sees only padding gives minus infinity, which no integer stands for.
-  const auto sees_input = [](const WindowAxis& axis) {
-    return axis.dilation == 1 && std::max(axis.pad_before, axis.pad_after) < axis.size;
-  };
-  auto x = match_dequantised(site, site.root.input(0));
-  if (!x || x->scale < 0 || !std::ranges::all_of(pool->window, sees_input)) return {};
-  x->integers = apply(*pool, {x->integers});
-  return site.replace_with(x->centred().as(float32) * x->scale);
+Patch multiply_integers(const Site& site) {
+  const std::optional<ScaledSums> scaled = match_scaled_sums(site);
+  const auto sums = scaled ? sum_quantised(site, scaled->sums, float32) : std::nullopt;
+  return scaled && sums ? site.replace_with(*sums * scaled->scales) : Patch{};
 }
 
-Patch multiply_integers(const Site& site) {
-  const Value result = site.root.output();
-  const bool is_conv = site.root.as<Conv>() != nullptr;
-  if (!is_float_product(result) || site.root.input(1).constant() == nullptr || !(is_conv || is_inner_product(result)))
+Patch multiply_in_16_bits(const Site& site) {
+  if (const std::optional<ConvertedSums> converted = match_converted_sums(site)) {
+    const std::optional<Value> sums = sum_in_16_bits(converted->sums);
+    return sums && rounds_once(*converted) ? site.replace_with(converted->add_bias_to(*sums)) : Patch{};
+  }
+  // Winograd's algorithm saves these more than integers would.
+  const auto* conv = site.root.as<Conv>();
+  const auto is_plain = [](const WindowAxis& axis) { return axis.size == 3 && axis.stride == 1 && axis.dilation == 1; };
+  if (conv != nullptr && conv->groups == 1 && conv->window.size() == 2 && std::ranges::all_of(conv->window, is_plain))
     return {};
-  const auto x = match_dequantised(site, site.root.input(0));
-  const auto factors = x ? as_quantised(*site.root.input(1).constant()) : std::nullopt;
-  if (!x || !factors) return {};
-  const Value scales = result.graph().add_constant(factors->scales);
-  if (scales.shape()[is_conv ? 0 : 1] != element_count(scales.shape())) return {};
-
-  const auto weights = centre_constant(result.graph().add_constant(factors->integers), site.root, 1);
-  const auto sums = weights ? multiply_centred(site, site.root, x->centred(), *weights, float32) : std::nullopt;
-  return sums ? site.replace_with(*sums * (per_filter(scales, site.root) * x->scale)) : Patch{};
+  const std::optional<ScaledSums> scaled = match_scaled_sums(site);
+  const auto sums = scaled ? sum_in_16_bits(scaled->sums) : std::nullopt;
+  return scaled && sums ? site.replace_with(*sums * scaled->scales) : Patch{};
 }
 
 Patch sum_integers_as_floats(const Site& site) {

@@ -68,6 +68,32 @@ std::optional<Value> match_widened(Value value) {
   return is_8_bit(value.node->input(0).element()) ? std::optional(value.node->input(0)) : std::nullopt;
 }
 
+Value Quantised::floats() const {
+  return (zero != 0 ? cast(integers, float32) - zero : cast(integers, float32)) * scale;
+}
+
+std::optional<Quantised> match_dequantised(const Site& site, Value value) {
+  const auto scaled = value.element() == float32 ? match_with_number(*value.node, Primitive::mul) : std::nullopt;
+  if (!scaled || !site.may_join(*value.node) || !std::isnormal(static_cast<float>(scaled->number))) return std::nullopt;
+  const auto [widened, zero] = split_offset(scaled->variable, Primitive::sub);
+  const std::optional<Value> integers = match_widened(widened);
+  if (!integers || !holds(integers->element(), zero)) return std::nullopt;
+  return Quantised{*integers, zero, scaled->number};
+}
+
+std::optional<WithNumber> match_saturation(Value value) {
+  if (!is_unary(*value.node, Primitive::cast) || !is_8_bit(value.element())) return std::nullopt;
+  const WithNumber sum = split_offset(value.node->input(0), Primitive::add);
+  return is_unary(*sum.variable.node, Primitive::round) ? std::optional(sum) : std::nullopt;
+}
+
+std::optional<Quantising> match_quantising(Value integers) {
+  const std::optional<WithNumber> saturated = match_saturation(integers);
+  if (!saturated) return std::nullopt;
+  const auto divided = match_with_number(*saturated->variable.node->input(0).node, Primitive::div);
+  return divided ? std::optional(Quantising{divided->variable, saturated->number, divided->number}) : std::nullopt;
+}
+
 std::optional<IntegerSums> match_integer_sums(const Site& site, Value sums) {
   const Node* product = product_behind(sums);
   if (product == nullptr || (product != sums.node && !site.can_absorb(product->output()))) return std::nullopt;

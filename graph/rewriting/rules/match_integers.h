@@ -18,6 +18,30 @@ bool holds(DataType type, double number);
 /// The 8-bit integers that `value` is a conversion of.
 std::optional<Value> match_widened(Value value);
 
+/// Real numbers that are `(integers - zero) * scale`.
+struct Quantised {
+  Value integers;
+  double zero;
+  double scale;
+
+  Centred centred() const { return Centred::with_number(integers, zero); }
+  Value floats() const;
+};
+
+std::optional<Quantised> match_dequantised(const Site& site, Value value);
+
+/// Matches the 8 bits of `rounded + zero`, and gives those two.
+std::optional<WithNumber> match_saturation(Value value);
+
+/// The operands of `round(floats / scale) + zero`, saturated to 8 bits.
+struct Quantising {
+  Value floats;
+  double zero;
+  double scale;
+};
+
+std::optional<Quantising> match_quantising(Value integers);
+
 /// The int32 result of a Conv or a MatMul whose operands are 8-bit integers less their zero points.
 struct IntegerSums {
   const Node* product;

@@ -57,6 +57,16 @@ Patch merge_any_input(const Site& site, const Predicate& is_wanted) {
   return {};
 }
 
+/// Whether the node widens its one input, takes at most a number off it, and scales it by another.
+bool is_dequantisation(const Node& node) {
+  const auto* pointwise = node.as<Pointwise>();
+  if (pointwise == nullptr || node.inputs().size() != 1 || size_of(node.input(0).element()) > 2) return false;
+  const std::vector<Step>& steps = pointwise->expression.steps();
+  return steps.size() >= 4 && steps.size() <= 6 && steps[1].primitive == Primitive::cast &&
+         steps[1].type == DataType::float32 && steps.back().primitive == Primitive::mul &&
+         steps[steps.back().arguments[1]].primitive == Primitive::literal;
+}
+
 bool is_whole(const Site& site, Value input) {
   return element_count(input.sizes()) == element_count(site.root.output().sizes());
 }
@@ -65,6 +75,18 @@ bool is_whole(const Site& site, Value input) {
 
 Patch merge_pointwise(const Site& site) {
   return merge_any_input(site, [&](Value input) { return is_whole(site, input) && !is_8_bit(input.element()); });
+}
+
+Patch dequantise_in_users(const Site& site) {
+  const auto* outer = site.root.as<Pointwise>();
+  if (outer == nullptr) return {};
+  for (const Value input : site.root.inputs()) {
+    if (!is_dequantisation(*input.node) || !site.may_join(*input.node) || !is_whole(site, input)) continue;
+    const auto is_pointwise = [](const Use& use) { return use.user->as<Pointwise>() != nullptr; };
+    if (!std::ranges::all_of(input.node->uses(), is_pointwise)) continue;
+    if (Patch patch = merge(site, *outer, *input.node->as<Pointwise>(), input); !patch.empty()) return patch;
+  }
+  return {};
 }
 
 Patch merge_quantised_pointwise(const Site& site) {

@@ -5,13 +5,19 @@
 
 namespace inferfuse::rules {
 
-// In these, q quantises and d dequantises. All but the second are for back ends with kernels for integers.
+// In these, q quantises and d dequantises.
 /// q(x) - zero, for a zero point of -128 in int8 or 128 in uint8  ->  q(x) with none, in the other type
 Patch drop_zero_point(const Site& site);
 /// q(d(x))  ->  x, if both have the same parameters
 Patch drop_requantisation(const Site& site);
 /// max pool(d(x))  ->  d(max pool(x))
 Patch pool_integers(const Site& site);
+/// move(d(x))  ->  d(move(x)), for a view, a gather or a pick
+Patch move_integers(const Site& site);
+/// q(concat(x, y))  ->  concat(q(x), q(y))
+Patch quantise_before_concat(const Site& site);
+/// d(x)  ->  float16(x - zero) * scale, if any user of x needs that, so that x is stored only once
+Patch share_in_float16(const Site& site);
 /// d(x) d(w)  ->  (x w) * scales
 Patch multiply_integers(const Site& site);
 /// float(int32((x - a) (w - b)) + bias), of 8-bit x and w  ->  x w, less terms for the zero points, + bias
@@ -19,7 +25,19 @@ Patch sum_integers_as_floats(const Site& site);
 /// int32((x - a) (w - b))  ->  likewise, in parts whose sums float32 holds exactly
 Patch sum_integers_exactly(const Site& site);
 
-// For back ends without kernels for integers.
+/// (x - a) (w - b), or d(x) d(w), for constant w  ->  one product of 16-bit integers, for a back end with kernels for
+/// that
+Patch multiply_in_16_bits(const Site& site);
+
+// In these, u is the dequantisation of packed weights.
+/// x transpose(u(w))  ->  one product that reads w
+Patch multiply_packed(const Site& site);
+/// The reverse, unless the back end has a kernel for that product
+Patch widen_packed(const Site& site);
+/// gather(u(w))  ->  u(gather(w))
+Patch gather_packed(const Site& site);
+
+// For back ends without kernels for int32 sums.
 /// float(int32((x - a) (w - b)) + bias)  ->  one or two products of floats, + bias, if that rounds only once
 Patch skip_integer_sums(const Site& site);
 /// int32((x - a) (w - b))  ->  products of floats, in parts whose sums float32 holds exactly
@@ -117,8 +135,10 @@ Patch standardise_in_product(const Site& site);
 
 /// f(g(x))  ->  one expression, if g has as many elements as f and is no 8-bit integer
 Patch merge_pointwise(const Site& site);
-/// Likewise if it is, unless that would put the results of two products in one expression; or if g makes a quantised
-/// product's scales.
+/// f(d(x)), for a dequantisation d with several such users  ->  one expression for each, so that no floats are stored
+Patch dequantise_in_users(const Site& site);
+/// As merge_pointwise if g is an 8-bit integer, unless that would put the results of two products in one expression; or
+/// if g makes a quantised product's scales.
 Patch merge_quantised_pointwise(const Site& site);
 /// Likewise, although g is then computed again for each element that it broadcasts to.
 Patch merge_broadcast_pointwise(const Site& site);

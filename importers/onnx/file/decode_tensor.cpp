@@ -8,6 +8,7 @@
 #include "graph/tensors/element.h"
 #include "graph/tensors/shape.h"
 #include "importers/onnx/file/element_type.h"
+#include "importers/onnx/file/narrow_type.h"
 #include "importers/onnx/limits.h"
 
 namespace inferfuse::importer {
@@ -73,10 +74,7 @@ Tensor from_field(const TensorType& type, DataType stored, const google::protobu
   return floats;
 }
 
-}  // namespace
-
-Tensor decode_tensor(onnx::TensorProto& proto, ExternalData* external) {
-  const TensorType type{element_type(proto.data_type()), decode_shape(proto.dims())};
+Tensor decode_as(const TensorType& type, onnx::TensorProto& proto, ExternalData* external) {
   if (proto.has_segment()) unsupported("a tensor stored in segments");
   if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
     if (external == nullptr) invalid("the tensor's data lies in another file");
@@ -99,6 +97,24 @@ Tensor decode_tensor(onnx::TensorProto& proto, ExternalData* external) {
     default:
       return from_field(type, DataType::int32, proto.int32_data());
   }
+}
+
+}  // namespace
+
+Tensor decode_tensor(onnx::TensorProto& proto, ExternalData* external) {
+  return decode_as({element_type(proto.data_type()), decode_shape(proto.dims())}, proto, external);
+}
+
+Tensor decode_stored(onnx::TensorProto& proto, ExternalData* external) {
+  const NarrowType* narrow = find_narrow_type(proto.data_type());
+  if (narrow == nullptr) return decode_tensor(proto, external);
+  const std::int64_t bytes = ceil_div(element_count(decode_shape(proto.dims())), 8 / narrow->bits);
+  return decode_as({DataType::uint8, {bytes}}, proto, external);
+}
+
+Constant values_of(const onnx::TensorProto& proto, const Constant& stored) {
+  const NarrowType* narrow = find_narrow_type(proto.data_type());
+  return narrow != nullptr ? narrow_constant(*narrow, decode_shape(proto.dims()), stored) : stored;
 }
 
 Tensor decode_tensor(onnx::SparseTensorProto& proto, ExternalData* external) {

@@ -200,10 +200,10 @@ class Decoder {
   Constant constant(onnx::SparseTensorProto& proto) { return Constant(decode_tensor(proto, &external_)); }
 
   Constant constant(onnx::TensorProto& proto) {
-    const Constant result(decode_tensor(proto, &external_));
+    const Constant result(decode_stored(proto, &external_));
     if (proto.data_location() == onnx::TensorProto::EXTERNAL && !external_.may_keep(byte_count(result.type())))
-      result.release([proto, source = external_.latest()]() mutable { return decode_tensor(proto, &source); });
-    return result;
+      result.release([proto, source = external_.latest()]() mutable { return decode_stored(proto, &source); });
+    return values_of(proto, result);
   }
 
   std::vector<OnnxNode> nodes(Repeated<onnx::NodeProto>& protos) {

@@ -3,6 +3,7 @@
 #include "graph/operators/reinterpret.h"
 #include "importers/onnx/formulas.h"
 #include "importers/onnx/operator_table.h"
+#include "importers/onnx/operators/narrow.h"
 
 namespace inferfuse::importer {
 namespace {
@@ -106,8 +107,8 @@ OperatorTable arithmetic_operators() {
       {"BitwiseOr", 2, "", binary<Primitive::bit_or>},
       {"BitwiseXor", 2, "", binary<Primitive::bit_xor>},
       // `saturate` and `round_mode` only affect 8-bit floats, which are refused as types.
-      {"Cast", 1, "to=TYPE saturate round_mode", [](Call& c) { return cast(c.input(0), c.type("to")); }, 6},
-      {"CastLike", 2, "saturate round_mode", [](Call& c) { return cast(c.input(0), c.input(1).element()); }},
+      {"Cast", 1, "to=TYPE|NARROW saturate round_mode", lower_cast, 6},
+      {"CastLike", 2, "saturate round_mode", lower_cast},
       {"Ceil", 1, "", unary<Primitive::ceil>},
       {"Cos", 1, "", unary<Primitive::cos>},
       {"Cosh", 1, "", unary<Primitive::cosh>},

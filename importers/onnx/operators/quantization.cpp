@@ -5,6 +5,8 @@
 #include "importers/onnx/formulas.h"
 #include "importers/onnx/operator_table.h"
 #include "importers/onnx/operators/convolution.h"
+#include "importers/onnx/operators/narrow.h"
+#include "importers/onnx/operators/weight_only.h"
 
 namespace inferfuse::importer {
 namespace {
@@ -24,27 +26,30 @@ Value linear_parameter(const Call& call, std::size_t index) {
   const std::int64_t block = call.integer("block_size", 0);
   if (block == 0) return per_axis(call.input(index), x, call.integer("axis", 1));
   if (block < 0) invalid("block_size is negative");
-  const std::int64_t axis = resolve_axis(call.integer("axis", 1), x.rank());
-  const std::int64_t extent = x.sizes()[axis].pin();
-  const std::int64_t size = std::clamp<std::int64_t>(extent, 1, block);
-  Sizes blocks = x.sizes();
-  blocks[axis] = ceil_div(extent, size);
-  return slice(repeat_each(expect_shape(call.input(index), blocks, "a scale or zero point"), axis, size), axis, 0,
-               extent);
+  return for_each_in_block(call.input(index), x, resolve_axis(call.integer("axis", 1), x.rank()), block);
 }
 
 Value lower_quantize_linear(Call& call) {
   const Value scale = linear_parameter(call, 1);
-  const DataType type = call.type("output_dtype", call.has_input(2) ? call.input(2).element() : DataType::uint8);
+  const NarrowType* narrow = narrow_type(call, "output_dtype");
+  const DataType type = narrow != nullptr
+                            ? narrow->holder
+                            : call.type("output_dtype", call.has_input(2) ? call.input(2).element() : DataType::uint8);
   const Value zero_point = call.has_input(2) ? linear_parameter(call, 2) : filled(call.graph(), type, {}, 0);
-  if (zero_point.element() != type) invalid("output_dtype is not the zero point's type");
+  if (zero_point.element() != type || (call.has_input(2) && narrow != narrow_type(call)))
+    invalid("output_dtype is not the zero point's type");
   // The quotient is rounded to this type before it is rounded to an integer.
   const DataType precision = call.type("precision", scale.element());
   const Value quotient = widen(cast(call.input(0), precision)) / widen(cast(scale, precision));
-  return quantize(widen(cast(quotient, precision)), zero_point);
+  const Value steps = widen(cast(quotient, precision));
+  if (narrow == nullptr) return quantize(steps, zero_point);
+  const Value zero = cast(zero_point, steps.element());
+  if (is_floating(type)) return round_to_narrow(steps + zero, *narrow, call.flag("saturate", true));
+  return cast(clamp(round(steps) + zero, narrow->lowest, narrow->highest), type);
 }
 
 Value lower_dequantize_linear(Call& call) {
+  if (const std::optional<Value> packed = dequantize_packed_matrix(call)) return *packed;
   Value steps = to_float(call.input(0));
   if (call.has_input(2)) steps = steps - to_float(linear_parameter(call, 2));
   return cast(steps * to_float(linear_parameter(call, 1)), call.type("output_dtype", call.floats(1).element()));
@@ -129,6 +134,14 @@ Value quantize(Value steps, Value zero_point) {
   return cast(round(steps) + cast(zero_point, steps.element()), zero_point.element());
 }
 
+Value for_each_in_block(Value parameter, Value x, std::int64_t axis, std::int64_t block) {
+  const std::int64_t extent = x.sizes()[axis].pin();
+  const std::int64_t size = std::max<std::int64_t>(std::min(extent, block), 1);
+  Sizes blocks = x.sizes();
+  blocks[axis] = ceil_div(extent, size);
+  return slice(repeat_each(expect_shape(parameter, blocks, "a scale or zero point"), axis, size), axis, 0, extent);
+}
+
 Value matrix_parameter(Value parameter, Value matrix, std::int64_t axis) {
   return parameter.rank() > 1 ? parameter : per_axis(parameter, matrix, axis);
 }
@@ -162,10 +175,14 @@ OperatorTable quantization_operators() {
       {"MatMulInteger", 4, "", lower_matmul_integer},
       {"QLinearConv", 9, window, lower_qlinear_conv},
       {"QLinearMatMul", 8, "", lower_qlinear_matmul},
-      {"QuantizeLinear", 3, "axis block_size output_dtype=TYPE precision=TYPE saturate", lower_quantize_linear},
+      {"QuantizeLinear", 3, "axis block_size output_dtype=TYPE|NARROW precision=TYPE saturate", lower_quantize_linear},
       {"com.microsoft.DequantizeLinear", 3, "axis", lower_dequantize_linear},
       {"com.microsoft.DynamicQuantizeMatMul", 5, "", lower_dynamic_quantize_matmul},
+      {"com.microsoft.GatherBlockQuantized", 4, "bits=2|4|8 block_size gather_axis quantize_axis",
+       lower_gather_block_quantized},
       {"com.microsoft.MatMulIntegerToFloat", 7, "", lower_matmul_integer_to_float},
+      {"com.microsoft.MatMulNBits", 6, "K N accuracy_level bits=2|4|8 block_size weight_prepacked=0",
+       lower_matmul_nbits},
       {"com.microsoft.QuantizeLinear", 3, "axis", lower_quantize_linear},
   });
   return table;

@@ -10,6 +10,9 @@ namespace inferfuse::importer {
 /// Rounds to nearest even, moves by the zero point, and saturates to its type.
 Value quantize(Value steps, Value zero_point);
 
+/// Repeats a scale or zero point of each block along `axis` of `x` for the elements in it.
+Value for_each_in_block(Value parameter, Value x, std::int64_t axis, std::int64_t block);
+
 /// A scale or zero point of a matrix, shaped to broadcast to it. A vector runs along `axis`.
 Value matrix_parameter(Value parameter, Value matrix, std::int64_t axis);
 

@@ -1,8 +1,12 @@
 // Convolutions and matrix multiplications, described as the operands of one blocked product.
 
+#include <algorithm>
+
+#include "graph/numerics/quantised.h"
 #include "graph/operators/conv.h"
 #include "graph/operators/matmul.h"
 #include "kernels/cpu/families.h"
+#include "kernels/cpu/integer_kernel.h"
 #include "kernels/cpu/product_kernel.h"
 
 namespace inferfuse::cpu {
@@ -26,11 +30,32 @@ bool is_mostly_padding(const Node& node, const Window& window) {
   return padded > 0x1p22 + 64 * static_cast<double>(element_count(shape) + element_count(node.output().shape()));
 }
 
-/// The convolution's input as floats with its padding in place, and the kernel, if any, that puts it so.
+DataType left_element(const Node& product) {
+  return is_quantised_product(product) ? DataType::int16 : DataType::float32;
+}
+
+/// The left operand in the type that is multiplied, with adjacent elements along the last axis of `order`.
+Operand adjacent_left(Request& request, const Axes& order) {
+  const Value x = request.anchor->input(0);
+  if (!is_quantised_product(*request.anchor)) return adjacent_floats(request, x, order);
+  return request.layout_of(x).strides[order.back()] == 1 ? request.input(x)
+                                                         : request.input_as(x, Layout::ordered(x.type(), order));
+}
+
+/// Whether a quantised product has the operands that the rule multiply-in-16-bits gives it.
+bool has_integer_operands(const Node& product) {
+  const Value weights = product.input(1);
+  const bool is_conv = product.as<Conv>() != nullptr;
+  return product.input(0).element() == DataType::int16 && weights.constant() != nullptr &&
+         (weights.element() == DataType::int8 || weights.element() == DataType::int16) &&
+         (is_conv || weights.rank() == 2) && weights.shape()[is_conv ? 1 : 0] % 4 == 0;
+}
+
+/// The convolution's input with its padding in place, and the kernel, if any, that puts it so.
 std::pair<Operand, KernelPtr> padded_input(Request& request, const Window& window) {
   const Value x = request.anchor->input(0);
   const Layout layout = request.layout_of(x);
-  const bool stays = x.shape()[1] <= few_channels;
+  const bool stays = x.shape()[1] <= few_channels && !is_quantised_product(*request.anchor);
   Shape shape = x.shape();
   Shape before(2);
   for (const WindowAxis& axis : window) {
@@ -39,10 +64,10 @@ std::pair<Operand, KernelPtr> padded_input(Request& request, const Window& windo
   }
   if (shape == x.shape()) {
     const bool readable = stays && layout.element == DataType::float32;
-    return {readable ? request.input(x) : adjacent_floats(request, x, channels_last(x.rank())), nullptr};
+    return {readable ? request.input(x) : adjacent_left(request, channels_last(x.rank())), nullptr};
   }
-  const Operand padded =
-      request.workspace(Layout::ordered({DataType::float32, shape}, stays ? layout.order() : channels_last(x.rank())));
+  const Operand padded = request.workspace(
+      Layout::ordered({left_element(*request.anchor), shape}, stays ? layout.order() : channels_last(x.rank())));
   return {padded, padded_copy_kernel(request.input(x), padded, before, zero(), request.target)};
 }
 
@@ -62,8 +87,12 @@ KernelPtr convolution(Request& request, const Conv& conv) {
     taps.shape.push_back(conv.window[axis].size);
     taps.strides.push_back(strides[axis + 2] * conv.window[axis].dilation);
   }
-  // The depth follows the input through memory.
-  const Axes depth_order = taps.order();
+  // The depth follows the input through memory. Integers are multiplied four channels at a time.
+  Axes depth_order = taps.order();
+  if (conv.quantised) {
+    std::erase(depth_order, 0);
+    depth_order.push_back(0);
+  }
   LeftMatrices left{x,
                     {{conv.groups}, {channels * strides[1]}},
                     {pixels, 0, pixels.rank()},
@@ -82,6 +111,7 @@ KernelPtr convolution(Request& request, const Conv& conv) {
     return matrices;
   };
   const RightMatrices right{request.anchor->input(1), view, 1, {Shape{conv.groups}, Shape{1}}};
+  if (conv.quantised) return integer_kernel(request, std::move(left), right, channels_last(std::ssize(result)));
   return std::make_unique<ProductKernel>(request, std::move(left), right, Batching::side_by_side,
                                          channels_last(std::ssize(result)));
 }
@@ -92,7 +122,7 @@ KernelPtr matrix_product(Request& request) {
   const std::int64_t rank = request.result().rank();
   Shape left_shape = request.result().shape();
   left_shape.back() = a.shape().back();
-  const Operand operand = adjacent_floats(request, a, all_axes(a.rank()));
+  const Operand operand = adjacent_left(request, all_axes(a.rank()));
   const Layout layout = operand.layout.broadcast(left_shape);
 
   // With a single right matrix, the batches are just more rows.
@@ -101,6 +131,7 @@ KernelPtr matrix_product(Request& request) {
   const Layout numbers = Layout::dense({b.element(), matrices}).broadcast({left_shape.begin(), left_shape.end() - 2});
   LeftMatrices left{operand, {layout, 0, batch_rank}, {layout, batch_rank, rank - 1}, {layout, rank - 1, rank}};
   const RightMatrices right{b, std::identity{}, b.rank() - 2, {numbers, 0, batch_rank}};
+  if (is_quantised_product(*request.anchor)) return integer_kernel(request, std::move(left), right, all_axes(rank));
   return std::make_unique<ProductKernel>(request, std::move(left), right, Batching::stacked, all_axes(rank));
 }
 
@@ -108,6 +139,7 @@ KernelPtr matrix_product(Request& request) {
 
 KernelPtr product_kernel(Request& request) {
   if (request.anchor == nullptr || !computes_as_float(request.anchor->output().element())) return nullptr;
+  if (is_quantised_product(*request.anchor) && !has_integer_operands(*request.anchor)) return nullptr;
   if (const auto* conv = request.anchor_as<Conv>()) return convolution(request, *conv);
   return request.anchor_as<MatMul>() != nullptr ? matrix_product(request) : nullptr;
 }

@@ -282,7 +282,8 @@ class WinogradKernel final : public Kernel {
 
 KernelPtr winograd_kernel(Request& request) {
   const auto* conv = request.anchor_as<Conv>();
-  if (conv == nullptr || conv->groups != 1 || conv->window.size() != 2 || request.target.exact) return nullptr;
+  if (conv == nullptr || conv->quantised || conv->groups != 1 || conv->window.size() != 2 || request.target.exact)
+    return nullptr;
   const auto is_plain = [](const WindowAxis& axis) { return axis.size == 3 && axis.stride == 1 && axis.dilation == 1; };
   const Value weights = request.anchor->input(1);
   if (!std::ranges::all_of(conv->window, is_plain) || weights.constant() == nullptr) return nullptr;

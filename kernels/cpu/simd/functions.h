@@ -25,7 +25,13 @@ Vector polynomial(Vector x, float first, Rest... rest) {
 }
 
 /// Ties go to even. From 2^23 on floats are whole, so adding that much drops the fraction.
-inline Vector round(Vector x) { return abs(x) < 0x1p23F ? with_sign(abs(x) + 0x1p23F - 0x1p23F, x) : x; }
+inline Vector round(Vector x) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#else
+  return abs(x) < 0x1p23F ? with_sign(abs(x) + 0x1p23F - 0x1p23F, x) : x;
+#endif
+}
 inline Vector floor(Vector x) { return round(x) > x ? round(x) - 1 : round(x); }
 
 inline Vector sqrt(Vector x) {

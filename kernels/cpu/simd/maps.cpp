@@ -15,8 +15,13 @@ template <class T>
 Vector to_integer(Vector x) {
   constexpr float lowest = std::numeric_limits<T>::min();
   constexpr float highest = std::numeric_limits<T>::max();
-  const Vector inside = is_nan(x) ? Vector{} : clamp(x, lowest, highest);
+  const Vector inside = from_bits(bits_of(clamp(x, lowest, highest)) & ~is_nan(x));
   return __builtin_convertvector(__builtin_convertvector(inside, Integers), Vector);
+}
+
+template <class T>
+Vector quantise(Vector x, Vector scale, Vector zero) {
+  return to_integer<T>(round(x / scale) + zero);
 }
 
 /// For the rarer functions, which the C library computes one element at a time.
@@ -79,6 +84,8 @@ Map find_idiom(Idiom idiom) {
     case Idiom::swish: return map<swish>;
     case Idiom::hard_swish: return map<hard_swish>;
     case Idiom::gelu: return map<gelu>;
+    case Idiom::quantise_int8: return map<quantise<std::int8_t>>;
+    case Idiom::quantise_uint8: return map<quantise<std::uint8_t>>;
   }
   return nullptr;
 }

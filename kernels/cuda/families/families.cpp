@@ -30,11 +30,12 @@ Choice choose_family(const Graph& body, const Target& target) {
   if (!choice.reasons.empty()) return choice;
   const bool is_quantised = std::ranges::any_of(body.nodes(), is_quantised_product);
   for (const Family* family :
-       {&attention_family,    &mma_attention_family, &chain_family,          &depthwise_family, &gate_family,
-        &sliding_stem_family, &stem_family,          &window_family,         &halo_family,      &tensor_core_family,
-        &mma_family,          &tiled_family,         &few_rows_family,       &rows_family,      &reduce_family,
-        &statistics_family,   &resample_family,      &pointwise_family,      &gather_family,    &pad_family,
-        &scatter_family,      &reinterpret_family,   &integer_matmul_family, &update_family}) {
+       {&attention_family,    &mma_attention_family, &chain_family,      &depthwise_family,   &gate_family,
+        &sliding_stem_family, &stem_family,          &window_family,     &halo_family,        &tensor_core_family,
+        &mma_family,          &tiled_family,         &few_rows_family,   &packed_rows_family, &dequantise_family,
+        &rows_family,         &reduce_family,        &statistics_family, &resample_family,    &pointwise_family,
+        &gather_family,       &pad_family,           &scatter_family,    &reinterpret_family, &integer_matmul_family,
+        &update_family}) {
     if (is_quantised && !family->takes_quantised) continue;
     if (choice.family != nullptr) {
       if (!target.is_tuned) break;

@@ -17,6 +17,8 @@ extern const Family window_family;
 extern const Family mma_family;
 extern const Family tiled_family;
 extern const Family few_rows_family;
+extern const Family packed_rows_family;
+extern const Family dequantise_family;
 extern const Family rows_family;
 extern const Family reduce_family;
 extern const Family statistics_family;

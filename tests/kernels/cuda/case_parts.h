@@ -25,4 +25,6 @@ std::vector<KernelCase> halo_cases();
 std::vector<KernelCase> resampling_cases();
 std::vector<KernelCase> statistics_cases();
 
+std::vector<KernelCase> packed_cases();
+
 }  // namespace inferfuse::cuda

@@ -126,6 +126,30 @@ TEST_F(IntegerModels, ShallowFiltersAndMiddlingZeroPointsTakeWholeNumbersInFloat
   EXPECT_THAT(products(), ElementsAre(float16, float16, float16));
 }
 
+TEST_F(IntegerModels, ADetectorsBlockInTheQdqFormatKeepsItsEpilogues) {
+  const auto qdq = [&](const Name& x, double scale, double zero) {
+    const Names parameters = quantised("", scale, zero, int8);
+    return node("DequantizeLinear",
+                {node("QuantizeLinear", {x, parameters[1], parameters[2]}), parameters[1], parameters[2]});
+  };
+  const auto unit = [&](const Name& x, const Shape& filters) {
+    const Name weights = node("DequantizeLinear", quantised(initializer(bytes(int8, filters)), 0x1p-9, 0, int8));
+    const Name y = qdq(node("Conv", {x, weights}, {{"pads", Shape(4, filters[2] / 2)}}), 0x1p-4, 5);
+    return qdq(node("Mul", {y, qdq(node("Sigmoid", {y}), 0x1p-8, -128)}), 0x1p-4, -119);
+  };
+  const Name x = node("DequantizeLinear", quantised(feed(bytes(int8, {1, 32, 6, 6})), 0x1p-5, 0, int8));
+  node_with_outputs("Split", {unit(x, {64, 32, 1, 1})}, {"first", "second"}, {{"axis", 1}});
+  const Name second = qdq("second", 0x1p-4, -119);
+  const Name sum = qdq(node("Add", {second, unit(second, {32, 32, 3, 3})}), 0x1p-3, -110);
+  const Name joined = node("Concat", {qdq("first", 0x1p-4, -119), second, sum}, {{"axis", 1}});
+  output(unit(qdq(joined, 0x1p-3, -110), {32, 96, 1, 1}));
+  EXPECT_THAT(products(), ElementsAre(int8, float16, int8));
+  std::erase_if(schedule.tasks, [](const cuda::Task& task) { return task.operation == "copy"; });
+  // The split tensor takes the concatenation's scale in a launch of its own.
+  EXPECT_THAT(operations(schedule),
+              testing::UnorderedElementsAre("conv+pointwise", "conv+pointwise", "pointwise", "conv+pointwise"));
+}
+
 TEST_F(IntegerModels, QLinearMatMulTakesItsScalesAtRunTime) {
   const auto parameters = [&](const Name& integers, double scale) {
     return Names{integers, feed(make_tensor(float32, {}, {scale})), feed(draw(uint8, {}, 100, 150))};

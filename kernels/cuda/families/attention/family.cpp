@@ -28,7 +28,7 @@ struct Tiling {
 std::string decline(const Graph& body, const Target& target) {
   const Attention nodes = match_attention(body);
   const bool fits =
-      nodes.scores && target.is_hopper() && nodes.objection().empty() &&
+      nodes.scores && nodes.quantiser == nullptr && target.is_hopper() && nodes.objection().empty() &&
       is_short_floating(tensor_core_element(nodes.queries().element(), target).value_or(DataType::float32)) &&
       nodes.softmax->output().rank() <= 4 && nodes.head_width() <= max_head_width;
   return fits ? "" : std::string(other_operators);

@@ -3,9 +3,22 @@
 #include <algorithm>
 
 #include "graph/operators/matmul.h"
+#include "graph/operators/pointwise.h"
 #include "graph/operators/softmax.h"
+#include "graph/tensors/element.h"
 
 namespace inferfuse::cuda {
+namespace {
+
+/// Whether the pointwise node rounds its one operand. Zero must stay zero, since keys past the end have that weight.
+bool quantises(const Node& node) {
+  const Expression& expression = node.as<Pointwise>()->expression;
+  if (node.inputs().size() > 1 || !expression.contains(Primitive::round)) return false;
+  const Tensor zero(node.input(0).element(), {});
+  return to_doubles(interpret(expression, {&zero, 1}, {}))[0] == 0;
+}
+
+}  // namespace
 
 std::int64_t Attention::head_width() const {
   return std::max(queries().sizes().back().pin(), values().sizes().back().pin());
@@ -28,17 +41,19 @@ std::string Attention::objection() const {
 
 Attention match_attention(const Graph& body) {
   BodyReader reader(body);
-  const Attention nodes{with_epilogue(reader, reader.take<MatMul>()), reader.take<Softmax>(),
+  const Attention nodes{with_epilogue(reader, reader.take<MatMul>()), reader.take<Softmax>(), reader.take<Pointwise>(),
                         with_epilogue(reader, reader.take<MatMul>())};
   if (!nodes.scores || nodes.softmax == nullptr || !nodes.output || !reader.finished() || body.outputs().size() > 1)
     return {};
   const auto used_once_by = [](Value value, const Node* user) {
     return value.node->uses().size() == 1 && user->input(0) == value;
   };
-  return used_once_by(nodes.scores.result(), nodes.softmax) &&
-                 used_once_by(nodes.softmax->output(), nodes.output.anchor)
-             ? nodes
-             : Attention{};
+  if (nodes.quantiser != nullptr &&
+      !(quantises(*nodes.quantiser) && used_once_by(nodes.softmax->output(), nodes.quantiser)))
+    return {};
+  const Value weights = (nodes.quantiser != nullptr ? nodes.quantiser : nodes.softmax)->output();
+  return used_once_by(nodes.scores.result(), nodes.softmax) && used_once_by(weights, nodes.output.anchor) ? nodes
+                                                                                                          : Attention{};
 }
 
 std::optional<Wish> attention_wish(const Graph& body, Value input, const Target& target) {

@@ -8,6 +8,8 @@ namespace inferfuse::cuda {
 struct Attention {
   Anchored scores;
   const Node* softmax = nullptr;
+  /// Pointwise work that quantises the softmax's results, or null.
+  const Node* quantiser = nullptr;
   Anchored output;
 
   Value queries() const { return scores.anchor->input(0); }

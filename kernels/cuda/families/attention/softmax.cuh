@@ -66,6 +66,14 @@ class OnlineSoftmax {
     return shrink;
   }
 
+  /// Turns scores into weights once all have been absorbed.
+  template <int Patches>
+  __forceinline__ void weigh(Patch<float> (&scores)[Patches]) const {
+    for_each_in_rows(scores, [&](float& score, int row) {
+      score = primitive::coarse::exp(score - (peak_[row] == -infinity() ? 0 : peak_[row]));
+    });
+  }
+
   /// Returns the function that divides patches of weighted sums by their rows' totals. A row without a positive total
   /// becomes NaN, or zeros if Guarded.
   template <bool Guarded>

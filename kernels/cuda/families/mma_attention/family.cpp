@@ -91,6 +91,9 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.type("Keys", heads_of(writer, problem.operand(nodes.keys()), shape, true));
     writer.type("Values", heads_of(writer, problem.operand(nodes.values()), shape, false));
     writer.epilogue(Epilogue::inner(problem, nodes.scores, element), axes, "ScoreEpilogue");
+    writer.constant("quantises_weights", nodes.quantiser != nullptr);
+    if (nodes.quantiser != nullptr)
+      writer.epilogue(Epilogue::inner(problem, {nodes.softmax, nodes.quantiser}, element), axes, "WeightEpilogue");
     writer.limit_runs(2);
     writer.epilogue(Epilogue(problem, nodes.output), axes);
     const Size blocks = element_count(shape) / (rows * shape.back()) * blocks_per_head;

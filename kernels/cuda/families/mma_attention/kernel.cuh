@@ -150,26 +150,44 @@ struct MmaAttentionKernel {
     let_next_kernel_start();
     wait_for_earlier_kernels();
     shared.queries.template fetch<typename P::Queries, P::threads>(arguments, head, P::rows, block_row);
-    shared.stages[0].fetch(arguments, head, 0);
+    const auto for_each_tile = [&](const auto& use_scores) {
+      shared.stages[0].fetch(arguments, head, 0);
+#pragma unroll 1
+      for (int tile = 0; tile < P::key_tiles; ++tile) {
+        // After this barrier the tile has arrived, and no warp still reads the one before.
+        wait_for_copies<0>();
+        __syncthreads();
+        if (tile + 1 < P::key_tiles) shared.stages[(tile + 1) % 2].fetch(arguments, head, tile + 1);
+        if (rows <= 0) continue;
+        const Stage& stage = shared.stages[tile % 2];
+        Patch<float> scores[score_patches];
+        multiply_keys(shared, stage, first_query, scores);
+        adjust_scores<P>(arguments, first_row, rows, tile, scores, typename P::ScoreEpilogue::Operands{});
+        use_scores(stage, scores);
+      }
+    };
 
     OnlineSoftmax softmax;
     Patch<float> totals[value_patches]{};
-#pragma unroll 1
-    for (int tile = 0; tile < P::key_tiles; ++tile) {
-      // After this barrier the tile has arrived, and no warp still reads the one before.
-      wait_for_copies<0>();
+    if constexpr (P::quantises_weights != 0) {
+      // A weight can only be rounded once its row's total is known, which takes a first pass through the keys.
+      for_each_tile([&](const Stage& /*stage*/, auto& scores) { softmax.absorb(scores); });
+      const auto normalise = softmax.template normaliser<P::guarded>();
       __syncthreads();
-      if (tile + 1 < P::key_tiles) shared.stages[(tile + 1) % 2].fetch(arguments, head, tile + 1);
-      if (rows <= 0) continue;
-      const Stage& stage = shared.stages[tile % 2];
-      Patch<float> scores[score_patches];
-      multiply_keys(shared, stage, first_query, scores);
-      adjust_scores<P>(arguments, first_row, rows, tile, scores, typename P::ScoreEpilogue::Operands{});
-      const Vector<float, 2> shrink = softmax.absorb(scores);
-      multiply_values(stage, scores, shrink, totals);
+      for_each_tile([&](const Stage& stage, auto& scores) {
+        softmax.weigh(scores);
+        normalise(scores);
+#pragma unroll
+        for (int patch = 0; patch < score_patches; ++patch) scores[patch] = P::WeightEpilogue::apply(scores[patch]);
+        multiply_values(stage, scores, splat<2>(1.0f), totals);
+      });
+    } else {
+      for_each_tile([&](const Stage& stage, auto& scores) {
+        const Vector<float, 2> shrink = softmax.absorb(scores);
+        multiply_values(stage, scores, shrink, totals);
+      });
+      softmax.template normaliser<P::guarded>()(totals);
     }
-
-    softmax.template normaliser<P::guarded>()(totals);
 #pragma unroll
     for (int patch = 0; patch < value_patches; ++patch)
       finish(arguments, {first_row, rows, patch * patch_size}, totals[patch], typename P::Epilogue::Operands{});

@@ -1,0 +1,138 @@
+// A quantised model moves its tensors as floats, between a dequantisation and a quantisation. These rules move the
+// integers instead, and choose one type in which all their users read them.
+#include <algorithm>
+#include <iterator>
+#include <set>
+#include <span>
+
+#include "graph/ir/build.h"
+#include "graph/numerics/quantised.h"
+#include "graph/operators/concat.h"
+#include "graph/operators/conv.h"
+#include "graph/operators/gather.h"
+#include "graph/operators/pool.h"
+#include "graph/operators/resample.h"
+#include "graph/operators/views.h"
+#include "graph/rewriting/rules/match_integers.h"
+#include "graph/rewriting/rules/rules.h"
+
+namespace inferfuse::rules {
+namespace {
+
+using enum DataType;
+
+/// Whether each result is an element of the first input.
+bool picks(const Node& node) {
+  if (node.as<Resample>() != nullptr)
+    return std::ranges::none_of(tap_tables(node), [](const TapTable& table) { return table.weights.has_value(); });
+  if (const auto* pool = node.as<Pool>()) {
+    // A window that sees only padding gives minus infinity, which no integer stands for.
+    const auto sees_input = [](const WindowAxis& axis) {
+      return axis.dilation == 1 && std::max(axis.pad_before, axis.pad_after) < axis.size;
+    };
+    return pool->kind == Pool::Kind::max && std::ranges::all_of(pool->window, sees_input);
+  }
+  return node.as<Gather>() != nullptr || (node.as<View>() != nullptr && node.as<Broadcast>() == nullptr);
+}
+
+/// The inputs whose elements the node only moves.
+std::span<const Value> moved_inputs(const Node& node) {
+  return std::span(node.inputs()).first(node.as<Concat>() != nullptr ? node.inputs().size() : picks(node) ? 1 : 0);
+}
+
+bool are_slices_alike(const Quantised& a, const Quantised& b) {
+  return a.zero == b.zero && a.scale == b.scale && a.integers.node->as<Slice>() != nullptr &&
+         b.integers.node->as<Slice>() != nullptr && a.integers.node->input(0) == b.integers.node->input(0);
+}
+
+/// Whether the pointwise node, or those that follow it within `steps`, give the integers to a user in float16.
+bool leads_to_float16(const Site& site, const Node& node, int steps = 3) {
+  if (node.as<Pointwise>() == nullptr || node.inputs().size() > 1) return false;
+  if (node.output().element() == float16) return true;
+  const std::optional<Quantised> x = match_dequantised(site, node.output());
+  return std::ranges::any_of(node.uses(), [&](const Use& use) {
+    if (!x) return steps > 1 && leads_to_float16(site, *use.user, steps - 1);
+    const Constant* weights = use.user->as<Conv>() != nullptr ? use.user->input(1).constant() : nullptr;
+    return weights != nullptr && as_quantised(*weights) && needs_float16(*use.user, x->integers.element(), x->zero);
+  });
+}
+
+/// Whether any user needs the integers in float16, be it before or after they are moved.
+bool is_wanted_in_float16(const Site& site, Value integers) {
+  constexpr std::size_t max_tensors = 64;
+  std::set<Value> seen;
+  for (Values pending{integers}; !pending.empty() && seen.size() < max_tensors;) {
+    const Value x = pending.back();
+    pending.pop_back();
+    if (!seen.insert(x).second) continue;
+    std::ranges::copy(moved_inputs(*x.node), std::back_inserter(pending));
+    for (const Use& use : x.node->uses()) {
+      if (leads_to_float16(site, *use.user)) return true;
+      if (use.slot < std::ssize(moved_inputs(*use.user))) pending.push_back(use.user->output());
+    }
+  }
+  return false;
+}
+
+/// `integers - zero`, converted before any moves, where that can be part of an epilogue.
+Value centred_in_float16(Value integers, double zero, int& moves_left) {
+  const Node& node = *integers.node;
+  const std::size_t moved = moved_inputs(node).size();
+  if (moved == 0 || node.as<Gather>() != nullptr || moves_left-- <= 0)
+    return cast(zero != 0 ? cast(integers, float32) - zero : cast(integers, float32), float16);
+  Values inputs = node.inputs();
+  for (Value& input : std::span(inputs).first(moved)) input = centred_in_float16(input, zero, moves_left);
+  return integers.graph().add(node.op(), inputs)[0];
+}
+
+Patch pick_before_dequantising(const Site& site) {
+  auto x = picks(site.root) ? match_dequantised(site, site.root.input(0)) : std::nullopt;
+  if (!x || x->scale < 0) return {};
+  Values inputs = site.root.inputs();
+  inputs[0] = x->integers;
+  x->integers = x->integers.graph().add(site.root.op(), inputs)[0];
+  return site.replace_with(x->floats());
+}
+
+}  // namespace
+
+Patch pool_integers(const Site& site) {
+  return site.root.as<Pool>() != nullptr ? pick_before_dequantising(site) : Patch{};
+}
+
+Patch move_integers(const Site& site) {
+  return site.root.as<Pool>() == nullptr ? pick_before_dequantising(site) : Patch{};
+}
+
+Patch quantise_before_concat(const Site& site) {
+  const std::optional<Quantising> q = match_quantising(site.root.output());
+  const Concat* joined = q ? site.absorb<Concat>(q->floats) : nullptr;
+  if (!q || joined == nullptr) return {};
+  Values parts;
+  std::optional<Quantised> last;
+  for (const Value part : q->floats.node->inputs()) {
+    const std::optional<Quantised> x = match_dequantised(site, part);
+    // The halves of a split tensor then take one launch.
+    if (x && last && are_slices_alike(*last, *x)) {
+      parts.back() = Quantised{concat({last->integers, x->integers}, joined->axis), x->zero, x->scale}.floats();
+      last.reset();
+    } else {
+      parts.push_back(part);
+      last = x;
+    }
+  }
+  for (Value& part : parts) {
+    const Value steps = pointwise(Primitive::round, {part / q->scale});
+    part = cast(q->zero != 0 ? steps + q->zero : steps, site.root.output().element());
+  }
+  return site.replace_with(concat(parts, joined->axis));
+}
+
+Patch share_in_float16(const Site& site) {
+  const std::optional<Quantised> x = site.options.fuse ? match_dequantised(site, site.root.output()) : std::nullopt;
+  if (!x || !is_wanted_in_float16(site, x->integers)) return {};
+  int moves_left = 32;
+  return site.replace_with(cast(centred_in_float16(x->integers, x->zero, moves_left), float32) * x->scale);
+}
+
+}  // namespace inferfuse::rules

@@ -1,0 +1,16 @@
+// Operators whose weights have a few bits each, and a scale for each block. They stay packed.
+#pragma once
+
+#include <optional>
+
+#include "importers/onnx/call.h"
+
+namespace inferfuse::importer {
+
+Value lower_matmul_nbits(Call& call);
+Value lower_gather_block_quantized(Call& call);
+
+/// DequantizeLinear as a Dequantise, if it is that of a constant matrix which is worth keeping packed.
+std::optional<Value> dequantize_packed_matrix(const Call& call);
+
+}  // namespace inferfuse::importer

@@ -1,0 +1,210 @@
+#include "kernels/cpu/integer_kernel.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "graph/support/fail.h"
+#include "kernels/cpu/quantised_routines.h"
+#include "kernels/cpu/task_grid.h"
+
+namespace inferfuse::cpu {
+namespace {
+
+/// Right matrices as the panels of an IntegerProduct.
+class IntegerPanels {
+ public:
+  IntegerPanels(Request& request, const RightMatrices& right)
+      : layout_(right.view(request.layout_of(right.value))),
+        matrices_(layout_, 0, right.matrix_rank),
+        rows_(layout_, right.matrix_rank, layout_.rank() - 1),
+        width_(request.target.routines->quantised->integer_panel_columns) {
+    const Constant& constant = *right.value.constant();
+    const Digest key = constant.digest().then(fmt::format("integer panels {} {} {} {}", width_, right.matrix_rank,
+                                                          to_string(layout_.shape), to_string(layout_.strides)));
+    bytes_ = request.weights.find_or_make(key, [&] {
+      const std::int64_t size = matrices_.count() * count() * panel_bytes();
+      bytes_ = allocate_aligned(size);
+      std::fill_n(bytes_.get(), size, std::byte{});
+      Tensor weights = constant.value();
+      if (has_addends()) {
+        pack_wide(weights);
+      } else {
+        for_each_weight(weights, [](std::int8_t weight, std::int8_t& packed) { packed = weight; });
+      }
+      for (std::int64_t number = 0; number < matrices_.count() * count(); ++number) add_column_terms(panel(0, number));
+      return bytes_;
+    });
+    if (has_addends()) return;
+    constant.release([panels = *this, type = constant.type()] {
+      Tensor weights(type.element, type.shape);
+      panels.for_each_weight(weights, [](std::int8_t& weight, std::int8_t packed) { weight = packed; });
+      return weights;
+    });
+  }
+
+  bool has_addends() const { return layout_.element != DataType::int8; }
+  std::int64_t columns() const { return layout_.shape.back(); }
+  std::int64_t width() const { return width_; }
+  /// In each matrix.
+  std::int64_t count() const { return ceil_div(columns(), width_); }
+  std::int64_t panel_bytes() const { return (header_bytes + rows_.count()) * width_; }
+  std::int8_t* panel(std::int64_t matrix, std::int64_t number) const {
+    return reinterpret_cast<std::int8_t*>(bytes_.get()) + (matrix * count() + number) * panel_bytes();
+  }
+
+ private:
+  /// For each column.
+  static constexpr std::int64_t header_bytes = 2 * sizeof(std::int32_t);
+
+  std::vector<std::int64_t> row_offsets() const {
+    std::vector<std::int64_t> offsets(rows_.count());
+    rows_.list(0, offsets);
+    return offsets;
+  }
+
+  /// Where step `k` of a panel's first column lies in it.
+  std::int64_t place_of(std::int64_t k) const { return (header_bytes + k - k % 2) * width_ + k % 2; }
+
+  /// Calls `move(weight, packed)` for each element of int8 weights.
+  template <class Move>
+  void for_each_weight(Tensor& weights, const Move& move) const {
+    const std::vector<std::int64_t> offsets = row_offsets();
+    const std::int64_t stride = layout_.strides.back();
+    for (std::int64_t matrix = 0; matrix < matrices_.count(); ++matrix) {
+      for (std::int64_t first = 0; first < columns(); first += width_) {
+        std::int8_t* plain = weights.elements<std::int8_t>().data() + matrices_.offset(matrix) + first * stride;
+        std::int8_t* packed = panel(matrix, first / width_);
+        const std::int64_t used = std::min(width_, columns() - first);
+        for (std::int64_t k = 0; k < std::ssize(offsets); ++k) {
+          std::int8_t* from = plain + offsets[k];
+          std::int8_t* to = packed + place_of(k);
+          for (std::int64_t column = 0; column < used; ++column) move(from[column * stride], to[2 * column]);
+        }
+      }
+    }
+  }
+
+  void add_column_terms(std::int8_t* packed) const {
+    std::array<std::int32_t, max_lanes> terms{};
+    for (std::int64_t k = 0; k < rows_.count(); k += 4) {
+      const std::int8_t* first = packed + place_of(k);
+      const std::int8_t* second = packed + place_of(k + 2);
+      for (std::int64_t i = 0; i < width_; ++i)
+        terms[i] -= first[2 * i] * second[2 * i] + first[2 * i + 1] * second[2 * i + 1];
+    }
+    std::memcpy(packed, terms.data(), width_ * sizeof(std::int32_t));
+  }
+
+  /// Moves the least weight of each column to -128.
+  void pack_wide(const Tensor& weights) const {
+    const std::vector<std::int64_t> offsets = row_offsets();
+    for (std::int64_t matrix = 0; matrix < matrices_.count(); ++matrix) {
+      for (std::int64_t column = 0; column < columns(); ++column) {
+        const std::int16_t* plain =
+            weights.elements<std::int16_t>().data() + matrices_.offset(matrix) + column * layout_.strides.back();
+        const auto weight = [&](std::int64_t offset) { return plain[offset]; };
+        const auto [least, most] = std::ranges::minmax(offsets, {}, weight);
+        if (plain[most] - plain[least] > 255) failed("a column of quantised weights spans more than 8 bits");
+        const std::int32_t addend = plain[least] + 128;
+        std::int8_t* packed = panel(matrix, column / width_);
+        std::memcpy(packed + (width_ + column % width_) * sizeof addend, &addend, sizeof addend);
+        packed += column % width_ * 2;
+        for (std::int64_t k = 0; k < std::ssize(offsets); ++k)
+          packed[place_of(k)] = static_cast<std::int8_t>(plain[offsets[k]] - addend);
+      }
+    }
+  }
+
+  Layout layout_;
+  Positions matrices_;
+  Positions rows_;
+  std::int64_t width_;
+  std::shared_ptr<std::byte> bytes_;
+};
+
+class IntegerKernel final : public Kernel {
+ public:
+  IntegerKernel(Request& request, LeftMatrices left, const RightMatrices& right, const Axes& order)
+      : routines_(*request.target.routines),
+        left_(std::move(left)),
+        panels_(request, right),
+        epilogue_(Assignment::of(request, request.output(order)).transposed(order), routines_),
+        team_(request.target.threads, work()),
+        grid_(left_.rows.count(), panels_.count(),
+              std::clamp(block_size / (group_panels() * panels_.width()), TaskGrid::row_grain, max_block_rows),
+              group_panels(), team_.size()),
+        sums_(request, team_, grid_.max_rows() * grid_.max_panels() * panels_.width()) {
+    for (std::int64_t k = 0; k < left_.depth.count(); k += left_.depth.run_length())
+      run_offsets_.push_back(left_.depth.offset(k));
+  }
+
+  std::string implementation() const override {
+    return fmt::format("product of integers {} {}x{}", routines_.name, grid_.max_rows(),
+                       grid_.max_panels() * panels_.width());
+  }
+
+  void run(Memory memory, Crew& crew) const override {
+    if (left_.staging) left_.staging->run(memory, crew);
+    team_.split(crew, left_.batches.count() * grid_.count(), [&](Share share) {
+      for (std::int64_t number = share.begin; number < share.end; ++number)
+        compute(memory, number / grid_.count(), grid_.at(number % grid_.count()), sums_.of(memory, share));
+    });
+  }
+
+ private:
+  static constexpr std::int64_t max_block_rows = 252;
+  /// The sums of a block stay in the first-level cache until their epilogue, and a group of panels in the second.
+  static constexpr std::int64_t block_size = 3072;
+  static constexpr std::int64_t group_bytes = 200 << 10;
+
+  std::int64_t group_panels() const {
+    return std::clamp<std::int64_t>(group_bytes / panels_.panel_bytes(), 1,
+                                    std::min<std::int64_t>(panels_.count(), 16));
+  }
+
+  double work() const {
+    const auto rows = static_cast<double>(left_.batches.count() * left_.rows.count());
+    return rows * static_cast<double>(panels_.count() * left_.depth.count()) + epilogue_.work();
+  }
+
+  void compute(Memory memory, std::int64_t batch, const TaskGrid::Task& task, float* scratch) const {
+    std::array<std::int64_t, max_block_rows> row_offsets;
+    left_.rows.list(task.top, std::span(row_offsets).first(task.rows));
+    const Tile sums{scratch, task.panels * panels_.width()};
+    routines_.quantised->multiply_integers(
+        {.rows = task.rows,
+         .left = reinterpret_cast<const std::int16_t*>(left_.operand.bytes(memory, left_.batches.offset(batch))),
+         .row_offsets = row_offsets.data(),
+         .run_offsets = run_offsets_.data(),
+         .runs = std::ssize(run_offsets_),
+         .run_length = left_.depth.run_length(),
+         .panels = panels_.panel(batch, task.first_panel),
+         .panel_count = task.panels,
+         .adds_to_weights = panels_.has_addends(),
+         .sums = sums});
+    const std::int64_t column = task.first_panel * panels_.width();
+    const Extent extent{task.rows, std::min(sums.stride, panels_.columns() - column)};
+    epilogue_.store(memory, {task.top, batch * panels_.columns() + column, extent}, {sums.data, sums.stride});
+  }
+
+  const Routines& routines_;
+  LeftMatrices left_;
+  IntegerPanels panels_;
+  Epilogue epilogue_;
+  Team team_;
+  TaskGrid grid_;
+  Scratch sums_;
+  std::vector<std::int64_t> run_offsets_;
+};
+
+}  // namespace
+
+KernelPtr integer_kernel(Request& request, LeftMatrices left, const RightMatrices& right, const Axes& order) {
+  return std::make_unique<IntegerKernel>(request, std::move(left), right, order);
+}
+
+}  // namespace inferfuse::cpu

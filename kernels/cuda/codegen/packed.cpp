@@ -1,0 +1,23 @@
+#include "kernels/cuda/codegen/packed.h"
+
+#include <string>
+
+namespace inferfuse::cuda {
+
+void write_packing(KernelWriter& writer, const Problem& problem, const Packing& packing,
+                   std::span<const Value> tensors) {
+  const MatrixAxes axes = MatrixAxes::last(tensors[0].rank());
+  const bool has_zeros = tensors.size() > 2;
+  writer.constant("bits", packing.bits);
+  writer.constant("block", packing.block);
+  writer.constant("depth", packing.depth);
+  writer.constant("has_zeros", has_zeros ? 1 : 0);
+  writer.limit_runs(2 * packing.bits);
+  writer.type("Codes", writer.access(problem.operand(tensors[0]), axes));
+  writer.limit_runs(Packing::block_unit);
+  const std::string scales = writer.access(problem.operand(tensors[1]), axes);
+  writer.type("Scales", scales);
+  writer.type("Zeros", has_zeros ? writer.access(problem.operand(tensors[2]), axes) : scales);
+}
+
+}  // namespace inferfuse::cuda

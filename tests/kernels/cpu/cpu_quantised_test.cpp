@@ -1,0 +1,125 @@
+// The CPU's products of packed weights and of integers.
+
+#include <cmath>
+
+#include "graph/operators/conv.h"
+#include "graph/operators/gather.h"
+#include "graph/operators/matmul.h"
+#include "tests/kernels/cpu/cpu_harness.h"
+#include "tests/kernels/packed_operands.h"
+
+namespace inferfuse::cpu {
+namespace {
+
+using enum DataType;
+
+Packing draw_packing(TestGraph& t) {
+  return {std::int64_t{2} << t.between(0, 2), Shape{16, 32, 48, 128, 256, 400}[t.between(0, 5)], t.between(1, 700)};
+}
+
+TEST(CpuPackedProducts, AreExactForAnyPackingAndNumberOfRows) {
+  for (std::uint32_t seed = 0; seed < 30; ++seed) {
+    SCOPED_TRACE(seed);
+    TestGraph t(seed);
+    const Packing packing = draw_packing(t);
+    const std::int64_t rows = Shape{1, 2, 7, 26, 1}[seed % 5];
+    const Value y =
+        packed_product(t, t.input({1, rows, packing.depth}), {packing, false}, t.between(1, 90), seed % 2 == 0);
+    t.graph.set_outputs({seed % 3 == 0 ? y : seed % 3 == 1 ? max(y + t.input(y.shape()), 0) : 3 - y});
+    expect_right({"packed"}, t);
+  }
+}
+
+TEST(CpuPackedProducts, TakeManyRowsOfAnyLayoutAndType) {
+  expect_right({"packed"}, [](TestGraph& t) {
+    const Value x = transpose(t.input({40, 3, 100}, float16), {2, 1, 0});
+    return Values{packed_product(t, x, {{4, 32, 40}, true}, 19, true)};
+  });
+}
+
+TEST(CpuPackedProducts, RoundTheLeftRowsToSixteenBitsIfTheyMay) {
+  for (std::uint32_t seed = 0; seed < 20; ++seed) {
+    SCOPED_TRACE(seed);
+    TestGraph t(seed);
+    const Packing packing = draw_packing(t);
+    const Value x = cast(t.input(integers_between(t, int16, {t.between(1, 8), packing.depth}, -9999, 9999)), float32);
+    t.graph.set_outputs(
+        {packed_product(t, x * std::pow(10.0, t.between(-20, 20)), {packing, true}, 70, seed % 2 == 0)});
+    expect_right({"packed", 1e-4}, t);
+  }
+}
+
+TEST(CpuPackedProducts, KeepANanInItsRowAndGiveZerosForZeros) {
+  for (const bool may_round : {false, true}) {
+    expect_right({"packed"}, [&](TestGraph& t) {
+      Tensor x(float32, {2, 64});
+      x.elements<float>()[37] = NAN;
+      return Values{packed_product(t, t.input(x), {{4, 32, 64}, may_round}, 20, false)};
+    });
+  }
+}
+
+TEST(CpuPackedProducts, DoNotOverflowAtTheExtremes) {
+  expect_right({"packed", 1e-6}, [](TestGraph& t) {
+    return Values{
+        apply(PackedMatMul({8, 256, 512}, true), {t.input(integers_between(t, float32, {1, 512}, 3, 3)),
+                                                  constant(t.graph, integers_between(t, uint8, {5, 512}, 255, 255)),
+                                                  constant(t.graph, integers_between(t, float32, {5, 2}, 1, 1))})};
+  });
+}
+
+TEST(CpuPackedTables, AreGatheredBeforeTheyAreWidened) {
+  TestGraph t;
+  const Packing packing{4, 32, 75};
+  const Value table = apply(Dequantise(packing), packed_rows(t, packing, 50, true));
+  t.graph.set_outputs({apply(Gather(0), {table, t.input(integers_between(t, int64, {2, 3}, -50, 49))})});
+  expect_right({"dequantise"}, t);
+  EXPECT_EQ(kernel_names(t.graph).back(), "dequantise");
+}
+
+/// Any 8-bit integers with any zero point.
+Value dequantised(TestGraph& t, const Shape& shape, bool is_constant) {
+  const DataType type = t.between(0, 1) == 0 ? int8 : uint8;
+  const std::int64_t low = type == int8 ? -128 : 0;
+  const Tensor integers = integers_between(t, type, shape, low, low + 255);
+  const auto zero = static_cast<double>(t.between(0, 1) == 0 ? 0 : t.between(low, low + 255));
+  return dequantise(is_constant ? constant(t.graph, integers) : t.input(integers), 0.25, zero);
+}
+
+TEST(CpuEightBits, MultiplyMatricesExactly) {
+  for (std::uint32_t seed = 0; seed < 16; ++seed) {
+    SCOPED_TRACE(seed);
+    TestGraph t(seed);
+    const std::int64_t depth = 4 * t.between(2, 100);
+    const Value x = dequantised(t, {t.between(1, 2), t.between(1, 20), depth}, false);
+    t.graph.set_outputs({apply(MatMul(), {x, dequantised(t, {depth, t.between(2, 70)}, true)})});
+    expect_right({"product of integers"}, t);
+  }
+}
+
+TEST(CpuEightBits, ConvolveExactlyAndQuantiseAgain) {
+  for (std::uint32_t seed = 0; seed < 16; ++seed) {
+    SCOPED_TRACE(seed);
+    TestGraph t(seed);
+    const std::int64_t groups = t.between(1, 2);
+    const std::int64_t channels = 4 * t.between(2, 6);
+    const std::int64_t size = t.between(1, 3);
+    const Window window = square(size, size == 3 ? 2 : t.between(1, 2), t.between(0, 1), t.between(1, 2));
+    const Value x = dequantised(t, {2, groups * channels, t.between(5, 9), t.between(5, 9)}, false);
+    const Value y =
+        apply(Conv(window, groups), {x, dequantised(t, {groups * t.between(1, 20), channels, size, size}, true)});
+    t.graph.set_outputs({cast(pointwise(Primitive::round, {t.biased(y) / 64}) + 3, seed % 2 == 0 ? int8 : uint8)});
+    expect_right({"product of integers"}, t);
+  }
+}
+
+TEST(CpuEightBits, NeverSaturate) {
+  expect_right({"product of integers"}, [](TestGraph& t) {
+    const Value x = dequantise(t.input(integers_between(t, uint8, {7, 4096}, 254, 255)), 1, 0);
+    const Value weights = constant(t.graph, integers_between(t, int8, {4096, 9}, -128, -127));
+    return Values{apply(MatMul(), {x, dequantise(weights, 1, 0)}), apply(MatMul(), {x, dequantise(weights, 1, 127)})};
+  });
+}
+
+}  // namespace
+}  // namespace inferfuse::cpu
