@@ -8,6 +8,7 @@
 #include "runtime/analysis/difference.h"
 #include "runtime/analysis/plan_detail.h"
 #include "runtime/analysis/reference.h"
+#include "runtime/analysis/ties.h"
 
 namespace inferfuse {
 namespace {
@@ -34,6 +35,7 @@ class StageDiagnosis {
   StageDiagnosis(const Subject& subject, double tolerance, double rounding, StageWork stage)
       : subject_(subject),
         tolerance_(tolerance),
+        rounding_(rounding),
         step_tolerance_(std::max(tolerance, rounding)),
         graph_(*stage.graph),
         reference_(graph_, stage.inputs),
@@ -44,6 +46,7 @@ class StageDiagnosis {
       if (!node.op()) continue;
       reference_.of(node.output());
       name_results(node);
+      quantises_ |= count_roundings(node) > 0;
     }
     RewriteOptions rewrites = subject.rewrites;
     rewrites.trace = [this](std::string_view rule, const Origins& origins, const Patch& patch) {
@@ -59,12 +62,16 @@ class StageDiagnosis {
       subject.backend.make_executor()->step(program, stage.inputs, [this](std::size_t position, const auto& read) {
         if (!found) check_launch(position, read());
       });
+      if (!found && quantises_) confirm_ties(stage.inputs);
     }
   }
 
   ProgramPtr program;
   std::vector<LaunchInfo> launches;
   std::optional<Divergence> found;
+  /// Set if the stage quantises and each step is right. It names the first kernel that leaves the reference, if one
+  /// does.
+  std::optional<Divergence> ties;
 
  private:
   using Key = std::pair<std::int64_t, int>;
@@ -83,20 +90,22 @@ class StageDiagnosis {
     if (found) return;
     if (names_.contains(key_of(old))) names_.try_emplace(key_of(replacement), names_[key_of(old)]);
     const double error = difference(reference_.of(replacement), reference_.of(old)).relative;
+    // Even the last bit may decide a tie, so later rewrites are checked on what this one gives.
+    if (quantises_ && error > 0) reference_.forget_dependents(old);
     if (error <= step_tolerance_) return;
     found = {.cause = Cause::rewrite, .error = error, .nodes = subject_.names_of(origins), .rule = std::string(rule)};
     rewritten_ = origins;
   }
 
-  void blame(std::size_t position) {
-    found->position = static_cast<int>(position);
-    found->kernel = summarise(launches[position], subject_);
+  void blame(Divergence& divergence, std::size_t position) const {
+    divergence.position = static_cast<int>(position);
+    divergence.kernel = summarise(launches[position], subject_);
   }
 
   void blame_first_kernel_of(const Origins& origins) {
     for (std::size_t position = 0; position < launches.size(); ++position) {
       if (launches[position].is_copy() || !overlap(launches[position].origins, origins)) continue;
-      blame(position);
+      blame(*found, position);
       return;
     }
   }
@@ -109,20 +118,36 @@ class StageDiagnosis {
       if (&value.graph() != &graph_) continue;
       const Difference overall = difference(results[i], reference_.of(value));
       if (overall.relative > tolerance_) {
-        found = explain(launch, value, results[i]);
-        found->error = overall.relative;
-        blame(position);
-        return;
+        Divergence divergence = explain(launch, value, results[i]);
+        divergence.error = overall.relative;
+        blame(divergence, position);
+        if (divergence.cause != Cause::quantisation) {
+          found = divergence;
+          return;
+        }
+        if (!ties) ties = divergence;
       }
       observed_.set(value, results[i]);
     }
+  }
+
+  /// Right steps excuse an inference only if it gives what they gave.
+  void confirm_ties(Tensors inputs) {
+    const std::vector<Tensor> outputs = subject_.backend.make_executor()->run(program, inputs);
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      if (difference(outputs[i], observed_.of(graph_.outputs()[i])).relative <= step_tolerance_) continue;
+      ties.reset();
+      return;
+    }
+    if (!ties) ties = {.cause = Cause::quantisation};
   }
 
   /// Tells a launch's own fault from one that its operands brought along.
   Divergence explain(const LaunchInfo& launch, Value value, const Tensor& stored) {
     const Tensor exact = launch.is_copy() ? observed_.of(value) : observed_.evaluate(*value.node)[value.index];
     const Difference own = difference(stored, exact);
-    if (own.relative <= step_tolerance_) return {.cause = Cause::rounding, .nodes = subject_.names_of(launch.origins)};
+    if (own.relative <= step_tolerance_ || (!launch.is_copy() && differs_by_ties(stored, value, observed_, rounding_)))
+      return {.cause = quantises_ ? Cause::quantisation : Cause::rounding, .nodes = subject_.names_of(launch.origins)};
 
     std::set<int> nodes(launch.origins.begin(), launch.origins.end());
     const auto overflow = [&](Value culprit, double magnitude) -> Divergence {
@@ -146,6 +171,8 @@ class StageDiagnosis {
 
   const Subject& subject_;
   double tolerance_;
+  /// What rounding within one step is expected to add.
+  double rounding_;
   /// What one rewrite or one kernel may add before it is blamed.
   double step_tolerance_;
   const Graph& graph_;
@@ -155,22 +182,28 @@ class StageDiagnosis {
   std::map<Key, std::string> names_;
   /// The origins that a wrong rewrite changed.
   Origins rewritten_;
+  bool quantises_ = false;
 };
 
 }  // namespace
 
 std::optional<Divergence> diagnose(const Subject& subject, double tolerance, double rounding) {
   std::optional<Divergence> found;
+  std::optional<Divergence> ties;
   int earlier_launches = 0;
   subject.run_stages([&](StageWork stage) {
     const bool is_last = stage.is_last;
     const StageDiagnosis diagnosis(subject, tolerance, rounding, std::move(stage));
-    found = diagnosis.found;
-    if (found && found->position >= 0) found->position += earlier_launches;
+    const auto in_whole_model = [&](std::optional<Divergence> divergence) {
+      if (divergence && divergence->position >= 0) divergence->position += earlier_launches;
+      return divergence;
+    };
+    found = in_whole_model(diagnosis.found);
+    if (!ties) ties = in_whole_model(diagnosis.ties);
     earlier_launches += static_cast<int>(diagnosis.launches.size());
     return found || is_last ? GraphRunner() : subject.runner(diagnosis.program);
   });
-  return found;
+  return found ? found : ties;
 }
 
 }  // namespace inferfuse

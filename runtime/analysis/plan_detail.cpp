@@ -5,9 +5,13 @@
 #include <algorithm>
 #include <set>
 
+#include "graph/numerics/quantised.h"
 #include "graph/operators/fused.h"
 #include "graph/operators/gather.h"
+#include "graph/operators/packed.h"
 #include "graph/operators/pointwise.h"
+#include "graph/operators/product.h"
+#include "graph/tensors/element.h"
 #include "runtime/analysis/formula.h"
 #include "runtime/analysis/unfused.h"
 
@@ -60,6 +64,36 @@ std::string describe(const Layout& layout) {
   if (layout.is_dense()) return type + " row-major";
   if (layout.rank() > 2 && layout.transposed(channels_last(layout.rank())).is_dense()) return type + " channels-last";
   return fmt::format("{} strides {}", type, to_string(layout.strides));
+}
+
+/// Tensor cores take their operands in the type in which those are stored. These families do without them.
+std::string float_product_type(const LaunchInfo& launch, const Subject& subject) {
+  for (const std::string_view family : {"host", "tiled", "few_rows", "window", "gate"}) {
+    if (launch.implementation.starts_with(family) || subject.backend.name() == "cpu") return "float32";
+  }
+  for (const Layout& operand : launch.reads) {
+    if (is_short_floating(operand.element)) return std::string(to_string(operand.element));
+  }
+  const bool is_kept = overlap(launch.origins, subject.rewrites.keep_float32);
+  return subject.options.precision == Precision::tf32 && !is_kept ? "tf32" : "float32";
+}
+
+/// For KernelDetail::multiplies. The products of one launch are all of a kind.
+std::string product_types(const Node& node, const LaunchInfo& launch, const Subject& subject) {
+  if (const auto* fused = node.as<Fused>()) {
+    for (const Node& member : fused->body->nodes()) {
+      if (std::string types = product_types(member, launch, subject); !types.empty()) return types;
+    }
+  }
+  if (const auto* packed = node.as<PackedMatMul>()) {
+    const bool is_rounded = launch.implementation.ends_with("rounded rows");
+    return fmt::format("{} x {} bits", is_rounded ? "int16" : "float32", packed->packing.bits);
+  }
+  if (!is_product(node)) return {};
+  const DataType left = node.input(0).element();
+  if (is_quantised_product(node)) return fmt::format("{} x {}", to_string(left), to_string(node.input(1).element()));
+  if (!is_floating(left) || left == DataType::float64) return std::string(to_string(left));
+  return float_product_type(launch, subject);
 }
 
 /// Knows which kernel stored each value last.
@@ -133,6 +167,7 @@ ProgramPtr compile_into(PlanDetail& plan, const Subject& subject, StageWork& sta
     if (node != nullptr && node->as<Pointwise>() != nullptr)
       kernel.unfused_because = why_unfused(*node, subject, refusals);
     kernel.stream = launch.stream;
+    if (node != nullptr) kernel.multiplies = product_types(*node, launch, subject);
     kernel.source = std::move(launch.source);
     producers.record(launch.results, static_cast<int>(plan.kernels.size()));
     plan.kernels.push_back(std::move(kernel));

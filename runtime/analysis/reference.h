@@ -9,6 +9,14 @@ namespace inferfuse {
 
 std::vector<Tensor> evaluate_in_float32(const Graph& graph, Tensors inputs);
 
+/// Adds `amount` to what a node's work rounds to whole numbers: in the step of this number, or in all.
+struct Nudge {
+  static constexpr int all = -1;
+
+  double amount = 0;
+  int rounding = all;
+};
+
 /// The contents of a graph's values, which are evaluated on demand and kept. The graph may be rewritten meanwhile.
 class ValueTable {
  public:
@@ -16,8 +24,10 @@ class ValueTable {
 
   Tensor of(Value value);
   /// Evaluates the node on the table's values for its inputs.
-  std::vector<Tensor> evaluate(const Node& node);
+  std::vector<Tensor> evaluate(const Node& node, Nudge nudge = {});
   void set(Value value, const Tensor& tensor);
+  /// Forgets all that was computed from the value.
+  void forget_dependents(Value value);
   /// Frees the values of nodes that have left the graph.
   void forget_erased(const Graph& graph);
 

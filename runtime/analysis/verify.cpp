@@ -1,6 +1,7 @@
 #include "runtime/analysis/verify.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "graph/support/fail.h"
 #include "runtime/analysis/diagnose.h"
@@ -81,6 +82,11 @@ Verification verify(const Subject& subject, const NamedTensors& expected, std::o
     log(subject.options, LogLevel::info, "the outputs differ; checking each rewrite and each kernel");
     // The usual tolerance allows for the rounding of a whole model, and this for that of one step.
     result.divergence = diagnose(subject, result.tolerance, usual_tolerance / 10);
+    const bool is_excused = result.divergence && result.divergence->cause == Divergence::Cause::quantisation;
+    const auto is_finite = [](const OutputCheck& output) { return std::isfinite(output.difference); };
+    // Right steps say nothing of a caller's own outputs or limit.
+    result.passed = is_excused && expected.empty() && !tolerance && std::ranges::all_of(result.outputs, is_finite);
+    if (result.passed) std::ranges::for_each(result.outputs, [](OutputCheck& output) { output.fault.clear(); });
   }
   return result;
 }

@@ -23,6 +23,8 @@ struct KernelDetail : KernelInfo {
   std::string source;
   /// Kernels of different streams may run at the same time.
   int stream = 0;
+  /// The types in which it multiplies, such as "float16", "tf32" or "uint8 x int8"; empty if it has no product.
+  std::string multiplies;
 };
 
 /// A stretch of the arena that is in use from kernel `first` to kernel `last`, both included.
@@ -116,10 +118,11 @@ struct OutputCheck {
 /// The first place where an inference leaves the reference.
 struct Divergence {
   enum class Cause {
-    rewrite,   ///< `rule` replaced nodes with something that gives other values.
-    kernel,    ///< The kernel does not compute its formula.
-    overflow,  ///< `tensor` does not fit float16.
-    rounding,  ///< Each step is right, and small errors have grown.
+    rewrite,       ///< `rule` replaced nodes with something that gives other values.
+    kernel,        ///< The kernel does not compute its formula.
+    overflow,      ///< `tensor` does not fit float16.
+    rounding,      ///< Each step is right, and small errors have grown.
+    quantisation,  ///< Each step is right, but values near a quantiser's ties went the other way.
   };
 
   Cause cause = Cause::kernel;
@@ -142,7 +145,8 @@ struct Verification {
   /// The limit for each error. Integers must be equal, unless the caller gave a tolerance.
   double tolerance = 0;
   std::vector<OutputCheck> outputs;
-  /// Absent if it passed, or if every kernel agrees with the reference.
+  /// Absent if the outputs are within the limit, or if every kernel agrees with the reference. A model also passes with
+  /// Cause::quantisation, unless the caller gave the outputs or the tolerance.
   std::optional<Divergence> divergence;
 };
 

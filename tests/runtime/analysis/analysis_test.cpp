@@ -469,6 +469,48 @@ TEST_F(Verify, BlamesNoStepForATolerancePastThePrecision) {
   EXPECT_EQ(verify(load(hopper_fp16), inputs, {}, 1e-8).divergence.value().cause, Cause::rounding);
 }
 
+TEST_F(Verify, TellsAQuantisersTiesFromAFault) {
+  input("x", varied({32, 64}));
+  std::string x = "x";
+  for (const std::string name : {"a", "b", "c"}) {
+    node(name, "MatMul", {x, weights(varied({64, 64}))});
+    const Names parameters{weights(filled({}, name == "a" ? 0.3 : name == "b" ? 2 : 20)), weights(filled({}, 3, int8))};
+    node(name + "q", "QuantizeLinear", {name, parameters[0], parameters[1]});
+    node(x = name + "d", "DequantizeLinear", {name + "q", parameters[0], parameters[1]});
+  }
+  node("y", "Cast", {"cq"}, {{"to", 3}});
+  onnx.output("y", int8);
+  const Model model = load({.precision = Precision::bf16, .target = "sm_90"});
+  const Verification found = verify(model, inputs);
+  EXPECT_TRUE(found.passed);
+  EXPECT_GE(found.outputs.at(0).difference, 1);
+  EXPECT_EQ(found.divergence.value().cause, Cause::quantisation);
+  EXPECT_FALSE(verify(model, inputs, {}, 1e-4).passed);
+  EXPECT_FALSE(verify(model, inputs, {{"y", filled({32, 64}, 0, int8)}}).passed);
+
+  const Verification faulty = verify_sabotaged(load(on_cpu), inputs, {}, 1);
+  EXPECT_FALSE(faulty.passed);
+  EXPECT_EQ(faulty.divergence.value().cause, Cause::kernel);
+}
+
+TEST_F(Analysis, SaysInWhichTypeEachProductMultiplies) {
+  input("x", filled({32, 64}, 1, uint8));
+  node("sums", "MatMulInteger", {"x", weights(filled({64, 32}, 2, int8))});
+  node("floats", "Cast", {"sums"}, {{"to", 1}});
+  node("y", "MatMul", {"floats", weights(varied({32, 16}))});
+  onnx.output("y");
+  const auto types = [&](const Options& options) {
+    Names list;
+    for (const KernelDetail& kernel : kernels(options)) {
+      if (!kernel.multiplies.empty()) list.push_back(kernel.multiplies);
+    }
+    return list;
+  };
+  EXPECT_THAT(types(on_cpu), ElementsAre("int16 x int8", "float32"));
+  EXPECT_THAT(types(hopper_fp16), ElementsAre("uint8 x int8", "float16"));
+  EXPECT_THAT(types({.precision = Precision::tf32, .target = "sm_90"}), ElementsAre("uint8 x int8", "tf32"));
+}
+
 TEST_F(Verify, ComparesWithGivenOutputs) {
   input("x", make_tensor(float32, {2}, {-1, 4}));
   node("y", "Relu", {"x"});

@@ -29,6 +29,7 @@ void print_kernel(int number, const KernelDetail& kernel, bool names_stream, std
   out << '\n' << printable(fmt::format("{:<4} {}  ({})", number, kernel.operation, kernel.implementation)) << '\n';
   if (!kernel.onnx_nodes.empty()) print_wrapped("  nodes", join(kernel.onnx_nodes, ", "), out);
   print_wrapped("  formula", kernel.formula, out);
+  if (!kernel.multiplies.empty()) print_wrapped("  product", kernel.multiplies, out);
   print_wrapped("  result", kernel.layout, out);
   if (names_stream) print_wrapped("  stream", std::to_string(kernel.stream), out);
   if (!kernel.unfused_because.empty()) print_wrapped("  unfused", kernel.unfused_because, out);

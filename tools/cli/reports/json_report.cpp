@@ -61,6 +61,7 @@ Json plan_json(const PlanDetail& plan) {
                   {"producers", kernel.producers},
                   {"operations", kernel.operations},
                   {"bytes", kernel.bytes}});
+    if (!kernel.multiplies.empty()) entry["multiplies"] = kernel.multiplies;
     if (!kernel.unfused_because.empty()) entry["unfused_because"] = kernel.unfused_because;
   }
   return {{"arena_bytes", plan.arena_bytes}, {"workspace_bytes", plan.workspace_bytes}, {"kernels", kernels}};

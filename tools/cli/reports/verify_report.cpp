@@ -30,6 +30,10 @@ std::string finding(const Divergence& found) {
                          found.magnitude);
     case Cause::kernel:
       return fmt::format("its operands are right, and its result has an error of {:.2g}", found.error);
+    case Cause::quantisation:
+      return "each rewrite and each kernel is right for its operands, but values near a quantiser's ties are rounded "
+             "to "
+             "the other side, and later layers see those steps";
     case Cause::rounding:
       break;
   }
@@ -37,6 +41,7 @@ std::string finding(const Divergence& found) {
 }
 
 std::string advice(const Divergence& found) {
+  if (found.cause == Cause::quantisation) return "a wider --tolerance";
   if (found.nodes.empty()) return "--precision fp32";
   if (found.cause == Cause::rewrite) return "--disable-rule " + quoted_word(found.rule + ':' + found.nodes[0]);
   if (found.cause == Cause::rounding) return "--keep-fp32 for the nodes before it, or a wider --tolerance";
@@ -47,7 +52,7 @@ std::string advice(const Divergence& found) {
   return join(flags, " ");
 }
 
-void print_divergence(const Divergence& found, bool in_own_types, std::ostream& out) {
+void print_divergence(const Divergence& found, std::ostream& out) {
   if (found.position >= 0) {
     const KernelInfo& kernel = found.kernel;
     print_row("diverges",
@@ -55,6 +60,9 @@ void print_divergence(const Divergence& found, bool in_own_types, std::ostream& 
     print_wrapped("nodes", join(kernel.onnx_nodes, ", "), out);
   }
   print_wrapped("cause", fmt::format("{}: {}", name_of(found.cause), finding(found)), out);
+}
+
+void print_advice(const Divergence& found, bool in_own_types, std::ostream& out) {
   // No flag widens what the model itself declares narrow. The flags stay on one line, to be copied.
   const bool is_numerical = found.cause == Cause::overflow || found.cause == Cause::rounding;
   print_row("try", is_numerical && in_own_types ? "a wider type for these nodes in the model" : advice(found), out);
@@ -73,9 +81,10 @@ void print_verification(const Overview& overview, const Verification& verificati
     if (!output.fault.empty()) print_row("", "wrong: " + output.fault, out);
   }
   print_row("verdict", verification.passed ? "passed" : "failed", out);
+  if (verification.divergence) print_divergence(*verification.divergence, out);
   if (verification.passed) return;
   if (verification.divergence) {
-    print_divergence(*verification.divergence, overview.precision == Precision::fp32, out);
+    print_advice(*verification.divergence, overview.precision == Precision::fp32, out);
   } else {
     print_wrapped("cause",
                   folder.empty() ? "each rewrite and each kernel is within the tolerance when it runs alone"
@@ -91,6 +100,7 @@ std::string_view name_of(Cause cause) {
     case Cause::rewrite: return "rewrite";
     case Cause::overflow: return "overflow";
     case Cause::kernel: return "kernel";
+    case Cause::quantisation: return "quantisation";
     case Cause::rounding: break;
   }
   // clang-format on
