@@ -8,10 +8,9 @@ namespace inferfuse::provider {
 namespace {
 
 Ort::ConstTensorTypeAndShapeInfo tensor_type_of(Ort::ConstValueInfo value) {
-  const Ort::ConstTypeInfo type = value.TypeInfo();
-  if (type == nullptr || type.GetONNXType() != ONNX_TYPE_TENSOR)
+  if (!is_tensor(value))
     throw Error(ErrorKind::unsupported, "'" + value.GetName() + "' is not known to be a dense tensor");
-  return type.GetTensorTypeAndShapeInfo();
+  return value.TypeInfo().GetTensorTypeAndShapeInfo();
 }
 
 std::string name_of(Ort::ConstValueInfo value) { return value == nullptr ? "" : value.GetName(); }
@@ -151,10 +150,16 @@ class Writer {
     }
   }
 
-  /// A subgraph's types follow from what it is given.
+  /// A body's types follow from what it is given. Only a loop of no trips needs those that its outputs declare.
   void write_body(Ort::ConstGraph body, onnx::GraphProto& proto) const {
     for (const Ort::ConstValueInfo& input : body.GetInputs()) proto.add_input()->set_name(input.GetName());
-    for (const Ort::ConstValueInfo& output : body.GetOutputs()) proto.add_output()->set_name(output.GetName());
+    for (const Ort::ConstValueInfo& output : body.GetOutputs()) {
+      if (is_tensor(output)) {
+        declare(output, {{output.GetName(), tensor_type_of(output).GetShape()}}, *proto.add_output());
+      } else {
+        proto.add_output()->set_name(output.GetName());
+      }
+    }
     for (const Ort::ConstValueInfo& weight : body.GetInitializers())
       write_initializer(weight, *proto.add_initializer());
     for (const Ort::ConstNode& node : body.GetNodes()) write_node(node, *proto.add_node());

@@ -17,6 +17,11 @@ constexpr std::uint32_t api_version = 23;
 /// In an order that can be run.
 using Nodes = std::vector<Ort::ConstNode>;
 
+inline bool is_tensor(Ort::ConstValueInfo value) {
+  const Ort::ConstTypeInfo type = value.TypeInfo();
+  return type != nullptr && type.GetONNXType() == ONNX_TYPE_TENSOR;
+}
+
 /// What the node reads, in its subgraphs too.
 inline std::vector<Ort::ConstValueInfo> operands_of(Ort::ConstNode node) {
   std::vector<Ort::ConstValueInfo> operands = node.GetImplicitInputs();

@@ -25,9 +25,7 @@ std::map<std::string, std::string> settings_in(const OrtSessionOptions* session)
 DeclaredShapes shapes_of_inputs(Ort::ConstGraph graph) {
   DeclaredShapes shapes;
   for (const Ort::ConstValueInfo& input : graph.GetInputs()) {
-    const Ort::ConstTypeInfo type = input.TypeInfo();
-    if (type != nullptr && type.GetONNXType() == ONNX_TYPE_TENSOR)
-      shapes[input.GetName()] = type.GetTensorTypeAndShapeInfo().GetShape();
+    if (is_tensor(input)) shapes[input.GetName()] = input.TypeInfo().GetTensorTypeAndShapeInfo().GetShape();
   }
   return shapes;
 }

@@ -114,6 +114,16 @@ def test_takes_a_branch_whole_or_in_parts(load, inner, steps):
     check(session, model, {"x": X, "c": np.array(False)})
 
 
+def test_takes_a_loop_of_any_number_of_trips(load):
+    model = parse("""g (float[4,2] x, int64 n) => (float[?,2] y) {
+        y = Loop(n, "") <body = b (int64 i, bool c) => (bool d, float[2] row) { d = Identity(c) row = Gather(x, i) }>
+    }""")
+    session = load(model)
+    for trips in (3, 0):
+        np.testing.assert_array_equal(session.run(None, {"x": X, "n": np.array(trips)})[0], X[:trips], strict=True)
+    assert steps_of(session) == ["ours"]
+
+
 def test_reports_bad_options_and_bad_inputs(load):
     with pytest.raises(Exception, match="precison=fp16: there is no such option"):
         load(DIGITS, precison="fp16")
