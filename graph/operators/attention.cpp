@@ -100,7 +100,7 @@ std::vector<Tensor> Attention::evaluate(Tensors inputs) const {
 }
 
 Value repeat_heads(Value shared, Size heads) {
-  const Sizes shape = shared.sizes();
+  const Sizes& shape = shared.sizes();
   if (shape[1] == 0 || heads % shape[1] != 0) invalid("{} heads cannot share {}", heads, shape[1]);
   const Value single = reshape(shared, {shape[0], shape[1], 1, shape[2], shape[3]});
   return reshape(broadcast(single, {shape[0], shape[1], heads / shape[1], shape[2], shape[3]}),

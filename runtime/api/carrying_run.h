@@ -16,11 +16,10 @@ struct CarryingRun {
   std::function<OutputViews(TensorTypes types)> outputs_for;
   CallerStream stream;
   std::function<Tensor()> random_key;
+  std::vector<ProgramPtr> programs;
 
   /// Returns the programs that have run, once their work is done.
   std::vector<ProgramPtr> run();
-
-  std::vector<ProgramPtr> programs = {};
 
  private:
   void run_all_stages();
@@ -35,6 +34,7 @@ struct CarryingRun {
 template <class Views, class List>
 Views views_of(List& tensors) {
   Views views;
+  views.reserve(tensors.size());
   for (auto& tensor : tensors) views.push_back({tensor.type(), tensor.shape(), tensor.bytes().data()});
   return views;
 }

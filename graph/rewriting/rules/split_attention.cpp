@@ -18,7 +18,7 @@ Value grouped(Value x, Size shared, std::int64_t spare) {
 }
 
 Attention::Operands with_shared_heads(Attention::Operands operands) {
-  const Sizes queries = operands.queries.sizes();
+  const Sizes& queries = operands.queries.sizes();
   const Size shared = operands.keys.sizes()[1];
   if (shared == queries[1] || shared == 1) return operands;
   // The fastest kernels have two batch axes.

@@ -51,7 +51,7 @@ Attention::Operands random_heads(TestGraph& t, DataType type = DataType::float32
 
 Value random_attention(TestGraph& t, bool ends_in_nan) {
   Attention::Operands operands = random_heads(t);
-  const Shape queries = operands.queries.shape();
+  const Shape& queries = operands.queries.shape();
   const std::int64_t keys = operands.keys.shape()[2];
   const auto or_one = [&](std::int64_t size) { return t.between(0, 1) == 0 ? size : 1; };
   const std::int64_t form = t.between(0, 3);
@@ -81,7 +81,7 @@ TEST(CpuAttention, StoresHalves) {
 /// As exporters write it.
 Value exported(TestGraph& t, std::uint32_t style) {
   const Attention::Operands heads = random_heads(t);
-  const Shape shape = heads.queries.shape();
+  const Shape& shape = heads.queries.shape();
   const Value mask = random_mask(t, {shape[0], 1, shape[2], heads.keys.shape()[2]}, style % 3 == 0 ? hidden : lowest);
   const Value columns = transpose(repeat_heads(heads.keys, shape[1]), {0, 1, 3, 2});
   Value scores = apply(MatMul(), {heads.queries * 0.5, columns * 0.5});
