@@ -75,7 +75,13 @@ std::string float_product_type(const LaunchInfo& launch, const Subject& subject)
     if (is_short_floating(operand.element)) return std::string(to_string(operand.element));
   }
   const bool is_kept = overlap(launch.origins, subject.rewrites.keep_float32);
-  return subject.options.precision == Precision::tf32 && !is_kept ? "tf32" : "float32";
+  const Precision precision = is_kept ? Precision::fp32 : subject.options.precision.value_or(Precision::fp32);
+  // A stem narrows its image as it loads it.
+  if (launch.implementation.starts_with("stem") || launch.implementation.starts_with("sliding_stem")) {
+    if (precision == Precision::fp16) return "float16";
+    if (precision == Precision::bf16) return "bfloat16";
+  }
+  return precision == Precision::tf32 ? "tf32" : "float32";
 }
 
 /// For KernelDetail::multiplies. The products of one launch are all of a kind.
