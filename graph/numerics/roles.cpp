@@ -6,10 +6,12 @@
 
 #include "graph/numerics/magnitude.h"
 #include "graph/operators/concat.h"
+#include "graph/operators/cumulative.h"
 #include "graph/operators/fused.h"
 #include "graph/operators/gather.h"
 #include "graph/operators/pad.h"
 #include "graph/operators/pointwise.h"
+#include "graph/operators/pool_regions.h"
 #include "graph/operators/product.h"
 #include "graph/operators/reduce.h"
 #include "graph/operators/resample.h"
@@ -78,8 +80,12 @@ void trace_coordinates(const Graph& graph, ValueSet& found) {
       add_coordinate_operands(node, found);
     } else if (node.as<Suppress>() != nullptr) {
       found.insert(node.input(0));
+    } else if (node.as<Sample>() != nullptr || node.as<PoolRegions>() != nullptr) {
+      found.insert(node.input(1));
+      if (found.contains(node.output())) found.insert(node.input(0));
     } else if (found.contains(node.output()) && !is_thin_slice(node) &&
-               (only_moves(node) || node.as<Reduce>() != nullptr || (is_product(node) && is_shallow(node)))) {
+               (only_moves(node) || node.as<Reduce>() != nullptr || node.as<Cumulative>() != nullptr ||
+                (is_product(node) && is_shallow(node)))) {
       for (const Value input : node.inputs()) {
         if (is_floating(input.element())) found.insert(input);
       }

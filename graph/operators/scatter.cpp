@@ -1,29 +1,12 @@
 #include "graph/operators/scatter.h"
 
 #include <array>
-#include <cmath>
 
 #include "graph/support/fail.h"
 #include "graph/tensors/element.h"
 
 namespace inferfuse {
 namespace {
-
-template <class T>
-T combine(Scatter::Kind kind, T old, T update) {
-  // Unsigned arithmetic wraps where signed would overflow.
-  using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
-  // clang-format off
-  switch (kind) {
-    case Scatter::Kind::add: return static_cast<Wrapping>(old) + static_cast<Wrapping>(update);
-    case Scatter::Kind::multiply: return static_cast<Wrapping>(old) * static_cast<Wrapping>(update);
-    case Scatter::Kind::min: return update < old || std::isnan(update) ? update : old;
-    case Scatter::Kind::max: return update > old || std::isnan(update) ? update : old;
-    case Scatter::Kind::replace: break;
-  }
-  // clang-format on
-  return update;
-}
 
 template <class T>
 Tensor scatter(Scatter::Kind kind, Tensors inputs, DataType wide) {
@@ -38,7 +21,7 @@ Tensor scatter(Scatter::Kind kind, Tensors inputs, DataType wide) {
   for (const std::int64_t index : inputs[1].elements<std::int64_t>()) {
     if (index < -extent || index >= extent) failed("index {} is outside an axis of size {}", index, extent);
     for (T& element : result.elements<T>().subspan((index < 0 ? index + extent : index) * width, width)) {
-      element = combine(kind, element, *update++);
+      element = combined(kind, element, *update++);
     }
   }
   return result.cast(inputs[0].type());

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cmath>
+#include <type_traits>
+
 #include "graph/ir/operator.h"
 
 namespace inferfuse {
@@ -18,5 +21,22 @@ struct Scatter final : Operator {
   std::vector<SizedType> infer(SizedTypes inputs) const override;
   std::vector<Tensor> evaluate(Tensors inputs) const override;
 };
+
+/// What an update makes of one element.
+template <class T>
+T combined(Scatter::Kind kind, T old, T update) {
+  // Unsigned arithmetic wraps where signed would overflow.
+  using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
+  // clang-format off
+  switch (kind) {
+    case Scatter::Kind::add: return static_cast<Wrapping>(old) + static_cast<Wrapping>(update);
+    case Scatter::Kind::multiply: return static_cast<Wrapping>(old) * static_cast<Wrapping>(update);
+    case Scatter::Kind::min: return update < old || std::isnan(update) ? update : old;
+    case Scatter::Kind::max: return update > old || std::isnan(update) ? update : old;
+    case Scatter::Kind::replace: break;
+  }
+  // clang-format on
+  return update;
+}
 
 }  // namespace inferfuse

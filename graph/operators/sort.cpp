@@ -15,23 +15,31 @@ Tensor sort_keys(const Tensor& keys, const Shape& shape, bool descending) {
   const std::span<const T> letters = keys.elements<T>();
   const std::int64_t length = keys.shape().back();
   const auto is_below = [](T a, T b) { return a < b || (std::isnan(b) && !std::isnan(a)); };
-  for (std::int64_t first = 0; first < result.size(); first += shape.back()) {
-    const auto key = [&](std::int64_t index) { return letters.subspan((first + index) * length, length); };
-    const std::span<std::int64_t> order = result.elements<std::int64_t>().subspan(first, shape.back());
+  std::vector<std::int64_t> order(keys.shape().rbegin()[1]);
+  for (std::int64_t row = 0; row * shape.back() < result.size(); ++row) {
+    const auto key = [&](std::int64_t index) { return letters.subspan((row * order.size() + index) * length, length); };
     std::iota(order.begin(), order.end(), std::int64_t{0});
     std::ranges::stable_sort(order, [&](std::int64_t a, std::int64_t b) {
       return std::ranges::lexicographical_compare(key(descending ? b : a), key(descending ? a : b), is_below);
     });
+    std::copy_n(order.begin(), shape.back(), &result.elements<std::int64_t>()[row * shape.back()]);
   }
   return result;
 }
 
 }  // namespace
 
+std::string Sort::attributes() const {
+  return fmt::format("{} count={}", descending ? "descending" : "ascending", count);
+}
+
 std::vector<SizedType> Sort::infer(SizedTypes inputs) const {
   const Sizes& shape = inputs[0].shape;
   if (shape.size() < 2) invalid("keys must be [batch..., n, k], not {}", to_string(shape));
-  return {{DataType::int64, {shape.begin(), shape.end() - 1}}};
+  Sizes order(shape.begin(), shape.end() - 1);
+  if (count < 0 || count > order.back()) invalid("cannot take {} of {} keys", count, order.back());
+  order.back() = count;
+  return {{DataType::int64, order}};
 }
 
 std::vector<Tensor> Sort::evaluate(Tensors inputs) const {

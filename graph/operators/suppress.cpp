@@ -8,17 +8,6 @@
 namespace inferfuse {
 namespace {
 
-float overlap(const float* a, const float* b) {
-  float intersection = 1;
-  for (int axis = 0; axis < 2; ++axis) {
-    const auto [a_low, a_high] = std::minmax(a[axis], a[axis + 2]);
-    const auto [b_low, b_high] = std::minmax(b[axis], b[axis + 2]);
-    intersection *= std::max(std::min(a_high, b_high) - std::max(a_low, b_low), 0.0F);
-  }
-  const auto area = [](const float* box) { return std::abs((box[2] - box[0]) * (box[3] - box[1])); };
-  return intersection > 0 ? intersection / (area(a) + area(b) - intersection) : 0;
-}
-
 /// The boxes that score high enough, best first.
 std::vector<std::int64_t> rank_boxes(std::span<const float> scores, const float* threshold) {
   std::vector<std::int64_t> boxes;
@@ -30,6 +19,17 @@ std::vector<std::int64_t> rank_boxes(std::span<const float> scores, const float*
 }
 
 }  // namespace
+
+float overlap_of(const float* a, const float* b) {
+  float intersection = 1;
+  for (int axis = 0; axis < 2; ++axis) {
+    const auto [a_low, a_high] = std::minmax(a[axis], a[axis + 2]);
+    const auto [b_low, b_high] = std::minmax(b[axis], b[axis + 2]);
+    intersection *= std::max(std::min(a_high, b_high) - std::max(a_low, b_low), 0.0F);
+  }
+  const auto area = [](const float* box) { return std::abs((box[2] - box[0]) * (box[3] - box[1])); };
+  return intersection > 0 ? intersection / (area(a) + area(b) - intersection) : 0;
+}
 
 std::string Suppress::attributes() const { return fmt::format("limit={}", limit); }
 
@@ -51,16 +51,19 @@ std::vector<Tensor> Suppress::evaluate(Tensors inputs) const {
   std::ranges::fill(result.elements<std::int64_t>(), -1);
   const std::int64_t classes = inputs[1].shape()[1];
   const std::int64_t count = inputs[1].shape()[2];
+  const std::int64_t most = result.shape()[2];
   const float most_overlap = inputs[2].elements<float>()[0];
   const float* least_score = inputs.size() > 3 ? inputs[3].elements<float>().data() : nullptr;
 
-  for (std::int64_t row = 0; row * limit < result.size(); ++row) {
+  for (std::int64_t row = 0; row * most < result.size(); ++row) {
     const float* boxes = inputs[0].elements<float>().data() + row / classes * count * 4;
-    std::int64_t* const first = &result.elements<std::int64_t>()[row * limit];
+    std::int64_t* const first = &result.elements<std::int64_t>()[row * most];
     std::int64_t* last = first;
     for (const std::int64_t box : rank_boxes(inputs[1].elements<float>().subspan(row * count, count), least_score)) {
-      const auto hides = [&](std::int64_t kept) { return overlap(boxes + 4 * kept, boxes + 4 * box) > most_overlap; };
-      if (last - first < limit && std::none_of(first, last, hides)) *last++ = box;
+      const auto hides = [&](std::int64_t kept) {
+        return overlap_of(boxes + 4 * kept, boxes + 4 * box) > most_overlap;
+      };
+      if (last - first < most && std::none_of(first, last, hides)) *last++ = box;
     }
   }
   return {result};

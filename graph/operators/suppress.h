@@ -10,14 +10,19 @@ namespace inferfuse {
 /// For each class it goes through the boxes that score higher than that, best first, and keeps each one that overlaps
 /// no kept box by more. The result, int64 [batch, classes, limit], has the kept boxes' numbers and then -1.
 struct Suppress final : Operator {
-  std::int64_t limit;
+  Size limit;
 
-  explicit Suppress(std::int64_t boxes_per_class) : limit(boxes_per_class) {}
+  explicit Suppress(Size boxes_per_class) : limit(boxes_per_class) {}
 
   std::string_view name() const override { return "suppress"; }
   std::string attributes() const override;
   std::vector<SizedType> infer(SizedTypes inputs) const override;
   std::vector<Tensor> evaluate(Tensors inputs) const override;
+  bool has_free_sizes() const override { return !limit.is_constant(); }
+  OperatorPtr with_sizes(const SizeMap& map) const override { return std::make_shared<Suppress>(map(limit)); }
 };
+
+/// The intersection over the union of two boxes.
+float overlap_of(const float* a, const float* b);
 
 }  // namespace inferfuse

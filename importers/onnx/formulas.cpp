@@ -4,6 +4,8 @@
 #include <cmath>
 
 #include "graph/ir/iota.h"
+#include "graph/operators/arg_extreme.h"
+#include "graph/operators/cumulative.h"
 #include "graph/operators/gather.h"
 #include "graph/operators/matmul.h"
 #include "graph/operators/pad.h"
@@ -227,26 +229,10 @@ Value reduce(Reduce::Kind kind, Value x, Axes axes) {
 }
 
 Value arg_extreme(Reduce::Kind kind, Value x, std::int64_t axis, bool last) {
-  const Size extent = x.sizes().at(axis);
-  if (extent == 0) invalid("axis {} is empty, so it has no extreme", axis);
-  Value is_extreme = equal(x, reduce(kind, x, {axis}));
-  if (is_floating(x.element())) is_extreme = is_extreme | is_nan(x);
-  const Value candidates = where(is_extreme, positions(x, axis), integer_scalar(x.graph(), last ? 0 : extent - 1));
-  return reduce(last ? Reduce::Kind::max : Reduce::Kind::min, candidates, {axis});
+  return apply(ArgExtreme(kind == Reduce::Kind::max, axis, last), {x});
 }
 
-Value scan(Value x, std::int64_t axis, double identity, Value (*combine)(Value, Value)) {
-  // Each round doubles the number of elements that a total covers, so a GPU needs no kernel of its own for this.
-  for (std::int64_t covered = 1; covered < x.sizes().at(axis); covered *= 2) {
-    x = combine(x, pad_axis(x, axis, covered, -covered, identity));
-  }
-  return x;
-}
-
-Value running_total(Primitive operation, Value x, std::int64_t axis) {
-  if (operation == Primitive::add) return scan(x, axis, 0, [](Value a, Value b) { return a + b; });
-  return scan(x, axis, 1, [](Value a, Value b) { return a * b; });
-}
+Value running_sum(Value x, std::int64_t axis) { return apply(Cumulative(Cumulative::Kind::sum, axis), {x}); }
 
 Value matmul(Value a, Value b) {
   const Value product = apply(MatMul(), {a.rank() == 1 ? unsqueeze(a, 0) : a, b.rank() == 1 ? unsqueeze(b, 1) : b});

@@ -97,10 +97,8 @@ Value reduce(Reduce::Kind kind, Value x, Axes axes);
 inline Value sum(Value x, Axes axes) { return reduce(Reduce::Kind::sum, x, std::move(axes)); }
 /// The position of the first or last extreme along `axis`, which stays with size 1. NaN counts as extreme.
 Value arg_extreme(Reduce::Kind kind, Value x, std::int64_t axis, bool last = false);
-/// Combines each element with all before it along `axis`. `combine` is associative and commutative.
-Value scan(Value x, std::int64_t axis, double identity, Value (*combine)(Value, Value));
-/// The running sum or product along `axis`, for `Primitive::add` or `Primitive::mul`.
-Value running_total(Primitive operation, Value x, std::int64_t axis);
+/// The sum of each element and all before it along `axis`.
+Value running_sum(Value x, std::int64_t axis);
 /// NumPy's, so either side may be a vector.
 Value matmul(Value a, Value b);
 

@@ -20,6 +20,16 @@ KernelPtr rows_kernel(Request& request);
 KernelPtr window_kernel(Request& request);
 KernelPtr winograd_kernel(Request& request);
 
+KernelPtr arg_extreme_kernel(Request& request);
+KernelPtr compaction_kernel(Request& request);
+KernelPtr cumulative_kernel(Request& request);
+KernelPtr fourier_kernel(Request& request);
+KernelPtr recurrence_kernel(Request& request);
+KernelPtr sample_kernel(Request& request);
+KernelPtr scatter_kernel(Request& request);
+KernelPtr sort_kernel(Request& request);
+KernelPtr suppress_kernel(Request& request);
+
 /// Between any layouts of one shape. If the element types differ, both fit a float.
 KernelPtr copy_kernel(const Operand& from, const Operand& to, const Target& target);
 /// Copies `from` into `to`, `before` from its edges, and fills the rest of `to` with the scalar `filler`.

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 
 #include "graph/support/fail.h"
+#include "runtime/analysis/close_calls.h"
 #include "runtime/analysis/diagnose.h"
 #include "runtime/analysis/difference.h"
 #include "runtime/analysis/reference.h"
@@ -26,19 +28,47 @@ double tolerance_of(const Graph& graph) {
   return tolerance;
 }
 
-NamedTensors reference_outputs(const Subject& subject) {
-  const std::vector<Tensor> tensors = subject.run_stages([](StageWork stage) -> GraphRunner {
-    return [graph = std::shared_ptr(std::move(stage.graph)), is_last = stage.is_last](Tensors inputs) {
-      std::vector<Tensor> results = evaluate_in_float32(*graph, inputs);
+NamedTensors by_name(const Subject& subject, Tensors tensors) {
+  NamedTensors outputs;
+  for (std::size_t i = 0; i < tensors.size(); ++i) outputs[subject.onnx.outputs()[i].name] = tensors[i];
+  return outputs;
+}
+
+/// What the device chooses in each run of a stage: see close_calls.h.
+using Choices = std::vector<std::vector<Tensor>>;
+
+Choices device_choices(const Subject& subject) {
+  Choices choices;
+  subject.run_stages([&](StageWork stage) -> GraphRunner {
+    Values outputs = stage.graph->outputs();
+    const std::ptrdiff_t count = std::ssize(outputs);
+    std::ranges::copy(find_choices(*stage.graph), std::back_inserter(outputs));
+    stage.graph->set_outputs(outputs);
+    const ProgramPtr program = subject.backend.compile(std::move(stage.graph), stage.inputs, subject.rewrites);
+    return [&choices, count, run = subject.runner(program)](Tensors inputs) {
+      std::vector<Tensor> results = run(inputs);
+      choices.emplace_back(results.begin() + count, results.end());
+      results.resize(count);
+      return results;
+    };
+  });
+  return choices;
+}
+
+NamedTensors reference_outputs(const Subject& subject, const Choices& choices = {}, double tolerance = 0) {
+  std::size_t runs = 0;
+  const std::vector<Tensor> tensors = subject.run_stages([&](StageWork stage) -> GraphRunner {
+    return [&, graph = std::shared_ptr(std::move(stage.graph)), is_last = stage.is_last](Tensors inputs) {
+      const std::unique_ptr<Graph> following =
+          runs < choices.size() ? follow_close_calls(*graph, choices[runs++], tolerance) : nullptr;
+      std::vector<Tensor> results = evaluate_in_float32(following ? *following : *graph, inputs);
       // The next stage is lowered for the model's own types.
       for (std::size_t i = 0; !is_last && i < results.size(); ++i)
         results[i] = results[i].cast(graph->outputs()[i].element());
       return results;
     };
   });
-  NamedTensors outputs;
-  for (std::size_t i = 0; i < tensors.size(); ++i) outputs[subject.onnx.outputs()[i].name] = tensors[i];
-  return outputs;
+  return by_name(subject, tensors);
 }
 
 OutputCheck check_output(const std::string& name, const Tensor& actual, const Tensor& expected, double limit) {
@@ -54,6 +84,21 @@ OutputCheck check_output(const std::string& name, const Tensor& actual, const Te
   return check;
 }
 
+/// Checks those of the outputs that `wanted` has.
+Verification compare(const NamedTensors& outputs, const NamedTensors& wanted, const Subject& subject, double tolerance,
+                     bool integers_may_differ) {
+  Verification result{.passed = true, .tolerance = tolerance};
+  for (const DeclaredTensor& declared : subject.onnx.outputs()) {
+    const auto found = wanted.find(declared.name);
+    if (found == wanted.end()) continue;
+    const Tensor& actual = outputs.at(declared.name);
+    const double limit = is_floating(actual.type()) || integers_may_differ ? tolerance : 0;
+    result.outputs.push_back(check_output(declared.name, actual, found->second, limit));
+    if (!result.outputs.back().fault.empty()) result.passed = false;
+  }
+  return result;
+}
+
 }  // namespace
 
 Verification verify(const Subject& subject, const NamedTensors& expected, std::optional<double> tolerance) {
@@ -64,19 +109,25 @@ Verification verify(const Subject& subject, const NamedTensors& expected, std::o
   }
 
   double usual_tolerance = tolerance_of(subject.options.precision.value_or(Precision::fp32));
-  const std::vector<Tensor> outputs = subject.run_stages([&](StageWork stage) {
+  bool makes_choices = false;
+  const NamedTensors outputs = by_name(subject, subject.run_stages([&](StageWork stage) {
     usual_tolerance = std::max(usual_tolerance, tolerance_of(*stage.graph));
+    makes_choices |= !find_choices(*stage.graph).empty();
     return subject.runner(subject.backend.compile(std::move(stage.graph), stage.inputs, subject.rewrites));
-  });
+  }));
 
-  Verification result{.passed = true, .tolerance = tolerance.value_or(usual_tolerance)};
-  const NamedTensors wanted = expected.empty() ? reference_outputs(subject) : expected;
-  for (std::size_t i = 0; i < declared.size(); ++i) {
-    const auto found = wanted.find(declared[i].name);
-    if (found == wanted.end()) continue;
-    const double limit = is_floating(outputs[i].type()) || tolerance ? result.tolerance : 0;
-    result.outputs.push_back(check_output(found->first, outputs[i], found->second, limit));
-    if (!result.outputs.back().fault.empty()) result.passed = false;
+  const double limit = tolerance.value_or(usual_tolerance);
+  const auto check = [&](const NamedTensors& actual, const NamedTensors& wanted) {
+    return compare(actual, wanted, subject, limit, tolerance.has_value());
+  };
+  Verification result = check(outputs, expected.empty() ? reference_outputs(subject) : expected);
+  // The reference can stand in for expected outputs only if it agrees with them.
+  if (!result.passed && makes_choices && (expected.empty() || check(reference_outputs(subject), expected).passed)) {
+    log(subject.options, LogLevel::info,
+        "the outputs differ; letting the reference break near ties as the device does");
+    NamedTensors followed = reference_outputs(subject, device_choices(subject), limit);
+    std::erase_if(followed, [&](const auto& entry) { return !expected.empty() && !expected.contains(entry.first); });
+    result = check(outputs, followed);
   }
   if (!result.passed) {
     log(subject.options, LogLevel::info, "the outputs differ; checking each rewrite and each kernel");

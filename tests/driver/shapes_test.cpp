@@ -35,13 +35,14 @@ std::string embedding_model(std::int64_t declared_length = -1) {
   return model.bytes();
 }
 
-/// A recurrence is unrolled, which pins its length.
-std::string recurrent_model() {
+/// A window is a constant, which pins its length.
+std::string pinning_model() {
   OnnxBuilder model;
   const std::string x = model.input("x", {DataType::float32, {-1, width}});
-  const std::string steps = model.node("Unsqueeze", {x, model.initializer(make_integers({1}, {1}))});
-  model.output(model.node("RNN", {steps, model.initializer(ramp({1, 8, width})), model.initializer(ramp({1, 8, 8}))},
-                          {{"hidden_size", 8}}));
+  const std::string length =
+      model.node("Gather", {model.node("Shape", {x}), model.initializer(make_integers({}, {0}))});
+  const std::string window = model.node("HannWindow", {length});
+  model.output(model.node("Mul", {x, model.node("Unsqueeze", {window, model.initializer(make_integers({1}, {1}))})}));
   return model.bytes();
 }
 
@@ -96,7 +97,7 @@ TEST_F(NewShapes, NeverTuneAndCompileOncePerBucket) {
 }
 
 TEST_F(NewShapes, ShareTheirKernelsWhereASizeIsPinned) {
-  Context context(model_in(recurrent_model(), options));
+  Context context(model_in(pinning_model(), options));
   EXPECT_EQ(run(context, 5), Tasks{"compiling"});
   EXPECT_THAT(run(context, 6), Not(Contains("compiling")));
   EXPECT_THAT(run(context, 5), IsEmpty());

@@ -36,7 +36,7 @@ std::string limit_table() {
         {"Positions in the window of a convolution or pool", max_window_taps},
         {"Subgraphs and functions inside one another", max_nesting},
         {"Nodes, with functions inlined", max_nodes},
-        {"Trips of one Loop, Scan or recurrent layer; length of a sequence", max_loop_trips},
+        {"Trips of one Loop or Scan; length of a sequence", max_loop_trips},
         {"Product of the trips of loops inside one another", max_nested_trips},
         {"Nodes lowered and made in one stage, with loops unrolled", max_stage_size},
         {"Elements of a constant made from smaller ones", max_folded_elements}}) {

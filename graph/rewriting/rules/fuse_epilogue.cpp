@@ -7,6 +7,7 @@
 #include "graph/operators/pool.h"
 #include "graph/operators/reduce.h"
 #include "graph/operators/resample.h"
+#include "graph/operators/sample.h"
 #include "graph/operators/softmax.h"
 #include "graph/rewriting/rules/match.h"
 #include "graph/rewriting/rules/rules.h"
@@ -25,7 +26,8 @@ bool takes_epilogue(Value value) {
   }
   return is_float_product(value) || is_quantised_product(node) || has_packed_weights(node) ||
          node.as<Pool>() != nullptr || node.as<Reduce>() != nullptr || node.as<Softmax>() != nullptr ||
-         node.as<Norm>() != nullptr || node.as<Resample>() != nullptr || node.as<ConvTranspose>() != nullptr;
+         node.as<Norm>() != nullptr || node.as<Resample>() != nullptr || node.as<ConvTranspose>() != nullptr ||
+         node.as<Sample>() != nullptr;
 }
 
 }  // namespace

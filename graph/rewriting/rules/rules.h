@@ -52,6 +52,8 @@ Patch merge_resamplings(const Site& site);
 /// conv(nearest upsampling(x), w)  ->  conv transpose(x, sums of w), which for 3x3 and twice the size is 4/9 of the
 /// work
 Patch upsampling_into_conv(const Site& site);
+/// recurrence(x, w)  ->  a product and pointwise work for each of a few steps, if w is too much for one block of a GPU
+Patch unroll_recurrence(const Site& site);
 
 // In these, a pick is a Resample that only moves slices.
 /// concat(x[a:b], x[b:c], y)  ->  concat(x[a:c], y)

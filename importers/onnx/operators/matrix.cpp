@@ -44,9 +44,9 @@ Value multiply_by_groups(Value x, Value sources, Value weights, Value groups) {
   if (height == 1) return multiply(sources, groups);
 
   const Value is_member = equal(unsqueeze(groups, 1), iota(graph, group_count));
-  const Value members_so_far = running_total(Primitive::add, cast(is_member, DataType::int64), 0);
+  const Value members_so_far = running_sum(cast(is_member, DataType::int64), 0);
   const Value tiles = (pick(members_so_far, 0, rows - 1) + (height - 1)) / height;
-  const Value first_row = (running_total(Primitive::add, tiles, 0) - tiles) * height;
+  const Value first_row = (running_sum(tiles, 0) - tiles) * height;
   const Value places = flatten(sum(where(is_member, first_row + members_so_far - 1, 0), {1}));
   const auto spread = [&](std::int64_t size, Value indices, Value values) {
     return apply(Scatter(Scatter::Kind::replace), {filled(graph, DataType::int64, {size}, 0), indices, values});

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "graph/operators/cumulative.h"
 #include "importers/onnx/formulas.h"
 #include "importers/onnx/operator_table.h"
 
@@ -63,27 +64,15 @@ Value lower_arg_extreme(Call& call) {
   return drop_reduced(call, arg_extreme(Which, call.input(0), axis, call.flag("select_last_index")), {axis});
 }
 
-template <Primitive Operation>
+template <Cumulative::Kind Which>
 Value lower_cumulative(Call& call) {
-  const Value x = call.input(0);
-  const std::int64_t axis = resolve_axis(call.read_integer(call.input(1)), x.rank());
-  if (element_count(x.sizes()) == 0) return x;
-  Value y = is_floating(x.element()) ? widen(x) : x;
-  if (call.flag("reverse")) y = flip(y, axis);
-  if (call.flag("exclusive")) y = pad_axis(y, axis, 1, -1, Operation == Primitive::add ? 0 : 1);
-  y = running_total(Operation, y, axis);
-  return cast(call.flag("reverse") ? flip(y, axis) : y, x.element());
-}
-
-Value log_add_exp(Value a, Value b) {
-  const Value high = max(a, b);
-  return where(less(abs(high), infinity), high + pointwise(Primitive::log1p, {exp(min(a, b) - high)}), high);
+  const std::int64_t axis = resolve_axis(call.read_integer(call.input(1)), call.input(0).rank());
+  return apply(Cumulative(Which, axis, call.flag("exclusive"), call.flag("reverse")), {call.input(0)});
 }
 
 Value lower_log_cum_sum_exp(Call& call) {
   const Value x = call.floats(0);
-  const std::int64_t axis = resolve_axis(call.integer("axis", 0), x.rank());
-  return element_count(x.sizes()) == 0 ? x : cast(scan(widen(x), axis, -infinity, log_add_exp), x.element());
+  return apply(Cumulative(Cumulative::Kind::log_sum_exp, resolve_axis(call.integer("axis", 0), x.rank())), {x});
 }
 
 }  // namespace
@@ -93,8 +82,8 @@ OperatorTable reduction_operators() {
   static constexpr auto table = std::to_array<OnnxOperator>({
       {"ArgMax", 1, "axis keepdims select_last_index", lower_arg_extreme<Kind::max>},
       {"ArgMin", 1, "axis keepdims select_last_index", lower_arg_extreme<Kind::min>},
-      {"CumProd", 2, "exclusive reverse", lower_cumulative<Primitive::mul>},
-      {"CumSum", 2, "exclusive reverse", lower_cumulative<Primitive::add>},
+      {"CumProd", 2, "exclusive reverse", lower_cumulative<Cumulative::Kind::product>},
+      {"CumSum", 2, "exclusive reverse", lower_cumulative<Cumulative::Kind::sum>},
       {"LogCumSumExp", 1, "axis", lower_log_cum_sum_exp},
       {"ReduceL1", 2, attributes, lower_reduce<l1>},
       {"ReduceL2", 2, attributes, lower_reduce<l2>},

@@ -2,28 +2,31 @@
 
 #include <algorithm>
 
+#include "graph/operators/compaction.h"
+#include "graph/operators/scatter.h"
 #include "graph/operators/sort.h"
 #include "graph/operators/suppress.h"
 #include "importers/onnx/formulas.h"
 #include "importers/onnx/operator_table.h"
-#include "importers/onnx/operators/indexing.h"
 
 namespace inferfuse::importer {
 namespace {
 
-/// The order of the elements along the last axis.
-Value argsort(Value x, bool descending = false) { return apply(Sort(descending), {unsqueeze(x, x.rank())}); }
-
-/// The row-major positions of the true elements. Only their count is read.
-Value true_positions(Call& call, Value mask) {
-  const Value flat = flatten(mask);
-  return slice(argsort(flat, true), 0, 0, call.read_size(sum(cast(flat, DataType::int64), {0})));
+/// The [rank, count] coordinates of the true elements. Only their count is read.
+Value locate_true(Call& call, Value mask) {
+  if (element_count(mask.sizes()) == 0) return filled(call.graph(), DataType::int64, {mask.rank(), 0}, 0);
+  const Value counts = apply(CountTrue(), {mask});
+  const Value totals = counts.sizes()[0].is(1) ? counts : running_sum(counts, 0);
+  return apply(LocateTrue(call.read_size(slice(totals, 0, totals.sizes()[0] - 1, 1))), {mask, totals});
 }
 
-/// The coordinates along `axis` of row-major positions in `x`.
-Value coordinates(Value offsets, Value x, std::int64_t axis) {
-  return pointwise(Primitive::rem, {offsets / size_like(offsets, element_count(sizes(x, axis + 1, x.rank()))),
-                                    size_like(offsets, x.sizes()[axis])});
+/// The row-major positions of the true elements.
+Value true_positions(Call& call, Value mask) { return flatten(locate_true(call, flatten(mask))); }
+
+/// For each number from 0 on, where it stands in `order`.
+Value invert(Value order) {
+  const Value numbers = iota(order.graph(), order.sizes()[0]);
+  return apply(Scatter(Scatter::Kind::replace), {numbers, order, numbers});
 }
 
 Values lower_top_k(Call& call) {
@@ -31,17 +34,12 @@ Values lower_top_k(Call& call) {
   const Value x = move_axis(call.input(0), axis, -1);
   const Sizes k = call.read_sizes("k", 1).value_or(Sizes());
   if (k.size() != 1 || k[0] < 0 || k[0] > x.sizes().back()) invalid("k must be from 0 to {}", x.sizes().back());
-  const Value indices = slice(argsort(x, call.flag("largest", true)), x.rank() - 1, 0, k[0]);
-  return {move_axis(gather_along(x, x.rank() - 1, indices), -1, axis), move_axis(indices, -1, axis)};
-}
-
-Value lower_non_zero(Call& call) {
-  const Value x = call.input(0);
-  const Value offsets = true_positions(call, cast(x, DataType::boolean));
-  if (x.rank() == 0) return filled(call.graph(), DataType::int64, {0, offsets.sizes()[0]}, 0);
-  Values rows;
-  for (const std::int64_t axis : all_axes(x.rank())) rows.push_back(coordinates(offsets, x, axis));
-  return stack(rows, 0);
+  const Value indices = apply(Sort(call.flag("largest", true), k[0]), {unsqueeze(x, x.rank())});
+  const Sizes rows = joined(sizes(x, 0, x.rank() - 1), {1});
+  const Value offsets = element_count(rows).is(1)
+                            ? indices
+                            : indices + reshape(iota(call.graph(), element_count(rows)), rows) * x.sizes().back();
+  return {move_axis(gather(flatten(x), 0, offsets), -1, axis), move_axis(indices, -1, axis)};
 }
 
 /// The first input and the node's axis; without one, the flattened input.
@@ -58,23 +56,23 @@ Value lower_compress(Call& call) {
 
 Values lower_unique(Call& call) {
   const auto [x, axis] = input_and_axis(call);
-  const std::int64_t count = x.sizes()[axis].pin();
+  const Size count = x.sizes()[axis];
   if (count == 0) return {x, iota(call.graph(), 0), iota(call.graph(), 0), iota(call.graph(), 0)};
   const Value keys = merge_axes(move_axis(x, axis, 0), 1, x.rank());
-  const Value order = apply(Sort(false), {keys});
+  const Value order = apply(Sort(false, count), {keys});
   const Value sorted = gather(keys, 0, order);
   const Value differs = !equal(slice(sorted, 0, 1, count - 1), slice(sorted, 0, 0, count - 1));
   const Value starts_run = pad_axis(flatten(reduce(Reduce::Kind::max, differs, {1})), 0, 1, 0, 1);
   const Value starts = true_positions(call, starts_run);
 
   Value firsts = gather(order, 0, starts);
-  Value counts = pad_axis(starts, 0, -1, 1, static_cast<double>(count)) - starts;
-  Value inverse = gather(running_total(Primitive::add, cast(starts_run, DataType::int64), 0) - 1, 0, argsort(order));
+  Value counts = pad(starts, {-1}, {1}, integer_scalar(call.graph(), count)) - starts;
+  Value inverse = gather(running_sum(cast(starts_run, DataType::int64), 0) - 1, 0, invert(order));
   if (!call.flag("sorted", true)) {
-    const Value by_appearance = argsort(firsts);
+    const Value by_appearance = apply(Sort(false, firsts.sizes()[0]), {unsqueeze(firsts, 1)});
     firsts = gather(firsts, 0, by_appearance);
     counts = gather(counts, 0, by_appearance);
-    inverse = gather(argsort(by_appearance), 0, inverse);
+    inverse = gather(invert(by_appearance), 0, inverse);
   }
   return {gather(x, axis, firsts), firsts, inverse, counts};
 }
@@ -85,12 +83,17 @@ Value lower_non_max_suppression(Call& call) {
     const Values centre_and_size = split(boxes, 2, {2, 2});
     boxes = concat({centre_and_size[0] - centre_and_size[1] * 0.5, centre_and_size[0] + centre_and_size[1] * 0.5}, 2);
   }
-  const std::int64_t limit = call.has_input(2) ? call.read_integer(call.input(2)) : 0;
+  // Exporters say "no limit" with the largest int64, which arithmetic on sizes could overflow.
+  const std::int64_t limit =
+      std::clamp<std::int64_t>(call.has_input(2) ? call.read_integer(call.input(2)) : 0, 0, 1LL << 40);
   Values inputs{boxes, call.input(1), call.has_input(3) ? reshape(call.input(3), {}) : scalar_like(boxes, 0)};
   if (call.has_input(4)) inputs.push_back(reshape(call.input(4), {}));
-  const Value kept = inferfuse::apply(Suppress(std::clamp<Size>(limit, 0, boxes.sizes()[1]).pin()), inputs);
-  const Value offsets = true_positions(call, less_equal(0, kept));
-  return stack({coordinates(offsets, kept, 0), coordinates(offsets, kept, 1), gather(flatten(kept), 0, offsets)}, 1);
+  const Value kept = inferfuse::apply(Suppress(smaller(limit, boxes.sizes()[1])), inputs);
+  const Value places = locate_true(call, less_equal(0, kept));
+  const Value image = pick(places, 0, 0);
+  const Value category = pick(places, 0, 1);
+  const Value offsets = (image * kept.sizes()[1] + category) * kept.sizes()[2] + pick(places, 0, 2);
+  return stack({image, category, gather(flatten(kept), 0, offsets)}, 1);
 }
 
 }  // namespace
@@ -99,7 +102,7 @@ OperatorTable selection_operators() {
   static constexpr auto table = std::to_array<OnnxOperator>({
       {"Compress", 2, "axis", lower_compress},
       {"NonMaxSuppression", 5, "center_point_box=0|1", lower_non_max_suppression},
-      {"NonZero", 1, "", lower_non_zero},
+      {"NonZero", 1, "", [](Call& c) { return locate_true(c, cast(c.input(0), DataType::boolean)); }},
       {"TopK", 2, "axis k largest sorted", lower_top_k},
       {"Unique", 1, "axis sorted", lower_unique},
   });

@@ -1,9 +1,10 @@
-// Fourier transforms are products with a constant matrix. A signal's last axis has its real and imaginary parts.
+// Fourier transforms and their windows. A signal's last axis has its real and imaginary parts.
 
 #include <algorithm>
 #include <cmath>
 #include <numbers>
 
+#include "graph/operators/fourier.h"
 #include "graph/tensors/element.h"
 #include "importers/onnx/formulas.h"
 #include "importers/onnx/operator_table.h"
@@ -33,31 +34,26 @@ Value lower_hamming_window(Call& call) {
   return cosine_window(call, call.real("alpha", 0.54F), call.real("beta", 0.46F), 0);
 }
 
-/// Transforms [..., samples, parts]. A one-sided spectrum leaves out the bins that mirror others.
-Value fourier(Value x, std::int64_t length, bool inverse, bool one_sided) {
-  const std::int64_t axis = resolve_axis(-2, x.rank());
-  const std::int64_t parts = x.sizes().back().pin();
-  if (length < 1 || parts < 1 || parts > 2) invalid("expected a positive length, and a last axis of 1 or 2");
-  const bool to_real = inverse && one_sided;
-  const std::int64_t samples = std::min(x.sizes()[axis].pin(), to_real ? length / 2 + 1 : length);
-  const Shape results{one_sided && !inverse ? length / 2 + 1 : length, to_real ? 1 : 2};
-  const Shape shape = joined({samples, parts}, results).pin();
+/// Up to this length, a product with a constant matrix is quicker than a fast transform.
+constexpr std::int64_t longest_product = 32;
 
-  std::vector<double> matrix(check_table_size(shape).pin());
-  Shape index(shape.size());
-  for (double& entry : matrix) {
-    const std::int64_t sample = index[0];
-    const double angle = (inverse ? full_turn : -full_turn) * static_cast<double>(sample * index[2] % length) /
-                         static_cast<double>(length);
-    entry = index[1] == index[3] ? std::cos(angle) : index[1] == 0 ? std::sin(angle) : -std::sin(angle);
-    if (inverse) entry /= static_cast<double>(length);
-    if (to_real && sample != 0 && 2 * sample != length) entry *= 2;
-    next_index(index, shape);
+/// Transforms [..., samples, parts].
+Value transform(Value x, const Fourier& op) {
+  const std::int64_t axis = resolve_axis(-2, x.rank());
+  const Sizes outer = sizes(x, 0, axis);
+  const Size samples = x.sizes()[axis];
+  if (!op.length.is_constant() || op.length > longest_product || !samples.is_constant() || samples > longest_product ||
+      samples == 0) {
+    const Value y = apply(op, {merge_axes(x, 0, axis)});
+    return reshape(y, joined(outer, sizes(y, 2, 4)));
   }
-  const Value wide = merge_axes(widen(slice(x, axis, 0, samples)), axis, axis + 2);
-  const Value factors =
-      constant(x.graph(), make_tensor(wide.element(), {samples * parts, element_count(results)}, matrix));
-  return cast(split_axis(matmul(wide, factors), axis, results), x.element());
+  // The matrix's rows are the transforms of the signals that have a single 1.
+  const Value flat = merge_axes(widen(x), axis, axis + 2);
+  const Size width = flat.sizes().back();
+  const Value numbers = iota(x.graph(), width);
+  const Value units = cast(equal(unsqueeze(numbers, 1), numbers), flat.element());
+  const Value rows = apply(op, {reshape(units, {width, samples, x.sizes().back()})});
+  return cast(split_axis(matmul(flat, merge_axes(rows, 1, 4)), axis, sizes(rows, 2, 4)), x.element());
 }
 
 Value lower_dft(Call& call) {
@@ -68,24 +64,31 @@ Value lower_dft(Call& call) {
   if (axis == x.rank() - 1) invalid("the last axis holds the real and imaginary parts");
   const bool inverse = call.flag("inverse");
   const bool one_sided = call.flag("onesided");
-  const std::int64_t extent = x.sizes()[axis].pin();
-  const std::int64_t natural = inverse && one_sided ? 2 * (extent - 1) : extent;
-  const std::int64_t length = call.has_input(1) ? call.read_integer(call.input(1)) : natural;
-  return move_axis(fourier(move_axis(x, axis, -2), length, inverse, one_sided), -2, axis);
+  const Size extent = x.sizes()[axis];
+  const Size natural = inverse && one_sided ? 2 * (extent - 1) : extent;
+  const Size length = call.has_input(1) ? call.read_size(call.input(1)) : natural;
+  return move_axis(transform(move_axis(x, axis, -2), Fourier(length, inverse, one_sided)), -2, axis);
 }
 
 Value lower_stft(Call& call) {
-  const Value signal = call.floats(0).rank() == 2 ? unsqueeze(call.input(0), 2) : call.input_of_rank(0, 3);
-  const Size samples = signal.sizes()[1];
+  Values inputs{call.floats(0).rank() == 2 ? unsqueeze(call.input(0), 2) : call.input_of_rank(0, 3)};
+  if (call.has_input(2)) inputs.push_back(call.input_of_rank(2, 1));
+  const Size samples = inputs[0].sizes()[1];
   const std::int64_t step = call.read_integer(call.input(1));
-  const Size natural = call.has_input(2) ? call.input_of_rank(2, 1).shape()[0] : samples;
-  const std::int64_t length = call.has_input(3) ? call.read_integer(call.input(3)) : natural.pin();
+  const Size natural = call.has_input(2) ? inputs[1].sizes()[0] : samples;
+  const Size length = call.has_input(3) ? call.read_size(call.input(3)) : natural;
   if (step < 1 || length < 1 || length > samples)
     invalid("frames of {} in steps of {} do not fit the signal", length, step);
-  const Value starts = iota(call.graph(), (samples - length) / step + 1) * step;
-  Value frames = gather(signal, 1, unsqueeze(starts, 1) + iota(call.graph(), length));
-  if (call.has_input(2)) frames = frames * unsqueeze(expect_shape(call.input(2), {length}, "the window"), 1);
-  return fourier(frames, length, false, call.flag("onesided", true));
+  const Size count = (samples - length) / step + 1;
+  const bool one_sided = call.flag("onesided", true);
+  if (!length.is_constant() || length > longest_product)
+    return inferfuse::apply(Fourier(length, false, one_sided, count, step), inputs);
+
+  // Vocoders take the phase of such short frames as atan(imaginary / real), also where the signal is constant. That
+  // relies on a product's rounding errors: the butterflies of a fast transform would cancel exactly, and give 0 / 0.
+  Value frames = gather(inputs[0], 1, unsqueeze(iota(call.graph(), count) * step, 1) + iota(call.graph(), length));
+  if (call.has_input(2)) frames = frames * unsqueeze(expect_shape(inputs[1], {length}, "the window"), 1);
+  return transform(frames, Fourier(length, false, one_sided));
 }
 
 Value lower_mel_weight_matrix(Call& call) {

@@ -72,9 +72,42 @@ void multiply_panels(const PanelProduct& product) {
   }
 }
 
+/// The sums of one row and one panel would wait for each other, so this takes several panels of the usual width at
+/// once.
+constexpr int row_panels = 4;
+constexpr std::int64_t row_columns = row_panels * panel_vectors * lanes;
+
+[[gnu::flatten]] void multiply_one_row(const PanelProduct& product) {
+  constexpr std::int64_t width = panel_vectors * lanes;
+  const float* left = product.left + product.row_offsets[0];
+  for (std::int64_t first = 0; first < product.extent.columns; first += row_columns) {
+    const float* right = product.panels + first / width * product.panel_stride;
+    std::array<Sums<1, panel_vectors>, row_panels> sums{};
+    for (std::int64_t k = 0; k < product.depth; ++k, right += width) {
+      const float factor = left[product.depth_offsets[k]];
+#pragma GCC unroll 4
+      for (int panel = 0; panel < row_panels; ++panel) {
+        const float* row = right + panel * product.panel_stride;
+        sums[panel].each([&](Vector& sum, int, int column) { sum += factor * load(row + column); });
+      }
+    }
+#pragma GCC unroll 4
+    for (int panel = 0; panel < row_panels; ++panel)
+      sums[panel].finish(product.finish, product.extent, 0, first + panel * width);
+  }
+}
+
 }  // namespace
 
-void multiply(const PanelProduct& product) { multiply_panels<panel_vectors + 1>(product); }
+void multiply(const PanelProduct& product) {
+  // Panels that come next themselves, as in a recurrence, are in the cache and need no fetching.
+  if (product.extent.rows == 1 && product.next_panels == product.panels && product.partial.data == nullptr &&
+      product.panel_width == panel_vectors * lanes && product.extent.columns % row_columns == 0) {
+    multiply_one_row(product);
+  } else {
+    multiply_panels<panel_vectors + 1>(product);
+  }
+}
 
 void finish_tile(Source sums, Extent extent, const Finish& finish, std::int64_t top, std::int64_t left) {
   const Vector low = splat(finish.low);

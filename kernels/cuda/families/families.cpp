@@ -35,7 +35,8 @@ Choice choose_family(const Graph& body, const Target& target) {
         &mma_family,          &tiled_family,         &few_rows_family,   &packed_rows_family, &dequantise_family,
         &rows_family,         &reduce_family,        &statistics_family, &resample_family,    &pointwise_family,
         &gather_family,       &pad_family,           &scatter_family,    &reinterpret_family, &integer_matmul_family,
-        &update_family}) {
+        &update_family,       &recurrence_family,    &sample_family,     &fourier_family,     &sort_family,
+        &suppress_family,     &arg_extreme_family,   &cumulative_family, &compaction_family}) {
     if (is_quantised && !family->takes_quantised) continue;
     if (choice.family != nullptr) {
       if (!target.is_tuned) break;

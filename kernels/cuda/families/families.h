@@ -30,5 +30,13 @@ extern const Family scatter_family;
 extern const Family update_family;
 extern const Family reinterpret_family;
 extern const Family integer_matmul_family;
+extern const Family recurrence_family;
+extern const Family sample_family;
+extern const Family fourier_family;
+extern const Family sort_family;
+extern const Family suppress_family;
+extern const Family arg_extreme_family;
+extern const Family cumulative_family;
+extern const Family compaction_family;
 
 }  // namespace inferfuse::cuda

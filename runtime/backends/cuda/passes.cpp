@@ -12,6 +12,7 @@ Passes cuda_passes() {
       {"moves",
        {{"split-attention", split_attention},
         {"split-conv-transpose", split_conv_transpose},
+        {"unroll-recurrence", unroll_recurrence},
         {"drop-neutral-affine", drop_neutral_affine},
         {"merge-resamplings", merge_resamplings},
         {"rejoin-slices", rejoin_slices},

@@ -24,6 +24,8 @@ inline Values residual_block(TestGraph& t, const Shape& shape, std::int64_t filt
 std::vector<KernelCase> halo_cases();
 std::vector<KernelCase> resampling_cases();
 std::vector<KernelCase> statistics_cases();
+/// Those of recurrence, selection, sampling and transforms.
+std::vector<KernelCase> operator_cases();
 
 std::vector<KernelCase> packed_cases();
 

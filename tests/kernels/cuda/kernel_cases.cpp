@@ -13,7 +13,6 @@
 #include "graph/operators/reinterpret.h"
 #include "graph/operators/scatter.h"
 #include "graph/operators/softmax.h"
-#include "graph/operators/sort.h"
 #include "graph/operators/update.h"
 #include "graph/tensors/element.h"
 #include "graph/tensors/layout.h"
@@ -525,7 +524,7 @@ std::vector<KernelCase> other_cases() {
       {"host_fallback", "host", fp32,
        [](T& t) {
          const Value x = transpose(t.input({4, 5}, DataType::int32) + 1, {1, 0});
-         return Values{apply(Sort(false), {x}) * 2};
+         return Values{apply(Reduce(Reduce::Kind::mean, {1}), {x}) * 2};
        }},
   };
 }
@@ -536,7 +535,7 @@ std::vector<KernelCase> kernel_cases() {
   std::vector<KernelCase> cases;
   for (const auto list : {tensor_core_cases, attention_cases, cross_layer_cases, stem_cases, mma_cases, tiled_cases,
                           depthwise_cases, chain_cases, quantised_cases, window_cases, halo_cases, resampling_cases,
-                          statistics_cases, packed_cases, other_cases}) {
+                          statistics_cases, packed_cases, operator_cases, other_cases}) {
     for (KernelCase& entry : list()) cases.push_back(std::move(entry));
   }
   return cases;

@@ -179,7 +179,7 @@ TEST_F(Inspect, SaysWhyWorkWasLeftUnfused) {
 
 TEST_F(Inspect, GivesAReasonOnceAndNeverBlamesANodeForReadingItself) {
   input("x", varied({3, 2, 8}));
-  node("y", "GRU", {"x", weights(varied({1, 24, 8})), weights(varied({1, 24, 8}))}, {{"hidden_size", std::int64_t{8}}});
+  node("y", "ReduceLogSumExp", {"x"}, {{"axes", Shape{1}}});
   onnx.output("y");
   Names reasons;
   for (const KernelDetail& kernel : kernels(hopper)) reasons.push_back(kernel.unfused_because);
@@ -408,6 +408,47 @@ TEST_F(Verify, NamesAWrongRewriteAndPassesWithoutIt) {
     options.disabled_rules = {"merge-biases:narrow"};
     EXPECT_TRUE(verify_sabotaged(load(options), inputs, planted).passed);
   }
+}
+
+/// Ends the perceptron as a detector does: with a threshold, a ranking, a class and a suppression, all of close scores.
+class VerifyADetector : public Analysis {
+ protected:
+  VerifyADetector() {
+    const auto integers = [&](const Shape& numbers) { return weights(make_integers({std::ssize(numbers)}, numbers)); };
+    input("x", varied({400, 64}));
+    input("boxes", varied({400, 4}));
+    node("first", "MatMul", {"x", weights(varied({64, 16}))});
+    node("hidden", "Relu", {"first"});
+    node("logits", "MatMul", {"hidden", weights(varied({16, 12}))});
+    node("score", "ReduceMax", {"logits"}, {{"axes", Shape{1}}, {"keepdims", std::int64_t{0}}});
+    node("class", "ArgMax", {"logits"}, {{"axis", std::int64_t{1}}});
+    node("passes", "Greater", {"score", weights(filled({}, 5))});
+    node("scores", "Compress", {"score", "passes"});
+    node("corners", "Compress", {"boxes", "passes"}, {{"axis", std::int64_t{0}}});
+    onnx.node_with_outputs("TopK", {"scores", integers({200})}, {"best", "order"});
+    node("kept", "NonMaxSuppression",
+         {onnx.node("Reshape", {"corners", integers({1, -1, 4})}),
+          onnx.node("Reshape", {"scores", integers({1, 1, -1})}), integers({300}), weights(filled({}, 0.6))});
+    onnx.output("best");
+    for (const char* name : {"class", "order", "kept"}) onnx.output(name, int64);
+  }
+};
+
+TEST_F(VerifyADetector, AllowsAnotherOrderAmongCloseScores) {
+  const NamedTensors exact = Context(load(on_cpu)).run(inputs);
+  for (const Precision precision : {Precision::fp16, Precision::bf16}) {
+    const Model model = load({.precision = precision, .target = "sm_80"});
+    ASSERT_GT(difference(Context(model).run(inputs).at("order"), exact.at("order")).absolute, 0);
+    EXPECT_TRUE(verify(model, inputs).passed);
+    EXPECT_TRUE(verify(model, inputs, exact).passed);
+  }
+}
+
+TEST_F(VerifyADetector, RefusesWrongScoresAndWrongExpectations) {
+  EXPECT_FALSE(verify_sabotaged(load(hopper_fp16), inputs, {{"merge-biases", rectifier_to_abs}}).passed);
+  NamedTensors expected = Context(load(on_cpu)).run(inputs);
+  std::ranges::reverse(expected.at("order").elements<std::int64_t>());
+  EXPECT_FALSE(verify(load(hopper_fp16), inputs, expected).passed);
 }
 
 TEST_F(Verify, NamesAWrongKernel) {

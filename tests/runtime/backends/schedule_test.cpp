@@ -7,7 +7,6 @@
 #include "graph/operators/matmul.h"
 #include "graph/operators/pointwise.h"
 #include "graph/operators/reduce.h"
-#include "graph/operators/sort.h"
 #include "inferfuse/error.h"
 #include "runtime/backends/memory_planner.h"
 #include "tests/fixtures/gpu/gpu_harness.h"
@@ -248,7 +247,8 @@ TEST_F(Scheduling, ALongChainReusesItsMemory) {
 }
 
 TEST_F(Scheduling, AHostTaskSaysWhyAndIsFedLikeAnyOther) {
-  operations({-apply(Sort(false), {transpose(tanh(image()), {0, 1, 3, 2})})});
+  const Value wide = cast(tanh(image()), DataType::int32);
+  operations({transpose(apply(Reduce(Reduce::Kind::mean, {1}), {transpose(wide, {0, 1, 3, 2})}), {0, 1, 3, 2}) + wide});
   EXPECT_EQ(families(schedule), (Names{"pointwise", "host", "pointwise"}));
   EXPECT_NE(schedule.tasks.at(1).choice.reasons, "");
 }

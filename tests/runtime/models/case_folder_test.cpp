@@ -89,7 +89,7 @@ class CaseFolders : public testing::Test {
         ++refused;
       } else if (!objection.empty()) {
         ++with_fallback;
-        EXPECT_THAT(objection, testing::ContainsRegex(R"(float64|\((sort|suppress)\))")) << "it should need no host";
+        EXPECT_THAT(objection, testing::HasSubstr("float64")) << "it should need no host";
       }
     }
     fmt::print("{} cases: {} ran without fallback, {} with it, and {} were refused\n", folders.size(),

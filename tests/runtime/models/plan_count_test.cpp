@@ -43,6 +43,18 @@ constexpr auto detector = R"(g (float[1, 3, height, width] image) => (float[] y)
   y = Concat<axis = 2>(many, few)
 })";
 
+/// A spectrogram, a recurrent layer, and what decoders do with its scores.
+constexpr auto transcriber =
+    R"(g (float[batch, samples] sound) => (int64[] best, float[] totals, float[] top, float[] bins)
+    <int64 hop = {16}, int64 frame = {62}, int64 zero = {0}, int64[1] three = {3}, int64[3] flat = {0, 0, 64},
+     int64[3] shape = {2, 256, 64}, int64[1] last = {2}> {
+  w = ConstantOfShape<value = float[1] {0.01}>(shape)
+  signal = Unsqueeze(sound, last)  bins = DFT<axis = 1>(signal)
+  spectra = STFT(signal, hop, , frame)  rows = Reshape(spectra, flat)  steps = Transpose<perm = [1, 0, 2]>(rows)
+  y = LSTM<hidden_size = 64, direction = "bidirectional">(steps, w, w)
+  best = ArgMax<axis = 3>(y)  totals = CumSum(y, zero)  top, places = TopK(y, three)
+})";
+
 /// Plans 1,000 shapes, for a GPU and then for the CPU.
 void expect_few_plans(const char* text, Shape (*draw)(std::minstd_rand& dice)) {
   for (const std::string target : {"sm_90", ""}) {
@@ -73,6 +85,10 @@ std::int64_t up_to(std::int64_t most, std::minstd_rand& dice) {
 
 TEST(PlanCounts, OfAnEncoder) {
   expect_few_plans(encoder, [](std::minstd_rand& dice) { return Shape{up_to(16, dice), up_to(512, dice)}; });
+}
+
+TEST(PlanCounts, OfATranscriber) {
+  expect_few_plans(transcriber, [](std::minstd_rand& dice) { return Shape{2, 100 + up_to(20000, dice)}; });
 }
 
 TEST(PlanCounts, OfADetector) {

@@ -1,0 +1,126 @@
+#include <algorithm>
+#include <bit>
+
+#include "graph/numerics/precision.h"
+#include "graph/operators/recurrence.h"
+#include "kernels/cuda/codegen/parts.h"
+#include "kernels/cuda/families/families.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+constexpr std::int64_t most_threads = 1024;
+
+std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
+  const Node& node = *match<Recurrence>(body).anchor;
+  if (input != node.input(1) || input.constant() == nullptr) return std::nullopt;
+  const bool narrows = input.element() == DataType::float32 && target.narrow == DataType::float16 &&
+                       !node.as<Recurrence>()->quantises && is_modest(*input.constant());
+  return Wish{all_axes(3), Wish::Need::packed, narrows ? DataType::float16 : input.element()};
+}
+
+/// Defines the cell's formulas, each as a struct with a function `apply(unused, operands...)`.
+void define_formulas(KernelWriter& writer, const Problem& problem, const Node& node, std::int64_t operands) {
+  const Recurrence::Cell& cell = node.as<Recurrence>()->cell;
+  const auto define = [&](const std::string& name, const Expression& expression) {
+    Epilogue formula = Epilogue::inner(problem, {&node}, expression.type());
+    formula.expression = expression;
+    formula.result = -1;
+    formula.computed_operands = static_cast<int>(operands);
+    writer.epilogue(formula, {}, name);
+    return name + "Formula";
+  };
+  std::vector<std::string> updates;
+  for (int state = cell.states(); state-- > 0;)
+    updates.push_back(define(fmt::format("Update{}", state), cell.updates[state]));
+  writer.type("Updates", instantiate("List", updates));
+  writer.type("Resets", cell.reset ? instantiate("List", {define("Reset", *cell.reset)}) : "List<>");
+}
+
+void define_operands(KernelWriter& writer, const Problem& problem, const Node& node) {
+  const Recurrence& op = *node.as<Recurrence>();
+  const auto access = [&](Value value) {
+    return writer.access(problem.operand(value), MatrixAxes::last(value.rank()));
+  };
+  writer.type("Inputs", access(node.input(0)));
+  writer.type("Weights", access(node.input(1)));
+  writer.type("Parameters", access(node.input(2)));
+  std::vector<std::string> initial;
+  for (std::size_t i = Recurrence::first_state_input; i < op.lengths_input(); ++i)
+    initial.push_back(access(node.input(i)));
+  writer.type("InitialStates", instantiate("List", initial));
+  writer.constant("has_lengths", node.inputs().size() > op.lengths_input());
+  writer.type("Lengths", access(node.inputs().back()));
+  writer.type("Output", writer.access(problem.outputs[0], MatrixAxes::last(4)));
+  define_workspace(writer, problem);
+}
+
+/// A kernel whose blocks multiply `tile` sequences at once.
+Kernel specialise(const Problem& problem, const Target& target, std::int64_t tile) {
+  const Node& node = *match<Recurrence>(problem.body).anchor;
+  const Recurrence& op = *node.as<Recurrence>();
+  const Sizes& inputs = node.input(0).sizes();
+  const std::int64_t size = node.input(1).sizes()[2].pin();
+  const std::int64_t parameters = node.input(2).sizes()[1].pin();
+  const std::int64_t weight_bytes = size_of(problem.operand(node.input(1)).layout.element);
+
+  // A few adjacent lanes share a column's weights, and each loads a vector of them at a time.
+  const std::int64_t vector = vector_width(size, 16 / weight_bytes);
+  const std::int64_t columns = op.cell.plain_gates() * size;
+  const auto power_below = [](std::int64_t n) { return static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(n)); };
+  const std::int64_t lanes =
+      power_below(std::min(std::clamp<std::int64_t>(most_threads / columns, 2, 8), size / vector));
+  const std::int64_t threads = std::min(round_up(columns * lanes, 32), most_threads);
+  const std::int64_t passes =
+      ceil_div(columns, threads / lanes) + (op.cell.reset ? ceil_div(size, threads / lanes) : 0);
+
+  // Rounding by the range of the whole batch takes one block for all of it.
+  const Size rows = op.quantises ? inputs[1] : tile;
+  const Size blocks = ceil_div(inputs[1], rows) * inputs[2];
+  const Size plane_bytes = rows * size * size_of(op.cell.updates[0].type());
+  const Size state_bytes = round_up((op.cell.gates + op.cell.states() + 1) * plane_bytes, 16);
+  const std::int64_t budget = target.shared_bytes_per_block(1) - 1024;
+  const bool fits = !(op.quantises && varies(rows, target)) && state_bytes <= budget;
+  const std::int64_t shared_states = fits ? state_bytes.pin() : 0;
+  const std::int64_t slot_bytes = threads * vector * weight_bytes;
+  const std::int64_t slots = std::min(passes * ceil_div(size / vector, lanes), (budget - shared_states) / slot_bytes);
+
+  KernelWriter writer("recurrence", "RecurrenceKernel", target);
+  writer.limit_runs(vector);
+  writer.size("length", inputs[0]);
+  writer.size("batch", inputs[1]);
+  writer.size("rows", rows, !op.quantises);
+  writer.constant("tile", tile);
+  writer.constant("directions", inputs[2]);
+  writer.constant("size", size);
+  writer.constant("gates", op.cell.gates);
+  writer.constant("plain_gates", op.cell.plain_gates());
+  writer.constant("states", op.cell.states());
+  writer.constant("parameters", parameters);
+  writer.constant("backwards", op.backwards);
+  writer.constant("quantises", op.quantises);
+  writer.constant("vector", vector);
+  writer.constant("lanes", lanes);
+  writer.constant("slots", slots);
+  writer.constant("shared_states", shared_states);
+  define_formulas(writer, problem, node, 2 * op.cell.gates + op.cell.states() + parameters);
+  define_operands(writer, problem, node);
+  Kernel kernel = writer.finish(fmt::format("rows {}", tile), {blocks, threads, 1, shared_states + slots * slot_bytes});
+  kernel.workspace_bytes = fits ? 0 : blocks * state_bytes;
+  return kernel;
+}
+
+std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
+  const Node& node = *match<Recurrence>(problem.body).anchor;
+  const Sizes& inputs = node.input(0).sizes();
+  if (node.as<Recurrence>()->quantises || inputs[1].is(1)) return {specialise(problem, target, 1)};
+  // Each tile is right for any batch. A block to each sequence is quickest while all of them run at once.
+  const bool is_crowded = (inputs[1] * inputs[2]).sample() > std::int64_t{2} * target.multiprocessors;
+  return {specialise(problem, target, is_crowded ? 4 : 1), specialise(problem, target, is_crowded ? 1 : 4)};
+}
+
+}  // namespace
+
+const Family recurrence_family{"recurrence", unless_one_of<Recurrence>, wish, candidates};
+
+}  // namespace inferfuse::cuda
