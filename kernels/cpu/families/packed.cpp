@@ -70,8 +70,8 @@ class PackedKernel final : public Kernel {
   std::int64_t group_columns() const { return method_ != Method::widened ? 256 : rows_.count() <= 24 ? 16 : 64; }
 
   double work() const {
-    const auto vectors = static_cast<double>(weights_.count() * padded_depth() * (width() / routines_.lanes));
-    return vectors * static_cast<double>(rows_.count() + 1) + epilogue_.work();
+    const std::int64_t vectors = weights_.count() * padded_depth() * (width() / routines_.lanes);
+    return static_cast<double>(vectors) * static_cast<double>(rows_.count() + 1) + epilogue_.work();
   }
 
   float* staged_row(Memory memory, std::int64_t row) const { return staged_.floats(memory) + row * 2 * padded_depth(); }
