@@ -2,7 +2,7 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module OPTI
 find_package(nanobind CONFIG REQUIRED)
 
 # From Python 3.12 on, the module uses the stable ABI.
-nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS analysis.cpp core.cpp interpreter.cpp memory.cpp)
+nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS analysis.cpp core.cpp interpreter.cpp memory.cpp quantize.cpp)
 target_link_libraries(_core PRIVATE inferfuse_cli)
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)
 foreach(library nanobind-static nanobind-static-abi3)

@@ -44,5 +44,6 @@ inline nb::object lenient_text(std::string_view text) {
 // Each is defined in the file of its name.
 void bind_analysis(nb::module_& module);
 void bind_memory(nb::module_& module);
+void bind_quantize(nb::module_& module);
 
 }  // namespace inferfuse

@@ -276,4 +276,5 @@ NB_MODULE(_core, module) {
   inferfuse::bind_context(module);
   inferfuse::bind_analysis(module);
   inferfuse::bind_memory(module);
+  inferfuse::bind_quantize(module);
 }

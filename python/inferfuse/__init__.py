@@ -6,6 +6,7 @@ from inferfuse._errors import DeviceLostError, Error, InvalidError, UnsupportedE
 from inferfuse._model import Context, Model, TensorInfo
 from inferfuse._options import Options
 from inferfuse._programs import provider_library
+from inferfuse._quantize import QuantizeReport, quantize
 from inferfuse.onnxruntime import InferenceSession, NodeArg
 from inferfuse.onnxruntime._replace import replace_onnxruntime
 
@@ -20,12 +21,14 @@ __all__ = [
     "Model",
     "NodeArg",
     "Options",
+    "QuantizeReport",
     "Report",
     "TensorInfo",
     "UnsupportedError",
     "inspect",
     "profile",
     "provider_library",
+    "quantize",
     "replace_onnxruntime",
     "verify",
 ]

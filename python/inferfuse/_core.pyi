@@ -98,3 +98,25 @@ def verify(
     tolerance: float | None,
     /,
 ) -> dict[str, str]: ...
+
+class QuantizedFormat(enum.Enum):
+    int8 = 0
+    fp8 = 1
+    int4 = 2
+
+@final
+class QuantizeOptions:
+    format: QuantizedFormat
+    max_error: float | None
+    keep_float: list[str]
+    threads: int
+
+def quantize(
+    model: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    names: Sequence[str],
+    read: Callable[[int], Mapping[str, NDArray[Any]]],
+    options: QuantizeOptions,
+    progress: Callable[[str, int, int], object],
+    /,
+) -> dict[str, Any]: ...

@@ -59,10 +59,14 @@ RewriteOptions rewrite_options(const Options& options, const OnnxModel& onnx) {
     };
   }
 
-  std::set<int> kept;
-  for (const std::string& pattern : options.keep_fp32) add_matching_nodes(onnx, pattern, kept);
-  rewrites.keep_float32.assign(kept.begin(), kept.end());
+  rewrites.keep_float32 = nodes_matching(onnx, options.keep_fp32);
   return rewrites;
+}
+
+Origins nodes_matching(const OnnxModel& onnx, const std::vector<std::string>& patterns) {
+  std::set<int> nodes;
+  for (const std::string& pattern : patterns) add_matching_nodes(onnx, pattern, nodes);
+  return {nodes.begin(), nodes.end()};
 }
 
 std::string node_list(const OnnxModel& onnx, const Origins& origins) {

@@ -13,4 +13,7 @@ RewriteOptions rewrite_options(const Options& options, const OnnxModel& onnx);
 /// The names of the ONNX nodes behind some origins, with commas between.
 std::string node_list(const OnnxModel& onnx, const Origins& origins);
 
+/// The nodes that have one of these names, or match it as a shell pattern. Throws if a pattern matches none.
+Origins nodes_matching(const OnnxModel& onnx, const std::vector<std::string>& patterns);
+
 }  // namespace inferfuse

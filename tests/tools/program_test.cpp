@@ -113,6 +113,28 @@ TEST_F(Program, FusedAndUnfusedOutputsAgree) {
   EXPECT_THAT(values, Pointwise(DoubleNear(1e-4), to_doubles(unfused)));
 }
 
+TEST_F(Program, QuantisesOnAFolderOfSamples) {
+  const std::filesystem::path samples = folder / "samples";
+  const std::string result = folder / "int8.onnx";
+  create_directories(samples / "sevens");
+  const std::vector<std::string> words{"quantize", model, "--calibration-dir", samples, "-o", result};
+  expect_failure(words, 2, "it has no PNG");
+  for (const char* name : {"a.png", "sevens/b.PNG", "sevens/c"}) std::filesystem::copy_file(picture, samples / name);
+  save("samples/._a.npz", "what macOS leaves");
+  save("samples/labels.txt", "seven");
+  const Outcome outcome = succeed(words);
+  EXPECT_THAT(outcome.out, AllOf(ContainsRegex("quantised +[1-9] of [0-9] layers"), HasSubstr("too few channels"),
+                                 HasSubstr("2 to calibrate on, 1 held out"), HasSubstr("the limit is 0.1")));
+  EXPECT_THAT(outcome.log, HasSubstr("left out 1 file"));
+  EXPECT_THAT(succeed({result, "--input", picture, "--labels", labels}).out, ContainsRegex("top +[.0-9]+ +seven"));
+
+  expect_failure({"quantize", model, "-o", result}, 2, "--calibration-dir");
+  expect_failure({"quantize", model, "--calibration-dir", samples, "-o", samples / "a.png"}, 2, "a.png");
+  EXPECT_EQ(read_file(samples / "a.png"), read_file(picture));
+  write_npy(samples / "d.npy", Tensor(DataType::float32, {5}));
+  expect_failure(words, 2, "d.npy");
+}
+
 TEST_F(Program, ReadsAFolderAndConvertsWithANote) {
   Tensor upright_stroke(DataType::float64, {1, 1, 8, 8});
   for (int y = 0; y < 8; ++y) std::ranges::fill(upright_stroke.elements<double>().subspan(8 * y + 3, 2), 255);

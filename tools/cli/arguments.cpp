@@ -30,6 +30,7 @@ Commands (infer-cli COMMAND --help tells more):
   profile   Set the fused model beside the unfused one, kernel by kernel
   verify    Check the outputs, and find the kernel where they go wrong
   build     Write an engine file, which starts without compiling or tuning
+  quantize  Write the model with 8-bit or 4-bit weights, and measure its error
 )",
      R"(  infer-cli model.onnx
   infer-cli model.onnx --input ids=ids.npy --input mask=mask.npy --output-dir out
@@ -57,6 +58,12 @@ Commands (infer-cli COMMAND --help tells more):
      R"(  infer-cli build model.onnx --precision fp16 -o model.engine
   infer-cli build model.onnx --shape image=1x3x224x224 --shape image=32x3x224x224 -o model.engine
   infer-cli build model.onnx --shape ids=1..32x8..512:8 -o model.engine)"},
+    {Command::quantize, "quantize",
+     "Writes an ONNX model with fewer bits, and leaves its most sensitive layers in float.\n",
+     R"(  infer-cli quantize encoder.onnx --calibration-dir samples -o encoder-int8.onnx
+  infer-cli quantize resnet50.onnx --calibration-dir photos -o resnet50-int8.onnx \
+      --resize 256 --crop 224 --mean 123.675,116.28,103.53 --scale 0.017125,0.017507,0.017429
+  infer-cli quantize decoder.onnx --format int4 -o decoder-int4.onnx)"},
 });
 
 constexpr std::string_view exit_statuses =
@@ -136,6 +143,13 @@ KernelSet parse_kernels(std::string_view text) {
   if (text == "portable") return KernelSet::portable;
   if (text != "libraries") reject("expected auto, own, portable or libraries");
   return KernelSet::libraries;
+}
+
+QuantizedFormat parse_format(std::string_view text) {
+  if (text == "int8") return QuantizedFormat::int8;
+  if (text == "fp8") return QuantizedFormat::fp8;
+  if (text != "int4") reject("expected int8, fp8 or int4");
+  return QuantizedFormat::int4;
 }
 
 ChannelOrder parse_channel_order(std::string_view text) {
@@ -258,6 +272,24 @@ void add_verify_flags(const FlagGroup& flags, Arguments& arguments) {
               });
 }
 
+void add_quantize_flags(const FlagGroup& flags, Arguments& arguments) {
+  QuantizeOptions& options = arguments.quantize;
+  flags.value("-o,--output", "FILE", "The ONNX file to write",
+              [&](const std::string& text) { arguments.quantized_file = text; });
+  flags.value("--calibration-dir", "DIR", "Pictures, or one .npz for each sample; int4 needs none",
+              [&](const std::string& text) { arguments.calibration_folder = text; });
+  flags.value("--format", "int8|fp8|int4", "int4 rounds only weights (default: int8)",
+              [&](const std::string& text) { options.format = parse_format(text); });
+  flags.value("--max-error", "X", "The limit on the relative error (default: 0.1; int4: 0.3)",
+              [&](const std::string& text) {
+                options.max_error = parse_number<double>(text).value_or(0);
+                if (!(*options.max_error > 0)) reject("expected a number above 0");
+              });
+  flags.repeatable("--keep-float", "NODES", "Leave the nodes of this name or pattern in float", options.keep_float);
+  flags.value("--threads", "N", "Host threads (default: 0, one per core)",
+              [&](const std::string& text) { options.threads = parse_integer(text, 0, 4096); });
+}
+
 void add_result_flags(const FlagGroup& flags, Arguments& arguments) {
   if (arguments.command == Command::build) {
     flags.value("-o,--output", "FILE", "The engine file to write",
@@ -289,6 +321,11 @@ void reject_contradictions(const Arguments& arguments) {
     reject("--target takes the place of --device; give only one");
   if (arguments.command == Command::build && arguments.engine_file.empty())
     reject("say where to write the engine, with -o FILE");
+  if (arguments.command == Command::quantize && arguments.quantized_file.empty())
+    reject("say where to write the quantised model, with -o FILE");
+  if (arguments.command == Command::quantize && arguments.calibration_folder.empty() &&
+      arguments.quantize.format != QuantizedFormat::int4)
+    reject("this format needs typical inputs; give a folder of them with --calibration-dir DIR");
   const bool prints_graph = !arguments.graph_pass.empty() || arguments.graphviz;
   if (int{prints_graph} + int{arguments.source_kernel.has_value()} + int{arguments.sizes} + int{arguments.json} > 1)
     reject("give only one of --graph, --source, --sizes and --json");
@@ -314,10 +351,17 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> words, std::os
   app.footer(fmt::format("Examples:\n{}\n\n{}", help.examples, exit_statuses));
   app.set_version_flag("--version", "infer-cli " + std::string(version()), "Print the version and exit");
   app.add_option("MODEL", model, "An .onnx file or an engine file")->required()->option_text(" ");
-  add_input_flags({app, "Inputs (seeded random ones if none is given)"}, arguments.inputs, arguments.options);
+  if (help.command == Command::quantize) {
+    add_quantize_flags({app, "Quantising"}, arguments);
+  } else {
+    add_input_flags({app, "Inputs (seeded random ones if none is given)"}, arguments.inputs, arguments.options);
+  }
   add_picture_flags({app, "Pictures (value = (pixel from 0 to 255 - mean) * scale)"}, arguments.inputs.preprocessing);
-  add_execution_flags({app, "Execution"}, arguments.options, is_timed(help.command) || help.command == Command::build);
-  add_result_flags({app, "Results"}, arguments);
+  if (help.command != Command::quantize) {
+    add_execution_flags({app, "Execution"}, arguments.options,
+                        is_timed(help.command) || help.command == Command::build);
+    add_result_flags({app, "Results"}, arguments);
+  }
 
   try {
     std::ranges::reverse(words);  // CLI11 takes the words from the back.

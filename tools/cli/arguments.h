@@ -7,11 +7,12 @@
 #include <vector>
 
 #include "inferfuse/model.h"
+#include "inferfuse/quantize.h"
 #include "tools/cli/inputs/inputs.h"
 
 namespace inferfuse::cli {
 
-enum class Command { run, bench, inspect, profile, verify, build };
+enum class Command { run, bench, inspect, profile, verify, build, quantize };
 
 struct Arguments {
   Command command = Command::run;
@@ -49,6 +50,11 @@ struct Arguments {
 
   // For build.
   std::filesystem::path engine_file;
+
+  // For quantize.
+  QuantizeOptions quantize;
+  std::filesystem::path calibration_folder;
+  std::filesystem::path quantized_file;
 };
 
 /// Parses the words after the program's name. If they ask for help or the version, prints it and returns nothing.

@@ -20,6 +20,7 @@ void execute(const Arguments& arguments) {
     case Command::profile: profile(arguments, std::cout); break;
     case Command::verify: verify(arguments, std::cout); break;
     case Command::build: build(arguments, std::cout); break;
+    case Command::quantize: quantize(arguments, std::cout); break;
   }
   // clang-format on
 }

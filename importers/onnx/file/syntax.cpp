@@ -11,6 +11,7 @@
 #include "importers/onnx/file/decode_tensor.h"
 #include "importers/onnx/file/element_type.h"
 #include "importers/onnx/file/near_miss.h"
+#include "importers/onnx/file/parse_model.h"
 #include "importers/onnx/file/sort_nodes.h"
 #include "importers/onnx/limits.h"
 
@@ -304,6 +305,8 @@ class PieceStream final : public google::protobuf::io::CopyingInputStream {
   std::exception_ptr failure_;
 };
 
+}  // namespace
+
 onnx::ModelProto parse_model(const FileBytes& file) {
   onnx::ModelProto proto;
   const bool fits = file.size() <= std::numeric_limits<int>::max();
@@ -321,8 +324,6 @@ onnx::ModelProto parse_model(const FileBytes& file) {
   if (!fits) invalid("an ONNX file cannot exceed 2 GiB; save its weights as external data");
   invalid("this is not an ONNX model, or it is cut short or corrupt");
 }
-
-}  // namespace
 
 OnnxFile read_onnx_file(const FileBytes& file, ExternalData& external) {
   onnx::ModelProto proto = parse_model(file);

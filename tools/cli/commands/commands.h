@@ -14,5 +14,6 @@ void profile(const Arguments& arguments, std::ostream& out);
 /// Throws after it has printed its report if an output is wrong.
 void verify(const Arguments& arguments, std::ostream& out);
 void build(const Arguments& arguments, std::ostream& out);
+void quantize(const Arguments& arguments, std::ostream& out);
 
 }  // namespace inferfuse::cli

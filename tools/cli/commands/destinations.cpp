@@ -19,8 +19,10 @@ struct Destination {
 };
 
 std::vector<Destination> destinations_of(const Arguments& arguments, const Model& model) {
-  std::vector<Destination> all{
-      {"-o", arguments.engine_file}, {"--html", arguments.html_file}, {"--trace", arguments.trace_file}};
+  std::vector<Destination> all{{"-o", arguments.engine_file},
+                               {"-o", arguments.quantized_file},
+                               {"--html", arguments.html_file},
+                               {"--trace", arguments.trace_file}};
   if (!arguments.output_folder.empty()) {
     for (const auto& [name, file] : npy_file_names(model.outputs()))
       all.push_back({"--output-dir", arguments.output_folder / file});

@@ -79,6 +79,25 @@ void InputFiles::add_folder(const std::filesystem::path& folder) {
   }
 }
 
+NamedTensors InputFiles::read_sample(const std::filesystem::path& file) {
+  if (is_picture(file) && needed_.size() == 1) {
+    add_file(file, needed_.data());
+  } else if (!is_picture(file)) {
+    const std::vector<StoredTensor> stored = read_tensors(file);
+    for (const auto& [name, tensor] : stored) {
+      // A tokenizer may give more than the model takes.
+      const TensorInfo* input = stored.size() == 1 && needed_.size() == 1 ? needed_.data() : find_input(inputs_, name);
+      if (input != nullptr) tensors_[input->name] = conform(tensor, *input, file.string());
+    }
+  }
+  for (const TensorInfo& input : needed_) {
+    if (!tensors_.contains(input.name))
+      reject("{}: a sample needs an array for each of {}, and has no '{}'", file.string(), list_names(needed_),
+             input.name);
+  }
+  return tensors_;
+}
+
 NamedTensors InputFiles::all_inputs() const {
   std::vector<std::string> missing;
   for (const TensorInfo& input : needed_) {

@@ -23,6 +23,9 @@ class InputFiles {
   /// Reads NAME.npy for each input that has no tensor yet. Only an optional input's may be absent.
   void add_folder(const std::filesystem::path& folder);
 
+  /// Reads a file that holds all the needed inputs, and returns them.
+  NamedTensors read_sample(const std::filesystem::path& file);
+
   bool has_picture() const { return has_picture_; }
   const std::vector<std::filesystem::path>& read() const { return read_; }
   /// Throws if a needed input has no tensor.

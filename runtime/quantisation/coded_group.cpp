@@ -1,0 +1,228 @@
+#include "runtime/quantisation/coded_group.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <set>
+
+#include "graph/support/fail.h"
+#include "graph/tensors/element.h"
+
+namespace inferfuse::quantisation {
+namespace {
+
+using importer::OnnxEditor;
+
+/// FLOAT8E4M3FN in TensorProto.DataType.
+constexpr int e4m3 = 17;
+
+/// A scale and a zero point in a model, and the nodes that use them.
+class Steps {
+ public:
+  Steps(OnnxEditor& editor, const std::string& name, Range range, bool is_fp8) : editor_(editor) {
+    const bool is_signed = is_fp8 || range.low == -range.high;
+    const float scale = is_signed ? scale_for(range.magnitude(), is_fp8 ? largest_e4m3 : largest_int8)
+                                  : scale_for(range.high - range.low, 255);
+    const Tensor zero =
+        make_tensor(is_signed ? DataType::int8 : DataType::uint8, {}, {is_signed ? 0 : std::round(-range.low / scale)});
+    scale_ = editor.add_initializer(name + "_scale", make_tensor(DataType::float32, {}, {scale}));
+    zero_ = editor.add_initializer(name + "_zero_point", zero, is_fp8 ? e4m3 : 0);
+  }
+
+  std::string quantise(const std::string& value) const {
+    return editor_.add_node(value + "_quantized", "QuantizeLinear", {value, scale_, zero_});
+  }
+  std::string dequantise(const std::string& name, const std::string& codes) const {
+    return editor_.add_node(name + "_dequantized", "DequantizeLinear", {codes, scale_, zero_});
+  }
+
+ private:
+  OnnxEditor& editor_;
+  std::string scale_;
+  std::string zero_;
+};
+
+void rewire_readers(OnnxEditor& editor, const Wiring& wiring, const std::string& value, const std::string& other) {
+  for (const OnnxNode* reader : wiring.readers(value)) {
+    for (int index = 0; index < std::ssize(reader->inputs); ++index) {
+      if (reader->inputs[index] == value) editor.set_input(reader->position, index, other);
+    }
+  }
+}
+
+/// The axis of the filters in the node's own second input.
+int stored_axis(const Layer& layer) { return layer.is_transposed ? 1 - layer.filter_axis : layer.filter_axis; }
+
+/// A few columns of a transformer's activations are far larger than the rest, and would take all the steps. Factors
+/// share each column's range evenly between the input and the weights that it meets (SmoothQuant, with alpha = 0.5).
+std::vector<float> smoothing_factors(const Channels& input, const std::vector<Filters>& layers) {
+  std::vector<float> weights(input.ranges.size());
+  for (const Filters& filters : layers) {
+    for (std::int64_t filter = 0; filter < filters.rows; ++filter) {
+      std::ranges::transform(weights, filters.row(filter), weights.begin(),
+                             [](float largest, float weight) { return std::max(largest, std::abs(weight)); });
+    }
+  }
+  const float largest_weight = std::ranges::max(weights);
+  const float largest_input = std::ranges::max(input.ranges, {}, &Range::magnitude).magnitude();
+  std::vector<float> factors(weights.size(), 1);
+  if (!std::isnormal(largest_weight) || !std::isnormal(largest_input)) return factors;
+  // A column that the samples hardly used may be used later, and must not be clipped then.
+  constexpr float least_share = 1.0F / 64;
+  for (std::size_t column = 0; column < factors.size(); ++column) {
+    factors[column] = std::sqrt(std::max(weights[column] / largest_weight, least_share) /
+                                std::max(input.ranges[column].magnitude() / largest_input, least_share));
+  }
+  return factors;
+}
+
+void write_blocks(OnnxEditor& editor, const Layer& layer, const CodedWeights& weights) {
+  const OnnxNode& node = *layer.node;
+  const OnnxEditor::Names inputs{layer.input(), editor.add_initializer(node.inputs[1] + "_quantized", weights.codes),
+                                 editor.add_initializer(node.inputs[1] + "_scale", weights.scales)};
+  // Level 4 lets a CPU round each block of the input to int8.
+  const OnnxEditor::Attributes attributes{{"K", layer.depth()},
+                                          {"N", layer.filters()},
+                                          {"bits", layer.is_head ? 8 : 4},
+                                          {"block_size", block_size},
+                                          {"accuracy_level", 4}};
+  const std::string type = "com.microsoft.MatMulNBits";
+  if (node.inputs.size() > 2 && !node.inputs[2].empty()) {
+    const std::string product = editor.add_node(node.name + "/MatMulNBits", type, inputs, attributes);
+    editor.redefine_node(node.position, "Add", {product, node.inputs[2]});
+  } else {
+    editor.redefine_node(node.position, type, inputs, attributes);
+  }
+}
+
+}  // namespace
+
+void CodedGroup::list_observed(std::map<std::string, DataType>& values) const {
+  const DataType type = group_.layers[0].weights.type();
+  for (const std::string& source : group_.sources) values[source] = type;
+  for (const Layer& layer : group_.layers) {
+    values[layer.input()] = type;
+    if (layer.is_shortcut) values[layer.node->outputs[0]] = type;
+  }
+}
+
+void CodedGroup::observe(const NamedTensors& values) {
+  const auto look_at = [&](const std::string& name, const auto& add) {
+    with_context([&] { return fmt::format("the value '{}'", name); },
+                 [&] { add(values.at(name).cast(DataType::float32)); });
+  };
+  for (const std::string& source : group_.sources) {
+    if (group_.is_shared) look_at(source, [&](const Tensor& x) { histogram_.add(x.elements<float>()); });
+  }
+  std::set<std::string> seen;
+  for (const Layer& layer : group_.layers) {
+    const auto add_input = [&](const Tensor& x) {
+      inputs_[layer.input()].add(x, layer.is_conv() ? 1 : x.shape().size() - 1);
+    };
+    if (seen.insert(layer.input()).second) look_at(layer.input(), add_input);
+    const std::string& result = layer.node->outputs[0];
+    if (layer.is_shortcut) look_at(result, [&](const Tensor& x) { shortcuts_[result].add(x.elements<float>()); });
+  }
+}
+
+void CodedGroup::encode(int threads) {
+  std::vector<Filters> layers;
+  for (const Layer& layer : group_.layers) {
+    with_context([&] { return fmt::format("node '{}'", layer.node->name); },
+                 [&] { layers.emplace_back(layer.weights, layer.filter_axis); });
+  }
+  if (group_.is_shared) {
+    // Kernels pad with 0, so a padded convolution multiplies in 8 bits only if that is the zero point.
+    range_ = histogram_.best_range(std::ranges::any_of(group_.layers, &Layer::is_padded));
+    for (const auto& [result, histogram] : shortcuts_) shortcut_ranges_[result] = histogram.best_range(false);
+  } else {
+    // Fp8 has less need of it, but ONNX Runtime fails on a Clip that leads straight to its QuantizeLinear.
+    if (format_ != QuantizedFormat::int4) smooth(layers);
+    // A transformer depends on its outliers, so nothing is clipped.
+    for (const Range& range : inputs_[group_.sources[0]].ranges)
+      range_ = {std::min(range_.low, range.low), std::max(range_.high, range.high)};
+  }
+
+  for (std::size_t number = 0; number < layers.size(); ++number) {
+    const Layer& layer = group_.layers[number];
+    const Channels& input = inputs_[layer.input()];
+    if (format_ == QuantizedFormat::int4) {
+      // The head's errors reach the logits undamped, so it keeps 8 bits.
+      const auto [codes, scales] =
+          layer.is_head ? to_int8_blocks(layers[number]) : to_int4(layers[number], input.squares, threads);
+      weights_.push_back({codes, scales.cast(layer.weights.type())});
+    } else if (format_ == QuantizedFormat::fp8) {
+      weights_.push_back(to_fp8(layers[number], stored_axis(layer)));
+    } else if (layer.is_conv()) {
+      const auto [codes, scales] = to_int8(layers[number], 0, input, layer.depth() / layer.weights.shape()[1]);
+      weights_.push_back({codes.reshaped(layer.weights.shape()), scales});
+    } else {
+      weights_.push_back(to_int8(layers[number], stored_axis(layer), input, 1));
+    }
+  }
+}
+
+void CodedGroup::smooth(std::vector<Filters>& layers) {
+  Channels& input = inputs_.at(group_.sources[0]);
+  const std::vector<float> factors = smoothing_factors(input, layers);
+  smoothing_ = make_tensor(DataType::float32, {std::ssize(factors)}, {factors.begin(), factors.end()});
+  input.scale(factors);
+  for (Filters& filters : layers) {
+    for (std::int64_t filter = 0; filter < filters.rows; ++filter)
+      std::ranges::transform(filters.row(filter), factors, filters.row(filter).begin(), std::divides());
+  }
+}
+
+void CodedGroup::write(OnnxEditor& editor, const Wiring& wiring) const {
+  if (format_ == QuantizedFormat::int4) {
+    for (std::size_t number = 0; number < weights_.size(); ++number)
+      write_blocks(editor, group_.layers[number], weights_[number]);
+  } else {
+    write_8_bits(editor, wiring);
+  }
+}
+
+// The float nodes all stay. Those that lose their readers go when the model is tidied.
+void CodedGroup::write_8_bits(OnnxEditor& editor, const Wiring& wiring) const {
+  const bool is_fp8 = format_ == QuantizedFormat::fp8;
+  const Steps steps(editor, group_.sources[0], range_, is_fp8);
+  std::map<std::string, std::string> codes;
+  for (const std::string& source : group_.sources) {
+    codes[source] = steps.quantise(
+        smoothing_ ? editor.add_node(source + "_smoothed", "Mul",
+                                     {source, editor.add_initializer(source + "_smoothing", *smoothing_)})
+                   : source);
+  }
+  for (const OnnxNode* mover : group_.movers) {
+    OnnxEditor::Names inputs = mover->inputs;
+    for (std::string& input : inputs) input = codes.contains(input) ? codes[input] : input;
+    const OnnxEditor::Names outputs = editor.copy_node(mover->position, inputs);
+    for (std::size_t index = 0; index < outputs.size(); ++index) codes[mover->outputs[index]] = outputs[index];
+  }
+  std::map<std::string, std::string> dequantised;
+  for (const auto& [value, code] : codes) {
+    dequantised[value] = steps.dequantise(value, code);
+    if (group_.is_shared && wiring.producer(value) != nullptr)
+      rewire_readers(editor, wiring, value, dequantised[value]);
+  }
+
+  for (std::size_t number = 0; number < weights_.size(); ++number) {
+    const Layer& layer = group_.layers[number];
+    const auto& [weights, scales] = weights_[number];
+    const std::string& name = layer.node->inputs[1];
+    const int element = is_fp8 ? e4m3 : 0;
+    const OnnxEditor::Names inputs{
+        editor.add_initializer(name + "_quantized", weights, element), editor.add_initializer(name + "_scale", scales),
+        editor.add_initializer(name + "_zero_point", Tensor(DataType::int8, scales.shape()), element)};
+    editor.set_input(layer.node->position, 0, dequantised.at(layer.input()));
+    editor.set_input(
+        layer.node->position, 1,
+        editor.add_node(name + "_dequantized", "DequantizeLinear", inputs, {{"axis", stored_axis(layer)}}));
+  }
+  for (const auto& [result, range] : shortcut_ranges_) {
+    const Steps own(editor, result, range, false);
+    rewire_readers(editor, wiring, result, own.dequantise(result, own.quantise(result)));
+  }
+}
+
+}  // namespace inferfuse::quantisation

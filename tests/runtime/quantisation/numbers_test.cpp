@@ -1,0 +1,111 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "graph/tensors/element.h"
+#include "runtime/quantisation/error_meter.h"
+#include "runtime/quantisation/statistics.h"
+#include "runtime/quantisation/weights.h"
+
+namespace inferfuse::quantisation {
+namespace {
+
+using enum DataType;
+
+TEST(Quantisation, E4m3RoundsToNearestEvenAndSaturates) {
+  const auto decode = [](int code) {
+    return code < 8 ? std::ldexp(static_cast<float>(code), -9) : std::ldexp(8.0F + code % 8, code / 8 - 10);
+  };
+  for (int code = 0; code < 0x7e; ++code) {
+    const float tie = (decode(code) + decode(code + 1)) / 2;
+    EXPECT_EQ(to_e4m3(decode(code)), code);
+    EXPECT_EQ(to_e4m3(std::nextafter(tie, 0.0F)), code);
+    EXPECT_EQ(to_e4m3(tie), code + code % 2);
+    EXPECT_EQ(to_e4m3(-std::nextafter(tie, 1e9F)), 0x80 + code + 1);
+  }
+  EXPECT_EQ(to_e4m3(1e9F), 0x7e);
+}
+
+TEST(Quantisation, FourBitScalesBeatTheLargestWeightsAndHeedImportance) {
+  constexpr int depth = 64 * block_size;
+  std::mt19937 generator(1);
+  Tensor weights(float32, {1, depth});
+  for (float& weight : weights.elements<float>()) weight = std::normal_distribution<float>()(generator);
+  const Filters filters(weights, 0);
+  const auto squared_error = [&](const std::vector<double>& importance, int stride) {
+    const auto [codes, scales] = to_int4(filters, importance, 1);
+    double sum = 0;
+    for (int i = 0; i < depth; i += stride) {
+      const int steps = (codes.elements<std::uint8_t>()[i / 2] >> (i % 2 * 4) & 15) - 8;
+      sum += std::pow(steps * scales.elements<float>()[i / block_size] - filters.values[i], 2);
+    }
+    return sum;
+  };
+  double plain = 0;
+  for (int start = 0; start < depth; start += block_size) {
+    const auto block = filters.row(0).subspan(start, block_size);
+    const double scale = std::ranges::max(block, {}, [](float x) { return std::abs(x); }) / -8;
+    for (const float x : block) plain += std::pow(std::min(std::round(x / scale), 7.0) * scale - x, 2);
+  }
+  EXPECT_LT(squared_error({}, 1), 0.95 * plain);
+
+  std::vector<double> importance(depth);
+  for (int i = 0; i < depth; i += 16) importance[i] = 1;
+  EXPECT_LT(squared_error(importance, 16), 0.5 * squared_error({}, 16));
+}
+
+TEST(Quantisation, RoundingErrorsCancelOnTheMeanInputOfEachGroup) {
+  constexpr int depth = 1024;
+  // Rounded to the nearest code, every weight but the first would lose 0.3 steps.
+  std::vector<double> values(2 * depth, 5.3);
+  values[0] = values[depth] = 127;
+  const Filters filters(make_tensor(float32, {2, depth}, values), 0);
+  // Two samples, in which only the second group's channels have a mean.
+  std::vector<double> samples(4 * depth, 3);
+  std::fill_n(samples.begin(), depth, -3);
+  std::fill_n(samples.begin() + depth, depth, 1);
+  Channels inputs;
+  inputs.add(make_tensor(float32, {2, 2 * depth}, samples), 1);
+
+  const std::vector<double> codes = to_doubles(to_int8(filters, 0, inputs, 1).codes);
+  EXPECT_EQ(std::count(codes.begin(), codes.begin() + depth, 5), depth - 1);
+  EXPECT_NEAR(std::accumulate(codes.begin() + depth, codes.end(), 0.0), 127 + 5.3 * (depth - 1), 2);
+}
+
+TEST(Quantisation, ARangeClipsOnlyWhatCostsLessThanCoarserSteps) {
+  const auto range_with = [](int outliers, bool symmetric) {
+    Histogram histogram;
+    histogram.add(std::vector(1 << 20, -1.0F));
+    histogram.add(std::vector(outliers, 10.0F));
+    return histogram.best_range(symmetric);
+  };
+  EXPECT_LT(range_with(1, false).high, 6);
+  EXPECT_NEAR(range_with(1000, false).high, 10, 0.1);
+  EXPECT_NEAR(range_with(1000, false).low, -1, 0.01);
+  EXPECT_NEAR(range_with(1000, true).low, -10, 0.1);
+}
+
+TEST(Quantisation, ErrorsAreRelativeToTheSpreadOfAllSamples) {
+  const auto error_of = [](DataType type, const std::vector<double>& actual, const std::vector<double>& expected) {
+    ErrorMeter meter;
+    for (std::size_t i = 0; i < actual.size(); ++i)
+      meter.add({{"y", make_tensor(type, {}, {actual[i]})}}, {{"y", make_tensor(type, {}, {expected[i]})}});
+    return meter.worst().error;
+  };
+  EXPECT_DOUBLE_EQ(error_of(float32, {1001, 1003}, {1000, 1004}), 0.5);
+  EXPECT_DOUBLE_EQ(error_of(float32, {1, 3, -INFINITY, NAN}, {0, 4, -INFINITY, NAN}), 0.5);
+  EXPECT_DOUBLE_EQ(error_of(float32, {5}, {4}), 0.25);
+  EXPECT_EQ(error_of(float32, {NAN, 4}, {0, 4}), INFINITY);
+  EXPECT_DOUBLE_EQ(error_of(int64, {1, 2, 3, 900}, {1, 2, 3, 4}), 0.25);
+
+  for (const auto& [actual, expected] : {std::pair{2, 3}, {3, 0}}) {
+    ErrorMeter meter;
+    meter.add({{"y", Tensor(float32, {actual})}}, {{"y", Tensor(float32, {expected})}});
+    EXPECT_EQ(meter.worst().error, 1);
+  }
+}
+
+}  // namespace
+}  // namespace inferfuse::quantisation
