@@ -68,7 +68,7 @@ class RecurrenceKernel final : public Kernel {
   };
 
   double step_work() const {
-    return static_cast<double>(batch_ * op_.cell.gates * size_ * (size_ / routines_.lanes + 4));
+    return static_cast<double>(batch_ * op_.cell.gates * size_ * (ceil_div(size_, routines_.lanes) + 4));
   }
   std::int64_t packed_floats() const { return products_.back().offset + products_.back().panels.size(); }
   /// The plane of `states_` for what a product multiplies in place of the hidden state.

@@ -81,15 +81,15 @@ class PointsKernel : public Kernel {
   }
 
  protected:
-  /// Fills a row of `sums` for each of `count` points from number `first` on.
-  virtual void compute(Memory memory, std::int64_t first, std::int64_t count, Tap<float>* room, Tile sums) const = 0;
-
   /// The image's.
   Shape shape;
   Operand image;
   Operand coordinates;
 
  private:
+  /// Fills a row of `sums` for each of `count` points from number `first` on.
+  virtual void compute(Memory memory, std::int64_t first, std::int64_t count, Tap<float>* room, Tile sums) const = 0;
+
   static Epilogue epilogue_for(Request& request) {
     const Axes order = channels_last(request.result().rank());
     return {Assignment::of(request, request.output(order)).transposed(order), *request.target.routines};
@@ -105,9 +105,9 @@ class PointsKernel : public Kernel {
 
 class SampleKernel final : public PointsKernel {
  public:
-  SampleKernel(Request& request, const Sample& op, std::int64_t neighbours)
+  SampleKernel(Request& request, Sample op, std::int64_t neighbours)
       : PointsKernel(request, static_cast<double>(neighbours), 2 * neighbours),
-        op_(op),
+        op_(std::move(op)),
         neighbours_(neighbours),
         places_(element_count(std::span(request.result().shape()).subspan(2))) {}
 
