@@ -31,7 +31,7 @@ class Quantize : public testing::Test {
     builder = OnnxBuilder(opset);
     builder.input("x", {DataType::float32, shape});
     builder.output("y");
-    samples = {8, [shape](std::size_t seed) { return NamedTensors{{"x", normal(shape, 1000 + seed)}}; }};
+    samples = {8, [shape](std::size_t number) { return NamedTensors{{"x", normal(shape, 1000 + number)}}; }};
   }
 
   std::string add(const std::string& name, const std::string& type, const OnnxBuilder::Names& inputs,
