@@ -30,16 +30,15 @@ std::string operator_table() {
 
 std::string limit_table() {
   std::string table = "| Limit | At most |\n| --- | --- |\n";
-  for (const auto& [name, value] :
-       {std::pair{"Opset", newest_opset},
-        {"Rank", max_rank},
-        {"Positions in the window of a convolution or pool", max_window_taps},
-        {"Subgraphs and functions inside one another", max_nesting},
-        {"Nodes, with functions inlined", max_nodes},
-        {"Trips of one Loop or Scan; length of a sequence", max_loop_trips},
-        {"Product of the trips of loops inside one another", max_nested_trips},
-        {"Nodes lowered and made in one stage, with loops unrolled", max_stage_size},
-        {"Elements of a constant made from smaller ones", max_folded_elements}}) {
+  for (const auto& [name, value] : {std::pair{"Opset", newest_opset},
+                                    {"Rank", max_rank},
+                                    {"Positions in the window of a convolution or pool", max_window_taps},
+                                    {"Subgraphs and functions inside one another", max_nesting},
+                                    {"Nodes, with functions inlined", max_nodes},
+                                    {"Trips of one Loop or Scan; length of a sequence", max_loop_trips},
+                                    {"Product of the trips of loops inside one another", max_nested_trips},
+                                    {"Nodes lowered and made in one stage, with loops unrolled", max_stage_size},
+                                    {"Elements of a constant made from smaller ones", max_folded_elements}}) {
     table += fmt::format("| {} | {} |\n", name, value);
   }
   return table;

@@ -1,5 +1,3 @@
-# mypy: ignore-errors
-
 """Runs one unmodified application, and saves its results.
 
 applications.py NAME onnxruntime|inferfuse FOLDER RESULTS.npz

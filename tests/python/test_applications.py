@@ -1,5 +1,3 @@
-# mypy: ignore-errors
-
 """Unmodified applications give ONNX Runtime's results after `replace_onnxruntime`."""
 
 import importlib.util

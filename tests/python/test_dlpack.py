@@ -1,5 +1,3 @@
-# mypy: ignore-errors
-
 import weakref
 
 import numpy as np

@@ -1,5 +1,3 @@
-# mypy: ignore-errors
-
 """ONNX Runtime's interface."""
 
 import dataclasses

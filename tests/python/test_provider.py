@@ -1,5 +1,3 @@
-# mypy: ignore-errors
-
 """The plugin for ONNX Runtime."""
 
 import json

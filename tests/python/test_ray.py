@@ -173,7 +173,7 @@ def lose_the_gpu(replica: dict[str, Any]) -> None:
         def run(*_: object) -> None:
             raise inferfuse.DeviceLostError("an illegal memory access was encountered")
 
-        inferfuse.Model.run = run  # type: ignore[method-assign, assignment]
+        inferfuse.Model.run = run
 
     ray.get(ray.get_actor(replica["actor_name"], namespace="serve").__ray_call__.remote(spoil))
 

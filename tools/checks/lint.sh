@@ -13,12 +13,13 @@ if ((${#files[@]} == 0)); then
   done <<<"$listing"
 fi
 
-cpp_files=() translation_units=() python_files=()
+cpp_files=() translation_units=() python_files=() python_sources=()
 for file in "${files[@]}"; do
   case $file in
     *.c | *.cpp) cpp_files+=("$file") translation_units+=("$file") ;;
     *.h | *.cuh) cpp_files+=("$file") ;;
-    *.py | *.pyi) python_files+=("$file") ;;
+    tests/*.py | "$PWD"/tests/*.py) python_files+=("$file") ;;
+    *.py | *.pyi) python_files+=("$file") python_sources+=("$file") ;;
   esac
 done
 
@@ -37,7 +38,7 @@ if ((${#python_files[@]})); then
   install_python_tools
   check "ruff check" .venv/bin/ruff check --quiet "${python_files[@]}"
   check "ruff format" .venv/bin/ruff format --quiet --diff "${python_files[@]}"
-  check mypy .venv/bin/mypy "${python_files[@]}"
+  if ((${#python_sources[@]})); then check mypy .venv/bin/mypy "${python_sources[@]}"; fi
 fi
 if ((${#translation_units[@]})); then
   install_packages python3-dev "${build_packages[@]}" "${test_packages[@]}"
