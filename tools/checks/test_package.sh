@@ -25,12 +25,14 @@ nm --dynamic --defined-only --demangle --format=just-symbols "$library" |
   [[ $symbol == inferfuse* ]] || die "$symbol is exported"
   grep -rqwF -- "${symbol##*:}" "$prefix/include" || die "$symbol is exported, and is in no header"
 done
-# The command line uses nearly all of the C++ interface.
+# The command line and the C interface use nearly all of the C++ interface.
 undefined_in() { nm --undefined-only --format=just-symbols "$@" | sort --unique; }
 defined_in() { nm --defined-only --extern-only --format=just-symbols "$@" | sort --unique; }
 comm -23 <(undefined_in build/tools/libinferfuse_cli.a | grep -E '^_ZNK?9inferfuse') \
   <(sort <(defined_in build/tools/libinferfuse_cli.a) <(defined_in --dynamic "$library")) | c++filt | grep . &&
   die "the command line uses these, and they are not exported"
+comm -23 <(undefined_in "$(find build/runtime -name c_api.cpp.o)" | grep -E '^_ZNK?9inferfuse(5Model|7Context)') \
+  <(defined_in --dynamic "$library") | c++filt | grep . && die "the C interface uses these, and they are not exported"
 
 say "Building the examples"
 cp -r examples "$scratch/examples"
