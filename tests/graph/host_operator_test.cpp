@@ -72,6 +72,7 @@ TEST(SuppressReference, DropsBoxesThatOverlapABetterOne) {
 TEST(FourierReference, FindsAToneAtEveryLength) {
   for (std::int64_t length = 3; length < 70; ++length) {
     std::vector<double> tone;
+    tone.reserve(length);
     for (std::int64_t i = 0; i < length; ++i)
       tone.push_back(std::sin(2 * std::numbers::pi * static_cast<double>(i) / static_cast<double>(length)));
     std::vector<double> spectrum(2 * (length / 2 + 1));

@@ -10,6 +10,7 @@ namespace {
 /// Those of the whole graph's inputs that a part takes. Each is the buffer of its own number.
 std::vector<Operand> given_inputs(const GraphPart& part, const Graph& graph) {
   std::vector<Operand> inputs;
+  inputs.reserve(part.inputs.size());
   for (const std::size_t number : part.inputs)
     inputs.push_back({Layout::dense(graph.inputs()[inputs.size()].type()), static_cast<BufferId>(number)});
   return inputs;
