@@ -8,6 +8,8 @@ install_packages "${build_packages[@]}" git python3 python3-dev python3-venv
 scratch=$(mktemp --directory)
 trap 'rm -rf "$scratch"' EXIT
 export ORT_DISABLE_TELEMETRY=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_QUIET=1
+# Otherwise each of Ray's processes would compile Ray from its source, for seconds.
+unset PYTHONDONTWRITEBYTECODE
 run_example() { expect_output "digits [0, 1]" "$1/bin/python" examples/classify.py models/digits.onnx; }
 
 say "Installing from a git URL"

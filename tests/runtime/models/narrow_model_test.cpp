@@ -60,7 +60,7 @@ struct Blocks {
 
 class NarrowModels : public testing::Test, public TestModel {
  protected:
-  Name feed(const Tensor& tensor) { return TestModel::feed(inputs_.emplace_back(tensor)); }
+  Name feed_kept(const Tensor& tensor) { return feed(inputs_.emplace_back(tensor)); }
 
   Name narrow(std::int64_t type, const Tensor& codes) {
     Name name = fmt::format("narrow{}", names_++);
@@ -103,7 +103,7 @@ class NarrowModels : public testing::Test, public TestModel {
 };
 
 TEST_F(NarrowModels, MatMulNBitsTakesEveryKindOfZeroPoint) {
-  const Name x = feed(draw(float32, {1, 3, 80}));
+  const Name x = feed_kept(draw(float32, {1, 3, 80}));
   for (const std::int64_t bits : {2, 4, 8}) {
     const double highest = (1 << bits) - 1;
     const Blocks w = draw_blocks({7, 96}, 32, 0, highest, bits == 8 ? std::optional(128.0) : std::nullopt);
@@ -122,7 +122,7 @@ TEST_F(NarrowModels, MatMulNBitsTakesEveryKindOfZeroPoint) {
 }
 
 TEST_F(NarrowModels, MatMulNBitsFollowsItsBlockIndices) {
-  const Name x = feed(draw(float32, {2, 32}));
+  const Name x = feed_kept(draw(float32, {2, 32}));
   Blocks w = draw_blocks({5, 32}, 16, 0, 15, 8);
   Shape blocks(32, 1);
   std::fill_n(blocks.begin() + 16, 16, 0);
@@ -138,7 +138,7 @@ TEST_F(NarrowModels, MatMulNBitsFollowsItsBlockIndices) {
 
 TEST_F(NarrowModels, BlocksBehindDequantizeLinearStayPacked) {
   has_free_sizes = true;
-  const Name x = feed(draw(float32, {2, 41}));
+  const Name x = feed_kept(draw(float32, {2, 41}));
   const auto swapped = [&](const Name& matrix) { return node("Transpose", {matrix}); };
   const Blocks a = draw_blocks({5, 41}, 16, -8, 7);
   const Names by_columns{swapped(narrow(int4, a.codes)), swapped(initializer(a.scales)),
@@ -159,7 +159,7 @@ TEST_F(NarrowModels, BlocksBehindDequantizeLinearStayPacked) {
 }
 
 TEST_F(NarrowModels, ManyRowsGoToTheTensorCores) {
-  const Name x = feed(draw(float32, {40, 64}));
+  const Name x = feed_kept(draw(float32, {40, 64}));
   const Blocks w = draw_blocks({24, 64}, 32, 0, 15, 8);
   const Names operands{x, initializer(packed(w.codes, 4).reshaped({24, 2, 16})), initializer(w.scales)};
   expect_alike(node("com.microsoft.MatMulNBits", operands, {{"K", 64}, {"N", 24}, {"block_size", 32}}),
@@ -168,7 +168,7 @@ TEST_F(NarrowModels, ManyRowsGoToTheTensorCores) {
 }
 
 TEST_F(NarrowModels, GatherBlockQuantizedGivesZerosOutsideItsTable) {
-  const Name indices = feed(make_integers({2, 2}, {3, -1, 9, -10}));
+  const Name indices = feed_kept(make_integers({2, 2}, {3, -1, 9, -10}));
   const auto expected = [&](const Blocks& table) {
     const Name with_zeros =
         node("Concat", {initializer(table.numbers(40)), initializer(Tensor(float32, {1, 40}))}, {{"axis", 0}});
@@ -191,7 +191,7 @@ TEST_F(NarrowModels, GatherBlockQuantizedGivesZerosOutsideItsTable) {
 }
 
 TEST_F(NarrowModels, QuantizeLinearSaturatesToItsZeroPointsType) {
-  const Name x = feed(make_tensor(float32, {5}, {-100, -2.5, 1.5, 6, 100}));
+  const Name x = feed_kept(make_tensor(float32, {5}, {-100, -2.5, 1.5, 6, 100}));
   const Name zero = node("Identity", {narrow(int4, make_integers({}, {-1}))});
   expect_alike(node("DequantizeLinear", {node("QuantizeLinear", {x, number(1), zero}), number(1), zero}),
                floats({-7, -2, 2, 6, 8}));
@@ -211,7 +211,8 @@ TEST_F(NarrowModels, EightBitFloatsDecode) {
 }
 
 TEST_F(NarrowModels, EightBitFloatsRoundToEvenAndSaturateIfAsked) {
-  const Name x = feed(make_tensor(float32, {10}, {0x1p-10, 0x3p-10, 17, 19, -31.9, 464, 465, 61440, -INFINITY, NAN}));
+  const Name x =
+      feed_kept(make_tensor(float32, {10}, {0x1p-10, 0x3p-10, 17, 19, -31.9, 464, 465, 61440, -INFINITY, NAN}));
   const auto rounded = [&](std::int64_t type, std::int64_t saturate) {
     return node("Cast", {node("Cast", {x}, {{"to", type}, {"saturate", saturate}})}, {{"to", 1}});
   };
