@@ -1,14 +1,13 @@
 #include "importers/onnx/bytecode.h"
 
-#include <algorithm>
 #include <set>
 #include <unordered_map>
 
 #include "graph/support/fail.h"
-#include "graph/tensors/element.h"
+#include "importers/onnx/assembler.h"
 #include "importers/onnx/control_flow.h"
 #include "importers/onnx/limits.h"
-#include "importers/onnx/narrow_slots.h"
+#include "importers/onnx/loop_building.h"
 #include "importers/onnx/operator_table.h"
 
 namespace inferfuse::importer {
@@ -71,23 +70,17 @@ Subgraph find_subgraph(const Arguments& arguments, std::string_view name) {
   return {*graph, *entry->second.scope};
 }
 
-Slots part(const Slots& slots, std::size_t first, std::size_t count) {
-  const auto chosen = std::span(slots).subspan(first, count);
-  return {chosen.begin(), chosen.end()};
-}
-
 class BytecodeBuilder {
  public:
-  explicit BytecodeBuilder(const OnnxFile& file) : file_(file) {
-    for (const Gap& gap : file.gaps) gaps_[gap.reason].push_back(gap.place);
-  }
+  explicit BytecodeBuilder(const OnnxFile& file) : file_(file), assembler_(bytecode_, file.gaps) {}
 
   Bytecode build() {
     bytecode_.origins.resize(file_.graph.nodes.size());
-    bytecode_.inputs = new_slots(file_.graph.inputs.size());
+    bytecode_.inputs = assembler_.new_slots(file_.graph.inputs.size());
+    for (const Slot input : bytecode_.inputs) bytecode_.slots[input].live_from = 0;
     bytecode_.outputs = add_graph(file_.graph, {&file_.opsets}, bytecode_.inputs);
-    for (const Slot output : bytecode_.outputs) keep_until_here(output);
-    if (!gaps_.empty()) report_gaps();
+    for (const Slot output : bytecode_.outputs) assembler_.keep_until_here(output);
+    assembler_.check_gaps();
     return std::move(bytecode_);
   }
 
@@ -100,7 +93,7 @@ class BytecodeBuilder {
     for (std::size_t index = 0; index < inputs.size(); ++index)
       scope.names[graph.inputs[index].tensor.name] = inputs[index];
     for (const Initializer& initializer : graph.initializers)
-      scope.names[initializer.name] = new_slot(initializer.value);
+      scope.names[initializer.name] = assembler_.new_slot(initializer.value);
     if (depth_ == 1) {
       for (const Declaration& input : graph.optional_inputs) {
         bytecode_.optional_inputs.push_back(scope.find(input.tensor.name));
@@ -133,6 +126,11 @@ class BytecodeBuilder {
     return add_graph(subgraph.graph, {subgraph.scope.opsets, subgraph.scope.arguments, &subgraph.scope}, inputs);
   }
 
+  LoopBody loop_body(const Arguments& arguments) {
+    const Subgraph body = find_subgraph(arguments, "body");
+    return {body.graph, [this, body](const Slots& inputs) { return add_subgraph(body, inputs); }};
+  }
+
   /// Returns a slot for each of the node's outputs.
   Slots add_node(const OnnxNode& node, const Scope& scope) {
     const Arguments arguments = resolve_attributes(node, scope);
@@ -154,11 +152,11 @@ class BytecodeBuilder {
     }
 
     if (node.type == "If") return add_if(call, arguments);
-    if (node.type == "Loop") return add_loop(call, find_subgraph(arguments, "body"));
-    if (node.type == "Scan") return add_scan(call, find_subgraph(arguments, "body"));
+    if (node.type == "Loop") return add_loop(assembler_, call, loop_body(arguments));
+    if (node.type == "Scan") return add_scan(assembler_, call, loop_body(arguments));
     Slots outputs;
-    for (const std::string& output : node.outputs) outputs.push_back(output.empty() ? no_slot : new_slot());
-    emit(call, *call.op, call.inputs, outputs);
+    for (const std::string& output : node.outputs) outputs.push_back(output.empty() ? no_slot : assembler_.new_slot());
+    assembler_.emit(call, *call.op, call.inputs, outputs);
     return outputs;
   }
 
@@ -180,178 +178,39 @@ class BytecodeBuilder {
   }
 
   Slots add_if(const Instruction& call, const Arguments& arguments) {
-    const std::size_t branch = emit(call, jump_unless, call.inputs);
-    Slots results = new_slots(call.node->outputs.size());
+    const std::size_t branch = assembler_.emit(call, jump_unless, call.inputs);
+    Slots results = assembler_.new_slots(call.node->outputs.size());
     const auto add_branch = [&](std::string_view name) {
       const Slots outputs = add_subgraph(find_subgraph(arguments, name), {});
       if (outputs.size() != results.size())
         invalid("its {} has {} outputs, not {}", name, outputs.size(), results.size());
-      emit(call, copy_slots, outputs, results);
+      assembler_.emit(call, copy_slots, outputs, results);
     };
     add_branch("then_branch");
-    const std::size_t skip = emit(call, jump_always, {});
-    jump_here(branch);
+    const std::size_t skip = assembler_.emit(call, jump_always, {});
+    assembler_.jump_here(branch);
     add_branch("else_branch");
-    jump_here(skip);
+    assembler_.jump_here(skip);
     return results;
-  }
-
-  /// Emits the start of a loop, and returns the position at which each trip starts.
-  std::size_t open_loop(const Instruction& call, const OnnxGraph& body, const Slots& initial_state, Slot count) {
-    if (body.outputs.size() < initial_state.size()) invalid("its body needs {} outputs or more", initial_state.size());
-    const LoopCode loop{.trip = new_slot(),
-                        .count = count,
-                        .state = new_slots(initial_state.size()),
-                        .collected = new_slots(body.outputs.size() - initial_state.size())};
-    const Slot zero = new_slot(Constant(make_integers({}, {0})));
-    emit(call, copy_slots, join({zero}, initial_state), join({loop.trip}, loop.state));
-    emit(call, start_collecting, {}, loop.collected);
-    const std::size_t head = emit(call, jump_when_counted, {loop.trip, count});
-    bytecode_.loops[head] = loop;
-    return head;
-  }
-
-  /// Emits the body and the rest. Returns the final state, and then the collected values along a new first axis.
-  Slots close_loop(const Instruction& call, std::size_t head, const Subgraph& body, const Slots& inputs) {
-    LoopCode& loop = bytecode_.loops.at(head);
-    loop.body = bytecode_.instructions.size();
-    loop.results = add_subgraph(body, inputs);
-    const std::size_t carried = loop.state.size();
-    loop.body_end = emit(call, collect, join(loop.collected, part(loop.results, carried, loop.collected.size())));
-    emit(call, copy_slots, part(loop.results, 0, carried), loop.state);
-    const std::size_t last = emit(call, next_trip, {loop.trip}, {loop.trip});
-    bytecode_.instructions[last].target = head;
-    jump_here(head);
-    loop.exit = last + 1;
-
-    // The next trip needs again whatever this one took from outside.
-    std::set<Slot> captures;
-    for (std::size_t position = head; position <= last; ++position) {
-      for (const Slot slot : bytecode_.instructions[position].inputs) {
-        if (slot == no_slot || bytecode_.slots[slot].live_from > head) continue;
-        bytecode_.slots[slot].live_to = last;
-        if (position >= loop.body) captures.insert(slot);
-      }
-    }
-    for (const Slot own : join(join({loop.trip}, loop.state), loop.collected)) captures.erase(own);
-    loop.captures.assign(captures.begin(), captures.end());
-
-    Slots results = loop.state;
-    for (std::size_t index = 0; index < loop.collected.size(); ++index) {
-      const Slot none = empty_stack(body.graph.outputs[carried + index]);
-      results.push_back(new_slot());
-      emit(call, stack_collected, {loop.collected[index], none}, {results.back()});
-    }
-    return results;
-  }
-
-  /// What a loop of no trips collects from this output of its body.
-  Slot empty_stack(const Declaration& output) {
-    if (!output.typed) return no_slot;
-    Shape shape(1, 0);
-    if (output.tensor.shape) {
-      for (const DeclaredDimension& dimension : *output.tensor.shape) shape.push_back(dimension.size.value_or(0));
-    }
-    return new_slot(Constant(Tensor(output.tensor.type, shape)));
-  }
-
-  Slots add_loop(const Instruction& call, const Subgraph& body) {
-    Slots inputs = call.inputs;
-    inputs.resize(std::max<std::size_t>(inputs.size(), 2), no_slot);
-    const bool conditional = inputs[1] != no_slot;
-    if (!conditional) inputs[1] = new_slot(Constant(make_tensor(DataType::boolean, {}, {1})));
-    if (call.node->outputs.size() >= body.graph.outputs.size()) invalid("it has more outputs than its body gives");
-
-    const std::size_t head = open_loop(call, body.graph, part(inputs, 1, inputs.size() - 1), inputs[0]);
-    LoopCode& loop = bytecode_.loops.at(head);
-    loop.is_conditional = conditional;
-    const std::size_t test = conditional ? emit(call, jump_unless, {loop.state[0]}) : head;
-    const Slots results = close_loop(call, head, body, join({loop.trip}, loop.state));
-    bytecode_.instructions[test].target = loop.exit;
-    return part(results, 1, results.size() - 1);
-  }
-
-  Slots add_scan(const Instruction& call, const Subgraph& body) {
-    const auto entry = call.attributes.find("num_scan_inputs");
-    const auto* scanned = entry != call.attributes.end() ? std::get_if<std::int64_t>(entry->second) : nullptr;
-    if (scanned == nullptr || *scanned < 1 || *scanned > std::ssize(call.inputs)) {
-      invalid("attribute 'num_scan_inputs' must be an integer from 1 to {}", call.inputs.size());
-    }
-    if (call.node->outputs.size() > body.graph.outputs.size()) invalid("it has more outputs than its body gives");
-    const std::size_t carried = call.inputs.size() - *scanned;
-
-    const Slots arranged = new_slots(*scanned);
-    const Slot trip_count = new_slot();
-    emit(call, arrange_scan_inputs, part(call.inputs, carried, *scanned), join({trip_count}, arranged));
-    const std::size_t head = open_loop(call, body.graph, part(call.inputs, 0, carried), trip_count);
-    LoopCode& loop = bytecode_.loops.at(head);
-    loop.scanned = arranged;
-    loop.slices = new_slots(*scanned);
-    emit(call, slice_scan_inputs, join({loop.trip}, arranged), loop.slices);
-    const Slots stacked = close_loop(call, head, body, join(loop.state, loop.slices));
-    const Slots outputs = new_slots(loop.collected.size());
-    emit(call, arrange_scan_outputs, part(stacked, carried, outputs.size()), outputs);
-    return join(loop.state, outputs);
   }
 
   Slots add_unsupported(const OnnxNode& node, const std::string& reason, const Arguments& arguments) {
-    if (reported_.insert(&node).second) gaps_[reason].push_back(fmt::format("node '{}'", node.name));
+    assembler_.add_gap(node, reason);
     for (const auto& [name, argument] : arguments) {
       if (const OnnxGraph* graph = graph_of(argument)) {
-        add_subgraph({*graph, *argument.scope}, new_slots(graph->inputs.size()));
+        add_subgraph({*graph, *argument.scope}, assembler_.new_slots(graph->inputs.size()));
       }
     }
-    return new_slots(node.outputs.size());
-  }
-
-  [[noreturn]] void report_gaps() const {
-    std::string list;
-    for (const auto& [reason, places] : gaps_) {
-      list += fmt::format("\n  {}: {}", reason, places[0]);
-      if (places.size() > 1) list += fmt::format(" and {} more", places.size() - 1);
-    }
-    unsupported("the model uses what inferfuse does not support (docs/operators.md lists what it does):{}", list);
-  }
-
-  /// Appends an instruction that belongs to the node of `call`, and returns its position.
-  std::size_t emit(const Instruction& call, const OnnxOperator& op, const Slots& inputs, const Slots& outputs = {}) {
-    const std::size_t position = bytecode_.instructions.size();
-    for (const Slot input : inputs) keep_until_here(input);
-    bytecode_.instructions.push_back({&op, call.node, call.origin, call.opset, call.attributes, inputs, outputs});
-    const std::optional<std::string> gap = narrow_.add_instruction(bytecode_.instructions.back());
-    if (gap && reported_.insert(call.node).second) gaps_[*gap].push_back(fmt::format("node '{}'", call.node->name));
-    return position;
-  }
-
-  void jump_here(std::size_t from) { bytecode_.instructions[from].target = bytecode_.instructions.size(); }
-
-  void keep_until_here(Slot slot) {
-    if (slot != no_slot) bytecode_.slots[slot].live_to = bytecode_.instructions.size();
-  }
-
-  /// A slot that the next instruction, or a later one, fills. Before the first graph is added, an input.
-  Slot new_slot(std::optional<Constant> constant = std::nullopt) {
-    if (constant) narrow_.add_constant(static_cast<Slot>(bytecode_.slots.size()), *constant);
-    bytecode_.slots.push_back({std::move(constant), depth_ == 0 ? 0 : bytecode_.instructions.size() + 1});
-    return static_cast<Slot>(bytecode_.slots.size() - 1);
-  }
-
-  Slots new_slots(std::size_t count) {
-    Slots slots(count);
-    for (Slot& slot : slots) slot = new_slot();
-    return slots;
+    return assembler_.new_slots(node.outputs.size());
   }
 
   const OnnxFile& file_;
   Bytecode bytecode_;
-  NarrowSlots narrow_;
+  Assembler assembler_;
   int origin_ = 0;
   int depth_ = 0;
   std::int64_t node_count_ = 0;
   std::set<const OnnxFunction*> active_functions_;
-  /// The places of the model that each reason applies to.
-  std::map<std::string, std::vector<std::string>> gaps_;
-  std::set<const OnnxNode*> reported_;
 };
 
 }  // namespace

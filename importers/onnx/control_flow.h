@@ -1,4 +1,4 @@
-// The instructions that bytecode.cpp builds If, Loop and Scan from.
+// The instructions that If, Loop and Scan are built from.
 #pragma once
 
 #include "importers/onnx/operator_table.h"
