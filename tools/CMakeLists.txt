@@ -14,8 +14,8 @@ target_link_libraries(inferfuse_cli
   PRIVATE CLI11::CLI11 JPEG::JPEG nlohmann_json::nlohmann_json PNG::PNG spdlog::spdlog)
 # These instantiate large template libraries and run once, so optimising them only slows the build.
 set_property(SOURCE cli/arguments.cpp cli/log.cpp PROPERTY COMPILE_OPTIONS -O0)
-# Nor is there anything to gain in code that only formats a report.
-file(GLOB reports cli/commands/*.cpp cli/reports/*_report.cpp)
+# Nor is there anything to gain in code that only reads flags or formats a report.
+file(GLOB reports cli/command_line/*.cpp cli/commands/*.cpp cli/reports/*_report.cpp)
 set_property(SOURCE ${reports} PROPERTY COMPILE_OPTIONS -O0)
 
 # The profile's page, as a string literal.
