@@ -2,11 +2,13 @@
 
 from inferfuse import _core
 from inferfuse._analysis import Report, inspect, profile, verify
+from inferfuse._context import Context
 from inferfuse._errors import DeviceLostError, Error, InvalidError, UnsupportedError
-from inferfuse._model import Context, Model, TensorInfo
+from inferfuse._model import Model
 from inferfuse._options import Options
 from inferfuse._programs import provider_library
 from inferfuse._quantize import QuantizeReport, quantize
+from inferfuse._tensor_info import TensorInfo
 from inferfuse.onnxruntime import InferenceSession, NodeArg
 from inferfuse.onnxruntime._replace import replace_onnxruntime
 

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from inferfuse import _core
 from inferfuse._arrays import Array, host_array
 from inferfuse._errors import InvalidError
-from inferfuse._model import Model, TensorInfo
+from inferfuse._model import Model
+from inferfuse._tensor_info import TensorInfo
 
 
 class Report(dict[str, Any]):

@@ -2,15 +2,13 @@
 
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from inferfuse import _driver
-
-if TYPE_CHECKING:
-    from inferfuse._model import TensorInfo
+from inferfuse._tensor_info import TensorInfo
 
 Array: TypeAlias = Any
 """A NumPy array, or anything that speaks DLPack."""
@@ -68,7 +66,7 @@ class Library:
     def dense(self, value: Array) -> Array:
         return value
 
-    def output(self, info: "TensorInfo", shape: Sequence[int]) -> Array:
+    def output(self, info: TensorInfo, shape: Sequence[int]) -> Array:
         return _driver.empty(shape, info.dtype, self._gpu)
 
     def export(self, value: Array) -> object:
@@ -80,7 +78,7 @@ class Library:
 
 
 class _NumPy(Library):
-    def output(self, info: "TensorInfo", shape: Sequence[int]) -> Array:
+    def output(self, info: TensorInfo, shape: Sequence[int]) -> Array:
         return np.empty(shape, info.dtype)
 
 
@@ -98,7 +96,7 @@ class _Torch(Library):
     def dense(self, value: Array) -> Array:
         return value.detach().contiguous() if self.owns(value) else value
 
-    def output(self, info: "TensorInfo", shape: Sequence[int]) -> Array:
+    def output(self, info: TensorInfo, shape: Sequence[int]) -> Array:
         return self._torch.empty(shape, dtype=getattr(self._torch, info.dtype), device=self._device)
 
     def export(self, value: Array) -> object:
@@ -127,7 +125,7 @@ class _CuPy(Library):
         with self._device:
             return value.copy() if self.owns(value) and not value.flags.c_contiguous else value
 
-    def output(self, info: "TensorInfo", shape: Sequence[int]) -> Array:
+    def output(self, info: TensorInfo, shape: Sequence[int]) -> Array:
         with self._device:
             return self._cupy.empty(shape, info.dtype)
 

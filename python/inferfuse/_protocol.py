@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from inferfuse._errors import InvalidError
-from inferfuse._model import TensorInfo
+from inferfuse._tensor_info import TensorInfo
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 

@@ -23,8 +23,9 @@ from starlette.responses import JSONResponse, Response
 from inferfuse import _protocol
 from inferfuse._batching import Batcher, Tensors
 from inferfuse._errors import DeviceLostError, InvalidError
-from inferfuse._model import Model, TensorInfo
+from inferfuse._model import Model
 from inferfuse._options import Options, to_core
+from inferfuse._tensor_info import TensorInfo
 
 __all__ = ["application"]
 

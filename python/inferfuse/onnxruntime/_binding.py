@@ -6,7 +6,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from inferfuse import _core, _driver
 from inferfuse._arrays import Array, Library, is_on_gpu
-from inferfuse._model import Model, TensorInfo
+from inferfuse._model import Model
+from inferfuse._tensor_info import TensorInfo
 from inferfuse.onnxruntime import errors
 from inferfuse.onnxruntime._value import OrtValue, dtype_named, gpu_named, sizes_in
 

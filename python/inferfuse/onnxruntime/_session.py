@@ -10,8 +10,9 @@ from typing import Any, Unpack, cast
 from inferfuse import _core
 from inferfuse._arrays import Array
 from inferfuse._errors import Error, InvalidError, UnsupportedError
-from inferfuse._model import Model, TensorInfo
+from inferfuse._model import Model
 from inferfuse._options import Options, to_core
+from inferfuse._tensor_info import TensorInfo
 from inferfuse.onnxruntime import _process, errors
 from inferfuse.onnxruntime._binding import IOBinding, check_name
 from inferfuse.onnxruntime._providers import CPU, CUDA, ProviderOptions, Providers, read_providers
