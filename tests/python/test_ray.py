@@ -67,6 +67,10 @@ def cluster() -> Iterator[None]:
 
 @pytest.fixture(scope="module")
 def port(cluster: None) -> Iterator[int]:
+    import ray
+
+    # Ray spreads replicas only if it happens to. With one CPU left on each node, it must.
+    ray.get(ray.util.placement_group([{"CPU": 1}, {"CPU": 1}], strategy="STRICT_SPREAD").ready(), timeout=300)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         free: int = probe.getsockname()[1]
     flags = ["--port", str(free), "--replicas", "2", "--max-batch-size", "8"]
