@@ -76,10 +76,28 @@ std::vector<float> smoothing_factors(const Channels& input, const std::vector<Fi
   return factors;
 }
 
-void write_blocks(OnnxEditor& editor, const Layer& layer, const CodedWeights& weights) {
+/// The codes and the scales, which a table and an output layer with the same weights store once.
+OnnxEditor::Names add_blocks(OnnxEditor& editor, const Layer& layer, const CodedWeights& weights) {
+  return {editor.share_initializer(layer.weights_name() + "_quantized", weights.codes),
+          editor.share_initializer(layer.weights_name() + "_scale", weights.scales)};
+}
+
+void write_table(OnnxEditor& editor, const Layer& layer, const CodedWeights& weights) {
+  const OnnxEditor::Names blocks = add_blocks(editor, layer, weights);
+  const std::string shape =
+      editor.add_initializer(layer.weights_name() + "_rows", make_integers({2}, {layer.filters(), -1}));
+  const auto by_rows = [&](const std::string& name) {
+    return editor.add_node(name + "_by_rows", "Reshape", {name, shape});
+  };
+  editor.redefine_node(layer.node->position, "com.microsoft.GatherBlockQuantized",
+                       {by_rows(blocks[0]), layer.input(), by_rows(blocks[1])},
+                       {{"bits", 8}, {"block_size", block_size}});
+}
+
+void write_product(OnnxEditor& editor, const Layer& layer, const CodedWeights& weights) {
   const OnnxNode& node = *layer.node;
-  const OnnxEditor::Names inputs{layer.input(), editor.add_initializer(node.inputs[1] + "_quantized", weights.codes),
-                                 editor.add_initializer(node.inputs[1] + "_scale", weights.scales)};
+  const OnnxEditor::Names blocks = add_blocks(editor, layer, weights);
+  const OnnxEditor::Names inputs{layer.input(), blocks[0], blocks[1]};
   // Level 4 lets a CPU round each block of the input to int8.
   const OnnxEditor::Attributes attributes{{"K", layer.depth()},
                                           {"N", layer.filters()},
@@ -98,6 +116,7 @@ void write_blocks(OnnxEditor& editor, const Layer& layer, const CodedWeights& we
 }  // namespace
 
 void CodedGroup::list_observed(std::map<std::string, DataType>& values) const {
+  if (is_table()) return;
   const DataType type = group_.layers[0].weights.type();
   for (const std::string& source : group_.sources) values[source] = type;
   for (const Layer& layer : group_.layers) {
@@ -107,6 +126,7 @@ void CodedGroup::list_observed(std::map<std::string, DataType>& values) const {
 }
 
 void CodedGroup::observe(const NamedTensors& values) {
+  if (is_table()) return;
   const auto look_at = [&](const std::string& name, const auto& add) {
     with_context([&] { return fmt::format("the value '{}'", name); },
                  [&] { add(values.at(name).cast(DataType::float32)); });
@@ -147,9 +167,9 @@ void CodedGroup::encode(int threads) {
     const Layer& layer = group_.layers[number];
     const Channels& input = inputs_[layer.input()];
     if (format_ == QuantizedFormat::int4) {
-      // The head's errors reach the logits undamped, so it keeps 8 bits.
-      const auto [codes, scales] =
-          layer.is_head ? to_int8_blocks(layers[number]) : to_int4(layers[number], input.squares, threads);
+      // The head's errors reach the logits undamped, and a table's reach every layer, so these keep 8 bits.
+      const auto [codes, scales] = layer.is_head || layer.is_table() ? to_int8_blocks(layers[number])
+                                                                     : to_int4(layers[number], input.squares, threads);
       weights_.push_back({codes, scales.cast(layer.weights.type())});
     } else if (format_ == QuantizedFormat::fp8) {
       weights_.push_back(to_fp8(layers[number], stored_axis(layer)));
@@ -176,7 +196,7 @@ void CodedGroup::smooth(std::vector<Filters>& layers) {
 void CodedGroup::write(OnnxEditor& editor, const Wiring& wiring) const {
   if (format_ == QuantizedFormat::int4) {
     for (std::size_t number = 0; number < weights_.size(); ++number)
-      write_blocks(editor, group_.layers[number], weights_[number]);
+      (is_table() ? write_table : write_product)(editor, group_.layers[number], weights_[number]);
   } else {
     write_8_bits(editor, wiring);
   }
@@ -209,7 +229,7 @@ void CodedGroup::write_8_bits(OnnxEditor& editor, const Wiring& wiring) const {
   for (std::size_t number = 0; number < weights_.size(); ++number) {
     const Layer& layer = group_.layers[number];
     const auto& [weights, scales] = weights_[number];
-    const std::string& name = layer.node->inputs[1];
+    const std::string& name = layer.weights_name();
     const int element = is_fp8 ? e4m3 : 0;
     const OnnxEditor::Names inputs{
         editor.add_initializer(name + "_quantized", weights, element), editor.add_initializer(name + "_scale", scales),

@@ -27,6 +27,8 @@ class CodedGroup {
   void write(importer::OnnxEditor& editor, const Wiring& wiring) const;
 
  private:
+  /// Their input is indices, of which there is nothing to learn.
+  bool is_table() const { return group_.layers[0].is_table(); }
   void smooth(std::vector<Filters>& layers);
   void write_8_bits(importer::OnnxEditor& editor, const Wiring& wiring) const;
 

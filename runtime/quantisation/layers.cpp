@@ -7,9 +7,12 @@
 #include <utility>
 
 #include "graph/support/fail.h"
+#include "runtime/quantisation/weights.h"
 
 namespace inferfuse::quantisation {
 namespace {
+
+constexpr std::int64_t large_weights = 1 << 20;
 
 template <class T>
 T attribute(const OnnxNode& node, std::string_view name, const T& otherwise) {
@@ -24,27 +27,39 @@ bool is(const OnnxNode* node, std::string_view type) {
 
 bool flag(const OnnxNode& node, std::string_view name) { return attribute<std::int64_t>(node, name, 0) != 0; }
 
-/// A model whose output layer shares its embedding table transposes that.
-std::optional<Layer> match_layer(const OnnxNode& node, const Wiring& wiring) {
+/// A model whose output layer shares its embedding table transposes the weights for one of the two.
+std::optional<Layer> match_layer(const OnnxNode& node, const Wiring& wiring, QuantizedFormat format) {
   const bool is_conv = is(&node, "Conv") || is(&node, "ConvTranspose");
-  if (!(is_conv || is(&node, "MatMul") || is(&node, "Gemm")) || node.inputs.size() < 2) return std::nullopt;
-  const OnnxNode* before = wiring.producer(node.inputs[1]);
-  const bool is_transposed = !is_conv && is(before, "Transpose") && !before->inputs.empty() &&
-                             attribute<Shape>(*before, "perm", {1, 0}) == Shape{1, 0};
-  const std::optional<Constant> weights = wiring.constant(is_transposed ? before->inputs[0] : node.inputs[1]);
-  if (!weights || wiring.constant(node.inputs[0]) || node.outputs.size() != 1) return std::nullopt;
-  return Layer{&node, weights->value(), is_conv || is_transposed != flag(node, "transB") ? 0 : 1, is_transposed};
+  const bool is_table =
+      format == QuantizedFormat::int4 && is(&node, "Gather") && attribute<std::int64_t>(node, "axis", 0) == 0;
+  if (!(is_conv || is_table || is(&node, "MatMul") || is(&node, "Gemm"))) return std::nullopt;
+  if (node.inputs.size() < 2 || node.outputs.size() != 1) return std::nullopt;
+  Layer layer{&node};
+  const OnnxNode* before = wiring.producer(layer.weights_name());
+  layer.is_transposed = !is_conv && is(before, "Transpose") && !before->inputs.empty() &&
+                        attribute<Shape>(*before, "perm", {1, 0}) == Shape{1, 0};
+  const std::optional<Constant> weights =
+      wiring.constant(layer.is_transposed ? before->inputs[0] : layer.weights_name());
+  if (!weights || wiring.constant(layer.input())) return std::nullopt;
+  layer.weights = weights->value();
+  // Smaller tables, such as those of positions, are not worth any error.
+  if (is_table && (layer.weights.size() < large_weights || !is_floating(layer.weights.type()))) return std::nullopt;
+  const bool is_by_rows = is_conv || is_table || flag(node, "transB");
+  layer.filter_axis = is_by_rows != layer.is_transposed ? 0 : 1;
+  return layer;
 }
 
 std::string why_unfit(const Layer& layer, QuantizedFormat format) {
   const OnnxNode& node = *layer.node;
   const DataType type = layer.weights.type();
   if (node.type == "ConvTranspose") return "a transposed convolution";
-  if (layer.is_conv() && format != QuantizedFormat::int8) return "a convolution";
-  if (type != DataType::float32 && (type != DataType::float16 || format != QuantizedFormat::int4))
-    return fmt::format("weights of type {}", to_string(type));
+  if (layer.is_conv() && format != QuantizedFormat::int8) return "a convolution, which only int8 takes";
+  if (type == DataType::float16 && format != QuantizedFormat::int4) return "float16 weights, which only int4 takes";
+  if (type != DataType::float32 && type != DataType::float16) return fmt::format("weights of type {}", to_string(type));
   const std::size_t rank = layer.weights.shape().size();
   if (layer.weights.size() == 0 || (layer.is_conv() ? rank < 3 : rank != 2)) return "weights that are no matrix";
+  if (layer.is_table() && layer.depth() % block_size != 0)
+    return fmt::format("a table whose width is no multiple of {}", block_size);
   if (flag(node, "transA") || attribute(node, "alpha", 1.0F) != 1 || attribute(node, "beta", 1.0F) != 1)
     return "a Gemm with transA, alpha or beta";
   return {};
@@ -136,7 +151,7 @@ std::vector<Layer> find_layers(const importer::OnnxGraph& graph, const Wiring& w
                                std::vector<FloatLayer>& left) {
   std::vector<Layer> layers;
   for (const OnnxNode& node : graph.nodes) {
-    const std::optional<Layer> layer = match_layer(node, wiring);
+    const std::optional<Layer> layer = match_layer(node, wiring, format);
     if (!layer) continue;
     if (std::string reason = why_unfit(*layer, format); !reason.empty()) {
       left.push_back({node.name, std::move(reason)});
@@ -144,7 +159,9 @@ std::vector<Layer> find_layers(const importer::OnnxGraph& graph, const Wiring& w
       layers.push_back(*layer);
     }
   }
-  const auto is_narrower = [&](const Layer& layer) { return 2 * layer.filters() <= layers.back().filters(); };
+  const auto is_narrower = [&](const Layer& layer) {
+    return layer.is_table() || 2 * layer.filters() <= layers.back().filters();
+  };
   if (layers.size() > 1) layers.back().is_head = std::all_of(layers.begin(), layers.end() - 1, is_narrower);
   return layers;
 }
@@ -156,7 +173,6 @@ std::string why_no_faster(const Layer& layer, const std::map<std::string, Shape>
   // An image's first layer and depthwise ones also have fused kernels in float.
   if (layer.is_conv() && layer.weights.shape()[1] <= 4) return "too few channels to gain";
   // With one row for each item, as in a squeeze-and-excite gate, only large weights take longer than a launch.
-  constexpr std::int64_t large_weights = 1 << 20;
   const bool has_one_row = layer.is_conv() && std::ranges::all_of(shapes.at(layer.input()) | std::views::drop(2),
                                                                   [](std::int64_t size) { return size == 1; });
   if (layer.depth() < least_depth || layer.filters() < least_filters ||

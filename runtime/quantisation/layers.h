@@ -31,13 +31,14 @@ class Wiring {
   std::map<std::string, Constant> constants_;
 };
 
-/// A Conv, MatMul or Gemm whose weights are constant.
+/// A Conv, MatMul or Gemm whose weights are constant, or a Gather from an embedding table.
 struct Layer {
   const OnnxNode* node = nullptr;
   Tensor weights;
-  /// The axis of `weights` that has one entry for each filter, or for each column of the result.
+  /// The axis of `weights` that has one entry for each filter, or for each column of the result. A table's rows count
+  /// as filters.
   int filter_axis = 0;
-  /// Whether `weights` are the transpose of the node's second input.
+  /// Whether `weights` are the transpose of the node's operand.
   bool is_transposed = false;
   /// Whether its result waits in memory for another layer's, to which it is added.
   bool is_shortcut = false;
@@ -45,8 +46,10 @@ struct Layer {
   bool is_head = false;
 
   bool is_conv() const { return node->type == "Conv"; }
+  bool is_table() const { return node->type == "Gather"; }
   bool is_padded() const;
-  const std::string& input() const { return node->inputs[0]; }
+  const std::string& input() const { return node->inputs[is_table() ? 1 : 0]; }
+  const std::string& weights_name() const { return node->inputs[is_table() ? 0 : 1]; }
   std::int64_t filters() const { return weights.shape()[filter_axis]; }
   /// The number of terms in each sum.
   std::int64_t depth() const { return weights.size() / filters(); }

@@ -1,21 +1,17 @@
 #include "inferfuse/quantize.h"
 
 #include <algorithm>
-#include <functional>
-#include <iterator>
 #include <map>
-#include <numeric>
 #include <set>
 #include <span>
 
-#include "graph/support/checkpoint.h"
 #include "graph/support/fail.h"
 #include "importers/onnx/file/external_data.h"
 #include "importers/pending_file.h"
 #include "runtime/engines/model_source.h"
 #include "runtime/plans/rewrite_options.h"
 #include "runtime/quantisation/coded_group.h"
-#include "runtime/quantisation/error_meter.h"
+#include "runtime/quantisation/error_limit.h"
 #include "runtime/quantisation/trials.h"
 
 namespace inferfuse {
@@ -23,18 +19,6 @@ namespace quantisation {
 namespace {
 
 using importer::OnnxEditor;
-
-/// The float model's outputs are kept in memory for so many samples.
-constexpr std::size_t most_compared = 32;
-/// These run once for each group.
-constexpr std::size_t most_for_ranking = 3;
-
-/// `count` of the picks, evenly spread, since a folder's files may be sorted by kind.
-Picks spread(const Picks& picks, std::size_t count) {
-  Picks some(std::min(count, picks.size()));
-  for (std::size_t i = 0; i < some.size(); ++i) some[i] = picks[(i + 1) * picks.size() / some.size() - 1];
-  return some;
-}
 
 importer::OnnxFile read_plain(const OnnxEditor& editor) {
   const OnnxBytes bytes = editor.bytes();
@@ -53,7 +37,8 @@ OnnxEditor with_opset_for(QuantizedFormat format, const OnnxModel& original, con
     std::vector<std::string> results;
     const importer::OnnxFile plain = read_plain(editor);
     for (const OnnxNode& node : plain.graph.nodes) {
-      if (node.type.ends_with("max")) results.push_back(node.outputs.at(0));
+      if (node.type == "Softmax" || node.type == "LogSoftmax" || node.type == "Hardmax")
+        results.push_back(node.outputs.at(0));
     }
     for (const auto& [value, shape] : trials.shapes_of(editor, results)) ranks[value] = std::ssize(shape);
   }
@@ -62,19 +47,19 @@ OnnxEditor with_opset_for(QuantizedFormat format, const OnnxModel& original, con
   return editor;
 }
 
-/// The model's outputs, and the parts of those that are concatenations: beside a detector's boxes, errors in its
-/// scores would not show.
-std::map<std::string, DataType> measured_values(const OnnxModel& original, const Wiring& wiring) {
-  std::map<std::string, DataType> values;
-  for (const DeclaredTensor& output : original.outputs()) {
-    values[output.name] = output.type;
-    const OnnxNode* producer = wiring.producer(output.name);
-    if (producer == nullptr || producer->type != "Concat" || !producer->domain.empty()) continue;
-    for (const std::string& part : producer->inputs) {
-      if (wiring.producer(part) != nullptr) values[part] = output.type;
-    }
+std::string why_nothing_is_left(const importer::OnnxGraph& graph, const std::vector<FloatLayer>& layers) {
+  for (const OnnxNode& node : graph.nodes) {
+    if (node.type == "DequantizeLinear" || node.type == "MatMulNBits" || node.type.starts_with("QLinear") ||
+        node.type.ends_with("Integer"))
+      return fmt::format("it is quantised already, as its {} '{}' shows", node.type, node.name);
   }
-  return values;
+  if (layers.empty()) return "its main graph has no Conv, MatMul or Gemm with constant float weights";
+  std::string text = "none of its layers can be quantised in this format";
+  std::set<std::string> reasons;
+  for (const auto& [node, reason] : layers) {
+    if (reasons.insert(reason).second) text += fmt::format("; '{}': {}", node, reason);
+  }
+  return text;
 }
 
 class Quantiser {
@@ -86,13 +71,9 @@ class Quantiser {
         model_(with_opset_for(options.format, original, trials)),
         plain_(read_plain(model_)),
         wiring_(plain_.graph),
-        measured_(measured_values(original, wiring_)) {
-    Picks all(trials.samples.count);
-    std::iota(all.begin(), all.end(), 0);
-    held_out_ = spread(all, std::clamp<std::size_t>(all.size() / 4, 1, most_compared));
-    std::ranges::set_difference(all, held_out_, std::back_inserter(calibration_));
-    report_.calibration_samples = calibration_.size();
-    report_.held_out_samples = held_out_.size();
+        split_(trials.samples.count) {
+    report_.calibration_samples = split_.calibration.size();
+    report_.held_out_samples = split_.held_out.size();
     report_.max_error = options.max_error.value_or(options.format == QuantizedFormat::int4 ? 0.3 : 0.1);
   }
 
@@ -103,9 +84,9 @@ class Quantiser {
     for (CodedGroup& group : groups_) {
       group.encode(options_.threads);
       chosen.push_back(&group);
-      tell("quantising", chosen.size(), groups_.size());
+      trials_.tell("quantising", chosen.size(), groups_.size());
     }
-    if (!held_out_.empty()) keep_within_limit(chosen);
+    if (!split_.held_out.empty()) keep_within_limit(chosen);
 
     for (const CodedGroup& group : groups_) {
       if (std::ranges::count(chosen, &group) == 0) continue;
@@ -116,19 +97,6 @@ class Quantiser {
   }
 
  private:
-  using Choice = std::vector<const CodedGroup*>;
-
-  /// What the original model gives for some samples.
-  struct Reference {
-    Picks picks;
-    std::vector<NamedTensors> outputs;
-  };
-
-  void tell(std::string_view task, std::size_t done, std::size_t total) const {
-    checkpoint();
-    if (options_.progress) options_.progress(task, static_cast<std::int64_t>(done), static_cast<std::int64_t>(total));
-  }
-
   void leave(const Group& group, const std::string& reason) {
     for (const Layer& layer : group.layers) report_.float_layers.push_back({layer.node->name, reason});
   }
@@ -158,25 +126,18 @@ class Quantiser {
         groups_.emplace_back(std::move(group), options_.format);
       }
     }
-    if (!groups_.empty()) return;
-    if (report_.float_layers.empty()) {
-      unsupported(
-          "{}: its main graph has no Conv, MatMul or Gemm with constant float weights; is it quantised already?",
-          trials_.name);
-    }
-    unsupported("{}: no layer is left to quantise; the first is '{}': {}", trials_.name, report_.float_layers[0].node,
-                report_.float_layers[0].reason);
+    if (groups_.empty()) unsupported("{}: {}", trials_.name, why_nothing_is_left(plain_.graph, report_.float_layers));
   }
 
   void calibrate() {
-    if (calibration_.empty()) return;
+    if (split_.calibration.empty()) return;
     std::map<std::string, DataType> observed;
     for (const CodedGroup& group : groups_) group.list_observed(observed);
     std::size_t done = 0;
-    tell("calibrating", done, calibration_.size());
-    trials_.run(model_, observed, calibration_, [&](const NamedTensors& values) {
+    trials_.tell("calibrating", done, split_.calibration.size());
+    trials_.run(model_, observed, split_.calibration, [&](const NamedTensors& values) {
       for (CodedGroup& group : groups_) group.observe(values);
-      tell("calibrating", ++done, calibration_.size());
+      trials_.tell("calibrating", ++done, split_.calibration.size());
     });
   }
 
@@ -190,82 +151,13 @@ class Quantiser {
     return editor;
   }
 
-  /// It runs the model in its own opset, so a mistake in raising that would count as an error.
-  Reference reference_for(Picks picks) const {
-    Reference reference{std::move(picks)};
-    trials_.run(OnnxEditor(original_), measured_, reference.picks, [&](const NamedTensors& outputs) {
-      reference.outputs.push_back(outputs);
-      tell("running in float", reference.outputs.size(), reference.picks.size());
-    });
-    return reference;
-  }
-
-  OutputError measure(std::span<const CodedGroup* const> chosen, const Reference& reference,
-                      std::string_view task = {}) const {
-    ErrorMeter meter;
-    std::size_t done = 0;
-    trials_.run(variant(chosen), measured_, reference.picks, [&](const NamedTensors& outputs) {
-      meter.add(outputs, reference.outputs[done++]);
-      if (!task.empty()) tell(task, done, reference.picks.size());
-    });
-    return meter.worst();
-  }
-
-  /// The calibration samples that suffer most when all are quantised. Often a few, such as pictures of little
-  /// contrast, make most of the error.
-  Reference hardest_samples(const Choice& all) const {
-    const Reference pool = reference_for(spread(calibration_, most_compared));
-    std::multimap<double, std::size_t, std::greater<>> by_error;
-    trials_.run(variant(all), measured_, pool.picks, [&](const NamedTensors& outputs) {
-      ErrorMeter meter;
-      meter.add(outputs, pool.outputs[by_error.size()]);
-      by_error.emplace(meter.worst().error, by_error.size());
-      tell("measuring", by_error.size(), pool.picks.size());
-    });
-    Reference hardest;
-    for (const auto& [error, number] : by_error) {
-      if (hardest.picks.size() == most_for_ranking) break;
-      hardest.picks.push_back(pool.picks[number]);
-      hardest.outputs.push_back(pool.outputs[number]);
-    }
-    return hardest;
-  }
-
-  /// Puts first the groups that do the least harm on their own.
-  void rank(Choice& chosen) const {
-    const Reference reference = hardest_samples(chosen);
-    std::map<const CodedGroup*, double> errors;
-    for (const CodedGroup* group : chosen) {
-      tell("ranking layers", errors.size(), chosen.size());
-      errors.emplace(group, measure({&group, 1}, reference).error);
-    }
-    tell("ranking layers", chosen.size(), chosen.size());
-    std::ranges::stable_sort(chosen, {}, [&](const CodedGroup* group) { return errors.at(group); });
-  }
-
   void keep_within_limit(Choice& chosen) {
-    const Reference reference = reference_for(held_out_);
-    OutputError latest;
-    const auto holds = [&](std::size_t count) {
-      latest = measure(std::span(chosen).first(count), reference, "measuring");
-      if (latest.error > report_.max_error) return false;
-      report_.error = latest.error;
-      report_.worst_output = latest.output;
-      return true;
-    };
-    if (holds(chosen.size())) return;
-    if (chosen.size() > 1) rank(chosen);
-    // The error need not grow with every group, but the count that is taken has been measured.
-    std::size_t good = 0;
-    for (std::size_t bad = chosen.size(); bad - good > 1;) {
-      const std::size_t middle = std::midpoint(good, bad);
-      (holds(middle) ? good : bad) = middle;
-    }
-    if (good == 0) {
-      failed("{}: even its least sensitive layer gives an error of {:.3g} in '{}', and the limit is {}", trials_.name,
-             latest.error, latest.output, report_.max_error);
-    }
-    for (; chosen.size() > good; chosen.pop_back()) leave(chosen.back()->group(), "too sensitive");
+    const Comparison comparison{trials_, original_, measured_values(original_, wiring_),
+                                [&](std::span<const CodedGroup* const> some) { return variant(some); }};
+    const auto [count, worst] = fit_error_limit(chosen, comparison, split_, report_.max_error);
+    report_.error = worst.error;
+    report_.worst_output = worst.output;
+    for (; chosen.size() > count; chosen.pop_back()) leave(chosen.back()->group(), "too sensitive");
   }
 
   const OnnxModel& original_;
@@ -275,9 +167,7 @@ class Quantiser {
   OnnxEditor model_;
   importer::OnnxFile plain_;
   Wiring wiring_;
-  std::map<std::string, DataType> measured_;
-  Picks calibration_;
-  Picks held_out_;
+  SampleSplit split_;
   std::vector<CodedGroup> groups_;
   QuantizeReport report_;
 };
@@ -290,8 +180,8 @@ void check_request(const Samples& samples, const QuantizeOptions& options) {
   if (samples.count == 0 && options.format == QuantizedFormat::int4) {
     if (options.max_error) invalid("a limit on the error needs samples to measure it on");
   } else if (samples.count < 2) {
-    invalid("at least 2 samples are needed, one to calibrate on and one to measure the error on, but there are {}",
-            samples.count);
+    invalid("at least 2 samples are needed, one to calibrate on and one to measure the error on, but {}",
+            samples.count == 0 ? "there are none" : "there is one; a whole batch counts as one sample");
   }
 }
 
@@ -320,7 +210,7 @@ QuantizeReport quantize(const std::filesystem::path& model, const std::filesyste
   const ModelSource source = read_model(model, {});
   const OnnxBytes& bytes = source.onnx.bytes();
   quantisation::check_destination(output, model, bytes);
-  quantisation::Trials trials{source.name, samples, options.threads};
+  quantisation::Trials trials{source.name, samples, options.threads, options.progress};
   for (const DeclaredTensor& input : source.onnx.optional_inputs()) trials.optional_inputs.insert(input.name);
 
   QuantizeReport report = quantisation::Quantiser(source.onnx, trials, options).write(output);

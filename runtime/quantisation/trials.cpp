@@ -2,11 +2,17 @@
 
 #include <algorithm>
 
+#include "graph/support/checkpoint.h"
 #include "graph/support/fail.h"
 #include "graph/tensors/element.h"
 #include "runtime/engines/model_source.h"
 
 namespace inferfuse::quantisation {
+
+void Trials::tell(std::string_view task, std::size_t done, std::size_t total) const {
+  checkpoint();
+  if (progress) progress(task, static_cast<std::int64_t>(done), static_cast<std::int64_t>(total));
+}
 
 void Trials::run(importer::OnnxEditor model, const std::map<std::string, DataType>& values, const Picks& picks,
                  const std::function<void(const NamedTensors&)>& use) const {

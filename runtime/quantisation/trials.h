@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "importers/onnx/file/editor.h"
@@ -21,9 +22,12 @@ struct Trials {
   std::string name;
   const Samples& samples;
   int threads = 0;
+  decltype(QuantizeOptions::progress) progress;
   /// Those of the original model. A variant that does not use one no longer has it.
   std::set<std::string> optional_inputs;
 
+  /// Reports progress, and lets the caller give up.
+  void tell(std::string_view task, std::size_t done, std::size_t total) const;
   /// Hands each sample's values to `use`. Any value of the main graph may be among `values`.
   void run(importer::OnnxEditor model, const std::map<std::string, DataType>& values, const Picks& picks,
            const std::function<void(const NamedTensors&)>& use) const;

@@ -59,6 +59,39 @@ def test_samples_may_lie_in_a_folder(tmp_path):
         inferfuse.quantize(DIGITS, tmp_path / "int8.onnx", tmp_path)
 
 
+def test_files_as_people_save_them_give_the_same_model(perceptron, tmp_path):
+    folder, elsewhere = tmp_path / "samples", tmp_path / "elsewhere"
+    (folder / "b").mkdir(parents=True)
+    elsewhere.mkdir()
+    (folder / "c").symlink_to(elsewhere)
+    (folder / "b" / "back").symlink_to(folder)
+    for name in ("._a.npz", ".DS_Store", "Thumbs.db"):
+        (folder / name).write_text("no sample")
+    np.savez_compressed(folder / "a.npz", x=SAMPLES[0]["x"].astype("float64"), path="cat.jpg", notes={})
+    np.savez(folder / "b" / "a.npz", SAMPLES[1]["x"])
+    (folder / "b" / "a.npz").rename(folder / "b" / "A.NPZ")
+    np.save(elsewhere / "a.npy", np.asfortranarray(SAMPLES[2]["x"]))
+    np.savez(folder / "d.npz", x=SAMPLES[3]["x"].astype(">f4"))
+    inferfuse.quantize(perceptron, tmp_path / "clean.onnx", SAMPLES)
+    inferfuse.quantize(perceptron, tmp_path / "result.onnx", folder)
+    assert (tmp_path / "result.onnx").read_bytes() == (tmp_path / "clean.onnx").read_bytes()
+
+
+def test_onnx_runtime_reads_a_packed_embedding_table(tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]>
+        g (int64[1,N] ids) => (float[1,N,256] y) { y = Gather(table, ids) }""")
+    table = np.random.default_rng(0).standard_normal((4096, 256), np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
+    onnx.save(model, tmp_path / "float.onnx")
+    report = inferfuse.quantize(tmp_path / "float.onnx", tmp_path / "result.onnx", format="int4")
+    assert report.bytes < 0.3 * report.original_bytes
+    ids = np.array([[0, 4095, 17]])
+    for runtime in (onnxruntime, inferfuse):
+        (rows,) = runtime.InferenceSession(tmp_path / "result.onnx").run(None, {"ids": ids})
+        np.testing.assert_allclose(rows, table[ids], atol=np.abs(table).max() / 254)
+
+
 def test_a_failure_names_its_cause_and_writes_nothing(perceptron, tmp_path):
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -68,6 +101,8 @@ def test_a_failure_names_its_cause_and_writes_nothing(perceptron, tmp_path):
         inferfuse.quantize(perceptron, result, SAMPLES, progress=interrupt)
     with pytest.raises(inferfuse.InvalidError, match=r"sample 1: .*'x'"):
         inferfuse.quantize(perceptron, result, [SAMPLES[0], {"z": 1}])
+    with pytest.raises(inferfuse.InvalidError, match=r"sample 1: 1e\+300 does not fit input 'x' of type float32"):
+        inferfuse.quantize(perceptron, result, [SAMPLES[0], {"x": np.full((1, 40), 1e300)}])
     with pytest.raises(inferfuse.InvalidError, match="expected a sequence"):
         inferfuse.quantize(perceptron, result, SAMPLES[0])
     with pytest.raises(inferfuse.InvalidError, match="expected int8, fp8 or int4"):

@@ -119,7 +119,10 @@ TEST_F(Program, QuantisesOnAFolderOfSamples) {
   create_directories(samples / "sevens");
   const std::vector<std::string> words{"quantize", model, "--calibration-dir", samples, "-o", result};
   expect_failure(words, 2, "it has no PNG");
-  for (const char* name : {"a.png", "sevens/b.PNG", "sevens/c"}) std::filesystem::copy_file(picture, samples / name);
+  create_directories(folder / "elsewhere");
+  create_directory_symlink(folder / "elsewhere", samples / "linked");
+  create_directory_symlink(samples, samples / "sevens" / "back");
+  for (const char* name : {"a.png", "sevens/b.PNG", "linked/c"}) std::filesystem::copy_file(picture, samples / name);
   save("samples/._a.npz", "what macOS leaves");
   save("samples/labels.txt", "seven");
   const Outcome outcome = succeed(words);
@@ -131,8 +134,12 @@ TEST_F(Program, QuantisesOnAFolderOfSamples) {
   expect_failure({"quantize", model, "-o", result}, 2, "--calibration-dir");
   expect_failure({"quantize", model, "--calibration-dir", samples, "-o", samples / "a.png"}, 2, "a.png");
   EXPECT_EQ(read_file(samples / "a.png"), read_file(picture));
-  write_npy(samples / "d.npy", Tensor(DataType::float32, {5}));
-  expect_failure(words, 2, "d.npy");
+  write_npy(samples / "d.NPY", Tensor(DataType::float32, {5}));
+  expect_failure(words, 2, "d.NPY: has shape [5]");
+  save("samples/e.jpg", "");
+  expect_failure(words, 2, "e.jpg: is no PNG or JPEG");
+  create_symlink(folder / "gone.png", samples / "b.png");
+  expect_failure(words, 2, "b.png: cannot be read");
 }
 
 TEST_F(Program, ReadsAFolderAndConvertsWithANote) {

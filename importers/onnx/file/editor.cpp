@@ -55,6 +55,7 @@ struct OnnxEditor::State {
   onnx::ModelProto model;
   std::map<std::string, FileBytes> files;
   FreshNames names{model};
+  std::map<Digest, std::string> shared;
 
   onnx::GraphProto& graph() { return *model.mutable_graph(); }
 
@@ -142,6 +143,12 @@ std::string OnnxEditor::add_initializer(const std::string& name, const Tensor& t
   proto.mutable_dims()->Assign(tensor.shape().begin(), tensor.shape().end());
   state_->store(proto, FileBytes::copy_of(tensor.bytes()));
   return proto.name();
+}
+
+std::string OnnxEditor::share_initializer(const std::string& name, const Tensor& tensor) {
+  std::string& shared = state_->shared[Constant(tensor).digest()];
+  if (shared.empty()) shared = add_initializer(name, tensor);
+  return shared;
 }
 
 std::string OnnxEditor::add_node(const std::string& name, const std::string& type, const Names& inputs,

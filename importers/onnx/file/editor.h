@@ -34,6 +34,8 @@ class OnnxEditor {
 
   /// Returns its name, which starts with `name`. If `element` is set, it is the TensorProto.DataType of the bytes.
   std::string add_initializer(const std::string& name, const Tensor& tensor, int element = 0);
+  /// As add_initializer, but a tensor that is equal to an earlier one of this function gets that one's name.
+  std::string share_initializer(const std::string& name, const Tensor& tensor);
   /// Returns the name of its one output, which starts with `name`. `type` may be "com.microsoft.MatMulNBits".
   std::string add_node(const std::string& name, const std::string& type, const Names& inputs,
                        const Attributes& attributes = {});

@@ -16,7 +16,7 @@ namespace inferfuse {
 enum class QuantizedFormat {
   int8,  ///< The weights and inputs of convolutions and matrix products.
   fp8,   ///< The weights and inputs of matrix products, as E4M3.
-  int4,  ///< Only the weights of matrix products, in blocks. It needs no samples.
+  int4,  ///< Only the weights of matrix products and embedding tables, in blocks. It needs no samples.
 };
 
 /// Typical inputs of a model. Each is read when it is needed, perhaps several times, on the calling thread.
@@ -39,7 +39,7 @@ struct QuantizeOptions {
   decltype(Options::progress) progress;
 };
 
-/// A convolution or a product with weights that stays in float.
+/// A convolution, a product with weights or a table that stays in float.
 struct FloatLayer {
   std::string node;
   /// Such as "too sensitive".

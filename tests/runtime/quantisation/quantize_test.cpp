@@ -153,6 +153,30 @@ TEST_F(Quantize, InInt4AWideLastLayerKeepsEightBits) {
   expect_true_error(report, 0.02);
 }
 
+TEST_F(Quantize, InInt4AnEmbeddingTableSharesTheOutputLayersCodes) {
+  constexpr std::int64_t words = 4096, width = 256;
+  samples = {8, [](std::size_t number) {
+               const auto word = static_cast<std::int64_t>(number);
+               return NamedTensors{{"x", make_integers({3}, {word, words - 1 - word, -7})}};
+             }};
+  for (const bool is_stored_by_words : {true, false}) {
+    builder = OnnxBuilder(17);
+    builder.input("x", {DataType::int64, {3}});
+    builder.output("y");
+    const std::string stored = weights(is_stored_by_words ? Shape{words, width} : Shape{width, words});
+    const std::string turned = add("turned", "Transpose", {stored});
+    add("table", "Gather", {is_stored_by_words ? stored : turned, "x"});
+    add("positions", "Gather", {weights({words, 1}), "x"});
+    add("y", "MatMul", {add("sum", "Add", {"table", "positions"}), is_stored_by_words ? turned : stored});
+
+    const QuantizeReport report = write({.format = QuantizedFormat::int4});
+    EXPECT_THAT(report.quantized_layers, ElementsAre("table", "y"));
+    EXPECT_THAT(report.float_layers, IsEmpty());
+    EXPECT_LT(report.bytes, words * width * 5 / 4);
+    expect_true_error(report, 0.02);
+  }
+}
+
 TEST_F(Quantize, LeavesOnlyTheSensitiveLayerInFloat) {
   start({1, 32, 4, 4});
   // The signal rides on an offset that takes all the steps, and that the second layer's bias removes again.
@@ -211,6 +235,7 @@ TEST_F(Quantize, RefusesWithTheCause) {
   EXPECT_THAT(refusal(file.path(), file.path().parent_path()), HasSubstr("not a regular file"));
   EXPECT_THAT(refusal(result(), file.path()), AllOf(StartsWith("3: "), HasSubstr("quantised already")));
   EXPECT_EQ(contents_of(file.path()), builder.bytes());
+  EXPECT_THAT(failure_of([&] { write({.keep_float = {"y"}}); }), HasSubstr("this format; 'y': kept on request"));
   EXPECT_THAT(failure_of([&] { write({.keep_float = {"z"}}); }), HasSubstr("no node of the model matches 'z'"));
   EXPECT_THAT(failure_of([&] { write({.max_error = NAN}); }), HasSubstr("above 0"));
 

@@ -7,7 +7,7 @@
 #include "tools/cli/commands/commands.h"
 #include "tools/cli/commands/destinations.h"
 #include "tools/cli/inputs/input_files.h"
-#include "tools/cli/log.h"
+#include "tools/cli/inputs/sample_files.h"
 #include "tools/cli/pictures/decode.h"
 #include "tools/cli/progress_bar.h"
 #include "tools/cli/reject.h"
@@ -19,31 +19,6 @@ namespace inferfuse::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// In the order of their names. Data sets keep pictures in a folder for each class, so it looks into folders too.
-std::vector<fs::path> find_samples(const fs::path& folder) {
-  std::vector<fs::path> samples;
-  std::vector<fs::path> others;
-  std::error_code error;
-  for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
-    const fs::path& file = entry->path();
-    std::error_code ignored;
-    if (file.filename().string().starts_with('.')) {
-      entry.disable_recursion_pending();
-    } else if (entry->is_regular_file(ignored)) {
-      const bool has_tensors = file.extension() == ".npz" || file.extension() == ".npy";
-      (has_tensors || is_picture(file) ? samples : others).push_back(file);
-    }
-  }
-  if (error) reject("--calibration-dir {}: cannot be read: {}", folder.string(), error.message());
-  if (samples.empty()) reject("--calibration-dir {}: it has no PNG, JPEG, .npz or .npy file", folder.string());
-  if (!others.empty()) {
-    note("left out {} of another kind than PNG, JPEG, .npz and .npy, such as {}", count_of(std::ssize(others), "file"),
-         std::ranges::min(others).string());
-  }
-  std::ranges::sort(samples);
-  return samples;
-}
 
 Samples samples_in(const std::vector<fs::path>& files, const Arguments& arguments) {
   const Preprocessing& preprocessing = arguments.inputs.preprocessing;
