@@ -1,22 +1,13 @@
-// Runs the built infer-cli as a user would, on the sample model.
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
+#include "tests/tools/program.h"
 
-#include <algorithm>
 #include <array>
-#include <csignal>
 #include <cstdio>
 #include <numeric>
 
 #include "graph/tensors/element.h"
-#include "inferfuse/tensor_file.h"
 #include "tests/support/onnx_builder.h"
-#include "tests/tools/support.h"
-#include "tools/cli/files.h"
-#include "tools/cli/signals.h"
 
-namespace inferfuse::cli {
+namespace inferfuse::cli::program_tests {
 namespace {
 
 using testing::AllOf;
@@ -27,60 +18,6 @@ using testing::HasSubstr;
 using testing::MatchesRegex;
 using testing::Not;
 using testing::Pointwise;
-
-constexpr const char* model = "models/digits.onnx";
-constexpr const char* picture = "models/digit_sample.png";
-constexpr const char* labels = "models/digits_labels.txt";
-
-struct Outcome {
-  /// -1 if a signal ended the program.
-  int status = -1;
-  std::string out;
-  std::string log;
-};
-
-class Program : public FolderTest {
- protected:
-  /// The status is 127 if the program is not installed.
-  Outcome call(std::vector<std::string> words, const std::string& program = INFER_CLI) const {
-    words.insert(words.begin(), program);
-    std::vector<char*> pointers(words.size() + 1, nullptr);
-    std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
-
-    posix_spawn_file_actions_t redirections;
-    posix_spawn_file_actions_init(&redirections);
-    constexpr int replace = O_WRONLY | O_CREAT | O_TRUNC;
-    posix_spawn_file_actions_addopen(&redirections, STDOUT_FILENO, (folder / "stdout").c_str(), replace, 0600);
-    posix_spawn_file_actions_addopen(&redirections, STDERR_FILENO, (folder / "stderr").c_str(), replace, 0600);
-    pid_t child = 0;
-    const int error = posix_spawnp(&child, program.c_str(), &redirections, nullptr, pointers.data(), environ);
-    posix_spawn_file_actions_destroy(&redirections);
-    int status = 0;
-    if (error == ENOENT) return {127};
-    if (error != 0 || waitpid(child, &status, 0) != child) throw std::runtime_error("cannot run " + program);
-    return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(folder / "stdout"), read_file(folder / "stderr")};
-  }
-
-  Outcome succeed(const std::vector<std::string>& words) const {
-    Outcome outcome = call(words);
-    EXPECT_EQ(outcome.status, 0) << outcome.log;
-    return outcome;
-  }
-
-  void expect_failure(const std::vector<std::string>& words, int status, const std::string& reason) const {
-    const Outcome outcome = call(words);
-    EXPECT_EQ(outcome.status, status) << outcome.log;
-    EXPECT_THAT(outcome.log, AllOf(HasSubstr("error: "), HasSubstr(reason)));
-    EXPECT_EQ(outcome.out, "");
-  }
-
-  Tensor probabilities(std::vector<std::string> words) const {
-    const std::filesystem::path results = folder / "new" / "results";
-    words.insert(words.end(), {"--output-dir", results});
-    succeed(words);
-    return read_tensors(results / "probabilities.npy").at(0).tensor;
-  }
-};
 
 TEST_F(Program, ReadsTheSampleDigit) {
   const Outcome outcome = succeed({model, "--input", picture, "--labels", labels});
@@ -197,19 +134,6 @@ TEST_F(Program, ProfileWritesATableAndATrace) {
   expect_failure({"profile", model, "--html", folder}, 2, "Is a directory");
 }
 
-TEST_F(Program, AReportThatDoesNotFitTheDiskLeavesTheOldOne) {
-  const std::filesystem::path reports = folder / "reports";
-  std::filesystem::create_directory(reports);
-  const std::string page = save("reports/page.html", "old");
-  const Outcome outcome = call({"-c", R"(trap '' XFSZ; ulimit -f 4; exec "$@")", "sh", INFER_CLI, "profile", model,
-                                "--device", "cpu", "--html", page},
-                               "sh");
-  EXPECT_EQ(outcome.status, 1);
-  EXPECT_THAT(outcome.log, HasSubstr("page.html: cannot be written: File too large"));
-  EXPECT_EQ(read_file(page), "old");
-  EXPECT_EQ(std::ranges::distance(std::filesystem::directory_iterator(reports)), 1);
-}
-
 TEST_F(Program, ABrowserDrawsTheProfilePage) {
   // Acts as a user would, and tells the console what it finds.
   const std::string visit = R"(<script>
@@ -285,11 +209,6 @@ TEST_F(Program, PrintsHelpAndVersion) {
   EXPECT_THAT(succeed({"--version"}).out, MatchesRegex("infer-cli [0-9]+\\.[0-9]+\\.[0-9]+\n"));
 }
 
-TEST_F(Program, AnOutputThatCannotBeWrittenIsStatusOne) {
-  std::filesystem::create_directory(folder / "probabilities.npy");
-  expect_failure({model, "--output-dir", folder}, 1, "probabilities.npy: cannot be written");
-}
-
 TEST_F(Program, BadArgumentsAndFilesAreStatusTwo) {
   expect_failure({model, "--fast"}, 2, "--fast");
   expect_failure({"absent.onnx"}, 2, "absent.onnx");
@@ -322,34 +241,6 @@ TEST_F(Program, BuildsAnEngineThatOtherCommandsTake) {
   expect_failure({"build", model, "-o", folder}, 2, "is a folder");
   expect_failure({"build", model, "-o", folder / "absent/x"}, 2, "there is no folder");
   expect_failure({"build", engine, "-o", engine}, 2, "the model itself");
-}
-
-TEST_F(Program, NoOutputReplacesAnInput) {
-  OnnxBuilder builder("g (float[2] x) => (float[2] y) { y = Add(x, w) }");
-  builder.merge(R"(graph { initializer { name: "w" dims: 2 data_type: 1 data_location: EXTERNAL
-                                         external_data { key: "location" value: "data" } } })");
-  const std::string file = save("m.onnx", builder.bytes());
-  const std::string data = save("data", std::string(8, '\0'));
-  const std::string x = folder / "x.npy";
-  const std::string y = folder / "y.npy";
-  for (const std::string& array : {x, y}) write_npy(array, make_tensor(DataType::float32, {2}, {1, 2}));
-  std::filesystem::create_symlink(file, folder / "link");
-  std::filesystem::create_hard_link(data, folder / "twin");
-  const auto contents = [&] { return std::array{read_file(file), read_file(data), read_file(x), read_file(y)}; };
-  const auto before = contents();
-
-  expect_failure({"profile", file, "--html", file}, 2, "the model itself");
-  expect_failure({"profile", file, "--trace", folder / "link"}, 2, "the model itself");
-  expect_failure({"profile", file, "--html", folder / "twin"}, 2, "would replace " + data);
-  expect_failure({"profile", file, "--input-dir", folder, "--html", x}, 2, "would replace " + x);
-  expect_failure({"profile", file, "--html", folder / "new", "--trace", folder / "./new"}, 2, "writes this file too");
-  expect_failure({"build", file, "-o", data}, 2, "would replace " + data);
-  expect_failure({"build", file, "--input", x, "-o", x}, 2, "would replace " + x);
-  expect_failure({"verify", file, "--input", x, "--expected-dir", folder, "--output-dir", folder}, 2,
-                 "would replace " + y);
-  expect_failure({file, "--input", "x=" + y, "--output-dir", folder / "new/.."}, 2, "would replace " + y);
-  EXPECT_EQ(contents(), before);
-  succeed({file, "--input", x, "--output-dir", folder});
 }
 
 TEST_F(Program, ANameStartsNoLineOfTheLogOrOfAReport) {
@@ -397,50 +288,5 @@ TEST_F(Program, BuildsForARangeAndShowsGuards) {
       AllOf(HasSubstr("stage 1"), HasSubstr("guard"), testing::Not(HasSubstr("[5,")), testing::Not(HasSubstr("pins"))));
 }
 
-TEST_F(Program, AKillDuringABuildLeavesTheOldEngineOrTheNewOne) {
-  const std::string engine = folder / "digits.engine";
-  const auto build_under = [&](const std::string& prefix) {
-    return call({"-c", prefix + R"( "$@")", "sh", INFER_CLI, "build", model, "--device", "cpu", "-o", engine}, "sh");
-  };
-  ASSERT_EQ(build_under("exec").status, 0);
-  const std::string whole = read_file(engine);
-
-  // A limit on the size of files has the kernel kill the process in the midst of its writing.
-  for (const std::size_t blocks : {std::size_t{2}, whole.size() / 1024, (whole.size() - 1) / 512}) {
-    save("digits.engine", "old");
-    EXPECT_EQ(build_under("ulimit -c 0; ulimit -f " + std::to_string(blocks) + "; exec").status, -1);
-    EXPECT_EQ(read_file(engine), "old");
-  }
-  // These kills come later and later, until one is too late.
-  for (int delay = 1; build_under("exec timeout -s KILL " + std::to_string(delay / 1e3)).status != 0;
-       delay += 1 + delay / 5) {
-    const std::string left = read_file(engine);
-    ASSERT_TRUE(left == "old" || left == whole) << "after " << delay << " ms";
-    ASSERT_LT(delay, 60'000);
-  }
-  EXPECT_TRUE(read_file(engine) == whole);
-}
-
-TEST_F(Program, CtrlCEndsALongRun) {
-  const Outcome outcome = call({"--preserve-status", "--kill-after=120", "--signal=INT", "0.3", INFER_CLI, "bench",
-                                model, "--device", "cpu", "--iterations", "1000000"},
-                               "timeout");
-  EXPECT_EQ(outcome.status, 128 + SIGINT) << outcome.log;
-}
-
-TEST_F(Program, ASignalDuringAWriteWaitsUntilTheDraftIsGone) {
-  const std::filesystem::path engine = folder / "digits.engine";
-  const auto save_despite_a_signal = [&] {
-    const Model loaded(model, {.device = Device::cpu});
-    handle_signals();
-    const Writing writing;
-    std::raise(SIGTERM);
-    std::fputs("still running", stderr);
-    loaded.save_engine(engine);
-  };
-  EXPECT_EXIT(save_despite_a_signal(), testing::KilledBySignal(SIGTERM), "still running");
-  EXPECT_TRUE(is_empty(folder));
-}
-
 }  // namespace
-}  // namespace inferfuse::cli
+}  // namespace inferfuse::cli::program_tests
