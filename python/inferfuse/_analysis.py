@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,7 @@ class Report(dict[str, Any]):
 
 def inspect(model: Model, inputs: Mapping[str, Array]) -> Report:
     """What the file holds, and the kernels that these inputs get."""
-    return Report(_core.inspect(model._core, model._name, _inputs(model, inputs)))
+    return Report(_core.inspect(*_subject(model, inputs)))
 
 
 def profile(
@@ -40,9 +41,9 @@ def profile(
     html: str | os.PathLike[str] | None = None,
 ) -> Report:
     """Times the model fused and unfused, and with `libraries` on cuDNN and cuBLASLt too. `html` gets the page."""
-    formats = _core.profile(model._core, model._name, _inputs(model, inputs), iterations, libraries)
+    formats = _core.profile(*_subject(model, inputs), iterations, libraries)
     if html is not None:
-        Path(html).write_text(formats["html"], encoding="utf-8")
+        _write_whole(Path(html), formats["html"])
     return Report(formats)
 
 
@@ -54,15 +55,29 @@ def verify(
     tolerance: float | None = None,
 ) -> Report:
     """Compares the outputs with `expected`, or with the reference's. The verdict is the report's "passed"."""
-    wanted = _on_host(expected or {}, model.outputs)
-    return Report(_core.verify(model._core, model._name, _inputs(model, inputs), wanted, tolerance))
+    return Report(_core.verify(*_subject(model, inputs), _on_host(expected or {}, model.outputs), tolerance))
 
 
-def _inputs(model: Model, inputs: Mapping[str, Array]) -> dict[str, NDArray[Any]]:
-    return _on_host(inputs, [*model.inputs, *model.optional_inputs])
+def _write_whole(file: Path, text: str) -> None:
+    """Replaces a regular file whole or not at all. A link, a device or a pipe is written through."""
+    if file.is_symlink() or (file.exists() and not file.is_file()):
+        file.write_text(text, encoding="utf-8")
+        return
+    with tempfile.TemporaryDirectory(prefix=".inferfuse-", dir=file.parent) as folder:
+        draft = Path(folder, file.name)
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(file)
+
+
+def _subject(model: Model, inputs: Mapping[str, Array]) -> tuple[_core.Model, str, dict[str, NDArray[Any]]]:
+    if not isinstance(model, Model):
+        raise InvalidError(f"expected an inferfuse.Model, not {type(model).__name__}")
+    return model._core, model._name, _on_host(inputs, [*model.inputs, *model.optional_inputs])
 
 
 def _on_host(arrays: Mapping[str, Array], declared: Sequence[TensorInfo]) -> dict[str, NDArray[Any]]:
+    if not isinstance(arrays, Mapping):
+        raise InvalidError(f"expected a dict of arrays by name, not {type(arrays).__name__}")
     dtypes = {info.name: info.dtype for info in declared}
     for name in arrays.keys() - dtypes.keys():
         raise InvalidError(f"'{name}' is none of {list(dtypes)}")

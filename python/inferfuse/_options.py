@@ -45,6 +45,8 @@ def to_core(options: Options) -> _core.Options:
             result.kernels = _core.KernelSet[str(value)]
         elif name == "seed" and not (isinstance(value, numbers.Integral) and 0 <= int(value) < 2**64):
             raise InvalidError(f"seed={value!r}: expected a whole number from 0 to 2**64 - 1")
+        elif name in ("disabled_rules", "keep_fp32") and isinstance(value, str):
+            setattr(result, name, [value])
         else:
             try:
                 setattr(result, name, value)

@@ -13,12 +13,24 @@ def test_inspect_reports_as_a_dict_and_as_text():
     assert f"25 nodes in, {len(report['kernels'])} kernels out" in str(report)
     with pytest.raises(inferfuse.InvalidError, match="'picture'"):
         inferfuse.inspect(MODEL, {"picture": images(0)})
+    with pytest.raises(inferfuse.InvalidError, match="Model, not str"):
+        inferfuse.inspect(str(DIGITS), FEED)
+    with pytest.raises(inferfuse.InvalidError, match="dict of arrays by name, not ndarray"):
+        inferfuse.inspect(MODEL, images(0))
+
+
+def test_one_rule_needs_no_list():
+    one, listed = (
+        inferfuse.Model(DIGITS, device="cpu", disabled_rules=r) for r in ("fuse-epilogue", ["fuse-epilogue"])
+    )
+    assert inferfuse.inspect(one, FEED) == inferfuse.inspect(listed, FEED) != inferfuse.inspect(MODEL, FEED)
 
 
 def test_profile_sets_the_fused_model_beside_the_unfused_one(tmp_path):
     report = inferfuse.profile(MODEL, FEED, iterations=1, html=tmp_path / "page.html")
     assert 0 < len(report["fused"]["kernels"]) < len(report["unfused"]["kernels"])
     assert "</html>" in (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert list(tmp_path.iterdir()) == [tmp_path / "page.html"]
 
 
 def test_verify_gives_a_verdict():

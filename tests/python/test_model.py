@@ -134,7 +134,7 @@ def test_names_a_bad_model_or_option() -> None:
         inferfuse.Model("absent.onnx")
     with pytest.raises(inferfuse.UnsupportedError, match="Unheard"):
         inferfuse.Model(model_from("g (float[1] x) => (float[1] y) { y = Unheard(x) }"))
-    bad: dict[str, Any] = {"device": "tpu", "precision": "fp8", "threads": "two", "colour": 1, "keep_fp32": "Neg"}
+    bad: dict[str, Any] = {"device": "tpu", "precision": "fp8", "threads": "two", "colour": 1, "keep_fp32": 1}
     bad |= {"kernels": "theirs", "workspace_limit": "much"}
     for name, value in bad.items():
         with pytest.raises(inferfuse.InvalidError, match=name):
