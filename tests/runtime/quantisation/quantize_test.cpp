@@ -154,7 +154,8 @@ TEST_F(Quantize, InInt4AWideLastLayerKeepsEightBits) {
 }
 
 TEST_F(Quantize, InInt4AnEmbeddingTableSharesTheOutputLayersCodes) {
-  constexpr std::int64_t words = 4096, width = 256;
+  constexpr std::int64_t words = 4096;
+  constexpr std::int64_t width = 256;
   samples = {8, [](std::size_t number) {
                const auto word = static_cast<std::int64_t>(number);
                return NamedTensors{{"x", make_integers({3}, {word, words - 1 - word, -7})}};
