@@ -39,7 +39,10 @@ SIZES = {
     "INFERFUSE_SOAK_SECONDS": "120",
 }
 # The suites after the first two patterns take a GPU if there is one.
-GPU_TEST = r"OnGpu|OnTheGpu$|^(Overflow|Sites/|In16Bits/|OptionalInputs|RandomNumbers|Transformers)"
+GPU_TEST = (
+    r"OnGpu|OnTheGpu$|^(Overflow|Sites/|In16Bits/|OptionalInputs|RandomNumbers|Transformers"
+    r"|IntegerModels|NarrowModels|Loops\.GiveWhat)"
+)
 KERNELS_TEST = "OnGpu.KernelsMatchTheReference"
 # A test belongs to the first row that matches it. Its step deals it out to that many processes: NVRTC compiles one
 # kernel at a time within a process. A test that heeds INFERFUSE_SHARD runs in all of them, each on its share.
@@ -53,7 +56,8 @@ GROUPS = [
     ("sizes", r"/GivenSizesOnGpu\.", 6, False),
     ("others", r"^LayerOnGpu\.RandomLayers", 4, True),
     ("others", r"Libraries", 5, False),
-    ("others", r"", 10, False),
+    ("others", r"^(CarryOnGpu|Loops)\.", 2, False),
+    ("others", r"", 16, False),
 ]
 
 
@@ -114,7 +118,7 @@ def python_jobs(left_out: list[str]) -> list[Job]:
     files = sorted((ROOT / "tests/python").glob("test_*.py"))
     # These never use a GPU.
     on_host = ("test_applications.py", "test_nvrtc.py", "test_process.py", "test_ray.py")
-    files = [file for file in files if file.name not in on_host]
+    files = [file for file in files if file.name not in on_host and not any(word in file.stem for word in left_out)]
     return [Job("python", file.name, [*pytest, str(file)], [r"\d+ passed"], r"\d+ skipped") for file in files]
 
 

@@ -1,6 +1,7 @@
 // Loops whose bodies are planned once must give what their unrolled forms do.
 #include "importers/onnx/run_stages.h"
 #include "tests/runtime/api/embed_support.h"
+#include "tests/runtime/backends/precision_support.h"
 
 namespace inferfuse {
 namespace {
@@ -43,9 +44,8 @@ std::string model_of(const std::string& nodes, std::optional<int> trips = std::n
 TEST(Loops, GiveWhatTheirUnrolledFormsDo) {
   std::minstd_rand dice;
   for (const std::string& nodes : loops) {
-    for (const std::string target : {"", "sm_90"}) {
-      const Model rolled =
-          model_in(model_of(nodes), {.device = target.empty() ? Device::cpu : Device::automatic, .target = target});
+    for (const Options& options : {Options{.device = Device::cpu}, narrowed(Precision::fp32)}) {
+      const Model rolled = model_in(model_of(nodes), options);
       Context context(rolled);
       for (const int trips : {3, 0, 1, 5}) {
         NamedTensors inputs = sample_for(rolled, dice(), 1 + dice() % 4);
