@@ -34,7 +34,10 @@ int cublasLtMatmulAlgoGetHeuristic(void* /*handle*/, void* /*operation*/, void* 
   return 0;
 }
 
-int cublasLtMatmul(void* /*handle*/, void* /*operation*/, void* /*alpha*/, void* a, void* /*a_layout*/, void* b) {
+int cublasLtMatmul(void* /*handle*/, void* /*operation*/, void* /*alpha*/, void* a, void* /*a_layout*/, void* b,
+                   void* /*b_layout*/, void* /*beta*/, void* /*c*/, void* /*c_layout*/, void* /*d*/, void* /*d_layout*/,
+                   void* /*algorithm*/, void* /*workspace*/, std::size_t /*workspace_bytes*/, void* stream) {
+  fake_driver().library_streams.push_back(stream);
   inferfuse::FakeDriver::Arguments arguments{nullptr, a, b};
   void* parameter = &arguments;
   return cuLaunchKernelEx(nullptr, nullptr, &parameter, nullptr);

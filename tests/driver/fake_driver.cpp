@@ -58,6 +58,34 @@ CUresult copy(void* to, const void* from, std::size_t bytes) {
   return CUDA_SUCCESS;
 }
 
+constexpr int map_rank = 4;
+
+/// Checks what cuda.h demands of both kinds of tensor map, and that the tensor lies in one allocation.
+CUresult encode(CUtensorMap* map, CUtensorMapDataType type, void* address, const cuuint64_t* sizes,
+                const cuuint64_t* strides, cuuint32_t box_columns, const cuuint32_t* steps,
+                CUtensorMapSwizzle swizzle) {
+  const bool is_short = type == CU_TENSOR_MAP_DATA_TYPE_FLOAT16 || type == CU_TENSOR_MAP_DATA_TYPE_BFLOAT16;
+  const cuuint64_t element_bytes = type == CU_TENSOR_MAP_DATA_TYPE_UINT8 ? 1 : is_short ? 2 : 4;
+  const cuuint64_t row_bytes = box_columns * element_bytes;
+  bool is_valid = std::bit_cast<CUdeviceptr>(address) % 16 == 0 && row_bytes % 16 == 0 &&
+                  (swizzle == CU_TENSOR_MAP_SWIZZLE_NONE || row_bytes <= 16U << swizzle);
+  cuuint64_t last = std::bit_cast<CUdeviceptr>(address);
+  for (int axis = 0; axis < map_rank; ++axis) {
+    const cuuint64_t stride = axis == 0 ? element_bytes : strides[axis - 1];
+    is_valid = is_valid && sizes[axis] > 0 && steps[axis] > 0 && steps[axis] <= 8 &&
+               (axis == 0 || (stride % 16 == 0 && stride >> 40 == 0));
+    last += (sizes[axis] - 1) * stride;
+    map->opaque[2 + axis] = sizes[axis] << 40 | stride;
+  }
+  map->opaque[0] = std::bit_cast<CUdeviceptr>(address);
+  const auto holds_tensor = [&](const auto& allocation) {
+    const auto start = std::bit_cast<CUdeviceptr>(allocation.first);
+    return start <= map->opaque[0] && last < start + allocation.second;
+  };
+  return is_valid && std::ranges::any_of(fake_driver().allocations, holds_tensor) ? CUDA_SUCCESS
+                                                                                  : CUDA_ERROR_INVALID_VALUE;
+}
+
 }  // namespace
 
 inferfuse::FakeDriver& inferfuse::fake_driver() {
@@ -88,8 +116,9 @@ CUresult cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }
 CUresult cuStreamSynchronize(CUstream) { return static_cast<CUresult>(fake_driver().error_of_waits); }
 CUresult cuStreamGetId(CUstream stream, unsigned long long* id) { return give(id, std::bit_cast<std::uintptr_t>(stream)); }
 CUresult cuStreamWaitEvent(CUstream, CUevent, unsigned) { return give(&fake_driver().event_waits, fake_driver().event_waits + 1); }
-CUresult cuStreamBeginCapture(CUstream, CUstreamCaptureMode) { return give(&recording, new CUgraph_st); }
+CUresult cuStreamBeginCapture(CUstream, CUstreamCaptureMode) { ++fake_driver().captures; return give(&recording, new CUgraph_st); }
 CUresult cuStreamEndCapture(CUstream, CUgraph* graph) { frontier.clear(); return give(graph, std::exchange(recording, nullptr)); }
+CUresult cuGraphCreate(CUgraph* graph, unsigned) { return give(graph, new CUgraph_st); }
 CUresult cuGraphExecDestroy(CUgraphExec) { return CUDA_SUCCESS; }
 CUresult cuEventCreate(CUevent* event, unsigned) { return give_handle(event); }
 CUresult cuEventDestroy(CUevent) { return CUDA_SUCCESS; }
@@ -104,7 +133,8 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice) {
   if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return give(value, fake_driver().architecture / 10);
   if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return give(value, fake_driver().architecture % 10);
   if (which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) return give(value, 108);
-  return give(value, which == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR ? 164 * 1024 : 0);
+  const int shared_bytes = (fake_driver().architecture == 90 ? 228 : 164) * 1024;
+  return give(value, which == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR ? shared_bytes : 0);
 }
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
@@ -166,6 +196,29 @@ CUresult cuStreamUpdateCaptureDependencies_v2(CUstream, CUgraphNode* nodes, cons
   return give(&frontier, std::vector(nodes, nodes + count));
 }
 
+CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t,
+                              const CUDA_KERNEL_NODE_PARAMS* parameters) {
+  return give(node, &graph->nodes.emplace_back(CUgraphNode_st{arguments_in(parameters->kernelParams), 1}));
+}
+
+CUresult cuGraphKernelNodeSetAttribute(CUgraphNode, CUkernelNodeAttrID which, const CUkernelNodeAttrValue* value) {
+  if (which == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) fake_driver().clusters.push_back(value->clusterDim.x);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphAddDependencies_v2(CUgraph, const CUgraphNode* from, const CUgraphNode* to, const CUgraphEdgeData* edge,
+                                   size_t) {
+  if (edge != nullptr && edge->type == CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC) ++fake_driver().programmatic_edges;
+  return give(&(*to)->end, std::max((*to)->end, (*from)->end + 1));
+}
+
+/// Only a caller's capture gets children.
+CUresult cuGraphAddChildGraphNode(CUgraphNode* node, CUgraph, const CUgraphNode*, size_t, CUgraph child) {
+  static CUgraphNode_st whole;
+  for (const CUgraphNode_st& part : child->nodes) fake_driver().launches.push_back(part.arguments);
+  return give(node, &whole);
+}
+
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
   ++fake_driver().instantiations;
   return give(executable, reinterpret_cast<CUgraphExec>(graph));
@@ -177,6 +230,7 @@ CUresult cuGraphDestroy(CUgraph graph) {
 }
 
 CUresult cuGraphExecKernelNodeSetParams(CUgraphExec, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS* parameters) {
+  ++fake_driver().patches;
   return give(&node->arguments, arguments_in(parameters->kernelParams));
 }
 
@@ -191,17 +245,25 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   return CUDA_SUCCESS;
 }
 
-// This GPU is older than the tensor memory accelerator.
-CUresult cuTensorMapEncodeTiled(CUtensorMap*, CUtensorMapDataType, cuuint32_t, void*, const cuuint64_t*,
-                                const cuuint64_t*, const cuuint32_t*, const cuuint32_t*, CUtensorMapInterleave,
-                                CUtensorMapSwizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
-  return CUDA_ERROR_NOT_SUPPORTED;
+CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t, void* address,
+                                const cuuint64_t* sizes, const cuuint64_t* strides, const cuuint32_t* box,
+                                const cuuint32_t* steps, CUtensorMapInterleave, CUtensorMapSwizzle swizzle,
+                                CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
+  if (std::any_of(box, box + map_rank, [](cuuint32_t side) { return side == 0 || side > 256; }))
+    return CUDA_ERROR_INVALID_VALUE;
+  return encode(map, type, address, sizes, strides, box[0], steps, swizzle);
 }
 
-CUresult cuTensorMapEncodeIm2col(CUtensorMap*, CUtensorMapDataType, cuuint32_t, void*, const cuuint64_t*,
-                                 const cuuint64_t*, const int*, const int*, cuuint32_t, cuuint32_t, const cuuint32_t*,
-                                 CUtensorMapInterleave, CUtensorMapSwizzle, CUtensorMapL2promotion,
-                                 CUtensorMapFloatOOBfill) {
-  return CUDA_ERROR_NOT_SUPPORTED;
+CUresult cuTensorMapEncodeIm2col(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t, void* address,
+                                 const cuuint64_t* sizes, const cuuint64_t* strides, const int* lower, const int* upper,
+                                 cuuint32_t channels, cuuint32_t pixels, const cuuint32_t* steps, CUtensorMapInterleave,
+                                 CUtensorMapSwizzle swizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
+  for (const int axis : {0, 1}) {
+    if (!std::in_range<std::int8_t>(lower[axis]) || !std::in_range<std::int8_t>(upper[axis]) ||
+        static_cast<std::int64_t>(sizes[1 + axis]) + upper[axis] <= lower[axis])
+      return CUDA_ERROR_INVALID_VALUE;
+  }
+  if (channels > 256 || pixels > 1024) return CUDA_ERROR_INVALID_VALUE;
+  return encode(map, type, address, sizes, strides, channels, steps, swizzle);
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

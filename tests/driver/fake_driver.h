@@ -32,6 +32,14 @@ struct FakeDriver {
   int library_questions = 0;
   int instantiations = 0;
   int event_waits = 0;
+  /// Those that were begun here, and not by the caller.
+  int captures = 0;
+  int patches = 0;
+  int programmatic_edges = 0;
+  /// The clusters' sizes, of the nodes that were given one.
+  std::vector<unsigned> clusters;
+  /// The streams that a library was given.
+  std::vector<void*> library_streams;
   /// The .target line of each module that was loaded as PTX.
   std::vector<std::string> ptx_targets;
   /// What has run or, on `capturing`, was captured.

@@ -117,6 +117,19 @@ TEST_F(WithFakeLibraries, NewPointersNeedNoNewGraph) {
   EXPECT_EQ(driver.instantiations, instantiations);
 }
 
+TEST_F(WithFakeLibraries, NeverMeetACallersCapture) {
+  Context context(load(product, {.kernels = KernelSet::libraries, .tune = false}));
+  context.warm_up();
+  const auto own = std::exchange(driver.launches, {});
+  const Tensor x(DataType::float32, {64, 64});
+  Tensor y(DataType::float32, {64, 64});
+  const TensorView<const void> input{x.type(), x.shape(), x.bytes().data()};
+  driver.capturing = &context;
+  context.enqueue({input, input}, {{y.type(), y.shape(), y.bytes().data()}}, driver.capturing);
+  EXPECT_EQ(driver.launches, own);
+  EXPECT_THAT(driver.library_streams, ElementsAre(Not(driver.capturing), Not(driver.capturing)));
+}
+
 TEST_F(WithFakeLibraries, BranchesRunSideBySideWhereThatMeasuresFaster) {
   const std::string branches = "g (float[8] x) => (float[8] y, float[8] z) { y = Neg(x) z = Relu(x) }";
   const auto milliseconds = [&](const Model& model) {

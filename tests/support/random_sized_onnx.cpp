@@ -252,4 +252,40 @@ class Generator {
 
 OnnxBuilder make_random_sized_onnx(std::uint32_t seed) { return Generator(seed).build(); }
 
+OnnxBuilder make_image_layers() {
+  std::minstd_rand dice;
+  OnnxBuilder model;
+  const auto weights = [&](const Shape& shape) {
+    Tensor tensor(DataType::float32, shape);
+    const std::int64_t terms = tensor.size() / shape[0];
+    std::normal_distribution<float> normal(0, 1 / std::sqrt(static_cast<float>(terms)));
+    for (float& value : tensor.elements<float>()) value = normal(dice);
+    return model.initializer(tensor);
+  };
+  const auto conv = [&](const std::string& x, const Shape& shape, std::int64_t stride = 1, std::int64_t groups = 1) {
+    return model.node("Conv", {x, weights(shape)},
+                      {{"strides", Shape(2, stride)}, {"pads", Shape(4, shape[2] / 2)}, {"group", groups}});
+  };
+  const auto relu = [&](const std::string& x) { return model.node("Relu", {x}); };
+  const std::string image = model.input("image", {DataType::float32, {-1, 3, -1, -1}});
+
+  std::string x = conv(relu(conv(image, {32, 3, 3, 3}, 2)), {32, 32, 3, 3});
+  x = relu(model.node("InstanceNormalization", {x, weights({32}), weights({32})}));
+  x = relu(conv(relu(conv(x, {64, 32, 1, 1})), {64, 1, 3, 3}, 2, 64));
+  const std::string gate = conv(relu(conv(model.node("GlobalAveragePool", {x}), {16, 64, 1, 1})), {64, 16, 1, 1});
+  x = conv(model.node("Mul", {x, model.node("Sigmoid", {gate})}), {32, 64, 1, 1});
+  x = model.node("Resize", {x, "", model.initializer(make_tensor(DataType::float32, {4}, {1, 1, 2, 2}))},
+                 {{"mode", "linear"}});
+  model.output(
+      model.node("ConvTranspose", {x, weights({32, 16, 4, 4})}, {{"strides", Shape(2, 2)}, {"pads", Shape(4, 1)}}));
+
+  x = model.node("MaxPool", {relu(conv(image, {64, 3, 7, 7}, 2))},
+                 {{"kernel_shape", Shape(2, 3)}, {"strides", Shape(2, 2)}, {"pads", Shape(4, 1)}});
+  x = model.node("Transpose", {x}, {{"perm", Shape{0, 2, 3, 1}}});
+  const std::string hidden =
+      model.node("MatMul", {model.node("LayerNormalization", {x, weights({64})}), weights({64, 256})});
+  model.output(model.node("Add", {model.node("MatMul", {relu(hidden), weights({256, 64})}), x}));
+  return model;
+}
+
 }  // namespace inferfuse

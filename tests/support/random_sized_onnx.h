@@ -11,4 +11,7 @@ namespace inferfuse {
 /// and have magnitudes near 1. Some sizes do not suit some networks.
 OnnxBuilder make_random_sized_onnx(std::uint32_t seed);
 
+/// Layers for the fused and the image kernels, which those networks are too narrow to reach. It takes only the `image`.
+OnnxBuilder make_image_layers();
+
 }  // namespace inferfuse

@@ -47,6 +47,11 @@ struct Driver {
   INFERFUSE_IMPORT(cuStreamUpdateCaptureDependencies_v2);
   INFERFUSE_IMPORT(cuStreamBeginCapture);
   INFERFUSE_IMPORT(cuStreamEndCapture);
+  INFERFUSE_IMPORT(cuGraphCreate);
+  INFERFUSE_IMPORT(cuGraphAddKernelNode);
+  INFERFUSE_IMPORT(cuGraphKernelNodeSetAttribute);
+  INFERFUSE_IMPORT(cuGraphAddChildGraphNode);
+  INFERFUSE_IMPORT(cuGraphAddDependencies_v2);
   INFERFUSE_IMPORT(cuGraphInstantiateWithFlags);
   INFERFUSE_IMPORT(cuGraphDestroy);
   INFERFUSE_IMPORT(cuGraphLaunch);
@@ -88,14 +93,8 @@ std::shared_ptr<T> own(T* object, const SharedContext& context, const Destroy& d
 
 inline CUdeviceptr device_pointer(const void* address) { return reinterpret_cast<CUdeviceptr>(address); }
 
-/// What a Recording's handle points to.
-struct RecordedGraph {
-  /// Owns the nodes.
-  std::shared_ptr<CUgraph_st> graph;
-  std::shared_ptr<CUgraphExec_st> executable;
-  /// One for each launch.
-  std::vector<CUgraphNode> nodes;
-};
+/// It is not ordered with the default stream. The context is current.
+std::shared_ptr<CUstream_st> create_stream(const SharedContext& context);
 
 class HostTransfers;
 

@@ -2,6 +2,7 @@
 #include <atomic>
 #include <bit>
 
+#include "kernels/cuda/toolkit/driver_graph.h"
 #include "kernels/cuda/toolkit/host_transfers.h"
 #include "kernels/cuda/toolkit/library_handles.h"
 
@@ -126,28 +127,12 @@ class DriverGpu final : public Gpu {
 
   void patch(const Recording& recording, std::size_t position, const Launch& launch) override {
     const Current current(context_);
-    const auto* recorded = static_cast<const RecordedGraph*>(recording.handle.get());
-    std::array<void*, 1> arguments{const_cast<std::byte*>(launch.arguments.data())};
-    // The node keeps its attributes: the cluster's size and the kind of its dependency.
-    const CUDA_KERNEL_NODE_PARAMS parameters{.func = static_cast<CUfunction>(launch.function.handle.get()),
-                                             .gridDimX = static_cast<unsigned>(launch.blocks),
-                                             .gridDimY = 1,
-                                             .gridDimZ = 1,
-                                             .blockDimX = static_cast<unsigned>(launch.kernel->threads),
-                                             .blockDimY = 1,
-                                             .blockDimZ = 1,
-                                             .sharedMemBytes = static_cast<unsigned>(launch.kernel->shared_bytes),
-                                             .kernelParams = arguments.data()};
-    check(
-        driver().cuGraphExecKernelNodeSetParams(recorded->executable.get(), recorded->nodes.at(position), &parameters),
-        "changing a graph's arguments");
+    patch_graph(*static_cast<const RecordedGraph*>(recording.handle.get()), position, launch);
   }
 
   std::unique_ptr<Stream> open_stream() override {
     const Current current(context_);
-    CUstream stream = nullptr;
-    check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "creating a stream");
-    return wrap_driver_stream(context_, own(stream, context_, driver().cuStreamDestroy), transfers_);
+    return wrap_driver_stream(context_, create_stream(context_), transfers_);
   }
 
   std::unique_ptr<Stream> borrow_stream(void* handle) override {

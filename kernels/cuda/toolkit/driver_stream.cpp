@@ -1,6 +1,7 @@
 #include <array>
 #include <utility>
 
+#include "kernels/cuda/toolkit/driver_graph.h"
 #include "kernels/cuda/toolkit/host_blocks.h"
 #include "kernels/cuda/toolkit/host_transfers.h"
 #include "kernels/cuda/toolkit/library_handles.h"
@@ -43,12 +44,12 @@ void enqueue(const Launch& launch, CUstream stream, bool follows_kernel) {
 using Nodes = std::vector<CUgraphNode>;
 
 /// The nodes that the next one in a capture would follow.
-Nodes frontier(CUstream stream) {
+Nodes frontier(CUstream stream, CUgraph* graph = nullptr) {
   CUstreamCaptureStatus status{};
   const CUgraphNode* nodes = nullptr;
   const CUgraphEdgeData* edges = nullptr;
   std::size_t count = 0;
-  check(driver().cuStreamGetCaptureInfo_v3(stream, &status, nullptr, nullptr, &nodes, &edges, &count),
+  check(driver().cuStreamGetCaptureInfo_v3(stream, &status, nullptr, graph, &nodes, &edges, &count),
         "recording a graph");
   return {nodes, nodes + count};
 }
@@ -89,6 +90,41 @@ std::vector<Nodes> add_to_capture(std::span<const Launch> launches, CUstream str
   return ends;
 }
 
+bool calls_library(std::span<const Launch> launches) {
+  return std::ranges::any_of(launches, [](const Launch& launch) { return launch.function.plan != nullptr; });
+}
+
+/// The graph, not yet instantiated, of launches that call a library, whose kernels only a capture can get at.
+RecordedGraph capture_graph(std::span<const Launch> launches, CUstream stream, const SharedContext& context) {
+  const std::scoped_lock lock(library_launch_mutex());
+  // A library may set itself up in its first launch, by calls that only the relaxed mode allows.
+  check(driver().cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED), "recording a graph");
+  RecordedGraph recorded;
+  const auto end_capture = [&] {
+    CUgraph captured = nullptr;
+    const CUresult ended = driver().cuStreamEndCapture(stream, &captured);
+    if (captured != nullptr) recorded.graph = own(captured, context, driver().cuGraphDestroy);
+    return ended;
+  };
+  try {
+    for (const Nodes& nodes : add_to_capture(launches, stream)) recorded.nodes.push_back(nodes.at(0));
+  } catch (...) {
+    end_capture();
+    throw;
+  }
+  check(end_capture(), "recording a graph");
+  return recorded;
+}
+
+/// Makes a copy of `child` the capture's next node.
+void add_child_to_capture(CUgraph child, CUstream stream) {
+  CUgraph parent = nullptr;
+  const Nodes before = frontier(stream, &parent);
+  CUgraphNode node = nullptr;
+  check(driver().cuGraphAddChildGraphNode(&node, parent, before.data(), before.size(), child), "joining a capture");
+  set_frontier(stream, {node});
+}
+
 class DriverStream final : public Stream {
  public:
   DriverStream(SharedContext context, std::shared_ptr<CUstream_st> stream, std::shared_ptr<HostTransfers> transfers)
@@ -122,33 +158,18 @@ class DriverStream final : public Stream {
 
   void capture(std::span<const Launch> launches) override {
     const Current current(context_);
-    add_to_capture(launches, stream_.get());
+    // A library's own streams would stay in the caller's capture until that ends, while other threads use them.
+    if (calls_library(launches)) {
+      add_child_to_capture(capture_graph(launches, create_stream(context_).get(), context_).graph.get(), stream_.get());
+    } else {
+      add_to_capture(launches, stream_.get());
+    }
   }
 
   Recording record(std::span<const Launch> launches) override {
     const Current current(context_);
-    std::unique_lock lock(library_launch_mutex(), std::defer_lock);
-    if (std::ranges::any_of(launches, [](const Launch& launch) { return launch.function.plan != nullptr; }))
-      lock.lock();
-    // A library may set itself up in its first launch, by calls that only the relaxed mode allows.
-    check(driver().cuStreamBeginCapture(stream_.get(),
-                                        lock ? CU_STREAM_CAPTURE_MODE_RELAXED : CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
-          "recording a graph");
-    const auto recorded = std::make_shared<RecordedGraph>();
-    const auto end_capture = [&] {
-      CUgraph captured = nullptr;
-      const CUresult ended = driver().cuStreamEndCapture(stream_.get(), &captured);
-      if (captured != nullptr) recorded->graph = own(captured, context_, driver().cuGraphDestroy);
-      return ended;
-    };
-    try {
-      for (const Nodes& nodes : add_to_capture(launches, stream_.get())) recorded->nodes.push_back(nodes.at(0));
-    } catch (...) {
-      end_capture();
-      throw;
-    }
-    check(end_capture(), "recording a graph");
-
+    const auto recorded = std::make_shared<RecordedGraph>(
+        calls_library(launches) ? capture_graph(launches, stream_.get(), context_) : build_graph(launches, context_));
     CUgraphExec executable = nullptr;
     check(driver().cuGraphInstantiateWithFlags(&executable, recorded->graph.get(), 0), "instantiating a graph");
     recorded->executable = own(executable, context_, driver().cuGraphExecDestroy);
@@ -221,6 +242,12 @@ class DriverStream final : public Stream {
 };
 
 }  // namespace
+
+std::shared_ptr<CUstream_st> create_stream(const SharedContext& context) {
+  CUstream stream = nullptr;
+  check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "creating a stream");
+  return own(stream, context, driver().cuStreamDestroy);
+}
 
 std::unique_ptr<Stream> wrap_driver_stream(const SharedContext& context, std::shared_ptr<CUstream_st> stream,
                                            std::shared_ptr<HostTransfers> transfers) {

@@ -35,6 +35,7 @@ class Arena {
 
   /// Puts a buffer elsewhere or, given null, back in the block. Returns whether its address has changed.
   bool move(BufferId buffer, std::byte* address);
+  std::byte* start_of(BufferId buffer) const { return starts_[buffer]; }
   /// The address of the operand's first element.
   std::byte* address_of(const Operand& operand) const;
 

@@ -10,14 +10,6 @@ namespace {
 /// grow from this length, and the GPU runs each while the host patches the next.
 constexpr std::size_t first_graph_length = 6;
 
-bool uses(const Kernel& kernel, BufferId buffer) {
-  const auto is_in_buffer = [&](const Operand& operand) {
-    return operand.constant() == nullptr && std::get<BufferId>(operand.memory) == buffer;
-  };
-  return std::ranges::any_of(kernel.pointers, is_in_buffer) ||
-         std::ranges::any_of(kernel.maps, is_in_buffer, &TensorMap::tensor);
-}
-
 /// Null unless kernels can use that memory as one of the arena's buffers. They may read to the end of its last aligned
 /// block, which lies in the same page.
 std::byte* usable_address(const void* data, Location location) {
@@ -37,13 +29,17 @@ BoundProgram::BoundProgram(const SizedProgram& sized, std::size_t count, Workpla
       place_(std::move(place)),
       arena_(program_->schedule, place_.memory.get(), place_.gpu, place_.stream, place_.control.get(), sized.sizes),
       launches_(count),
+      keys_(count),
       is_stale_(count) {
   const ChosenKernels& kernels = program_->kernels;
   const bool is_cut =
       !program_->schedule.arena.bytes.is_constant() &&
       std::ranges::all_of(program_->schedule.tasks, [](const Task& task) { return task.order.stream == 0; });
   for (std::size_t task = 0; task < count; ++task) {
-    if (kernels[task]) launches_[task] = bind(task);
+    if (const std::optional<LoadedKernel>& loaded = kernels[task]) {
+      launches_[task] = bind(task);
+      keys_[task] = LaunchKey(loaded->kernel, arena_);
+    }
     if (task == 0 || !kernels[task] || !kernels[task - 1] ||
         (is_cut && task == 3 * segments_.back().begin + first_graph_length))
       segments_.push_back({task});
@@ -66,7 +62,7 @@ void BoundProgram::add_edge(const Operand& operand) {
              std::ranges::count(edges_, std::optional(buffer), &Edge::buffer) == 0) {
     edge.buffer = buffer;
     for (std::size_t task = 0; task < launches_.size(); ++task) {
-      if (launches_[task].kernel != nullptr && uses(*launches_[task].kernel, buffer)) edge.users.push_back(task);
+      if (keys_[task].uses(buffer)) edge.users.push_back(task);
     }
     // A recording of a library's launch keeps its addresses.
     if (std::ranges::any_of(edge.users, [&](std::size_t task) { return launches_[task].kernel->library != nullptr; }))
@@ -119,9 +115,12 @@ void BoundProgram::move(const Edge& edge, std::byte* address) {
 
 void BoundProgram::refresh(const Segment& segment) {
   for (std::size_t task = segment.begin; task < segment.end; ++task) {
-    if (!is_stale_[task] || launches_[task].kernel == nullptr) continue;
-    launches_[task] = bind(task);
-    if (segment.recording.handle) place_.gpu.patch(segment.recording, task - segment.begin, launches_[task]);
+    if (is_stale_[task] && !keys_[task].matches(arena_)) {
+      Launch launch = bind(task);
+      if (segment.recording.handle) place_.gpu.patch(segment.recording, task - segment.begin, launch);
+      launches_[task] = std::move(launch);
+      keys_[task].update(arena_);
+    }
     is_stale_[task] = false;
   }
 }

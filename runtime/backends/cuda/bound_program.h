@@ -1,8 +1,7 @@
 #pragma once
 
-#include <set>
-
 #include "runtime/backends/cuda/arena.h"
+#include "runtime/backends/cuda/launch_key.h"
 #include "runtime/backends/cuda/program.h"
 
 namespace inferfuse::cuda {
@@ -58,7 +57,7 @@ class BoundProgram {
   void add_edge(const Operand& operand);
   /// Puts an edge at `address` or, given null, in the arena.
   void move(const Edge& edge, std::byte* address);
-  /// Makes the segment's stale launches again, and gives them to its recording if it has one.
+  /// Makes again those of the segment's launches that have changed, and gives them to its recording if it has one.
   void refresh(const Segment& segment);
   void replay(Stream& stream);
 
@@ -67,10 +66,11 @@ class BoundProgram {
   Arena arena_;
   /// One for each task; empty for one on the host.
   std::vector<Launch> launches_;
+  std::vector<LaunchKey> keys_;
   std::vector<Segment> segments_;
   /// The inputs, then the outputs.
   std::vector<Edge> edges_;
-  /// For each task, whether its buffers or sizes have changed since its launch was made.
+  /// For each task, whether its buffers or sizes may have changed since its launch was made.
   std::vector<bool> is_stale_;
 };
 

@@ -8,6 +8,10 @@
 namespace inferfuse::cuda {
 namespace {
 
+/// A buffer of free size grows in such steps. So a small one, such as a decoder's mask, seldom moves those above it,
+/// whose launches would all have to be patched.
+constexpr std::int64_t growth_step = 16 * 1024;
+
 std::vector<Lifetime> find_lifetimes(const Schedule& schedule, const Sizes& sizes) {
   std::vector<Lifetime> lives(sizes.size());
   const auto touch = [&](const std::vector<Operand>& operands, int step) {
@@ -59,7 +63,7 @@ SizedArena stack_like(const ArenaPlan& plan, const Sizes& sizes) {
     const auto end = cut_at(life.last + 1);
     Size& offset = arena.offsets[buffer];
     for (auto part = first; part != end; ++part) offset = larger(offset, part->second);
-    first->second = offset + round_up(sizes[buffer], arena_alignment);
+    first->second = offset + round_up(sizes[buffer], sizes[buffer].is_constant() ? arena_alignment : growth_step);
     heights.erase(std::next(first), end);
   }
   for (const auto& [step, height] : heights) arena.bytes = larger(arena.bytes, height);

@@ -15,6 +15,7 @@
 #include "tests/fixtures/random_graph.h"
 #include "tests/fixtures/shard.h"
 #include "tests/fixtures/test_graph.h"
+#include "tests/runtime/models/test_model.h"
 #include "tests/support/random_sized_onnx.h"
 
 namespace inferfuse {
@@ -163,47 +164,11 @@ TEST(ReusedPlans, AreRightWhenTheHostPlaysThem) {
   });
 }
 
-/// Layers for the fused and the image kernels, which the random models are too narrow to reach.
-OnnxBuilder image_layers(std::minstd_rand& dice) {
-  OnnxBuilder model;
-  const auto weights = [&](const Shape& shape) {
-    Tensor tensor(DataType::float32, shape);
-    const std::int64_t terms = tensor.size() / shape[0];
-    std::normal_distribution<float> normal(0, 1 / std::sqrt(static_cast<float>(terms)));
-    for (float& value : tensor.elements<float>()) value = normal(dice);
-    return model.initializer(tensor);
-  };
-  const auto conv = [&](const std::string& x, const Shape& shape, std::int64_t stride = 1, std::int64_t groups = 1) {
-    return model.node("Conv", {x, weights(shape)},
-                      {{"strides", Shape(2, stride)}, {"pads", Shape(4, shape[2] / 2)}, {"group", groups}});
-  };
-  const auto relu = [&](const std::string& x) { return model.node("Relu", {x}); };
-  const std::string image = model.input("image", {DataType::float32, {-1, 3, -1, -1}});
-
-  std::string x = conv(relu(conv(image, {32, 3, 3, 3}, 2)), {32, 32, 3, 3});
-  x = relu(model.node("InstanceNormalization", {x, weights({32}), weights({32})}));
-  x = relu(conv(relu(conv(x, {64, 32, 1, 1})), {64, 1, 3, 3}, 2, 64));
-  const std::string gate = conv(relu(conv(model.node("GlobalAveragePool", {x}), {16, 64, 1, 1})), {64, 16, 1, 1});
-  x = conv(model.node("Mul", {x, model.node("Sigmoid", {gate})}), {32, 64, 1, 1});
-  x = model.node("Resize", {x, "", model.initializer(make_tensor(DataType::float32, {4}, {1, 1, 2, 2}))},
-                 {{"mode", "linear"}});
-  model.output(
-      model.node("ConvTranspose", {x, weights({32, 16, 4, 4})}, {{"strides", Shape(2, 2)}, {"pads", Shape(4, 1)}}));
-
-  x = model.node("MaxPool", {relu(conv(image, {64, 3, 7, 7}, 2))},
-                 {{"kernel_shape", Shape(2, 3)}, {"strides", Shape(2, 2)}, {"pads", Shape(4, 1)}});
-  x = model.node("Transpose", {x}, {{"perm", Shape{0, 2, 3, 1}}});
-  const std::string hidden =
-      model.node("MatMul", {model.node("LayerNormalization", {x, weights({64})}), weights({64, 256})});
-  model.output(model.node("Add", {model.node("MatMul", {relu(hidden), weights({256, 64})}), x}));
-  return model;
-}
-
 TEST(ReusedPlans, OfImageLayersAreRightOnTheGpu) {
   if (const std::string reason = cuda::why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
   if (!is_in_shard(0)) return;
   std::minstd_rand dice;
-  const TemporaryModel file = image_layers(dice).save();
+  const TemporaryModel file = make_image_layers().save();
   Context gpu(Model(file.path(), {.device = Device::cuda, .precision = Precision::fp16}));
   Context cpu(Model(file.path(), {.device = Device::cpu}));
   for (const Shape& sizes : {Shape{2, 160, 184}, {2, 149, 171}, {3, 101, 198}, {2, 160, 184}}) {
@@ -212,6 +177,27 @@ TEST(ReusedPlans, OfImageLayersAreRightOnTheGpu) {
     for (const auto& [name, tensor] : gpu.run(inputs))
       EXPECT_TRUE(all_close(std::vector{tensor}, std::vector{expected.at(name)}, 1e-2)) << name << to_string(sizes);
   }
+}
+
+/// On Hopper the blocks of a cluster share the depth, and a patched launch must keep its cluster.
+TEST(ReusedPlans, OfADeepProductAreRightOnTheGpu) {
+  if (const std::string reason = cuda::why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
+  if (!is_in_shard(1)) return;
+  TestModel model;
+  const Tensor weights = model.draw(DataType::float32, {4096, 32}, -0.02, 0.02);
+  model.output(model.node("MatMul", {model.input("x", {DataType::float32, {-1, 4096}}), model.initializer(weights)}));
+  const TemporaryModel file = model.save();
+  Context gpu(Model(file.path(), {.device = Device::cuda, .precision = Precision::fp16}));
+  for (const std::int64_t rows : {3, 100, 64}) {
+    const std::vector inputs{model.draw(DataType::float32, {rows, 4096})};
+    EXPECT_TRUE(all_close(std::vector{gpu.run({{"x", inputs[0]}}).begin()->second},
+                          run_model(file, inputs, {.device = Device::cpu}), 1e-2))
+        << rows;
+  }
+  const auto is_split = [](const KernelInfo& kernel) {
+    return kernel.implementation.find("split") != std::string::npos;
+  };
+  EXPECT_TRUE(!cuda::Gpu::open(0)->target().is_hopper() || std::ranges::any_of(gpu.kernels(), is_split));
 }
 
 TEST(ReusedPlans, AreRightOnTheGpu) {

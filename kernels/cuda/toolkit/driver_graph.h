@@ -1,0 +1,24 @@
+// CUDA graphs that are built node by node. Capturing a stream would be shorter, but while any stream captures, a thread
+// that synchronises the device gets an error, and spoils the capture.
+#pragma once
+
+#include "kernels/cuda/toolkit/driver.h"
+
+namespace inferfuse::cuda {
+
+/// What a Recording's handle points to.
+struct RecordedGraph {
+  /// Owns the nodes.
+  std::shared_ptr<CUgraph_st> graph;
+  std::shared_ptr<CUgraphExec_st> executable;
+  /// One for each launch.
+  std::vector<CUgraphNode> nodes;
+};
+
+/// The graph, not yet instantiated, of launches that call no library. The context is current.
+RecordedGraph build_graph(std::span<const Launch> launches, const SharedContext& context);
+
+/// Gives a node of the executable graph the launch's arguments and grid. It keeps its cluster's size and its edges.
+void patch_graph(const RecordedGraph& recorded, std::size_t position, const Launch& launch);
+
+}  // namespace inferfuse::cuda
