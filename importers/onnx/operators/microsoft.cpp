@@ -6,6 +6,7 @@
 #include "importers/onnx/operators/activation.h"
 #include "importers/onnx/operators/convolution.h"
 #include "importers/onnx/operators/matrix.h"
+#include "importers/onnx/operators/normalization.h"
 #include "importers/onnx/operators/quantization.h"
 
 namespace inferfuse::importer {
@@ -65,6 +66,39 @@ Values lower_skip_normalization(Call& call) {
   return {Centre ? plus_input(call, y, 3) : y, mean, 1 / sqrt(variance + read_epsilon(call)), total};
 }
 
+/// The image, the weights and the result all have their channels last.
+Value lower_nhwc_conv(Call& call) {
+  const auto channels_first = [&](std::size_t index) {
+    return move_axis(expect_channels(call.input(index), 1), -1, 1);
+  };
+  return move_axis(add_channel_bias(call, convolve(call, channels_first(0), channels_first(1)), 2), 1, -1);
+}
+
+/// The inputs are x, a scale and a shift, and for SkipGroupNorm two terms to add first. The outputs are the result and
+/// that sum.
+Values lower_group_norm(Call& call) {
+  const std::int64_t channel_axis = call.flag("channels_last", true) ? 3 : 1;
+  const auto image = [&](std::size_t index) { return move_axis(call.input_of_rank(index, 4), channel_axis, 1); };
+  Value x = image(0);
+  if (call.has_input(3)) {
+    const Value skip = call.input(3).rank() == 2 ? unsqueeze(unsqueeze(call.input(3), 2), 3) : image(3);
+    x = add_channel_bias(call, expect_shape(x + skip, x.sizes(), "the sum"), 4);
+  }
+  // These two are float32 also beside a float16 image.
+  const auto parameter = [&](std::size_t index) {
+    return along(cast(expect_shape(call.input(index), {x.sizes()[1]}, "gamma or beta"), x.element()), 1, 4);
+  };
+  const Value y =
+      normalize_groups(x, call.integer("groups"), call.real("epsilon", 1e-5F)) * parameter(1) + parameter(2);
+  return {move_axis(call.integer("activation") == 1 ? swish(y, 1) : y, 1, channel_axis), move_axis(x, 1, channel_axis)};
+}
+
+Value lower_bias_split_gelu(Call& call) {
+  const Value x = plus_input(call, call.input_of_rank(0, 3), 1);
+  const Values halves = split(x, 2, Sizes(2, x.sizes()[2] / 2));
+  return halves[0] * gelu(halves[1]);
+}
+
 /// Inputs 2 to 6 are three tables, a scale and a shift. If `Quantized`, each has its own scale six inputs further on,
 /// and its zero point eleven.
 template <bool Quantized>
@@ -86,8 +120,11 @@ Values lower_embed_layer_normalization(Call& call) {
 }  // namespace
 
 OperatorTable microsoft_operators() {
+  constexpr std::string_view group_norm = "activation=0|1 channels_last epsilon groups";
   static constexpr auto table = std::to_array<OnnxOperator>({
+      {"com.microsoft.BiasAdd", 3, "", [](Call& c) { return c.input(0) + c.input(1) + c.input(2); }},
       {"com.microsoft.BiasGelu", 2, "", [](Call& c) { return gelu(c.input(0) + c.input(1)); }},
+      {"com.microsoft.BiasSplitGelu", 2, "", lower_bias_split_gelu},
       {"com.microsoft.EmbedLayerNormalization", 9, "epsilon mask_index_type=0|1",
        lower_embed_layer_normalization<false>},
       {"com.microsoft.FastGelu", 2, "", [](Call& c) { return fast_gelu(plus_input(c, c.input(0), 1)); }},
@@ -102,8 +139,13 @@ OperatorTable microsoft_operators() {
        lower_fused_gemm},
       {"com.microsoft.FusedMatMul", 2, "alpha transA transB transBatchA transBatchB", lower_fused_matmul},
       {"com.microsoft.Gelu", 1, "", gelu},
+      {"com.microsoft.GemmFastGelu", 3, "",
+       [](Call& c) { return fast_gelu(plus_input(c, matmul(c.input(0), c.input(1)), 2)); }},
+      {"com.microsoft.GroupNorm", 3, group_norm, lower_group_norm},
+      {"com.microsoft.NhwcConv", 3, "auto_pad dilations group kernel_shape pads strides", lower_nhwc_conv},
       {"com.microsoft.QEmbedLayerNormalization", 18, "epsilon", lower_embed_layer_normalization<true>},
       {"com.microsoft.QuickGelu", 1, "alpha", [](Call& c) { return swish(c.input(0), c.real("alpha", 1.702F)); }},
+      {"com.microsoft.SkipGroupNorm", 5, group_norm, lower_group_norm},
       {"com.microsoft.SkipLayerNormalization", 5, "epsilon", lower_skip_normalization<true>},
       {"com.microsoft.SkipSimplifiedLayerNormalization", 4, "epsilon", lower_skip_normalization<false>},
   });

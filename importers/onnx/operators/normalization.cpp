@@ -1,3 +1,5 @@
+#include "importers/onnx/operators/normalization.h"
+
 #include <algorithm>
 
 #include "graph/operators/norm.h"
@@ -16,12 +18,33 @@ Value per_channel(const Call& call, std::size_t index, Value x) {
   return along(expect_shape(call.floats(index), {x.sizes()[1]}, fmt::format("input {}", index)), 1, x.rank());
 }
 
-Value lower_batch_normalization(Call& call) {
-  for (std::size_t index = 1; index < call.output_count(); ++index) {
-    if (call.wants_output(index)) unsupported("BatchNormalization in training mode");
-  }
+/// Training mode, which takes the batch's own statistics. Layers that standardise their weights use it for inference
+/// too.
+Values normalize_by_batch(const Call& call, Value x) {
+  if (!call.flag("spatial", true)) unsupported("training mode with spatial=0");
+  Axes axes = all_axes(x.rank());
+  axes.erase(axes.begin() + 1);
+  const auto parameter = [&](std::size_t index) { return cast(per_channel(call, index, x), x.element()); };
+  const Value y = apply(Norm(axes, read_epsilon(call)), {x}) * parameter(1) + parameter(2);
+
+  const Value mean = reduce(Reduce::Kind::mean, widen(x), axes);
+  const Value deviations = widen(x) - mean;
+  const Value variance = reduce(Reduce::Kind::mean, deviations * deviations, axes);
+  const double momentum = call.real("momentum", 0.9F);
+  const auto running = [&](std::size_t index, Value current) {
+    const Value before = cast(per_channel(call, index, x), current.element());
+    return cast(flatten(before * momentum + current * (1 - momentum)), call.input(index).element());
+  };
+  return {reshape(y, call.input(0).sizes()), running(3, mean), running(4, variance), cast(flatten(mean), x.element()),
+          cast(flatten(variance), x.element())};
+}
+
+Values lower_batch_normalization(Call& call) {
   // A vector is a batch with one channel.
   const Value x = call.floats(0).rank() == 1 ? unsqueeze(call.floats(0), 1) : expect_channels(call.floats(0));
+  // Before opset 14, asking for the statistics chose the mode.
+  if (call.opset() < 14 ? call.wants_output(1) && !call.flag("is_test") : call.flag("training_mode"))
+    return normalize_by_batch(call, x);
   const DataType wide = x.element() == DataType::float64 ? DataType::float64 : DataType::float32;
   const auto parameter = [&](std::size_t index) {
     if (call.flag("spatial", true) || call.input(index).rank() == 1) return cast(per_channel(call, index, x), wide);
@@ -29,7 +52,7 @@ Value lower_batch_normalization(Call& call) {
   };
   const Value scale = parameter(1) / sqrt(parameter(4) + read_epsilon(call));
   const Value shift = parameter(2) - parameter(3) * scale;
-  return reshape(x * cast(scale, x.element()) + cast(shift, x.element()), call.input(0).sizes());
+  return {reshape(x * cast(scale, x.element()) + cast(shift, x.element()), call.input(0).sizes())};
 }
 
 Value lower_instance_normalization(Call& call) {
@@ -41,15 +64,13 @@ Value lower_instance_normalization(Call& call) {
 Value lower_group_normalization(Call& call) {
   const Value x = expect_channels(call.input(0));
   const std::int64_t groups = call.integer("num_groups");
-  if (groups < 1 || x.sizes()[1] % groups != 0) invalid("{} groups do not divide the channels", groups);
+  const Value normalized = normalize_groups(x, groups, read_epsilon(call));
   const Size group_size = x.sizes()[1] / groups;
   const auto parameter = [&](std::size_t index) {
     if (call.opset() >= 21) return per_channel(call, index, x);
     return along(repeat_each(expect_shape(call.input(index), {groups}, "a parameter"), 0, group_size), 1, x.rank());
   };
-  const Value grouped = split_axis(x, 1, {groups, group_size});
-  const Value normalized = apply(Norm(axes_from(2, grouped.rank()), read_epsilon(call)), {grouped});
-  return reshape(normalized, x.sizes()) * parameter(1) + parameter(2);
+  return normalized * parameter(1) + parameter(2);
 }
 
 Axes trailing_axes(const Call& call, std::int64_t default_axis) {
@@ -132,9 +153,15 @@ Value lower_hardmax(Call& call) {
 
 }  // namespace
 
+Value normalize_groups(Value x, std::int64_t groups, float epsilon) {
+  if (groups < 1 || x.sizes()[1] % groups != 0) invalid("{} groups do not divide the channels", groups);
+  const Value grouped = split_axis(x, 1, {groups, x.sizes()[1] / groups});
+  return reshape(apply(Norm(axes_from(2, grouped.rank()), epsilon), {grouped}), x.sizes());
+}
+
 OperatorTable normalization_operators() {
   static constexpr auto table = std::to_array<OnnxOperator>({
-      {"BatchNormalization", 5, "epsilon is_test momentum spatial training_mode=0", lower_batch_normalization},
+      {"BatchNormalization", 5, "epsilon is_test momentum spatial training_mode", lower_batch_normalization},
       {"GroupNormalization", 3, "epsilon num_groups stash_type=TYPE", lower_group_normalization},
       {"Hardmax", 1, "axis", lower_hardmax},
       {"InstanceNormalization", 3, "epsilon", lower_instance_normalization},

@@ -181,6 +181,7 @@ OperatorTable quantization_operators() {
       {"com.microsoft.GatherBlockQuantized", 4, "bits=2|4|8 block_size gather_axis quantize_axis",
        lower_gather_block_quantized},
       {"com.microsoft.MatMulIntegerToFloat", 7, "", lower_matmul_integer_to_float},
+      {"com.microsoft.MatMulBnb4", 3, "K N block_size quant_type=0|1 training_mode transB", lower_matmul_bnb4},
       {"com.microsoft.MatMulNBits", 6, "K N accuracy_level bits=2|4|8 block_size weight_prepacked=0",
        lower_matmul_nbits},
       {"com.microsoft.QuantizeLinear", 3, "axis", lower_quantize_linear},

@@ -46,7 +46,8 @@ Bindings lower_split_to_sequence(Call& call) {
   Shape parts;
   for (std::int64_t left = x.shape()[axis]; left > 0; left -= size) parts.push_back(std::min(size, left));
   Values tensors = split(x, axis, parts);
-  if (!call.has_input(1) && !call.flag("keepdims", true)) {
+  // ONNX's text ignores `keepdims` beside a size. But PyTorch exports `unbind` with both, and ONNX Runtime follows it.
+  if (size == 1 && !call.flag("keepdims", true)) {
     for (Value& tensor : tensors) tensor = pick(tensor, axis, 0);
   }
   return {Binding::sequence(std::move(tensors))};

@@ -1,6 +1,7 @@
 // Fourier transforms and their windows. A signal's last axis has its real and imaginary parts.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numbers>
 
@@ -37,6 +38,16 @@ Value lower_hamming_window(Call& call) {
 /// Up to this length, a product with a constant matrix is quicker than a fast transform.
 constexpr std::int64_t longest_product = 32;
 
+/// A real signal's first bin, and its middle one, are real. If they are negative, their phase is pi. But PyTorch
+/// exports atan2 as a formula that gives -pi unless the imaginary part is above 0. In ONNX Runtime the first bin's is,
+/// by the rounding errors of a length that is no power of two, and vocoders rely on that. So these bins of `spectra`,
+/// [..., bins, 2], are turned that way, by far less than float32's rounding.
+Value settle_real_phases(Value spectra, std::int64_t length) {
+  const std::int64_t parts = spectra.rank() - 1;
+  const Value is_real = equal(modulo(positions(spectra, parts - 1) * 2, length), 0);
+  return where(is_real & equal(positions(spectra, parts), 1), slice(spectra, parts, 0, 1) * -0x1p-40, spectra);
+}
+
 /// Transforms [..., samples, parts].
 Value transform(Value x, const Fourier& op) {
   const std::int64_t axis = resolve_axis(-2, x.rank());
@@ -52,7 +63,10 @@ Value transform(Value x, const Fourier& op) {
   const Size width = flat.sizes().back();
   const Value numbers = iota(x.graph(), width);
   const Value units = cast(equal(unsqueeze(numbers, 1), numbers), flat.element());
-  const Value rows = apply(op, {reshape(units, {width, samples, x.sizes().back()})});
+  Value rows = apply(op, {reshape(units, {width, samples, x.sizes().back()})});
+  if (!op.inverse && width == samples && flat.element() == DataType::float32 &&
+      !std::has_single_bit(static_cast<std::uint64_t>(op.length.pin())))
+    rows = settle_real_phases(rows, op.length.pin());
   return cast(split_axis(matmul(flat, merge_axes(rows, 1, 4)), axis, sizes(rows, 2, 4)), x.element());
 }
 

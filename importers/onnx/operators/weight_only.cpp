@@ -1,6 +1,8 @@
 #include "importers/onnx/operators/weight_only.h"
 
 #include <algorithm>
+#include <array>
+#include <vector>
 
 #include "graph/numerics/quantised.h"
 #include "graph/operators/packed.h"
@@ -13,6 +15,13 @@ namespace inferfuse::importer {
 namespace {
 
 using enum DataType;
+
+/// What the 4-bit codes of bitsandbytes stand for: floats, or the quantiles of a normal distribution.
+constexpr std::array<double, 16> fp4_numbers{0, 1.0 / 192,  2.0 / 3,  1,  1.0 / 3,  0.5,  1.0 / 6,  0.25,
+                                             0, -1.0 / 192, -2.0 / 3, -1, -1.0 / 3, -0.5, -1.0 / 6, -0.25};
+constexpr std::array<double, 16> nf4_numbers{
+    -1,        -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0,
+    0.0795803, 0.1609302,  0.2461123,   0.33791524, 0.44070983,  0.562617,    0.72295684,   1};
 
 /// The recipe of a Packing's codes, from a constant with one in each element. Signed ones move up by the middle code.
 struct PackCodes final : Operator {
@@ -170,6 +179,30 @@ Value lower_gather_block_quantized(Call& call) {
   const Value wide = cast(data, float32);
   const Value steps = zeros ? wide - spread(*zeros) : wide - (narrow != nullptr ? 0 : packing.middle());
   return Lookup(call.input(1), data, gathered).slices_or_zeros(cast(steps * spread(scales), scales.element()));
+}
+
+Value lower_matmul_bnb4(Call& call) {
+  const Value scales = flatten(call.floats(2));
+  const Value bytes = flatten(call.input(1));
+  const Sizes shape{call.integer("N"), call.integer("K")};
+  const Size count = element_count(shape);
+  const std::int64_t block = read_block_size(call, std::nullopt);
+  if (bytes.element() != uint8) invalid("packed codes cannot be {}", to_string(bytes.sized_type()));
+  expect_shape(bytes, {ceil_div(count, 2)}, "B");
+  expect_shape(scales, {ceil_div(count, block)}, "absmax");
+
+  // The two numbers that each byte stands for. The first is in its high bits.
+  const auto& codebook = call.integer("quant_type") == 0 ? fp4_numbers : nf4_numbers;
+  std::vector<double> pairs;
+  for (const double first : codebook) {
+    for (const double second : codebook) pairs.insert(pairs.end(), {first, second});
+  }
+  const Value table = constant(call.graph(), make_tensor(float32, {256, 2}, pairs));
+  const Value whole_blocks = pad_axis(bytes, 0, 0, scales.sizes()[0] * (block / 2) - bytes.sizes()[0]);
+  const Value numbers = reshape(gather(table, 0, cast(whole_blocks, int32)), {scales.sizes()[0], block});
+  const Value flat = flatten(cast(numbers * unsqueeze(cast(scales, float32), 1), scales.element()));
+  const Value weights = reshape(slice(flat, 0, 0, count), shape);
+  return matmul(call.floats(0), call.flag("transB", true) ? swap_last_axes(weights) : weights);
 }
 
 std::optional<Value> dequantize_packed_matrix(const Call& call) {
