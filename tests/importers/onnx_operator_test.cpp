@@ -106,6 +106,25 @@ TEST(OnnxOperators, Sampling) {
           .gives(floats({2, 1, 1, 1}, {2, 9})));
 }
 
+TEST(OnnxOperators, ExpandedIndicesMoveWholeRows) {
+  const auto model = [](const std::string& shape, const std::string& last) {
+    return OnnxBuilder(
+        "g (float[2,3,2] x, int64[2,2,1] rows) => (float[] y) <int64[3] shape = {" + shape +
+            "}> { indices = Expand(rows, shape)  picked = GatherElements<axis = 1>(x, indices)  y = " + last + " }",
+        18);
+  };
+  const std::vector inputs{counting({2, 3, 2}), make_integers({2, 2, 1}, {2, 0, 1, -2})};
+  const auto gives = [&](const OnnxBuilder& builder, const Tensor& y) {
+    return same(run(builder, inputs).outputs[0], y);
+  };
+  const std::string add = "ScatterElements<axis = 1, reduction = \"add\">(x, indices, picked)";
+  EXPECT_TRUE(gives(model("2, 2, 2", "Identity(picked)"), floats({2, 2, 2}, {5, 6, 1, 2, 9, 10, 9, 10})));
+  EXPECT_TRUE(gives(model("2, 2, 2", add), floats({2, 3, 2}, {2, 4, 3, 4, 10, 12, 7, 8, 27, 30, 11, 12})));
+  EXPECT_THAT(lowered_operators(model("2, 2, 2", add), inputs), testing::Not(testing::HasSubstr("broadcast")));
+  // These cover only a part of each row.
+  EXPECT_TRUE(gives(model("2, 2, 1", add), floats({2, 3, 2}, {2, 2, 3, 4, 10, 6, 7, 8, 27, 10, 11, 12})));
+}
+
 TEST(OnnxOperators, AnIndexOutsideItsAxisNeverReachesTheNextRow) {
   EXPECT_THROW(node("GatherElements", {counting({2, 2}), make_integers({1, 1}, {2})}, {{"axis", 1}}).run_once(), Error);
   EXPECT_THROW(node("GatherND", {counting({2, 2}), integers({0, 2})}).run_once(), Error);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "graph/operators/scatter.h"
+#include "graph/operators/views.h"
 #include "importers/onnx/formulas.h"
 #include "importers/onnx/operator_table.h"
 #include "importers/onnx/operators/window.h"
@@ -16,17 +17,31 @@ std::int64_t read_axis(const Call& call, std::int64_t fallback) {
   return resolve_axis(call.integer("axis", fallback), call.input(0).rank());
 }
 
-/// The row-major positions in `x` that the indices of GatherElements or ScatterElements stand for.
-Value element_offsets(Value x, std::int64_t axis, Value indices) {
+/// The indices of GatherElements or ScatterElements, without the last axes along which they only repeat themselves to
+/// cover `x`. That is how PyTorch picks whole rows.
+Value without_repeats(Value indices, Value x, std::int64_t axis) {
+  if (indices.node->as<Broadcast>() == nullptr) return indices;
+  const Value source = indices.node->input(0);
+  const Sizes own = joined(Sizes(x.rank() - source.rank(), 1), source.sizes());
+  std::int64_t rank = x.rank();
+  while (rank > axis + 1 && own[rank - 1].is(1) && indices.sizes()[rank - 1] == x.sizes()[rank - 1]) --rank;
+  if (rank == x.rank()) return indices;
+  return broadcast(reshape(source, Sizes(own.begin(), own.begin() + rank)), sizes(indices, 0, rank));
+}
+
+/// The slices of `x`, which are mostly single elements, and the numbers of those that the indices of GatherElements or
+/// ScatterElements stand for.
+std::pair<Value, Value> elements_and_numbers(Value x, std::int64_t axis, Value indices) {
   if (indices.rank() != x.rank()) invalid("the indices must have the rank of the data");
-  const auto stride = [&](std::int64_t of) { return element_count(sizes(x, of + 1, x.rank())); };
-  Value offsets = scaled(checked_indices(indices, x.sizes()[axis]), stride(axis));
-  for (std::int64_t other = 0; other < x.rank(); ++other) {
+  indices = without_repeats(indices, x, axis);
+  const auto stride = [&](std::int64_t of) { return element_count(sizes(x, of + 1, indices.rank())); };
+  Value numbers = scaled(checked_indices(indices, x.sizes()[axis]), stride(axis));
+  for (std::int64_t other = 0; other < indices.rank(); ++other) {
     if (other == axis) continue;
     if (indices.sizes()[other] > x.sizes()[other]) invalid("the indices exceed the data along axis {}", other);
-    if (indices.sizes()[other] > 1) offsets = offsets + scaled(positions(indices, other), stride(other));
+    if (indices.sizes()[other] > 1) numbers = numbers + scaled(positions(indices, other), stride(other));
   }
-  return offsets;
+  return {merge_axes(x, 0, indices.rank()), numbers};
 }
 
 /// The slices of `x`, and the numbers of those that the indices of GatherND or ScatterND stand for.
@@ -100,8 +115,8 @@ Value scatter(const Call& call, Value slices, Value numbers, Value updates) {
 
 Value lower_scatter_elements(Call& call) {
   const Value x = call.input(0);
-  const Value offsets = element_offsets(x, read_axis(call, 0), call.input(1));
-  return reshape(scatter(call, flatten(x), offsets, call.input(2)), x.sizes());
+  const auto [slices, numbers] = elements_and_numbers(x, read_axis(call, 0), call.input(1));
+  return reshape(scatter(call, slices, numbers, call.input(2)), x.sizes());
 }
 
 Value lower_scatter_nd(Call& call) {
@@ -207,7 +222,8 @@ Value lower_col2im(Call& call) {
 Value checked_indices(Value indices, Size extent) { return gather(iota(indices.graph(), extent), 0, indices); }
 
 Value gather_along(Value x, std::int64_t axis, Value indices) {
-  return gather(flatten(x), 0, element_offsets(x, axis, indices));
+  const auto [slices, numbers] = elements_and_numbers(x, axis, indices);
+  return gather(slices, 0, numbers);
 }
 
 OperatorTable indexing_operators() {
