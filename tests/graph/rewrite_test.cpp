@@ -16,6 +16,7 @@
 #include "graph/operators/softmax.h"
 #include "graph/rewriting/rules/rules.h"
 #include "graph/tensors/element.h"
+#include "graph/tensors/size_trace.h"
 #include "runtime/backends/passes.h"
 #include "tests/fixtures/random_graph.h"
 #include "tests/graph/rewrite_fixture.h"
@@ -94,6 +95,24 @@ TEST_F(Rewrite, TransposeBeforeMatmul) {
   EXPECT_TRUE(leaves(transpose_before_matmul, {transpose(rows() + weights({3, 1}), {1, 0, 2})}));
   EXPECT_TRUE(leaves(transpose_before_matmul, {transpose(reshape(rows(), {5, 2, 3}), {1, 0, 2})}));
   EXPECT_TRUE(leaves(transpose_before_matmul, {transpose(matmul(input({2, 3, 4}), weights({2, 4, 5})), {1, 0, 2})}));
+}
+
+TEST(FreeSizes, LetABiasPassTheReshapeOfATransposedConvolution) {
+  const auto trace = std::make_shared<SizeTrace>(Shape{3, 5, 7}, true);
+  const Size batch = trace->argument(0);
+  const Size height = trace->argument(1);
+  const Size width = trace->argument(2);
+  TestGraph t;
+  const Value x = t.graph.add_input(SizedType{DataType::float32, {batch, 4, height, width}});
+  t.graph.set_outputs({t.biased(reshape(t.conv(x, 8, square(1)), {batch, 2, 4, height, width}))});
+  optimise(t.graph, cpu_passes(), {});
+  EXPECT_EQ(kernel_names(t.graph), std::vector<std::string>{"conv+pointwise"});
+}
+
+TEST_F(Rewrite, UngatedScaleAfterMatmul) {
+  const auto scaled = [&](Value gate) { return matmul(input({4, 4}) * gate * 0.5, weights({4, 4})); };
+  EXPECT_TRUE(gives(ungated_scale_after_matmul, {scaled(weights({4}))}, "pointwise matmul pointwise"));
+  EXPECT_TRUE(leaves(ungated_scale_after_matmul, {scaled(input({4, 4}))}));
 }
 
 TEST_F(Rewrite, ScaleAfterMatmul) {

@@ -101,7 +101,8 @@ Patch merge_quantised_pointwise(const Site& site) {
 }
 
 Patch merge_broadcast_pointwise(const Site& site) {
-  return merge_any_input(site, [](Value /*input*/) { return true; });
+  // Wide work on a row of positions would slow down narrow work on a whole matrix of them, such as a causal mask.
+  return merge_any_input(site, [&](Value input) { return !is_wide_table(*input.node) || is_wide_table(site.root); });
 }
 
 }  // namespace inferfuse::rules

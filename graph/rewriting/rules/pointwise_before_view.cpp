@@ -64,6 +64,23 @@ std::optional<Value> repeat_for_source(Value operand, const Shape& result, const
   return reshape(broadcast(reshape(operand, own), repeated), shape);
 }
 
+/// Gives a size of 2 to the free axes that a reshape keeps at either end, if `operand` does not vary along them.
+/// Returns whether that leaves no size free.
+bool fix_kept_axes(const Sizes& operand, Sizes& result, Sizes& source) {
+  const auto fix = [](const Size& own, Size& after, Size& before) {
+    if (!own.is(1) || !after.is(before)) return false;
+    if (!after.is_constant()) after = before = 2;
+    return true;
+  };
+  const std::size_t rank = std::min(result.size(), source.size());
+  std::size_t front = 0;
+  while (front < rank && fix(operand[front], result[front], source[front])) ++front;
+  for (std::size_t back = 1; front + back <= rank; ++back) {
+    if (!fix(operand[result.size() - back], result[result.size() - back], source[source.size() - back])) break;
+  }
+  return result.are_constant() && source.are_constant();
+}
+
 /// `operand`, which broadcasts to the view's result, rearranged to broadcast to the view's input.
 std::optional<Value> undo_view(const Node& view, Value operand) {
   const Sizes& result = view.output().sizes();
@@ -74,8 +91,11 @@ std::optional<Value> undo_view(const Node& view, Value operand) {
   const Sizes& source = view.input(0).sizes();
   std::optional<SizedLayout> layout = SizedLayout::dense(operand.sized_type()).broadcast(result).reshaped(source);
   if (!layout) {
-    const bool is_fixed = operand.constant() != nullptr && result.are_constant() && source.are_constant();
-    return is_fixed ? repeat_for_source(operand, result.pin(), source.pin()) : std::nullopt;
+    if (operand.constant() == nullptr) return std::nullopt;
+    Sizes after = result;
+    Sizes before = source;
+    const bool is_fixed = fix_kept_axes(with_rank(operand, std::ssize(result)).sizes(), after, before);
+    return is_fixed ? repeat_for_source(operand, after.pin(), before.pin()) : std::nullopt;
   }
   for (std::int64_t axis = 0; axis < layout->rank(); ++axis) {
     if (layout->strides[axis] == 0) layout->shape[axis] = 1;

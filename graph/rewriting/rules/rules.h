@@ -95,6 +95,8 @@ Patch reshape_before_transpose(const Site& site);
 Patch transpose_before_matmul(const Site& site);
 /// (x * s) y  ->  (x y) * s, for a number s
 Patch scale_after_matmul(const Site& site);
+/// The same, unless x is a product such as GELU's, whose idiom includes the factor
+Patch ungated_scale_after_matmul(const Site& site);
 /// A convolution of few channels whose large windows tile the image  ->  a matrix product of those patches
 Patch patches_to_matmul(const Site& site);
 /// flatten(x) w  ->  flatten(x with its channels last) (w to match), if x comes from a convolution

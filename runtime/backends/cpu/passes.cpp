@@ -22,7 +22,7 @@ Passes cpu_passes() {
       {"algebra",
        {{"drop-repeats", drop_repeats},
         {"recognise-norm", recognise_norm},
-        {"scale-after-matmul", scale_after_matmul},
+        {"scale-after-matmul", ungated_scale_after_matmul},
         {"reshape-before-transpose", reshape_before_transpose},
         {"transpose-before-matmul", transpose_before_matmul},
         {"patches-to-matmul", patches_to_matmul},
