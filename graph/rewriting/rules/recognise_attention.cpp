@@ -111,11 +111,23 @@ bool is_cache(Value values) {
   return std::ranges::any_of(node.uses(), [&](const Use& use) { return values.graph().is_output(use); });
 }
 
+/// Whether a bias of these sizes differs among the queries but not among the heads, as a causal mask or a window's
+/// does.
+bool is_mask(const Sizes& sizes) {
+  const std::size_t rank = sizes.size();
+  return rank >= 2 && !sizes[rank - 1].is(1) && !sizes[rank - 2].is(1) && (rank == 2 || sizes[rank - 3].is(1));
+}
+
+/// Where many queries see all keys, plain products are a little faster. For a free number of queries they take more
+/// than that to set up for each new shape.
+bool beats_products(const Size& queries, Value values, const std::optional<Value>& bias) {
+  return queries.is(1) || !queries.is_constant() || is_cache(values) || (bias && is_mask(bias->sizes()));
+}
+
 Patch recognise(const Site& site, bool needs_repeats) {
   const Value result = site.root.output();
   if (!site.options.fuse || site.root.as<MatMul>() == nullptr || !is_float_product(result) ||
-      result.element() == DataType::float64 || result.rank() < 3 || result.rank() > 4 ||
-      !site.can_absorb(site.root.input(0)))
+      result.element() == DataType::float64 || result.rank() > 4 || !site.can_absorb(site.root.input(0)))
     return {};
   const std::optional<Value> unguarded = match_nan_guard(site.root.input(0));
   const Node& softmax = *unguarded.value_or(site.root.input(0)).node;
@@ -138,8 +150,7 @@ Patch recognise(const Site& site, bool needs_repeats) {
   if (shared_keys != keys && shared_keys.sizes()[1] == shared_values.sizes()[1]) {
     keys = shared_keys;
     values = shared_values;
-  } else if (needs_repeats || !(queries.sizes()[2].is(1) || is_cache(values))) {
-    // Where many queries see all keys, plain products are a little faster.
+  } else if (needs_repeats || !beats_products(queries.sizes()[2], values, scores->bias)) {
     return {};
   }
   const Attention::Operands operands{queries, keys, values,

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdlib>
+#include <span>
 #include <utility>
 
 #include "kernels/cpu/attention.h"
@@ -29,9 +31,9 @@ std::int64_t row_offset(const Operand& operand, std::int64_t sample, std::int64_
   return sample * strides[0] + head * strides[1] + position * strides[2];
 }
 
-/// Narrows the query's range to the keys from the first to the last that its bias does not hide, if there are any.
-void skip_hidden_keys(Query& query) {
-  const auto is_hidden = [&](std::int64_t key) { return query.bias[key] <= Attention::hiding_bias; };
+/// Narrows the query's range to the keys from the first to the last with a bias above `hiding`, if there are any.
+void skip_hidden_keys(Query& query, float hiding) {
+  const auto is_hidden = [&](std::int64_t key) { return query.bias[key] <= hiding; };
   std::int64_t first = query.first;
   while (first < query.end && is_hidden(first)) ++first;
   if (first == query.end) return;
@@ -92,14 +94,57 @@ class AttentionKernel final : public Kernel {
 
   void run(Memory memory, Crew& crew) const override {
     team_.split(crew, shape_[0] * keys_.layout.shape[1] * blocks_, [&](Share share) {
-      for (std::int64_t task = share.begin; task < share.end; ++task)
-        run_block(memory, task, scratch_.of(memory, share));
+      float key_bound = infinity;
+      for (std::int64_t task = share.begin; task < share.end; ++task) {
+        float* const scratch = scratch_.of(memory, share);
+        if (bounds_keys() && (task == share.begin || task % blocks_ == 0))
+          key_bound = bound_keys(memory, task, scratch);
+        run_block(memory, task, key_bound, scratch);
+      }
     });
     if (narrowing_) narrowing_->run(memory, crew);
   }
 
  private:
-  Query query_at(Memory memory, std::int64_t sample, std::int64_t head, std::int64_t position) const {
+  /// Whether so many queries share the keys that a pass over those, for bound_keys(), costs little.
+  bool bounds_keys() const { return bias_ && range_.empty() && blocks_ > 2; }
+
+  /// The keys or the values that a task works on.
+  Source rows_of(Memory memory, const Operand& heads, std::int64_t task) const {
+    const std::int64_t head = task / blocks_;
+    return {heads.floats(memory) + row_offset(heads, head / keys_.layout.shape[1], head % keys_.layout.shape[1], 0),
+            heads.layout.strides[2]};
+  }
+
+  /// The largest magnitude among a task's keys. It is infinite if any key or value is not finite.
+  float bound_keys(Memory memory, std::int64_t task, float* scratch) const {
+    const auto bound = [&](const Operand& heads) {
+      const std::int64_t width = heads.layout.shape[3];
+      routines_.reduce_columns(Reduce::Kind::min, rows_of(memory, heads, task), {key_count_, width}, scratch);
+      routines_.reduce_columns(Reduce::Kind::max, rows_of(memory, heads, task), {key_count_, width}, scratch + width);
+      float largest = 0;
+      for (const float x : std::span(scratch, 2 * width))
+        largest = std::max(largest, std::isnan(x) ? infinity : std::abs(x));
+      return largest;
+    };
+    return bound(values_) < infinity ? bound(keys_) : infinity;
+  }
+
+  /// Masks often add no more than -1e4 or -1e9. That hides a key too, if no score can make up for it: its weight is 0.
+  float hiding_bias(const Query& query, float key_bound) const {
+    constexpr float vanishing = 105;
+    if (key_bound == infinity || std::min(query.bias[0], query.bias[key_count_ - 1]) > -vanishing)
+      return Attention::hiding_bias;
+    float peak = 0;
+    routines_.reduce_rows(Reduce::Kind::max, {query.bias, 0}, {1, key_count_}, &peak);
+    float magnitudes = 0;
+    for (const float x : std::span(query.features, keys_.layout.shape[3])) magnitudes += std::abs(x);
+    const float score_bound = magnitudes * key_bound * std::abs(static_cast<float>(attention_.scale));
+    // The two bounds that a difference of scores spans, and room for any rounding. A NaN leaves the usual bias.
+    return std::max(Attention::hiding_bias, peak - std::abs(peak) / 1024 - 3 * score_bound - vanishing);
+  }
+
+  Query query_at(Memory memory, std::int64_t sample, std::int64_t head, std::int64_t position, float key_bound) const {
     Query query{queries_.floats(memory) + row_offset(queries_, sample, head, position), nullptr, 0, key_count_,
                 results_.floats(memory) + row_offset(results_, sample, head, position)};
     if (!range_.empty()) {
@@ -111,12 +156,12 @@ class AttentionKernel final : public Kernel {
     }
     if (bias_) {
       query.bias = bias_->floats(memory) + row_offset(*bias_, sample, head, position);
-      skip_hidden_keys(query);
+      skip_hidden_keys(query, hiding_bias(query, key_bound));
     }
     return query;
   }
 
-  void run_block(Memory memory, std::int64_t task, float* scratch) const {
+  void run_block(Memory memory, std::int64_t task, float key_bound, float* scratch) const {
     const std::int64_t sample = task / blocks_ / keys_.layout.shape[1];
     const std::int64_t shared_head = task / blocks_ % keys_.layout.shape[1];
     // Late queries see the most keys. Blocks alternate between both ends, so that any run of them is a fair share.
@@ -125,14 +170,11 @@ class AttentionKernel final : public Kernel {
     const std::int64_t count = std::min(block_rows_, shape_[2] * group_ - top);
     std::array<Query, AttentionBlock::max_queries> queries;
     for (std::int64_t row = top; row < top + count; ++row)
-      queries.at(row - top) = query_at(memory, sample, shared_head * group_ + row % group_, row / group_);
-    const auto rows_of = [&](const Operand& heads) {
-      return Source{heads.floats(memory) + row_offset(heads, sample, shared_head, 0), heads.layout.strides[2]};
-    };
+      queries.at(row - top) = query_at(memory, sample, shared_head * group_ + row % group_, row / group_, key_bound);
     routines_.attend({.queries = queries.data(),
                       .count = count,
-                      .keys = rows_of(keys_),
-                      .values = rows_of(values_),
+                      .keys = rows_of(memory, keys_, task),
+                      .values = rows_of(memory, values_, task),
                       .key_width = keys_.layout.shape[3],
                       .value_width = shape_[3],
                       .scale = static_cast<float>(attention_.scale),

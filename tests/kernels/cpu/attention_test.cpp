@@ -4,6 +4,7 @@
 
 #include <gmock/gmock.h>
 
+#include <cmath>
 #include <limits>
 
 #include "graph/operators/matmul.h"
@@ -73,6 +74,33 @@ TEST(CpuAttention, MatchesTheReference) {
   }
 }
 
+TEST(CpuAttention, SkipsOnlyTheKeysThatAFiniteMaskHides) {
+  for (const double penalty : {-1e6, -1e4, -200.0}) {
+    // With the larger scale, scores outweigh the smaller penalties. Their sums are exact in float32.
+    for (const double scale : {0.125, 4096.0}) {
+      expect_right(by_attention, [&](TestGraph& t) {
+        const Attention::Operands operands{t.input({1, 2, 70, 9}), t.input({1, 2, 40, 9}), t.input({1, 2, 40, 5}),
+                                           random_mask(t, {1, 1, 70, 40}, penalty)};
+        return Values{apply(Attention(scale), operands.list())};
+      });
+    }
+  }
+}
+
+TEST(CpuAttention, KeepsANaNBehindAFiniteMask) {
+  for (const int poisoned : {0, 1}) {
+    expect_right(by_attention, [&](TestGraph& t) {
+      const auto pair = [&](double second) {
+        return t.input(make_tensor(DataType::float32, {1, 1, 2, 1}, {1, second}));
+      };
+      const Attention::Operands operands{t.input({1, 1, 70, 1}), pair(poisoned == 0 ? NAN : 1),
+                                         pair(poisoned == 1 ? NAN : 1),
+                                         t.input(make_tensor(DataType::float32, {1, 1, 1, 2}, {0, -1e9}))};
+      return Values{apply(Attention(1), operands.list())};
+    });
+  }
+}
+
 TEST(CpuAttention, StoresHalves) {
   expect_right({.family = "attention", .tolerance = 1e-3},
                [](TestGraph& t) { return Values{apply(Attention(0.125), random_heads(t, DataType::float16).list())}; });
@@ -96,12 +124,18 @@ TEST(CpuAttention, IsRecognisedAndRepeatsNoHead) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     TestGraph t(seed);
     t.graph.set_outputs({exported(t, seed)});
-    const Shape& queries = t.inputs[0].shape();
-    const Shape& keys = t.inputs[1].shape();
-    // An encoder's attention stays as it is.
-    if (keys[2] == 1 || (queries[1] > 1 && queries[2] == keys[1])) continue;
+    if (t.inputs[1].shape()[2] == 1) continue;
     expect_right(by_attention, t);
     EXPECT_THAT(to_string(t.graph), testing::Not(testing::HasSubstr("broadcast")));
+  }
+}
+
+TEST(CpuAttention, IsLeftToProductsUnlessAMaskVariesWithTheQuery) {
+  for (const std::int64_t rows : {1, 9}) {
+    expect_right({.family = rows == 1 ? "product" : "attention", .tolerance = 2e-5}, [&](TestGraph& t) {
+      const Value scores = apply(MatMul(), {t.input({9, 4}), t.input({4, 7})}) + random_mask(t, {rows, 7}, -1e4);
+      return Values{apply(MatMul(), {apply(Softmax({1}), {scores}), t.input({7, 5})})};
+    });
   }
 }
 
