@@ -32,10 +32,16 @@ std::vector<std::pair<Idiom, Pattern>> list_idioms() {
       {Idiom::swish, x * Pattern{Primitive::sigmoid, {x}}},
       {Idiom::hard_swish, x * clamp(x * a + b, literal(0), literal(1))},
       {Idiom::leaky_relu, {Primitive::select, {{Primitive::less, {x, literal(0)}}, x * a, x}}},
+      {Idiom::cube, {Primitive::pow, {x, literal(3)}}},
       {Idiom::multiply_add, x * a + b}};
   const Pattern steps = Pattern{Primitive::round, {{Primitive::div, {x, a}}}} + b;
   idioms.emplace_back(Idiom::quantise_int8, Pattern{Primitive::cast, {steps}, 0, DataType::int8});
   idioms.emplace_back(Idiom::quantise_uint8, Pattern{Primitive::cast, {steps}, 0, DataType::uint8});
+  // Hard swish as it was written before HardSigmoid took its place.
+  const Pattern six = literal(6);
+  const Pattern ramp = clamp(x + literal(3), literal(0), six);
+  idioms.emplace_back(Idiom::hard_swish_of_six, Pattern{Primitive::div, {x * ramp, six}});
+  idioms.emplace_back(Idiom::hard_swish_of_six, x * Pattern{Primitive::div, {ramp, six}});
   // Exporters spell GELU in several ways.
   const Pattern half = literal(0.5);
   for (const Pattern& scaled :

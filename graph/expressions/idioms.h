@@ -8,7 +8,17 @@
 namespace inferfuse {
 
 /// Formulas of x, a and b that are common enough for a back end to have a shorter way. idioms.cpp spells them out.
-enum class Idiom : std::uint8_t { multiply_add, leaky_relu, swish, hard_swish, gelu, quantise_int8, quantise_uint8 };
+enum class Idiom : std::uint8_t {
+  multiply_add,
+  leaky_relu,
+  swish,
+  hard_swish,
+  gelu,
+  quantise_int8,
+  quantise_uint8,
+  hard_swish_of_six,
+  cube
+};
 
 struct IdiomMatch {
   Idiom idiom;

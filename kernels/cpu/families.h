@@ -19,6 +19,7 @@ KernelPtr reduce_kernel(Request& request);
 KernelPtr rows_kernel(Request& request);
 KernelPtr window_kernel(Request& request);
 KernelPtr winograd_kernel(Request& request);
+KernelPtr winograd_line_kernel(Request& request);
 
 KernelPtr arg_extreme_kernel(Request& request);
 KernelPtr compaction_kernel(Request& request);

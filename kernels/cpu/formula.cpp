@@ -1,6 +1,7 @@
 #include "kernels/cpu/formula.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "graph/tensors/element.h"
 
@@ -59,8 +60,11 @@ bool changes_nothing(const Step& step, const std::vector<Step>& steps) {
   return step.type == DataType::float32 || !is_floating(steps[step.arguments[0]].type);
 }
 
-/// Turns a square into a product.
-Step simplified(const Step& step, const std::vector<Step>& steps) {
+/// Turns a square into a product, and puts a number last, where it costs a map least.
+Step simplified(Step step, const std::vector<Step>& steps) {
+  const bool commutes = step.primitive == Primitive::add || step.primitive == Primitive::mul;
+  if (commutes && steps[step.arguments[0]].primitive == Primitive::literal)
+    std::swap(step.arguments[0], step.arguments[1]);
   if (step.primitive != Primitive::pow) return step;
   const Step& exponent = steps[step.arguments[1]];
   if (exponent.primitive != Primitive::literal || exponent.number() != 2) return step;
@@ -84,7 +88,9 @@ bool Formula::supports(const Expression& expression, const Routines& routines) {
     if (!exact || (needs_map && routines.find_map(step.primitive, step.type) == nullptr)) return false;
     if (step.primitive == Primitive::operand) operands = std::max(operands, step.arguments[0] + 1);
   }
-  return fits_float(expression.type()) &&
+  if (!fits_float(expression.type())) return false;
+  // No step takes more than one temporary.
+  return std::ssize(steps) <= max_temporaries ||
          Formula(expression, routines, -1, std::vector<bool>(operands)).temporaries_ <= max_temporaries;
 }
 

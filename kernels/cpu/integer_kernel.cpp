@@ -27,7 +27,7 @@ class IntegerPanels {
                                                           to_string(layout_.shape), to_string(layout_.strides)));
     bytes_ = request.weights.find_or_make(key, [&] {
       const std::int64_t size = matrices_.count() * count() * panel_bytes();
-      bytes_ = allocate_aligned(size);
+      bytes_ = request.weights.allocate(size);
       std::fill_n(bytes_.get(), size, std::byte{});
       Tensor weights = constant.value();
       if (has_addends()) {

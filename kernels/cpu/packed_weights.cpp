@@ -32,7 +32,7 @@ PackedWeights::PackedWeights(Request& request)
   Digest key = tensor(0).digest().then(fmt::format("packed panels {} {} {}", width_, packing_.bits, packing_.block));
   for (std::int64_t row = 0; row < parameter_rows(); ++row) key = key.then(tensor(1 + row).digest());
   bytes_ = request.weights.find_or_make(key, [&] {
-    bytes_ = allocate_aligned(byte_count({DataType::float32, {count(), panel_size()}}));
+    bytes_ = request.weights.allocate(byte_count({DataType::float32, {count(), panel_size()}}));
     std::fill_n(start_of(count() - 1), panel_size(), 0.0F);
     store(tensor(0).value(), parameter_rows(), block_words());
     for (std::int64_t row = 0; row < parameter_rows(); ++row)

@@ -16,6 +16,13 @@ constexpr std::int64_t row_grain = 6;
 constexpr std::int64_t max_group_size = 24 << 10;
 /// The sums in a block that is to stay in the first-level cache until its epilogue.
 constexpr std::int64_t small_block_size = 4096;
+/// Where many rows meet a right matrix of no more floats than this, it stays in the cache and the rows do not.
+constexpr std::int64_t max_cached_size = 64 << 10;
+constexpr std::int64_t many_rows = 2 * max_block_rows;
+/// Few rows use each weight once, so the cache sets no limit on their chunks and groups.
+constexpr std::int64_t max_streamed_panels = 48;
+
+bool has_few_rows(const LeftMatrices& left) { return left.rows.count() <= PanelProduct::few_rows; }
 
 double work_of(const LeftMatrices& left, const Panels& panels, const Routines& routines) {
   return static_cast<double>(left.batches.count() * left.rows.count()) * static_cast<double>(panels.size()) /
@@ -33,7 +40,7 @@ ProductKernel::ProductKernel(Request& request, LeftMatrices left, const RightMat
       matrices_(right_layout_, 0, right.matrix_rank),
       right_rows_(right_layout_, right.matrix_rank, right_layout_.rank() - 1),
       panels_(routines_, right_rows_.count(), right_layout_.shape.back()),
-      chunks_(cut_into_chunks(left_.depth)),
+      chunks_(cut_into_chunks(left_)),
       batching_(batching),
       epilogue_(Epilogue::with_finish(Assignment::of(request, request.output(order)).transposed(order), routines_)),
       team_(request.target.threads, work_of(left_, panels_, routines_) + epilogue_.work()) {
@@ -44,7 +51,7 @@ ProductKernel::ProductKernel(Request& request, LeftMatrices left, const RightMat
                                             to_string(right_layout_.shape), to_string(right_layout_.strides)));
     packed_.constant = request.weights.find_or_make(key, [&] {
       Tensor tensor = constant->value();
-      std::shared_ptr<std::byte> bytes = allocate_aligned(byte_count(packed));
+      std::shared_ptr<std::byte> bytes = request.weights.allocate(byte_count(packed));
       const std::array memory{tensor.bytes().data()};
       pack({right_layout_, 0}, memory, reinterpret_cast<float*>(bytes.get()),
            {0, 0, matrices_.count() * panels_.count()});
@@ -64,15 +71,18 @@ std::string ProductKernel::implementation() const {
                      panels_.max_width(ceil_div(panels_.count(), groups_)), chunks_.front().offsets.size());
 }
 
-std::vector<ProductKernel::Chunk> ProductKernel::cut_into_chunks(const Positions& depth) {
-  const std::int64_t chunk_depth = ceil_div(depth.count(), ceil_div(depth.count(), max_chunk_depth));
+std::vector<ProductKernel::Chunk> ProductKernel::cut_into_chunks(const LeftMatrices& left) {
+  const std::int64_t depth = left.depth.count();
+  const std::int64_t chunk_depth = has_few_rows(left) ? depth : ceil_div(depth, ceil_div(depth, max_chunk_depth));
+  std::vector<std::int64_t> offsets(depth);
+  left.depth.list(0, offsets);
   std::vector<Chunk> chunks;
-  for (std::int64_t k = 0; k < depth.count(); ++k) {
-    const std::int64_t offset = depth.offset(k);
-    if (k % chunk_depth == 0 || !std::in_range<std::int32_t>(offset - chunks.back().left_offset)) {
-      chunks.push_back({k, offset});
-    }
-    chunks.back().offsets.push_back(static_cast<std::int32_t>(offset - chunks.back().left_offset));
+  for (std::int64_t k = 0; k < depth;) {
+    Chunk& chunk = chunks.emplace_back(Chunk{k, offsets[k]});
+    const std::int64_t end = std::min(k + chunk_depth, depth);
+    chunk.offsets.reserve(end - k);
+    for (; k < end && std::in_range<std::int32_t>(offsets[k] - chunk.left_offset); ++k)
+      chunk.offsets.push_back(static_cast<std::int32_t>(offsets[k] - chunk.left_offset));
   }
   return chunks;
 }
@@ -104,7 +114,8 @@ void ProductKernel::release(const Constant& constant) const {
 void ProductKernel::choose_tasks() {
   const std::int64_t rows = left_.rows.count();
   const std::int64_t chunk_depth = std::max<std::int64_t>(std::ssize(chunks_.front().offsets), 48);
-  groups_ = ceil_div(panels_.count(), std::max<std::int64_t>(max_group_size / chunk_depth / panels_.width(0), 1));
+  const std::int64_t cached_panels = std::max<std::int64_t>(max_group_size / chunk_depth / panels_.width(0), 1);
+  groups_ = ceil_div(panels_.count(), has_few_rows(left_) ? max_streamed_panels : cached_panels);
   std::int64_t block_rows = max_block_rows;
   if (groups_ == 1 && chunks_.size() == 1) {
     block_rows = std::clamp(small_block_size / panels_.max_width(panels_.count()), 2 * row_grain, max_block_rows);
@@ -168,6 +179,7 @@ void ProductKernel::compute(Memory memory, const Task& task, const Panels::Part&
   left_.rows.list(task.top, std::span(row_offsets).first(task.rows));
 
   const Tile scratch{sums, round_up(block.extent.columns, routines_.lanes)};
+  const bool streams_rows = panels_.size() <= max_cached_size && left_.rows.count() >= many_rows;
   const auto multiply = [&](const Chunk& chunk, const Finish& finish) {
     const Panels::Part now = part;
     part.k += std::ssize(chunk.offsets);
@@ -177,7 +189,8 @@ void ProductKernel::compute(Memory memory, const Task& task, const Panels::Part&
                       .depth_offsets = chunk.offsets.data(),
                       .depth = std::ssize(chunk.offsets),
                       .partial = {chunk.k > 0 ? scratch.data : nullptr, scratch.stride},
-                      .finish = finish},
+                      .finish = finish,
+                      .streamed_row_stride = streams_rows ? left_.rows.run_stride() : 0},
                      now, part.k < panels_.depth() ? part : next);
   };
   for (const Chunk& chunk : std::span(chunks_).first(chunks_.size() - 1)) multiply(chunk, {scratch});

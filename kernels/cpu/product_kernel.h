@@ -53,7 +53,7 @@ class ProductKernel final : public Kernel {
     Panels::Part panels;
   };
 
-  static std::vector<Chunk> cut_into_chunks(const Positions& depth);
+  static std::vector<Chunk> cut_into_chunks(const LeftMatrices& left);
   /// Packs panels of all the right matrices, counted on from one to the next.
   void pack(const Operand& right, Memory memory, float* packed, Share share) const;
   /// Makes the packed weights the only copy.

@@ -58,6 +58,9 @@ struct Finish {
 
 /// Some rows of a left matrix times adjacent panels, all of one width, of a packed right matrix.
 struct PanelProduct {
+  /// Up to this many rows go through several panels at once, unless there are `partial` sums.
+  static constexpr std::int64_t few_rows = 3;
+
   Extent extent;
   /// Element `k` of row `r` is `left[row_offsets[r] + depth_offsets[k]]`.
   const float* left;
@@ -73,6 +76,9 @@ struct PanelProduct {
   std::int64_t panel_stride;
   /// Those that come next, which are fetched into the cache meanwhile.
   const float* next_panels;
+  /// Unless this is 0, the panels are in the cache already, and later left rows are fetched in their place. Those
+  /// mostly lie so many floats apart.
+  std::int64_t streamed_row_stride = 0;
 };
 
 /// The outputs that a window computes at once: enough to hide the latency of a multiply-add, and a divisor of the
@@ -106,6 +112,14 @@ struct PatchEnergies {
   std::array<float, 4> middle;
 };
 
+/// Sums of squares over the channels, for a line of four outputs: of all the pixels under it, and of some parts.
+struct LineEnergies {
+  float whole;
+  /// What the windows of the first two outputs share, what those of the last two share, and the even and the odd
+  /// pixels. Any one pixel is missing from some part.
+  std::array<float, 4> parts;
+};
+
 struct AttentionBlock;
 struct QuantisedRoutines;
 
@@ -132,6 +146,11 @@ struct Routines {
   PatchEnergies (*winograd_input)(int size, const float* const* pixels, std::int64_t channels, Tile planes);
   /// Transforms rows of products back to a patch, whose first line of pixels is `line`.
   void (*winograd_output)(int size, Source planes, std::int64_t channels, Tile line, std::int64_t line_stride);
+  /// The same two for four outputs along one axis. Each triple of the taps adds `channels` to a row of `planes`, and
+  /// takes six of the pixels, from every third on.
+  LineEnergies (*winograd_line_input)(const float* const* pixels, std::int64_t taps, std::int64_t channels,
+                                      Tile planes);
+  void (*winograd_line_output)(Source planes, std::int64_t channels, Tile line);
 
   /// Combines each row, or each column, to one result. A mean is left as a sum.
   void (*reduce_rows)(Reduce::Kind kind, Source from, Extent extent, float* results);

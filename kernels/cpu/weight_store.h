@@ -23,6 +23,8 @@ class WeightStore {
 
   /// `key` stands for the constant and its packing.
   std::shared_ptr<std::byte> find_or_make(const Digest& key, const std::function<std::shared_ptr<std::byte>()>& make);
+  /// Memory for a `make` to fill, and only for that. It starts on a cache line.
+  std::shared_ptr<std::byte> allocate(std::int64_t bytes);
 
  private:
   WeightStore* lender_ = nullptr;
@@ -30,6 +32,11 @@ class WeightStore {
   std::mutex mutex_;
   std::map<Digest, std::weak_ptr<std::byte>> entries_;
   std::size_t size_after_sweep_ = 0;
+  /// All that allocate() has given out.
+  std::int64_t allocated_ = 0;
+  /// The slab that is being filled, and the part of it that is taken.
+  std::weak_ptr<std::byte> slab_;
+  std::int64_t slab_taken_ = 0;
 };
 
 }  // namespace inferfuse::cpu

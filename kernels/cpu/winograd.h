@@ -6,6 +6,10 @@
 
 namespace inferfuse::cpu {
 
+/// Whether the energy of a whole patch is so far above that of a part which an output depends on, that the output could
+/// lose more than about 9 bits to pixels outside its window. A part of zeros is taken for one of the usual scale.
+constexpr bool dwarfs(float whole, float part) { return whole > 0x1p17F * (part > 0 ? part : 1); }
+
 template <int Size>
 struct Winograd;
 

@@ -67,6 +67,17 @@ TEST(BadValues, StayInPlaceOnTheCpu) {
   }
 }
 
+TEST(BadValues, StayInPlaceAlongALineOnTheCpu) {
+  for (int seed = 0; seed < 25; ++seed) {
+    SCOPED_TRACE(seed);
+    TestGraph t(seed);
+    const WindowAxis axis{t.between(2, 8), 1, t.between(1, 3), t.between(0, 4), t.between(0, 4)};
+    const Value x = t.input(with_bad_value(t, {1, 24, axis.span() + t.between(96, 110)}));
+    t.graph.set_outputs({min(max(t.conv(x, t.between(24, 40), {axis}), -500), 500)});
+    cpu::expect_right({"winograd line", 1e-5}, t);
+  }
+}
+
 /// The reference of a transposed convolution is built of the same phases as its kernels, so this checks the phases.
 TEST(BadValues, GoOnlyWhereATransposedConvolutionScattersThem) {
   for (int seed = 0; seed < 500; ++seed) {

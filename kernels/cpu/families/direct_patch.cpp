@@ -8,17 +8,21 @@ namespace inferfuse::cpu {
 
 DirectPatch::DirectPatch(const Routines& routines, Constant weights, int size)
     : weights_(std::move(weights)),
-      size_(size),
+      outputs_{weights_.type().shape.size() == 4 ? size : 1, size},
+      taps_{outputs_.rows > 1 ? weights_.type().shape[2] : 1, weights_.type().shape.back()},
       channels_(weights_.type().shape[1]),
-      panels_(routines, 9 * channels_, weights_.type().shape[0]) {}
+      panels_(routines, taps_.rows * taps_.columns * channels_, weights_.type().shape[0]) {}
 
 bool DirectPatch::prepare() const try {
   const std::scoped_lock lock(mutex_);
   if (packed_) return true;
   const std::int64_t depth = panels_.depth();
   depth_offsets_.resize(depth);
-  for (std::int64_t k = 0; k < depth; ++k)
-    depth_offsets_[k] = static_cast<std::int32_t>((k % 9 / 3 * (size_ + 2) + k % 3) * channels_ + k / 9);
+  const std::int64_t taps = taps_.rows * taps_.columns;
+  for (std::int64_t k = 0; k < depth; ++k) {
+    const std::int64_t pixel = k % taps / taps_.columns * side() + k % taps_.columns;
+    depth_offsets_[k] = static_cast<std::int32_t>(pixel * channels_ + k / taps);
+  }
 
   const Tensor weights = weights_.value().cast(DataType::float32);
   packed_ = allocate_aligned(panels_.size() * std::int64_t{sizeof(float)});
@@ -37,14 +41,13 @@ bool DirectPatch::prepare() const try {
 
 void DirectPatch::convolve(const float* const* pixels, float* gathered, Panels::Part group, Tile line,
                            std::int64_t line_stride) const {
-  const std::int64_t side = size_ + 2;
-  for (std::int64_t pixel = 0; pixel < side * side; ++pixel)
+  for (std::int64_t pixel = 0; pixel < (outputs_.rows + taps_.rows - 1) * side(); ++pixel)
     std::copy_n(pixels[pixel], channels_, gathered + pixel * channels_);
   const std::array<std::int64_t, 4> row_offsets{0, channels_, 2 * channels_, 3 * channels_};
   group.packed = reinterpret_cast<const float*>(packed_.get());
-  for (std::int64_t y = 0; y < size_; ++y) {
-    panels_.multiply({.extent = {size_},
-                      .left = gathered + y * side * channels_,
+  for (std::int64_t y = 0; y < outputs_.rows; ++y) {
+    panels_.multiply({.extent = {outputs_.columns},
+                      .left = gathered + y * side() * channels_,
                       .row_offsets = row_offsets.data(),
                       .depth_offsets = depth_offsets_.data(),
                       .depth = panels_.depth(),

@@ -8,11 +8,11 @@
 
 namespace inferfuse::cpu {
 
-/// A 3x3 convolution of one square patch by plain sums, for data that Winograd's transforms would smear. Most models
+/// A convolution of one patch by plain sums, for data that Winograd's transforms would smear. Most models
 /// never need it, so it packs its weights when it first does. It is thread-safe.
 class DirectPatch {
  public:
-  /// `weights` are [filters, channels, 3, 3], and a patch has `size` by `size` outputs.
+  /// `weights` are [filters, channels, taps...] with one or two axes of taps. A patch has `size` outputs along each.
   DirectPatch(const Routines& routines, Constant weights, int size);
 
   /// Must precede convolve(). Returns false if memory ran out, since a helper thread cannot throw.
@@ -23,8 +23,13 @@ class DirectPatch {
                 std::int64_t line_stride) const;
 
  private:
+  /// The pixels in a line under a patch.
+  std::int64_t side() const { return outputs_.columns + taps_.columns - 1; }
+
   Constant weights_;
-  int size_;
+  /// Of a patch's outputs, and of the window.
+  Extent outputs_;
+  Extent taps_;
   std::int64_t channels_;
   Panels panels_;
   mutable std::mutex mutex_;

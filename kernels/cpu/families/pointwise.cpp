@@ -57,7 +57,7 @@ class ElementCopy final : public Kernel {
   Operand to_;
 };
 
-/// The order of the largest input that has the result's rank and repeats no elements.
+/// The order of the largest input that has the result's rank, repeats no elements, and is no mere row or column.
 Axes leading_order(const Request& request) {
   Axes order = all_axes(request.result().rank());
   std::int64_t largest = 0;
@@ -65,7 +65,7 @@ Axes leading_order(const Request& request) {
     const Layout layout = request.layout_of(input);
     if (input.constant() != nullptr || layout.rank() != std::ssize(order) || std::ranges::count(layout.strides, 0) > 0)
       continue;
-    if (element_count(layout.shape) <= largest) continue;
+    if (element_count(layout.shape) <= largest || std::ranges::count(layout.shape, 1) + 1 >= layout.rank()) continue;
     largest = element_count(layout.shape);
     order = layout.order();
   }

@@ -96,7 +96,7 @@ class RecurrenceKernel final : public Kernel {
     const Digest key = constant->digest().then(fmt::format("recurrence {} {}", routines_.name, products_.size()));
     packed_.constant = request.weights.find_or_make(key, [&] {
       Tensor tensor = constant->value();
-      std::shared_ptr<std::byte> bytes = allocate_aligned(byte_count(packed));
+      std::shared_ptr<std::byte> bytes = request.weights.allocate(byte_count(packed));
       pack({Layout::dense(type_of(tensor)), 0}, std::array{tensor.bytes().data()},
            reinterpret_cast<float*>(bytes.get()));
       return bytes;

@@ -31,17 +31,14 @@ constexpr std::int64_t min_patches = 36;
 constexpr std::int64_t max_block_size = 56 << 10;
 constexpr std::int64_t max_planes = 36;
 constexpr std::int64_t max_block_patches = 60;
-/// A patch's energy over that of its weakest middle pixel. Up to this, no output loses more than about 9 bits to pixels
-/// outside its window.
-constexpr float max_energy_ratio = 0x1p17;
 
 /// The planes lie one after another along the depth of `panels`.
 template <int Size>
-std::shared_ptr<std::byte> transform_weights(const Tensor& tensor, const Panels& panels) {
+std::shared_ptr<std::byte> transform_weights(const Tensor& tensor, const Panels& panels, WeightStore& store) {
   constexpr int side = Size + 2;
   const Tensor weights = tensor.cast(DataType::float32);
   const std::int64_t channels = weights.shape()[1];
-  std::shared_ptr<std::byte> bytes = allocate_aligned(panels.size() * std::int64_t{sizeof(float)});
+  std::shared_ptr<std::byte> bytes = store.allocate(panels.size() * std::int64_t{sizeof(float)});
   auto* packed = reinterpret_cast<float*>(bytes.get());
   std::fill_n(packed, panels.size(), 0.0F);
   for (std::int64_t panel = 0; panel < panels.count(); ++panel) {
@@ -84,8 +81,9 @@ class WinogradKernel final : public Kernel {
         depth_offsets_(channels_) {
     const Constant& weights = *request.anchor->input(1).constant();
     const Digest key = weights.digest().then(fmt::format("winograd {} {}", size, routines_.name));
-    weights_.constant = request.weights.find_or_make(
-        key, [&] { return (size == 2 ? transform_weights<2> : transform_weights<4>)(weights.value(), panels_); });
+    weights_.constant = request.weights.find_or_make(key, [&] {
+      return (size == 2 ? transform_weights<2> : transform_weights<4>)(weights.value(), panels_, request.weights);
+    });
     std::iota(depth_offsets_.begin(), depth_offsets_.end(), 0);
     choose_tasks();
     team_.limit_pieces(blocks_ / team_.size());
@@ -179,15 +177,13 @@ class WinogradKernel final : public Kernel {
     if (!std::isfinite(energies.whole)) return false;
     for (int y = size_ / 2; y < size_ / 2 + 2; ++y) {
       for (int x = size_ / 2; x < size_ / 2 + 2; ++x) {
-        const float energy = energies.middle[y % 2 * 2 + x % 2];
-        // Padding says nothing of the scale, and a pixel of zeros is taken for one of the usual scale.
-        if (energies.whole > max_energy_ratio * (energy > 0 ? energy : 1) &&
-            pixels[y * (size_ + 2) + x] != zeros_.data())
+        // Padding says nothing of the scale.
+        if (dwarfs(energies.whole, energies.middle[y % 2 * 2 + x % 2]) && pixels[y * (size_ + 2) + x] != zeros_.data())
           return false;
       }
     }
     // A patch at the rim may have nothing but padding in its middle.
-    return energies.whole <= max_energy_ratio || std::ranges::max(energies.middle) > 0;
+    return !dwarfs(energies.whole, 0) || std::ranges::max(energies.middle) > 0;
   }
 
   Uneven transform_inputs(Memory memory, const Share& share, Patches patches) const {

@@ -89,14 +89,40 @@ inline Vector tanh(Vector x) {
   return abs(x) < 0.25F ? series : with_sign(1 - 2 / (exp_term(2 * abs(x)) + 1), x);
 }
 
-/// A minimax rational fit, with a relative error of 1.9e-8 up to 3.92. From there on the result rounds to 1.
+/// erf(t) / t as a function of t * t: a minimax rational fit, with a relative error of 1.9e-8 up to 3.92. There the
+/// error function rounds to 1, and at `erf_limit` the fit is well past that, so a clamp makes the tails exact.
+constexpr float erf_limit = 4.5F;
+inline Vector erf_ratio(Vector square) {
+  return polynomial(square, 1.128379146F, 1.904073925e-1F, 5.274885040e-2F, 3.765658197e-3F, 2.848839152e-4F,
+                    2.050083443e-6F) /
+         polynomial(square, 1, 5.020768987e-1F, 1.141094989e-1F, 1.496929864e-2F, 1.162546020e-3F, 3.809173785e-5F);
+}
+
 inline Vector erf(Vector x) {
-  const Vector t = clamp(x, -4, 4);
-  const Vector p = polynomial(t * t, 1.128379146F, 1.904073925e-1F, 5.274885040e-2F, 3.765658197e-3F, 2.848839152e-4F,
-                              2.050083443e-6F);
-  const Vector q =
-      polynomial(t * t, 1, 5.020768987e-1F, 1.141094989e-1F, 1.496929864e-2F, 1.162546020e-3F, 3.809173785e-5F);
-  return abs(x) > 3.92F ? with_sign(splat(1), x) : clamp(t * p / q, -1, 1);
+  const Vector t = clamp(x, -erf_limit, erf_limit);
+  return clamp(t * erf_ratio(t * t), -1, 1);
+}
+
+/// The sine of `x` plus `Quarters` right angles.
+template <int Quarters>
+Vector sine(Vector x) {
+  constexpr float rounder = 0x1.8p23F;
+  const Vector shifted = x * (2 * std::numbers::inv_pi_v<float>)+rounder;
+  // The first part of a right angle has so few bits that its product with the count of them is exact.
+  const auto count = __builtin_convertvector(shifted - rounder, VectorOf<double>);
+  const Vector r = __builtin_convertvector(
+      __builtin_convertvector(x, VectorOf<double>) - count * 0x1.921fb544p0 - count * 0x1.0b4611a626331p-34, Vector);
+  const Vector odd = r * polynomial(r * r, 1, -1.0F / 6, 1.0F / 120, -1.0F / 5040, 1.0F / 362880);
+  const Vector even = polynomial(r * r, 1, -1.0F / 2, 1.0F / 24, -1.0F / 720, 1.0F / 40320, -1.0F / 3628800);
+  const Integers quadrant = (bits_of(shifted) & 3) + Quarters;
+  const Vector unsigned_result = (quadrant & 1) == 0 ? odd : even;
+  Vector result = (quadrant & 2) == 0 ? unsigned_result : -unsigned_result;
+  if (any(abs(x) > 0x1p18F)) [[unlikely]] {
+    for (int lane = 0; lane < lanes; ++lane) {
+      if (abs(x)[lane] > 0x1p18F) result[lane] = Quarters == 0 ? __builtin_sinf(x[lane]) : __builtin_cosf(x[lane]);
+    }
+  }
+  return result;
 }
 
 }  // namespace inferfuse::cpu::INFERFUSE_INSTRUCTION_SET

@@ -57,10 +57,15 @@ Vector is_zero(Vector x) { return truth(x == 0); }
 Vector is_not_zero(Vector x) { return truth(x != 0); }
 
 Vector multiply_add(Vector x, Vector a, Vector b) { return x * a + b; }
+Vector cube(Vector x) { return x * x * x; }
 Vector leaky_relu(Vector x, Vector a) { return x < 0 ? x * a : x; }
 Vector swish(Vector x) { return x / (1 + exp_term(-x)); }
 Vector hard_swish(Vector x, Vector a, Vector b) { return x * clamp(x * a + b, 0, 1); }
-Vector gelu(Vector x) { return x * (erf(x * (std::numbers::sqrt2_v<float> / 2)) * 0.5F + 0.5F); }
+Vector hard_swish_of_six(Vector x) { return x * clamp(x + 3, 0, 6) * (1.0F / 6); }
+Vector gelu(Vector x) {
+  const Vector t = clamp(x * (std::numbers::sqrt2_v<float> / 2), -erf_limit, erf_limit);
+  return x * clamp(t * 0.5F * erf_ratio(t * t) + 0.5F, 0, 1);
+}
 
 Map find_cast(DataType type) {
   switch (type) {
@@ -80,9 +85,11 @@ Map find_cast(DataType type) {
 Map find_idiom(Idiom idiom) {
   switch (idiom) {
     case Idiom::multiply_add: return map<multiply_add>;
+    case Idiom::cube: return map<cube>;
     case Idiom::leaky_relu: return map<leaky_relu>;
     case Idiom::swish: return map<swish>;
     case Idiom::hard_swish: return map<hard_swish>;
+    case Idiom::hard_swish_of_six: return map<hard_swish_of_six>;
     case Idiom::gelu: return map<gelu>;
     case Idiom::quantise_int8: return map<quantise<std::int8_t>>;
     case Idiom::quantise_uint8: return map<quantise<std::uint8_t>>;
@@ -116,8 +123,8 @@ Map find_map(Primitive primitive, DataType type) {
     case Primitive::expm1: return map_scalars<expm1f>;
     case Primitive::log: return map_scalars<logf>;
     case Primitive::log1p: return map_scalars<log1pf>;
-    case Primitive::sin: return map_scalars<sinf>;
-    case Primitive::cos: return map_scalars<cosf>;
+    case Primitive::sin: return map<sine<0>>;
+    case Primitive::cos: return map<sine<1>>;
     case Primitive::tan: return map_scalars<tanf>;
     case Primitive::asin: return map_scalars<asinf>;
     case Primitive::acos: return map_scalars<acosf>;

@@ -26,6 +26,8 @@ const Routines& routines() {
       .finish = finish_tile,
       .winograd_input = winograd_input,
       .winograd_output = winograd_output,
+      .winograd_line_input = winograd_line_input,
+      .winograd_line_output = winograd_line_output,
       .reduce_rows = reduce_rows,
       .reduce_columns = reduce_columns,
       .softmax = softmax,

@@ -48,6 +48,15 @@ inline Integers lane_numbers() {
 /// Which lanes are among the first `count`.
 inline Integers first_lanes(std::int64_t count) { return lane_numbers() < static_cast<int>(least(count, lanes)); }
 
+inline bool any(Integers mask) {
+  using Words [[gnu::vector_size(sizeof mask)]] = std::int64_t;
+  const auto words = __builtin_bit_cast(Words, mask);
+  std::int64_t all = 0;
+#pragma GCC unroll 8
+  for (int word = 0; word < lanes / 2; ++word) all |= words[word];
+  return all != 0;
+}
+
 inline Vector load(const float* from) {
   Vector x;
   std::memcpy(&x, from, sizeof x);

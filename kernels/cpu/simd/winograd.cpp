@@ -82,4 +82,49 @@ void winograd_output(int size, Source planes, std::int64_t channels, Tile line, 
   (size == 2 ? transform_output<2> : transform_output<4>)(planes, channels, line, line_stride);
 }
 
+[[gnu::flatten]] LineEnergies winograd_line_input(const float* const* pixels, std::int64_t taps, std::int64_t channels,
+                                                  Tile planes) {
+  for (std::int64_t tap = 0; tap < taps; tap += 3, planes.data += channels) {
+    std::array<const float*, 6> six;
+#pragma GCC unroll 6
+    for (int i = 0; i < 6; ++i) six[i] = pixels[tap + i];
+    each_vector(channels, [&](std::int64_t channel, std::int64_t count) {
+      std::array<Vector, 6> line;
+#pragma GCC unroll 6
+      for (int i = 0; i < 6; ++i) line[i] = load(six[i] + channel, count);
+      const std::array<Vector, 6> transformed = Winograd<4>::input(line);
+#pragma GCC unroll 6
+      for (int i = 0; i < 6; ++i) store(planes.data + i * planes.stride + channel, transformed[i]);
+    });
+  }
+  Vector early{};
+  Vector late{};
+  Vector even{};
+  Vector odd{};
+  for (std::int64_t pixel = 0; pixel < taps + 3; ++pixel) {
+    Vector squares{};
+    each_vector(channels, [&](std::int64_t channel, std::int64_t count) {
+      const Vector value = load(pixels[pixel] + channel, count);
+      squares += value * value;
+    });
+    if (pixel >= 1 && pixel < taps) early += squares;
+    if (pixel >= 3 && pixel < taps + 2) late += squares;
+    if (pixel % 2 == 0) even += squares;
+    if (pixel % 2 == 1) odd += squares;
+  }
+  const std::array parts{add_lanes(early), add_lanes(late), add_lanes(even), add_lanes(odd)};
+  return {parts[2] + parts[3], parts};
+}
+
+[[gnu::flatten]] void winograd_line_output(Source planes, std::int64_t channels, Tile line) {
+  for (std::int64_t channel = 0; channel < channels; channel += lanes) {
+    std::array<Vector, 6> products;
+#pragma GCC unroll 6
+    for (int i = 0; i < 6; ++i) products[i] = load(planes.data + i * planes.stride + channel);
+    const std::array<Vector, 4> outputs = Winograd<4>::output(products);
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i) store(line.data + i * line.stride + channel, outputs[i]);
+  }
+}
+
 }  // namespace inferfuse::cpu::INFERFUSE_INSTRUCTION_SET

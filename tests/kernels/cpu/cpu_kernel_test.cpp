@@ -77,6 +77,18 @@ TEST(CpuProducts, HaveAnyNumberOfRowsAndColumns) {
   }
 }
 
+TEST(CpuProducts, OfFewRowsTakeSeveralPanelsAtOnce) {
+  for (const std::int64_t rows : {1, 2, 3, 4}) {
+    for (const std::int64_t columns : {17, 48, 100, 129, 450, 3100}) {
+      const std::int64_t depth = columns == 100 ? 400 : 5;
+      expect_right(exact(), [&](T& t) {
+        const Value y = matmul(t.input({rows, depth}), t.weights({depth, columns}));
+        return Values{y + t.weights({columns}) + t.input({rows, columns})};
+      });
+    }
+  }
+}
+
 TEST(CpuProducts, SumADeepProductInChunks) {
   expect_right(exact(), [](T& t) { return residual_block(t, {1, 1000, 5, 7}, 150, square(1)); });
   expect_right(exact(), [](T& t) { return Values{3 - matmul(t.input({2, 9, 385}), t.weights({385, 300}))}; });
@@ -138,6 +150,25 @@ TEST(CpuProduct, KeepsItsWeightsOnceAndCanRestoreThem) {
   EXPECT_TRUE(all_close(after, before, 0));
 }
 
+TEST(CpuWeights, OutliveTheirNeighboursInASlab) {
+  constexpr std::int64_t size = (1 << 20) + 100;
+  std::vector<std::shared_ptr<std::byte>> pieces;
+  {
+    WeightStore store;
+    WeightStore borrower(&store);
+    for (int number = 0; number < 8; ++number) {
+      pieces.push_back(borrower.find_or_make(Digest{}.then(std::to_string(number)), [&] {
+        std::shared_ptr<std::byte> bytes = borrower.allocate(size);
+        std::fill_n(bytes.get(), size, static_cast<std::byte>(number));
+        return bytes;
+      }));
+    }
+  }
+  for (int number = 0; number < 8; number += 2) pieces[number].reset();
+  for (int number = 1; number < 8; number += 2)
+    EXPECT_EQ(std::count(pieces[number].get(), pieces[number].get() + size, static_cast<std::byte>(number)), size);
+}
+
 /// Random values from `low` to `high`.
 Tensor draw(T& t, DataType type, const Shape& shape, std::int64_t low, std::int64_t high) {
   std::vector<std::int64_t> values(element_count(shape));
@@ -192,6 +223,20 @@ TEST(CpuWinograd, ConvolvesInPatchesOfFourAndOfTwo) {
   check("winograd F(2)", {1, 70, 15, 14}, 130, square(3, 1, 1));
   expect_right({"winograd", 1e-5},
                [](T& t) { return Values{tanh(t.conv(t.input({1, 9, 30, 30}), 17, square(3)) / 9)}; });
+}
+
+TEST(CpuWinograd, ConvolvesALineWithAnyTapsAndDilation) {
+  for_seeds(14, {"winograd line", 1e-5}, [](T& t) {
+    const WindowAxis axis{t.between(2, 11), 1, t.between(0, 1) == 0 ? 1 : t.between(2, 7), t.between(0, 9),
+                          t.between(0, 9)};
+    const Shape shape{t.between(1, 2), t.between(24, 35), axis.span() + t.between(112, 230)};
+    return residual_block(t, shape, t.between(24, 50), {axis});
+  });
+  // Many filters make several groups, and a deep plane several parts.
+  expect_right({"winograd line", 1e-5}, [](T& t) { return residual_block(t, {1, 24, 99}, 270, {{2}}); });
+  expect_right({"winograd line", 1e-5}, [](T& t) { return residual_block(t, {1, 64, 141}, 41, {{45}}); });
+  expect_right({"winograd line", 1e-3},
+               [](T& t) { return Values{tanh(t.conv(t.input({1, 24, 900}, half), 24, {{3, 1, 48, 48}}) / 8)}; });
 }
 
 TEST(CpuWindow, HasFixedFormsForTheUsualSizes) {
@@ -328,7 +373,7 @@ TEST(CpuPointwise, ComputesEveryPrimitiveOnSpecialValues) {
 TEST(CpuPointwise, ApproximatesFunctionsToAFewUnitsInTheLastPlace) {
   std::vector<double> values;
   for (int i = -4000; i <= 4000; ++i) values.push_back(i == 0 ? 1e-20 : 80 * std::pow(i / 4000.0, 3));
-  for (const P primitive : {P::exp, P::sigmoid, P::tanh, P::erf}) {
+  for (const P primitive : {P::exp, P::sigmoid, P::tanh, P::erf, P::sin, P::cos}) {
     SCOPED_TRACE(to_string(primitive));
     // The quotient by the exact value makes the comparison relative for each element.
     expect_right({"pointwise", 5e-7}, [&](T& t) {
@@ -338,6 +383,26 @@ TEST(CpuPointwise, ApproximatesFunctionsToAFewUnitsInTheLastPlace) {
   }
 }
 
+TEST(CpuPointwise, KeepsSinesAccurateFarOutAndNearTheirZeros) {
+  std::vector<double> values;
+  for (int i = 1; i <= 1000; ++i)
+    values.push_back(std::numbers::pi / 2 * std::round(std::pow(1.015, i)) * (i % 3 - 0.5) * 2);
+  for (const P primitive : {P::sin, P::cos}) {
+    expect_right({"pointwise", 5e-7}, [&](T& t) {
+      const Value exact = pointwise(primitive, {constant(t.graph, make_tensor(DataType::float32, {1000}, values))});
+      return Values{pointwise(primitive, {numbers(t, values)}) / exact};
+    });
+  }
+}
+
+TEST(CpuPointwise, SaturatesGeluAndTheErrorFunctionExactly) {
+  expect_right({"pointwise"}, [](T& t) {
+    const std::vector<double> values{-INFINITY, -1e30, -1e6, -7, 0, 7, 1e6, 1e30, INFINITY, NAN};
+    const Value x = numbers(t, values);
+    return Values{x * 0.5 * (erf(x / std::numbers::sqrt2) + 1), erf(numbers(t, values))};
+  });
+}
+
 TEST(CpuPointwise, ComputesActivationsAsIdioms) {
   expect_right({"pointwise", 1e-6}, [](T& t) {
     const auto fresh = [&] { return t.input({3, 700}) * 1.7 + t.input({3, 1}); };
@@ -345,8 +410,15 @@ TEST(CpuPointwise, ComputesActivationsAsIdioms) {
     const Value b = fresh();
     const Value c = fresh();
     const Value d = fresh();
-    return Values{a * sigmoid(a), b * min(relu(b * 0.2 + 0.5), 1), where(less(c, 0), c * t.weights({700}), c),
-                  d * 0.5 * (erf(d / std::numbers::sqrt2) + 1)};
+    const Value e = 0.5 + 1.5 * fresh();
+    const Value f = fresh();
+    return Values{a * sigmoid(a),
+                  b * min(relu(b * 0.2 + 0.5), 1),
+                  where(less(c, 0), c * t.weights({700}), c),
+                  d * 0.5 * (erf(d / std::numbers::sqrt2) + 1),
+                  e * min(relu(e + 3), 6) / 6,
+                  f * (min(relu(f + 3), 6) / 6),
+                  pointwise(P::pow, {fresh(), 3.0})};
   });
 }
 
@@ -379,6 +451,18 @@ TEST(CpuSchedule, InterleavesPhasesInTheLayoutOfTheNextConvolution) {
   const auto schedule = make_schedule({&t.graph, [](const Graph*) {}}, {supported_routines().front()}, weights);
   // One copy interleaves, and one gives the output the caller's layout.
   EXPECT_EQ(std::ranges::count(schedule->launches(), "copy", &LaunchInfo::operation), 2);
+}
+
+TEST(CpuSchedule, CombinesARowAndAColumnInRowMajorOrder) {
+  T t;
+  const Value line = t.input({20});
+  t.graph.set_outputs({transpose(reshape(line, {1, 20}), {1, 0}) - reshape(line, {1, 20}),
+                       reshape(line, {1, 20}) - reshape(line, {20, 1}), t.input({20, 1}) - t.input({1, 20})});
+  expect_right({"pointwise"}, t);
+
+  WeightStore weights;
+  const auto schedule = make_schedule({&t.graph, [](const Graph*) {}}, {supported_routines().front()}, weights);
+  EXPECT_EQ(std::ranges::count(schedule->launches(), "copy", &LaunchInfo::operation), 0);
 }
 
 TEST(CpuSchedule, RunsRandomGraphsFusedAndUnfused) {
