@@ -32,6 +32,9 @@ bool is_shallow(const Node& product) {
   return product.as<Conv>()->groups == 1 && element_count(right) <= most_terms * right[0];
 }
 
+/// Nothing narrows such a product. A quantised convolution is one, and the integers that it gives are no indices.
+bool is_float64_product(const Node& node) { return is_product(node) && node.output().element() == DataType::float64; }
+
 bool only_moves(const Node& node) {
   return node.as<View>() != nullptr || node.as<Concat>() != nullptr || node.as<Pad>() != nullptr ||
          node.as<Gather>() != nullptr || node.as<Resample>() != nullptr;
@@ -85,7 +88,7 @@ void trace_coordinates(const Graph& graph, ValueSet& found) {
       if (found.contains(node.output())) found.insert(node.input(0));
     } else if (found.contains(node.output()) && !is_thin_slice(node) &&
                (only_moves(node) || node.as<Reduce>() != nullptr || node.as<Cumulative>() != nullptr ||
-                (is_product(node) && is_shallow(node)))) {
+                (is_product(node) && is_shallow(node) && !is_float64_product(node)))) {
       for (const Value input : node.inputs()) {
         if (is_floating(input.element())) found.insert(input);
       }
@@ -216,7 +219,7 @@ Origins find_exact_products(const Graph& graph) {
   std::set<const Node*> rounded;
   for (const Node& node : graph.nodes()) {
     bool is_rounded = std::ranges::any_of(node.inputs(), [&](Value input) { return rounded.contains(input.node); });
-    if (is_product(node)) {
+    if (is_product(node) && !is_float64_product(node)) {
       const bool is_exact =
           spectra.contains(node.output()) || (coordinates.contains(node.output()) && (is_shallow(node) || !is_rounded));
       if (is_exact) origins.insert(node.origins().begin(), node.origins().end());

@@ -24,6 +24,10 @@ TEST(Exported, TheLargestEndServesABackwardSliceToo) {
   }
 }
 
+TEST(Exported, TheMeanOfAnEmptyBagIsZero) {
+  EXPECT_TRUE(node("ReduceMean", {floats({0, 2}, {}), integers({0})}).gives(floats({1, 2}, {0, 0})));
+}
+
 TEST(Exported, BatchNormalizationCanTakeTheBatchsOwnStatistics) {
   // The channels hold 1, 3, 1, 3 and 0, 0, 4, 4.
   const Inputs inputs{floats({2, 2, 2}, {1, 3, 0, 0, 1, 3, 4, 4}), list({2, 3}), list({0, 10}), list({6, 6}),

@@ -34,6 +34,8 @@ Value plain(Value x, const Axes& axes) {
 }
 
 Value mean(Value x, const Axes& axes) {
+  // ONNX leaves the mean of nothing undefined. PyTorch's EmbeddingBag relies on ONNX Runtime's 0.
+  if (element_count(x.sizes()) == 0) return sum(x, axes);
   if (is_floating(x.element()) || x.element() == DataType::boolean) return reduce(Kind::mean, x, axes);
   const Value total = sum(cast(x, x.element() == DataType::uint64 ? DataType::uint64 : DataType::int64), axes);
   return total / element_count(select_axes(x.sizes(), axes));

@@ -95,6 +95,13 @@ TEST_F(IntegerModels, ConvIntegerPadsWithARunTimeZeroPoint) {
   EXPECT_THAT(products(), ElementsAre(uint8, uint8, uint8, uint8));
 }
 
+TEST_F(IntegerModels, QuantisedConvolutionsKeepTheirKernelsIn16Bits) {
+  const Names image = quantised(feed(bytes(uint8, {1, 3, 6, 6})), 0.5, 99, uint8);
+  const Names hidden = conv(image, {32, 3, 3, 3}, quantised("", 0.25, 0, uint8));
+  output(conv(hidden, {16, 32, 1, 1}, quantised("", 0.125, 7, uint8))[0], uint8);
+  EXPECT_THAT(products(0, Precision::fp16), ElementsAre(float16, uint8));
+}
+
 TEST_F(IntegerModels, ConvIntegerTakesASingleWeightWithARunTimeZeroPoint) {
   const Names operands{feed(bytes(uint8, {1, 1, 3, 3})), initializer(bytes(int8, {1, 1, 1, 1})), "",
                        feed(bytes(int8, {}))};
