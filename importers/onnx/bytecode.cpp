@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "graph/support/fail.h"
+#include "importers/onnx/appended_lists.h"
 #include "importers/onnx/assembler.h"
 #include "importers/onnx/control_flow.h"
 #include "importers/onnx/limits.h"
@@ -100,6 +101,10 @@ class BytecodeBuilder {
         bytecode_.slots[bytecode_.optional_inputs.back()].live_from = 0;
       }
     }
+    for (const AppendedList& list : find_appended_lists(graph)) {
+      lists_of_loops_[list.loop].insert(list.result);
+      lists_by_node_[list.append] = lists_by_node_[list.join] = list;
+    }
     const int parent = origin_;
     for (const OnnxNode& node : graph.nodes) {
       if (++node_count_ > max_nodes) unsupported("the model has over {} nodes", max_nodes);
@@ -126,9 +131,10 @@ class BytecodeBuilder {
     return add_graph(subgraph.graph, {subgraph.scope.opsets, subgraph.scope.arguments, &subgraph.scope}, inputs);
   }
 
-  LoopBody loop_body(const Arguments& arguments) {
+  LoopBody loop_body(const OnnxNode& node, const Arguments& arguments) {
     const Subgraph body = find_subgraph(arguments, "body");
-    return {body.graph, [this, body](const Slots& inputs) { return add_subgraph(body, inputs); }};
+    return {body.graph, [this, body](const Slots& inputs) { return add_subgraph(body, inputs); },
+            lists_of_loops_[&node]};
   }
 
   /// Returns a slot for each of the node's outputs.
@@ -152,8 +158,12 @@ class BytecodeBuilder {
     }
 
     if (node.type == "If") return add_if(call, arguments);
-    if (node.type == "Loop") return add_loop(assembler_, call, loop_body(arguments));
-    if (node.type == "Scan") return add_scan(assembler_, call, loop_body(arguments));
+    if (node.type == "Loop") return add_loop(assembler_, call, loop_body(node, arguments));
+    if (node.type == "Scan") return add_scan(assembler_, call, loop_body(node, arguments));
+    if (const auto list = lists_by_node_.find(&node); list != lists_by_node_.end()) {
+      call.op = &node == list->second.append ? &stack_for_list : &arrange_list;
+      for (const auto& [name, value] : list->second.join->attributes) call.attributes[name] = &value;
+    }
     Slots outputs;
     for (const std::string& output : node.outputs) outputs.push_back(output.empty() ? no_slot : assembler_.new_slot());
     assembler_.emit(call, *call.op, call.inputs, outputs);
@@ -211,6 +221,9 @@ class BytecodeBuilder {
   int depth_ = 0;
   std::int64_t node_count_ = 0;
   std::set<const OnnxFunction*> active_functions_;
+  std::map<const OnnxNode*, std::set<std::size_t>> lists_of_loops_;
+  /// By the nodes that append to them and that join them.
+  std::map<const OnnxNode*, AppendedList> lists_by_node_;
 };
 
 }  // namespace

@@ -51,7 +51,7 @@ struct LoopCode {
   Slots slices;
   /// Whatever else the body reads from outside.
   Slots captures;
-  /// The body's outputs: the next state, and then the values to collect.
+  /// The body's outputs: the next state, and then the stacks to collect.
   Slots results;
   /// For each of the latter, the values so far, as a sequence of stacks.
   Slots collected;

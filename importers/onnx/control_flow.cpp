@@ -29,8 +29,7 @@ Value lower_next_trip(Call& call) {
 
 Values lower_collect(Call& call) {
   const std::size_t count = call.input_count() / 2;
-  for (std::size_t index = 0; index < count; ++index)
-    call.sequence(index).push_back(unsqueeze(call.input(count + index), 0));
+  for (std::size_t index = 0; index < count; ++index) call.sequence(index).push_back(call.input(count + index));
   return {};
 }
 
@@ -38,6 +37,10 @@ Value lower_stack(Call& call) {
   if (!call.sequence(0).empty()) return concat(call.sequence(0), 0);
   if (!call.has_input(1)) unsupported("a loop of no trips whose body does not declare its outputs' types");
   return call.input(1);
+}
+
+Value lower_stack_for_list(Call& call) {
+  return call.flag("new_axis") ? unsqueeze(call.input(1), 0) : move_axis(call.input(1), call.integer("axis"), 0);
 }
 
 /// An attribute with a number for each input of the instruction, 0 by default.
@@ -86,8 +89,12 @@ constexpr OnnxOperator jump_when_counted{.lower = lower_jump_when_counted};
 constexpr OnnxOperator next_trip{.lower = lower_next_trip};
 constexpr OnnxOperator start_collecting{
     .lower = [](Call& call) { return Bindings(call.output_count(), Binding::sequence({})); }};
+constexpr OnnxOperator stack_of_one{.lower = [](Value x) { return unsqueeze(x, 0); }};
 constexpr OnnxOperator collect{.lower = lower_collect};
 constexpr OnnxOperator stack_collected{.lower = lower_stack};
+constexpr OnnxOperator stack_for_list{.lower = lower_stack_for_list};
+constexpr OnnxOperator arrange_list{
+    .lower = [](Call& call) { return move_axis(call.input(0), 0, call.integer("axis")); }};
 constexpr OnnxOperator arrange_scan_inputs{.lower = lower_scan_inputs};
 constexpr OnnxOperator slice_scan_inputs{.lower = lower_scan_slices};
 constexpr OnnxOperator arrange_scan_outputs{.lower = lower_scan_outputs};

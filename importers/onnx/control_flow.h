@@ -17,10 +17,18 @@ extern const OnnxOperator next_trip;
 
 /// Gives an empty sequence for each output.
 extern const OnnxOperator start_collecting;
-/// (sequences..., tensors...): appends each tensor to its sequence as a stack of one, in place.
+/// (tensor) -> (a stack of one)
+extern const OnnxOperator stack_of_one;
+/// (sequences..., stacks...): appends each stack to its sequence, in place.
 extern const OnnxOperator collect;
 /// (sequence, optional result for an empty one) -> (its stacks as one)
 extern const OnnxOperator stack_collected;
+
+/// These two have the attributes of the ConcatFromSequence that joins an AppendedList.
+/// (nothing, tensor) -> (a stack along the joined axis)
+extern const OnnxOperator stack_for_list;
+/// (all the stacks as one) -> (the joined list)
+extern const OnnxOperator arrange_list;
 
 /// (tensors...) -> (trip count, tensors...), each with its scanned axis first and running forwards.
 extern const OnnxOperator arrange_scan_inputs;

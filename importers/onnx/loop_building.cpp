@@ -1,6 +1,7 @@
 #include "importers/onnx/loop_building.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 #include <span>
 
@@ -42,14 +43,24 @@ std::size_t open_loop(Assembler& assembler, const Instruction& call, const OnnxG
   return head;
 }
 
-/// Emits the body and the rest. Returns the final state, and then the collected values along a new first axis.
+/// Emits the body and the rest. Returns, for each output of the body, its final state or its stacks as one.
 Slots close_loop(Assembler& assembler, const Instruction& call, std::size_t head, const LoopBody& body,
                  const Slots& inputs) {
   Bytecode& code = assembler.code();
   LoopCode& loop = code.loops.at(head);
   loop.body = code.instructions.size();
-  loop.results = body.add(inputs);
+  const Slots outputs = body.add(inputs);
   const std::size_t carried = loop.state.size();
+  const std::size_t first_scanned = carried + body.lists.size();
+  // The places of the body's outputs: first those of the state, and then the rest.
+  std::vector<std::size_t> order(outputs.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_partition(
+      order, [&](std::size_t place) { return place < first_scanned && !body.lists.contains(place); });
+  for (const std::size_t place : order) {
+    loop.results.push_back(place < first_scanned ? outputs[place] : assembler.new_slot());
+    if (place >= first_scanned) assembler.emit(call, stack_of_one, {outputs[place]}, {loop.results.back()});
+  }
   loop.body_end =
       assembler.emit(call, collect, join(loop.collected, part(loop.results, carried, loop.collected.size())));
   assembler.emit(call, copy_slots, part(loop.results, 0, carried), loop.state);
@@ -70,11 +81,13 @@ Slots close_loop(Assembler& assembler, const Instruction& call, std::size_t head
   for (const Slot own : join(join({loop.trip}, loop.state), loop.collected)) captures.erase(own);
   loop.captures.assign(captures.begin(), captures.end());
 
-  Slots results = loop.state;
+  Slots results(outputs.size());
+  for (std::size_t index = 0; index < carried; ++index) results[order[index]] = loop.state[index];
   for (std::size_t index = 0; index < loop.collected.size(); ++index) {
-    const Slot none = empty_stack(assembler, body.graph.outputs[carried + index]);
-    results.push_back(assembler.new_slot());
-    assembler.emit(call, stack_collected, {loop.collected[index], none}, {results.back()});
+    const std::size_t place = order[carried + index];
+    const Slot none = empty_stack(assembler, body.graph.outputs[place]);
+    results[place] = assembler.new_slot();
+    assembler.emit(call, stack_collected, {loop.collected[index], none}, {results[place]});
   }
   return results;
 }
@@ -88,11 +101,17 @@ Slots add_loop(Assembler& assembler, const Instruction& call, const LoopBody& bo
   if (!conditional) inputs[1] = assembler.new_slot(Constant(make_tensor(DataType::boolean, {}, {1})));
   if (call.node->outputs.size() >= body.graph.outputs.size()) invalid("it has more outputs than its body gives");
 
-  const std::size_t head = open_loop(assembler, call, body.graph, part(inputs, 1, inputs.size() - 1), inputs[0]);
+  Slots initial_state;
+  for (std::size_t place = 0; place + 1 < inputs.size(); ++place) {
+    if (!body.lists.contains(place)) initial_state.push_back(inputs[place + 1]);
+  }
+  const std::size_t head = open_loop(assembler, call, body.graph, initial_state, inputs[0]);
   LoopCode& loop = assembler.code().loops.at(head);
   loop.is_conditional = conditional;
   const std::size_t test = conditional ? assembler.emit(call, jump_unless, {loop.state[0]}) : head;
-  const Slots results = close_loop(assembler, call, head, body, join({loop.trip}, loop.state));
+  Slots state = loop.state;
+  for (const std::size_t place : body.lists) state.insert(state.begin() + static_cast<std::ptrdiff_t>(place), no_slot);
+  const Slots results = close_loop(assembler, call, head, body, join({loop.trip}, state));
   assembler.code().instructions[test].target = loop.exit;
   return part(results, 1, results.size() - 1);
 }

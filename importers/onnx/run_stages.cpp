@@ -56,16 +56,20 @@ struct Finished {
   }
 };
 
-/// The values that one output of a loop's body has had.
+TensorType type_of_slices(const Tensor& stack) {
+  return {stack.type(), Shape(stack.shape().begin() + 1, stack.shape().end())};
+}
+
+/// The stacks that one output of a loop's body has been, joined along their first axis.
 class Collection {
  public:
-  explicit Collection(const Tensor& first) : type_(type_of(first)) {}
+  explicit Collection(const Tensor& first) : type_(type_of_slices(first)) {}
 
   void add(const Tensor& tensor) {
-    if (tensor.type() != type_.element || tensor.shape() != type_.shape)
-      invalid("it collects {} and then {}", to_string(type_), to_string(type_of(tensor)));
+    if (const TensorType type = type_of_slices(tensor); type != type_)
+      invalid("it collects {} and then {}", to_string(type_), to_string(type));
     bytes_->insert(bytes_->end(), tensor.bytes().begin(), tensor.bytes().end());
-    ++count_;
+    count_ += tensor.shape()[0];
   }
 
   Tensor stacked() const {

@@ -32,7 +32,7 @@ struct RolledLoop {
   /// For messages.
   std::string name;
   /// Its new inputs are the trip's number, the state, and a slice of each scanned tensor. It gives the next state, and
-  /// then the values to collect.
+  /// then the stacks to collect, which are joined along their first axes.
   Sequel body;
   /// Earlier trips were unrolled.
   std::int64_t first_trip = 0;

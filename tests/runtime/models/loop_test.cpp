@@ -84,6 +84,37 @@ TEST(Loops, PlanTheirBodiesOnceForAnyNumberOfTrips) {
   }
 }
 
+/// Trip i appends the first i + 1 rows of `x` to one list, as columns, and their negated sum to another.
+std::string appending(const std::string& after = "") {
+  return R"(none = SequenceEmpty()
+    columns, last, sums = Loop(n, yes, none, x, none) <body = b (int64 i, bool go, float[] c, float[] p, float[] s)
+        => (bool go, float[] d, float[] p, float[] t) {
+      from = Unsqueeze(i, first)  to = Add(from, next)  rows = Slice(p, first, to)  turned = Transpose(rows)
+      total = ReduceSum<keepdims = 0>(rows, first)  negated = Neg(total)
+      d = SequenceInsert(c, turned)  t = SequenceInsert(s, negated) }>
+    y = ConcatFromSequence<axis = -1>(columns)  z = ConcatFromSequence<axis = 1, new_axis = 1>(sums) )" +
+         after;
+}
+
+TEST(Loops, CollectTheListsThatTheyOnlyAppendTo) {
+  const Tensor x = make_tensor(DataType::float32, {2, 4}, {1, 2, 3, 4, 10, 20, 30, 40});
+  // Another use of each list keeps it a sequence.
+  for (const std::string& nodes : {appending(), appending("a = SequenceLength(columns)  b = SequenceLength(sums)")}) {
+    for (const bool is_unrolled : {false, true}) {
+      const Model model = model_in(is_unrolled ? model_of(nodes, 2) : model_of(nodes), {.device = Device::cpu});
+      NamedTensors inputs{{"x", x}};
+      if (!is_unrolled) inputs["n"] = make_integers({}, {2});
+      NamedTensors outputs = Context(model).run(inputs);
+      EXPECT_THAT(outputs["y"].shape(), ElementsAre(4, 3));
+      EXPECT_THAT(to_doubles(outputs["y"]), ElementsAre(1, 1, 10, 2, 2, 20, 3, 3, 30, 4, 4, 40));
+      EXPECT_THAT(outputs["z"].shape(), ElementsAre(4, 2));
+      EXPECT_THAT(to_doubles(outputs["z"]), ElementsAre(-1, -11, -2, -22, -3, -33, -4, -44));
+    }
+  }
+  const Model model = model_in(model_of(appending()), {.device = Device::cpu});
+  EXPECT_THAT(print_sizes(model, {{"x", x}, {"n", make_integers({}, {2})}}), HasSubstr("in a loop"));
+}
+
 TEST(Loops, JoinUnrolledTripsToTheRest) {
   const Model model = model_in(model_of(counting_up, 7), {.device = Device::cpu});
   const Tensor z = Context(model).run({{"x", Tensor(DataType::float32, {1, 4})}})["z"];
