@@ -90,6 +90,8 @@ class Stream {
   /// Enqueues a copy. Either side may be on the host or on the device. Host memory that is not pinned is done with on
   /// return.
   virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
+  /// Enqueues the zeroing of device memory.
+  virtual void clear(std::byte* device, std::size_t bytes) = 0;
   /// Ignores the launch's stream.
   virtual void launch(const Launch& launch) = 0;
   virtual Recording record(std::span<const Launch> launches) = 0;

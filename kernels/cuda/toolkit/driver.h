@@ -30,6 +30,7 @@ struct Driver {
   INFERFUSE_IMPORT(cuMemFreeHost);
   INFERFUSE_IMPORT(cuPointerGetAttribute);
   INFERFUSE_IMPORT(cuMemcpyAsync);
+  INFERFUSE_IMPORT(cuMemsetD8Async);
   INFERFUSE_IMPORT(cuModuleLoadData);
   INFERFUSE_IMPORT(cuModuleUnload);
   INFERFUSE_IMPORT(cuModuleGetFunction);

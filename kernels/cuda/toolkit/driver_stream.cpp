@@ -151,6 +151,11 @@ class DriverStream final : public Stream {
     check(driver().cuMemcpyAsync(device_pointer(to), device_pointer(from), bytes, stream_.get()), "copying a tensor");
   }
 
+  void clear(std::byte* device, std::size_t bytes) override {
+    const Current current(context_);
+    check(driver().cuMemsetD8Async(device_pointer(device), 0, bytes, stream_.get()), "clearing a tensor");
+  }
+
   void launch(const Launch& launch) override {
     const Current current(context_);
     enqueue(launch, stream_.get(), true);

@@ -160,7 +160,8 @@ class CudaExecutor final : public GpuExecutor {
 
   std::shared_ptr<std::byte> allocate(std::int64_t bytes) override {
     DeviceMemory memory = gpu_->allocate(bytes);
-    stream_->upload(memory.get(), Tensor(DataType::uint8, {bytes}).bytes());
+    stream_->clear(memory.get(), bytes);
+    stream_->synchronise();
     return memory;
   }
 
