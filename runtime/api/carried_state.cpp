@@ -124,13 +124,15 @@ InputViews CarriedState::begin_run(const InputViews& given) {
   return inputs;
 }
 
-void CarriedState::bind_inputs(const PlannedStage& stage, InputViews& inputs) {
+void CarriedState::bind_inputs(const PlannedStage& stage, const Program& program, InputViews& inputs) {
   for (std::size_t number = 0; number < tensors_.size(); ++number) {
     const CarriedUse& use = stage.plan->carried[number];
     CarriedTensor& tensor = tensors_[number].tensor;
     if (!use.ends.input) continue;
     TensorView<void> view{tensor.declared().type, {0}};
-    if (use.taken) view = tensor.lay_out(stage.sizes(*use.taken), use.in_place.has_value());
+    if (use.taken)
+      view =
+          tensor.lay_out(stage.sizes(*use.taken), use.in_place ? program.stored_type(*use.ends.input) : std::nullopt);
     inputs[*use.ends.input] = {view.type, view.shape, view.data, view.location};
   }
 }

@@ -27,7 +27,7 @@ class CarriedState {
 
   /// The model's inputs. Carried ones have their types and shapes, and no memory yet.
   InputViews begin_run(const InputViews& given);
-  void bind_inputs(const PlannedStage& stage, InputViews& inputs);
+  void bind_inputs(const PlannedStage& stage, const Program& program, InputViews& inputs);
   /// The types of the last stage's results that the caller gets.
   std::vector<TensorType> returned(const std::vector<TensorType>& results) const;
   /// The memory for all of the last stage's results.

@@ -73,9 +73,9 @@ void CarriedTensor::reorder(std::int64_t axis, const Shape& rows) {
   shape_ = std::move(shape);
 }
 
-TensorView<void> CarriedTensor::lay_out(const Shape& block, bool may_be_narrow) {
-  const DataType wanted = may_be_narrow ? narrow_ : declared_.type;
-  if (block_.memory && !may_be_narrow && block_.type.element != wanted) set(get());
+TensorView<void> CarriedTensor::lay_out(const Shape& block, std::optional<DataType> stored) {
+  const DataType wanted = stored.value_or(declared_.type);
+  if (block_.memory && !stored && block_.type.element != wanted) set(get());
   if (!block_.memory) {
     block_ = allocate({wanted, block});
   } else if (block_.type.shape != block) {
@@ -91,7 +91,6 @@ TensorView<void> CarriedTensor::lay_out(const Shape& block, bool may_be_narrow) 
 
 TensorView<void> CarriedTensor::change_type(DataType element) {
   block_ = allocate({element, block_.type.shape});
-  narrow_ = element;
   return view_of(block_);
 }
 

@@ -21,9 +21,10 @@ class CarriedTensor {
   /// Slice `i` along `axis` becomes what slice `rows[i]` was. The rows are in range.
   void reorder(std::int64_t axis, const Shape& rows);
 
-  /// Moves it into a block of that shape unless it is in one. Its elements may stay narrow if they `may_be_narrow`.
-  TensorView<void> lay_out(const Shape& block, bool may_be_narrow);
-  /// Gives up the block's contents for another type, which later blocks then have too.
+  /// Moves it into a block of that shape unless it is in one. Given a `stored` type, zeros take that and other
+  /// contents keep theirs; otherwise it gets the declared one.
+  TensorView<void> lay_out(const Shape& block, std::optional<DataType> stored);
+  /// Gives up the block's contents for another type.
   TensorView<void> change_type(DataType element);
   /// Other memory, for a run's result.
   TensorView<void> spare(const TensorType& type);
@@ -48,8 +49,6 @@ class CarriedTensor {
   /// Without memory it stands for zeros.
   Block block_;
   Block spare_;
-  /// The type that the latest program to change it in place has wanted.
-  DataType narrow_ = declared_.type;
 };
 
 }  // namespace inferfuse

@@ -44,7 +44,7 @@ ReadyStage CarryingRun::make_ready(const PlannedStage& stage) {
     std::vector<Tensor> results = zeros_of(stage.results());
     with_context([&] { return model.file; },
                  [&] {
-                   carried.bind_inputs(stage, inputs);
+                   carried.bind_inputs(stage, *program, inputs);
                    execute(stage, program, inputs, views_of<OutputViews>(results), trip);
                  });
     return results;
@@ -61,7 +61,7 @@ void CarryingRun::run_last(const PlannedStage& stage, const ProgramPtr& program,
   with_context([&] { return model.file; },
                [&] {
                  check_outputs(carried.outputs(), types, given.items, outputs);
-                 carried.bind_inputs(stage, inputs);
+                 carried.bind_inputs(stage, *program, inputs);
                  execute(stage, program, inputs, carried.bind_outputs(stage, inputs, outputs), 0);
                });
   carried.finish_run(stage);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -45,6 +46,8 @@ class Program {
   virtual ArenaPlan arena() const = 0;
   /// Scratch memory outside the arena.
   virtual std::int64_t workspace_bytes() const { return 0; }
+  /// The type in which it keeps an input that it changes in place. Absent means the declared one.
+  virtual std::optional<DataType> stored_type(std::size_t /*input*/) const { return std::nullopt; }
 };
 
 using ProgramPtr = std::shared_ptr<const Program>;

@@ -79,7 +79,9 @@ class GraphsOnHopper : public testing::Test {
       EXPECT_GT(later.blocks, 0);
       EXPECT_EQ(later.blocks % loaded->kernel.cluster_blocks, 0);
       if (earlier.arguments != later.arguments || earlier.blocks != later.blocks) {
-        EXPECT_FALSE(LaunchKey(loaded->kernel, before).matches(after));
+        LaunchKey key(loaded->kernel);
+        key.update(before);
+        EXPECT_FALSE(key.matches(after));
         changed_maps += std::ssize(loaded->kernel.maps);
       }
     }
@@ -139,6 +141,23 @@ TEST_F(GraphsOnHopper, PatchOnlyTheLaunchesThatALongerCacheChanges) {
   for (std::int64_t total = 1; total < 4; ++total) patches_for(total);
   // Those of the mask, and of the cache's new row.
   for (std::int64_t total = 4; total < 200; ++total) ASSERT_EQ(patches_for(total), 2) << total;
+}
+
+TEST_F(GraphsOnHopper, KeepACacheOnceAndNarrowFromTheStart) {
+  if (const std::string reason = failure_of([] { nvrtc::version(); }); reason != "no error") GTEST_SKIP() << reason;
+  OnnxBuilder model;
+  const std::string x = model.input("x", {DataType::float32, {-1, 4096}});
+  const std::string cache = model.input("cache", {DataType::float32, {-1, 4096}});
+  const std::string longer = model.node("Concat", {cache, model.node("Relu", {x})}, {{"axis", std::int64_t{0}}});
+  model.output(longer);
+  model.output(model.node("MatMul", {longer, model.initializer(Tensor(DataType::float32, {4096, 8}))}));
+  const Options options{.device = Device::cuda, .precision = Precision::fp16, .threads = 1};
+  Context context(model_in(model.bytes(), options), {{cache, longer}});
+  for (int step = 0; step < 4; ++step) context.run({{x, Tensor(DataType::float32, {2, 4096})}});
+  // It has room for 80 rows, which a step through the host would take in the arena too.
+  constexpr std::size_t bytes = std::size_t{80} * 4096 * 2;
+  EXPECT_THAT(driver.allocations, testing::Contains(testing::Pair(testing::_, testing::Ge(bytes))).Times(1));
+  EXPECT_THAT(driver.allocations, testing::Each(testing::Pair(testing::_, testing::Lt(2 * bytes))));
 }
 
 }  // namespace

@@ -30,15 +30,15 @@ BoundProgram::BoundProgram(const SizedProgram& sized, std::size_t count, Workpla
       arena_(program_->schedule, place_.memory.get(), place_.gpu, place_.stream, place_.control.get(), sized.sizes),
       launches_(count),
       keys_(count),
-      is_stale_(count) {
+      is_stale_(count, true) {
   const ChosenKernels& kernels = program_->kernels;
   const bool is_cut =
       !program_->schedule.arena.bytes.is_constant() &&
       std::ranges::all_of(program_->schedule.tasks, [](const Task& task) { return task.order.stream == 0; });
   for (std::size_t task = 0; task < count; ++task) {
     if (const std::optional<LoadedKernel>& loaded = kernels[task]) {
-      launches_[task] = bind(task);
-      keys_[task] = LaunchKey(loaded->kernel, arena_);
+      launches_[task].kernel = &loaded->kernel;
+      keys_[task] = LaunchKey(loaded->kernel);
     }
     if (task == 0 || !kernels[task] || !kernels[task - 1] ||
         (is_cut && task == 3 * segments_.back().begin + first_graph_length))
@@ -47,6 +47,17 @@ BoundProgram::BoundProgram(const SizedProgram& sized, std::size_t count, Workpla
   }
   for (const Operand& input : program_->schedule.inputs) add_edge(input);
   for (const Operand& output : program_->schedule.outputs) add_edge(output);
+}
+
+std::int64_t BoundProgram::bytes_for(const SizedProgram& sized, const InputViews& inputs) {
+  const Schedule& schedule = sized.program->schedule;
+  const std::int64_t below_carried = sized.sizes(schedule.arena.bytes_below_carried);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Size& offset = schedule.arena.offsets[std::get<BufferId>(schedule.inputs[i].memory)];
+    if (sized.sizes(offset) >= below_carried && usable_address(inputs[i].data, inputs[i].location) == nullptr)
+      return Arena::bytes_for(schedule, sized.sizes);
+  }
+  return below_carried + control_bytes;
 }
 
 Launch BoundProgram::bind(std::size_t task) const {

@@ -20,6 +20,9 @@ class BoundProgram {
   /// Takes the first `count` tasks.
   BoundProgram(const SizedProgram& sized, std::size_t count, Workplace place);
 
+  /// The size of an arena that is enough for enqueue() with these inputs.
+  static std::int64_t bytes_for(const SizedProgram& sized, const InputViews& inputs);
+
   const Arena& arena() const { return arena_; }
   /// Makes later runs use other sizes, or another arena. Its graphs stay, and get new arguments. It does nothing if
   /// both are as they were.
@@ -64,7 +67,7 @@ class BoundProgram {
   std::shared_ptr<const CudaProgram> program_;
   Workplace place_;
   Arena arena_;
-  /// One for each task; empty for one on the host.
+  /// One for each task, bound on first use; empty for one on the host.
   std::vector<Launch> launches_;
   std::vector<LaunchKey> keys_;
   std::vector<Segment> segments_;

@@ -121,7 +121,7 @@ class CudaExecutor final : public GpuExecutor {
 
     for (const auto& input : inputs) check_location(input);
     for (const auto& output : outputs) check_location(output);
-    BoundProgram& bound = find_bound(*sized);
+    BoundProgram& bound = find_bound(*sized, BoundProgram::bytes_for(*sized, inputs));
     if (caller) {
       const std::uint64_t id = stream.id();
       if (busy_stream_ && busy_stream_ != id) stream.follow(marker_);
@@ -232,8 +232,8 @@ class CudaExecutor final : public GpuExecutor {
     capacity_ = bytes;
   }
 
-  BoundProgram& find_bound(const SizedProgram& sized) {
-    if (const std::int64_t needed = bytes_for(sized); needed > capacity_) {
+  BoundProgram& find_bound(const SizedProgram& sized, std::int64_t needed) {
+    if (needed > capacity_) {
       const bool may_grow_again = !sized.program->schedule.arena.bytes.is_constant();
       grow(may_grow_again && !spare_memory_ ? needed + std::min(needed / 2, most_headroom) : needed);
     }
@@ -257,7 +257,8 @@ class CudaExecutor final : public GpuExecutor {
   /// For work in the arena alone, on the executor's own stream.
   BoundProgram& bind(const ProgramPtr& program) {
     settle();
-    BoundProgram& bound = find_bound(*SizedProgram::of(program));
+    const auto sized = SizedProgram::of(program);
+    BoundProgram& bound = find_bound(*sized, bytes_for(*sized));
     bound.leave_callers_memory();
     return bound;
   }

@@ -40,6 +40,7 @@ class RepairableProgram final : public Program {
 
   std::vector<LaunchInfo> launches() const override { return latest().program->launches(); }
   ArenaPlan arena() const override { return latest().program->arena(); }
+  std::optional<DataType> stored_type(std::size_t input) const override { return latest().program->stored_type(input); }
 
  private:
   mutable std::mutex mutex_;

@@ -4,7 +4,7 @@
 
 namespace inferfuse::cuda {
 
-LaunchKey::LaunchKey(const Kernel& kernel, const Arena& arena) {
+LaunchKey::LaunchKey(const Kernel& kernel) {
   add(kernel.blocks);
   for (const Size& size : kernel.sizes) add(size);
   for (const Operand& operand : kernel.pointers) add(operand);
@@ -13,7 +13,6 @@ LaunchKey::LaunchKey(const Kernel& kernel, const Arena& arena) {
     for (const Size& size : map.tensor.layout.shape) add(size);
     for (const Size& stride : map.tensor.layout.strides) add(stride);
   }
-  update(arena);
 }
 
 bool LaunchKey::uses(BufferId buffer) const {

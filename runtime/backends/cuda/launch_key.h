@@ -13,7 +13,8 @@ class LaunchKey {
  public:
   /// That of a task on the host, which matches any arena.
   LaunchKey() = default;
-  LaunchKey(const Kernel& kernel, const Arena& arena);
+  /// It matches no arena until it is updated.
+  explicit LaunchKey(const Kernel& kernel);
 
   bool uses(BufferId buffer) const;
   bool matches(const Arena& arena) const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "graph/operators/pointwise.h"
 
@@ -46,8 +47,23 @@ bool may_overwrite(const Task& task, std::size_t input, std::size_t output) {
          operand.layout == task.outputs[output].layout;
 }
 
+/// The buffers of the inputs that some task writes to, if a caller's memory can stand in for them.
+std::set<BufferId> carried_buffers(const Schedule& schedule) {
+  std::set<BufferId> written;
+  for (const Task& task : schedule.tasks) {
+    for (const Operand& output : task.outputs) written.insert(std::get<BufferId>(output.memory));
+  }
+  std::set<BufferId> carried;
+  for (const Operand& input : schedule.inputs) {
+    if (const BufferId buffer = std::get<BufferId>(input.memory); written.contains(buffer) && input.layout.offset.is(0))
+      carried.insert(buffer);
+  }
+  return carried;
+}
+
 /// Takes the buffers in the order of their offsets in `plan`, and lays each on top of those that are needed with it.
-SizedArena stack_like(const ArenaPlan& plan, const Sizes& sizes) {
+/// The `carried` ones come last.
+SizedArena stack_like(const ArenaPlan& plan, const Sizes& sizes, const std::set<BufferId>& carried) {
   Axes order = all_axes(std::ssize(sizes));
   std::ranges::stable_sort(order, {}, [&](std::int64_t buffer) { return plan.offsets[buffer]; });
   SizedArena arena{Sizes(sizes.size()), 0, plan.buffers};
@@ -58,7 +74,7 @@ SizedArena stack_like(const ArenaPlan& plan, const Sizes& sizes) {
   };
   for (const std::int64_t buffer : order) {
     const Lifetime& life = plan.buffers[buffer];
-    if (life.bytes == 0) continue;
+    if (life.bytes == 0 || carried.contains(static_cast<BufferId>(buffer))) continue;
     const auto first = cut_at(life.first);
     const auto end = cut_at(life.last + 1);
     Size& offset = arena.offsets[buffer];
@@ -67,6 +83,11 @@ SizedArena stack_like(const ArenaPlan& plan, const Sizes& sizes) {
     heights.erase(std::next(first), end);
   }
   for (const auto& [step, height] : heights) arena.bytes = larger(arena.bytes, height);
+  arena.bytes_below_carried = arena.bytes;
+  for (const BufferId buffer : carried) {
+    arena.offsets[buffer] = arena.bytes;
+    arena.bytes += round_up(sizes[buffer], arena_alignment);
+  }
   return arena;
 }
 
@@ -95,8 +116,8 @@ SizedArena place_buffers(const Schedule& schedule, const Sizes& sizes, std::span
       life.last = std::ranges::max(overlaps_until.subspan(life.first, life.last - life.first + 1));
   }
   const ArenaPlan plan = plan_arena(lives);
-  SizedArena arena =
-      sizes.are_constant() ? SizedArena{plan.offsets, plan.bytes, plan.buffers} : stack_like(plan, sizes);
+  SizedArena arena = sizes.are_constant() ? SizedArena{plan.offsets, plan.bytes, plan.buffers}
+                                          : stack_like(plan, sizes, carried_buffers(schedule));
   arena.offsets = select_axes(arena.offsets, hosts);
   return arena;
 }

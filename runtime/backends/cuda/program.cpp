@@ -10,7 +10,7 @@ namespace inferfuse::cuda {
 namespace {
 
 /// The type in which a kernel reads one of its body's constants.
-DataType stored_type(const Task& task, Value constant, const Target& target) {
+DataType packed_type(const Task& task, Value constant, const Target& target) {
   const Family* family = task.choice.family;
   if (family == nullptr || family->wish == nullptr) return constant.element();
   const std::optional<Wish> wish = family->wish(*task.body, constant, task.keeps_float32 ? in_float32(target) : target);
@@ -75,7 +75,7 @@ std::vector<LaunchInfo> CudaProgram::launches_at(const SizeValues& value_of) con
     for (const Node& node : task.body->nodes()) {
       if (node.op()) continue;
       const Value leaf = node.output();
-      launch.reads.push_back(leaf.constant() != nullptr ? Layout::dense({stored_type(task, leaf, target), leaf.shape()})
+      launch.reads.push_back(leaf.constant() != nullptr ? Layout::dense({packed_type(task, leaf, target), leaf.shape()})
                                                         : value_of(input++->layout));
     }
     for (const Operand& output : task.outputs) launch.writes.push_back(value_of(output.layout));

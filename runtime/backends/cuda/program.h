@@ -36,6 +36,9 @@ struct CudaProgram final : Program {
   std::vector<LaunchInfo> launches_at(const SizeValues& value_of) const;
   std::vector<LaunchInfo> launches() const override { return launches_at({}); }
   ArenaPlan arena() const override { return schedule.arena_at({}); }
+  std::optional<DataType> stored_type(std::size_t input) const override {
+    return schedule.inputs.at(input).layout.element;
+  }
 };
 
 /// A CudaProgram with the values of its free sizes, if it has any.
@@ -50,6 +53,7 @@ struct SizedProgram final : Program {
 
   std::vector<LaunchInfo> launches() const override { return program->launches_at(sizes); }
   ArenaPlan arena() const override { return program->schedule.arena_at(sizes); }
+  std::optional<DataType> stored_type(std::size_t input) const override { return program->stored_type(input); }
 };
 
 /// `target` with leave to narrow float32 as `precision` says.

@@ -47,6 +47,9 @@ struct SizedArena {
   Size bytes;
   /// Their bytes are those for the request that was traced, and 0 for one that takes another's place.
   std::vector<Lifetime> buffers;
+  /// Where sizes are free, the inputs that are changed in place lie from here up. Their owner usually lends its memory,
+  /// and a KV cache is too large to reserve room for twice.
+  Size bytes_below_carried = bytes;
 };
 
 struct Schedule {
