@@ -3,6 +3,7 @@
 
 #include "graph/operators/conv_transpose.h"
 #include "graph/operators/norm.h"
+#include "graph/operators/pool.h"
 #include "graph/operators/resample.h"
 #include "graph/operators/softmax.h"
 #include "graph/rewriting/rules/rules.h"
@@ -74,6 +75,22 @@ TEST_F(Rewrite, TransposedConvolutionsSplitIntoPlainOnesWhereNoKernelHasThem) {
     EXPECT_THAT(kernel_names(graph), testing::Not(testing::Contains("conv_transpose")));
     EXPECT_TRUE(all_close(evaluate(graph, inputs), expected, 0)) << to_string(window);
   }
+}
+
+TEST_F(Rewrite, SplitPool) {
+  const Window window{{.size = 3, .stride = 2, .pad_before = 1, .pad_after = 2},
+                      {.size = 2, .dilation = 2, .pad_after = 1},
+                      {.size = 4, .stride = 3, .pad_before = 2}};
+  Pool mean(Pool::Kind::average, window);
+  mean.counted_before = {1, 0, 1};
+  mean.counted_after = {1, 1, 0};
+  const Value x = input({2, 3, 5, 4, 7});
+  graph.set_outputs({apply(mean, {x}), apply(Pool(Pool::Kind::max, window), {x}),
+                     apply(Pool(Pool::Kind::max, {window[0], {}, {}}), {x})});
+  const std::vector<Tensor> expected = evaluate(graph, inputs);
+  rewrite(graph, std::array{Rule{"tested", split_pool}}, {});
+  EXPECT_THAT(kernel_names(graph), testing::AllOf(testing::SizeIs(5), testing::Each("pool")));
+  EXPECT_TRUE(all_close(evaluate(graph, inputs), expected, 1e-6));
 }
 
 TEST_F(Rewrite, UpsamplingIntoConv) {
