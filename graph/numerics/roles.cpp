@@ -184,7 +184,7 @@ ValueSet find_sums_of_squares(const Graph& graph) {
   return sums;
 }
 
-/// The results of the filter banks that read a power spectrum, and of the transforms that it came from.
+/// The results of the filter banks that read a power spectrum, and of the transforms that it or a phase came from.
 ValueSet find_spectra(const Graph& graph) {
   const ValueSet sums = find_sums_of_squares(graph);
   ValueSet spectra;
@@ -192,7 +192,8 @@ ValueSet find_spectra(const Graph& graph) {
     const auto* pointwise = node.as<Pointwise>();
     const bool compresses = pointwise != nullptr && (pointwise->expression.contains(Primitive::log) ||
                                                      pointwise->expression.contains(Primitive::log1p));
-    const bool passes_on = spectra.contains(node.output()) && !is_product(node);
+    const bool takes_phase = pointwise != nullptr && pointwise->expression.contains(Primitive::atan);
+    const bool passes_on = takes_phase || (spectra.contains(node.output()) && !is_product(node));
     for (const Value input : node.inputs()) {
       if (sums.contains(input) && is_product(node)) spectra.insert(node.output());
       if (passes_on || (sums.contains(input) && (compresses || is_product(node)))) spectra.insert(input);

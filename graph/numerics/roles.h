@@ -11,7 +11,7 @@ namespace inferfuse {
 /// way to an index, and boxes. They go back to the last layer that they came from.
 std::set<Value> find_coordinates(const Graph& graph);
 
-/// The products that do arithmetic on such values, and those that make or filter a power spectrum, as opposed to the
+/// The products that do arithmetic on such values, and those that make or filter a spectrum, as opposed to the
 /// layers of a network. The graph has no Fused nodes yet.
 Origins find_exact_products(const Graph& graph);
 

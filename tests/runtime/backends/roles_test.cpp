@@ -83,6 +83,16 @@ TEST_P(Roles, AQuietBandShowsBesideALoudOne) {
   EXPECT_LT(error(), 1e-3);
 }
 
+TEST_P(Roles, AQuietBinKeepsItsPhaseBesideALoudOne) {
+  Tensor signal(DataType::float32, {1, 20, 1});
+  for (int i = 0; i < 20; ++i) signal.elements<float>()[i] = i == 3 ? 1.002F : 1;
+  const Name length = net.number(20, DataType::int64);
+  const Name bins = net.node("STFT", {net.take(signal), length, "", length});
+  const Name some = net.node("Slice", {bins, net.integers({1}), net.integers({5}), net.integers({2})});
+  net.output(net.then("Atan", net.node("Div", {columns(some, 1, 2), columns(some, 0, 1)})));
+  EXPECT_LT(error(), 2e-3);
+}
+
 TEST_P(Roles, ASineAsAnActivationWidensNoLayer) {
   const Name hidden = net.dense(net.dense(net.take({8, 192}), 192, 192), 192, 192);
   net.output(net.dense(net.node("Add", {hidden, net.then("Sin", hidden)}), 192, 8));
