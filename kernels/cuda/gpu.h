@@ -1,6 +1,7 @@
 // A GPU without CUDA's types. toolkit/ implements it on the driver API, which is loaded on first use.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -77,6 +78,10 @@ struct Launch {
   std::int64_t blocks = 0;
 };
 
+inline bool calls_library(std::span<const Launch> launches) {
+  return std::ranges::any_of(launches, [](const Launch& launch) { return launch.function.plan != nullptr; });
+}
+
 /// Work on one stream runs in order. One thread uses a stream at a time.
 class Stream {
  public:
@@ -95,7 +100,8 @@ class Stream {
   /// Ignores the launch's stream.
   virtual void launch(const Launch& launch) = 0;
   virtual Recording record(std::span<const Launch> launches) = 0;
-  /// Adds the launches to the graph of the caller's that the stream is capturing.
+  /// Adds the launches to the graph of the caller's that the stream is capturing. Only this way keeps a library's own
+  /// streams out of that capture.
   virtual void capture(std::span<const Launch> launches) = 0;
   virtual void replay(const Recording& recording) = 0;
   /// Calls `enqueue(0)` to `enqueue(count - 1)`, and returns the milliseconds that the device spent on each.

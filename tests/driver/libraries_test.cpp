@@ -1,5 +1,6 @@
 // When the libraries are asked, and what happens without them. Also what becomes of streams in a graph.
 
+#include "inferfuse/kernels.h"
 #include "kernels/cuda/gpu.h"
 #include "kernels/cuda/toolkit/nvrtc.h"
 #include "tests/driver/fake_driver.h"
@@ -128,6 +129,22 @@ TEST_F(WithFakeLibraries, NeverMeetACallersCapture) {
   context.enqueue({input, input}, {{y.type(), y.shape(), y.bytes().data()}}, driver.capturing);
   EXPECT_EQ(driver.launches, own);
   EXPECT_THAT(driver.library_streams, ElementsAre(Not(driver.capturing), Not(driver.capturing)));
+}
+
+TEST_F(WithFakeLibraries, NeverMeetTheCaptureOfALayer) {
+  const cuda::DeviceMemory memory = cuda::Gpu::open(0)->allocate(4096);
+  Layer layer({.product = LayerDescriptor::Product::gemm,
+               .input = {DataType::float16, {16, 16}},
+               .weights = {DataType::float16, {16, 16}, {1, 16}},
+               .output = {DataType::float16}},
+              {}, {.kernels = KernelSet::libraries, .tune = false, .threads = 1});
+  driver.launches.clear();
+  driver.library_streams.clear();
+  driver.capturing = &layer;
+  std::byte* start = memory.get();
+  layer.enqueue({.input = start, .output = start + 512, .weights = start + 1024, .workspace = start + 2048}, &layer);
+  EXPECT_THAT(driver.launches, testing::Contains(testing::Contains(start)));
+  EXPECT_THAT(driver.library_streams, ElementsAre(Not(driver.capturing)));
 }
 
 TEST_F(WithFakeLibraries, BranchesRunSideBySideWhereThatMeasuresFaster) {

@@ -90,10 +90,6 @@ std::vector<Nodes> add_to_capture(std::span<const Launch> launches, CUstream str
   return ends;
 }
 
-bool calls_library(std::span<const Launch> launches) {
-  return std::ranges::any_of(launches, [](const Launch& launch) { return launch.function.plan != nullptr; });
-}
-
 /// The graph, not yet instantiated, of launches that call a library, whose kernels only a capture can get at.
 RecordedGraph capture_graph(std::span<const Launch> launches, CUstream stream, const SharedContext& context) {
   const std::scoped_lock lock(library_launch_mutex());

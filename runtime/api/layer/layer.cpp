@@ -159,7 +159,11 @@ class GpuRunner final : public Runner {
     if (stream != borrowed_handle_ || !borrowed_) borrowed_ = gpu_->borrow_stream(stream);
     borrowed_handle_ = stream;
     if (!bound_ || !same(*bound_, pointers)) bind(plan, pointers);
-    for (const Launch& launch : launches_) borrowed_->launch(launch);
+    if (calls_library(launches_) && borrowed_->is_capturing()) {
+      borrowed_->capture(launches_);
+    } else {
+      for (const Launch& launch : launches_) borrowed_->launch(launch);
+    }
   }
 
  private:
