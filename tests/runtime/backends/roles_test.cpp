@@ -85,7 +85,8 @@ TEST_P(Roles, AQuietBandShowsBesideALoudOne) {
 
 TEST_P(Roles, AQuietBinKeepsItsPhaseBesideALoudOne) {
   Tensor signal(DataType::float32, {1, 20, 1});
-  for (int i = 0; i < 20; ++i) signal.elements<float>()[i] = i == 3 ? 1.002F : 1;
+  for (int i = 0; i < 20; ++i)
+    signal.elements<float>()[i] = static_cast<float>(std::cos(0.7 * std::numbers::pi * i + 0.3) + (i == 3 ? 4e-3 : 0));
   const Name length = net.number(20, DataType::int64);
   const Name bins = net.node("STFT", {net.take(signal), length, "", length});
   const Name some = net.node("Slice", {bins, net.integers({1}), net.integers({5}), net.integers({2})});
