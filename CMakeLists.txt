@@ -8,6 +8,7 @@ option(INFERFUSE_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
 option(INFERFUSE_FUZZ "With the tests, build the libFuzzer targets; needs Clang" OFF)
 option(INFERFUSE_PROVIDER "Build the plugin for ONNX Runtime; needs the headers of its release 1.24 or later" OFF)
 option(INFERFUSE_PYTHON "Build the Python module in place of the C++ package; pip sets this" OFF)
+option(INFERFUSE_UNITY_BUILD "Compile each folder as one unit; turn it off to rebuild single files faster" ON)
 
 include(cmake/settings.cmake)
 
@@ -35,7 +36,5 @@ if(INFERFUSE_LINT_INCLUDES)
   include(cmake/lint.cmake)
 endif()
 
-if(INFERFUSE_SANITIZE OR INFERFUSE_SANITIZE_THREADS)
-  include(cmake/precompile.cmake)
-  inferfuse_precompile(${PROJECT_SOURCE_DIR})
-endif()
+include(cmake/unity.cmake)
+inferfuse_unite(${PROJECT_SOURCE_DIR})

@@ -8,6 +8,7 @@ target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL LINKER:--as-needed)
 foreach(library nanobind-static nanobind-static-abi3)
   if(TARGET ${library})
     target_compile_options(${library} PRIVATE -w)
+    set_target_properties(${library} PROPERTIES UNITY_BUILD OFF)
   endif()
 endforeach()
 

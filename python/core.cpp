@@ -103,7 +103,7 @@ nb::object to_numpy(const Tensor& result) {
       .cast();
 }
 
-nb::list describe(const std::vector<TensorInfo>& infos) {
+nb::list describe_tensors(const std::vector<TensorInfo>& infos) {
   nb::list list;
   for (const TensorInfo& info : infos) {
     nb::list shape;
@@ -225,9 +225,9 @@ void bind_model(nb::module_& module) {
                     const WithoutGil no_gil;
                     return Model::from_memory(bytes, options);
                   })
-      .def("inputs", [](const Model& model) { return describe(model.inputs()); })
-      .def("optional_inputs", [](const Model& model) { return describe(model.optional_inputs()); })
-      .def("outputs", [](const Model& model) { return describe(model.outputs()); })
+      .def("inputs", [](const Model& model) { return describe_tensors(model.inputs()); })
+      .def("optional_inputs", [](const Model& model) { return describe_tensors(model.optional_inputs()); })
+      .def("outputs", [](const Model& model) { return describe_tensors(model.outputs()); })
       .def("device_name", &Model::device_name)
       .def("precision", &Model::precision)
       .def("save_engine", &Model::save_engine, nb::call_guard<WithoutGil>());

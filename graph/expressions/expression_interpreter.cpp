@@ -146,7 +146,7 @@ Tensor apply(Primitive primitive, const Tensor& a, const Tensor& b) {
   }
 }
 
-Tensor select(const Tensor& conditions, const Tensor& a, const Tensor& b) {
+Tensor select_elements(const Tensor& conditions, const Tensor& a, const Tensor& b) {
   Tensor result(a.type(), a.shape());
   const std::int64_t bytes = size_of(a.type());
   std::int64_t position = 0;
@@ -161,7 +161,7 @@ Tensor compute(const Step& step, const std::vector<Tensor>& earlier) {
   const Tensor& a = earlier[step.arguments[0]];
   const Tensor& b = earlier[step.arguments[arity(step.primitive) > 1 ? 1 : 0]];
   if (step.primitive == Primitive::cast) return a.cast(step.type);
-  if (step.primitive == Primitive::select) return select(a, b, earlier[step.arguments[2]]);
+  if (step.primitive == Primitive::select) return select_elements(a, b, earlier[step.arguments[2]]);
   if (step.primitive == Primitive::bit_not && a.type() == DataType::boolean) {
     return Block<bool>{a, a}.map([](bool x, bool) { return !x; });
   }

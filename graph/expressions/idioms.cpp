@@ -16,7 +16,7 @@ struct Pattern {
   DataType type = DataType::float32;
 };
 
-Pattern literal(double number) { return {Primitive::literal, {}, static_cast<float>(number)}; }
+Pattern literal_of(double number) { return {Primitive::literal, {}, static_cast<float>(number)}; }
 Pattern operator+(const Pattern& a, const Pattern& b) { return {Primitive::add, {a, b}}; }
 Pattern operator*(const Pattern& a, const Pattern& b) { return {Primitive::mul, {a, b}}; }
 
@@ -30,23 +30,23 @@ std::vector<std::pair<Idiom, Pattern>> list_idioms() {
   const Pattern b{Primitive::operand, {}, 2};
   std::vector<std::pair<Idiom, Pattern>> idioms{
       {Idiom::swish, x * Pattern{Primitive::sigmoid, {x}}},
-      {Idiom::hard_swish, x * clamp(x * a + b, literal(0), literal(1))},
-      {Idiom::leaky_relu, {Primitive::select, {{Primitive::less, {x, literal(0)}}, x * a, x}}},
-      {Idiom::cube, {Primitive::pow, {x, literal(3)}}},
+      {Idiom::hard_swish, x * clamp(x * a + b, literal_of(0), literal_of(1))},
+      {Idiom::leaky_relu, {Primitive::select, {{Primitive::less, {x, literal_of(0)}}, x * a, x}}},
+      {Idiom::cube, {Primitive::pow, {x, literal_of(3)}}},
       {Idiom::multiply_add, x * a + b}};
   const Pattern steps = Pattern{Primitive::round, {{Primitive::div, {x, a}}}} + b;
   idioms.emplace_back(Idiom::quantise_int8, Pattern{Primitive::cast, {steps}, 0, DataType::int8});
   idioms.emplace_back(Idiom::quantise_uint8, Pattern{Primitive::cast, {steps}, 0, DataType::uint8});
   // Hard swish as it was written before HardSigmoid took its place.
-  const Pattern six = literal(6);
-  const Pattern ramp = clamp(x + literal(3), literal(0), six);
+  const Pattern six = literal_of(6);
+  const Pattern ramp = clamp(x + literal_of(3), literal_of(0), six);
   idioms.emplace_back(Idiom::hard_swish_of_six, Pattern{Primitive::div, {x * ramp, six}});
   idioms.emplace_back(Idiom::hard_swish_of_six, x * Pattern{Primitive::div, {ramp, six}});
   // Exporters spell GELU in several ways.
-  const Pattern half = literal(0.5);
+  const Pattern half = literal_of(0.5);
   for (const Pattern& scaled :
-       {x * literal(std::numbers::sqrt2 / 2), Pattern{Primitive::div, {x, literal(std::numbers::sqrt2)}}}) {
-    const Pattern gate = Pattern{Primitive::erf, {scaled}} + literal(1);
+       {x * literal_of(std::numbers::sqrt2 / 2), Pattern{Primitive::div, {x, literal_of(std::numbers::sqrt2)}}}) {
+    const Pattern gate = Pattern{Primitive::erf, {scaled}} + literal_of(1);
     for (const Pattern& gelu : {x * half * gate, x * gate * half, x * (gate * half)}) {
       idioms.emplace_back(Idiom::gelu, gelu);
     }

@@ -31,7 +31,7 @@ namespace {
 constexpr double modest = 1024;
 
 /// Whether each result is one of the input's elements, or a mean of some.
-bool only_moves(const Node& node) {
+bool moves_or_averages(const Node& node) {
   return node.as<View>() != nullptr || node.as<Concat>() != nullptr || node.as<Pool>() != nullptr ||
          node.as<Resample>() != nullptr || node.as<Append>() != nullptr || node.as<Update>() != nullptr;
 }
@@ -100,7 +100,7 @@ void find_fitting_results(const Node& node, std::set<Value>& fitting) {
   const bool grows = reduce == nullptr || reduce->kind == Reduce::Kind::sum || reduce->kind == Reduce::Kind::product;
   // The extreme of a whole tensor takes no room, and the scale that is made of it may be too small for float16.
   const bool is_one_number = element_count(node.output().sizes()) == 1;
-  if (pointwise != nullptr || only_moves(node) || (!grows && !is_one_number) || node.as<Pad>() != nullptr) {
+  if (pointwise != nullptr || moves_or_averages(node) || (!grows && !is_one_number) || node.as<Pad>() != nullptr) {
     std::vector<bool> inputs_fit;
     for (const Value input : node.inputs()) {
       if (node.as<Resample>() != nullptr && input != node.input(0)) break;
@@ -185,7 +185,7 @@ StorageTypes choose_storage_types(const Graph& graph, DataType narrow, const Ori
     for (const Use& use : node.uses()) {
       if (keeps_wide(use, keep_float32)) stays_wide.insert(use.value());
       if (graph.is_output(use)) continue;
-      const bool moved = only_moves(*use.user);
+      const bool moved = moves_or_averages(*use.user);
       if (is_product_operand(use) || (moved && reaches_product.contains(use.user->output())))
         reaches_product.insert(use.value());
       if (moved && stays_wide.contains(use.user->output())) stays_wide.insert(use.value());

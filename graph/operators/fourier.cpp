@@ -11,14 +11,14 @@
 namespace inferfuse {
 namespace {
 
-constexpr std::int64_t longest = 1 << 24;
+constexpr std::int64_t most_points = 1 << 24;
 
 using Complex = std::complex<double>;
 using Signal = std::vector<Complex>;
 
 /// The defining sum, with its terms grouped by their remainders modulo the smallest factor of the length. `roots` are
 /// the powers of a root of unity whose order is a multiple of the length.
-Signal transform(const Signal& x, const Signal& roots) {
+Signal spectrum_of(const Signal& x, const Signal& roots) {
   const std::size_t length = x.size();
   std::size_t groups = 2;
   while (groups < length && length % groups != 0) ++groups;
@@ -27,7 +27,7 @@ Signal transform(const Signal& x, const Signal& roots) {
   Signal members(length / groups);
   for (std::size_t group = 0; group < groups; ++group) {
     for (std::size_t i = 0; i < members.size(); ++i) members[i] = x[i * groups + group];
-    const Signal spectrum = transform(members, roots);
+    const Signal spectrum = spectrum_of(members, roots);
     for (std::size_t bin = 0; bin < length; ++bin)
       sums[bin] += spectrum[bin % spectrum.size()] * roots[group * bin % length * (roots.size() / length)];
   }
@@ -53,7 +53,7 @@ std::vector<SizedType> Fourier::infer(SizedTypes inputs) const {
   const SizedType& x = inputs[0];
   if (!is_floating(x.element) || x.shape.size() != 3 || x.shape[2] < 1 || x.shape[2] > 2 || length < 1 || hop < 1)
     invalid("expected a positive length, and floats with a last axis of 1 or 2, not {} and {}", length, to_string(x));
-  if (length > longest) unsupported("a transform of over {} points", longest);
+  if (length > most_points) unsupported("a transform of over {} points", most_points);
   if (inputs.size() > 1 && inputs[1] != SizedType{x.element, {length}})
     invalid("the window must be {}, not {}", to_string(SizedType{x.element, {length}}), to_string(inputs[1]));
   return {{x.element, {x.shape[0], frames, one_sided && !inverse ? length / 2 + 1 : length, gives_real() ? 1 : 2}}};
@@ -86,7 +86,7 @@ std::vector<Tensor> Fourier::evaluate(Tensors inputs) const {
       const bool has_mirror = gives_real() && i != 0 && 2 * i != points;
       x[i] = Complex(sample[0], parts > 1 ? sample[1] : 0) * (has_mirror ? 2 * window[i] : window[i]);
     }
-    const Signal spectrum = transform(x, roots);
+    const Signal spectrum = spectrum_of(x, roots);
     for (const Complex& sum : std::span(spectrum).first(type.shape[2])) {
       const Complex bin = inverse ? sum / static_cast<double>(points) : sum;
       results.push_back(bin.real());

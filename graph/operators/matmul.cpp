@@ -26,7 +26,7 @@ const T* matrix_at(const Tensor& matrices, const Shape& batch, const Shape& inde
 }
 
 template <class T>
-Tensor multiply(const Tensor& a, const Tensor& b, const Shape& shape) {
+Tensor multiply_matrices(const Tensor& a, const Tensor& b, const Shape& shape) {
   Tensor result(a.type(), shape);
   if (a.size() == 0 || b.size() == 0) return result;
   const std::int64_t rows = shape[shape.size() - 2];
@@ -80,7 +80,7 @@ std::vector<Tensor> MatMul::evaluate(Tensors inputs) const {
   // Unsigned arithmetic wraps, and has the low bits of the signed one.
   const bool floating = is_floating(type.element);
   const DataType wide = floating ? DataType::float64 : DataType::uint64;
-  const auto product = floating ? multiply<double> : multiply<std::uint64_t>;
+  const auto product = floating ? multiply_matrices<double> : multiply_matrices<std::uint64_t>;
   return {product(inputs[0].cast(wide), inputs[1].cast(wide), type.shape).cast(type.element)};
 }
 

@@ -9,7 +9,7 @@
 namespace inferfuse {
 namespace {
 
-std::string to_string(const Packing& packing) {
+std::string describe_packing(const Packing& packing) {
   return fmt::format("bits={}, block={}, depth={}", packing.bits, packing.block, packing.depth);
 }
 
@@ -67,7 +67,7 @@ void Packing::widen(const std::uint8_t* codes, const float* scales, const float*
   }
 }
 
-std::string Dequantise::attributes() const { return to_string(packing); }
+std::string Dequantise::attributes() const { return describe_packing(packing); }
 
 std::vector<SizedType> Dequantise::infer(SizedTypes inputs) const { return {unpacked_type(packing, inputs)}; }
 
@@ -80,7 +80,7 @@ std::vector<Tensor> Dequantise::evaluate(Tensors inputs) const {
   return {result.cast(type.element)};
 }
 
-std::string PackedMatMul::attributes() const { return to_string(packing) + (may_round ? ", may round" : ""); }
+std::string PackedMatMul::attributes() const { return describe_packing(packing) + (may_round ? ", may round" : ""); }
 
 std::vector<SizedType> PackedMatMul::infer(SizedTypes inputs) const {
   const SizedType weights = unpacked_type(packing, inputs.subspan(1));

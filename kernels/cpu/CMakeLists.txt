@@ -18,7 +18,6 @@ inferfuse_instruction_set(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   inferfuse_instruction_set(avx2 -mavx2 -mfma -mf16c)
   inferfuse_instruction_set(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma)
-  # One set is enough for the linter. The others need no separate files then, and compile faster as one.
-  set_target_properties(inferfuse_cpu_baseline inferfuse_cpu_avx512 PROPERTIES EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD ON
-                                                                               UNITY_BUILD_BATCH_SIZE 0)
+  # One set is enough for the linter.
+  set_target_properties(inferfuse_cpu_baseline inferfuse_cpu_avx512 PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 endif()

@@ -21,7 +21,7 @@ struct Line {
 };
 
 /// The last line is the graph's outputs.
-std::vector<Line> describe(const Graph& graph, const OnnxModel& onnx) {
+std::vector<Line> lines_of(const Graph& graph, const OnnxModel& onnx) {
   std::vector<Line> lines;
   std::map<const Node*, std::size_t> numbers;
   const auto name = [&](Value value) {
@@ -112,7 +112,7 @@ std::string print_graph(const Model& model, const NamedTensors& inputs, std::str
   std::vector<Line> lines;
   Subject subject = Subject::of(model, inputs);
   subject.rewrites.after_pass = [&](std::string_view name, const Graph& graph) {
-    if (std::ranges::count(wanted, name) > 0) lines = describe(graph, subject.onnx);
+    if (std::ranges::count(wanted, name) > 0) lines = lines_of(graph, subject.onnx);
   };
   subject.run_stages([&](StageWork stage) {
     subject.rewrites.after_pass("import", *stage.graph);

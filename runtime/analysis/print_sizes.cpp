@@ -11,7 +11,7 @@ namespace {
 /// A loop may make a stage for each trip, if its state grows or is a sequence.
 constexpr int most_stages = 20;
 
-std::string describe(const Plan& plan, const std::vector<TensorInfo>& outputs) {
+std::string describe_sizes(const Plan& plan, const std::vector<TensorInfo>& outputs) {
   std::string text;
   const auto add = [&](std::string_view heading, std::string_view rest) {
     text += fmt::format("  {:<10}{}\n", heading, single_line(rest));
@@ -40,7 +40,7 @@ std::string print_sizes(const Model& model, const NamedTensors& inputs) {
     if (++number > most_stages) return text + "and more stages\n";
     text += fmt::format("stage {}{}{}\n", number, stage.plan->is_in_loop ? ", in a loop" : "",
                         stage.plan->tuned_for ? ", for these shapes alone" : "");
-    text += describe(*stage.plan, subject.state->outputs);
+    text += describe_sizes(*stage.plan, subject.state->outputs);
   }
   return text;
 }

@@ -53,7 +53,7 @@ void run_in_named_ranges(const Subject& subject, const std::string& name, Execut
   executor.step(program, inputs, [&](std::size_t position, const auto& /*read*/) { begin(position + 1); });
 }
 
-Side prepare(Subject subject, const std::string& name, bool fuse) {
+Side prepare_side(Subject subject, const std::string& name, bool fuse) {
   subject.rewrites.fuse = fuse;
   Side side{subject.backend.make_executor()};
   double most_operations = 0;
@@ -150,11 +150,11 @@ Profile profile(const Model& model, const NamedTensors& inputs, const ProfileSet
   // This side comes first, so that a library that is missing shows at once.
   const std::unique_ptr<Backend> backend = with_libraries ? open_libraries(subject) : nullptr;
   Side libraries =
-      backend ? prepare({subject.onnx, *backend, subject.options, subject.rewrites, subject.inputs, subject.fed},
-                        "libraries", true)
+      backend ? prepare_side({subject.onnx, *backend, subject.options, subject.rewrites, subject.inputs, subject.fed},
+                             "libraries", true)
               : Side{};
-  Side fused = prepare(subject, "fused", true);
-  Side unfused = prepare(subject, "unfused", false);
+  Side fused = prepare_side(subject, "fused", true);
+  Side unfused = prepare_side(subject, "unfused", false);
   const std::vector sides{&fused, &unfused, &libraries};
   time_in_turns(sides, iterations);
   // The ceilings need memory of their own.

@@ -33,7 +33,7 @@ static_assert(INFERFUSE_UNSUPPORTED == static_cast<int>(ErrorKind::unsupported))
 static_assert(INFERFUSE_DEVICE_LOST == static_cast<int>(ErrorKind::device_lost));
 static_assert(INFERFUSE_LOG_WARNING == static_cast<int>(LogLevel::warning));
 
-inferfuse_status report(inferfuse_status status, std::string_view message, inferfuse_error* error) {
+inferfuse_status report_status(inferfuse_status status, std::string_view message, inferfuse_error* error) {
   if (error != nullptr) error->message[message.copy(error->message, sizeof error->message - 1)] = '\0';
   return status;
 }
@@ -43,13 +43,13 @@ template <class Body>
 inferfuse_status guarded(inferfuse_error* error, const Body& body) {
   try {
     body();
-    return report(INFERFUSE_OK, "", error);
+    return report_status(INFERFUSE_OK, "", error);
   } catch (const Error& failure) {
-    return report(static_cast<inferfuse_status>(failure.kind()), failure.what(), error);
+    return report_status(static_cast<inferfuse_status>(failure.kind()), failure.what(), error);
   } catch (const std::bad_alloc&) {
-    return report(INFERFUSE_OUT_OF_HOST_MEMORY, "out of host memory", error);
+    return report_status(INFERFUSE_OUT_OF_HOST_MEMORY, "out of host memory", error);
   } catch (const std::exception& failure) {
-    return report(INFERFUSE_FAILED, failure.what(), error);
+    return report_status(INFERFUSE_FAILED, failure.what(), error);
   }
 }
 
@@ -100,7 +100,8 @@ void set_type(inferfuse_tensor& tensor, DataType type, const Shape& shape) {
   std::ranges::copy(shape, tensor.shape);
 }
 
-void describe(const std::vector<TensorInfo>& infos, std::size_t index, const char** name, inferfuse_tensor* declared) {
+void describe_tensor(const std::vector<TensorInfo>& infos, std::size_t index, const char** name,
+                     inferfuse_tensor* declared) {
   if (index >= infos.size()) invalid("the index is {}, and the count is {}", index, infos.size());
   const TensorInfo& info = infos[index];
   Shape shape;
@@ -182,17 +183,18 @@ size_t inferfuse_model_output_count(const inferfuse_model* model) {
 
 inferfuse_status inferfuse_model_input(const inferfuse_model* model, size_t index, const char** name,
                                        inferfuse_tensor* declared, inferfuse_error* error) {
-  return guarded(error, [&] { describe(required(model, "model")->model.inputs(), index, name, declared); });
+  return guarded(error, [&] { describe_tensor(required(model, "model")->model.inputs(), index, name, declared); });
 }
 
 inferfuse_status inferfuse_model_optional_input(const inferfuse_model* model, size_t index, const char** name,
                                                 inferfuse_tensor* declared, inferfuse_error* error) {
-  return guarded(error, [&] { describe(required(model, "model")->model.optional_inputs(), index, name, declared); });
+  return guarded(error,
+                 [&] { describe_tensor(required(model, "model")->model.optional_inputs(), index, name, declared); });
 }
 
 inferfuse_status inferfuse_model_output(const inferfuse_model* model, size_t index, const char** name,
                                         inferfuse_tensor* declared, inferfuse_error* error) {
-  return guarded(error, [&] { describe(required(model, "model")->model.outputs(), index, name, declared); });
+  return guarded(error, [&] { describe_tensor(required(model, "model")->model.outputs(), index, name, declared); });
 }
 
 inferfuse_status inferfuse_context_create(const inferfuse_model* model, inferfuse_context** context,

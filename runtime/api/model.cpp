@@ -9,7 +9,7 @@
 namespace inferfuse {
 namespace {
 
-std::vector<TensorInfo> describe(const std::vector<DeclaredTensor>& tensors) {
+std::vector<TensorInfo> infos_of(const std::vector<DeclaredTensor>& tensors) {
   std::vector<TensorInfo> infos;
   for (const DeclaredTensor& tensor : tensors) {
     TensorInfo info{tensor.name, tensor.type};
@@ -91,9 +91,9 @@ Model::State::State(ModelSource source)
                options.kernels,
                options.workspace_limit},
       onnx(std::move(source.onnx)),
-      inputs(describe(onnx.inputs())),
-      optional_inputs(describe(onnx.optional_inputs())),
-      outputs(describe(onnx.outputs())),
+      inputs(infos_of(onnx.inputs())),
+      optional_inputs(infos_of(onnx.optional_inputs())),
+      outputs(infos_of(onnx.outputs())),
       built_shapes(std::move(source.built_shapes)),
       rewrites(rewrite_options(options, onnx)) {
   if (options.threads < 0) invalid("the number of threads is {}; 0 means one per core", options.threads);

@@ -33,7 +33,7 @@ struct Change {
 
 /// The slices to reserve for a tensor that has `length` of them. It doubles, so growing takes constant time for each.
 /// It always exceeds the length, which spares guards, and is no power of two, which spares conflicts in the caches.
-Size room_for(Size length, Size bytes_per_slice) {
+Size room_to_grow(Size length, Size bytes_per_slice) {
   return SizeTrace::call("room", {length, bytes_per_slice}, [](std::span<const std::int64_t> numbers) {
     constexpr std::int64_t modest_length = 256;
     constexpr std::int64_t modest_bytes = 1 << 20;
@@ -80,7 +80,7 @@ Sizes shape_with_room(const Change& change, Value output) {
   Sizes shape = output.sizes();
   if (change.kind == Change::Kind::update && output.node->input(0) == change.input) return shape;
   const Size length = std::exchange(shape[change.axis], 1);
-  shape[change.axis] = room_for(length, element_count(shape) * size_of(output.element()));
+  shape[change.axis] = room_to_grow(length, element_count(shape) * size_of(output.element()));
   return shape;
 }
 

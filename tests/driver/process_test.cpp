@@ -16,7 +16,7 @@ using testing::AllOf;
 using testing::HasSubstr;
 using testing::StartsWith;
 
-const Options on_gpu{.device = Device::cuda, .threads = 1};
+const Options one_thread_on_gpu{.device = Device::cuda, .threads = 1};
 
 class ProcessOnFakeDriver : public testing::Test {
  protected:
@@ -36,7 +36,7 @@ class ProcessOnFakeDriver : public testing::Test {
 };
 
 TEST_F(ProcessOnFakeDriver, OnlyAStickyErrorLosesTheDevice) {
-  Context context(model_in(rectifier, on_gpu));
+  Context context(model_in(rectifier, one_thread_on_gpu));
   context.warm_up();
   // An illegal address, a watchdog's timeout, a failed launch and a fault of the memory.
   for (const int error : {700, 702, 719, 214}) {
@@ -65,7 +65,7 @@ TEST_F(ProcessOnFakeDriver, CHasAStatusForALostDevice) {
 }
 
 TEST_F(ProcessOnFakeDriver, AForkedChildIsToldWhyItHasNoGpu) {
-  const Model model = model_in(rectifier, on_gpu);
+  const Model model = model_in(rectifier, one_thread_on_gpu);
   Context context(model);
   context.warm_up();
   const pid_t child = fork();
@@ -74,7 +74,7 @@ TEST_F(ProcessOnFakeDriver, AForkedChildIsToldWhyItHasNoGpu) {
     const auto is_told = AllOf(StartsWith("5: "), HasSubstr("fork"));
     EXPECT_THAT(failure_of([&] { context.warm_up(); }), is_told);
     EXPECT_THAT(failure_of([&] { const Context another(model); }), is_told);
-    EXPECT_THAT(failure_of([&] { model_in(rectifier, on_gpu); }), is_told);
+    EXPECT_THAT(failure_of([&] { model_in(rectifier, one_thread_on_gpu); }), is_told);
     EXPECT_EQ(model_in(rectifier, {}).device_name(), "cpu");
     _exit(HasFailure() ? 1 : 0);
   }
@@ -87,7 +87,7 @@ TEST_F(ProcessOnFakeDriver, AForkedChildIsToldWhyItHasNoGpu) {
 TEST_F(ProcessOnFakeDriver, TuningCanBeGivenUpAndBegunAgain) {
   const EmptyCache cache;
   int steps = 0;
-  Options options = on_gpu;
+  Options options = one_thread_on_gpu;
   options.progress = [&](std::string_view task, std::int64_t, std::int64_t) {
     if (task != "tuning") return;
     ++steps;

@@ -13,22 +13,12 @@
 #include "graph/operators/suppress.h"
 #include "graph/tensors/element.h"
 #include "inferfuse/error.h"
+#include "tests/graph/reference_support.h"
 
 namespace inferfuse {
 namespace {
 
 using testing::ElementsAre;
-
-Tensor floats(Shape shape, const std::vector<double>& values) {
-  return make_tensor(DataType::float32, std::move(shape), values);
-}
-
-std::vector<double> run(const Operator& op, const std::vector<Tensor>& inputs) {
-  const TensorType type = op.result_type(types_of(inputs));
-  const Tensor result = op.evaluate(inputs).at(0);
-  EXPECT_EQ(type_of(result), type);
-  return to_doubles(result);
-}
 
 TEST(ScatterReference, CombinesRepeatedIndicesInOrder) {
   const std::vector inputs{floats({2, 2}, {1, 2, 3, 4}), make_integers({2}, {1, -1}), floats({2, 2}, {5, 6, 2, 7})};

@@ -15,6 +15,7 @@
 #include "graph/operators/softmax.h"
 #include "graph/tensors/element.h"
 #include "inferfuse/error.h"
+#include "tests/graph/reference_support.h"
 
 namespace inferfuse {
 namespace {
@@ -23,21 +24,11 @@ using testing::DoubleNear;
 using testing::ElementsAre;
 using testing::IsNan;
 
-Tensor floats(Shape shape, const std::vector<double>& values) {
-  return make_tensor(DataType::float32, std::move(shape), values);
-}
-
 /// 1, 2, 3, ...
 Tensor counting(const Shape& shape) {
   std::vector<double> values(element_count(shape));
   std::iota(values.begin(), values.end(), 1);
   return floats(shape, values);
-}
-
-std::vector<double> run(const Operator& op, const std::vector<Tensor>& inputs) {
-  const Tensor result = op.evaluate(inputs).at(0);
-  EXPECT_EQ(type_of(result), op.result_type(types_of(inputs)));
-  return to_doubles(result);
 }
 
 void infer(const Operator& op, const std::vector<Tensor>& inputs) { op.result_types(types_of(inputs)); }

@@ -8,15 +8,15 @@
 namespace inferfuse {
 namespace {
 
-using Numbers = std::vector<std::int64_t>;
+using Integers = std::vector<std::int64_t>;
 using testing::ElementsAre;
 
 struct Traced {
-  std::shared_ptr<SizeTrace> trace = std::make_shared<SizeTrace>(Numbers{3, 100}, true);
+  std::shared_ptr<SizeTrace> trace = std::make_shared<SizeTrace>(Integers{3, 100}, true);
   Size batch = trace->argument(0, "batch");
   Size length = trace->argument(1, "length");
 
-  bool admits(std::int64_t b, std::int64_t n) const { return trace->evaluate(Numbers{b, n}).has_value(); }
+  bool admits(std::int64_t b, std::int64_t n) const { return trace->evaluate(Integers{b, n}).has_value(); }
 };
 
 TEST(Size, CancelsWhatItsFormShows) {
@@ -65,20 +65,20 @@ TEST(Size, ASealedTraceLearnsNothing) {
 }
 
 TEST(Size, ArgumentsOfOneNameAndValueAreOne) {
-  const auto trace = std::make_shared<SizeTrace>(Numbers{5, 5, 6, 1}, true);
+  const auto trace = std::make_shared<SizeTrace>(Integers{5, 5, 6, 1}, true);
   const Size first = trace->argument(0, "n");
   EXPECT_TRUE(trace->argument(1, "n").is(first));
   EXPECT_EQ(to_string(trace->argument(2, "n")), "#2");
   EXPECT_TRUE(trace->argument(3, "m").is(1));
-  EXPECT_TRUE(trace->evaluate(Numbers{7, 7, 7, 1}));
-  EXPECT_FALSE(trace->evaluate(Numbers{7, 8, 7, 1}));
-  EXPECT_FALSE(trace->evaluate(Numbers{7, 7, 7, 2}));
+  EXPECT_TRUE(trace->evaluate(Integers{7, 7, 7, 1}));
+  EXPECT_FALSE(trace->evaluate(Integers{7, 8, 7, 1}));
+  EXPECT_FALSE(trace->evaluate(Integers{7, 7, 7, 2}));
 }
 
 /// A program that branches on its numbers. It gives every number that it has made.
 Sizes random_program(unsigned seed, Sizes sizes) {
   std::minstd_rand dice(seed + 1);
-  const Numbers constants{0, 1, -1, 2, 3, -5, 8, 64, 768, std::int64_t{1} << 45, INT64_MAX, INT64_MIN};
+  const Integers constants{0, 1, -1, 2, 3, -5, 8, 64, 768, std::int64_t{1} << 45, INT64_MAX, INT64_MIN};
   const auto pick = [&]() -> Size {
     return dice() % 3 == 0 ? constants[dice() % (seed % 4 == 0 ? constants.size() : 9)] : sizes[dice() % sizes.size()];
   };
@@ -104,22 +104,22 @@ Sizes random_program(unsigned seed, Sizes sizes) {
 TEST(Size, WhereGuardsHoldATraceGivesWhatPlainNumbersGive) {
   std::minstd_rand dice(1);
   const auto draw = [&] {
-    Numbers numbers(3);
+    Integers numbers(3);
     for (std::int64_t& number : numbers) number = static_cast<std::int64_t>(dice() % (dice() % 2 == 0 ? 12 : 300)) - 2;
     return numbers;
   };
   int reuses = 0;
   for (unsigned seed = 0; seed < 2000; ++seed) {
-    const Numbers first = draw();
+    const Integers first = draw();
     const auto trace = std::make_shared<SizeTrace>(first, true);
     const Sizes traced = random_program(seed, {trace->argument(0), trace->argument(1), trace->argument(2)});
     trace->seal();
     for (int turn = 0; turn < 20; ++turn) {
-      const Numbers arguments = turn == 0 ? first : draw();
+      const Integers arguments = turn == 0 ? first : draw();
       const std::optional<SizeValues> values = trace->evaluate(arguments);
       ASSERT_TRUE(values || turn > 0) << "seed " << seed;
       if (!values) continue;
-      const Numbers expected = random_program(seed, arguments).pin();
+      const Integers expected = random_program(seed, arguments).pin();
       ASSERT_EQ((*values)(traced), expected) << "seed " << seed;
       if (++reuses % 8 != 0) continue;
 

@@ -20,12 +20,12 @@ struct Image {
 
 /// Arguments that draw numbers are in braces or in statements of their own, so that all compilers give a seed the
 /// same graph.
-class Generator {
+class SizedGenerator {
  public:
-  explicit Generator(std::uint32_t seed) : random_(seed) {}
+  explicit SizedGenerator(std::uint32_t seed) : random_(seed) {}
 
   OnnxBuilder build() {
-    using G = Generator;
+    using G = SizedGenerator;
     constexpr std::array steps{&G::convolve, &G::convolve, &G::convolve, &G::pool,      &G::enlarge, &G::resize,
                                &G::add_back, &G::cut,      &G::pad,      &G::join,      &G::turn,    &G::attend,
                                &G::attend,   &G::position, &G::reduce,   &G::normalise, &G::scale,   &G::repeat,
@@ -250,7 +250,7 @@ class Generator {
 
 }  // namespace
 
-OnnxBuilder make_random_sized_onnx(std::uint32_t seed) { return Generator(seed).build(); }
+OnnxBuilder make_random_sized_onnx(std::uint32_t seed) { return SizedGenerator(seed).build(); }
 
 OnnxBuilder make_image_layers() {
   std::minstd_rand dice;

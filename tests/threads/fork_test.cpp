@@ -12,7 +12,6 @@
 namespace inferfuse {
 namespace {
 
-const Options on_cpu{.device = Device::cpu};
 constexpr const char* digits = "models/digits.onnx";
 
 /// Whether `check` holds in a forked child. The alarm ends one that hangs.

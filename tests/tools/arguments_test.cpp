@@ -16,7 +16,7 @@ Arguments parse(std::vector<std::string> words) {
   return parse_arguments(std::move(words), out).value();
 }
 
-std::string complaint(const std::vector<std::string>& words) {
+std::string parse_error(const std::vector<std::string>& words) {
   return rejection([&] { parse(words); });
 }
 
@@ -57,8 +57,8 @@ TEST(Arguments, ReadsTheChoiceOfKernels) {
   EXPECT_EQ(arguments.options.kernels, KernelSet::portable);
   EXPECT_EQ(arguments.options.workspace_limit, 0);
   EXPECT_TRUE(arguments.with_libraries);
-  EXPECT_THAT(complaint({"m.onnx", "--kernels", "theirs"}), HasSubstr("expected auto, own, portable or libraries"));
-  EXPECT_THAT(complaint({"m.onnx", "--workspace-limit", "-1"}), HasSubstr("--workspace-limit -1"));
+  EXPECT_THAT(parse_error({"m.onnx", "--kernels", "theirs"}), HasSubstr("expected auto, own, portable or libraries"));
+  EXPECT_THAT(parse_error({"m.onnx", "--workspace-limit", "-1"}), HasSubstr("--workspace-limit -1"));
 }
 
 TEST(Arguments, ReadsPictureFlags) {
@@ -69,25 +69,25 @@ TEST(Arguments, ReadsPictureFlags) {
 }
 
 TEST(Arguments, NamesWhatIsWrong) {
-  EXPECT_THAT(complaint({}), HasSubstr("no model"));
-  EXPECT_THAT(complaint({"bench"}), HasSubstr("MODEL is required"));
-  EXPECT_THAT(complaint({"bnech", "m.onnx"}), HasSubstr("nearest command is 'bench'"));
-  EXPECT_THAT(complaint({"m.onnx", "--json"}), HasSubstr("--json"));
-  EXPECT_THAT(complaint({"m.onnx", "--device", "gpu"}), HasSubstr("--device gpu: expected auto, cpu, cuda"));
-  EXPECT_THAT(complaint({"m.onnx", "--device", "cuda:-1"}), HasSubstr("--device cuda:-1"));
-  EXPECT_THAT(complaint({"m.onnx", "--precision", "int8"}), HasSubstr("expected fp32"));
-  EXPECT_THAT(complaint({"m.onnx", "--seed", "-1"}), HasSubstr("--seed -1"));
-  EXPECT_THAT(complaint({"m.onnx", "--mean", "1,2"}), HasSubstr("one number, or three"));
-  EXPECT_THAT(complaint({"m.onnx", "--scale", "1/255"}), HasSubstr("--scale 1/255"));
-  EXPECT_THAT(complaint({"m.onnx", "--input-dir", ""}), HasSubstr("--input-dir"));
-  EXPECT_THAT(complaint({"bench", "m.onnx", "--iterations", "0"}), HasSubstr("--iterations 0"));
-  EXPECT_THAT(complaint({"bench", "m.onnx", "--target", "sm_90"}), HasSubstr("--target"));
-  EXPECT_THAT(complaint({"m.onnx", "--target", "sm_90", "--device", "cpu"}), HasSubstr("give only one"));
-  EXPECT_THAT(complaint({"inspect", "m.onnx", "--graphviz", "--json"}), HasSubstr("only one of"));
-  EXPECT_THAT(complaint({"profile", "m.onnx", "--no-fuse"}), HasSubstr("both fused and unfused"));
-  EXPECT_THAT(complaint({"verify", "m.onnx", "--tolerance", "nan"}), HasSubstr("--tolerance nan"));
-  EXPECT_THAT(complaint({"verify", "m.onnx", "--expected-dir", "out"}), HasSubstr("needs the inputs"));
-  EXPECT_THAT(complaint({"verify", "m.onnx", "--test-data", "set", "--input", "x.npy"}), HasSubstr("leave out"));
+  EXPECT_THAT(parse_error({}), HasSubstr("no model"));
+  EXPECT_THAT(parse_error({"bench"}), HasSubstr("MODEL is required"));
+  EXPECT_THAT(parse_error({"bnech", "m.onnx"}), HasSubstr("nearest command is 'bench'"));
+  EXPECT_THAT(parse_error({"m.onnx", "--json"}), HasSubstr("--json"));
+  EXPECT_THAT(parse_error({"m.onnx", "--device", "gpu"}), HasSubstr("--device gpu: expected auto, cpu, cuda"));
+  EXPECT_THAT(parse_error({"m.onnx", "--device", "cuda:-1"}), HasSubstr("--device cuda:-1"));
+  EXPECT_THAT(parse_error({"m.onnx", "--precision", "int8"}), HasSubstr("expected fp32"));
+  EXPECT_THAT(parse_error({"m.onnx", "--seed", "-1"}), HasSubstr("--seed -1"));
+  EXPECT_THAT(parse_error({"m.onnx", "--mean", "1,2"}), HasSubstr("one number, or three"));
+  EXPECT_THAT(parse_error({"m.onnx", "--scale", "1/255"}), HasSubstr("--scale 1/255"));
+  EXPECT_THAT(parse_error({"m.onnx", "--input-dir", ""}), HasSubstr("--input-dir"));
+  EXPECT_THAT(parse_error({"bench", "m.onnx", "--iterations", "0"}), HasSubstr("--iterations 0"));
+  EXPECT_THAT(parse_error({"bench", "m.onnx", "--target", "sm_90"}), HasSubstr("--target"));
+  EXPECT_THAT(parse_error({"m.onnx", "--target", "sm_90", "--device", "cpu"}), HasSubstr("give only one"));
+  EXPECT_THAT(parse_error({"inspect", "m.onnx", "--graphviz", "--json"}), HasSubstr("only one of"));
+  EXPECT_THAT(parse_error({"profile", "m.onnx", "--no-fuse"}), HasSubstr("both fused and unfused"));
+  EXPECT_THAT(parse_error({"verify", "m.onnx", "--tolerance", "nan"}), HasSubstr("--tolerance nan"));
+  EXPECT_THAT(parse_error({"verify", "m.onnx", "--expected-dir", "out"}), HasSubstr("needs the inputs"));
+  EXPECT_THAT(parse_error({"verify", "m.onnx", "--test-data", "set", "--input", "x.npy"}), HasSubstr("leave out"));
 }
 
 TEST(Arguments, HelpListsCommandsFlagsAndExamples) {

@@ -50,6 +50,7 @@ if ((${#translation_units[@]})); then
 print(nanobind.include_dir(), sysconfig.get_path("include"), sep=";")')
   install_onnxruntime_headers
   configure -DINFERFUSE_TESTS=ON -DINFERFUSE_PROVIDER=ON -DINFERFUSE_LINT_INCLUDES="$includes"
+  check "names of private functions" python3 tools/checks/private_names.py
   check clang-tidy python3 tools/checks/tidy.py "$tidy" "${translation_units[@]}"
 fi
 ((${#failures[@]} == 0)) || die "findings from: ${failures[*]}"

@@ -16,7 +16,7 @@ namespace inferfuse::rules {
 namespace {
 
 /// How many nodes are followed in search of the next part of an attention.
-constexpr std::size_t max_distance = 8;
+constexpr std::size_t max_path_length = 8;
 
 bool is_float_matmul(Value value) { return value.node->as<MatMul>() != nullptr && is_float_product(value); }
 
@@ -45,7 +45,7 @@ struct Path {
   std::vector<const Node*> steps;
 
   Path(const Site& site, Value end) : source(end) {
-    while (steps.size() < max_distance && (rearranges(*source.node) || scales(*source.node)) &&
+    while (steps.size() < max_path_length && (rearranges(*source.node) || scales(*source.node)) &&
            site.can_absorb(source.node->input(0))) {
       steps.insert(steps.begin(), source.node);
       source = source.node->input(0);
@@ -71,7 +71,7 @@ struct Path {
 };
 
 bool leads_to_softmax(const Node* node) {
-  for (std::size_t distance = 0; distance < max_distance && node->uses().size() == 1; ++distance) {
+  for (std::size_t distance = 0; distance < max_path_length && node->uses().size() == 1; ++distance) {
     node = node->uses()[0].user;
     if (node->as<Pointwise>() == nullptr) return is_row_softmax(*node);
   }

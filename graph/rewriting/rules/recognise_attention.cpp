@@ -17,11 +17,11 @@ namespace inferfuse::rules {
 namespace {
 
 /// How many nodes are followed in search of the next part.
-constexpr int max_distance = 8;
+constexpr int max_nodes_between_parts = 8;
 
 /// The value before any products with numbers, which go into `scale`.
 Value without_scales(Value x, double& scale) {
-  for (int step = 0; step < max_distance; ++step) {
+  for (int step = 0; step < max_nodes_between_parts; ++step) {
     const std::optional<WithNumber> factor = match_with_number(*x.node, Primitive::mul);
     const std::optional<WithNumber> divisor = match_with_number(*x.node, Primitive::div);
     if (!factor && !divisor) break;
@@ -32,10 +32,10 @@ Value without_scales(Value x, double& scale) {
 }
 
 /// The heads that were repeated to make `heads`, or else those themselves.
-Value without_repeats(Value heads) {
+Value unrepeated_heads(Value heads) {
   std::vector<const View*> views;
   Value repeated = heads;
-  for (; views.size() < max_distance && rearranges(*repeated.node); repeated = repeated.node->input(0))
+  for (; views.size() < max_nodes_between_parts && rearranges(*repeated.node); repeated = repeated.node->input(0))
     views.insert(views.begin(), repeated.node->as<View>());
   if (repeated.node->as<Broadcast>() == nullptr || repeated.rank() != 5) return heads;
   std::optional<SizedLayout> layout = SizedLayout::dense(repeated.sized_type());
@@ -72,7 +72,8 @@ bool is_select_with_number(const Node& node) {
          node.input(0).element() == DataType::boolean;
 }
 
-std::optional<Scores> match_scores(const Site& site, Value x, const Sizes& shape, int steps_left = max_distance) {
+std::optional<Scores> match_scores(const Site& site, Value x, const Sizes& shape,
+                                   int steps_left = max_nodes_between_parts) {
   if (steps_left == 0 || !site.can_absorb(x) || x.sizes() != shape) return std::nullopt;
   const Node& node = *x.node;
   if (node.as<MatMul>() != nullptr) return is_float_product(x) ? std::optional(Scores{x}) : std::nullopt;
@@ -145,8 +146,8 @@ Patch recognise(const Site& site, bool needs_repeats) {
     return {};
   // Constant operands are packed once, which suits the plain products.
   if (keys.constant() != nullptr || values.constant() != nullptr) return {};
-  const Value shared_keys = without_repeats(keys);
-  const Value shared_values = without_repeats(values);
+  const Value shared_keys = unrepeated_heads(keys);
+  const Value shared_values = unrepeated_heads(values);
   if (shared_keys != keys && shared_keys.sizes()[1] == shared_values.sizes()[1]) {
     keys = shared_keys;
     values = shared_values;

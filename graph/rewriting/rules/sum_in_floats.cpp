@@ -33,7 +33,7 @@ Bounded as_floats(const Centred& x, Value operand) {
 }
 
 /// Halves the depth until no sum, in whatever order it is taken, can leave the exact range. None if that fails.
-std::vector<Bounded> multiply(const Node& product, const Bounded& x, const Bounded& weights) {
+std::vector<Bounded> bounded_products(const Node& product, const Bounded& x, const Bounded& weights) {
   const Axes summed = summed_axes(product, 1);
   const Shape terms = select_axes(weights.floats.sizes(), summed).pin();
   const double total = weights.floats.constant() != nullptr
@@ -51,7 +51,7 @@ std::vector<Bounded> multiply(const Node& product, const Bounded& x, const Bound
   std::vector<Bounded> parts;
   for (const auto& [start, size] : {std::pair{std::int64_t{0}, depth / 2}, std::pair{depth / 2, depth - depth / 2}}) {
     const Values operands = slice_depth(product, x.floats, weights.floats, start, size);
-    const std::vector<Bounded> half = multiply(product, {operands[0], x.bound}, {operands[1], weights.bound});
+    const std::vector<Bounded> half = bounded_products(product, {operands[0], x.bound}, {operands[1], weights.bound});
     if (half.empty()) return {};
     parts.insert(parts.end(), half.begin(), half.end());
   }
@@ -61,7 +61,7 @@ std::vector<Bounded> multiply(const Node& product, const Bounded& x, const Bound
 std::vector<Bounded> parts_of(const IntegerSums& sums) {
   const Node& product = *sums.product;
   if (element_count(product.input(0).sizes()) == 0 || element_count(product.input(1).sizes()) == 0) return {};
-  return multiply(product, as_floats(sums.x, product.input(0)), as_floats(sums.weights, product.input(1)));
+  return bounded_products(product, as_floats(sums.x, product.input(0)), as_floats(sums.weights, product.input(1)));
 }
 
 }  // namespace

@@ -11,8 +11,6 @@
 namespace inferfuse::importer {
 namespace {
 
-using Attribute = onnx::AttributeProto;
-
 /// From `version` on, an attribute is input number `input`.
 struct MovedAttribute {
   std::string_view type;
@@ -52,19 +50,20 @@ constexpr std::int64_t oldest_version = 7;
 
 bool is_default_domain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
-Attribute& add_attribute(onnx::NodeProto& node, const std::string& name, Attribute::AttributeType type) {
-  Attribute& attribute = *node.add_attribute();
+onnx::AttributeProto& add_attribute(onnx::NodeProto& node, const std::string& name,
+                                    onnx::AttributeProto::AttributeType type) {
+  onnx::AttributeProto& attribute = *node.add_attribute();
   attribute.set_name(name);
   attribute.set_type(type);
   return attribute;
 }
 
-std::optional<Attribute> take_attribute(onnx::NodeProto& node, std::string_view name) {
+std::optional<onnx::AttributeProto> take_attribute(onnx::NodeProto& node, std::string_view name) {
   auto& attributes = *node.mutable_attribute();
-  const auto found = std::ranges::find(attributes, name, &Attribute::name);
+  const auto found = std::ranges::find(attributes, name, &onnx::AttributeProto::name);
   if (found == attributes.end()) return std::nullopt;
   if (found->has_ref_attr_name()) unsupported("its attribute '{}' is a function's parameter", name);
-  Attribute taken = std::move(*found);
+  onnx::AttributeProto taken = std::move(*found);
   attributes.erase(found);
   return taken;
 }
@@ -107,13 +106,14 @@ class Raiser {
       const auto moved = type == node.op_type() && passes(version) ? take_attribute(node, name) : std::nullopt;
       if (!moved) continue;
       onnx::NodeProto& constant = add_node(node, "Constant", "");
-      onnx::TensorProto& tensor = *add_attribute(constant, "value", Attribute::TENSOR).mutable_t();
-      const bool is_float = moved->type() == Attribute::FLOAT || moved->type() == Attribute::FLOATS;
+      onnx::TensorProto& tensor = *add_attribute(constant, "value", onnx::AttributeProto::TENSOR).mutable_t();
+      const bool is_float =
+          moved->type() == onnx::AttributeProto::FLOAT || moved->type() == onnx::AttributeProto::FLOATS;
       tensor.set_data_type(is_float ? onnx::TensorProto::FLOAT : onnx::TensorProto::INT64);
       *tensor.mutable_float_data() = moved->floats();
       *tensor.mutable_int64_data() = moved->ints();
-      if (moved->type() == Attribute::INT) tensor.add_int64_data(moved->i());
-      if (moved->type() == Attribute::FLOAT) {
+      if (moved->type() == onnx::AttributeProto::INT) tensor.add_int64_data(moved->i());
+      if (moved->type() == onnx::AttributeProto::FLOAT) {
         tensor.add_float_data(moved->f());
       } else {
         tensor.add_dims(tensor.float_data_size() + tensor.int64_data_size());
@@ -133,26 +133,26 @@ class Raiser {
     if (type == "Scatter" && passes(11)) node.set_op_type("ScatterElements");
     if ((type == "Softmax" || type == "LogSoftmax" || type == "Hardmax") && passes(13)) raise_softmax(node);
     if (type == "RoiAlign" && passes(16))
-      add_attribute(node, "coordinate_transformation_mode", Attribute::STRING).set_s("output_half_pixel");
+      add_attribute(node, "coordinate_transformation_mode", onnx::AttributeProto::STRING).set_s("output_half_pixel");
     if (type == "Split" && passes(18) && (node.input_size() < 2 || node.input(1).empty()))
-      add_attribute(node, "num_outputs", Attribute::INT).set_i(node.output_size());
+      add_attribute(node, "num_outputs", onnx::AttributeProto::INT).set_i(node.output_size());
   }
 
   static void raise_resize(onnx::NodeProto& node) {
     node.set_op_type("Resize");
     node.add_input(std::exchange(*node.mutable_input(1), ""));
-    add_attribute(node, "coordinate_transformation_mode", Attribute::STRING).set_s("asymmetric");
-    add_attribute(node, "nearest_mode", Attribute::STRING).set_s("floor");
+    add_attribute(node, "coordinate_transformation_mode", onnx::AttributeProto::STRING).set_s("asymmetric");
+    add_attribute(node, "nearest_mode", onnx::AttributeProto::STRING).set_s("floor");
   }
 
   /// It used to work on all the axes from `axis` on.
   void raise_softmax(onnx::NodeProto& node) {
-    const std::optional<Attribute> given = take_attribute(node, "axis");
+    const std::optional<onnx::AttributeProto> given = take_attribute(node, "axis");
     const std::int64_t axis = given ? given->i() : 1;
     const auto rank = ranks_.find(node.output(0));
     if (axis == -1 || (rank != ranks_.end() && axis == rank->second - 1)) return;
     onnx::NodeProto& rows = add_node(node, "Flatten", node.input(0));
-    add_attribute(rows, "axis", Attribute::INT).set_i(axis);
+    add_attribute(rows, "axis", onnx::AttributeProto::INT).set_i(axis);
     node.add_input(add_node(node, "Shape", node.input(0)).output(0));
     node.set_input(0, add_node(node, node.op_type(), rows.output(0)).output(0));
     node.set_op_type("Reshape");

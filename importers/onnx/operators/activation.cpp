@@ -29,7 +29,7 @@ Value gelu_as_chosen(const Call& call, Value x) {
 }
 
 /// A gated linear unit: the activated first input times the second.
-Value gate(const Call& call, Value activated) {
+Value gated(const Call& call, Value activated) {
   const Value values = expect_shape(call.floats(1), activated.sizes(), "input 1");
   return cast(activated * widen(values), values.element());
 }
@@ -105,7 +105,7 @@ OperatorTable activation_operators() {
       {"Celu", 1, "alpha", [](Call& c) { return celu(c.floats(0), c.real("alpha", 1)); }},
       {"Clip", 3, "min max", lower_clip},
       {"Elu", 1, "alpha", [](Call& c) { return elu(c.floats(0), c.real("alpha", 1)); }},
-      {"GeGLU", 2, "approximate=none|tanh", [](Call& c) { return gate(c, gelu_as_chosen(c, widen(c.floats(0)))); }},
+      {"GeGLU", 2, "approximate=none|tanh", [](Call& c) { return gated(c, gelu_as_chosen(c, widen(c.floats(0)))); }},
       {"Gelu", 1, "approximate=none|tanh", [](Call& c) { return gelu_as_chosen(c, c.floats(0)); }},
       {"HardSigmoid", 1, "alpha beta", [](Call& c) { return hard_sigmoid(c.floats(0), c.real("alpha", 0.2F), c.real("beta", 0.5F)); }},
       {"HardSwish", 1, "", [](Call& c) { return c.floats(0) * hard_sigmoid(c.floats(0), 1.0 / 6, 0.5); }},
@@ -118,7 +118,7 @@ OperatorTable activation_operators() {
       {"Sigmoid", 1, "", [](Value x) { return sigmoid(x); }},
       {"Softplus", 1, "", softplus},
       {"Softsign", 1, "", softsign},
-      {"SwiGLU", 2, "alpha", [](Call& c) { return gate(c, swish(widen(c.floats(0)), c.real("alpha", 1))); }},
+      {"SwiGLU", 2, "alpha", [](Call& c) { return gated(c, swish(widen(c.floats(0)), c.real("alpha", 1))); }},
       {"Swish", 1, "alpha", [](Call& c) { return swish(c.floats(0), c.real("alpha", 1)); }},
       {"Tanh", 1, "", [](Value x) { return tanh(x); }},
       {"ThresholdedRelu", 1, "alpha", [](Call& c) { return thresholded_relu(c.floats(0), c.real("alpha", 1)); }},

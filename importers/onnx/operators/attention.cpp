@@ -19,8 +19,8 @@ namespace {
 constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
 
 /// From [batch, positions, heads * size], unless it is in heads already.
-Value split_heads(const Call& call, Value x, std::string_view count_attribute) {
-  return x.rank() == 4 ? x : importer::split_heads(x, call.integer(count_attribute));
+Value in_heads(const Call& call, Value x, std::string_view count_attribute) {
+  return x.rank() == 4 ? x : split_heads(x, call.integer(count_attribute));
 }
 
 Value append_to_past(const Call& call, std::size_t index, Value heads) {
@@ -124,10 +124,10 @@ MaskedScores apply_masks(const Call& call, Value scores, Size past) {
 
 Values lower_attention(Call& call) {
   if (call.has_input(4) != call.has_input(5)) invalid("past keys and past values go together");
-  const Value queries = split_heads(call, call.floats(0), "q_num_heads");
-  const Value new_keys = split_heads(call, call.input(1), "kv_num_heads");
+  const Value queries = in_heads(call, call.floats(0), "q_num_heads");
+  const Value new_keys = in_heads(call, call.input(1), "kv_num_heads");
   const Value keys = append_to_past(call, 4, new_keys);
-  const Value values = append_to_past(call, 5, split_heads(call, call.input(2), "kv_num_heads"));
+  const Value values = append_to_past(call, 5, in_heads(call, call.input(2), "kv_num_heads"));
 
   const bool ignores_keys = call.real("scale", 1) == 0;
   const Value raw = score(ignores_keys ? queries * 0 : queries, keys, call.real("scale", 0));
@@ -171,7 +171,7 @@ Value attend_as_runtime(const Call& call, const Values& heads, Size past, std::s
 /// `projected` holds the queries, keys and values. The others are the numbers of those inputs.
 Values attend_projected(const Call& call, Value projected, std::size_t mask, std::size_t cache, std::size_t bias) {
   Values heads = split(projected, 2, sized_integers(call, "qkv_hidden_sizes", 3, projected.sizes()[2].pin() / 3));
-  for (Value& part : heads) part = split_heads(call, part, "num_heads");
+  for (Value& part : heads) part = in_heads(call, part, "num_heads");
   const Size past = call.has_input(cache) ? call.input_of_rank(cache, 5).sizes()[3] : 0;
   for (std::int64_t index = 0; call.has_input(cache) && index < 2; ++index) {
     heads[1 + index] = concat({pick(call.input(cache), 0, index), heads[1 + index]}, 2);
@@ -200,7 +200,7 @@ Values lower_multi_head_attention(Call& call) {
   for (std::size_t index = 0; index < 3 && call.has_input(index); ++index) {
     const Value x = call.input(index);
     // Rank 5 packs two or three of them: [batch, positions, heads, parts, size].
-    if (x.rank() != 5) heads.push_back(split_heads(call, x, "num_heads"));
+    if (x.rank() != 5) heads.push_back(in_heads(call, x, "num_heads"));
     for (std::int64_t part = 0; x.rank() == 5 && part < std::min<std::int64_t>(x.sizes()[3].pin(), 4); ++part)
       heads.push_back(move_axis(pick(x, 3, part), 2, 1));
   }
@@ -222,7 +222,7 @@ Values lower_multi_head_attention(Call& call) {
 }
 
 Value lower_rotary_embedding(Call& call) {
-  const Value x = split_heads(call, call.floats(0), "num_heads");
+  const Value x = in_heads(call, call.floats(0), "num_heads");
   const std::int64_t given = call.integer("rotary_embedding_dim", 0);
   const std::int64_t width = given != 0 ? given : x.sizes()[3].pin();
   if (width < 0 || width > x.sizes()[3] || width % 2 != 0)

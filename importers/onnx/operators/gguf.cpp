@@ -19,7 +19,7 @@ Value bit_field(Value x, Term first, int bits) {
   return pointwise(Primitive::bit_and, {pointwise(Primitive::shift_right, {x, first}), term((1 << bits) - 1)});
 }
 
-Value look_up(const std::vector<double>& table, Value codes) {
+Value levels_of(const std::vector<double>& table, Value codes) {
   return gather(constant(codes.graph(), make_tensor(DataType::float32, {std::ssize(table)}, table)), 0, codes);
 }
 
@@ -97,7 +97,7 @@ Value decode_q6_k(const Blocks& b) {
 }
 
 Value iq4_levels(Value codes) {
-  return look_up({-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}, codes);
+  return levels_of({-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}, codes);
 }
 
 Value decode_iq4_xs(const Blocks& b) {
@@ -116,12 +116,12 @@ Value decode_tq1_0(const Blocks& b) {
 }
 
 /// Twice the values of 4-bit floats. The scales are halved to match.
-Value fp4_levels(Value codes) { return look_up({0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12}, codes); }
+Value fp4_levels(Value codes) { return levels_of({0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12}, codes); }
 
 Value decode_mxfp4(const Blocks& b) {
   std::vector<double> scales(256);
   for (int byte = 0; byte < 256; ++byte) scales[byte] = std::ldexp(1, byte - 128);
-  return look_up(scales, b.bytes(0, 1)) * fp4_levels(b.codes(1, 32, 4, 16));
+  return levels_of(scales, b.bytes(0, 1)) * fp4_levels(b.codes(1, 32, 4, 16));
 }
 
 /// The scales are unsigned floats with four bits of exponent and three of mantissa. Their NaN counts as 0.
@@ -131,7 +131,7 @@ Value decode_nvfp4(const Blocks& b) {
     const int exponent = byte / 8 % 16;
     scales[byte] = byte == 127 ? 0 : std::ldexp(byte % 8 + (exponent > 0 ? 8 : 0), std::max(exponent, 1) - 11);
   }
-  return scale_groups(fp4_levels(b.codes(4, 64, 4, 8)), look_up(scales, b.bytes(0, 4)));
+  return scale_groups(fp4_levels(b.codes(4, 64, 4, 8)), levels_of(scales, b.bytes(0, 4)));
 }
 
 struct Format {

@@ -25,7 +25,7 @@ Value rotate_at(Value heads, Value places, Value cosines, Value sines, bool inte
 }
 
 /// [batch, 1].
-Value per_sample(const Call& call, std::size_t index, Size batch, std::string_view role) {
+Value read_per_sample(const Call& call, std::size_t index, Size batch, std::string_view role) {
   return unsqueeze(cast(expect_shape(flatten(call.input(index)), {batch}, role), DataType::int64), 1);
 }
 
@@ -106,9 +106,9 @@ Values lower_group_query_attention(Call& call) {
   if (added != count && added != 0) unsupported("{} new keys for {} queries", added, count);
 
   // Samples are padded on the right, so each has its own number of earlier positions.
-  const Value last_key = max(per_sample(call, slot::last_key, batch, "seqlens_k"), 0);
+  const Value last_key = max(read_per_sample(call, slot::last_key, batch, "seqlens_k"), 0);
   const Value starts = call.has_input(slot::query_lengths)
-                           ? last_key + 1 - per_sample(call, slot::query_lengths, batch, "query_seqlens")
+                           ? last_key + 1 - read_per_sample(call, slot::query_lengths, batch, "query_seqlens")
                            : max(last_key - (count - 1), 0);
   const Value places = count == 1 ? starts : starts + iota(call.graph(), count);
 

@@ -45,10 +45,10 @@ Value lower_fused_matmul(Call& call) {
                 call.real("alpha", 1));
 }
 
-float read_epsilon(const Call& call) { return call.real("epsilon", 1e-12F); }
+float read_bert_epsilon(const Call& call) { return call.real("epsilon", 1e-12F); }
 
 Value normalize_last_axis(const Call& call, Value x, bool centre) {
-  return apply(Norm({x.rank() - 1}, read_epsilon(call), centre), {x});
+  return apply(Norm({x.rank() - 1}, read_bert_epsilon(call), centre), {x});
 }
 
 /// The inputs are x, skip, scale, a shift if `Centre`, and a bias for the sum. The outputs are the result, each row's
@@ -63,7 +63,7 @@ Values lower_skip_normalization(Call& call) {
                             : filled(call.graph(), wide.element(), joined(sizes(wide, 0, row[0]), {1}), 0);
   const Value deviations = Centre ? wide - mean : wide;
   const Value variance = reduce(Reduce::Kind::mean, deviations * deviations, row);
-  return {Centre ? plus_input(call, y, 3) : y, mean, 1 / sqrt(variance + read_epsilon(call)), total};
+  return {Centre ? plus_input(call, y, 3) : y, mean, 1 / sqrt(variance + read_bert_epsilon(call)), total};
 }
 
 /// The image, the weights and the result all have their channels last.

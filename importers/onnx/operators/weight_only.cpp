@@ -78,7 +78,7 @@ Values pack(const Packing& packing, Value integers, Value scales, std::optional<
   return tensors;
 }
 
-std::int64_t read_block_size(const Call& call, std::optional<std::int64_t> fallback) {
+std::int64_t read_weight_block_size(const Call& call, std::optional<std::int64_t> fallback) {
   const std::int64_t block = call.integer("block_size", fallback);
   if (block <= 0 || block > max_folded_elements || block % Packing::block_unit != 0)
     invalid("block_size must be a multiple of {}, up to {}", Packing::block_unit, max_folded_elements);
@@ -133,7 +133,7 @@ class Lookup {
 
 Value lower_matmul_nbits(Call& call) {
   const Value x = call.floats(0);
-  const Packing packing{call.integer("bits", 4), read_block_size(call, std::nullopt), call.integer("K")};
+  const Packing packing{call.integer("bits", 4), read_weight_block_size(call, std::nullopt), call.integer("K")};
   if (x.rank() == 0 || x.sizes().back() != packing.depth) invalid("the last size of A is not K, {}", packing.depth);
   const Sizes shape = joined(sizes(x, 0, x.rank() - 1), {call.integer("N")});
   const Value y = element_count(call.input(1).sizes()) == 0
@@ -153,7 +153,7 @@ Value lower_gather_block_quantized(Call& call) {
   const bool is_integer = is_8_bit(data.element());
   const std::int64_t bits = narrow != nullptr ? narrow->bits : call.integer("bits", 4);
   const bool is_one_block = !is_integer && call.integer("block_size", 128) == 0;
-  const std::int64_t block = is_one_block ? data.shape()[axis] : read_block_size(call, 128);
+  const std::int64_t block = is_one_block ? data.shape()[axis] : read_weight_block_size(call, 128);
   const Packing packing{bits, block, data.shape()[last] * (narrow != nullptr ? 1 : 8 / bits)};
   std::optional<Value> zeros;
   if (call.has_input(3)) zeros = narrow != nullptr ? call.input(3) : unpack(call.input(3), bits, scales.sizes()[last]);
@@ -186,7 +186,7 @@ Value lower_matmul_bnb4(Call& call) {
   const Value bytes = flatten(call.input(1));
   const Sizes shape{call.integer("N"), call.integer("K")};
   const Size count = element_count(shape);
-  const std::int64_t block = read_block_size(call, std::nullopt);
+  const std::int64_t block = read_weight_block_size(call, std::nullopt);
   if (bytes.element() != uint8) invalid("packed codes cannot be {}", to_string(bytes.sized_type()));
   expect_shape(bytes, {ceil_div(count, 2)}, "B");
   expect_shape(scales, {ceil_div(count, block)}, "absmax");

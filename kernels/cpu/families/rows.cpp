@@ -12,12 +12,12 @@
 namespace inferfuse::cpu {
 namespace {
 
-using Transform = std::function<void(const float* rows, Extent extent, float* results)>;
+using RowFunction = std::function<void(const float* rows, Extent extent, float* results)>;
 
 class RowsKernel final : public Kernel {
  public:
   /// `order` ends in the axes of a row, which has `length` elements.
-  RowsKernel(Request& request, const Axes& order, std::int64_t length, Transform transform)
+  RowsKernel(Request& request, const Axes& order, std::int64_t length, RowFunction transform)
       : transform_(std::move(transform)),
         length_(length),
         rows_(element_count(request.result().shape()) / length),
@@ -43,7 +43,7 @@ class RowsKernel final : public Kernel {
   }
 
  private:
-  Transform transform_;
+  RowFunction transform_;
   std::int64_t length_;
   std::int64_t rows_;
   std::int64_t rows_at_once_;
@@ -53,7 +53,7 @@ class RowsKernel final : public Kernel {
   Scratch results_;
 };
 
-KernelPtr make_kernel(Request& request, const Axes& axes, Transform transform) {
+KernelPtr make_kernel(Request& request, const Axes& axes, RowFunction transform) {
   const Value x = request.anchor->input(0);
   if (!computes_as_float(x.element())) return nullptr;
   Axes order = request.layout_of(x).order();

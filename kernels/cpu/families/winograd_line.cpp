@@ -27,10 +27,10 @@ namespace {
 constexpr int patch_size = 4;
 constexpr int planes = patch_size + 2;
 /// Below these, the transforms and the larger weights cost more than the saved multiplications.
-constexpr std::int64_t min_channels = 24;
-constexpr std::int64_t min_patches = 24;
+constexpr std::int64_t min_line_channels = 24;
+constexpr std::int64_t min_line_patches = 24;
 constexpr std::int64_t max_taps = 45;
-constexpr std::int64_t max_block_patches = 48;
+constexpr std::int64_t max_line_block_patches = 48;
 constexpr std::int64_t max_task_columns = 256;
 /// The floats of the weights that are multiplied while as many more are fetched.
 constexpr std::int64_t max_part_size = 24 << 10;
@@ -43,7 +43,7 @@ std::int64_t triples_in(std::int64_t plane, std::int64_t taps) {
 }
 
 /// The planes lie one after another along the depth of `panels`.
-void transform_weights(const Tensor& tensor, const Panels& panels, float* packed) {
+void transform_line_weights(const Tensor& tensor, const Panels& panels, float* packed) {
   const Tensor weights = tensor.cast(DataType::float32);
   const std::int64_t channels = weights.shape()[1];
   const std::int64_t taps = weights.shape()[2];
@@ -87,7 +87,7 @@ class WinogradLineKernel final : public Kernel {
     const Digest key = weights.digest().then(fmt::format("winograd line {} {}", routines_.name, channels_));
     weights_.constant = request.weights.find_or_make(key, [&] {
       std::shared_ptr<std::byte> bytes = request.weights.allocate(panels_.size() * std::int64_t{sizeof(float)});
-      transform_weights(weights.value(), panels_, reinterpret_cast<float*>(bytes.get()));
+      transform_line_weights(weights.value(), panels_, reinterpret_cast<float*>(bytes.get()));
       return bytes;
     });
     std::iota(depth_offsets_.begin(), depth_offsets_.end(), 0);
@@ -139,13 +139,13 @@ class WinogradLineKernel final : public Kernel {
   };
 
   /// The rows that must be summed directly.
-  using Uneven = std::bitset<max_block_patches>;
+  using Uneven = std::bitset<max_line_block_patches>;
   using Pixels = std::array<const float*, max_taps + patch_size - 1>;
 
   std::int64_t cycle_length() const { return patch_size * window_.dilation; }
 
   void choose_tasks() {
-    blocks_ = ceil_div(cycles_, max_block_patches / window_.dilation);
+    blocks_ = ceil_div(cycles_, max_line_block_patches / window_.dilation);
     groups_ = ceil_div(panels_.count(), max_task_columns / routines_.panel_columns);
     // Each block reads all the weights, so threads rather share out the panels if the blocks are few.
     const auto is_balanced = [&] {
@@ -153,7 +153,7 @@ class WinogradLineKernel final : public Kernel {
       return 16 * tasks >= 15 * round_up(tasks, team_.size());
     };
     while (!is_balanced()) {
-      if (cycles_ / (blocks_ + 1) * window_.dilation >= min_patches) {
+      if (cycles_ / (blocks_ + 1) * window_.dilation >= min_line_patches) {
         ++blocks_;
       } else if (groups_ < panels_.count()) {
         ++groups_;
@@ -295,12 +295,12 @@ KernelPtr winograd_line_kernel(Request& request) {
     return nullptr;
   const WindowAxis& window = conv->window[0];
   const Value weights = request.anchor->input(1);
-  if (window.size < 2 || window.size > max_taps || window.stride != 1 || window.dilation > max_block_patches ||
+  if (window.size < 2 || window.size > max_taps || window.stride != 1 || window.dilation > max_line_block_patches ||
       weights.constant() == nullptr || !computes_as_float(weights.element()) ||
-      std::min(weights.shape()[0], weights.shape()[1]) < min_channels)
+      std::min(weights.shape()[0], weights.shape()[1]) < min_line_channels)
     return nullptr;
   // A last cycle is computed whole, so it must be a small part of the line.
-  if (request.result().shape()[2] < patch_size * std::max(min_patches, 4 * window.dilation)) return nullptr;
+  if (request.result().shape()[2] < patch_size * std::max(min_line_patches, 4 * window.dilation)) return nullptr;
   return std::make_unique<WinogradLineKernel>(request, window);
 }
 

@@ -42,7 +42,7 @@ Vector by_lane(Vector a, Vector b) {
 }
 
 // clang-format off
-Vector add(Vector a, Vector b) { return a + b; }
+Vector plus(Vector a, Vector b) { return a + b; }
 Vector subtract(Vector a, Vector b) { return a - b; }
 Vector times(Vector a, Vector b) { return a * b; }
 Vector divide(Vector a, Vector b) { return a / b; }
@@ -102,7 +102,7 @@ Map find_map(Primitive primitive, DataType type) {
   switch (primitive) {
     case Primitive::cast: return find_cast(type);
     case Primitive::select: return map<choose>;
-    case Primitive::add: return map<add>;
+    case Primitive::add: return map<plus>;
     case Primitive::sub: return map<subtract>;
     case Primitive::mul: return map<times>;
     case Primitive::div: return map<divide>;

@@ -14,12 +14,12 @@ inline bool varies(const Size& size, const Target& target) { return !size.is_con
 inline bool varies(const Graph& body, const Target& target) { return body.has_free_sizes() || target.hides_sizes; }
 
 /// Fewer rows than this leave most of any GPU idle, so they share a bucket.
-constexpr std::int64_t few_rows = 128;
+constexpr std::int64_t first_bucket_rows = 128;
 
 /// The size itself if it cannot vary, or else the top of its bucket. For a free size that is its known divisor times a
 /// power of two, so that the multiples of one expression change their buckets together. All up to `least` are one
 /// bucket.
-std::int64_t planned_size(const Size& size, const Target& target, std::int64_t least = few_rows);
+std::int64_t planned_size(const Size& size, const Target& target, std::int64_t least = first_bucket_rows);
 /// Whether planned_size() is `threshold` or more. It guards that answer alone.
 bool reaches(const Size& size, std::int64_t threshold, const Target& target);
 

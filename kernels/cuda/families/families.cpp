@@ -30,13 +30,15 @@ Choice choose_family(const Graph& body, const Target& target) {
   if (!choice.reasons.empty()) return choice;
   const bool is_quantised = std::ranges::any_of(body.nodes(), is_quantised_product);
   for (const Family* family :
-       {&attention_family,    &mma_attention_family, &chain_family,      &depthwise_family,   &gate_family,
-        &sliding_stem_family, &stem_family,          &window_family,     &halo_family,        &tensor_core_family,
-        &mma_family,          &tiled_family,         &few_rows_family,   &packed_rows_family, &dequantise_family,
-        &rows_family,         &reduce_family,        &statistics_family, &resample_family,    &pointwise_family,
-        &gather_family,       &pad_family,           &scatter_family,    &reinterpret_family, &integer_matmul_family,
-        &update_family,       &recurrence_family,    &sample_family,     &fourier_family,     &sort_family,
-        &suppress_family,     &arg_extreme_family,   &cumulative_family, &compaction_family}) {
+       {&attention::family,      &mma_attention::family, &chain::family,      &depthwise::family,
+        &gate::family,           &sliding_stem::family,  &stem::family,       &window::family,
+        &halo::family,           &tensor_core::family,   &mma::family,        &tiled::family,
+        &few_rows::family,       &packed_rows::family,   &dequantise::family, &rows::family,
+        &reduce::family,         &statistics::family,    &resample::family,   &pointwise::family,
+        &gather::family,         &pad::family,           &scatter::family,    &reinterpret::family,
+        &integer_matmul::family, &update::family,        &recurrence::family, &sample::family,
+        &fourier::family,        &sort::family,          &suppress::family,   &arg_extreme::family,
+        &cumulative::family,     &compaction::family}) {
     if (is_quantised && !family->takes_quantised) continue;
     if (choice.family != nullptr) {
       if (!target.is_tuned) break;
@@ -54,7 +56,7 @@ Choice choose_family(const Graph& body, const Target& target) {
     choice.reasons += fmt::format("{}{}: {}", choice.reasons.empty() ? "" : "; ", family->name, reason);
   }
   if (choice.family == nullptr && choice.reasons.empty()) choice.reasons = "no GPU kernel has this operator";
-  return with_libraries(std::move(choice), body, target);
+  return libraries::with_libraries(std::move(choice), body, target);
 }
 
 }  // namespace inferfuse::cuda

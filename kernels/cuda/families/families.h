@@ -4,39 +4,41 @@
 
 namespace inferfuse::cuda {
 
-extern const Family attention_family;
-extern const Family mma_attention_family;
-extern const Family chain_family;
-extern const Family depthwise_family;
-extern const Family gate_family;
-extern const Family sliding_stem_family;
-extern const Family stem_family;
-extern const Family halo_family;
-extern const Family tensor_core_family;
-extern const Family window_family;
-extern const Family mma_family;
-extern const Family tiled_family;
-extern const Family few_rows_family;
-extern const Family packed_rows_family;
-extern const Family dequantise_family;
-extern const Family rows_family;
-extern const Family reduce_family;
-extern const Family statistics_family;
-extern const Family resample_family;
-extern const Family pointwise_family;
-extern const Family gather_family;
-extern const Family pad_family;
-extern const Family scatter_family;
-extern const Family update_family;
-extern const Family reinterpret_family;
-extern const Family integer_matmul_family;
-extern const Family recurrence_family;
-extern const Family sample_family;
-extern const Family fourier_family;
-extern const Family sort_family;
-extern const Family suppress_family;
-extern const Family arg_extreme_family;
-extern const Family cumulative_family;
-extern const Family compaction_family;
+// clang-format off
+namespace attention { extern const Family family; }
+namespace mma_attention { extern const Family family; }
+namespace chain { extern const Family family; }
+namespace depthwise { extern const Family family; }
+namespace gate { extern const Family family; }
+namespace sliding_stem { extern const Family family; }
+namespace stem { extern const Family family; }
+namespace halo { extern const Family family; }
+namespace tensor_core { extern const Family family; }
+namespace window { extern const Family family; }
+namespace mma { extern const Family family; }
+namespace tiled { extern const Family family; }
+namespace few_rows { extern const Family family; }
+namespace packed_rows { extern const Family family; }
+namespace dequantise { extern const Family family; }
+namespace rows { extern const Family family; }
+namespace reduce { extern const Family family; }
+namespace statistics { extern const Family family; }
+namespace resample { extern const Family family; }
+namespace pointwise { extern const Family family; }
+namespace gather { extern const Family family; }
+namespace pad { extern const Family family; }
+namespace scatter { extern const Family family; }
+namespace update { extern const Family family; }
+namespace reinterpret { extern const Family family; }
+namespace integer_matmul { extern const Family family; }
+namespace recurrence { extern const Family family; }
+namespace sample { extern const Family family; }
+namespace fourier { extern const Family family; }
+namespace sort { extern const Family family; }
+namespace suppress { extern const Family family; }
+namespace arg_extreme { extern const Family family; }
+namespace cumulative { extern const Family family; }
+namespace compaction { extern const Family family; }
+// clang-format on
 
 }  // namespace inferfuse::cuda

@@ -30,10 +30,10 @@ std::vector<Access> accesses_of(const Task& task) {
 using Clock = std::array<int, max_streams>;
 
 /// Gives the tasks their streams one by one.
-class Assignment {
+class StreamAssignment {
  public:
   /// `heeds_arena` adds, to the order that the data need, that which the reuse of memory needs.
-  Assignment(const Schedule& schedule, bool heeds_arena) : schedule_(schedule), heeds_arena_(heeds_arena) {
+  StreamAssignment(const Schedule& schedule, bool heeds_arena) : schedule_(schedule), heeds_arena_(heeds_arena) {
     tails_.fill(-1);
     for (const Task& task : schedule.tasks) {
       accesses_.push_back(accesses_of(task));
@@ -101,7 +101,7 @@ class Assignment {
   Clock tails_{};
 };
 
-bool has_branches(const Assignment& assignment) {
+bool has_branches(const StreamAssignment& assignment) {
   return std::ranges::any_of(assignment.orders(), [](const StreamOrder& order) { return order.stream > 0; });
 }
 
@@ -109,7 +109,7 @@ bool has_branches(const Assignment& assignment) {
 
 std::optional<Schedule> with_parallel_streams(const Schedule& schedule) {
   if (std::ranges::any_of(schedule.tasks, &Task::runs_on_host)) return std::nullopt;
-  const Assignment ideal(schedule, false);
+  const StreamAssignment ideal(schedule, false);
   if (!has_branches(ideal)) return std::nullopt;
 
   const auto count = static_cast<int>(schedule.tasks.size());
@@ -120,7 +120,7 @@ std::optional<Schedule> with_parallel_streams(const Schedule& schedule) {
   }
   Schedule parallel = schedule;
   parallel.arena = place_buffers(schedule, schedule.sizes, overlaps_until);
-  const Assignment possible(parallel, true);
+  const StreamAssignment possible(parallel, true);
   if (!has_branches(possible)) return std::nullopt;
   for (int task = 0; task < count; ++task) parallel.tasks[task].order = possible.orders()[task];
   return parallel;

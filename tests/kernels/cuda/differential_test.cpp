@@ -16,7 +16,7 @@ namespace {
 
 using enum DataType;
 
-struct Arithmetic {
+struct LayerArithmetic {
   std::string name;
   DataType type;
   Precision precision;
@@ -24,17 +24,17 @@ struct Arithmetic {
   double tolerance;
 };
 
-const Arithmetic fp32{"fp32", float32, Precision::fp32, 5e-6};
-const Arithmetic tf32{"tf32", float32, Precision::tf32, 4e-3};
-const Arithmetic fp16{"fp16", float16, Precision::fp16, 2e-3};
-const Arithmetic bf16{"bf16", bfloat16, Precision::bf16, 1.2e-2};
-const Arithmetic integers{"int8", int8, Precision::fp32, 0};
+const LayerArithmetic in_fp32{"fp32", float32, Precision::fp32, 5e-6};
+const LayerArithmetic in_tf32{"tf32", float32, Precision::tf32, 4e-3};
+const LayerArithmetic in_fp16{"fp16", float16, Precision::fp16, 2e-3};
+const LayerArithmetic in_bf16{"bf16", bfloat16, Precision::bf16, 1.2e-2};
+const LayerArithmetic integers{"int8", int8, Precision::fp32, 0};
 
 struct Mode {
   /// The family with the main loop. "planned" leaves the choice to the planner, which also has kernels for depthwise
   /// convolutions and for images.
   std::string family;
-  Arithmetic arithmetic;
+  LayerArithmetic arithmetic;
   std::string split;
   std::uint32_t number = 0;
 
@@ -44,18 +44,18 @@ struct Mode {
 
 std::vector<Mode> all_modes() {
   std::vector<Mode> modes;
-  const auto add = [&](const char* family, std::initializer_list<Arithmetic> precisions,
+  const auto add = [&](const char* family, std::initializer_list<LayerArithmetic> precisions,
                        std::initializer_list<const char*> splits) {
-    for (const Arithmetic& arithmetic : precisions) {
+    for (const LayerArithmetic& arithmetic : precisions) {
       for (const char* split : splits)
         modes.push_back({family, arithmetic, split, static_cast<std::uint32_t>(modes.size())});
     }
   };
-  add("tensor_core", {fp32, tf32, fp16, bf16, integers}, {"whole", "cluster"});
-  add("mma", {fp32, tf32, fp16, bf16, integers}, {"whole", "workspace", "partitioned"});
-  add("tiled", {fp32, fp16, bf16}, {"whole"});
-  add("few_rows", {fp32, tf32, fp16, bf16}, {"any"});
-  add("planned", {fp32, tf32, fp16, bf16, integers}, {"any"});
+  add("tensor_core", {in_fp32, in_tf32, in_fp16, in_bf16, integers}, {"whole", "cluster"});
+  add("mma", {in_fp32, in_tf32, in_fp16, in_bf16, integers}, {"whole", "workspace", "partitioned"});
+  add("tiled", {in_fp32, in_fp16, in_bf16}, {"whole"});
+  add("few_rows", {in_fp32, in_tf32, in_fp16, in_bf16}, {"any"});
+  add("planned", {in_fp32, in_tf32, in_fp16, in_bf16, integers}, {"any"});
   return modes;
 }
 
@@ -83,7 +83,7 @@ bool is_intended(const Mode& mode, const Task& task, const Kernel& kernel) {
 /// Draws layers until one gets a kernel of the mode.
 std::optional<Trial> draw_trial(const Mode& mode, std::uint32_t seed, const Target& gpu) {
   LayerDice dice(seed * 100 + mode.number);
-  const Arithmetic& arithmetic = mode.arithmetic;
+  const LayerArithmetic& arithmetic = mode.arithmetic;
   const bool exact = seed % 3 != 1;
   // Some layers in float32 are narrowed on their way.
   const DataType type = seed % 6 == 5 && is_floating(arithmetic.type) ? float32 : arithmetic.type;

@@ -103,7 +103,6 @@ std::string decoder(Style style, float value_gain = 1) {
 
 const Carry caches{
     {"past_k0", "present_k0"}, {"past_v0", "present_v0"}, {"past_k1", "present_k1"}, {"past_v1", "present_v1"}};
-const Options on_cpu{.device = Device::cpu};
 /// In a row of a step.
 constexpr std::int64_t padding = -1;
 

@@ -20,6 +20,8 @@
 
 namespace inferfuse {
 
+inline const Options on_cpu{.device = Device::cpu};
+
 /// The exit status that stands for the error, and its message.
 inline std::string failure_of(const std::function<void()>& action) {
   try {

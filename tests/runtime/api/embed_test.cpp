@@ -12,8 +12,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::StartsWith;
 
-constexpr auto float32 = DataType::float32;
-const Options on_cpu{.device = Device::cpu};
+using enum DataType;
 /// y = max(-x, 0)
 const std::string rectifier_text = "g (float[N,2] x) => (float[N,2] y) { t = Neg(x) y = Relu(t) }";
 

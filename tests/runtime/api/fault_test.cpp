@@ -13,7 +13,7 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-const Options untuned{.device = Device::cuda, .tune = false, .fallback = false};
+const Options gpu_alone{.device = Device::cuda, .tune = false, .fallback = false};
 
 TEST(SharedLibrary, SaysWhetherItIsMissingOrTooOld) {
   EXPECT_THAT(failure_of([] { cuda::SharedLibrary("NVRTC", {"libnvrtc.so.0"}); }),
@@ -33,7 +33,7 @@ TEST(FaultsOnGpu, RunningOutOfMemoryFailsOnlyThatRun) {
   for (; !squares.empty(); squares.pop_back()) y = builder.node("Softmax", {builder.node("Add", {y, squares.back()})});
   builder.output(builder.node("ReduceMax", {y}));
 
-  const Model model = model_in(builder.bytes(), untuned);
+  const Model model = model_in(builder.bytes(), gpu_alone);
   Context context(model);
   const auto run = [](Context& in, std::int64_t size) {
     return to_doubles(in.run({{"x", Tensor(DataType::float32, {size, 1})}}).begin()->second);
@@ -50,7 +50,7 @@ TEST(FaultsOnGpu, RunningOutOfMemoryFailsOnlyThatRun) {
 TEST(FaultsOnGpu, AScatterOutsideItsAxisFailsOnlyThatRun) {
   if (const std::string reason = cuda::why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
   const OnnxBuilder builder("g (float[3] x, int64[1,1] i, float[1] u) => (float[3] y) { y = ScatterND(x, i, u) }");
-  Context context(model_in(builder.bytes(), untuned));
+  Context context(model_in(builder.bytes(), gpu_alone));
   const auto put = [&](std::int64_t index) {
     const NamedTensors inputs{{"x", Tensor(DataType::float32, {3})},
                               {"i", make_integers({1, 1}, {index})},

@@ -28,7 +28,7 @@ Model load(const std::string& text, Options options = {}) {
 }
 
 /// y = max(-x, 0)
-Model rectifier(Options options = {}) {
+Model negated_rectifier(Options options = {}) {
   return load("g (float[N,2] x) => (float[N,2] y) { t = Neg(x) y = Relu(t) }", std::move(options));
 }
 
@@ -43,7 +43,7 @@ std::string error_of(const std::function<void()>& action) {
 }
 
 TEST(Model, DescribesItself) {
-  const Model model = rectifier({.precision = Precision::fp16});
+  const Model model = negated_rectifier({.precision = Precision::fp16});
   ASSERT_EQ(model.inputs().size(), 1);
   EXPECT_EQ(model.inputs()[0].name, "x");
   EXPECT_EQ(model.inputs()[0].shape.value().at(0).symbol, "N");
@@ -60,7 +60,7 @@ TEST(Model, NamesAMissingFileOrGpu) {
 }
 
 TEST(Context, OutlivesItsModelAndRunsMoreShapesThanItRemembers) {
-  Context first(rectifier());
+  Context first(negated_rectifier());
   Context context = std::move(first);
   for (int visit = 0; visit < 300; ++visit) {
     const std::int64_t rows = visit % 150;
@@ -71,7 +71,7 @@ TEST(Context, OutlivesItsModelAndRunsMoreShapesThanItRemembers) {
 }
 
 TEST(Context, NamesABadInputAndStaysUsable) {
-  Context context(rectifier());
+  Context context(negated_rectifier());
   const auto error = [&](const NamedTensors& inputs) { return error_of([&] { context.run(inputs); }); };
   const Tensor x = floats({1, 2}, {-1, 1});
   EXPECT_THAT(error({}), testing::MatchesRegex("2: .*'x'.* missing.*"));
@@ -145,7 +145,7 @@ TEST(Context, PlansDependOnTheValuesThatLoweringRead) {
 TEST(Context, ListsAndTimesItsKernels) {
   const NamedTensors inputs{{"x", floats({1, 2}, {-1, 1})}};
   for (const bool fuse : {true, false}) {
-    Context context(rectifier({.fuse = fuse}));
+    Context context(negated_rectifier({.fuse = fuse}));
     EXPECT_TRUE(context.kernels().empty());
     EXPECT_THAT(context.time(inputs, 3), testing::AllOf(testing::SizeIs(3), testing::Each(testing::Gt(0))));
     std::vector<std::vector<std::string>> nodes;

@@ -9,7 +9,7 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-Tensor floats(const std::vector<double>& values) {
+Tensor vector_of(const std::vector<double>& values) {
   return make_tensor(DataType::float32, {std::ssize(values)}, values);
 }
 
@@ -19,8 +19,8 @@ TensorView<const void> view_of(const Tensor& tensor) { return {tensor.type(), te
 std::string affine_model() {
   OnnxBuilder model(
       "g (float[1] scale, float[2] x, float[1] shift) => (float[2] y) { t = Mul(x, scale) y = Add(t, shift) }");
-  model.initializer(floats({2}), "scale");
-  model.initializer(floats({100}), "shift");
+  model.initializer(vector_of({2}), "scale");
+  model.initializer(vector_of({100}), "shift");
   return model.bytes();
 }
 
@@ -31,17 +31,17 @@ TEST(OptionalInputs, ReplaceTheirDefaultsOnlyInTheRunsThatFeedThem) {
               ElementsAre(testing::Field(&TensorInfo::name, "scale"), testing::Field(&TensorInfo::name, "shift")));
   Context context(model);
   const auto y = [&](NamedTensors inputs) {
-    inputs["x"] = floats({1, 2});
+    inputs["x"] = vector_of({1, 2});
     return to_doubles(only(context.run(inputs)));
   };
   EXPECT_THAT(y({}), ElementsAre(102, 104));
-  EXPECT_THAT(y({{"scale", floats({3})}}), ElementsAre(103, 106));
-  EXPECT_THAT(y({{"scale", floats({4})}}), ElementsAre(104, 108));
-  EXPECT_THAT(y({{"shift", floats({3})}}), ElementsAre(5, 7));
-  EXPECT_THAT(y({{"scale", floats({3})}, {"shift", floats({10})}}), ElementsAre(13, 16));
+  EXPECT_THAT(y({{"scale", vector_of({3})}}), ElementsAre(103, 106));
+  EXPECT_THAT(y({{"scale", vector_of({4})}}), ElementsAre(104, 108));
+  EXPECT_THAT(y({{"shift", vector_of({3})}}), ElementsAre(5, 7));
+  EXPECT_THAT(y({{"scale", vector_of({3})}, {"shift", vector_of({10})}}), ElementsAre(13, 16));
   EXPECT_THAT(y({}), ElementsAre(102, 104));
-  EXPECT_THAT(failure_of([&] { y({{"shift", floats({1, 2})}}); }), HasSubstr("input 'shift' is float32[2]"));
-  EXPECT_TRUE(verify(model, {{"x", floats({1, 2})}, {"shift", floats({3})}}, {{"y", floats({5, 7})}}).passed);
+  EXPECT_THAT(failure_of([&] { y({{"shift", vector_of({1, 2})}}); }), HasSubstr("input 'shift' is float32[2]"));
+  EXPECT_TRUE(verify(model, {{"x", vector_of({1, 2})}, {"shift", vector_of({3})}}, {{"y", vector_of({5, 7})}}).passed);
 }
 
 TEST(OptionalInputs, FollowTheOthersAmongViewsAndSurviveInAnEngine) {
@@ -49,8 +49,8 @@ TEST(OptionalInputs, FollowTheOthersAmongViewsAndSurviveInAnEngine) {
   model_in(affine_model(), {}).save_engine(engine.path());
   Context context(Model(engine.path(), {.tune = false}));
   EXPECT_THAT(context.warm_up({}, {{"shift", {1}}}), ElementsAre(Shape{2}));
-  const Tensor x = floats({1, 2});
-  const Tensor three = floats({3});
+  const Tensor x = vector_of({1, 2});
+  const Tensor three = vector_of({3});
   const auto y = [&](const InputViews& inputs) {
     Tensor result(DataType::float32, {2});
     context.run(inputs, {{result.type(), result.shape(), result.bytes().data()}});
@@ -92,12 +92,12 @@ TEST(OptionalInputs, KeepWhatWasFedThroughLaterStages) {
     y = Add(c, shift)
   })");
   builder.initializer(make_integers({2}, {2, 3}), "first");
-  builder.initializer(floats({100}), "shift");
+  builder.initializer(vector_of({100}), "shift");
   Context context(model_in(builder.bytes(), {.tune = false}));
-  const Tensor y = only(context.run({{"x", floats({1, 2, 3, 4, 5, 6})},
+  const Tensor y = only(context.run({{"x", vector_of({1, 2, 3, 4, 5, 6})},
                                      {"first", make_integers({2}, {3, 2})},
                                      {"second", make_integers({1}, {6})},
-                                     {"shift", floats({10})}}));
+                                     {"shift", vector_of({10})}}));
   EXPECT_EQ(y.shape(), (Shape{3, 2}));
   EXPECT_THAT(to_doubles(y), ElementsAre(11, 12, 13, 14, 15, 16));
 }

@@ -137,9 +137,9 @@ TEST(RandomNumbers, AreTheSameOnEveryDeviceAndInTheReference) {
     y = Add(product, noise)
   })")
                                 .bytes();
-  const Model on_cpu = model_in(bytes, {.device = Device::cpu, .seed = 1});
-  const NamedTensors inputs = sample_for(on_cpu, 0);
-  const Numbers expected = draw(on_cpu, inputs);
+  const Model cpu_model = model_in(bytes, {.device = Device::cpu, .seed = 1});
+  const NamedTensors inputs = sample_for(cpu_model, 0);
+  const Numbers expected = draw(cpu_model, inputs);
   for (const Options& options : {Options{.seed = 1}, Options{.precision = Precision::fp16, .seed = 1},
                                  Options{.precision = Precision::fp16, .target = "sm_90", .seed = 1}}) {
     const Model model = model_in(bytes, options);

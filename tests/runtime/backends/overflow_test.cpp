@@ -26,14 +26,14 @@ Name pooled(Network& net, const Name& x) {
 }
 
 /// Each overflows in one place, when `size` is `up`. A Tanh then hides the infinity from all that follows.
-struct Site {
+struct OverflowSite {
   const char* name;
   /// The family of a kernel that watches.
   const char* family;
   Name (*build)(Network& net, double size);
 };
 
-const auto sites = std::to_array<Site>({
+const auto sites = std::to_array<OverflowSite>({
     {"input", "pointwise",
      [](Network& net, double size) { return net.dense(net.take({40, 64}, size * up), 64, 24, down * down); }},
     {"product", "tensor_core",
@@ -71,13 +71,13 @@ const auto sites = std::to_array<Site>({
      }},
 });
 
-Network network_of(const Site& site, double size) {
+Network network_of(const OverflowSite& site, double size) {
   Network net;
   net.output(net.then("Tanh", site.build(net, size)));
   return net;
 }
 
-class OverflowAt : public testing::TestWithParam<Site> {};
+class OverflowAt : public testing::TestWithParam<OverflowSite> {};
 
 TEST_P(OverflowAt, IsRepairedInThatRunAndLoggedOnce) {
   const Network net = network_of(GetParam(), up);
@@ -91,7 +91,7 @@ TEST_P(OverflowAt, IsRepairedInThatRunAndLoggedOnce) {
 }
 
 TEST_P(OverflowAt, IsWatchedForWithoutFalseAlarms) {
-  const Site& site = GetParam();
+  const OverflowSite& site = GetParam();
   const Network net = network_of(site, 1);
   LogBook book;
   const Model model = net.load(book.with(narrowed()));

@@ -63,7 +63,7 @@ TEST(Answers, AreSampledFromEndToEndInSmallPieces) {
 
 /// The tiled kernels, after one that leaves out its last tile.
 std::vector<Kernel> with_a_wrong_one(const Problem& problem, const Target& target) {
-  std::vector<Kernel> kernels = tiled_family.candidates(problem, target);
+  std::vector<Kernel> kernels = tiled::family.candidates(problem, target);
   Kernel wrong = kernels[0];
   EXPECT_GT(wrong.blocks, 1);
   wrong.blocks -= 1;
@@ -104,7 +104,7 @@ TEST(TunerOnGpu, DiscardsAWrongCandidateLoudly) {
   // It overwrites its residual, so right kernels agree only if each finds that as it was.
   const auto place = [&](const Operand& operand) { return schedule.arena.offsets[std::get<BufferId>(operand.memory)]; };
   ASSERT_EQ(place(task->outputs[0]), place(task->inputs[1]));
-  Family planted = tiled_family;
+  Family planted = tiled::family;
   planted.candidates = with_a_wrong_one;
   task->choice = {&planted};
 

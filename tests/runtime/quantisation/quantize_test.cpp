@@ -15,7 +15,7 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::StartsWith;
 
-const Options on_cpu{.device = Device::cpu, .threads = 1};
+const Options one_thread{.device = Device::cpu, .threads = 1};
 
 Tensor normal(const Shape& shape, std::size_t seed, float deviation = 1) {
   Tensor tensor(DataType::float32, shape);
@@ -58,8 +58,8 @@ class Quantize : public testing::Test {
 
   /// By the two files alone. Of eight samples, these two are held out.
   double held_out_error() const {
-    Context original{Model(file.path(), on_cpu)};
-    Context quantised{Model(result(), on_cpu)};
+    Context original{Model(file.path(), one_thread)};
+    Context quantised{Model(result(), one_thread)};
     double count = 0;
     double sum = 0;
     double squares = 0;

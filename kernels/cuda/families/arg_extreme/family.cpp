@@ -2,7 +2,7 @@
 #include "kernels/cuda/codegen/parts.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::arg_extreme {
 namespace {
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
@@ -17,6 +17,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family arg_extreme_family{"arg_extreme", unless_one_of<ArgExtreme>, nullptr, candidates};
+const Family family{"arg_extreme", unless_one_of<ArgExtreme>, nullptr, candidates};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::arg_extreme

@@ -8,7 +8,7 @@
 #include "kernels/cuda/families/attention/nodes.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::attention {
 namespace {
 
 constexpr std::int64_t chunk = 64;
@@ -136,6 +136,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family attention_family{"attention", decline, attention_wish, candidates};
+const Family family{"attention", decline, attention_wish, candidates};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::attention

@@ -11,7 +11,7 @@
 #include "kernels/cuda/families/families.h"
 #include "kernels/cuda/families/tensor_core/products.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::chain {
 namespace {
 
 using namespace tensor_core;
@@ -182,6 +182,6 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
 
 }  // namespace
 
-const Family chain_family{"chain", decline, wish, candidates};
+const Family family{"chain", decline, wish, candidates};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::chain

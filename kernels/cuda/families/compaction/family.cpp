@@ -2,7 +2,7 @@
 #include "kernels/cuda/codegen/parts.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::compaction {
 namespace {
 
 constexpr std::int64_t threads = 256;
@@ -30,6 +30,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family compaction_family{"compaction", unless_one_of<CountTrue, LocateTrue>, nullptr, candidates};
+const Family family{"compaction", unless_one_of<CountTrue, LocateTrue>, nullptr, candidates};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::compaction

@@ -4,7 +4,7 @@
 #include "kernels/cuda/codegen/parts.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::cumulative {
 namespace {
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
@@ -21,6 +21,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family cumulative_family{"cumulative", unless_one_of<Cumulative>, nullptr, candidates};
+const Family family{"cumulative", unless_one_of<Cumulative>, nullptr, candidates};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::cumulative

@@ -6,10 +6,8 @@
 #include "kernels/cuda/families/families.h"
 #include "kernels/cuda/families/tensor_core/sources.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::depthwise {
 namespace {
-
-using namespace depthwise;
 
 /// Each chunk of channels loads the expansion's whole input again, which pays only while that is shallow.
 constexpr std::int64_t max_depth = 256;
@@ -67,7 +65,7 @@ std::string decline(const Graph& body, const Target& target) {
 
 std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
   const Layers layers = match_layers(body);
-  if (!layers.expansion) return window_family.wish(body, input, target);
+  if (!layers.expansion) return window::family.wish(body, input, target);
   if (input == layers.filter.anchor->input(1)) return Wish{{1, 2, 3, 0}};
   if (std::ranges::count(layers.expansion.anchor->inputs(), input) == 0) return std::nullopt;
   return Wish{channels_last(4), Wish::Need::aligned,
@@ -152,7 +150,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   }
   if (layers.expansion) return kernels;
   // Loading straight into registers takes any layout, and has less latency on small problems.
-  std::vector<Kernel> direct = window_family.candidates(problem, target);
+  std::vector<Kernel> direct = window::family.candidates(problem, target);
   if (!kernels.empty()) direct.resize(std::min<std::size_t>(direct.size(), 4));
   kernels.insert(kernels.end(), direct.begin(), direct.end());
   return kernels;
@@ -160,6 +158,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family depthwise_family{"depthwise", decline, wish, candidates, true};
+const Family family{"depthwise", decline, wish, candidates, true};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::depthwise

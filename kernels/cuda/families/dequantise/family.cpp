@@ -1,7 +1,7 @@
 #include "kernels/cuda/codegen/packed.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::dequantise {
 namespace {
 
 constexpr std::int64_t threads = 256;
@@ -24,6 +24,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family dequantise_family{"dequantise", decline, nullptr, candidates};
+const Family family{"dequantise", decline, nullptr, candidates};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::dequantise

@@ -8,7 +8,7 @@
 #include "kernels/cuda/codegen/writer.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::few_rows {
 namespace {
 
 constexpr std::int64_t max_rows = 8;
@@ -68,6 +68,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family few_rows_family{"few_rows", decline, wish, candidates, false, competes};
+const Family family{"few_rows", decline, wish, candidates, false, competes};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::few_rows

@@ -5,7 +5,7 @@
 #include "kernels/cuda/codegen/parts.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::fourier {
 namespace {
 
 /// Fewer blocks run where all that the GPU holds would need more workspace than this.
@@ -56,6 +56,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family fourier_family{"fourier", unless_one_of<Fourier>, nullptr, candidates};
+const Family family{"fourier", unless_one_of<Fourier>, nullptr, candidates};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::fourier

@@ -7,7 +7,7 @@
 #include "kernels/cuda/codegen/writer.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::gate {
 namespace {
 
 constexpr std::int64_t max_threads = 512;
@@ -125,6 +125,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family gate_family{"gate", decline, wish, candidates};
+const Family family{"gate", decline, wish, candidates};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::gate

@@ -2,7 +2,7 @@
 #include "kernels/cuda/codegen/writer.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::gather {
 namespace {
 
 constexpr std::int64_t threads = 256;
@@ -42,6 +42,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family gather_family{"gather", decline, nullptr, candidates};
+const Family family{"gather", decline, nullptr, candidates};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::gather

@@ -11,10 +11,8 @@
 #include "kernels/cuda/families/families.h"
 #include "kernels/cuda/families/halo/tiling.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::halo {
 namespace {
-
-using namespace halo;
 
 /// Each phase within a plane takes a tensor map for the output and one for a residual.
 constexpr std::int64_t max_plane_phases = 12;
@@ -97,7 +95,7 @@ std::string decline(const Graph& body, const Target& target) {
 bool defers(const Graph& body, const Target& target) {
   const Node& node = *match_either(body).anchor;
   const Workload work = workload_of(node, planned_extents(node.output(), target));
-  if (!tensor_core_family.decline(body, target).empty()) return false;
+  if (!tensor_core::family.decline(body, target).empty()) return false;
   const std::int64_t strips =
       ceil_div(work.x.sites(), work.strip_width()) * ceil_div(work.y.sites(), work.strip_height());
   const bool wastes_rows = 5 * work.x.sites() * work.y.sites() < 4 * strips * wgmma_rows;
@@ -217,6 +215,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family halo_family{.name = "halo", .decline = decline, .wish = wish, .candidates = candidates, .defers = defers};
+const Family family{.name = "halo", .decline = decline, .wish = wish, .candidates = candidates, .defers = defers};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::halo

@@ -5,7 +5,7 @@
 #include "kernels/cuda/codegen/writer.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::integer_matmul {
 namespace {
 
 constexpr std::int64_t threads = 256;
@@ -51,6 +51,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family integer_matmul_family{"integer_matmul", decline, nullptr, candidates};
+const Family family{"integer_matmul", decline, nullptr, candidates};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::integer_matmul

@@ -14,7 +14,7 @@
 #include "kernels/cuda/families/families.h"
 #include "kernels/cuda/families/libraries/product.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::libraries {
 namespace {
 
 /// How many of a library's suggestions are timed beside ours.
@@ -139,8 +139,8 @@ Choice with_libraries(Choice own, const Graph& body, const Target& target) {
   if (reason.empty() && is_preferred) {
     // Ours are there for what the libraries refuse. The tiled kernels work with any layout.
     if (own.family != nullptr) own.rivals.insert(own.rivals.begin(), own.family);
-    if (tiled_family.decline(body, target).empty() && std::ranges::count(own.rivals, &tiled_family) == 0)
-      own.rivals.push_back(&tiled_family);
+    if (tiled::family.decline(body, target).empty() && std::ranges::count(own.rivals, &tiled::family) == 0)
+      own.rivals.push_back(&tiled::family);
     own.family = &library_family;
   } else if (own.family != nullptr) {
     if (reason.empty()) own.rivals.push_back(&rival_family);
@@ -152,4 +152,4 @@ Choice with_libraries(Choice own, const Graph& body, const Target& target) {
   return own;
 }
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::libraries

@@ -85,7 +85,7 @@ Kernel finishing_kernel(const Remainder& remainder, const Operand& result, const
     problem.operands.emplace(body.add_input({types[i], output.layout.shape}),
                              i == 0 ? result : remainder.operands[i - 1]);
   body.set_outputs({apply(Pointwise(remainder.expression), body.inputs())});
-  return pointwise_family.candidates(problem, target).front();
+  return pointwise::family.candidates(problem, target).front();
 }
 
 }  // namespace

@@ -7,10 +7,8 @@
 #include "kernels/cuda/families/mma/sources.h"
 #include "kernels/cuda/families/mma/tiling.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::mma {
 namespace {
-
-using namespace mma;
 
 /// From this depth on, three products outweigh the copy that a float32 operand may need to get its layout.
 constexpr std::int64_t depth_worth_a_copy = 256;
@@ -103,6 +101,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family mma_family{"mma", decline, wish, candidates, true, competes};
+const Family family{"mma", decline, wish, candidates, true, competes};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::mma

@@ -7,7 +7,7 @@
 #include "kernels/cuda/families/attention/nodes.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::mma_attention {
 namespace {
 
 constexpr std::int64_t patch_size = 16;
@@ -105,6 +105,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family mma_attention_family{"mma_attention", decline, attention_wish, candidates};
+const Family family{"mma_attention", decline, attention_wish, candidates};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::mma_attention

@@ -3,7 +3,7 @@
 #include "kernels/cuda/codegen/packed.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::packed_rows {
 namespace {
 
 constexpr std::int64_t max_rows = 8;
@@ -48,6 +48,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family packed_rows_family{"packed_rows", decline, wish, candidates};
+const Family family{"packed_rows", decline, wish, candidates};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::packed_rows

@@ -4,7 +4,7 @@
 #include "kernels/cuda/codegen/writer.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::pad {
 namespace {
 
 constexpr std::int64_t threads = 256;
@@ -36,6 +36,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family pad_family{"pad", decline, nullptr, candidates};
+const Family family{"pad", decline, nullptr, candidates};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::pad

@@ -4,7 +4,7 @@
 #include "kernels/cuda/codegen/writer.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::pointwise {
 namespace {
 
 constexpr std::int64_t threads = 256;
@@ -115,6 +115,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family pointwise_family{"pointwise", decline, nullptr, candidates};
+const Family family{"pointwise", decline, nullptr, candidates};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::pointwise

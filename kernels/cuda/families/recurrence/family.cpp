@@ -6,7 +6,7 @@
 #include "kernels/cuda/codegen/parts.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::recurrence {
 namespace {
 
 constexpr std::int64_t most_threads = 1024;
@@ -121,6 +121,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family recurrence_family{"recurrence", unless_one_of<Recurrence>, wish, candidates};
+const Family family{"recurrence", unless_one_of<Recurrence>, wish, candidates};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::recurrence

@@ -8,7 +8,7 @@
 #include "kernels/cuda/codegen/writer.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::reduce {
 namespace {
 
 constexpr std::int64_t threads = 256;
@@ -88,6 +88,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family reduce_family{"reduce", decline, nullptr, candidates};
+const Family family{"reduce", decline, nullptr, candidates};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::reduce

@@ -2,7 +2,7 @@
 #include "kernels/cuda/codegen/writer.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::reinterpret {
 namespace {
 
 constexpr std::int64_t threads = 256;
@@ -31,6 +31,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family reinterpret_family{"reinterpret", decline, nullptr, candidates};
+const Family family{"reinterpret", decline, nullptr, candidates};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::reinterpret

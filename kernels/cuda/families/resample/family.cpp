@@ -5,7 +5,7 @@
 #include "kernels/cuda/codegen/writer.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::resample {
 namespace {
 
 constexpr std::int64_t threads = 256;
@@ -51,6 +51,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family resample_family{"resample", decline, nullptr, candidates};
+const Family family{"resample", decline, nullptr, candidates};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::resample

@@ -9,7 +9,7 @@
 #include "kernels/cuda/codegen/writer.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::rows {
 namespace {
 
 constexpr std::int64_t warp_size = 32;
@@ -83,6 +83,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family rows_family{"rows", decline, nullptr, candidates};
+const Family family{"rows", decline, nullptr, candidates};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::rows

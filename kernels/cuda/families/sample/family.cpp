@@ -2,7 +2,7 @@
 #include "kernels/cuda/codegen/parts.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::sample {
 namespace {
 
 constexpr std::int64_t threads = 256;
@@ -67,6 +67,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family sample_family{"sample", decline, wish, candidates};
+const Family family{"sample", decline, wish, candidates};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::sample

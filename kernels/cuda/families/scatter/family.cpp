@@ -6,7 +6,7 @@
 #include "kernels/cuda/codegen/writer.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::scatter {
 namespace {
 
 constexpr std::int64_t threads = 128;
@@ -59,6 +59,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family scatter_family{"scatter", decline, nullptr, candidates};
+const Family family{"scatter", decline, nullptr, candidates};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::scatter

@@ -13,7 +13,7 @@
 #include "kernels/cuda/codegen/writer.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::sliding_stem {
 namespace {
 
 constexpr std::int64_t pixel_channels = 4;
@@ -138,6 +138,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family sliding_stem_family{"sliding_stem", decline, nullptr, candidates, true};
+const Family family{"sliding_stem", decline, nullptr, candidates, true};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::sliding_stem

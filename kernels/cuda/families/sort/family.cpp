@@ -5,7 +5,7 @@
 #include "kernels/cuda/codegen/parts.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::sort {
 namespace {
 
 constexpr std::int64_t list_bytes = std::int64_t{32} * 1024;
@@ -43,6 +43,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family sort_family{"sort", unless_one_of<Sort>, nullptr, candidates};
+const Family family{"sort", unless_one_of<Sort>, nullptr, candidates};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::sort

@@ -9,7 +9,7 @@
 #include "kernels/cuda/codegen/writer.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::statistics {
 namespace {
 
 constexpr std::int64_t threads = 512;
@@ -81,6 +81,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family statistics_family{"statistics", decline, wish, candidates};
+const Family family{"statistics", decline, wish, candidates};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::statistics

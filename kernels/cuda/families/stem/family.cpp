@@ -12,7 +12,7 @@
 #include "kernels/cuda/codegen/writer.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::stem {
 namespace {
 
 constexpr std::int64_t pixel_channels = 4;
@@ -197,6 +197,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family stem_family{"stem", decline, nullptr, candidates, true, competes};
+const Family family{"stem", decline, nullptr, candidates, true, competes};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::stem

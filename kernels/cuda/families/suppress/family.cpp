@@ -2,7 +2,7 @@
 #include "kernels/cuda/codegen/parts.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::suppress {
 namespace {
 
 constexpr std::int64_t threads = 512;
@@ -34,6 +34,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family suppress_family{"suppress", unless_one_of<Suppress>, nullptr, candidates};
+const Family family{"suppress", unless_one_of<Suppress>, nullptr, candidates};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::suppress

@@ -9,10 +9,8 @@
 #include "kernels/cuda/families/tensor_core/products.h"
 #include "kernels/cuda/families/tensor_core/tiling.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::tensor_core {
 namespace {
-
-using namespace tensor_core;
 
 struct Match {
   /// The halves of the norms before and after; either may be null.
@@ -48,7 +46,7 @@ std::string decline(const Graph& body, const Target& target) {
   return layer.standardise != nullptr ? FoldedNorm{*layer.standardise, layer.products}.objection() : "";
 }
 
-bool competes(const Graph& body, const Target& target) { return halo_family.decline(body, target).empty(); }
+bool competes(const Graph& body, const Target& target) { return halo::family.decline(body, target).empty(); }
 
 std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
   const Match layer = match_body(body);
@@ -128,6 +126,6 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
 
 }  // namespace
 
-const Family tensor_core_family{"tensor_core", decline, wish, candidates, true, competes};
+const Family family{"tensor_core", decline, wish, candidates, true, competes};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::tensor_core

@@ -8,7 +8,7 @@
 #include "kernels/cuda/codegen/writer.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::tiled {
 namespace {
 
 struct Tiling {
@@ -48,7 +48,7 @@ std::string decline(const Graph& body, const Target& /*target*/) {
 bool competes(const Graph& body, const Target& target) {
   const Node& product = *match_product(body).anchor;
   return !tensor_core_element(product.output().element(), target) && target.split.kind == Split::Kind::any &&
-         !tensor_core_family.decline(body, target).empty();
+         !tensor_core::family.decline(body, target).empty();
 }
 
 std::optional<Wish> wish(const Graph& body, Value input, const Target& /*target*/) {
@@ -150,6 +150,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family tiled_family{"tiled", decline, wish, candidates, false, competes};
+const Family family{"tiled", decline, wish, candidates, false, competes};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::tiled

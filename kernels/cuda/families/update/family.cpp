@@ -2,7 +2,7 @@
 #include "kernels/cuda/codegen/writer.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::update {
 namespace {
 
 constexpr std::int64_t threads = 256;
@@ -40,6 +40,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family update_family{"update", decline, nullptr, candidates};
+const Family family{"update", decline, nullptr, candidates};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::update

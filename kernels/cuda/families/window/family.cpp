@@ -7,7 +7,7 @@
 #include "kernels/cuda/codegen/writer.h"
 #include "kernels/cuda/families/families.h"
 
-namespace inferfuse::cuda {
+namespace inferfuse::cuda::window {
 namespace {
 
 constexpr std::int64_t threads = 128;
@@ -141,6 +141,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family window_family{"window", decline, wish, candidates};
+const Family family{"window", decline, wish, candidates};
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse::cuda::window
