@@ -75,10 +75,12 @@ inferfuse_status create(Handle** handle, inferfuse_error* error, const Make& mak
 
 Options options_in(const inferfuse_options* handle) { return handle != nullptr ? handle->options : Options{}; }
 
-Shape shape_of(const inferfuse_tensor& tensor) {
-  if (tensor.rank < 0 || tensor.rank > INFERFUSE_MAX_RANK) invalid("a tensor's rank is {}", tensor.rank);
-  return {tensor.shape, tensor.shape + tensor.rank};
+std::size_t checked_rank(std::int32_t rank) {
+  if (rank < 0 || rank > INFERFUSE_MAX_RANK) invalid("a tensor's rank is {}", rank);
+  return rank;
 }
+
+Shape shape_of(const inferfuse_tensor& tensor) { return {tensor.shape, tensor.shape + checked_rank(tensor.rank)}; }
 
 template <class Views>
 Views views_of(const inferfuse_tensor* tensors, std::size_t count, std::string_view name) {
@@ -117,6 +119,21 @@ std::span<inferfuse_tensor> outputs_to_fill(const Context& context, inferfuse_te
   if (count != context.outputs().size())
     invalid("the number of outputs is {}, and the model has {}", count, context.outputs().size());
   return array_of(outputs, count, "outputs");
+}
+
+void set_types(std::span<inferfuse_tensor> outputs, const Context& context, const std::vector<Shape>& shapes) {
+  for (std::size_t i = 0; i < outputs.size(); ++i) set_type(outputs[i], context.outputs()[i].type, shapes[i]);
+}
+
+NamedTensors borrow_inputs(const inferfuse_context& handle, const inferfuse_tensor* inputs, std::size_t count) {
+  const DeclaredInputs declared{handle.context.inputs(), handle.model.optional_inputs()};
+  const auto [views, fed] = check_inputs(declared, views_of<InputViews>(inputs, count, "inputs"));
+  NamedTensors tensors;
+  for (std::size_t i = 0; i < views.size(); ++i) {
+    if (views[i].location != Location::host) invalid("for inputs on the device, use inferfuse_run_into");
+    tensors[declared.at(i, fed).name] = borrow(views[i]);
+  }
+  return tensors;
 }
 
 }  // namespace
@@ -254,16 +271,8 @@ inferfuse_status inferfuse_reorder(inferfuse_context* context, const int64_t* ro
 inferfuse_status inferfuse_run(inferfuse_context* context, const inferfuse_tensor* inputs, size_t input_count,
                                inferfuse_tensor* outputs, size_t output_count, inferfuse_error* error) {
   return guarded(error, [&] {
-    const Model& model = required(context, "context")->model;
-    const auto given = views_of<InputViews>(inputs, input_count, "inputs");
+    const NamedTensors tensors = borrow_inputs(*required(context, "context"), inputs, input_count);
     const std::span results = outputs_to_fill(context->context, outputs, output_count);
-    const DeclaredInputs declared{context->context.inputs(), model.optional_inputs()};
-    const auto [views, fed] = check_inputs(declared, given);
-    NamedTensors tensors;
-    for (std::size_t i = 0; i < views.size(); ++i) {
-      if (views[i].location != Location::host) invalid("for inputs on the device, use inferfuse_run_into");
-      tensors[declared.at(i, fed).name] = borrow(views[i]);
-    }
     context->outputs = context->context.run(tensors);
     for (std::size_t i = 0; i < results.size(); ++i) {
       Tensor& tensor = context->outputs.at(context->context.outputs()[i].name);
@@ -311,7 +320,29 @@ inferfuse_status inferfuse_warm_up(inferfuse_context* context, const inferfuse_t
         optional[model.optional_inputs()[i - needed].name] = shape_of(inputs[i]);
       }
     }
-    shapes = context->context.warm_up(shapes, optional);
-    for (std::size_t i = 0; i < results.size(); ++i) set_type(results[i], model.outputs()[i].type, shapes[i]);
+    set_types(results, context->context, context->context.warm_up(shapes, optional));
+  });
+}
+
+inferfuse_status inferfuse_warm_up_on(inferfuse_context* context, const inferfuse_tensor* inputs, size_t input_count,
+                                      inferfuse_tensor* outputs, size_t output_count, inferfuse_error* error) {
+  return guarded(error, [&] {
+    const std::span results = outputs_to_fill(required(context, "context")->context, outputs, output_count);
+    set_types(results, context->context, context->context.warm_up_on(borrow_inputs(*context, inputs, input_count)));
+  });
+}
+
+inferfuse_status inferfuse_warm_up_range(inferfuse_context* context, const inferfuse_shape_range* ranges,
+                                         size_t input_count, inferfuse_tensor* outputs, size_t output_count,
+                                         inferfuse_error* error) {
+  return guarded(error, [&] {
+    const std::span results = outputs_to_fill(required(context, "context")->context, outputs, output_count);
+    std::vector<ShapeRange> shapes;
+    for (const inferfuse_shape_range& range : array_of(ranges, input_count, "ranges")) {
+      ShapeRange& shape = shapes.emplace_back();
+      for (const auto& [least, most, step] : std::span(range.sizes, checked_rank(range.rank)))
+        shape.push_back({least, most, step});
+    }
+    set_types(results, context->context, context->context.warm_up_range(shapes));
   });
 }

@@ -59,6 +59,18 @@ typedef struct inferfuse_tensor {
   int64_t shape[INFERFUSE_MAX_RANK];
 } inferfuse_tensor;
 
+/* The sizes from `least` to `most`, `step` apart. */
+typedef struct inferfuse_size_range {
+  int64_t least;
+  int64_t most;
+  int64_t step;
+} inferfuse_size_range;
+
+typedef struct inferfuse_shape_range {
+  int32_t rank;
+  inferfuse_size_range sizes[INFERFUSE_MAX_RANK];
+} inferfuse_shape_range;
+
 typedef struct inferfuse_options inferfuse_options;
 typedef struct inferfuse_model inferfuse_model;
 typedef struct inferfuse_context inferfuse_context;
@@ -143,6 +155,14 @@ inferfuse_status inferfuse_wait(inferfuse_context* context, inferfuse_error* err
  * tensor's data or location, but for seeing whether an optional input is all zeros. */
 inferfuse_status inferfuse_warm_up(inferfuse_context* context, const inferfuse_tensor* inputs, size_t input_count,
                                    inferfuse_tensor* outputs, size_t output_count, inferfuse_error* error);
+/* The same by running on `inputs`, in host memory, for a model whose branches or later shapes depend on values. */
+inferfuse_status inferfuse_warm_up_on(inferfuse_context* context, const inferfuse_tensor* inputs, size_t input_count,
+                                      inferfuse_tensor* outputs, size_t output_count, inferfuse_error* error);
+/* Compiles and allocates, without tuning, for all shapes within the range of each input that is not optional. Sets the
+ * types and shapes of `outputs` to those for the largest inputs. */
+inferfuse_status inferfuse_warm_up_range(inferfuse_context* context, const inferfuse_shape_range* ranges,
+                                         size_t input_count, inferfuse_tensor* outputs, size_t output_count,
+                                         inferfuse_error* error);
 
 #ifdef __cplusplus
 }

@@ -286,6 +286,23 @@ TEST_F(CInterface, RunsIntoItsOwnMemoryAndIntoTheCallers) {
   EXPECT_THAT(y, ElementsAre(0, 2));
 }
 
+TEST_F(CInterface, WarmsUpOnRealInputsAndForARange) {
+  ASSERT_EQ(inferfuse_warm_up_on(context, &input, 1, &output, 1, &error), INFERFUSE_OK) << error.message;
+  EXPECT_THAT(Shape(output.shape, output.shape + output.rank), ElementsAre(1, 2));
+  const inferfuse_shape_range good{2, {{3, 42, 4}, {2, 2, 1}}};
+  ASSERT_EQ(inferfuse_warm_up_range(context, &good, 1, &output, 1, &error), INFERFUSE_OK) << error.message;
+  EXPECT_EQ(output.type, INFERFUSE_FLOAT32);
+  EXPECT_THAT(Shape(output.shape, output.shape + output.rank), ElementsAre(39, 2));
+
+  for (const inferfuse_shape_range& bad : std::to_array<inferfuse_shape_range>({{-1},
+                                                                                {1, {{1, 4, 1}}},
+                                                                                {2, {{1, 4, 0}, {2, 2, 1}}},
+                                                                                {2, {{4, 1, 1}, {2, 2, 1}}},
+                                                                                {2, {{1, 4, 1}, {2, 3, 1}}}}))
+    EXPECT_EQ(inferfuse_warm_up_range(context, &bad, 1, &output, 1, &error), INFERFUSE_INVALID);
+  EXPECT_EQ(inferfuse_warm_up_range(context, nullptr, 0, &output, 1, &error), INFERFUSE_INVALID);
+}
+
 TEST_F(CInterface, AnswersBadArgumentsWithAStatus) {
   inferfuse_model* other = model;
   EXPECT_EQ(inferfuse_model_load(std::string(2000, 'x').c_str(), nullptr, &other, &error), INFERFUSE_INVALID);
