@@ -66,7 +66,7 @@ struct Access {
   static __forceinline__ void store(const auto& arguments, int row, int column, const Vector<From, N>& values) {
     constexpr int run = smaller(N, Run);
     T* start = static_cast<T*>(arguments.pointer(Slot)) + Rows::offset(row);
-    const auto runs = bit_cast<Vector<Word<run>, N / run>>(narrow<T, Entry::on_store>(arguments, values));
+    const auto runs = bit_cast<Vector<Word<run>, N / run>>(narrow<T>(arguments, values));
 #pragma unroll
     for (int i = 0; i < N / run; ++i)
       *reinterpret_cast<Word<run>*>(start + Columns::offset(column + i * run)) = runs[i];

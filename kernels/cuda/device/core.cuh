@@ -94,8 +94,6 @@ struct Flags {
   int bad_index;
   /// A value in float16 was not finite. See watch.cuh.
   int alarm;
-  /// One was not finite even before it was narrowed.
-  int excuse;
 };
 
 /// The one parameter of every kernel. kernels/cuda/toolkit/driver_gpu.cpp fills it in.

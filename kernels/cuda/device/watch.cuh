@@ -1,7 +1,7 @@
 // Noticing that a float32 value did not fit float16. Access::store and WarpEpilogue do it for every kernel that stores
 // through them. A kernel that keeps other values on chip in 16 bits passes them to `watch`, but never its padding.
 //
-// The host defines the macros only for the launches that must watch: see runtime/backends/cuda/watch.h.
+// The host defines the macro only for the launches that must watch: see runtime/backends/cuda/watch.h.
 #pragma once
 
 #include "kernels/cuda/device/convert.cuh"
@@ -9,15 +9,11 @@
 namespace inferfuse {
 
 enum class Watch { nothing, infinity, infinity_or_nan };
-/// Where a kernel narrows values that no earlier narrowing can have spoilt.
-enum class Entry { nowhere, on_load, on_store };
 
 #ifdef WATCH
 constexpr Watch watched = Watch::WATCH;
-constexpr Entry entry = Entry::WATCH_ENTRY;
 #else
 constexpr Watch watched = Watch::nothing;
-constexpr Entry entry = Entry::nowhere;
 #endif
 
 /// A predicated store, since a branch would keep the compiler from overlapping the work on its two sides.
@@ -72,26 +68,11 @@ __forceinline__ void watch(const auto& arguments, const Vector<T, N>& values) {
   watcher.report<T>(arguments);
 }
 
-/// Converts and watches. At an entry it also tells the model's own infinities and NaNs from those of rounding.
-template <class To, Entry Place, class From, int N>
+/// Converts and watches.
+template <class To, class From, int N>
 __forceinline__ Vector<To, N> narrow(const auto& arguments, const Vector<From, N>& values) {
   const Vector<To, N> rounded = convert<To>(values);
-  if constexpr (entry == Place && is_same<To, float16> && is_same<From, float>) {
-    constexpr float first_to_overflow = 65520;
-    bool fits = true;
-#pragma unroll
-    for (int i = 0; i < N; ++i) fits &= fabsf(values[i]) < first_to_overflow;
-    if (!fits) [[unlikely]] {
-      watch(arguments, rounded);
-#pragma unroll
-      for (int i = 0; i < N; ++i) {
-        const float size = fabsf(values[i]);
-        raise_if(size == infinity() || (watched == Watch::infinity_or_nan && size != size), arguments.flags().excuse);
-      }
-    }
-  } else {
-    watch(arguments, rounded);
-  }
+  watch(arguments, rounded);
   return rounded;
 }
 

@@ -12,7 +12,6 @@ namespace {
 struct Flags {
   int bad_index = 0;
   int alarm = 0;
-  int excuse = 0;
 
   bool operator==(const Flags&) const = default;
 };
@@ -27,18 +26,16 @@ void clear_control(Stream& stream, std::byte* control) {
 
 void clear_flags(Stream& stream, std::byte* control) { stream.copy(control, &no_flags, sizeof no_flags); }
 
-Alarm take_flags(Stream& stream, std::byte* control) {
+bool take_flags(Stream& stream, std::byte* control) {
   Flags flags;
   stream.download(std::as_writable_bytes(std::span(&flags, 1)), control);
-  if (flags == no_flags) return {};
+  if (flags == no_flags) return false;
   clear_flags(stream, control);
   stream.synchronise();
   // An overflow may have spoilt the index, so its repair comes first.
-  if (flags.bad_index != 0 && flags.alarm == 0) refuse_index();
-  return {flags.alarm != 0, flags.excuse != 0, flags.bad_index != 0};
+  if (flags.alarm == 0) failed("a gather's index is out of range");
+  return true;
 }
-
-void refuse_index() { failed("a gather's index is out of range"); }
 
 Arena::Arena(const Schedule& schedule, std::byte* memory, Gpu& gpu, Stream& stream, std::byte* control,
              SizeValues sizes)
@@ -86,8 +83,8 @@ void Arena::begin_run(Tensors inputs) const {
   stream_.upload(control_, std::as_bytes(std::span(&no_flags, 1)));
 }
 
-std::vector<Tensor> Arena::end_run(Alarm* alarm) const {
-  const Alarm taken = take_flags(stream_, control_);
+std::vector<Tensor> Arena::end_run(bool* alarm) const {
+  const bool taken = take_flags(stream_, control_);
   if (alarm != nullptr) *alarm = taken;
   std::vector<Tensor> outputs;
   outputs.reserve(schedule_.outputs.size());

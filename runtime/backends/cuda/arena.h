@@ -12,10 +12,9 @@ void clear_control(Stream& stream, std::byte* control);
 
 /// Enqueues the clearing of the flags.
 void clear_flags(Stream& stream, std::byte* control);
-/// Waits for the stream, and reads and clears the flags. An index out of range makes it throw, unless the alarm is
-/// raised too.
-Alarm take_flags(Stream& stream, std::byte* control);
-[[noreturn]] void refuse_index();
+/// Waits for the stream, reads and clears the flags, and returns whether the alarm was raised. If it was not, an index
+/// out of range makes it throw.
+bool take_flags(Stream& stream, std::byte* control);
 
 /// A schedule's buffers in one block of device memory.
 class Arena {
@@ -45,7 +44,7 @@ class Arena {
   /// Copies the inputs in, and clears the flags.
   void begin_run(Tensors inputs) const;
   /// Copies the outputs out. It takes the flags first.
-  std::vector<Tensor> end_run(Alarm* alarm = nullptr) const;
+  std::vector<Tensor> end_run(bool* alarm = nullptr) const;
   /// Runs a task that has no kernel by its reference evaluation.
   void run_on_host(const Task& task) const;
 

@@ -170,7 +170,7 @@ class CudaExecutor final : public GpuExecutor {
     stream_->synchronise();
   }
 
-  Alarm alarm() const override { return alarm_; }
+  bool alarm() const override { return alarm_; }
   bool is_capturing(CallerStream caller) override { return stream_for(caller).is_capturing(); }
 
  private:
@@ -268,7 +268,7 @@ class CudaExecutor final : public GpuExecutor {
   /// It is idle between calls.
   std::unique_ptr<Stream> stream_;
   DeviceMemory control_;
-  Alarm alarm_;
+  bool alarm_ = false;
   DeviceMemory memory_;
   std::int64_t capacity_ = 0;
   Recent<std::shared_ptr<const CudaProgram>, std::shared_ptr<BoundProgram>> bound_{64};

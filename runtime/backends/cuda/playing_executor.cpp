@@ -16,7 +16,7 @@ const Schedule& schedule_of(const ProgramPtr& program) { return SizedProgram::of
 
 class HostArena {
  public:
-  HostArena(const SizedProgram& sized, Tensors inputs, Alarm& alarm)
+  HostArena(const SizedProgram& sized, Tensors inputs, bool& alarm)
       : sizes_(sized.sizes),
         plan_(sized.arena()),
         narrows_(sized.program->target.narrow == DataType::float16),
@@ -50,8 +50,7 @@ class HostArena {
       for (const Value input : node.inputs()) {
         operands.push_back(tensors.at(input));
         if (!is_product(node) || std::ranges::count(on_chip, input) == 0) continue;
-        const bool is_loaded = !input.node->op();
-        if (watch(task.watch, operands.back(), is_loaded && task.watch.entry == Watch::Entry::on_load))
+        if (watch(task.watch, operands.back()))
           operands.back() = operands.back().cast(DataType::float16).cast(DataType::float32);
       }
       const std::vector<Tensor> results = node.op()->evaluate(operands);
@@ -59,21 +58,20 @@ class HostArena {
     }
     for (std::size_t i = 0; i < task.outputs.size(); ++i) {
       const Tensor& result = tensors.at(body.outputs()[i]);
-      if (task.watch.what != Watch::For::nothing && task.outputs[i].layout.element == DataType::float16)
-        watch(task.watch, result, task.watch.entry == Watch::Entry::on_store);
+      if (task.watch != Watch::nothing && task.outputs[i].layout.element == DataType::float16)
+        watch(task.watch, result);
       write(task.outputs[i], result);
     }
   }
 
  private:
   /// Does to values on their way to float16 what device/watch.cuh does. Returns whether any overflows.
-  bool watch(const Watch& how, const Tensor& values, bool is_entry) {
+  bool watch(Watch how, const Tensor& values) {
     constexpr float first_to_overflow = 65520;
     const Magnitude magnitude = Magnitude::of(values);
     const bool overflows = magnitude.largest >= first_to_overflow;
-    const bool is_own = magnitude.has_infinity || (magnitude.has_nan && how.what == Watch::For::infinity_or_nan);
-    if (how.what != Watch::For::nothing) alarm_.raised |= overflows || is_own;
-    alarm_.excused |= is_entry && is_own;
+    const bool is_own = magnitude.has_infinity || (magnitude.has_nan && how == Watch::infinity_or_nan);
+    if (how != Watch::nothing) alarm_ |= overflows || is_own;
     return overflows;
   }
 
@@ -89,14 +87,14 @@ class HostArena {
   SizeValues sizes_;
   ArenaPlan plan_;
   bool narrows_;
-  Alarm& alarm_;
+  bool& alarm_;
   std::vector<std::byte> memory_;
 };
 
 class HostExecutor final : public GpuExecutor {
  public:
   std::vector<Tensor> run(const ProgramPtr& program, Tensors inputs) override {
-    enqueued_ = alarm_ = {};
+    enqueued_ = alarm_ = false;
     return play(*SizedProgram::of(program), inputs, alarm_);
   }
 
@@ -113,8 +111,8 @@ class HostExecutor final : public GpuExecutor {
     return true;
   }
 
-  void wait() override { alarm_ = std::exchange(enqueued_, {}); }
-  Alarm alarm() const override { return alarm_; }
+  void wait() override { alarm_ = std::exchange(enqueued_, false); }
+  bool alarm() const override { return alarm_; }
 
   void step(const ProgramPtr& program, Tensors inputs, const LaunchObserver& after_launch) override {
     const Schedule& schedule = schedule_of(program);
@@ -130,15 +128,14 @@ class HostExecutor final : public GpuExecutor {
   CopyTimes time_copies(const ProgramPtr&, Tensors) override { refuse_timing(); }
 
  private:
-  static std::vector<Tensor> play(const SizedProgram& sized, Tensors inputs, Alarm& alarm) {
+  static std::vector<Tensor> play(const SizedProgram& sized, Tensors inputs, bool& alarm) {
     const Schedule& schedule = sized.program->schedule;
     HostArena arena(sized, inputs, alarm);
     try {
       for (const Task& task : schedule.tasks) arena.run(task);
     } catch (const Error&) {
       // An overflow may have spoilt an index, so its repair comes first.
-      if (!alarm.raised) throw;
-      alarm.bad_index = true;
+      if (!alarm) throw;
     }
     return arena.read(schedule.outputs);
   }
@@ -147,8 +144,8 @@ class HostExecutor final : public GpuExecutor {
     invalid("a plan for a target cannot be timed: that takes the GPU itself");
   }
 
-  Alarm alarm_;
-  Alarm enqueued_;
+  bool alarm_ = false;
+  bool enqueued_ = false;
 };
 
 }  // namespace

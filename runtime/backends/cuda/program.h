@@ -66,8 +66,8 @@ Target untuned(Target target, bool hides_sizes);
 /// Runs CudaPrograms as they are.
 class GpuExecutor : public Executor {
  public:
-  /// What the kernels saw, as of the latest wait() or run that was not enqueued.
-  virtual Alarm alarm() const = 0;
+  /// Whether a watching kernel met a value that is not finite, as of the latest wait() or run that was not enqueued.
+  virtual bool alarm() const = 0;
 };
 
 /// Unless it must `spare_memory`, an arena that grows with free sizes takes more than it needs, and so grows seldom.

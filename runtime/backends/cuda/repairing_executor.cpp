@@ -1,7 +1,7 @@
+#include <exception>
 #include <utility>
 
 #include "graph/support/fail.h"
-#include "runtime/backends/cuda/arena.h"
 #include "runtime/backends/cuda/gpu_backend.h"
 
 namespace inferfuse::cuda {
@@ -18,6 +18,7 @@ class RepairingExecutor final : public Executor {
       : backend_(backend), plain_(std::move(plain)) {}
 
   std::vector<Tensor> run(const ProgramPtr& program, Tensors inputs) override {
+    collect_flags();
     const auto sized = std::dynamic_pointer_cast<const SizedProgram>(program);
     auto repairable = std::dynamic_pointer_cast<const RepairableProgram>(sized ? sized->repairable : program);
     if (!repairable) return plain_->run(program, inputs);
@@ -25,7 +26,7 @@ class RepairingExecutor final : public Executor {
     for (bool has_free_sizes = sized != nullptr;; has_free_sizes = false) {
       const RepairableProgram::Version version = repairable->latest();
       std::vector<Tensor> outputs = plain_->run(has_free_sizes ? program : version.program, inputs);
-      if (!plain_->alarm().raised) return outputs;
+      if (!plain_->alarm()) return outputs;
       if (has_free_sizes) repairable = repairable->pinned(sized->sizes);
       std::optional<std::vector<Tensor>> answer =
           with_context([] { return std::string("repairing an overflow of float16"); },
@@ -37,33 +38,45 @@ class RepairingExecutor final : public Executor {
   /// Where it returns false, the caller goes through run().
   bool run_in_place(const ProgramPtr& program, const InputViews& inputs, const OutputViews& outputs,
                     CallerStream stream) override {
-    if (stream && is_wary_ && !plain_->is_capturing(stream)) return false;
-    return plain_->run_in_place(latest(program), inputs, outputs, stream) && (stream || !plain_->alarm().raised);
+    if (!stream) {
+      collect_flags();
+      return plain_->run_in_place(latest(program), inputs, outputs, stream) && !plain_->alarm();
+    }
+    const bool is_capture = plain_->is_capturing(stream);
+    if (is_wary_ && !is_capture) return false;
+    if (!plain_->run_in_place(latest(program), inputs, outputs, stream)) return false;
+    (is_capture ? was_captured_ : has_enqueued_) = true;
+    return true;
   }
 
   void wait() override {
-    plain_->wait();
-    const Alarm alarm = plain_->alarm();
-    // The inputs of that work are gone, so the repair must wait for the next ones.
-    is_wary_ = alarm.raised && !alarm.excused;
+    has_enqueued_ = true;
+    collect_flags();
+    // The inputs of that work are gone, so only the next ones can show the cause.
+    is_wary_ = std::exchange(has_alarm_, false);
+    if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
     if (is_wary_) {
       failed(
-          "enqueued work has overflowed float16, or made a NaN, and its outputs cannot be trusted; run it again, which "
-          "repairs the model, and then capture it again if it was captured");
+          "enqueued work has overflowed float16, or met a NaN or an infinity that could hide an overflow; run it "
+          "again, "
+          "which gives the right outputs, and then capture it again if it was captured");
     }
-    if (alarm.bad_index) refuse_index();
   }
 
   std::vector<double> time(const ProgramPtr& program, Tensors inputs, int iterations) override {
+    collect_flags();
     return plain_->time(latest(program), inputs, iterations);
   }
   std::vector<double> time_launches(const ProgramPtr& program, Tensors inputs) override {
+    collect_flags();
     return plain_->time_launches(latest(program), inputs);
   }
   CopyTimes time_copies(const ProgramPtr& program, Tensors inputs) override {
+    collect_flags();
     return plain_->time_copies(latest(program), inputs);
   }
   void step(const ProgramPtr& program, Tensors inputs, const LaunchObserver& after_launch) override {
+    collect_flags();
     plain_->step(latest(program), inputs, after_launch);
   }
   bool is_capturing(CallerStream stream) override { return plain_->is_capturing(stream); }
@@ -77,8 +90,24 @@ class RepairingExecutor final : public Executor {
   void copy(std::span<const MemoryCopy> copies) override { plain_->copy(copies); }
 
  private:
+  /// Keeps what enqueued work has flagged for wait(), since any other run clears the flags.
+  void collect_flags() {
+    if (!std::exchange(has_enqueued_, false) && !was_captured_) return;
+    try {
+      plain_->wait();
+      has_alarm_ |= plain_->alarm();
+    } catch (const Error&) {
+      failure_ = std::current_exception();
+    }
+  }
+
   GpuBackend& backend_;
   std::unique_ptr<GpuExecutor> plain_;
+  bool has_enqueued_ = false;
+  /// A caller may replay its graph at any time.
+  bool was_captured_ = false;
+  bool has_alarm_ = false;
+  std::exception_ptr failure_;
   /// Whether the latest wait() has reported an overflow. Until the next one, each enqueued run is checked at once.
   bool is_wary_ = false;
 };

@@ -188,7 +188,7 @@ std::vector<Kernel> Task::candidates(const Target& allowed) const {
   gather(choice.family);
   std::ranges::for_each(choice.rivals, gather);
   for (Kernel& kernel : kernels) {
-    if (!kernel.library) kernel.source.insert(0, watch.macros());
+    if (!kernel.library) kernel.source.insert(0, macro_for(watch));
   }
   return kernels;
 }

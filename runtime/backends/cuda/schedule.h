@@ -31,7 +31,7 @@ struct Task {
   bool keeps_float32 = false;
   BufferId workspace = 0;
   StreamOrder order;
-  Watch watch;
+  Watch watch = Watch::nothing;
 
   bool runs_on_host() const { return choice.family == nullptr; }
   /// Its family's, then those of the rivals that can work with its layouts.

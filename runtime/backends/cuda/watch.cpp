@@ -1,12 +1,7 @@
 #include "runtime/backends/cuda/watch.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <array>
-#include <functional>
 #include <ranges>
-#include <set>
 
 #include "graph/numerics/infinities.h"
 #include "graph/numerics/quantised.h"
@@ -36,10 +31,6 @@ bool narrows_a_result(const Task& task) {
   return false;
 }
 
-bool reads_narrowed(const Task& task) {
-  return !std::ranges::equal(task.body->inputs(), task.inputs, std::not_fn(is_narrowed));
-}
-
 /// The tasks that compute nodes, as opposed to copies.
 std::map<const Node*, Task*> tasks_by_node(Schedule& schedule) {
   std::map<const Node*, Task*> tasks;
@@ -49,36 +40,10 @@ std::map<const Node*, Task*> tasks_by_node(Schedule& schedule) {
   return tasks;
 }
 
-/// Finds the tasks where narrowing begins. They always watch, so that they can excuse what comes in with the inputs.
-void find_entries(Schedule& schedule, const Graph& graph) {
-  const std::map<const Node*, Task*> tasks = tasks_by_node(schedule);
-  std::set<const Node*> spoilt;
-  for (const Node& node : graph.nodes()) {
-    const auto found = tasks.find(&node);
-    if (std::ranges::any_of(node.inputs(), [&](Value input) { return spoilt.contains(input.node); }) ||
-        (found != tasks.end() && reads_narrowed(*found->second))) {
-      spoilt.insert(&node);
-    } else if (found != tasks.end()) {
-      Task& task = *found->second;
-      if (!task.keeps_float32 && std::ranges::any_of(task.body->nodes(), is_product)) {
-        if (!rounded_on_chip(task).empty()) task.watch.entry = Watch::Entry::on_load;
-        spoilt.insert(&node);
-      } else if (narrows_a_result(task)) {
-        task.watch.entry = Watch::Entry::on_store;
-        spoilt.insert(&node);
-      }
-    }
-  }
-  // A copy that reads float32 from an unspoilt buffer is one too, whether it fills a concatenation or feeds a product.
-  for (Task& task : schedule.tasks) {
-    if (is_narrowing_copy(task) && !spoilt.contains(task.results[0].node)) task.watch.entry = Watch::Entry::on_store;
-  }
-}
-
 /// Walks the graph backwards, and knows of each value which of its infinities are sure to raise the alarm.
 class Poster {
  public:
-  explicit Poster(Watch::For what) : what_(what) {}
+  explicit Poster(Watch what) : what_(what) {}
 
   void visit(const Node& node, Task* task) {
     if (task == nullptr) {
@@ -86,10 +51,10 @@ class Poster {
       return;
     }
     InfinitiesOf inner = trace_body(*task);
-    if (task->watch.entry != Watch::Entry::nowhere || has_blind_spot(*task, inner)) {
-      task->watch.what = what_;
+    if (has_blind_spot(*task, inner)) {
+      task->watch = what_;
       for (std::size_t i = 0; i < task->results.size(); ++i) {
-        if (what_ == Watch::For::infinity_or_nan && is_narrowed(task->results[i], task->outputs[i]))
+        if (what_ == Watch::infinity_or_nan && is_narrowed(task->results[i], task->outputs[i]))
           noticed_[task->results[i]] = Infinities::both;
       }
       inner = trace_body(*task);
@@ -122,7 +87,7 @@ class Poster {
                                [&](Value value) { return inner[value] < possible_overflow(value); });
   }
 
-  Watch::For what_;
+  Watch what_;
   InfinitiesOf noticed_;
 };
 
@@ -130,12 +95,12 @@ class Poster {
 void watch_for_libraries(Schedule& schedule, const Target& target) {
   std::vector<Task> tasks;
   for (Task& task : schedule.tasks) {
-    const Watch::For what = task.watch.what;
-    if (what != Watch::For::nothing) std::erase_if(task.choice.rivals, is_library);
+    const Watch what = task.watch;
+    if (what != Watch::nothing) std::erase_if(task.choice.rivals, is_library);
     const Task& added = tasks.emplace_back(std::move(task));
-    if (what == Watch::For::nothing || !is_library(added.choice.family) || !narrows_a_result(added)) continue;
+    if (what == Watch::nothing || !is_library(added.choice.family) || !narrows_a_result(added)) continue;
     Task pass = make_copy(added.results[0], added.outputs[0], added.outputs[0], added.origins, target);
-    pass.watch.what = what;
+    pass.watch = what;
     pass.workspace = static_cast<BufferId>(schedule.sizes.size());
     schedule.sizes.push_back(0);
     tasks.push_back(std::move(pass));
@@ -147,12 +112,9 @@ void watch_for_libraries(Schedule& schedule, const Target& target) {
 
 }  // namespace
 
-std::string Watch::macros() const {
-  constexpr std::array entries{"nowhere", "on_load", "on_store"};
-  if (what == For::nothing) return {};
-  return fmt::format("#define WATCH {}\n#define WATCH_ENTRY {}\n",
-                     what == For::infinity ? "infinity" : "infinity_or_nan",
-                     entries.at(static_cast<std::size_t>(entry)));
+std::string macro_for(Watch watch) {
+  if (watch == Watch::nothing) return {};
+  return watch == Watch::infinity ? "#define WATCH infinity\n" : "#define WATCH infinity_or_nan\n";
 }
 
 Values rounded_on_chip(const Task& task) {
@@ -173,8 +135,7 @@ Values rounded_on_chip(const Task& task) {
 }
 
 void post_watches(Schedule& schedule, const Graph& graph, const Target& target, bool has_own_nans) {
-  const Watch::For what = has_own_nans ? Watch::For::infinity : Watch::For::infinity_or_nan;
-  find_entries(schedule, graph);
+  const Watch what = has_own_nans ? Watch::infinity : Watch::infinity_or_nan;
   const std::map<const Node*, Task*> tasks = tasks_by_node(schedule);
   Poster poster(what);
   for (const Node& node : graph.nodes() | std::views::reverse) {
@@ -183,7 +144,7 @@ void post_watches(Schedule& schedule, const Graph& graph, const Target& target, 
   }
   // A copy is bound by memory, so it watches for free.
   for (Task& task : schedule.tasks) {
-    if (is_narrowing_copy(task)) task.watch.what = what;
+    if (is_narrowing_copy(task)) task.watch = what;
   }
   watch_for_libraries(schedule, target);
 }

@@ -14,27 +14,10 @@ struct Target;
 struct Task;
 
 /// What a launch does with the values that it rounds to float16.
-struct Watch {
-  enum class For : std::uint8_t { nothing, infinity, infinity_or_nan };
-  /// Where it narrows values that no earlier narrowing can have spoilt.
-  enum class Entry : std::uint8_t { nowhere, on_load, on_store };
+enum class Watch : std::uint8_t { nothing, infinity, infinity_or_nan };
 
-  For what = For::nothing;
-  Entry entry = Entry::nowhere;
-
-  /// The lines that go before its kernel's source.
-  std::string macros() const;
-};
-
-/// What the launches of one or more runs have seen.
-struct Alarm {
-  /// A value in float16 was not finite.
-  bool raised = false;
-  /// One was not finite even before it was first narrowed, which may be all that is behind the alarm.
-  bool excused = false;
-  /// An index was out of range as well.
-  bool bad_index = false;
-};
+/// What goes before the source of a kernel that watches so.
+std::string macro_for(Watch watch);
 
 /// The variable operands of the task's products that its kernel rounds for itself: those that it computes, and those
 /// that lie in memory as float32.

@@ -129,11 +129,15 @@ std::int64_t narrow_results(const Network& net, const Model& model) {
                                [](const KernelDetail& kernel) { return kernel.layout.starts_with("float16"); });
 }
 
-Tensor enqueue(Context& context, const Network& net) {
+void enqueue_into(Tensor& output, Context& context, const Network& net) {
   const Tensor input = only(net.inputs);
-  Tensor output(DataType::float32, {8, 8});
   context.enqueue({{input.type(), input.shape(), input.bytes().data()}},
                   {{output.type(), output.shape(), output.bytes().data()}}, nullptr);
+}
+
+Tensor enqueue(Context& context, const Network& net) {
+  Tensor output(DataType::float32, {8, 8});
+  enqueue_into(output, context, net);
   context.wait();
   return output;
 }
@@ -165,6 +169,16 @@ TEST(Overflow, InEnqueuedWorkIsReportedAndTheNextRunIsRepaired) {
   Context context(model);
   EXPECT_THAT(failure_of([&] { enqueue(context, net); }), HasSubstr("overflowed float16"));
   for (int run = 0; run < 2; ++run) EXPECT_LT(net.error_of(enqueue(context, net)), tolerance);
+}
+
+TEST(Overflow, InEnqueuedWorkIsReportedOnceEvenAfterAnotherRun) {
+  const Network net = perceptron(up);
+  Context context(net.load(narrowed()));
+  Tensor output(DataType::float32, {8, 8});
+  enqueue_into(output, context, net);
+  context.run(perceptron(1).inputs);
+  EXPECT_THAT(failure_of([&] { context.wait(); }), HasSubstr("overflowed float16"));
+  EXPECT_EQ(failure_of([&] { context.wait(); }), "no error");
 }
 
 TEST(Overflow, IsRememberedInAnEngine) {
@@ -201,8 +215,6 @@ TEST(Overflow, IsNotBlamedForWhatComesWithTheInput) {
     const Model model = net.load(narrowed());
     const std::int64_t before = narrow_results(net, model);
     net.inputs.begin()->second.elements<float>()[3] = own;
-    Context context(model);
-    EXPECT_LT(net.error_of(enqueue(context, net)), tolerance);
     EXPECT_LT(net.error_on(model), tolerance);
     EXPECT_EQ(narrow_results(net, model), before);
 
@@ -210,6 +222,24 @@ TEST(Overflow, IsNotBlamedForWhatComesWithTheInput) {
     for (float& value : net.inputs.begin()->second.elements<float>()) value *= up;
     EXPECT_LT(net.error_on(model), tolerance);
   }
+}
+
+TEST(Overflow, InEnqueuedWorkIsNotHiddenByWhatComesWithTheInput) {
+  for (const float own : {std::numeric_limits<float>::quiet_NaN(), -std::numeric_limits<float>::infinity()}) {
+    Network net = perceptron(up);
+    net.inputs.begin()->second.elements<float>()[3] = own;
+    Context context(net.load(narrowed()));
+    EXPECT_THAT(failure_of([&] { enqueue(context, net); }), HasSubstr("overflowed float16"));
+    EXPECT_LT(net.error_of(enqueue(context, net)), tolerance);
+  }
+}
+
+TEST(Overflow, IsSuspectedOnlyOnceForNansInEnqueuedInputs) {
+  Network net = perceptron(1);
+  net.inputs.begin()->second.elements<float>()[3] = std::numeric_limits<float>::quiet_NaN();
+  Context context(net.load(narrowed()));
+  EXPECT_THAT(failure_of([&] { enqueue(context, net); }), HasSubstr("met a NaN"));
+  for (int run = 0; run < 3; ++run) EXPECT_LT(net.error_of(enqueue(context, net)), tolerance);
 }
 
 TEST(Overflow, IsNotBlamedForAMask) {

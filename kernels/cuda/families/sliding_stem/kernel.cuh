@@ -84,8 +84,7 @@ struct SlidingStemKernel {
 #pragma unroll
       for (int channel = 0; channel < P::channels; ++channel)
         pixel[channel] = P::OnLoad::evaluate(arguments, 0, channel, splat<1>(pixels[i][channel].value()))[0];
-      const uint2 bits =
-          strip.has_input(row) ? bit_cast<uint2>(narrow<Element, Entry::on_load>(arguments, pixel)) : uint2{};
+      const uint2 bits = strip.has_input(row) ? bit_cast<uint2>(narrow<Element>(arguments, pixel)) : uint2{};
       shared.rows[uint32(row) % ring_rows][threadIdx.x] = bits;
       shared.even_pixels[uint32(row) % ring_rows][threadIdx.x] = threadIdx.x % 2 == 0 ? bits : uint2{};
     }

@@ -89,8 +89,7 @@ struct StemKernel<P, List<Operands...>> {
 #pragma unroll
       for (int channel = 0; channel < P::channels; ++channel) pixel[channel] = pixels[i][channel].value();
       const int index = i * P::threads + threadIdx.x;
-      if (index < input_pixels)
-        shared.input[index] = bit_cast<PixelBits>(narrow<Element, Entry::on_load>(arguments, pixel));
+      if (index < input_pixels) shared.input[index] = bit_cast<PixelBits>(narrow<Element>(arguments, pixel));
     }
   }
 
