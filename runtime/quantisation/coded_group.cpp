@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <numeric>
 #include <set>
 
 #include "graph/support/fail.h"
@@ -89,9 +90,14 @@ void write_table(OnnxEditor& editor, const Layer& layer, const CodedWeights& wei
   const auto by_rows = [&](const std::string& name) {
     return editor.add_node(name + "_by_rows", "Reshape", {name, shape});
   };
+  // GatherBlockQuantized gives zeros for an index outside the table, so a Gather of the rows' numbers checks it first.
+  Tensor numbers(DataType::int32, {layer.filters()});
+  std::iota(numbers.elements<std::int32_t>().begin(), numbers.elements<std::int32_t>().end(), 0);
+  const std::string rows =
+      editor.add_node(layer.node->name + "/rows", "Gather",
+                      {editor.share_initializer(layer.weights_name() + "_numbers", numbers), layer.input()});
   editor.redefine_node(layer.node->position, "com.microsoft.GatherBlockQuantized",
-                       {by_rows(blocks[0]), layer.input(), by_rows(blocks[1])},
-                       {{"bits", 8}, {"block_size", block_size}});
+                       {by_rows(blocks[0]), rows, by_rows(blocks[1])}, {{"bits", 8}, {"block_size", block_size}});
 }
 
 void write_product(OnnxEditor& editor, const Layer& layer, const CodedWeights& weights) {

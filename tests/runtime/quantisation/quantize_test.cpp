@@ -178,6 +178,21 @@ TEST_F(Quantize, InInt4AnEmbeddingTableSharesTheOutputLayersCodes) {
   }
 }
 
+TEST_F(Quantize, InInt4AnIndexOutsideATableStillFails) {
+  constexpr std::int64_t words = 4096;
+  samples = {8, [](std::size_t number) {
+               return NamedTensors{{"x", make_integers({1}, {static_cast<std::int64_t>(number)})}};
+             }};
+  builder = OnnxBuilder(17);
+  builder.input("x", {DataType::int64, {1}});
+  builder.output("y");
+  add("y", "Gather", {weights({words, 256}), "x"});
+  EXPECT_THAT(write({.format = QuantizedFormat::int4}).quantized_layers, ElementsAre("y"));
+  for (const std::int64_t index : {words, -words - 1})
+    EXPECT_THAT(failure_of([&] { Context(Model(result(), one_thread)).run({{"x", make_integers({1}, {index})}}); }),
+                testing::HasSubstr("out of range"));
+}
+
 TEST_F(Quantize, LeavesOnlyTheSensitiveLayerInFloat) {
   start({1, 32, 4, 4});
   // The signal rides on an offset that takes all the steps, and that the second layer's bias removes again.
