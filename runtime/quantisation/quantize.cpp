@@ -132,9 +132,9 @@ class Quantiser {
   }
 
   void calibrate() {
-    if (split_.calibration.empty()) return;
     std::map<std::string, DataType> observed;
     for (const CodedGroup& group : groups_) group.list_observed(observed);
+    if (observed.empty() || split_.calibration.empty()) return;
     std::size_t done = 0;
     trials_.tell("calibrating", done, split_.calibration.size());
     trials_.run(model_, observed, split_.calibration, [&](const NamedTensors& values) {
