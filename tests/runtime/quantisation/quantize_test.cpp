@@ -190,7 +190,7 @@ TEST_F(Quantize, InInt4AnIndexOutsideATableStillFails) {
   EXPECT_THAT(write({.format = QuantizedFormat::int4}).quantized_layers, ElementsAre("y"));
   for (const std::int64_t index : {words, -words - 1})
     EXPECT_THAT(failure_of([&] { Context(Model(result(), one_thread)).run({{"x", make_integers({1}, {index})}}); }),
-                testing::HasSubstr("out of range"));
+                testing::HasSubstr("is outside an axis"));
 }
 
 TEST_F(Quantize, LeavesOnlyTheSensitiveLayerInFloat) {
