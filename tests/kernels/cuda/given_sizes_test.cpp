@@ -5,7 +5,6 @@
 #include <set>
 
 #include "graph/operators/gather.h"
-#include "graph/operators/matmul.h"
 #include "graph/operators/norm.h"
 #include "graph/operators/pad.h"
 #include "graph/operators/pool.h"
@@ -15,7 +14,7 @@
 #include "runtime/backends/cuda/program.h"
 #include "tests/fixtures/gpu/gpu_harness.h"
 #include "tests/fixtures/random_graph.h"
-#include "tests/kernels/cuda/kernel_cases.h"
+#include "tests/kernels/cuda/case_parts.h"
 
 namespace inferfuse::cuda {
 namespace {
@@ -23,23 +22,18 @@ namespace {
 using Builder = Value (*)(TestGraph& test, std::int64_t batch, std::int64_t size);
 
 Target hiding_sizes(Target target, Arithmetic arithmetic) {
-  using enum Arithmetic;
-  target.narrow = arithmetic == fp16 ? DataType::float16 : arithmetic == bf16 ? DataType::bfloat16 : DataType::float32;
-  target.tf32 = arithmetic == tf32;
-  target.portable = arithmetic == portable;
-  return untuned(target, true);
+  target.portable = arithmetic == Arithmetic::portable;
+  return untuned(with_precision(target, arithmetic), true);
 }
 
-Value product_of(Value a, Value b) { return apply(MatMul(), {a, b}); }
-
 Value encoder(TestGraph& t, std::int64_t batch, std::int64_t length) {
-  const auto project = [&](Value x) { return product_of(x, t.weights({128, 128}) / 32) + t.weights({128}); };
+  const auto project = [&](Value x) { return matmul(x, t.weights({128, 128}) / 32) + t.weights({128}); };
   const auto norm = [](Value x) { return apply(Norm({2}, 1e-5F, true), {x}); };
   const Value tokens = cast(abs(t.input({batch, length})), DataType::int64);
   const Value x = norm(apply(Gather(0), {t.weights({16, 128}), tokens}) + t.weights({length, 128}));
-  const auto heads = [&](const Axes& order) { return transpose(reshape(project(x), {batch, length, 2, 64}), order); };
-  const Value scores = product_of(heads({0, 2, 1, 3}), heads({0, 2, 3, 1})) / 64 + t.input({batch, 1, 1, length});
-  const Value mixed = product_of(apply(Softmax({3}), {scores}), heads({0, 2, 1, 3}));
+  const auto split = [&](const Axes& order) { return transpose(reshape(project(x), {batch, length, 2, 64}), order); };
+  const Value scores = matmul(split({0, 2, 1, 3}), split({0, 2, 3, 1})) / 64 + t.input({batch, 1, 1, length});
+  const Value mixed = matmul(apply(Softmax({3}), {scores}), split({0, 2, 1, 3}));
   return project(norm(x + project(reshape(transpose(mixed, {0, 2, 1, 3}), {batch, length, 128}))));
 }
 
@@ -57,11 +51,6 @@ std::set<std::string> sources(Builder build, std::int64_t batch, std::int64_t si
   std::set<std::string> texts;
   for (const Task& task : plan(test.graph, target).tasks) texts.insert(task.candidates(target).at(0).source);
   return texts;
-}
-
-Trial make_sized_trial(TestGraph& test, std::string name, const Target& target, double tolerance) {
-  std::vector<Tensor> expected = evaluate(test.graph, test.inputs);
-  return {std::move(name), plan(test.graph, target), target, test.inputs, std::move(expected), tolerance};
 }
 
 TEST(GivenSizes, DivideExactly) {
@@ -131,7 +120,7 @@ TEST_P(GivenSizesOnGpu, KernelsMatchTheReference) {
     if (i / parts % 2 == 1) target.multiprocessors = 4;
     TestGraph test;
     test.graph.set_outputs(cases[i].build(test));
-    trials.push_back(make_sized_trial(test, cases[i].name, target, cases[i].tolerance));
+    trials.push_back(make_trial(test, cases[i].name, target, cases[i].tolerance));
   }
   expect_right_on_gpu(trials, 2);
 }
@@ -143,7 +132,7 @@ TEST_P(GivenSizesOnGpu, RandomGraphsMatchTheReference) {
     build_random_graph(test);
     const bool narrow = seed % 3 > 0;
     const Target target = hiding_sizes(gpu, narrow ? Arithmetic::fp16 : Arithmetic::fp32);
-    trials.push_back(make_sized_trial(test, "seed " + std::to_string(seed), target, narrow ? 2e-2 : 1e-4));
+    trials.push_back(make_trial(test, "seed " + std::to_string(seed), target, narrow ? 2e-2 : 1e-4));
   }
   expect_right_on_gpu(trials, 1);
 }
@@ -155,8 +144,8 @@ TEST_P(GivenSizesOnGpu, BothEndsOfABucketMatchTheReference) {
     TestGraph test;
     test.graph.set_outputs(
         {GetParam() % 2 == 0 ? encoder(test, batch, size) : classifier(test, batch, (size + 1) / 2)});
-    trials.push_back(make_sized_trial(test, to_string(Shape{batch, size}), hiding_sizes(gpu, arithmetic),
-                                      arithmetic == Arithmetic::fp16 ? 2e-2 : 1e-4));
+    trials.push_back(make_trial(test, to_string(Shape{batch, size}), hiding_sizes(gpu, arithmetic),
+                                arithmetic == Arithmetic::fp16 ? 2e-2 : 1e-4));
   }
   expect_right_on_gpu(trials, 1);
 }

@@ -1,3 +1,5 @@
+// The kernel cases of the families that detectors, segmenters and generators need.
+
 #include "graph/operators/conv_transpose.h"
 #include "graph/operators/norm.h"
 #include "graph/operators/resample.h"

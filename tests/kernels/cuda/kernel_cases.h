@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "tests/fixtures/test_graph.h"
+#include "tests/fixtures/gpu/gpu_harness.h"
 
 namespace inferfuse::cuda {
 
@@ -25,5 +25,11 @@ struct KernelCase {
 
 /// Sizes lie on both sides of the tiles' edges.
 std::vector<KernelCase> kernel_cases();
+
+/// Sets what float32 is narrowed or rounded to.
+Target with_precision(Target target, Arithmetic arithmetic);
+
+/// Evaluates the graph for the expected outputs, and then plans it.
+Trial make_trial(TestGraph& test, std::string name, const Target& target, double tolerance, bool fuse = true);
 
 }  // namespace inferfuse::cuda

@@ -16,17 +16,9 @@ namespace inferfuse::cuda {
 namespace {
 
 Target with_arithmetic(Target target, Arithmetic arithmetic) {
-  using enum Arithmetic;
-  target.narrow = arithmetic == fp16 ? DataType::float16 : arithmetic == bf16 ? DataType::bfloat16 : DataType::float32;
-  target.tf32 = arithmetic == tf32;
-  if (arithmetic == portable) target.architecture = 80;
+  if (arithmetic == Arithmetic::portable) target.architecture = 80;
   target.breadth = 10000;
-  return target;
-}
-
-Trial make_trial(TestGraph& test, std::string name, const Target& target, double tolerance, bool fuse = true) {
-  std::vector<Tensor> expected = evaluate(test.graph, test.inputs);
-  return {std::move(name), plan(test.graph, target, fuse), target, test.inputs, std::move(expected), tolerance};
+  return with_precision(target, arithmetic);
 }
 
 class Kernels : public testing::TestWithParam<KernelCase> {

@@ -1,0 +1,70 @@
+// The kernel cases of attention.
+
+#include <cmath>
+
+#include "graph/operators/softmax.h"
+#include "graph/tensors/element.h"
+#include "tests/kernels/cuda/case_parts.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+using enum Arithmetic;
+using T = TestGraph;
+
+/// Heads that lie side by side in memory, as projections leave them.
+Value heads(T& t, std::int64_t length, std::int64_t width, DataType type = half) {
+  return transpose(t.input({2, length, 3, width}, type), {0, 2, 1, 3});
+}
+
+Value mix(Value scores, Value values) { return matmul(apply(Softmax({scores.rank() - 1}), {scores}), values); }
+
+Values attend(Value scores, Value values) { return {transpose(mix(scores, values), {0, 2, 1, 3})}; }
+
+Value scores(T& t, std::int64_t queries, std::int64_t keys, std::int64_t width, DataType type = half) {
+  return matmul(heads(t, queries, width, type) * 0.125, transpose(heads(t, keys, width, type), {0, 1, 3, 2}));
+}
+
+Values masked_attention(T& t) {
+  const Value mask = where(less(t.input({2, 1, 1, 128}), 0), t.input(make_tensor(DataType::float32, {}, {-3.4e38})), 0);
+  const Value products = matmul(t.input({2, 50, 32}), t.input({2, 32, 128}));
+  return {mix(products * 0.25 + reshape(mask, {2, 1, 128}), t.input({2, 128, 40}))};
+}
+
+/// The visible keys come last, so that whole tiles of a row are minus infinity before any is not.
+template <DataType Type>
+Values long_attention(T& t) {
+  std::vector<double> mask(std::size_t{70} * 530);
+  for (std::size_t i = 0; i < mask.size(); ++i) mask[i] = i % 530 >= i / 530 * 7 ? 0 : -INFINITY;
+  return attend(scores(t, 70, 530, 80, Type) + constant(t.graph, make_tensor(Type, {70, 530}, mask)),
+                heads(t, 530, 128, Type));
+}
+
+/// Three batch axes, keys and values that some heads share, odd widths, and a residual.
+Values grouped_attention(T& t) {
+  const Value products = matmul(t.input({2, 2, 3, 17, 13}) * 0.11, t.input({2, 2, 1, 13, 35}) * 0.7);
+  return {mix(products, t.input({2, 1, 35, 21}) * 0.3) + t.input({2, 2, 3, 17, 21})};
+}
+
+}  // namespace
+
+std::vector<KernelCase> attention_cases() {
+  const auto odd_length = [](T& t) { return attend(scores(t, 197, 197, 64), heads(t, 197, 64)); };
+  const std::string mma = "mma_attention";
+  return {
+      {"attention_odd_length", "attention", fp32, odd_length, 3e-3},
+      {"attention_masked", "attention", fp16, masked_attention, 3e-3},
+      {"attention_causal_and_long", "attention", fp32, long_attention<half>, 3e-3},
+      {"mma_attention_odd_length", mma, portable, odd_length, 3e-3},
+      {"mma_attention_masked_float32", mma, fp32, masked_attention, 2e-6},
+      {"mma_attention_masked_tf32", mma, tf32, masked_attention, 3e-3},
+      {"mma_attention_long", mma, portable, long_attention<half>, 3e-3},
+      {"mma_attention_long_float32", mma, fp32, long_attention<DataType::float32>, 2e-6},
+      {"mma_attention_grouped_float32", mma, fp32, grouped_attention, 2e-6},
+      {"mma_attention_grouped_bfloat16", mma, bf16, grouped_attention, 3e-2},
+      {"mma_attention_wide_head", mma, fp32, [](T& t) { return attend(scores(t, 1, 40, 256), heads(t, 40, 160)); },
+       3e-3},
+  };
+}
+
+}  // namespace inferfuse::cuda
