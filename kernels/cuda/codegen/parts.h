@@ -1,4 +1,4 @@
-// What the families for sequences, selection and sampling share.
+// What the families of single operators share.
 #pragma once
 
 #include "kernels/cuda/codegen/writer.h"

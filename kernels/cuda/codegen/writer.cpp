@@ -46,6 +46,11 @@ void check_reach(const SizedLayout& layout) {
 
 MatrixAxes MatrixAxes::pixels(std::int64_t rank) { return along({1}, rank); }
 
+MatrixAxes MatrixAxes::first(std::int64_t count, std::int64_t rank) {
+  const Axes axes = all_axes(rank);
+  return {{axes.begin(), axes.begin() + count}, {axes.begin() + count, axes.end()}};
+}
+
 MatrixAxes MatrixAxes::last(std::int64_t rank) { return along({rank - 1}, rank); }
 
 MatrixAxes MatrixAxes::along(Axes columns, std::int64_t rank) {

@@ -18,6 +18,8 @@ struct MatrixAxes {
 
   /// Pixels by channels, for [batch, channels, spatial...].
   static MatrixAxes pixels(std::int64_t rank);
+  /// The first `count` axes against the others.
+  static MatrixAxes first(std::int64_t count, std::int64_t rank);
   /// The last axis against all others.
   static MatrixAxes last(std::int64_t rank);
   /// `columns` against all others.

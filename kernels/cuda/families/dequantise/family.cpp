@@ -1,15 +1,11 @@
 #include "kernels/cuda/codegen/packed.h"
+#include "kernels/cuda/codegen/parts.h"
 #include "kernels/cuda/families/families.h"
 
 namespace inferfuse::cuda::dequantise {
 namespace {
 
 constexpr std::int64_t threads = 256;
-
-std::string decline(const Graph& body, const Target& /*target*/) {
-  const Anchored nodes = match<Dequantise>(body);
-  return std::string(nodes && nodes.pointwise == nullptr ? "" : other_operators);
-}
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Node& node = *match<Dequantise>(problem.body).anchor;
@@ -24,6 +20,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family family{"dequantise", decline, nullptr, candidates};
+const Family family{"dequantise", unless_one_of<Dequantise>, nullptr, candidates};
 
 }  // namespace inferfuse::cuda::dequantise

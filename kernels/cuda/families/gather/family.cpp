@@ -1,22 +1,11 @@
 #include "graph/operators/gather.h"
-#include "kernels/cuda/codegen/writer.h"
+#include "kernels/cuda/codegen/parts.h"
 #include "kernels/cuda/families/families.h"
 
 namespace inferfuse::cuda::gather {
 namespace {
 
 constexpr std::int64_t threads = 256;
-
-std::string decline(const Graph& body, const Target& /*target*/) {
-  const Anchored gather = match<Gather>(body);
-  return std::string(gather && gather.pointwise == nullptr ? "" : other_operators);
-}
-
-/// The first `count` axes against the others.
-MatrixAxes split_after(std::int64_t count, std::int64_t rank) {
-  const Axes axes = all_axes(rank);
-  return {{axes.begin(), axes.begin() + count}, {axes.begin() + count, axes.end()}};
-}
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Node& node = *match<Gather>(problem.body).anchor;
@@ -34,14 +23,15 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   writer.size("choices", data.sizes()[axis]);
   writer.size("index_count", element_count(indices.sizes()));
   writer.limit_runs(vector);
-  writer.type("Data", writer.access(problem.operand(data), split_after(axis + 1, data.rank())));
-  writer.type("Indices", writer.access(problem.operand(indices), split_after(indices.rank(), indices.rank())));
-  writer.type("Output", writer.access(problem.outputs[0], split_after(axis + indices.rank(), node.output().rank())));
+  writer.type("Data", writer.access(problem.operand(data), MatrixAxes::first(axis + 1, data.rank())));
+  writer.type("Indices", writer.access(problem.operand(indices), MatrixAxes::first(indices.rank(), indices.rank())));
+  writer.type("Output",
+              writer.access(problem.outputs[0], MatrixAxes::first(axis + indices.rank(), node.output().rank())));
   return {writer.finish("", {ceil_div(elements / vector, threads), threads})};
 }
 
 }  // namespace
 
-const Family family{"gather", decline, nullptr, candidates};
+const Family family{"gather", unless_one_of<Gather>, nullptr, candidates};
 
 }  // namespace inferfuse::cuda::gather

@@ -1,18 +1,13 @@
 #include <ranges>
 
 #include "graph/operators/pad.h"
-#include "kernels/cuda/codegen/writer.h"
+#include "kernels/cuda/codegen/parts.h"
 #include "kernels/cuda/families/families.h"
 
 namespace inferfuse::cuda::pad {
 namespace {
 
 constexpr std::int64_t threads = 256;
-
-std::string decline(const Graph& body, const Target& /*target*/) {
-  const Anchored pad = match<Pad>(body);
-  return std::string(pad && pad.pointwise == nullptr ? "" : other_operators);
-}
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Node& node = *match<Pad>(problem.body).anchor;
@@ -36,6 +31,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family family{"pad", decline, nullptr, candidates};
+const Family family{"pad", unless_one_of<Pad>, nullptr, candidates};
 
 }  // namespace inferfuse::cuda::pad

@@ -1,16 +1,11 @@
 #include "graph/operators/reinterpret.h"
-#include "kernels/cuda/codegen/writer.h"
+#include "kernels/cuda/codegen/parts.h"
 #include "kernels/cuda/families/families.h"
 
 namespace inferfuse::cuda::reinterpret {
 namespace {
 
 constexpr std::int64_t threads = 256;
-
-std::string decline(const Graph& body, const Target& /*target*/) {
-  const Anchored nodes = match<Reinterpret>(body);
-  return std::string(nodes && nodes.pointwise == nullptr ? "" : other_operators);
-}
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Node& node = *match<Reinterpret>(problem.body).anchor;
@@ -31,6 +26,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family family{"reinterpret", decline, nullptr, candidates};
+const Family family{"reinterpret", unless_one_of<Reinterpret>, nullptr, candidates};
 
 }  // namespace inferfuse::cuda::reinterpret

@@ -3,7 +3,7 @@
 
 #include "graph/operators/scatter.h"
 #include "graph/tensors/element.h"
-#include "kernels/cuda/codegen/writer.h"
+#include "kernels/cuda/codegen/parts.h"
 #include "kernels/cuda/families/families.h"
 
 namespace inferfuse::cuda::scatter {
@@ -12,11 +12,6 @@ namespace {
 constexpr std::int64_t threads = 128;
 constexpr std::int64_t warps = threads / 32;
 constexpr std::int64_t tile_columns = 128;
-
-std::string decline(const Graph& body, const Target& /*target*/) {
-  const Anchored scatter = match<Scatter>(body);
-  return std::string(scatter && scatter.pointwise == nullptr ? "" : other_operators);
-}
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Node& node = *match<Scatter>(problem.body).anchor;
@@ -59,6 +54,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family family{"scatter", decline, nullptr, candidates};
+const Family family{"scatter", unless_one_of<Scatter>, nullptr, candidates};
 
 }  // namespace inferfuse::cuda::scatter

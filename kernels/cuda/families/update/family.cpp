@@ -1,5 +1,5 @@
 #include "graph/operators/update.h"
-#include "kernels/cuda/codegen/writer.h"
+#include "kernels/cuda/codegen/parts.h"
 #include "kernels/cuda/families/families.h"
 
 namespace inferfuse::cuda::update {
@@ -7,18 +7,12 @@ namespace {
 
 constexpr std::int64_t threads = 256;
 
-std::string decline(const Graph& body, const Target& /*target*/) {
-  const Anchored update = match<Update>(body);
-  return std::string(update && update.pointwise == nullptr ? "" : other_operators);
-}
-
 /// The scheduler has put the whole tensor where the result is to lie.
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Node& node = *match<Update>(problem.body).anchor;
   const Update& update = *node.as<Update>();
   const Value part = node.input(1);
-  const Axes axes = all_axes(part.rank());
-  const MatrixAxes matrix{{axes.begin(), axes.begin() + update.axis + 1}, {axes.begin() + update.axis + 1, axes.end()}};
+  const MatrixAxes matrix = MatrixAxes::first(update.axis + 1, part.rank());
   const Size rows = element_count(select_axes(part.sizes(), matrix.rows));
   const Size columns = element_count(select_axes(part.sizes(), matrix.columns));
   const std::int64_t vector = planned_width(columns, 4, target);
@@ -40,6 +34,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family family{"update", decline, nullptr, candidates};
+const Family family{"update", unless_one_of<Update>, nullptr, candidates};
 
 }  // namespace inferfuse::cuda::update
