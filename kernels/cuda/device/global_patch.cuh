@@ -16,6 +16,9 @@ struct GlobalPatch {
   int lower_offset = 8;
   int lower_rows = rows - 8;
 
+  /// Whether the upper or the lower of this lane's two rows exists.
+  __forceinline__ bool has_row(bool is_lower) const { return lane_index() / 4 < (is_lower ? lower_rows : rows); }
+
   template <class A>
   __forceinline__ Patch<typename A::Stored> load(const auto& arguments) const {
     Vector<Vector<typename A::Stored, run>, 8 / run> runs{};
@@ -38,7 +41,7 @@ struct GlobalPatch {
       const bool is_lower = row_in_patch(element) == 1;
       const int down = lane_index() / 4;
       const int across = column + lane_index() % 4 * 2 + element / 4 * 8 + element % 2;
-      if (down < (is_lower ? lower_rows : rows) && across < Columns)
+      if (has_row(is_lower) && across < Columns)
         visit(element / run, row + down * step + (is_lower ? lower_offset : 0), across);
     }
   }

@@ -16,6 +16,9 @@ constexpr Watch watched = Watch::WATCH;
 constexpr Watch watched = Watch::nothing;
 #endif
 
+template <class T>
+constexpr bool is_watched = watched != Watch::nothing && is_same<T, float16>;
+
 /// A predicated store, since a branch would keep the compiler from overlapping the work on its two sides.
 __forceinline__ void raise_if(bool condition, int& flag) {
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.u32 [%1], 1; }" ::"r"(uint32(condition)),
@@ -36,18 +39,15 @@ class Watcher {
     }
   }
 
-  /// T is the type of the values.
+  /// T is the type of the values. They raise no alarm if they are padding.
   template <class T>
-  __forceinline__ void report(const auto& arguments) const {
+  __forceinline__ void report(const auto& arguments, bool is_padding = false) const {
     // Only an exponent of all ones carries into the sign.
-    if constexpr (is_watched<T>)
-      raise_if(watched == Watch::infinity ? (seen_ + 0x04000400) & 0x80008000 : seen_, arguments.flags().alarm);
+    const bool has_seen = watched == Watch::infinity ? (seen_ + 0x04000400) & 0x80008000 : seen_;
+    if constexpr (is_watched<T>) raise_if(has_seen && !is_padding, arguments.flags().alarm);
   }
 
  private:
-  template <class T>
-  static constexpr bool is_watched = watched != Watch::nothing && is_same<T, float16>;
-
   __forceinline__ void add_pair(uint32 pair) {
     if constexpr (watched == Watch::infinity) {
       // The maximum ignores NaN.

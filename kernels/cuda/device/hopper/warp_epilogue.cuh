@@ -52,6 +52,8 @@ class WarpEpilogue<Shape, E, Strips, Width, Place, List<Operands...>> {
   static constexpr int patches = Width / patch_size;
   static constexpr bool stages_output = is_staged<Output>;
   static constexpr bool stages_operand = (is_staged<Operands> || ...);
+  /// One for each of a thread's two rows in a strip.
+  using RowWatchers = Watcher[2];
 
  public:
   /// The copy engine moves a strip in boxes of this many columns.
@@ -92,8 +94,8 @@ class WarpEpilogue<Shape, E, Strips, Width, Place, List<Operands...>> {
       reclaim_staging();
     }
     // Other results are watched by their Access.
-    constexpr bool watches = stages_output || is_on_chip<Output>;
-    Watcher watcher;
+    constexpr bool watches = is_watched<typename Output::Stored> && (stages_output || is_on_chip<Output>);
+    RowWatchers watchers[Strips];
 #pragma unroll
     for (int patch = 0; patch < patches; ++patch) {
 #pragma unroll
@@ -101,7 +103,7 @@ class WarpEpilogue<Shape, E, Strips, Width, Place, List<Operands...>> {
         const auto exact = E::apply(sums(strip, patch), operand<Operands>(arguments, strip, patch)...);
         const auto results = convert<typename Output::Stored>(exact);
         keep(strip, patch, exact);
-        if constexpr (watches) watcher.add(results);
+        if constexpr (watches) watch_patch(watchers[strip], patch, results);
         if constexpr (stages_output) {
           staged_patch<typename Output::Stored>(strip, patch).store(results);
         } else {
@@ -118,7 +120,7 @@ class WarpEpilogue<Shape, E, Strips, Width, Place, List<Operands...>> {
         commit_stores();
       }
     }
-    if constexpr (watches) watcher.report<typename Output::Stored>(arguments);
+    if constexpr (watches) report_rows(arguments, watchers);
   }
 
   __forceinline__ void finish(const auto& arguments, const auto& sums) {
@@ -206,6 +208,27 @@ class WarpEpilogue<Shape, E, Strips, Width, Place, List<Operands...>> {
       return convert<Wide<Stored>>(held.preloaded[strip * patches + patch]);
     } else {
       return convert<Wide<Stored>>(global_patch(strip, patch).template load<A>(arguments));
+    }
+  }
+
+  /// Results past the matrix's edge come from operands of zero, so a division makes them infinite or NaN. They must
+  /// raise no alarm. Columns are left out here, eight at a time, and rows when the watchers report.
+  template <class T>
+  __forceinline__ void watch_patch(RowWatchers& watchers, int patch, const Patch<T>& results) const {
+    const auto pairs = bit_cast<Vector<Vector<T, 2>, 4>>(results);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (known_multiple<Shape::columns, Width> || place_.column + patch * patch_size + i / 2 * 8 < Shape::columns)
+        watchers[i % 2].add(pairs[i]);
+    }
+  }
+
+  __forceinline__ void report_rows(const auto& arguments, const RowWatchers (&watchers)[Strips]) const {
+#pragma unroll
+    for (int i = 0; i < 2 * Strips; ++i) {
+      // A block's share of a split tile may lie past the last column altogether.
+      const bool exists = place_.column < Shape::columns && global_patch(i / 2, 0).has_row(i % 2 == 1);
+      watchers[i / 2][i % 2].template report<typename Output::Stored>(arguments, !exists);
     }
   }
 
