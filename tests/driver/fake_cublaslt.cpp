@@ -40,6 +40,7 @@ int cublasLtMatmul(void* /*handle*/, void* /*operation*/, void* /*alpha*/, void*
   fake_driver().library_streams.push_back(stream);
   inferfuse::FakeDriver::Arguments arguments{nullptr, a, b};
   void* parameter = &arguments;
-  return cuLaunchKernelEx(nullptr, nullptr, &parameter, nullptr);
+  const CUlaunchConfig one_thread{1, 1, 1, 1, 1, 1, 0, static_cast<CUstream>(stream)};
+  return cuLaunchKernelEx(&one_thread, nullptr, &parameter, nullptr);
 }
 }

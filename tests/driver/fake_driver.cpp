@@ -9,6 +9,8 @@
 #include <cstring>
 #include <list>
 #include <mutex>
+#include <set>
+#include <span>
 #include <string_view>
 #include <utility>
 
@@ -19,6 +21,9 @@ struct CUgraphNode_st {
   Arguments arguments;
   /// How long after the graph's start it ends.
   float end = 0;
+  unsigned blocks = 1;
+  unsigned cluster_blocks = 1;
+  std::set<CUgraphNode> before;
 };
 
 /// Also serves as the executable graph, which shares its nodes.
@@ -34,8 +39,12 @@ std::vector<CUgraphNode> frontier;
 /// Only graphs take time.
 double clock_milliseconds = 0;
 std::map<CUevent, double> event_times;
-/// Several threads record the events of one large copy.
-std::mutex events_mutex;
+/// Several threads make one large copy, and record its events.
+std::mutex copies_mutex;
+/// How many contexts the thread has pushed.
+thread_local int context_depth = 0;
+/// The most dynamic shared memory that each function was allowed.
+std::map<CUfunction, unsigned> shared_limits;
 
 Arguments arguments_in(void** parameters) { return *static_cast<const Arguments*>(parameters[0]); }
 
@@ -53,9 +62,32 @@ CUresult give_handle(Handle* handle) {
 
 void* host(CUdeviceptr address) { return std::bit_cast<void*>(address); }
 
-CUresult copy(void* to, const void* from, std::size_t bytes) {
-  std::memcpy(to, from, bytes);
-  return CUDA_SUCCESS;
+CUresult valid_if(bool condition) { return condition ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE; }
+
+bool is_capturing(CUstream stream) { return stream != nullptr && stream == fake_driver().capturing; }
+
+/// The bytes from the address to the end of its allocation; 0 for the host's memory.
+std::size_t room_at(CUdeviceptr address) {
+  for (const auto& [start, bytes] : fake_driver().allocations) {
+    if (const std::size_t offset = address - std::bit_cast<CUdeviceptr>(start); offset < bytes) return bytes - offset;
+  }
+  return 0;
+}
+
+int shared_bytes_per_multiprocessor() { return (fake_driver().architecture == 90 ? 228 : 164) * 1024; }
+
+bool is_valid_cluster(unsigned blocks, unsigned cluster_blocks) {
+  return cluster_blocks == 1 ||
+         (fake_driver().architecture >= 90 && cluster_blocks <= 8 && blocks % cluster_blocks == 0);
+}
+
+/// `Shape` is a launch's configuration or a node's parameters. A null function is one that a test has not loaded.
+template <class Shape>
+CUresult check_launch(CUfunction function, const Shape& shape, unsigned cluster_blocks) {
+  if (context_depth == 0) return CUDA_ERROR_INVALID_CONTEXT;
+  return valid_if(shape.gridDimX > 0 && std::in_range<int>(shape.gridDimX) && shape.blockDimX > 0 &&
+                  shape.blockDimX <= 1024 && is_valid_cluster(shape.gridDimX, cluster_blocks) &&
+                  (function == nullptr || shape.sharedMemBytes <= shared_limits.at(function)));
 }
 
 constexpr int map_rank = 4;
@@ -78,12 +110,7 @@ CUresult encode(CUtensorMap* map, CUtensorMapDataType type, void* address, const
     map->opaque[2 + axis] = sizes[axis] << 40 | stride;
   }
   map->opaque[0] = std::bit_cast<CUdeviceptr>(address);
-  const auto holds_tensor = [&](const auto& allocation) {
-    const auto start = std::bit_cast<CUdeviceptr>(allocation.first);
-    return start <= map->opaque[0] && last < start + allocation.second;
-  };
-  return is_valid && std::ranges::any_of(fake_driver().allocations, holds_tensor) ? CUDA_SUCCESS
-                                                                                  : CUDA_ERROR_INVALID_VALUE;
+  return valid_if(is_valid && last - map->opaque[0] < room_at(map->opaque[0]));
 }
 
 }  // namespace
@@ -103,18 +130,13 @@ CUresult cuDeviceGetCount(int* count) { return give(count, 1); }
 CUresult cuDeviceGetName(char* name, int size, CUdevice) { return give(name + fake_driver().gpu_name.copy(name, size - 1), 0); }
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice) { return give_handle(context); }
 CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
-CUresult cuCtxPushCurrent(CUcontext) { return CUDA_SUCCESS; }
-CUresult cuCtxPopCurrent(CUcontext*) { return CUDA_SUCCESS; }
-CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream) { return copy(host(to), host(from), bytes); }
-CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream) { std::memset(host(to), value, bytes); return CUDA_SUCCESS; }
-CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned) { return give(address, std::malloc(bytes)); }
+CUresult cuCtxPushCurrent(CUcontext) { return give(&context_depth, context_depth + 1); }
+CUresult cuCtxPopCurrent(CUcontext*) { return give(&context_depth, context_depth - 1); }
 CUresult cuMemFreeHost(void* address) { std::free(address); return CUDA_SUCCESS; }
 CUresult cuModuleUnload(CUmodule) { return CUDA_SUCCESS; }
-CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char*) { return give_handle(function); }
-CUresult cuFuncSetAttribute(CUfunction, CUfunction_attribute, int) { return CUDA_SUCCESS; }
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char*) { give_handle(function); return give(&shared_limits[*function], 48 * 1024); }
 CUresult cuStreamCreate(CUstream* stream, unsigned) { return give_handle(stream); }
 CUresult cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }
-CUresult cuStreamSynchronize(CUstream) { return static_cast<CUresult>(fake_driver().error_of_waits); }
 CUresult cuStreamGetId(CUstream stream, unsigned long long* id) { return give(id, std::bit_cast<std::uintptr_t>(stream)); }
 CUresult cuStreamWaitEvent(CUstream, CUevent, unsigned) { return give(&fake_driver().event_waits, fake_driver().event_waits + 1); }
 CUresult cuStreamBeginCapture(CUstream, CUstreamCaptureMode) { ++fake_driver().captures; return give(&recording, new CUgraph_st); }
@@ -123,22 +145,59 @@ CUresult cuGraphCreate(CUgraph* graph, unsigned) { return give(graph, new CUgrap
 CUresult cuGraphExecDestroy(CUgraphExec) { return CUDA_SUCCESS; }
 CUresult cuEventCreate(CUevent* event, unsigned) { return give_handle(event); }
 CUresult cuEventDestroy(CUevent) { return CUDA_SUCCESS; }
-CUresult cuEventRecord(CUevent event, CUstream) { const std::scoped_lock lock(events_mutex); return give(&event_times[event], clock_milliseconds); }
+CUresult cuEventRecord(CUevent event, CUstream) { const std::scoped_lock lock(copies_mutex); return give(&event_times[event], clock_milliseconds); }
 CUresult cuEventSynchronize(CUevent) { return static_cast<CUresult>(fake_driver().error_of_waits); }
 CUresult cuEventQuery(CUevent) { return CUDA_SUCCESS; }
 CUresult cuCtxSynchronize() { return CUDA_SUCCESS; }
-CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) { return give(milliseconds, event_times[end] - event_times[start]); }
+// Drivers before CUDA 12.8 have only this first version.
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) { return give(milliseconds, event_times[end] - event_times[start]); }
 // clang-format on
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice) {
   if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return give(value, fake_driver().architecture / 10);
   if (which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return give(value, fake_driver().architecture % 10);
   if (which == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) return give(value, 108);
-  const int shared_bytes = (fake_driver().architecture == 90 ? 228 : 164) * 1024;
-  return give(value, which == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR ? shared_bytes : 0);
+  return give(
+      value, which == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR ? shared_bytes_per_multiprocessor() : 0);
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int value) {
+  if (which != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return CUDA_SUCCESS;
+  // The system keeps 1 KiB for each block.
+  if (value > shared_bytes_per_multiprocessor() - 1024) return CUDA_ERROR_INVALID_VALUE;
+  return give(&shared_limits.at(function), value);
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+  if (is_capturing(stream)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  ++fake_driver().synchronisations;
+  return static_cast<CUresult>(fake_driver().error_of_waits);
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream) {
+  if (context_depth == 0) return CUDA_ERROR_INVALID_CONTEXT;
+  for (const std::size_t room : {room_at(to), room_at(from)}) {
+    if (room > 0 && room < bytes) return CUDA_ERROR_INVALID_VALUE;
+  }
+  std::memcpy(host(to), host(from), bytes);
+  const std::scoped_lock lock(copies_mutex);
+  return give(&fake_driver().copies, fake_driver().copies + 1);
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream) {
+  if (room_at(to) < bytes) return CUDA_ERROR_INVALID_VALUE;
+  std::memset(host(to), value, bytes);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned) {
+  if (context_depth == 0) return CUDA_ERROR_INVALID_CONTEXT;
+  return give(address, std::memset(std::malloc(bytes), 0xff, bytes));
 }
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  if (context_depth == 0) return CUDA_ERROR_INVALID_CONTEXT;
   if (fake_driver().allocations_left-- <= 0) return CUDA_ERROR_OUT_OF_MEMORY;
   auto* memory = static_cast<std::byte*>(std::memset(std::aligned_alloc(256, bytes), 0xff, bytes));
   fake_driver().allocations[memory] = bytes;
@@ -152,11 +211,15 @@ CUresult cuMemFree(CUdeviceptr address) {
 }
 
 CUresult cuPointerGetAttribute(void* answer, CUpointer_attribute attribute, CUdeviceptr address) {
-  const int value = attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE ? CU_MEMORYTYPE_DEVICE : 0;
-  for (const auto& [start, bytes] : fake_driver().allocations) {
-    if (address - std::bit_cast<CUdeviceptr>(start) < bytes) return give(static_cast<int*>(answer), value);
+  if (room_at(address) == 0) return CUDA_ERROR_INVALID_VALUE;
+  return give(static_cast<int*>(answer), attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE ? CU_MEMORYTYPE_DEVICE : 0);
+}
+
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes, void** answers, CUdeviceptr address) {
+  for (unsigned i = 0; i < count; ++i) {
+    if (cuPointerGetAttribute(answers[i], attributes[i], address) != CUDA_SUCCESS) *static_cast<int*>(answers[i]) = 0;
   }
-  return CUDA_ERROR_INVALID_VALUE;
+  return CUDA_SUCCESS;
 }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
@@ -169,7 +232,12 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   return refuses ? CUDA_ERROR_INVALID_IMAGE : give_handle(module);
 }
 
-CUresult cuLaunchKernelEx(const CUlaunchConfig*, CUfunction, void** parameters, void**) {
+CUresult cuLaunchKernelEx(const CUlaunchConfig* shape, CUfunction function, void** parameters, void**) {
+  unsigned cluster_blocks = 1;
+  for (const CUlaunchAttribute& attribute : std::span(shape->attrs, shape->numAttrs)) {
+    if (attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) cluster_blocks = attribute.value.clusterDim.x;
+  }
+  if (const CUresult result = check_launch(function, *shape, cluster_blocks); result != CUDA_SUCCESS) return result;
   const Arguments arguments = arguments_in(parameters);
   if (recording == nullptr) {
     fake_driver().launches.push_back(arguments);
@@ -178,12 +246,13 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig*, CUfunction, void** parameters, 
   float start = 0;
   for (const CUgraphNode_st* earlier : frontier) start = std::max(start, earlier->end);
   const float end = start + (arguments[0] == nullptr ? fake_driver().library_milliseconds : 1);
-  return give(&frontier, std::vector{&recording->nodes.emplace_back(CUgraphNode_st{arguments, end})});
+  return give(
+      &frontier,
+      std::vector{&recording->nodes.emplace_back(CUgraphNode_st{arguments, end, shape->gridDimX, cluster_blocks})});
 }
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
-  const bool is_capturing = stream != nullptr && stream == fake_driver().capturing;
-  return give(status, is_capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
+  return give(status, is_capturing(stream) ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
 }
 
 CUresult cuStreamGetCaptureInfo_v3(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode** nodes,
@@ -194,22 +263,30 @@ CUresult cuStreamGetCaptureInfo_v3(CUstream, CUstreamCaptureStatus*, cuuint64_t*
 
 CUresult cuStreamUpdateCaptureDependencies_v2(CUstream, CUgraphNode* nodes, const CUgraphEdgeData*, size_t count,
                                               unsigned) {
+  if (std::set(nodes, nodes + count).size() < count) return CUDA_ERROR_INVALID_VALUE;
   return give(&frontier, std::vector(nodes, nodes + count));
 }
 
 CUresult cuGraphAddKernelNode(CUgraphNode* node, CUgraph graph, const CUgraphNode*, size_t,
                               const CUDA_KERNEL_NODE_PARAMS* parameters) {
-  return give(node, &graph->nodes.emplace_back(CUgraphNode_st{arguments_in(parameters->kernelParams), 1}));
+  *node = &graph->nodes.emplace_back(CUgraphNode_st{arguments_in(parameters->kernelParams), 1, parameters->gridDimX});
+  return check_launch(parameters->func, *parameters, 1);
 }
 
-CUresult cuGraphKernelNodeSetAttribute(CUgraphNode, CUkernelNodeAttrID which, const CUkernelNodeAttrValue* value) {
-  if (which == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) fake_driver().clusters.push_back(value->clusterDim.x);
-  return CUDA_SUCCESS;
+CUresult cuGraphKernelNodeSetAttribute(CUgraphNode node, CUkernelNodeAttrID which, const CUkernelNodeAttrValue* value) {
+  if (which == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+    fake_driver().clusters.push_back(node->cluster_blocks = value->clusterDim.x);
+  return valid_if(is_valid_cluster(node->blocks, node->cluster_blocks));
 }
 
 CUresult cuGraphAddDependencies_v2(CUgraph, const CUgraphNode* from, const CUgraphNode* to, const CUgraphEdgeData* edge,
                                    size_t) {
-  if (edge != nullptr && edge->type == CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC) ++fake_driver().programmatic_edges;
+  const CUgraphEdgeData data = edge != nullptr ? *edge : CUgraphEdgeData{};
+  const bool is_programmatic = data.type == CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+  if (!(*to)->before.insert(*from).second || data.to_port != 0 ||
+      is_programmatic != (data.from_port == CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC))
+    return CUDA_ERROR_INVALID_VALUE;
+  if (is_programmatic) ++fake_driver().programmatic_edges;
   return give(&(*to)->end, std::max((*to)->end, (*from)->end + 1));
 }
 
@@ -232,11 +309,12 @@ CUresult cuGraphDestroy(CUgraph graph) {
 
 CUresult cuGraphExecKernelNodeSetParams(CUgraphExec, CUgraphNode node, const CUDA_KERNEL_NODE_PARAMS* parameters) {
   ++fake_driver().patches;
-  return give(&node->arguments, arguments_in(parameters->kernelParams));
+  node->arguments = arguments_in(parameters->kernelParams);
+  return check_launch(parameters->func, *parameters, node->cluster_blocks);
 }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
-  if (stream != nullptr && stream == fake_driver().capturing) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  if (is_capturing(stream)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   float end = 0;
   for (const CUgraphNode_st& node : reinterpret_cast<CUgraph>(executable)->nodes) {
     fake_driver().launches.push_back(node.arguments);

@@ -1,4 +1,5 @@
-// A stand-in for libcuda.so.1. Its device memory is the host's, and its kernels only note their arguments.
+// A stand-in for libcuda.so.1. Its device memory is the host's, and its kernels only note their arguments. It refuses
+// what cuda.h forbids.
 #pragma once
 
 #include <array>
@@ -32,6 +33,9 @@ struct FakeDriver {
   int library_questions = 0;
   int instantiations = 0;
   int event_waits = 0;
+  /// How often the host has waited for a stream.
+  int synchronisations = 0;
+  int copies = 0;
   /// Those that were begun here, and not by the caller.
   int captures = 0;
   int patches = 0;

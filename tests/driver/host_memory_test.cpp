@@ -1,3 +1,4 @@
+#include <cuda.h>
 #include <gmock/gmock.h>
 
 #include <random>
@@ -25,6 +26,17 @@ TEST(HostMemory, LargeCopiesArriveWholeInBothDirections) {
     EXPECT_EQ(std::memcmp(received.data(), sent.data(), bytes), 0) << bytes;
     EXPECT_EQ(received.back(), std::byte{2});
   }
+}
+
+TEST(HostMemory, ACopyOnAThreadsOwnStreamIsNotDealtOutToOtherThreads) {
+  fake_driver() = {};
+  const std::shared_ptr<Gpu> gpu = Gpu::open(0);
+  const std::vector<std::byte> sent(4 << 20);
+  const DeviceMemory memory = gpu->allocate(std::ssize(sent));
+  gpu->borrow_stream(CU_STREAM_PER_THREAD)->copy(memory.get(), sent.data(), sent.size());
+  EXPECT_EQ(std::exchange(fake_driver().copies, 0), 1);
+  gpu->borrow_stream(CU_STREAM_LEGACY)->copy(memory.get(), sent.data(), sent.size());
+  EXPECT_EQ(fake_driver().copies, 4);
 }
 
 TEST(HostMemory, ABlockIsUsedAgainOnlyOnceItsTensorHasGone) {

@@ -4,6 +4,7 @@
 #include "kernels/cuda/families/libraries/call.h"
 #include "kernels/cuda/gpu.h"
 #include "kernels/cuda/toolkit/nvrtc.h"
+#include "kernels/cuda/toolkit/pinned_memory.h"
 
 namespace inferfuse::cuda {
 namespace {
@@ -15,6 +16,8 @@ namespace {
 }  // namespace
 
 std::shared_ptr<Gpu> Gpu::open(int /*index*/, std::int64_t /*memory_limit*/) { refuse(); }
+
+std::shared_ptr<std::byte> allocate_pinned(Gpu& /*gpu*/, std::size_t /*bytes*/) { refuse(); }
 
 std::string why_unavailable(Library /*library*/) { return "this build has no CUDA support"; }
 

@@ -46,4 +46,10 @@ Current::Current(const SharedContext& context) {
 
 Current::~Current() { driver().cuCtxPopCurrent(nullptr); }
 
+std::shared_ptr<std::byte> allocate_pinned(const SharedContext& context, std::size_t bytes) {
+  void* memory = nullptr;
+  check(driver().cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP), "pinning host memory");
+  return own(static_cast<std::byte*>(memory), context, driver().cuMemFreeHost);
+}
+
 }  // namespace inferfuse::cuda

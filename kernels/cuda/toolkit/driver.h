@@ -29,6 +29,7 @@ struct Driver {
   INFERFUSE_IMPORT(cuMemHostAlloc);
   INFERFUSE_IMPORT(cuMemFreeHost);
   INFERFUSE_IMPORT(cuPointerGetAttribute);
+  INFERFUSE_IMPORT(cuPointerGetAttributes);
   INFERFUSE_IMPORT(cuMemcpyAsync);
   INFERFUSE_IMPORT(cuMemsetD8Async);
   INFERFUSE_IMPORT(cuModuleLoadData);
@@ -62,7 +63,8 @@ struct Driver {
   INFERFUSE_IMPORT(cuEventDestroy);
   INFERFUSE_IMPORT(cuEventRecord);
   INFERFUSE_IMPORT(cuEventSynchronize);
-  INFERFUSE_IMPORT(cuEventElapsedTime);
+  /// The headers of CUDA 13 rename it to a second version with the same arguments, which drivers before 12.8 lack.
+  decltype(&::cuEventElapsedTime) cuEventElapsedTime = library.find<decltype(cuEventElapsedTime)>("cuEventElapsedTime");
 };
 
 /// Loads the driver on first use.
@@ -93,6 +95,9 @@ std::shared_ptr<T> own(T* object, const SharedContext& context, const Destroy& d
 }
 
 inline CUdeviceptr device_pointer(const void* address) { return reinterpret_cast<CUdeviceptr>(address); }
+
+/// With unified addressing, kernels reach it at the host's address. The context is current.
+std::shared_ptr<std::byte> allocate_pinned(const SharedContext& context, std::size_t bytes);
 
 /// It is not ordered with the default stream. The context is current.
 std::shared_ptr<CUstream_st> create_stream(const SharedContext& context);

@@ -5,6 +5,7 @@
 #include "kernels/cuda/toolkit/driver_graph.h"
 #include "kernels/cuda/toolkit/host_transfers.h"
 #include "kernels/cuda/toolkit/library_handles.h"
+#include "kernels/cuda/toolkit/pinned_memory.h"
 
 namespace inferfuse::cuda {
 namespace {
@@ -33,6 +34,8 @@ class DriverGpu final : public Gpu {
     cudnn_ = std::make_shared<LibraryHandles>(context_, cudnn::create_handle);
     cublaslt_ = std::make_shared<LibraryHandles>(context_, cublaslt::create_handle);
   }
+
+  const SharedContext& context() const { return context_; }
 
   std::string name() const override {
     std::array<char, 256> text{};
@@ -178,6 +181,12 @@ std::shared_ptr<Gpu> Gpu::open(int index, std::int64_t memory_limit) {
   CUdevice device = 0;
   check(driver().cuDeviceGet(&device, index), "opening the GPU");
   return std::make_shared<DriverGpu>(index, device, memory_limit);
+}
+
+std::shared_ptr<std::byte> allocate_pinned(Gpu& gpu, std::size_t bytes) {
+  const SharedContext& context = dynamic_cast<DriverGpu&>(gpu).context();
+  const Current current(context);
+  return allocate_pinned(context, bytes);
 }
 
 }  // namespace inferfuse::cuda

@@ -14,12 +14,12 @@ constexpr std::size_t piece_bytes = 1 << 20;
 /// So many fill the bus.
 constexpr unsigned max_threads = 8;
 
-/// 0 for memory that the driver does not know.
+/// 0 for memory that the driver does not know. cuPointerGetAttribute fails for that, which compute-sanitizer reports.
 unsigned memory_type(const void* address) {
   unsigned type = 0;
-  const CUresult result =
-      driver().cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, device_pointer(address));
-  return result == CUDA_SUCCESS ? type : 0;
+  CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+  void* answer = &type;
+  return driver().cuPointerGetAttributes(1, &attribute, &answer, device_pointer(address)) == CUDA_SUCCESS ? type : 0;
 }
 
 }  // namespace
@@ -87,9 +87,7 @@ bool HostTransfers::is_large(std::size_t bytes) { return bytes >= 3 * piece_byte
 
 void HostTransfers::prepare(Direction& direction) const {
   std::vector<Buffers> all(std::min<unsigned>(cores_->count(), max_threads));
-  void* pinned = nullptr;
-  check(driver().cuMemHostAlloc(&pinned, all.size() * 2 * piece_bytes, 0), "pinning host memory");
-  const auto memory = own(static_cast<std::byte*>(pinned), context_, driver().cuMemFreeHost);
+  const std::shared_ptr<std::byte> memory = allocate_pinned(context_, all.size() * 2 * piece_bytes);
   std::byte* next = memory.get();
   for (Buffers& buffers : all) {
     for (Buffer& buffer : buffers.both) {
@@ -104,6 +102,8 @@ void HostTransfers::prepare(Direction& direction) const {
 }
 
 bool HostTransfers::try_copy(void* to, const void* from, std::size_t bytes, CUstream stream) {
+  // This handle names another stream in each thread.
+  if (stream == CU_STREAM_PER_THREAD) return false;
   const bool is_upload = memory_type(from) == 0;
   if (memory_type(is_upload ? to : from) != CU_MEMORYTYPE_DEVICE || (!is_upload && memory_type(to) != 0)) return false;
 
