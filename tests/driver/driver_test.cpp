@@ -38,6 +38,9 @@ class OnFakeDriver : public testing::Test {
                     {{DataType::float32, {1, 2}, at(to), Location::device}}, stream);
   }
 
+  /// Does what a kernel of the latest run would. Flag 0 is for a bad index, and 1 is the alarm.
+  void raise_flag(int flag) const { static_cast<int*>(const_cast<void*>(driver.launches.at(0)[0]))[flag] = 1; }
+
   const void* place(int offset) const { return at(offset); }
   std::byte* at(int offset) const { return memory.get() + offset; }
 
@@ -105,6 +108,41 @@ TEST_F(OnFakeDriver, OnlyAChangeOfStreamWaitsForEarlierWork) {
   EXPECT_EQ(driver.event_waits, 1);
   context.wait();
   EXPECT_EQ(driver.event_waits, 2);
+}
+
+TEST_F(OnFakeDriver, ABadIndexIsKeptForWaitAcrossARun) {
+  for (const Precision precision : {Precision::fp32, Precision::fp16}) {
+    Options options = on_gpu;
+    options.precision = precision;
+    Context context(model_in(OnnxBuilder(rectifier).bytes(), options));
+    enqueue(context, 0, 256);
+    raise_flag(0);
+    context.run({{"x", Tensor(DataType::float32, {1, 2})}});
+    EXPECT_THAT(failure_of([&] { context.wait(); }), HasSubstr("out of range"));
+    EXPECT_EQ(failure_of([&] { context.wait(); }), "no error");
+  }
+}
+
+TEST_F(OnFakeDriver, AnEnqueueSeesAnEarlierAlarmAndOnlyThenWaits) {
+  Options options = on_gpu;
+  options.precision = Precision::fp16;
+  LogBook book;
+  Context context(model_in(OnnxBuilder(rectifier).bytes(), book.with(options)));
+  const auto waits = [&] {
+    driver.synchronisations = driver.copies = 0;
+    enqueue(context, 0, 256);
+    EXPECT_EQ(driver.copies, 0);
+    return driver.synchronisations > 0;
+  };
+  enqueue(context, 0, 256);
+  EXPECT_FALSE(waits());
+  raise_flag(1);
+  EXPECT_TRUE(waits());
+  EXPECT_TRUE(waits());
+  EXPECT_THAT(book.lines, ElementsAre(HasSubstr("enqueued work has overflowed")));
+  EXPECT_THAT(failure_of([&] { context.wait(); }), HasSubstr("overflowed"));
+  context.wait();
+  EXPECT_FALSE(waits());
 }
 
 TEST_F(OnFakeDriver, ACaptureNeedsAWarmContextAndKeepsItsMemory) {

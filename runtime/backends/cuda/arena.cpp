@@ -3,46 +3,21 @@
 #include <cstdlib>
 #include <utility>
 
-#include "graph/support/fail.h"
+#include "runtime/backends/cuda/flags.h"
 
 namespace inferfuse::cuda {
-namespace {
-
-/// As in kernels/cuda/device/core.cuh.
-struct Flags {
-  int bad_index = 0;
-  int alarm = 0;
-
-  bool operator==(const Flags&) const = default;
-};
-
-constexpr Flags no_flags;
-
-}  // namespace
 
 void clear_control(Stream& stream, std::byte* control) {
   stream.upload(control, std::vector<std::byte>(control_bytes));
 }
 
-void clear_flags(Stream& stream, std::byte* control) { stream.copy(control, &no_flags, sizeof no_flags); }
-
-bool take_flags(Stream& stream, std::byte* control) {
-  Flags flags;
-  stream.download(std::as_writable_bytes(std::span(&flags, 1)), control);
-  if (flags == no_flags) return false;
-  clear_flags(stream, control);
-  stream.synchronise();
-  // An overflow may have spoilt the index, so its repair comes first.
-  if (flags.alarm == 0) failed("a gather's index is out of range");
-  return true;
-}
-
 Arena::Arena(const Schedule& schedule, std::byte* memory, Gpu& gpu, Stream& stream, std::byte* control,
-             SizeValues sizes)
+             SizeValues sizes, std::byte* flags)
     : schedule_(schedule),
       sizes_(std::move(sizes)),
       memory_(memory),
       control_(control != nullptr ? control : memory + sizes_(schedule.arena.bytes)),
+      flags_(flags != nullptr ? flags : control_),
       gpu_(gpu),
       stream_(stream),
       dependent_launch_(std::getenv("INFERFUSE_SERIAL_LAUNCH") == nullptr) {
@@ -73,19 +48,23 @@ Launch Arena::bind(const LoadedKernel& kernel, std::size_t position, const Strea
   };
   std::byte* counters = control_ + arena_alignment + order.stream * max_counters * sizeof(int);
   Launch launch = gpu_.bind(kernel.kernel, kernel.function,
-                            {locate, control_, position % 2 == 1, dependent_launch_, counters, &sizes_});
+                            {locate, flags_, position % 2 == 1, dependent_launch_, counters, &sizes_});
   launch.order = order;
   return launch;
 }
 
 void Arena::begin_run(Tensors inputs) const {
   for (std::size_t i = 0; i < inputs.size(); ++i) write(schedule_.inputs[i], inputs[i]);
-  stream_.upload(control_, std::as_bytes(std::span(&no_flags, 1)));
 }
 
-std::vector<Tensor> Arena::end_run(bool* alarm) const {
-  const bool taken = take_flags(stream_, control_);
-  if (alarm != nullptr) *alarm = taken;
+std::vector<Tensor> Arena::end_run() const {
+  Flags flags;
+  stream_.download(std::as_writable_bytes(std::span(&flags, 1)), control_);
+  flags.judge();
+  return read_outputs();
+}
+
+std::vector<Tensor> Arena::read_outputs() const {
   std::vector<Tensor> outputs;
   outputs.reserve(schedule_.outputs.size());
   for (const Operand& output : schedule_.outputs) outputs.push_back(read(output));

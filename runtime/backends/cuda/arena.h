@@ -10,12 +10,6 @@ constexpr std::int64_t control_bytes = arena_alignment + max_streams * max_count
 /// Makes a new control block ready for use.
 void clear_control(Stream& stream, std::byte* control);
 
-/// Enqueues the clearing of the flags.
-void clear_flags(Stream& stream, std::byte* control);
-/// Waits for the stream, reads and clears the flags, and returns whether the alarm was raised. If it was not, an index
-/// out of range makes it throw.
-bool take_flags(Stream& stream, std::byte* control);
-
 /// A schedule's buffers in one block of device memory.
 class Arena {
  public:
@@ -24,9 +18,10 @@ class Arena {
     return value_of(schedule.arena.bytes) + control_bytes;
   }
 
-  /// All arguments must outlive it. Without `control` it uses the block's own.
+  /// All arguments must outlive it. Without `control` it uses the block's own. Given `flags`, kernels raise those in
+  /// place of the control block's.
   Arena(const Schedule& schedule, std::byte* memory, Gpu& gpu, Stream& stream, std::byte* control = nullptr,
-        SizeValues sizes = {});
+        SizeValues sizes = {}, std::byte* flags = nullptr);
 
   const SizeValues& sizes() const { return sizes_; }
   /// Lays all buffers out afresh in a block, which has no control block of its own.
@@ -41,10 +36,11 @@ class Arena {
   /// Launches task number `position` of the schedule with `kernel`.
   Launch bind(const LoadedKernel& kernel, std::size_t position, const StreamOrder& order = {}) const;
 
-  /// Copies the inputs in, and clears the flags.
+  /// Copies the inputs in.
   void begin_run(Tensors inputs) const;
-  /// Copies the outputs out. It takes the flags first.
-  std::vector<Tensor> end_run(bool* alarm = nullptr) const;
+  /// Copies the outputs out, unless the control block's flags show an index out of range.
+  std::vector<Tensor> end_run() const;
+  std::vector<Tensor> read_outputs() const;
   /// Runs a task that has no kernel by its reference evaluation.
   void run_on_host(const Task& task) const;
 
@@ -61,6 +57,7 @@ class Arena {
   SizeValues sizes_;
   std::byte* memory_;
   std::byte* control_;
+  std::byte* flags_;
   /// For each buffer.
   std::vector<std::byte*> starts_;
   Gpu& gpu_;

@@ -27,7 +27,8 @@ std::size_t bytes_of(const Operand& operand, const SizeValues& value_of) {
 BoundProgram::BoundProgram(const SizedProgram& sized, std::size_t count, Workplace place)
     : program_(sized.program),
       place_(std::move(place)),
-      arena_(program_->schedule, place_.memory.get(), place_.gpu, place_.stream, place_.control.get(), sized.sizes),
+      arena_(program_->schedule, place_.memory.get(), place_.gpu, place_.stream, place_.control.get(), sized.sizes,
+             place_.flags),
       launches_(count),
       keys_(count),
       is_stale_(count, true) {

@@ -6,12 +6,13 @@
 
 namespace inferfuse::cuda {
 
-/// What a context's programs take turns to use. The GPU and the stream must outlive it.
+/// What a context's programs take turns to use. The GPU, the stream and the flags must outlive it.
 struct Workplace {
   Gpu& gpu;
   Stream& stream;
   DeviceMemory memory;
   DeviceMemory control;
+  std::byte* flags;
 };
 
 /// A program's launches with their arguments. They run as CUDA graphs, with any host tasks between them.

@@ -1,8 +1,10 @@
 #include <chrono>
+#include <utility>
 
 #include "graph/support/fail.h"
 #include "runtime/backends/cuda/bound_program.h"
 #include "runtime/backends/cuda/compare.h"
+#include "runtime/backends/cuda/flags.h"
 #include "runtime/plans/recent.h"
 
 namespace inferfuse::cuda {
@@ -29,6 +31,7 @@ class CudaExecutor final : public GpuExecutor {
         spare_memory_(spare_memory),
         stream_(gpu_->open_stream()),
         control_(gpu_->allocate(control_bytes)),
+        flags_(*gpu_),
         marker_(gpu_->make_marker()) {
     clear_control(*stream_, control_.get());
   }
@@ -45,8 +48,8 @@ class CudaExecutor final : public GpuExecutor {
   std::vector<Tensor> run(const ProgramPtr& program, Tensors inputs) override {
     BoundProgram& bound = bind(program);
     bound.arena().begin_run(inputs);
-    bound.enqueue();
-    return bound.arena().end_run(&alarm_);
+    finish([&] { bound.enqueue(); });
+    return bound.arena().read_outputs();
   }
 
   std::vector<double> time(const ProgramPtr& program, Tensors inputs, int iterations) override {
@@ -59,6 +62,7 @@ class CudaExecutor final : public GpuExecutor {
     // The first run is enqueued on an idle stream, so its time includes the launch.
     std::vector<double> times = stream_->time(iterations + 1, enqueue);
     times.erase(times.begin());
+    flags_.take();
     return times;
   }
 
@@ -74,13 +78,14 @@ class CudaExecutor final : public GpuExecutor {
       added.push_back(median_difference(*stream_, 15, [&] { longer->enqueue(); }, [&] { shorter->enqueue(); }));
       shorter = std::move(longer);
     }
+    flags_.take();
     return added;
   }
 
   CopyTimes time_copies(const ProgramPtr& program, Tensors inputs) override {
     run(program, inputs);
     const Arena& arena = bind(program).arena();
-    return {median_milliseconds([&] { arena.begin_run(inputs); }), median_milliseconds([&] { arena.end_run(); })};
+    return {median_milliseconds([&] { arena.begin_run(inputs); }), median_milliseconds([&] { arena.read_outputs(); })};
   }
 
   void step(const ProgramPtr& program, Tensors inputs, const LaunchObserver& after_launch) override {
@@ -103,6 +108,7 @@ class CudaExecutor final : public GpuExecutor {
         return results;
       });
     }
+    flags_.take();
   }
 
   bool run_in_place(const ProgramPtr& program, const InputViews& inputs, const OutputViews& outputs,
@@ -130,9 +136,7 @@ class CudaExecutor final : public GpuExecutor {
       busy_stream_ = id;
     } else {
       settle();
-      clear_flags(stream, control_.get());
-      bound.enqueue(inputs, outputs, stream, false);
-      alarm_ = take_flags(stream, control_.get());
+      finish([&] { bound.enqueue(inputs, outputs, stream, false); });
     }
     return true;
   }
@@ -153,7 +157,9 @@ class CudaExecutor final : public GpuExecutor {
 
   void wait() override {
     settle();
-    alarm_ = take_flags(*stream_, control_.get());
+    // This reports a GPU that a caller's graph has made fail.
+    stream_->synchronise();
+    alarm_ = (std::exchange(unreported_, {}) | flags_.take()).judge();
   }
 
   Location location() const override { return Location::device; }
@@ -171,6 +177,7 @@ class CudaExecutor final : public GpuExecutor {
   }
 
   bool alarm() const override { return alarm_; }
+  bool has_pending_alarm() const override { return unreported_.alarm != 0 || flags_.has_alarm(); }
   bool is_capturing(CallerStream caller) override { return stream_for(caller).is_capturing(); }
 
  private:
@@ -208,17 +215,27 @@ class CudaExecutor final : public GpuExecutor {
     return *borrowed_;
   }
 
+  /// Has `enqueue` put a run on the executor's own stream, waits for it, and judges the flags of that run alone.
+  template <class Enqueue>
+  void finish(const Enqueue& enqueue) {
+    flags_.take();
+    enqueue();
+    stream_->synchronise();
+    alarm_ = flags_.take().judge();
+  }
+
   /// Waits for the work on callers' streams.
   void settle() {
     if (!busy_stream_) return;
     stream_->follow(marker_);
     stream_->synchronise();
     busy_stream_.reset();
+    unreported_ = unreported_ | flags_.take();
   }
 
   std::shared_ptr<BoundProgram> make_bound(const SizedProgram& sized, std::optional<std::size_t> count = {}) const {
     return std::make_shared<BoundProgram>(sized, count.value_or(sized.program->kernels.size()),
-                                          Workplace{*gpu_, *stream_, memory_, control_});
+                                          Workplace{*gpu_, *stream_, memory_, control_, flags_.address()});
   }
 
   void grow(std::int64_t bytes) {
@@ -268,6 +285,9 @@ class CudaExecutor final : public GpuExecutor {
   /// It is idle between calls.
   std::unique_ptr<Stream> stream_;
   DeviceMemory control_;
+  HostFlags flags_;
+  /// What settled work has raised, until wait().
+  Flags unreported_;
   bool alarm_ = false;
   DeviceMemory memory_;
   std::int64_t capacity_ = 0;

@@ -142,6 +142,7 @@ std::optional<std::vector<Tensor>> GpuBackend::repair(const RepairableProgram& p
     if (used == repairs()) return executor.run(wide, inputs);
   }
   bring_up_to_date(program, inputs);
+  ++repair_count_;
   return std::nullopt;
 }
 
@@ -205,8 +206,7 @@ void GpuBackend::widen(const Origins& origins, std::string_view reason) {
     repairs_.widened = united(repairs_.widened, added);
   }
   if (added.empty()) return;
-  log(options_, LogLevel::warning,
-      fmt::format("float16 ends at 65504 and {}, so these nodes now work in float32: {}", reason, namer_(added)));
+  warn(fmt::format("float16 ends at 65504 and {}, so these nodes now work in float32: {}", reason, namer_(added)));
 }
 
 }  // namespace inferfuse::cuda

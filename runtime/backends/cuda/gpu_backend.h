@@ -1,6 +1,7 @@
 // What a GPU and its play on the host have in common: making programs, and making them again when float16 overflows.
 #pragma once
 
+#include <atomic>
 #include <mutex>
 
 #include "graph/numerics/magnitude.h"
@@ -61,6 +62,9 @@ class GpuBackend : public Backend {
   /// nothing to repair, and otherwise none: the program then has a later version to try.
   std::optional<std::vector<Tensor>> repair(const RepairableProgram& program, const Repairs& used, Executor& executor,
                                             Tensors inputs);
+  /// How often that has led to a later version.
+  int repair_count() const { return repair_count_; }
+  void warn(std::string_view message) const { log(options_, LogLevel::warning, message); }
 
  protected:
   GpuBackend(Options options, OriginNamer namer, const Target& device, bool has_own_nans = false);
@@ -90,6 +94,7 @@ class GpuBackend : public Backend {
   WeightCheck weights_;
   std::mutex repairs_mutex_;
   Repairs repairs_;
+  std::atomic<int> repair_count_ = 0;
 };
 
 /// Runs RepairablePrograms, and has the back end repair them when `plain` raises the alarm.

@@ -98,7 +98,7 @@ class HostExecutor final : public GpuExecutor {
     return play(*SizedProgram::of(program), inputs, alarm_);
   }
 
-  /// As on a GPU, the alarm of enqueued work is only seen at the next wait().
+  /// As on a GPU, the alarm of enqueued work is pending until the next wait().
   bool run_in_place(const ProgramPtr& program, const InputViews& inputs, const OutputViews& outputs,
                     CallerStream stream) override {
     if (!stream || std::ranges::any_of(schedule_of(program).tasks, &Task::runs_on_host) ||
@@ -113,6 +113,7 @@ class HostExecutor final : public GpuExecutor {
 
   void wait() override { alarm_ = std::exchange(enqueued_, false); }
   bool alarm() const override { return alarm_; }
+  bool has_pending_alarm() const override { return enqueued_; }
 
   void step(const ProgramPtr& program, Tensors inputs, const LaunchObserver& after_launch) override {
     const Schedule& schedule = schedule_of(program);

@@ -68,6 +68,8 @@ class GpuExecutor : public Executor {
  public:
   /// Whether a watching kernel met a value that is not finite, as of the latest wait() or run that was not enqueued.
   virtual bool alarm() const = 0;
+  /// Whether enqueued work has by now raised the alarm that the next wait() will find. It waits for nothing.
+  virtual bool has_pending_alarm() const = 0;
 };
 
 /// Unless it must `spare_memory`, an arena that grows with free sizes takes more than it needs, and so grows seldom.

@@ -7,6 +7,9 @@
 namespace inferfuse::cuda {
 namespace {
 
+constexpr std::string_view enqueued_overflow =
+    "enqueued work has overflowed float16, or met a NaN or an infinity that could hide an overflow";
+
 ProgramPtr latest(const ProgramPtr& program) {
   const auto* repairable = dynamic_cast<const RepairableProgram*>(program.get());
   return repairable != nullptr ? repairable->latest().program : program;
@@ -43,7 +46,13 @@ class RepairingExecutor final : public Executor {
       return plain_->run_in_place(latest(program), inputs, outputs, stream) && !plain_->alarm();
     }
     const bool is_capture = plain_->is_capturing(stream);
-    if (is_wary_ && !is_capture) return false;
+    if (!is_capture && plain_->has_pending_alarm()) collect_flags();
+    if (!is_capture && (is_wary_ || alerted_at_ == backend_.repair_count())) {
+      if (!plain_->run_in_place(latest(program), inputs, outputs, stream)) return false;
+      plain_->wait();
+      return !plain_->alarm();
+    }
+    if (!has_enqueued_) enqueued_at_ = backend_.repair_count();
     if (!plain_->run_in_place(latest(program), inputs, outputs, stream)) return false;
     (is_capture ? was_captured_ : has_enqueued_) = true;
     return true;
@@ -51,15 +60,14 @@ class RepairingExecutor final : public Executor {
 
   void wait() override {
     has_enqueued_ = true;
-    collect_flags();
+    take_flags();
+    alerted_at_.reset();
     // The inputs of that work are gone, so only the next ones can show the cause.
     is_wary_ = std::exchange(has_alarm_, false);
     if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
     if (is_wary_) {
-      failed(
-          "enqueued work has overflowed float16, or met a NaN or an infinity that could hide an overflow; run it "
-          "again, "
-          "which gives the right outputs, and then capture it again if it was captured");
+      failed("{}; run it again, which gives the right outputs, and then capture it again if it was captured",
+             enqueued_overflow);
     }
   }
 
@@ -90,15 +98,26 @@ class RepairingExecutor final : public Executor {
   void copy(std::span<const MemoryCopy> copies) override { plain_->copy(copies); }
 
  private:
-  /// Keeps what enqueued work has flagged for wait(), since any other run clears the flags.
-  void collect_flags() {
-    if (!std::exchange(has_enqueued_, false) && !was_captured_) return;
+  /// Keeps what enqueued work has flagged for wait(), since any other run clears the flags. Returns whether it had
+  /// raised the alarm.
+  bool take_flags() {
+    if (!std::exchange(has_enqueued_, false) && !was_captured_) return false;
     try {
       plain_->wait();
       has_alarm_ |= plain_->alarm();
+      return plain_->alarm();
     } catch (const Error&) {
       failure_ = std::current_exception();
+      return false;
     }
+  }
+
+  /// Takes the flags, and acts on an alarm for a caller that may never wait().
+  void collect_flags() {
+    if (!take_flags() || std::exchange(alerted_at_, enqueued_at_) == enqueued_at_) return;
+    backend_.warn(fmt::format(
+        "{}, so its outputs may be wrong; until the model is repaired, each enqueue waits and checks its own",
+        enqueued_overflow));
   }
 
   GpuBackend& backend_;
@@ -110,6 +129,10 @@ class RepairingExecutor final : public Executor {
   std::exception_ptr failure_;
   /// Whether the latest wait() has reported an overflow. Until the next one, each enqueued run is checked at once.
   bool is_wary_ = false;
+  /// The back end's count of repairs when the oldest work that is unchecked was enqueued.
+  int enqueued_at_ = 0;
+  /// That of work whose alarm was found without a wait(). Each enqueued run is checked at once until the count grows.
+  std::optional<int> alerted_at_;
 };
 
 }  // namespace

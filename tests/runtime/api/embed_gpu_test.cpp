@@ -197,6 +197,8 @@ TEST_F(EmbedOnGpu, DeliversOutputsThatAreInputsOrWeightsOrNeedStages) {
 }
 
 void EmbedOnGpu::expect_joins_capture(const Model& model) const {
+  // A warm-up may choose other kernels, which round differently.
+  Context(model).warm_up({only(sample_for(model, 0)).shape()});
   Context context(model);
   const std::vector<Job> jobs = make_jobs(model, 4, true);
   const auto enqueue_all = [&] {

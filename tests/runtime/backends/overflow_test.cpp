@@ -181,6 +181,23 @@ TEST(Overflow, InEnqueuedWorkIsReportedOnceEvenAfterAnotherRun) {
   EXPECT_EQ(failure_of([&] { context.wait(); }), "no error");
 }
 
+TEST(Overflow, InEnqueuedWorkIsLoggedAndRepairedWithoutAWait) {
+  const Network net = perceptron(up);
+  LogBook book;
+  Context context(net.load(book.with(narrowed())));
+  // An output in pageable memory is there when enqueue returns.
+  Tensor output(DataType::float32, {8, 8});
+  enqueue_into(output, context, net);
+  enqueue_into(output, context, perceptron(1));
+  EXPECT_THAT(book.lines, ElementsAre(HasSubstr("enqueued work has overflowed")));
+  for (int run = 0; run < 2; ++run) {
+    enqueue_into(output, context, net);
+    EXPECT_LT(net.error_of(output), tolerance);
+  }
+  EXPECT_THAT(book.lines, ElementsAre(testing::_, HasSubstr("now work in float32")));
+  EXPECT_THAT(failure_of([&] { context.wait(); }), HasSubstr("overflowed float16"));
+}
+
 TEST(Overflow, IsRememberedInAnEngine) {
   const Network net = perceptron(up);
   const Model model = net.load(narrowed());
