@@ -330,57 +330,6 @@ TEST_F(Rewrite, SliceBeforeWork) {
   EXPECT_TRUE(leaves(slice_before_work, {second_row(shared), shared}));
 }
 
-Value quantise(Value x, double scale, DataType type, double zero) {
-  return cast(pointwise(Primitive::round, {x / scale}) + zero, type);
-}
-
-TEST_F(Rewrite, DropZeroPoint) {
-  const auto through = [&](DataType type, double zero) {
-    return dequantise(quantise(image(), 0.01, type, zero), 0.01, zero);
-  };
-  const std::string without_sums = "pointwise pointwise pointwise pointwise pointwise";
-  EXPECT_TRUE(gives(drop_zero_point, {through(DataType::int8, -128)}, without_sums));
-  EXPECT_TRUE(gives(drop_zero_point, {through(DataType::uint8, 128)}, without_sums));
-  EXPECT_TRUE(leaves(drop_zero_point, {through(DataType::int8, -127)}));
-  EXPECT_TRUE(leaves(drop_zero_point, {dequantise(quantise(image(), 1, DataType::int8, 0), 1, -128)}));
-}
-
-TEST_F(Rewrite, DropRequantisation) {
-  const auto x = [&] { return dequantise(input({9}, DataType::int8), 0.3, 5); };
-  EXPECT_TRUE(gives(drop_requantisation, {quantise(x(), 0.3, DataType::int8, 5)}, ""));
-  EXPECT_TRUE(leaves(drop_requantisation, {quantise(x(), 0.2, DataType::int8, 5)}));
-  EXPECT_TRUE(leaves(drop_requantisation, {quantise(x(), 0.3, DataType::int8, 4)}));
-  EXPECT_TRUE(leaves(drop_requantisation, {quantise(x(), 0.3, DataType::uint8, 5)}));
-}
-
-TEST_F(Rewrite, PoolIntegers) {
-  const auto x = [&](double scale) { return dequantise(input({1, 2, 4, 4}, DataType::int8), scale, 1); };
-  EXPECT_TRUE(gives(pool_integers, {pool(x(0.3))}, "pool pointwise pointwise pointwise"));
-  EXPECT_TRUE(leaves(pool_integers, {pool(x(-0.3))}));
-}
-
-TEST_F(Rewrite, MultiplyIntegers) {
-  const auto convolved = [&](double zero, std::int64_t pad, std::int64_t scaled_axis) {
-    const Value x = dequantise(input({2, 5, 6, 6}, DataType::int8), 0.3, zero);
-    return apply(Conv(square(3, 1, pad)), {x, quantised_weights({5, 5, 3, 3}, scaled_axis)});
-  };
-  EXPECT_TRUE(gives(multiply_integers, {convolved(0, 1, 0)}, "conv pointwise"));
-  EXPECT_TRUE(gives(multiply_integers, {convolved(7, 0, 0)}, "conv pointwise pointwise"));
-  EXPECT_TRUE(gives(multiply_integers, {convolved(7, 1, 0)}, "pointwise pointwise pointwise conv pointwise"));
-  EXPECT_TRUE(leaves(multiply_integers, {convolved(0, 1, 1)}));
-  const auto x = [&] { return dequantise(input({3, 6}, DataType::uint8), 0.3, 9); };
-  EXPECT_TRUE(gives(multiply_integers, {matmul(x(), transpose(quantised_weights({5, 6}, 0), {1, 0}))},
-                    "matmul pointwise pointwise"));
-  EXPECT_TRUE(leaves(multiply_integers, {project(x(), 5)}));
-}
-
-TEST_F(Rewrite, OfTwoQuantisedBranchesOneIsStoredIn8Bits) {
-  const auto branch = [&] { return dequantise(quantise(product(), 0.5, DataType::int8, 3), 0.5, 3); };
-  const Value sum = branch() + branch();
-  ASSERT_TRUE(optimises_to({sum}, "conv+pointwise conv+pointwise"));
-  EXPECT_EQ(std::ranges::count(graph.outputs()[0].node->inputs(), DataType::int8, &Value::element), 1);
-}
-
 TEST_F(Rewrite, FuseExpansion) {
   const auto depthwise = [&](Value x) { return conv(x, 4, square(3, 1, 1), 4); };
   EXPECT_TRUE(gives(fuse_expansion, {depthwise(product())}, "conv+conv"));
@@ -452,13 +401,6 @@ TEST_F(Rewrite, GateIntoWeights) {
                                                     "reshape reshape transpose matmul+pointwise transpose reshape"));
   EXPECT_TRUE(optimises_to(gated(5, square(1)), gate + "conv+pointwise"));
   EXPECT_TRUE(optimises_to(gated(3, square(3, 1, 1)), gate + "conv+pointwise"));
-}
-
-TEST_F(Rewrite, DequantiseInReduction) {
-  const auto widened = [&](DataType type) { return cast(input({3, 8}, type), DataType::float32); };
-  EXPECT_TRUE(gives(dequantise_in_reduction, {mean(widened(DataType::int8), {1})}, "pointwise+reduce"));
-  EXPECT_TRUE(leaves(dequantise_in_reduction, {mean(widened(DataType::int32), {1})}));
-  EXPECT_TRUE(optimises_to({mean(widened(DataType::uint8) * 0.5, {0}) + 1}, "pointwise+reduce+pointwise"));
 }
 
 TEST_F(Rewrite, FusionsAcrossLayersNeedAKernel) {

@@ -130,6 +130,26 @@ Patch align_values(const Site& site) {
   return {};
 }
 
+Patch unflatten_softmax(const Site& site) {
+  if (!site.options.fuse || site.root.as<Reshape>() == nullptr) return {};
+  // Between the reshapes there may also be a quantiser's steps.
+  std::vector<const Node*> steps;
+  Value x = site.root.input(0);
+  const auto is_softmax = [](const Node* node) { return is_row_softmax(*node); };
+  for (; steps.size() < 2 * max_path_length && site.can_absorb(x) && x.node->inputs().size() == 1 &&
+         (x.node->as<Pointwise>() != nullptr || is_softmax(x.node));
+       x = x.node->input(0))
+    steps.insert(steps.begin(), x.node);
+  if (std::ranges::none_of(steps, is_softmax) || x.node->as<Reshape>() == nullptr) return {};
+  Value y = x.node->input(0);
+  if (y.rank() == 0 || y.sizes() != site.root.output().sizes() || y.sizes().back() != x.sizes().back()) return {};
+  for (const Node* step : steps) {
+    y = is_softmax(step) ? apply(Softmax({y.rank() - 1}, false, step->as<Softmax>()->guarded), {y})
+                         : y.graph().add(step->op(), {y})[0];
+  }
+  return site.replace_with(y);
+}
+
 Patch guard_into_softmax(const Site& site) {
   const std::optional<Value> weights = site.options.fuse ? match_nan_guard(site.root.output()) : std::nullopt;
   if (!weights || !is_row_softmax(*weights->node)) return {};

@@ -190,7 +190,10 @@ std::optional<Centred> centre_constant(Value numbers, const Node& product, int s
 std::optional<Value> multiply_centred(const Site& site, const Node& product, const Centred& x, const Centred& weights,
                                       DataType type) {
   const double zero = x.zero ? as_number(*x.zero).value_or(0) : 0;
-  if (is_8_bit(x.integers.element()) && !needs_float16(product, x.integers.element(), zero)) {
+  // Exact sums take more parts in float16, and only a quantisation can give float16 without a launch.
+  const bool prefers_float16 = type == float32 && x.integers.node->as<Pointwise>() != nullptr &&
+                               weights.integers.constant() != nullptr && saves_launch_in_float16(product, x, weights);
+  if (is_8_bit(x.integers.element()) && !needs_float16(product, x.integers.element(), zero) && !prefers_float16) {
     if (const std::optional<Value> sums = Multiplier(site, product, type).in_8_bits(x, weights)) return sums;
   }
   return Multiplier(site, product, type).in_float16(x, weights);
@@ -201,6 +204,17 @@ bool needs_float16(const Node& product, DataType type, double zero) {
   if (product.as<Conv>() != nullptr && product.input(1).sizes()[1] <= 4) return true;
   // Padding with a zero point that neither 8-bit type has as its 0 would take a launch.
   return is_padded(product) && zero != 0 && zero != (type == int8 ? -128 : 128);
+}
+
+bool saves_launch_in_float16(const Node& product, const Centred& x, const Centred& weights) {
+  // At an H100's peak rates, 8 bits would save at most two microseconds on either, which is about what a launch costs.
+  constexpr std::int64_t max_weights = std::int64_t{1} << 22;
+  constexpr std::int64_t max_multiplications = std::int64_t{1} << 31;
+  const bool pads_at_run_time = x.zero && !as_number(*x.zero) && is_padded(product);
+  if (!weights.zero && !pads_at_run_time) return false;
+  const Size terms = element_count(select_axes(product.input(1).sizes(), summed_axes(product, 1)));
+  return element_count(product.input(1).sizes()) <= max_weights &&
+         element_count(product.output().sizes()) * terms <= max_multiplications;
 }
 
 Axes summed_axes(const Node& product, int side) {

@@ -33,6 +33,10 @@ std::optional<Value> multiply_centred(const Site& site, const Node& product, con
 /// Whether multiply_centred takes whole numbers in float16, for a left operand of `type` with this constant zero point.
 bool needs_float16(const Node& product, DataType type, double zero);
 
+/// Whether the product is too short to be worth the launch that 8 bits would add: one that sums the activations for the
+/// weights' zero point, or one that pads with a zero point that is no constant. The weights must be constants.
+bool saves_launch_in_float16(const Node& product, const Centred& x, const Centred& weights);
+
 /// The axes of input `side` of `product` along which a zero point must not vary. Of the weights, those that are summed.
 Axes summed_axes(const Node& product, int side);
 

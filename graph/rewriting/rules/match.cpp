@@ -46,6 +46,8 @@ Value with_rank(Value value, std::int64_t rank) {
   return reshape(value, shape);
 }
 
+Value computed_again(const Site& site) { return site.root.output().graph().add(site.root.op(), site.root.inputs())[0]; }
+
 bool has_kernel_for(const Site& site, const Node& node) {
   Graph body;
   Values inputs;

@@ -45,6 +45,9 @@ bool is_inner_product(Value value);
 /// `value` with leading axes of size 1 added.
 Value with_rank(Value value, std::int64_t rank);
 
+/// A new node like the root, for a rule that builds on the root's result and so cannot add its nodes before that.
+Value computed_again(const Site& site);
+
 /// Whether the back end has a kernel for the node by itself, in the precision that the root's work is to have.
 bool has_kernel_for(const Site& site, const Node& node);
 

@@ -6,7 +6,11 @@
 #include "graph/ir/build.h"
 #include "graph/numerics/quantised.h"
 #include "graph/operators/conv.h"
+#include "graph/operators/gather.h"
 #include "graph/operators/matmul.h"
+#include "graph/operators/pool.h"
+#include "graph/operators/resample.h"
+#include "graph/operators/views.h"
 #include "graph/tensors/element.h"
 
 namespace inferfuse::rules {
@@ -92,6 +96,24 @@ std::optional<Quantising> match_quantising(Value integers) {
   if (!saturated) return std::nullopt;
   const auto divided = match_with_number(*saturated->variable.node->input(0).node, Primitive::div);
   return divided ? std::optional(Quantising{divided->variable, saturated->number, divided->number}) : std::nullopt;
+}
+
+Value Quantising::applied_to(Value x, DataType type) const {
+  const Value steps = pointwise(Primitive::round, {x / scale});
+  return cast(zero != 0 ? steps + zero : steps, type);
+}
+
+bool picks(const Node& node) {
+  if (node.as<Resample>() != nullptr)
+    return std::ranges::none_of(tap_tables(node), [](const TapTable& table) { return table.weights.has_value(); });
+  if (const auto* pool = node.as<Pool>()) {
+    // A window that sees only padding gives minus infinity, which no integer stands for.
+    const auto sees_input = [](const WindowAxis& axis) {
+      return axis.dilation == 1 && std::max(axis.pad_before, axis.pad_after) < axis.size;
+    };
+    return pool->kind == Pool::Kind::max && std::ranges::all_of(pool->window, sees_input);
+  }
+  return node.as<Gather>() != nullptr || (node.as<View>() != nullptr && node.as<Broadcast>() == nullptr);
 }
 
 std::optional<IntegerSums> match_integer_sums(const Site& site, Value sums) {

@@ -38,9 +38,15 @@ struct Quantising {
   Value floats;
   double zero;
   double scale;
+
+  /// The same quantisation of other floats.
+  Value applied_to(Value x, DataType type) const;
 };
 
 std::optional<Quantising> match_quantising(Value integers);
+
+/// Whether each result is an element of the first input, so that the node may as well work on quantised numbers.
+bool picks(const Node& node);
 
 /// The int32 result of a Conv or a MatMul whose operands are 8-bit integers less their zero points.
 struct IntegerSums {

@@ -95,7 +95,9 @@ Patch merge_quantised_pointwise(const Site& site) {
       std::ranges::any_of(site.root.inputs(), [](Value x) { return is_quantised_product(*x.node); });
   // Only one product can take the result as its epilogue. Another had better store 8 bits than its sums.
   return merge_any_input(site, [&](Value input) {
-    if (!is_whole(site, input)) return follows_quantised && is_binary(*input.node, Primitive::mul);
+    if (!is_whole(site, input))
+      return follows_quantised &&
+             (is_binary(*input.node, Primitive::mul) || match_with_number(*input.node, Primitive::mul));
     return is_8_bit(input.element()) && !(reads_product(site.root) && reads_product(*input.node));
   });
 }

@@ -11,8 +11,6 @@
 #include "graph/operators/conv.h"
 #include "graph/operators/gather.h"
 #include "graph/operators/pool.h"
-#include "graph/operators/resample.h"
-#include "graph/operators/views.h"
 #include "graph/rewriting/rules/match_integers.h"
 #include "graph/rewriting/rules/rules.h"
 
@@ -21,28 +19,20 @@ namespace {
 
 using enum DataType;
 
-/// Whether each result is an element of the first input.
-bool picks(const Node& node) {
-  if (node.as<Resample>() != nullptr)
-    return std::ranges::none_of(tap_tables(node), [](const TapTable& table) { return table.weights.has_value(); });
-  if (const auto* pool = node.as<Pool>()) {
-    // A window that sees only padding gives minus infinity, which no integer stands for.
-    const auto sees_input = [](const WindowAxis& axis) {
-      return axis.dilation == 1 && std::max(axis.pad_before, axis.pad_after) < axis.size;
-    };
-    return pool->kind == Pool::Kind::max && std::ranges::all_of(pool->window, sees_input);
-  }
-  return node.as<Gather>() != nullptr || (node.as<View>() != nullptr && node.as<Broadcast>() == nullptr);
-}
-
 /// The inputs whose elements the node only moves.
 std::span<const Value> moved_inputs(const Node& node) {
   return std::span(node.inputs()).first(node.as<Concat>() != nullptr ? node.inputs().size() : picks(node) ? 1 : 0);
 }
 
-bool are_slices_alike(const Quantised& a, const Quantised& b) {
-  return a.zero == b.zero && a.scale == b.scale && a.integers.node->as<Slice>() != nullptr &&
-         b.integers.node->as<Slice>() != nullptr && a.integers.node->input(0) == b.integers.node->input(0);
+/// Whether the node is a product with dequantised weights that will want its left operand `x` in float16.
+bool multiplies_in_float16(const Node& node, const Quantised& x) {
+  const bool is_product = node.as<Conv>() != nullptr || (node.op() && is_inner_product(node.output()));
+  const Constant* weights = is_product ? node.input(1).constant() : nullptr;
+  const std::optional<QuantisedWeights> factors = weights != nullptr ? as_quantised(*weights) : std::nullopt;
+  if (!factors) return false;
+  if (needs_float16(node, x.integers.element(), x.zero)) return true;
+  const auto centred = centre_constant(x.integers.graph().add_constant(factors->integers), node, 1);
+  return centred && saves_launch_in_float16(node, x.centred(), *centred);
 }
 
 /// Whether the pointwise node, or those that follow it within `steps`, give the integers to a user in float16.
@@ -52,8 +42,7 @@ bool leads_to_float16(const Site& site, const Node& node, int steps = 3) {
   const std::optional<Quantised> x = match_dequantised(site, node.output());
   return std::ranges::any_of(node.uses(), [&](const Use& use) {
     if (!x) return steps > 1 && leads_to_float16(site, *use.user, steps - 1);
-    const Constant* weights = use.user->as<Conv>() != nullptr ? use.user->input(1).constant() : nullptr;
-    return weights != nullptr && as_quantised(*weights) && needs_float16(*use.user, x->integers.element(), x->zero);
+    return use.slot == 0 && multiplies_in_float16(*use.user, *x);
   });
 }
 
@@ -108,23 +97,8 @@ Patch quantise_before_concat(const Site& site) {
   const std::optional<Quantising> q = match_quantising(site.root.output());
   const Concat* joined = q ? site.absorb<Concat>(q->floats) : nullptr;
   if (!q || joined == nullptr) return {};
-  Values parts;
-  std::optional<Quantised> last;
-  for (const Value part : q->floats.node->inputs()) {
-    const std::optional<Quantised> x = match_dequantised(site, part);
-    // The halves of a split tensor then take one launch.
-    if (x && last && are_slices_alike(*last, *x)) {
-      parts.back() = Quantised{concat({last->integers, x->integers}, joined->axis), x->zero, x->scale}.floats();
-      last.reset();
-    } else {
-      parts.push_back(part);
-      last = x;
-    }
-  }
-  for (Value& part : parts) {
-    const Value steps = pointwise(Primitive::round, {part / q->scale});
-    part = cast(q->zero != 0 ? steps + q->zero : steps, site.root.output().element());
-  }
+  Values parts = q->floats.node->inputs();
+  for (Value& part : parts) part = q->applied_to(part, site.root.output().element());
   return site.replace_with(concat(parts, joined->axis));
 }
 

@@ -3,6 +3,7 @@
 
 #include "graph/ir/build.h"
 #include "graph/operators/pointwise.h"
+#include "graph/operators/reduce.h"
 #include "graph/operators/resample.h"
 #include "graph/operators/views.h"
 #include "graph/rewriting/rules/match.h"
@@ -16,7 +17,8 @@ bool is_reversible_view(const Node& node) { return node.as<Reshape>() != nullptr
 /// Whether pointwise work on `value` could join its producer.
 bool is_joinable(const Site& site, Value value) {
   const Node& node = *value.node;
-  return (is_float_product(value) || node.as<Pointwise>() != nullptr || node.as<Resample>() != nullptr) &&
+  const bool is_total = node.as<Reduce>() != nullptr && element_count(value.sizes()).is(1);
+  return (is_float_product(value) || node.as<Pointwise>() != nullptr || node.as<Resample>() != nullptr || is_total) &&
          site.can_absorb(value);
 }
 

@@ -16,10 +16,28 @@ Patch pool_integers(const Site& site);
 Patch move_integers(const Site& site);
 /// q(concat(x, y))  ->  concat(q(x), q(y))
 Patch quantise_before_concat(const Site& site);
+/// q(x), q(pick(x)), ...  ->  q(x), pick(q(x)), ..., if nothing else uses x and all have the same parameters
+Patch quantise_before_branches(const Site& site);
+/// q(gather(w))  ->  gather(q(w)), for a constant w
+Patch quantise_table(const Site& site);
+/// q1(x[:n]), q2(x[n:])  ->  slices of q(x), with parameters for each position
+Patch quantise_before_split(const Site& site);
+/// concat(q1(d1(x)), q2(d2(y)), z)  ->  concat(q(d(concat(x, y))), z), if others need x and y as they are
+Patch requantise_parts_together(const Site& site);
+/// f(concat(g(x), h(y)))  ->  concat(f(g(x)), f(h(y))), for a concatenation of 8-bit integers
+Patch requantise_before_concat(const Site& site);
+/// f1(x w1), f2(x w2), ...  ->  slices of f(x [w1 w2 ...]), for quantised products that are rescaled and quantised
+Patch merge_quantised_siblings(const Site& site);
+/// round(x / scales)  ->  round(x * (1 / scales)), after a quantised product
+Patch invert_scales(const Site& site);
+/// mean(d(x)), mean((d(x) - mean(d(x)))^2)  ->  formulas of the exact sums of x and of x^2
+Patch sum_integer_moments(const Site& site);
 /// d(x)  ->  float16(x - zero) * scale, if any user of x needs that, so that x is stored only once
 Patch share_in_float16(const Site& site);
 /// d(x) d(w)  ->  (x w) * scales
 Patch multiply_integers(const Site& site);
+/// d(x) y  ->  ((x - zero) y) * scale, if neither is a constant, as in attention
+Patch dequantise_after_matmul(const Site& site);
 /// float(int32((x - a) (w - b)) + bias), of 8-bit x and w  ->  x w, less terms for the zero points, + bias
 Patch sum_integers_as_floats(const Site& site);
 /// int32((x - a) (w - b))  ->  likewise, in parts whose sums float32 holds exactly
@@ -118,6 +136,8 @@ Patch mirror_halves(const Site& site);
 Patch align_scores(const Site& site);
 /// view(softmax(x)) v  ->  view(softmax(x) view(v)), likewise
 Patch align_values(const Site& site);
+/// reshape(softmax(reshape(x)))  ->  softmax(x), if the rows stay as they are. ONNX's version converter leaves that.
+Patch unflatten_softmax(const Site& site);
 /// where(is_nan(softmax(x)), 0, softmax(x))  ->  one guarded softmax, which attention can take in
 Patch guard_into_softmax(const Site& site);
 /// x w1 + b1, x w2 + b2, ...  ->  slices of x [w1 w2 ...] + [b1 b2 ...]

@@ -3,7 +3,7 @@
 #include "graph/ir/build.h"
 #include "graph/operators/matmul.h"
 #include "graph/operators/views.h"
-#include "graph/rewriting/rules/match.h"
+#include "graph/rewriting/rules/match_integers.h"
 #include "graph/rewriting/rules/rules.h"
 
 namespace inferfuse::rules {
@@ -14,7 +14,12 @@ bool is_gated(Value value) {
   return is_binary(*value.node, Primitive::mul) && !match_with_constant(*value.node, Primitive::mul);
 }
 
-Patch move_scale(const Site& site, bool from_gates) {
+/// A large or tiny factor may be what keeps the operand within float16's range.
+bool is_harmless(double factor) { return factor >= 1.0 / 16 && factor <= 1; }
+
+/// Takes a number out of either operand, if `may_move` allows it for that operand and that number.
+template <class Predicate>
+Patch move_scale(const Site& site, const Predicate& may_move) {
   if (site.root.as<MatMul>() == nullptr || !is_float_product(site.root.output())) return {};
   Graph& graph = site.root.output().graph();
   for (const int side : {0, 1}) {
@@ -25,9 +30,7 @@ Patch move_scale(const Site& site, bool from_gates) {
     const auto multiplied = match_with_number(*operand.node, Primitive::mul);
     const auto divided = match_with_number(*operand.node, Primitive::div);
     const double factor = multiplied ? multiplied->number : divided ? 1 / divided->number : 0;
-    // A large or tiny factor may be what keeps the operand within float16's range.
-    const bool is_harmless = factor >= 1.0 / 16 && factor <= 1;
-    if (!is_harmless || (!from_gates && is_gated(operand.node->input(0)))) continue;
+    if (factor == 0 || !may_move(operand, factor)) continue;
 
     Values inputs = site.root.inputs();
     inputs[side] = operand.node->input(0);
@@ -39,8 +42,18 @@ Patch move_scale(const Site& site, bool from_gates) {
 
 }  // namespace
 
-Patch scale_after_matmul(const Site& site) { return move_scale(site, true); }
+Patch scale_after_matmul(const Site& site) {
+  return move_scale(site, [](Value /*operand*/, double factor) { return is_harmless(factor); });
+}
 
-Patch ungated_scale_after_matmul(const Site& site) { return move_scale(site, false); }
+Patch ungated_scale_after_matmul(const Site& site) {
+  return move_scale(site, [](Value x, double factor) { return is_harmless(factor) && !is_gated(x.node->input(0)); });
+}
+
+Patch dequantise_after_matmul(const Site& site) {
+  // Whole numbers are exact in 16 bits, where the dequantised ones would be rounded.
+  if (std::ranges::any_of(site.root.inputs(), [](Value x) { return x.constant() != nullptr; })) return {};
+  return move_scale(site, [&](Value x, double /*factor*/) { return match_dequantised(site, x).has_value(); });
+}
 
 }  // namespace inferfuse::rules

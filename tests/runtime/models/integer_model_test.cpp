@@ -57,6 +57,16 @@ class IntegerModels : public testing::Test, public TestModel {
                    initializer(draw(int32, {filters[0]}, -9999, 9999)));
   }
 
+  Name qdq(const Name& x, double scale, double zero) {
+    const Names parameters = quantised("", scale, zero, int8);
+    return node("DequantizeLinear",
+                {node("QuantizeLinear", {x, parameters[1], parameters[2]}), parameters[1], parameters[2]});
+  }
+
+  Name dequantised_weights(const Shape& shape) {
+    return node("DequantizeLinear", quantised(initializer(bytes(int8, shape)), 0x1p-9, 0, int8));
+  }
+
   cuda::Schedule schedule;
 };
 
@@ -134,14 +144,9 @@ TEST_F(IntegerModels, ShallowFiltersAndMiddlingZeroPointsTakeWholeNumbersInFloat
 }
 
 TEST_F(IntegerModels, ADetectorsBlockInTheQdqFormatKeepsItsEpilogues) {
-  const auto qdq = [&](const Name& x, double scale, double zero) {
-    const Names parameters = quantised("", scale, zero, int8);
-    return node("DequantizeLinear",
-                {node("QuantizeLinear", {x, parameters[1], parameters[2]}), parameters[1], parameters[2]});
-  };
   const auto unit = [&](const Name& x, const Shape& filters) {
-    const Name weights = node("DequantizeLinear", quantised(initializer(bytes(int8, filters)), 0x1p-9, 0, int8));
-    const Name y = qdq(node("Conv", {x, weights}, {{"pads", Shape(4, filters[2] / 2)}}), 0x1p-4, 5);
+    const Name y =
+        qdq(node("Conv", {x, dequantised_weights(filters)}, {{"pads", Shape(4, filters[2] / 2)}}), 0x1p-4, 5);
     return qdq(node("Mul", {y, qdq(node("Sigmoid", {y}), 0x1p-8, -128)}), 0x1p-4, -119);
   };
   const Name x = node("DequantizeLinear", quantised(feed(bytes(int8, {1, 32, 6, 6})), 0x1p-5, 0, int8));
@@ -155,6 +160,51 @@ TEST_F(IntegerModels, ADetectorsBlockInTheQdqFormatKeepsItsEpilogues) {
   // The split tensor takes the concatenation's scale in a launch of its own.
   EXPECT_THAT(operations(schedule),
               testing::UnorderedElementsAre("conv+pointwise", "conv+pointwise", "pointwise", "conv+pointwise"));
+}
+
+TEST_F(IntegerModels, QuantisedAttentionIsTwoLaunchesAndExactInFloat16) {
+  const Name x = node("DequantizeLinear", quantised(feed(bytes(int8, {1, 9, 32})), 0x1p-6, 7, int8));
+  // Each is quantised twice with the same zero point, so the merged formula has equal constants.
+  const auto heads = [&](double scale, double zero, const Shape& order) {
+    const Name y = qdq(node("MatMul", {x, dequantised_weights({32, 32})}), scale, zero);
+    const Name biased = qdq(node("Add", {initializer(draw(float32, {32})), y}), scale, zero);
+    return node("Transpose", {node("Reshape", {biased, integers({1, 9, 2, 16})})}, {{"perm", order}});
+  };
+  const Name scores = node("MatMul", {heads(0x3p-8, -15, {0, 2, 1, 3}), heads(0x5p-9, 10, {0, 2, 3, 1})});
+  // As ONNX's version converter leaves a softmax.
+  const Name rows = node("Softmax", {node("Flatten", {qdq(scores, 0x1p-3, 3)}, {{"axis", 3}})});
+  const Name weights = node("Reshape", {qdq(rows, 0x1p-8, -128), integers({1, 2, 9, 9})});
+  output(node("MatMul", {weights, heads(0x3p-8, 8, {0, 2, 1, 3})}));
+  EXPECT_THAT(products(1e-5, Precision::fp16), ElementsAre(int8));
+  EXPECT_THAT(operations(schedule),
+              ElementsAre("matmul+pointwise", "matmul+pointwise+softmax+pointwise+matmul+pointwise"));
+}
+
+TEST_F(IntegerModels, ANormInPiecesSumsItsIntegers) {
+  const Name x = node("DequantizeLinear", quantised(feed(bytes(int8, {7, 64})), 0x1p-5, -20, int8));
+  const auto mean = [&](const Name& y) { return node("ReduceMean", {y, integers({1})}); };
+  const Name deviation = node("Sub", {x, mean(x)});
+  output(node("Div", {deviation, node("Sqrt", {qdq(mean(node("Pow", {deviation, number(2)})), 0x1p-4, -128)})}));
+  EXPECT_THAT(cuda::families(expect_right_everywhere(1e-6)), ElementsAre("reduce", "reduce", "pointwise"));
+}
+
+TEST_F(IntegerModels, SmallProductsTakeWeightsWithAZeroPointInFloat16) {
+  const auto layer = [&](const Name& x, std::int64_t depth) {
+    const Name weights = node("DequantizeLinear", quantised(initializer(bytes(uint8, {depth, 16})), 0x1p-9, 99, uint8));
+    return qdq(node("MatMul", {x, weights}), 0x1p-3, 5);
+  };
+  output(layer(layer(qdq(feed(draw(float32, {20, 32})), 0x1p-7, 0), 32), 16));
+  EXPECT_THAT(products(), ElementsAre(float16, float16));
+  EXPECT_THAT(operations(schedule), ElementsAre("pointwise", "matmul+pointwise", "matmul+pointwise"));
+}
+
+TEST_F(IntegerModels, ADynamicallyQuantisedConvolutionNeedsNoLaunchToPadOrToScale) {
+  node_with_outputs("DynamicQuantizeLinear", {feed(draw(float32, {1, 8, 5, 5}, -2, 3))}, {"q", "scale", "zero"});
+  const Name sums = node("ConvInteger", {"q", initializer(bytes(int8, {8, 8, 3, 3})), "zero"}, {{"pads", Shape(4, 1)}});
+  output(node("Mul", {node("Cast", {sums}, {{"to", 1}}), node("Mul", {"scale", number(0.003)})}));
+  EXPECT_THAT(products(1e-6), ElementsAre(float16));
+  EXPECT_THAT(operations(schedule),
+              ElementsAre("reduce", "reduce+pointwise", "reduce", "reduce+pointwise", "pointwise", "conv+pointwise"));
 }
 
 TEST_F(IntegerModels, QLinearMatMulTakesItsScalesAtRunTime) {
