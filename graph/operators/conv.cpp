@@ -56,7 +56,7 @@ std::vector<Tensor> Conv::evaluate(Tensors inputs) const {
   Tensor result(DataType::float64, type.shape);
   if (result.size() == 0) return {result.cast(type.element)};
 
-  const Tensor x = inputs[0].cast(DataType::float64);
+  const Tensor x = centred_left(inputs);
   const Tensor weights = inputs[1].cast(DataType::float64);
   const Shape spatial(type.shape.begin() + 2, type.shape.end());
   const std::int64_t positions = element_count(spatial);

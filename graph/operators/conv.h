@@ -10,7 +10,8 @@ namespace inferfuse {
 struct Conv final : Operator {
   Window window;
   std::int64_t groups;
-  /// The operands are whole numbers, in 8 bits or in float16, and the result is float32.
+  /// The operands are whole numbers, in 8 bits or in float16, and the result is float32. A third input, if there is
+  /// one, is a float32 scalar: the zero point, which comes off the first before that is padded.
   bool quantised;
 
   explicit Conv(Window conv_window, std::int64_t group_count = 1, bool is_quantised = false)

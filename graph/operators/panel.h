@@ -1,11 +1,24 @@
-// The inner loop that the reference convolution and matrix product share.
+// What the reference convolution and matrix product share.
 #pragma once
 
 #include <array>
 #include <cstdint>
 #include <span>
 
+#include "graph/ir/operator.h"
+#include "graph/tensors/element.h"
+
 namespace inferfuse {
+
+/// A product's first input in float64, less its zero point if it has one.
+inline Tensor centred_left(Tensors inputs) {
+  Tensor x = inputs[0].cast(DataType::float64);
+  if (inputs.size() < 3) return x;
+  const double zero = to_doubles(inputs[2])[0];
+  Tensor centred(DataType::float64, x.shape());
+  for (std::int64_t i = 0; i < x.size(); ++i) centred.elements<double>()[i] = x.elements<double>()[i] - zero;
+  return centred;
+}
 
 /// Few enough columns for their sums to stay in registers.
 constexpr std::int64_t panel_width = 16;

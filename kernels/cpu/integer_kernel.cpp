@@ -14,6 +14,11 @@
 namespace inferfuse::cpu {
 namespace {
 
+/// As few panels as hold the columns, and those as narrow as can be.
+std::int64_t integer_panel_width(std::int64_t columns, const Routines& routines) {
+  return round_up(ceil_div(columns, ceil_div(columns, routines.panel_columns)), routines.lanes);
+}
+
 /// Right matrices as the panels of an IntegerProduct.
 class IntegerPanels {
  public:
@@ -21,10 +26,12 @@ class IntegerPanels {
       : layout_(right.view(request.layout_of(right.value))),
         matrices_(layout_, 0, right.matrix_rank),
         rows_(layout_, right.matrix_rank, layout_.rank() - 1),
-        width_(request.target.routines->quantised->integer_panel_columns) {
+        width_(integer_panel_width(columns(), *request.target.routines)),
+        steps_in_word_(request.target.routines->quantised->steps_in_word) {
     const Constant& constant = *right.value.constant();
-    const Digest key = constant.digest().then(fmt::format("integer panels {} {} {} {}", width_, right.matrix_rank,
-                                                          to_string(layout_.shape), to_string(layout_.strides)));
+    const Digest key =
+        constant.digest().then(fmt::format("integer panels {} {} {} {}", request.target.routines->name,
+                                           right.matrix_rank, to_string(layout_.shape), to_string(layout_.strides)));
     bytes_ = request.weights.find_or_make(key, [&] {
       const std::int64_t size = matrices_.count() * count() * panel_bytes();
       bytes_ = request.weights.allocate(size);
@@ -35,7 +42,8 @@ class IntegerPanels {
       } else {
         for_each_weight(weights, [](std::int8_t weight, std::int8_t& packed) { packed = weight; });
       }
-      for (std::int64_t number = 0; number < matrices_.count() * count(); ++number) add_column_terms(panel(0, number));
+      for (std::int64_t number = 0; number < matrices_.count() * count(); ++number)
+        request.target.routines->quantised->add_column_terms(panel(0, number), width_, rows_.count());
       return bytes_;
     });
     if (has_addends()) return;
@@ -51,15 +59,12 @@ class IntegerPanels {
   std::int64_t width() const { return width_; }
   /// In each matrix.
   std::int64_t count() const { return ceil_div(columns(), width_); }
-  std::int64_t panel_bytes() const { return (header_bytes + rows_.count()) * width_; }
+  std::int64_t panel_bytes() const { return (IntegerProduct::header_bytes + round_up(rows_.count(), 4)) * width_; }
   std::int8_t* panel(std::int64_t matrix, std::int64_t number) const {
     return reinterpret_cast<std::int8_t*>(bytes_.get()) + (matrix * count() + number) * panel_bytes();
   }
 
  private:
-  /// For each column.
-  static constexpr std::int64_t header_bytes = 2 * sizeof(std::int32_t);
-
   std::vector<std::int64_t> row_offsets() const {
     std::vector<std::int64_t> offsets(rows_.count());
     rows_.list(0, offsets);
@@ -67,13 +72,16 @@ class IntegerPanels {
   }
 
   /// Where step `k` of a panel's first column lies in it.
-  std::int64_t place_of(std::int64_t k) const { return (header_bytes + k - k % 2) * width_ + k % 2; }
+  std::int64_t place_of(std::int64_t k) const {
+    return (IntegerProduct::header_bytes + k - k % steps_in_word_) * width_ + k % steps_in_word_;
+  }
 
   /// Calls `move(weight, packed)` for each element of int8 weights.
   template <class Move>
   void for_each_weight(Tensor& weights, const Move& move) const {
     const std::vector<std::int64_t> offsets = row_offsets();
     const std::int64_t stride = layout_.strides.back();
+    const std::int64_t steps = steps_in_word_;
     for (std::int64_t matrix = 0; matrix < matrices_.count(); ++matrix) {
       for (std::int64_t first = 0; first < columns(); first += width_) {
         std::int8_t* plain = weights.elements<std::int8_t>().data() + matrices_.offset(matrix) + first * stride;
@@ -82,21 +90,10 @@ class IntegerPanels {
         for (std::int64_t k = 0; k < std::ssize(offsets); ++k) {
           std::int8_t* from = plain + offsets[k];
           std::int8_t* to = packed + place_of(k);
-          for (std::int64_t column = 0; column < used; ++column) move(from[column * stride], to[2 * column]);
+          for (std::int64_t column = 0; column < used; ++column) move(from[column * stride], to[column * steps]);
         }
       }
     }
-  }
-
-  void add_column_terms(std::int8_t* packed) const {
-    std::array<std::int32_t, max_lanes> terms{};
-    for (std::int64_t k = 0; k < rows_.count(); k += 4) {
-      const std::int8_t* first = packed + place_of(k);
-      const std::int8_t* second = packed + place_of(k + 2);
-      for (std::int64_t i = 0; i < width_; ++i)
-        terms[i] -= first[2 * i] * second[2 * i] + first[2 * i + 1] * second[2 * i + 1];
-    }
-    std::memcpy(packed, terms.data(), width_ * sizeof(std::int32_t));
   }
 
   /// Moves the least weight of each column to -128.
@@ -112,7 +109,7 @@ class IntegerPanels {
         const std::int32_t addend = plain[least] + 128;
         std::int8_t* packed = panel(matrix, column / width_);
         std::memcpy(packed + (width_ + column % width_) * sizeof addend, &addend, sizeof addend);
-        packed += column % width_ * 2;
+        packed += column % width_ * steps_in_word_;
         for (std::int64_t k = 0; k < std::ssize(offsets); ++k)
           packed[place_of(k)] = static_cast<std::int8_t>(plain[offsets[k]] - addend);
       }
@@ -123,6 +120,7 @@ class IntegerPanels {
   Positions matrices_;
   Positions rows_;
   std::int64_t width_;
+  std::int64_t steps_in_word_;
   std::shared_ptr<std::byte> bytes_;
 };
 
@@ -131,13 +129,15 @@ class IntegerKernel final : public Kernel {
   IntegerKernel(Request& request, LeftMatrices left, const RightMatrices& right, const Axes& order)
       : routines_(*request.target.routines),
         left_(std::move(left)),
+        zero_(request.input(request.anchor->input(2))),
         panels_(request, right),
         epilogue_(Assignment::of(request, request.output(order)).transposed(order), routines_),
         team_(request.target.threads, work()),
         grid_(left_.rows.count(), panels_.count(),
               std::clamp(block_size / (group_panels() * panels_.width()), TaskGrid::row_grain, max_block_rows),
               group_panels(), team_.size()),
-        sums_(request, team_, grid_.max_rows() * grid_.max_panels() * panels_.width()) {
+        sums_(request, team_, grid_.max_rows() * grid_.max_panels() * panels_.width()),
+        rows_(request, team_, IntegerProduct::scratch_rows * scratch_stride() / 4) {
     for (std::int64_t k = 0; k < left_.depth.count(); k += left_.depth.run_length())
       run_offsets_.push_back(left_.depth.offset(k));
   }
@@ -151,7 +151,7 @@ class IntegerKernel final : public Kernel {
     if (left_.staging) left_.staging->run(memory, crew);
     team_.split(crew, left_.batches.count() * grid_.count(), [&](Share share) {
       for (std::int64_t number = share.begin; number < share.end; ++number)
-        compute(memory, number / grid_.count(), grid_.at(number % grid_.count()), sums_.of(memory, share));
+        compute(memory, number / grid_.count(), grid_.at(number % grid_.count()), share);
     });
   }
 
@@ -160,32 +160,40 @@ class IntegerKernel final : public Kernel {
   /// The sums of a block stay in the first-level cache until their epilogue, and a group of panels in the second.
   static constexpr std::int64_t block_size = 3072;
   static constexpr std::int64_t group_bytes = 200 << 10;
+  static constexpr std::int64_t max_group_columns = block_size / TaskGrid::row_grain;
 
   std::int64_t group_panels() const {
     return std::clamp<std::int64_t>(group_bytes / panels_.panel_bytes(), 1,
-                                    std::min<std::int64_t>(panels_.count(), 16));
+                                    std::min(panels_.count(), max_group_columns / panels_.width()));
   }
+
+  std::int64_t scratch_stride() const { return IntegerProduct::scratch_row_bytes(left_.depth.count()); }
 
   double work() const {
     const auto rows = static_cast<double>(left_.batches.count() * left_.rows.count());
-    return rows * static_cast<double>(panels_.count() * left_.depth.count()) + epilogue_.work();
+    const std::int64_t steps = routines_.lanes * routines_.quantised->steps_in_word;
+    return rows * static_cast<double>(ceil_div(panels_.count() * panels_.panel_bytes(), steps)) + epilogue_.work();
   }
 
-  void compute(Memory memory, std::int64_t batch, const TaskGrid::Task& task, float* scratch) const {
+  void compute(Memory memory, std::int64_t batch, const TaskGrid::Task& task, const Share& share) const {
     std::array<std::int64_t, max_block_rows> row_offsets;
     left_.rows.list(task.top, std::span(row_offsets).first(task.rows));
-    const Tile sums{scratch, task.panels * panels_.width()};
-    routines_.quantised->multiply_integers(
-        {.rows = task.rows,
-         .left = reinterpret_cast<const std::int16_t*>(left_.operand.bytes(memory, left_.batches.offset(batch))),
-         .row_offsets = row_offsets.data(),
-         .run_offsets = run_offsets_.data(),
-         .runs = std::ssize(run_offsets_),
-         .run_length = left_.depth.run_length(),
-         .panels = panels_.panel(batch, task.first_panel),
-         .panel_count = task.panels,
-         .adds_to_weights = panels_.has_addends(),
-         .sums = sums});
+    const Tile sums{sums_.of(memory, share), task.panels * panels_.width()};
+    routines_.quantised->multiply_integers({.rows = task.rows,
+                                            .left = left_.operand.bytes(memory, left_.batches.offset(batch)),
+                                            .row_offsets = row_offsets.data(),
+                                            .run_offsets = run_offsets_.data(),
+                                            .runs = std::ssize(run_offsets_),
+                                            .run_length = left_.depth.run_length(),
+                                            .is_signed = left_.operand.layout.element == DataType::int8,
+                                            .zero = static_cast<std::int32_t>(*zero_.floats(memory)),
+                                            .scratch = reinterpret_cast<std::byte*>(rows_.of(memory, share)),
+                                            .scratch_stride = scratch_stride(),
+                                            .panels = panels_.panel(batch, task.first_panel),
+                                            .panel_count = task.panels,
+                                            .panel_width = panels_.width(),
+                                            .adds_to_weights = panels_.has_addends(),
+                                            .sums = sums});
     const std::int64_t column = task.first_panel * panels_.width();
     const Extent extent{task.rows, std::min(sums.stride, panels_.columns() - column)};
     epilogue_.store(memory, {task.top, batch * panels_.columns() + column, extent}, {sums.data, sums.stride});
@@ -193,11 +201,13 @@ class IntegerKernel final : public Kernel {
 
   const Routines& routines_;
   LeftMatrices left_;
+  Operand zero_;
   IntegerPanels panels_;
   Epilogue epilogue_;
   Team team_;
   TaskGrid grid_;
   Scratch sums_;
+  Scratch rows_;
   std::vector<std::int64_t> run_offsets_;
 };
 

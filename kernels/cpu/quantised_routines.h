@@ -26,22 +26,32 @@ struct RoundedRow {
   float* blocks;
 };
 
-/// Some rows of 16-bit integers times adjacent panels of 8-bit ones.
+/// Some rows of 8-bit integers, less their zero point, times adjacent panels of int8 weights.
 ///
-/// A panel has `integer_panel_columns` columns. It starts with two rows of int32: minus the sum of `w[k] * w[k + 2]`
-/// over the first two of every four steps of the depth, and what is to be added to each weight. Each other row has a
-/// pair of weights for each column.
+/// A panel starts with two rows of int32: a term for each column, and what is to be added to each of its weights. In
+/// each other row a column has `steps_in_word` adjacent weights. Zeros fill the depth up to a multiple of four.
 struct IntegerProduct {
+  /// For each column of a panel.
+  static constexpr std::int64_t header_bytes = 2 * sizeof(std::int32_t);
+  static constexpr std::int64_t scratch_rows = 6;
+  /// A row of scratch holds the depth in 16 bits, and a vector more.
+  static constexpr std::int64_t scratch_row_bytes(std::int64_t depth) { return (2 * depth + 127) / 64 * 64; }
+
   std::int64_t rows;
   /// A row's integers lie in runs. Run `i` of row `r` starts at `left[row_offsets[r] + run_offsets[i]]`.
-  const std::int16_t* left;
+  const std::byte* left;
   const std::int64_t* row_offsets;
   const std::int64_t* run_offsets;
   std::int64_t runs;
-  /// A multiple of four.
   std::int64_t run_length;
+  bool is_signed;
+  std::int32_t zero;
+  std::byte* scratch;
+  std::int64_t scratch_stride;
   const std::int8_t* panels;
   std::int64_t panel_count;
+  /// Whole vectors, and no more than `Routines::panel_columns`.
+  std::int64_t panel_width;
   /// If not, what is to be added is zero.
   bool adds_to_weights;
   /// Gets whole panels of exact sums, each rounded once.
@@ -49,7 +59,10 @@ struct IntegerProduct {
 };
 
 struct QuantisedRoutines {
-  std::int64_t integer_panel_columns;
+  /// How many integers one instruction multiplies in each lane: four with VNNI, and otherwise two.
+  std::int64_t steps_in_word;
+  /// Fills in the first row of a panel, from its weights.
+  void (*add_column_terms)(std::int8_t* panel, std::int64_t width, std::int64_t depth);
   void (*multiply_integers)(const IntegerProduct& product);
 
   /// Writes `count` rows of floats from row `first` on. Both are multiples of Packing::block_unit.

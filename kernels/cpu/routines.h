@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
-#include <vector>
+#include <span>
 
 #include "graph/expressions/idioms.h"
 #include "graph/operators/reduce.h"
@@ -124,7 +124,9 @@ struct AttentionBlock;
 struct QuantisedRoutines;
 
 struct Routines {
+  /// These two tell apart the instruction sets that differ only in their products of integers.
   const char* name;
+  const QuantisedRoutines* quantised;
   std::int64_t lanes;
   /// The usual width of a panel. One may be narrower, or a vector wider.
   std::int64_t panel_columns;
@@ -136,7 +138,6 @@ struct Routines {
   void (*store)(Source from, const StridedTile& to, Extent extent);
 
   void (*multiply)(const PanelProduct& product);
-  const QuantisedRoutines* quantised;
   void (*slide)(const WindowRow& row);
   /// Finishes sums, whose rows are padded to whole vectors, as the part of `finish` from `top` and `left` on.
   void (*finish)(Source sums, Extent extent, const Finish& finish, std::int64_t top, std::int64_t left);
@@ -162,6 +163,6 @@ struct Routines {
 };
 
 /// The instruction sets that this processor has, fastest first.
-std::vector<const Routines*> supported_routines();
+std::span<const Routines> supported_routines();
 
 }  // namespace inferfuse::cpu

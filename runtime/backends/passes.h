@@ -5,7 +5,8 @@
 
 namespace inferfuse {
 
-Passes cpu_passes();
+/// With VNNI, more products are faster on integers.
+Passes cpu_passes(bool has_vnni = true);
 Passes cuda_passes();
 
 /// The passes of any back end, each once.

@@ -57,8 +57,8 @@ std::optional<ScaledSums> match_scaled_sums(const Site& site) {
   return ScaledSums{{&site.root, x->centred(), *weights}, per_filter(scales, site.root) * x->scale};
 }
 
-/// 16 bits hold the integers less their zero points, so the sums need no corrections. Kernels take the depth in fours.
-std::optional<Value> sum_in_16_bits(const IntegerSums& sums) {
+/// The product takes the one zero point, and 16 bits hold the weights less theirs, so the sums need no corrections.
+std::optional<Value> sum_bytes(const IntegerSums& sums) {
   const auto& [product, x, weights] = sums;
   const auto* conv = product->as<Conv>();
   const Value right = product->input(1);
@@ -66,11 +66,11 @@ std::optional<Value> sum_in_16_bits(const IntegerSums& sums) {
     return std::nullopt;
   const std::int64_t depth = depth_of(*product);
   const std::int64_t terms = depth * (conv != nullptr ? tap_count(conv->window) : 1);
-  if (depth % 4 != 0 || depth <= 4 || terms > std::numeric_limits<std::int32_t>::max() / 255 / 255) return std::nullopt;
+  if (depth <= 4 || terms > std::numeric_limits<std::int32_t>::max() / 255 / 255) return std::nullopt;
 
-  const bool has_one_zero = !x.zero || (x.zero->constant() != nullptr && element_count(x.zero->sizes()) == 1);
-  const Values operands{has_one_zero ? x.as(int16) : cast(x.as(float32), int16),
-                        weights.zero ? weights.as(int16) : weights.integers};
+  if (x.zero && element_count(x.zero->sizes()) != 1) return std::nullopt;
+  const Values operands{x.integers, weights.zero ? weights.as(int16) : weights.integers,
+                        x.zero ? reshape(*x.zero, {}) : constant(right.graph(), Tensor(float32, {}))};
   return conv != nullptr ? apply(Conv(conv->window, conv->groups, true), operands) : apply(MatMul(true), operands);
 }
 
@@ -117,19 +117,22 @@ Patch multiply_integers(const Site& site) {
   return scaled && sums ? site.replace_with(*sums * scaled->scales) : Patch{};
 }
 
-Patch multiply_in_16_bits(const Site& site) {
+Patch multiply_bytes(const Site& site) {
   if (const std::optional<ConvertedSums> converted = match_converted_sums(site)) {
-    const std::optional<Value> sums = sum_in_16_bits(converted->sums);
+    const std::optional<Value> sums = sum_bytes(converted->sums);
     return sums && rounds_once(*converted) ? site.replace_with(converted->add_bias_to(*sums)) : Patch{};
   }
-  // Winograd's algorithm saves these more than integers would.
+  const std::optional<ScaledSums> scaled = match_scaled_sums(site);
+  const auto sums = scaled ? sum_bytes(scaled->sums) : std::nullopt;
+  return scaled && sums ? site.replace_with(*sums * scaled->scales) : Patch{};
+}
+
+Patch multiply_bytes_unless_winograd(const Site& site) {
   const auto* conv = site.root.as<Conv>();
   const auto is_plain = [](const WindowAxis& axis) { return axis.size == 3 && axis.stride == 1 && axis.dilation == 1; };
   if (conv != nullptr && conv->groups == 1 && conv->window.size() == 2 && std::ranges::all_of(conv->window, is_plain))
     return {};
-  const std::optional<ScaledSums> scaled = match_scaled_sums(site);
-  const auto sums = scaled ? sum_in_16_bits(scaled->sums) : std::nullopt;
-  return scaled && sums ? site.replace_with(*sums * scaled->scales) : Patch{};
+  return multiply_bytes(site);
 }
 
 Patch sum_integers_as_floats(const Site& site) {

@@ -8,7 +8,7 @@ namespace inferfuse::rules {
 
 Patch pad_into_conv(const Site& site) {
   const auto* conv = site.root.as<Conv>();
-  const auto* pad = conv != nullptr ? site.absorb<Pad>(site.root.input(0)) : nullptr;
+  const auto* pad = conv != nullptr && site.root.inputs().size() == 2 ? site.absorb<Pad>(site.root.input(0)) : nullptr;
   if (pad == nullptr || pad->has_free_sizes() || pad->before[0] + pad->before[1] + pad->after[0] + pad->after[1] > 0)
     return {};
   const Node& padding = *site.root.input(0).node;

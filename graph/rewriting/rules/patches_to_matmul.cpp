@@ -19,9 +19,10 @@ Patch patches_to_matmul(const Site& site) {
 
   const Value cut = reshape(x, {out[0], x.sizes()[1], out[2], conv->window[0].size, out[3], conv->window[1].size});
   const Size depth = x.sizes()[1] * tap_count(conv->window);
-  const Value patches = reshape(transpose(cut, {0, 2, 4, 1, 3, 5}), {out[0], out[2], out[3], depth});
-  const Value weights = transpose(reshape(site.root.input(1), {out[1], depth}), {1, 0});
-  return site.replace_with(transpose(apply(MatMul(conv->quantised), {patches, weights}), {0, 3, 1, 2}));
+  Values operands = site.root.inputs();
+  operands[0] = reshape(transpose(cut, {0, 2, 4, 1, 3, 5}), {out[0], out[2], out[3], depth});
+  operands[1] = transpose(reshape(site.root.input(1), {out[1], depth}), {1, 0});
+  return site.replace_with(transpose(apply(MatMul(conv->quantised), operands), {0, 3, 1, 2}));
 }
 
 }  // namespace inferfuse::rules

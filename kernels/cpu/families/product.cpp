@@ -31,7 +31,7 @@ bool is_mostly_padding(const Node& node, const Window& window) {
 }
 
 DataType left_element(const Node& product) {
-  return is_quantised_product(product) ? DataType::int16 : DataType::float32;
+  return is_quantised_product(product) ? product.input(0).element() : DataType::float32;
 }
 
 /// The left operand in the type that is multiplied, with adjacent elements along the last axis of `order`.
@@ -42,13 +42,12 @@ Operand adjacent_left(Request& request, const Axes& order) {
                                                          : request.input_as(x, Layout::ordered(x.type(), order));
 }
 
-/// Whether a quantised product has the operands that the rule multiply-in-16-bits gives it.
+/// Whether a quantised product has the operands that the rule multiply-bytes gives it.
 bool has_integer_operands(const Node& product) {
   const Value weights = product.input(1);
-  const bool is_conv = product.as<Conv>() != nullptr;
-  return product.input(0).element() == DataType::int16 && weights.constant() != nullptr &&
+  return product.inputs().size() == 3 && is_8_bit(product.input(0).element()) && weights.constant() != nullptr &&
          (weights.element() == DataType::int8 || weights.element() == DataType::int16) &&
-         (is_conv || weights.rank() == 2) && weights.shape()[is_conv ? 1 : 0] % 4 == 0;
+         (product.as<Conv>() != nullptr || weights.rank() == 2);
 }
 
 /// The convolution's input with its padding in place, and the kernel, if any, that puts it so.
@@ -68,7 +67,8 @@ std::pair<Operand, KernelPtr> padded_input(Request& request, const Window& windo
   }
   const Operand padded = request.workspace(
       Layout::ordered({left_element(*request.anchor), shape}, stays ? layout.order() : channels_last(x.rank())));
-  return {padded, padded_copy_kernel(request.input(x), padded, before, zero(), request.target)};
+  const Operand filler = is_quantised_product(*request.anchor) ? request.input(request.anchor->input(2)) : zero();
+  return {padded, padded_copy_kernel(request.input(x), padded, before, filler, request.target)};
 }
 
 /// Each group is a batch, each output pixel a row, and each channel of each tap a step of the depth.
@@ -87,7 +87,7 @@ KernelPtr convolution(Request& request, const Conv& conv) {
     taps.shape.push_back(conv.window[axis].size);
     taps.strides.push_back(strides[axis + 2] * conv.window[axis].dilation);
   }
-  // The depth follows the input through memory. Integers are multiplied four channels at a time.
+  // The depth follows the input through memory. Integers are read in runs of adjacent channels.
   Axes depth_order = taps.order();
   if (conv.quantised) {
     std::erase(depth_order, 0);

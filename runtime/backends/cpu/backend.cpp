@@ -3,6 +3,7 @@
 
 #include "graph/rewriting/rules/match_integers.h"
 #include "graph/support/fail.h"
+#include "kernels/cpu/quantised_routines.h"
 #include "runtime/backends/cpu/executor.h"
 #include "runtime/backends/cpu/resizable.h"
 #include "runtime/backends/cpu/schedule.h"
@@ -20,9 +21,9 @@ std::string_view environment(const char* variable) {
 const Routines* choose_routines() {
   const std::string_view wanted = environment("INFERFUSE_CPU_INSTRUCTIONS");
   std::string names;
-  for (const Routines* routines : supported_routines()) {
-    if (wanted.empty() || wanted == routines->name) return routines;
-    names.append(names.empty() ? "" : ", ").append(routines->name);
+  for (const Routines& routines : supported_routines()) {
+    if (wanted.empty() || wanted == routines.name) return &routines;
+    names.append(names.empty() ? "" : ", ").append(routines.name);
   }
   invalid("INFERFUSE_CPU_INSTRUCTIONS is '{}', and this processor has: {}", wanted, names);
 }
@@ -62,7 +63,7 @@ class CpuBackend final : public Backend {
   Target optimise_for_target(Graph& graph, const RewriteOptions& rewrites) const {
     Target target = target_;
     target.exact = rules::has_integer_sums(graph);
-    optimise(graph, cpu_passes(), rewrites);
+    optimise(graph, cpu_passes(target.routines->quantised->steps_in_word == 4), rewrites);
     return target;
   }
 

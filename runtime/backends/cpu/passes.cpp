@@ -5,7 +5,7 @@
 
 namespace inferfuse {
 
-Passes cpu_passes() {
+Passes cpu_passes(bool has_vnni) {
   using namespace rules;
   return {
       {"attention", {{"recognise-attention", recognise_attention}, {"mirror-halves", mirror_halves}}},
@@ -17,7 +17,7 @@ Passes cpu_passes() {
       {"packed", {{"multiply-packed", multiply_packed}, {"gather-packed", gather_packed}}},
       {"integers",
        {{"drop-requantisation", drop_requantisation},
-        {"multiply-in-16-bits", multiply_in_16_bits},
+        {"multiply-bytes", has_vnni ? multiply_bytes : multiply_bytes_unless_winograd},
         {"skip-integer-sums", skip_integer_sums}}},
       {"sums", {{"sum-in-parts", sum_in_parts}}, true},
       {"algebra",

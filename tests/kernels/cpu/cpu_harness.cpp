@@ -75,13 +75,13 @@ void expect_right(const Expectation& expectation, TestGraph& test) {
   optimise(test.graph, cpu_passes(), {.fuse = expectation.fuse});
   const std::shared_ptr<const Graph> graph(&test.graph, [](const Graph*) {});
   const auto cores = std::make_shared<Cores>(3);
-  for (const Routines* routines : supported_routines()) {
+  for (const Routines& routines : supported_routines()) {
     for (const int threads : {1, 3}) {
       WeightStore weights;
-      const auto schedule = make_schedule(graph, {routines, threads, exact}, weights);
+      const auto schedule = make_schedule(graph, {&routines, threads, exact}, weights);
       std::string kernels;
       for (const auto& step : schedule->steps) kernels += "; " + step->info.implementation;
-      SCOPED_TRACE(std::string(routines->name) + " on " + std::to_string(threads) + kernels);
+      SCOPED_TRACE(std::string(routines.name) + " on " + std::to_string(threads) + kernels);
       EXPECT_TRUE(expectation.family.empty() ||
                   kernels.find("; " + std::string(expectation.family)) != std::string::npos);
 

@@ -448,7 +448,7 @@ TEST(CpuSchedule, InterleavesPhasesInTheLayoutOfTheNextConvolution) {
   expect_right(exact(), t);
 
   WeightStore weights;
-  const auto schedule = make_schedule({&t.graph, [](const Graph*) {}}, {supported_routines().front()}, weights);
+  const auto schedule = make_schedule({&t.graph, [](const Graph*) {}}, {&supported_routines().front()}, weights);
   // One copy interleaves, and one gives the output the caller's layout.
   EXPECT_EQ(std::ranges::count(schedule->launches(), "copy", &LaunchInfo::operation), 2);
 }
@@ -461,7 +461,7 @@ TEST(CpuSchedule, CombinesARowAndAColumnInRowMajorOrder) {
   expect_right({"pointwise"}, t);
 
   WeightStore weights;
-  const auto schedule = make_schedule({&t.graph, [](const Graph*) {}}, {supported_routines().front()}, weights);
+  const auto schedule = make_schedule({&t.graph, [](const Graph*) {}}, {&supported_routines().front()}, weights);
   EXPECT_EQ(std::ranges::count(schedule->launches(), "copy", &LaunchInfo::operation), 0);
 }
 

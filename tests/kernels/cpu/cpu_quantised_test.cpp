@@ -90,9 +90,9 @@ TEST(CpuEightBits, MultiplyMatricesExactly) {
   for (std::uint32_t seed = 0; seed < 16; ++seed) {
     SCOPED_TRACE(seed);
     TestGraph t(seed);
-    const std::int64_t depth = 4 * t.between(2, 100);
+    const std::int64_t depth = seed % 2 == 0 ? 4 * t.between(2, 100) : t.between(5, 150);
     const Value x = dequantised(t, {t.between(1, 2), t.between(1, 20), depth}, false);
-    t.graph.set_outputs({apply(MatMul(), {x, dequantised(t, {depth, t.between(2, 70)}, true)})});
+    t.graph.set_outputs({apply(MatMul(), {x, dequantised(t, {depth, t.between(2, 150)}, true)})});
     expect_right({"product of integers"}, t);
   }
 }
@@ -102,9 +102,9 @@ TEST(CpuEightBits, ConvolveExactlyAndQuantiseAgain) {
     SCOPED_TRACE(seed);
     TestGraph t(seed);
     const std::int64_t groups = t.between(1, 2);
-    const std::int64_t channels = 4 * t.between(2, 6);
+    const std::int64_t channels = t.between(5, 40);
     const std::int64_t size = t.between(1, 3);
-    const Window window = square(size, size == 3 ? 2 : t.between(1, 2), t.between(0, 1), t.between(1, 2));
+    const Window window = square(size, t.between(1, 2), t.between(0, 1), t.between(1, 2));
     const Value x = dequantised(t, {2, groups * channels, t.between(5, 9), t.between(5, 9)}, false);
     const Value y =
         apply(Conv(window, groups), {x, dequantised(t, {groups * t.between(1, 20), channels, size, size}, true)});

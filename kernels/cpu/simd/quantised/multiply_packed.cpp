@@ -1,7 +1,7 @@
 // Products with packed weights, which are widened in registers. Each lane has a column, and a word of its codes.
 
 #include "kernels/cpu/simd/functions.h"
-#include "kernels/cpu/simd/pairs.h"
+#include "kernels/cpu/simd/quantised/dot.h"
 
 namespace inferfuse::cpu::INFERFUSE_INSTRUCTION_SET {
 namespace {
@@ -142,10 +142,10 @@ void fetch_ahead(const float* words) {
 
 [[gnu::flatten]] void multiply_rounded_row(const RoundedRow& row, const PackedPanel& panel, float* sums) {
   with_codes(panel.packing.bits, [&]<class C>(C) {
-    using Unsigned [[gnu::vector_size(sizeof(Pairs))]] = std::uint16_t;
-    constexpr int vectors = packed_width / pair_lanes;
+    using Unsigned [[gnu::vector_size(sizeof(Words))]] = std::uint16_t;
+    constexpr int vectors = panel_vectors;
     constexpr int bits = 32 / C::per_word;
-    std::array<PairFloats, vectors> totals{};
+    std::array<Vector, vectors> totals{};
     const float* words = panel.rows;
     const std::int16_t* left = row.integers;
     const float* block = row.blocks;
@@ -153,27 +153,25 @@ void fetch_ahead(const float* words) {
       const float* scales = words;
       words += parameter_floats(panel);
       fetch_ahead(scales);
-      std::array<Pairs, vectors> parts;
+      std::array<Words, vectors> parts;
 #pragma GCC unroll 8
-      for (Pairs& part : parts) part = Pairs{};
+      for (Words& part : parts) part = Words{};
       for (const std::int16_t* end = left + panel.packing.block; left != end; words += packed_width) {
         fetch_ahead(words);
 #pragma GCC unroll 8
         for (int shift = 0; shift < 16; shift += bits, left += 2) {
 #pragma GCC unroll 8
           for (int vector = 0; vector < vectors; ++vector) {
-            const Unsigned codes = load_as<Unsigned>(words + vector * pair_lanes) >> shift & C::mask;
-            parts[vector] += dot(splat_pair(left), __builtin_bit_cast(Pairs, codes));
+            const Unsigned codes = load_as<Unsigned>(words + vector * lanes) >> shift & C::mask;
+            parts[vector] = add_pairs(parts[vector], splat_word(left), codes);
             settle(parts[vector]);
           }
         }
       }
 #pragma GCC unroll 8
       for (int vector = 0; vector < vectors; ++vector) {
-        const float* scale = scales + vector * pair_lanes;
-        const PairFloats zero = panel.has_zeros ? load_as<PairFloats>(scale + packed_width) : PairFloats{} + C::middle;
-        const PairFloats centred = __builtin_convertvector(parts[vector], PairFloats) - zero * block[1];
-        totals[vector] += centred * block[0] * load_as<PairFloats>(scale);
+        const float* scale = scales + vector * lanes;
+        totals[vector] += (to_floats(parts[vector]) - C::zero(panel, scale) * block[1]) * block[0] * load(scale);
       }
     }
     std::memcpy(sums, totals.data(), sizeof totals);
