@@ -12,12 +12,12 @@
 #include <atomic>
 #include <bitset>
 #include <cmath>
-#include <numeric>
 
 #include "graph/operators/conv.h"
 #include "kernels/cpu/epilogue.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/families/direct_patch.h"
+#include "kernels/cpu/families/winograd_planes.h"
 #include "kernels/cpu/panels.h"
 #include "kernels/cpu/scratch.h"
 
@@ -77,32 +77,23 @@ class WinogradKernel final : public Kernel {
             Assignment::of(request, request.output(channels_last(4))).transposed(channels_last(4)), routines_)),
         team_(request.target.threads, static_cast<double>(patches_ * ceil_div(panels_.size(), routines_.lanes))),
         direct_(routines_, *request.anchor->input(1).constant(), size),
-        zeros_(channels_),
-        depth_offsets_(channels_) {
+        zeros_(channels_) {
     const Constant& weights = *request.anchor->input(1).constant();
     const Digest key = weights.digest().then(fmt::format("winograd {} {}", size, routines_.name));
     weights_.constant = request.weights.find_or_make(key, [&] {
       return (size == 2 ? transform_weights<2> : transform_weights<4>)(weights.value(), panels_, request.weights);
     });
-    std::iota(depth_offsets_.begin(), depth_offsets_.end(), 0);
     choose_tasks();
     team_.limit_pieces(blocks_ / team_.size());
 
-    const std::int64_t rows = ceil_div(patches_, blocks_);
-    const std::int64_t row_size = round_up(channels_, routines_.lanes);
-    for (std::int64_t row = 0; row < rows; ++row) row_offsets_.push_back(row * row_size);
-    width_ = panels_.max_width(ceil_div(panels_.count(), groups_));
-    // The extra vector keeps the planes from falling into the same sets of the cache.
-    input_plane_ = rows * row_size + max_lanes;
-    product_plane_ = rows * width_ + max_lanes;
-    inputs_ = Scratch(request, team_, planes_ * input_plane_);
-    products_ = Scratch(request, team_, planes_ * product_plane_);
+    matrices_ = WinogradPlanes(request, team_, planes_, channels_, round_up(channels_, routines_.lanes),
+                               {ceil_div(patches_, blocks_), panels_.max_width(ceil_div(panels_.count(), groups_))});
     gathered_ = Scratch(request, team_, planes_ * channels_);
-    outputs_ = Scratch(request, team_, max_run * size * size * width_);
+    outputs_ = Scratch(request, team_, max_run * size * size * matrices_.width());
   }
 
   std::string implementation() const override {
-    return fmt::format("winograd F({}) {} {}x{}", size_, routines_.name, row_offsets_.size(), width_);
+    return fmt::format("winograd F({}) {} {}x{}", size_, routines_.name, matrices_.rows(), matrices_.width());
   }
 
   void run(Memory memory, Crew& crew) const override {
@@ -190,7 +181,7 @@ class WinogradKernel final : public Kernel {
     Uneven uneven;
     for (std::int64_t row = 0; row < patches.end - patches.begin; ++row) {
       const Pixels pixels = pixels_under(memory, patches.begin + row);
-      const Tile planes{inputs_.of(memory, share) + row_offsets_[row], input_plane_};
+      const Tile planes = matrices_.inputs(memory, share, row);
       if (!is_even(routines_.winograd_input(size_, pixels.data(), channels_, planes), pixels)) uneven[row] = true;
     }
     return uneven;
@@ -201,39 +192,34 @@ class WinogradKernel final : public Kernel {
     for (std::int64_t plane = 0; plane < planes_; ++plane) {
       const Panels::Part part = next;
       next.k += channels_;
-      panels_.multiply({.extent = {patches.end - patches.begin},
-                        .left = inputs_.of(memory, share) + plane * input_plane_,
-                        .row_offsets = row_offsets_.data(),
-                        .depth_offsets = depth_offsets_.data(),
-                        .depth = channels_,
-                        .finish = {{products_.of(memory, share) + plane * product_plane_, width_}}},
-                       part, plane + 1 < planes_ ? next : group_of(task + 1));
+      panels_.multiply(matrices_.product(memory, share, plane, patches.end - patches.begin, channels_), part,
+                       plane + 1 < planes_ ? next : group_of(task + 1));
     }
   }
 
   void transform_outputs(Memory memory, const Share& share, Patches patches, const Panels::Part& group,
                          Uneven uneven) const {
     const std::int64_t columns = panels_.columns(group.first, group.last);
-    const std::int64_t line_stride = max_run * size_ * width_;
+    const std::int64_t line_stride = max_run * size_ * matrices_.width();
     float* outputs = outputs_.of(memory, share);
     for (std::int64_t patch = patches.begin; patch < patches.end;) {
       const std::int64_t run = std::min({max_run, patches.end - patch, across_ - patch % across_});
       for (std::int64_t i = 0; i < run; ++i) {
-        const Tile line{outputs + i * size_ * width_, width_};
+        const Tile line{outputs + i * size_ * matrices_.width(), matrices_.width()};
         if (uneven[patch + i - patches.begin]) {
           direct_.convolve(pixels_under(memory, patch + i).data(), gathered_.of(memory, share), group, line,
                            line_stride);
           continue;
         }
-        const float* planes = products_.of(memory, share) + (patch + i - patches.begin) * width_;
-        routines_.winograd_output(size_, {planes, product_plane_}, columns, line, line_stride);
+        routines_.winograd_output(size_, matrices_.products(memory, share, patch + i - patches.begin), columns, line,
+                                  line_stride);
       }
       const std::int64_t top = patch / across_ % down_ * size_;
       const std::int64_t left = patch % across_ * size_;
       const Extent extent{std::min(run * size_, shape_[3] - left), columns};
       for (std::int64_t y = 0; y < size_ && top + y < shape_[2]; ++y) {
         const std::int64_t pixel = (patch / (down_ * across_) * shape_[2] + top + y) * shape_[3] + left;
-        const Tile line{outputs + y * line_stride, width_};
+        const Tile line{outputs + y * line_stride, matrices_.width()};
         epilogue_.produce(memory, {pixel, panels_.first_column(group.first), extent}, line, [&](const Finish& finish) {
           routines_.finish({line.data, line.stride}, extent, finish, 0, 0);
         });
@@ -259,17 +245,10 @@ class WinogradKernel final : public Kernel {
   Team team_;
   DirectPatch direct_;
   std::vector<float> zeros_;
-  std::vector<std::int32_t> depth_offsets_;
-  std::vector<std::int64_t> row_offsets_;
   Operand weights_;
   std::int64_t blocks_ = 1;
   std::int64_t groups_ = 1;
-  /// These three count floats: in a row of products or outputs, and in a plane.
-  std::int64_t width_;
-  std::int64_t input_plane_;
-  std::int64_t product_plane_;
-  Scratch inputs_;
-  Scratch products_;
+  WinogradPlanes matrices_;
   Scratch gathered_;
   Scratch outputs_;
 };

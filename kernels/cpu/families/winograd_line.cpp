@@ -11,12 +11,12 @@
 #include <atomic>
 #include <bitset>
 #include <cmath>
-#include <numeric>
 
 #include "graph/operators/conv.h"
 #include "kernels/cpu/epilogue.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/families/direct_patch.h"
+#include "kernels/cpu/families/winograd_planes.h"
 #include "kernels/cpu/panels.h"
 #include "kernels/cpu/scratch.h"
 #include "kernels/cpu/winograd.h"
@@ -81,8 +81,7 @@ class WinogradLineKernel final : public Kernel {
         team_(request.target.threads, static_cast<double>(shape_[0] * cycles_ * window.dilation) *
                                           static_cast<double>(ceil_div(panels_.size(), routines_.lanes))),
         direct_(routines_, *request.anchor->input(1).constant(), patch_size),
-        zeros_(channels_),
-        depth_offsets_(depth_) {
+        zeros_(channels_) {
     const Constant& weights = *request.anchor->input(1).constant();
     const Digest key = weights.digest().then(fmt::format("winograd line {} {}", routines_.name, channels_));
     weights_.constant = request.weights.find_or_make(key, [&] {
@@ -90,25 +89,19 @@ class WinogradLineKernel final : public Kernel {
       transform_line_weights(weights.value(), panels_, reinterpret_cast<float*>(bytes.get()));
       return bytes;
     });
-    std::iota(depth_offsets_.begin(), depth_offsets_.end(), 0);
     choose_tasks();
 
-    // The extra vectors take what a transform writes past a row, and keep rows and planes in different cache sets.
-    const std::int64_t rows = ceil_div(cycles_, blocks_) * window.dilation;
-    const std::int64_t row_size = round_up(depth_, max_lanes) + max_lanes;
-    for (std::int64_t row = 0; row < rows; ++row) row_offsets_.push_back(row * row_size);
-    width_ = panels_.max_width(ceil_div(panels_.count(), groups_));
-    input_plane_ = rows * row_size + max_lanes;
-    product_plane_ = rows * width_ + max_lanes;
-    run_cycles_ = ceil_div(small_block_size, cycle_length() * width_);
-    inputs_ = Scratch(request, team_, planes * input_plane_);
-    products_ = Scratch(request, team_, planes * product_plane_);
+    // The extra vector takes what a transform writes past a row, and keeps rows in different sets of the cache.
+    matrices_ = WinogradPlanes(
+        request, team_, planes, depth_, round_up(depth_, max_lanes) + max_lanes,
+        {ceil_div(cycles_, blocks_) * window.dilation, panels_.max_width(ceil_div(panels_.count(), groups_))});
+    run_cycles_ = ceil_div(small_block_size, cycle_length() * matrices_.width());
     gathered_ = Scratch(request, team_, (window.size + patch_size - 1) * channels_);
-    outputs_ = Scratch(request, team_, run_cycles_ * cycle_length() * width_);
+    outputs_ = Scratch(request, team_, run_cycles_ * cycle_length() * matrices_.width());
   }
 
   std::string implementation() const override {
-    return fmt::format("winograd line {} {}x{}", routines_.name, row_offsets_.size(), width_);
+    return fmt::format("winograd line {} {}x{}", routines_.name, matrices_.rows(), matrices_.width());
   }
 
   void run(Memory memory, Crew& crew) const override {
@@ -195,9 +188,8 @@ class WinogradLineKernel final : public Kernel {
   Uneven transform_inputs(Memory memory, const Share& share, const Task& task) const {
     Uneven uneven;
     for (std::int64_t row = 0; row < task.rows; ++row) {
-      const LineEnergies energies =
-          routines_.winograd_line_input(pixels_under(memory, task, row).data(), window_.size, channels_,
-                                        {inputs_.of(memory, share) + row_offsets_[row], input_plane_});
+      const LineEnergies energies = routines_.winograd_line_input(pixels_under(memory, task, row).data(), window_.size,
+                                                                  channels_, matrices_.inputs(memory, share, row));
       uneven[row] = !std::isfinite(energies.whole) ||
                     std::ranges::any_of(energies.parts, [&](float part) { return dwarfs(energies.whole, part); });
     }
@@ -212,38 +204,35 @@ class WinogradLineKernel final : public Kernel {
       return Panels::Part{group.packed, first, std::min(first + step, group.last), plane * depth_};
     };
     for (std::int64_t plane = 0; plane < planes; ++plane) {
-      float* const products = products_.of(memory, share) + plane * product_plane_;
       const std::int64_t depth = triples_in(plane, window_.size) * channels_;
+      PanelProduct product = matrices_.product(memory, share, plane, task.rows, depth);
+      float* const products = product.finish.output.data;
       if (depth == 0) {
-        std::fill_n(products, task.rows * width_, 0.0F);
+        std::fill_n(products, task.rows * matrices_.width(), 0.0F);
         continue;
       }
       const bool is_last = (plane + 1) * depth_ >= panels_.depth();
       const Panels::Part next_plane = is_last ? next_task : part_at(plane + 1, group.first);
       for (std::int64_t first = group.first; first < group.last; first += step) {
-        panels_.multiply({.extent = {task.rows},
-                          .left = inputs_.of(memory, share) + plane * input_plane_,
-                          .row_offsets = row_offsets_.data(),
-                          .depth_offsets = depth_offsets_.data(),
-                          .depth = depth,
-                          .finish = {{products + panels_.columns(group.first, first), width_}}},
-                         part_at(plane, first), first + step < group.last ? part_at(plane, first + step) : next_plane);
+        product.finish.output.data = products + panels_.columns(group.first, first);
+        panels_.multiply(product, part_at(plane, first),
+                         first + step < group.last ? part_at(plane, first + step) : next_plane);
       }
     }
   }
 
   void transform_outputs(Memory memory, const Share& share, const Task& task, Uneven uneven) const {
     const std::int64_t columns = panels_.columns(task.panels.first, task.panels.last);
-    const Tile outputs{outputs_.of(memory, share), width_};
+    const Tile outputs{outputs_.of(memory, share), matrices_.width()};
     const std::int64_t run = run_cycles_ * window_.dilation;
     for (std::int64_t top = 0; top < task.rows; top += run) {
       const std::int64_t bottom = std::min(top + run, task.rows);
       for (std::int64_t row = top; row < bottom; ++row) {
-        const Tile line{outputs.data + output_of(row - top) * width_, window_.dilation * width_};
+        const Tile line{outputs.data + output_of(row - top) * matrices_.width(), window_.dilation * matrices_.width()};
         if (uneven[row]) {
           direct_.convolve(pixels_under(memory, task, row).data(), gathered_.of(memory, share), task.panels, line, 0);
         } else {
-          routines_.winograd_line_output({products_.of(memory, share) + row * width_, product_plane_}, columns, line);
+          routines_.winograd_line_output(matrices_.products(memory, share, row), columns, line);
         }
       }
       const std::int64_t first = task.first_output + top * patch_size;
@@ -269,20 +258,13 @@ class WinogradLineKernel final : public Kernel {
   Team team_;
   DirectPatch direct_;
   std::vector<float> zeros_;
-  std::vector<std::int32_t> depth_offsets_;
-  std::vector<std::int64_t> row_offsets_;
   Operand weights_;
   /// In one sample.
   std::int64_t blocks_ = 1;
   std::int64_t groups_ = 1;
   /// The cycles that are transformed back before they go to the epilogue.
   std::int64_t run_cycles_;
-  /// These three count floats: in a row of products or outputs, and in a plane.
-  std::int64_t width_;
-  std::int64_t input_plane_;
-  std::int64_t product_plane_;
-  Scratch inputs_;
-  Scratch products_;
+  WinogradPlanes matrices_;
   Scratch gathered_;
   Scratch outputs_;
 };
