@@ -221,7 +221,7 @@ class Context {
   /// Likewise, but it asks for the outputs' memory once it knows their shapes. A model whose shapes depend on values
   /// then runs once, where output_shapes() and enqueue() would each run it.
   void enqueue_making_outputs(const InputViews& inputs, const OutputMaker& make_outputs, void* stream);
-  /// Waits for what was enqueued since the last wait() or run(). Throws if it met a bad index or overflowed fp16.
+  /// Waits for what was enqueued since the last wait(). Throws if it met a bad index or overflowed fp16.
   void wait();
 
   /// Starts a new sequence. Each carried tensor will be zeros, with the next run's batch and any other free size 0.

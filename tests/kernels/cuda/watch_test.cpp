@@ -4,6 +4,7 @@
 #include "graph/operators/softmax.h"
 #include "graph/tensors/element.h"
 #include "runtime/backends/cuda/arena.h"
+#include "runtime/backends/cuda/flags.h"
 #include "tests/kernels/cuda/case_parts.h"
 
 namespace inferfuse::cuda {
@@ -71,14 +72,14 @@ TEST_P(Watching, SeesTheLastResultAndNoPaddingOnGpu) {
     for (const LoadedKernel& loaded : store.load(schedule.tasks.at(0).candidates(target))) {
       schedule.reserve_workspaces({loaded.kernel.workspace_bytes});
       const DeviceMemory memory = store.gpu().allocate(Arena::bytes_for(schedule));
-      const Arena arena(schedule, memory.get(), store.gpu(), *stream);
+      HostFlags flags(store.gpu());
+      const Arena arena(schedule, memory.get(), store.gpu(), *stream, nullptr, {}, flags.address());
       arena.begin_run(test.inputs);
       const std::vector launches{arena.bind(loaded, 0)};
       const Recording recording = stream->record(launches);
       stream->replay(recording);
-      bool alarm = false;
-      arena.end_run(&alarm);
-      EXPECT_EQ(alarm, last == 0) << loaded.kernel.name();
+      stream->synchronise();
+      EXPECT_EQ(flags.take().judge(), last == 0) << loaded.kernel.name();
     }
   }
 }
