@@ -183,6 +183,11 @@ std::optional<Sizes> Call::read_sizes(std::string_view name, std::size_t index) 
   return value ? std::optional(read_sizes(*value)) : std::nullopt;
 }
 
+Value Call::keep(Value work) {
+  if (kept_ == work_.size()) work_.push_back(work);
+  return work_[kept_++];
+}
+
 Draw Call::draw() {
   if (latest_draw_.key.node == nullptr) latest_draw_.key = graph_.add_input(type_of(random_key(0, 0)));
   ++latest_draw_.turn;

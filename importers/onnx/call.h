@@ -42,12 +42,24 @@ struct Draw {
   std::uint64_t turn = 0;
 };
 
+/// What earlier stages leave to a node that is lowered again.
+struct Attempts {
+  /// The values that it asked for.
+  Values answers;
+  /// Those that it marked with Call::keep.
+  Values work;
+};
+
 /// One ONNX node as the function that lowers it sees it. Accessors throw if the node lacks what they ask for.
 class Call {
  public:
-  /// `answers` are the values that earlier attempts at this node asked for.
-  Call(const Instruction& instruction, Graph& graph, Bindings& slots, std::span<const Value> answers, Draw& latest_draw)
-      : instruction_(instruction), graph_(graph), slots_(slots), answers_(answers), latest_draw_(latest_draw) {}
+  Call(const Instruction& instruction, Graph& graph, Bindings& slots, Attempts& earlier, Draw& latest_draw)
+      : instruction_(instruction),
+        graph_(graph),
+        slots_(slots),
+        answers_(earlier.answers),
+        work_(earlier.work),
+        latest_draw_(latest_draw) {}
 
   Graph& graph() const { return graph_; }
   /// The version of the node's domain.
@@ -100,6 +112,10 @@ class Call {
   Size read_size(Value value);
   std::optional<Sizes> read_sizes(std::string_view name, std::size_t index);
 
+  /// Marks costly work that is needed on both sides of a read. If the stage ends there, the next is given the value,
+  /// and this returns that, so that the work is not done twice.
+  Value keep(Value work);
+
   Draw draw();
 
   /// Makes lowering go on at the instruction's target.
@@ -114,6 +130,8 @@ class Call {
   Graph& graph_;
   Bindings& slots_;
   std::span<const Value> answers_;
+  Values& work_;
+  std::size_t kept_ = 0;
   Draw& latest_draw_;
   bool jumps_ = false;
 };

@@ -2,8 +2,8 @@
 
 namespace inferfuse {
 
-Values Continuation::restore(Graph& graph, const SizeMap& adopt, std::optional<Value> answer,
-                             importer::Bindings& bindings) const {
+importer::Attempts Continuation::restore(Graph& graph, const SizeMap& adopt, std::optional<Value> answer,
+                                         importer::Bindings& bindings) const {
   const Values copies = importer::copy_with_sizes(known.outputs(), graph, adopt);
   const auto value_of = [&](const Source& source) {
     if (const auto* input = std::get_if<std::size_t>(&source)) return graph.inputs()[*input];
@@ -20,11 +20,13 @@ Values Continuation::restore(Graph& graph, const SizeMap& adopt, std::optional<V
     receiver.tensors.push_back(graph.inputs()[number]);
   }
 
+  importer::Attempts earlier;
+  for (const Source& source : work) earlier.work.push_back(value_of(source));
   // A new constant may settle earlier questions too, which would put their answers out of step.
-  if (!answer || answer_is_live) return {};
-  Values all(copies.begin(), copies.begin() + static_cast<std::ptrdiff_t>(answers));
-  all.push_back(*answer);
-  return all;
+  if (!answer || answer_is_live) return earlier;
+  earlier.answers.assign(copies.begin(), copies.begin() + static_cast<std::ptrdiff_t>(answers));
+  earlier.answers.push_back(*answer);
+  return earlier;
 }
 
 namespace importer {
@@ -41,12 +43,12 @@ Sequel Suspension::sequel(const Progress& progress, const Slots& kept, Slots rec
   return {continuation, save(*continuation, kept, {}, {})};
 }
 
-Sequel Suspension::sequel_after(Value question, const Values& answers, const Progress& progress, const Slots& kept) {
+Sequel Suspension::sequel_after(Value question, const Attempts& earlier, const Progress& progress, const Slots& kept) {
   const auto continuation = std::make_shared<Continuation>();
   continuation->progress = progress;
   continuation->question = question.type();
-  continuation->answers = answers.size();
-  Sequel made{continuation, save(*continuation, kept, answers, question)};
+  continuation->answers = earlier.answers.size();
+  Sequel made{continuation, save(*continuation, kept, earlier, question)};
   results_.push_back(question);
   return made;
 }
@@ -61,7 +63,9 @@ StageTensor Suspension::as_result(Value value) {
   return {.number = results_.size() - 1};
 }
 
-std::vector<StageTensor> Suspension::save(Continuation& continuation, const Slots& kept, Values known, Value question) {
+std::vector<StageTensor> Suspension::save(Continuation& continuation, const Slots& kept, const Attempts& earlier,
+                                          Value question) {
+  Values known = earlier.answers;
   std::vector<StageTensor> inputs;
   std::map<Value, std::size_t> numbers;
   const auto source_of = [&](Value value) -> Continuation::Source {
@@ -84,6 +88,7 @@ std::vector<StageTensor> Suspension::save(Continuation& continuation, const Slot
     auto& saved = continuation.slots.emplace_back(Continuation::SavedSlot{slot, bindings_[slot].kind});
     for (const Value tensor : bindings_[slot].tensors) saved.tensors.push_back(source_of(tensor));
   }
+  for (const Value value : earlier.work) continuation.work.push_back(source_of(value));
   continuation.known.set_outputs(copy_with_sizes(known, continuation.known, std::identity{}));
   return inputs;
 }

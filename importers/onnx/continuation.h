@@ -41,8 +41,9 @@ struct Continuation {
     std::vector<Source> tensors;
   };
 
-  /// Fills the slots with values of the next stage's graph, and returns the answers for the next instruction.
-  Values restore(Graph& graph, const SizeMap& adopt, std::optional<Value> answer, importer::Bindings& bindings) const;
+  /// Fills the slots with values of the next stage's graph, and returns those for the next instruction.
+  importer::Attempts restore(Graph& graph, const SizeMap& adopt, std::optional<Value> answer,
+                             importer::Bindings& bindings) const;
 
   importer::Progress progress;
   std::vector<SizedType> inputs;
@@ -56,6 +57,8 @@ struct Continuation {
   bool answer_is_live = false;
   /// The answers to the instruction's earlier questions are the first so many outputs of `known`.
   std::size_t answers = 0;
+  /// What the instruction has kept of its work.
+  std::vector<Source> work;
 };
 
 namespace importer {
@@ -67,8 +70,8 @@ class Suspension {
 
   /// A sequel that keeps the slots `kept`, and whose new inputs go to `receivers`.
   Sequel sequel(const Progress& progress, const Slots& kept, Slots receivers);
-  /// One that gets the value of `question`, after these answers to earlier ones. That becomes the last result.
-  Sequel sequel_after(Value question, const Values& answers, const Progress& progress, const Slots& kept);
+  /// One that gets the value of `question`, after these earlier attempts. That becomes the last result.
+  Sequel sequel_after(Value question, const Attempts& earlier, const Progress& progress, const Slots& kept);
   /// Where the value will be once the stage has run.
   StageTensor place_of(Value value);
   /// Likewise, but among the results even if it is an input.
@@ -77,7 +80,7 @@ class Suspension {
   const Values& results() const { return results_; }
 
  private:
-  std::vector<StageTensor> save(Continuation& continuation, const Slots& kept, Values known, Value question);
+  std::vector<StageTensor> save(Continuation& continuation, const Slots& kept, const Attempts& earlier, Value question);
 
   const Bindings& bindings_;
   std::map<Value, StageTensor> places_;

@@ -99,7 +99,7 @@ class Lowering {
   }
 
   Stage resume(const Continuation& from, const SizeMap& adopt, std::optional<Value> answer) {
-    answers_ = from.restore(*graph_, adopt, answer, slots_);
+    attempts_ = from.restore(*graph_, adopt, answer, slots_);
     progress_ = from.progress;
     latest_draw_.turn = progress_.draws;
     return run();
@@ -121,7 +121,7 @@ class Lowering {
       }
     } catch (const Question& question) {
       Suspension suspension(*graph_, slots_);
-      Sequel rest = suspension.sequel_after(question.value, answers_, progress_, live_at(progress_.position));
+      Sequel rest = suspension.sequel_after(question.value, attempts_, progress_, live_at(progress_.position));
       return finish(suspension.results(), std::make_shared<Handover>(Handover{.rest = std::move(rest)}));
     }
     Values outputs;
@@ -136,7 +136,7 @@ class Lowering {
   void step(const Instruction& instruction) {
     graph_->set_origins({instruction.origin});
     for (const Slot slot : instruction.inputs) load_constant(slot);
-    Call call(instruction, *graph_, slots_, answers_, latest_draw_);
+    Call call(instruction, *graph_, slots_, attempts_, latest_draw_);
     Bindings results = with_context([&] { return describe(*instruction.node, call); },
                                     [&] { return checked_results(*instruction.op, call); });
     for (std::size_t index = 0; index < instruction.outputs.size(); ++index) {
@@ -145,7 +145,7 @@ class Lowering {
     if (trace_ != nullptr) trace_->blame(instruction.node->name);
     progress_.position = call.jumps() ? instruction.target : progress_.position + 1;
     progress_.draws = latest_draw_.turn;
-    answers_.clear();
+    attempts_ = {};
   }
 
   static Bindings checked_results(const OnnxOperator& op, Call& call) {
@@ -249,8 +249,8 @@ class Lowering {
   std::unique_ptr<Graph> graph_ = std::make_unique<Graph>();
   Bindings slots_;
   Progress progress_;
-  /// The answers for the current instruction.
-  Values answers_;
+  /// At the current instruction.
+  Attempts attempts_;
   Draw latest_draw_;
 };
 

@@ -16,7 +16,7 @@ namespace {
 Value locate_true(Call& call, Value mask) {
   if (element_count(mask.sizes()) == 0) return filled(call.graph(), DataType::int64, {mask.rank(), 0}, 0);
   const Value counts = apply(CountTrue(), {mask});
-  const Value totals = counts.sizes()[0].is(1) ? counts : running_sum(counts, 0);
+  const Value totals = call.keep(counts.sizes()[0].is(1) ? counts : running_sum(counts, 0));
   return apply(LocateTrue(call.read_size(slice(totals, 0, totals.sizes()[0] - 1, 1))), {mask, totals});
 }
 
@@ -59,10 +59,10 @@ Values lower_unique(Call& call) {
   const Size count = x.sizes()[axis];
   if (count == 0) return {x, iota(call.graph(), 0), iota(call.graph(), 0), iota(call.graph(), 0)};
   const Value keys = merge_axes(move_axis(x, axis, 0), 1, x.rank());
-  const Value order = apply(Sort(false, count), {keys});
+  const Value order = call.keep(apply(Sort(false, count), {keys}));
   const Value sorted = gather(keys, 0, order);
   const Value differs = !equal(slice(sorted, 0, 1, count - 1), slice(sorted, 0, 0, count - 1));
-  const Value starts_run = pad_axis(flatten(reduce(Reduce::Kind::max, differs, {1})), 0, 1, 0, 1);
+  const Value starts_run = call.keep(pad_axis(flatten(reduce(Reduce::Kind::max, differs, {1})), 0, 1, 0, 1));
   const Value starts = true_positions(call, starts_run);
 
   Value firsts = gather(order, 0, starts);
@@ -88,7 +88,7 @@ Value lower_non_max_suppression(Call& call) {
       std::clamp<std::int64_t>(call.has_input(2) ? call.read_integer(call.input(2)) : 0, 0, 1LL << 40);
   Values inputs{boxes, call.input(1), call.has_input(3) ? reshape(call.input(3), {}) : scalar_like(boxes, 0)};
   if (call.has_input(4)) inputs.push_back(reshape(call.input(4), {}));
-  const Value kept = inferfuse::apply(Suppress(smaller(limit, boxes.sizes()[1])), inputs);
+  const Value kept = call.keep(inferfuse::apply(Suppress(smaller(limit, boxes.sizes()[1])), inputs));
   const Value places = locate_true(call, less_equal(0, kept));
   const Value image = pick(places, 0, 0);
   const Value category = pick(places, 0, 1);

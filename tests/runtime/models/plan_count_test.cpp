@@ -97,5 +97,18 @@ TEST(PlanCounts, OfADetector) {
   });
 }
 
+TEST(Stages, DoNotRepeatTheWorkThatGaveACount) {
+  constexpr auto text = R"(g (float[1, n, 4] boxes, float[1, 1, n] scores) => (int64[] kept, float[] distinct)
+      <int64 limit = {100}, float overlap = {0.5}> {
+    kept = NonMaxSuppression(boxes, scores, limit, overlap)  distinct = Unique(scores)
+  })";
+  Context context(model_in(OnnxBuilder(text).bytes(), {.device = Device::cpu}));
+  context.run({{"boxes", Tensor(DataType::float32, {1, 50, 4})}, {"scores", Tensor(DataType::float32, {1, 1, 50})}});
+  const std::vector<KernelInfo> kernels = context.kernels();
+  EXPECT_EQ(std::ranges::count(kernels, "suppress", &KernelInfo::operation), 1);
+  EXPECT_EQ(std::ranges::count(kernels, "sort", &KernelInfo::operation), 1);
+  EXPECT_EQ(std::ranges::count(kernels, "count_true", &KernelInfo::operation), 2);
+}
+
 }  // namespace
 }  // namespace inferfuse
