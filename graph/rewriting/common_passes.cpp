@@ -34,6 +34,4 @@ Pass pointwise() {
 
 Pass requantising() { return {"requantising", {{"merge-quantised-pointwise", merge_quantised_pointwise}}}; }
 
-Pass broadcasts() { return {"broadcasts", {{"merge-broadcast-pointwise", merge_broadcast_pointwise}}}; }
-
 }  // namespace inferfuse::common_passes

@@ -13,7 +13,5 @@ Pass norms();
 Pass pointwise();
 /// Joins the pointwise nodes on either side of a quantised value.
 Pass requantising();
-/// Lets the pointwise nodes that are left take in work on smaller operands.
-Pass broadcasts();
 
 }  // namespace inferfuse::common_passes

@@ -38,10 +38,18 @@ bool reads_product(const Node& node) {
                              [](Value x) { return is_float_product(x) || is_quantised_product(*x.node); });
 }
 
+template <class Predicate>
+bool has_step_of(const Node& node, const Predicate& is_wanted) {
+  return std::ranges::any_of(node.as<Pointwise>()->expression.steps(), is_wanted, &Step::type);
+}
+
 /// Whether it is work on positions, in types too wide for the fast paths of the kernel that would take it in.
 bool is_wide_table(const Node& node) {
-  return node.follows_sizes() && std::ranges::any_of(node.as<Pointwise>()->expression.steps(),
-                                                     [](const Step& step) { return size_of(step.type) > 4; });
+  return node.follows_sizes() && has_step_of(node, [](DataType type) { return size_of(type) > 4; });
+}
+
+bool exceeds_float32(const Node& node) {
+  return has_step_of(node, [](DataType type) { return size_of(type) >= 4 && type != DataType::float32; });
 }
 
 template <class Predicate>
@@ -105,6 +113,10 @@ Patch merge_quantised_pointwise(const Site& site) {
 Patch merge_broadcast_pointwise(const Site& site) {
   // Wide work on a row of positions would slow down narrow work on a whole matrix of them, such as a causal mask.
   return merge_any_input(site, [&](Value input) { return !is_wide_table(*input.node) || is_wide_table(site.root); });
+}
+
+Patch merge_narrow_broadcast_pointwise(const Site& site) {
+  return merge_any_input(site, [&](Value input) { return !exceeds_float32(*input.node); });
 }
 
 }  // namespace inferfuse::rules

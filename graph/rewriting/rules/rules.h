@@ -170,6 +170,8 @@ Patch dequantise_in_users(const Site& site);
 Patch merge_quantised_pointwise(const Site& site);
 /// Likewise, although g is then computed again for each element that it broadcasts to.
 Patch merge_broadcast_pointwise(const Site& site);
+/// The same for a back end that computes in float32 alone, so only if that holds all of g's types.
+Patch merge_narrow_broadcast_pointwise(const Site& site);
 /// f(kernel(x), y...)  ->  one kernel with f as its epilogue
 Patch fuse_epilogue(const Site& site);
 

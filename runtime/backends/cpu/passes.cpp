@@ -34,7 +34,7 @@ Passes cpu_passes(bool has_vnni) {
       common_passes::pointwise(),
       common_passes::requantising(),
       {"epilogues", {{"pointwise-before-view", pointwise_before_view}, {"fuse-epilogue", fuse_epilogue}}},
-      common_passes::broadcasts(),
+      {"broadcasts", {{"merge-broadcast-pointwise", merge_narrow_broadcast_pointwise}}},
   };
 }
 

@@ -81,7 +81,7 @@ Passes cuda_passes() {
         {"widen-expansion", widen_expansion},
         {"fuse-products", fuse_products}}},
       {"moments", {{"standardise-in-product", standardise_in_product}, {"emit-moments", emit_moments}}},
-      common_passes::broadcasts(),
+      {"broadcasts", {{"merge-broadcast-pointwise", merge_broadcast_pointwise}}},
   };
 }
 
