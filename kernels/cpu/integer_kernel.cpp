@@ -138,8 +138,7 @@ class IntegerKernel final : public Kernel {
               group_panels(), team_.size()),
         sums_(request, team_, grid_.max_rows() * grid_.max_panels() * panels_.width()),
         rows_(request, team_, IntegerProduct::scratch_rows * scratch_stride() / 4) {
-    for (std::int64_t k = 0; k < left_.depth.count(); k += left_.depth.run_length())
-      run_offsets_.push_back(left_.depth.offset(k));
+    for (std::int64_t k = 0; k < left_.depth.count(); k += run_length()) run_offsets_.push_back(left_.depth.offset(k));
   }
 
   std::string implementation() const override {
@@ -167,6 +166,8 @@ class IntegerKernel final : public Kernel {
                                     std::min(panels_.count(), max_group_columns / panels_.width()));
   }
 
+  /// With a single channel, a window's taps need not be adjacent.
+  std::int64_t run_length() const { return left_.depth.run_stride() == 1 ? left_.depth.run_length() : 1; }
   std::int64_t scratch_stride() const { return IntegerProduct::scratch_row_bytes(left_.depth.count()); }
 
   double work() const {
@@ -184,7 +185,7 @@ class IntegerKernel final : public Kernel {
                                             .row_offsets = row_offsets.data(),
                                             .run_offsets = run_offsets_.data(),
                                             .runs = std::ssize(run_offsets_),
-                                            .run_length = left_.depth.run_length(),
+                                            .run_length = run_length(),
                                             .is_signed = left_.operand.layout.element == DataType::int8,
                                             .zero = static_cast<std::int32_t>(*zero_.floats(memory)),
                                             .scratch = reinterpret_cast<std::byte*>(rows_.of(memory, share)),

@@ -66,7 +66,9 @@ std::optional<Value> sum_bytes(const IntegerSums& sums) {
     return std::nullopt;
   const std::int64_t depth = depth_of(*product);
   const std::int64_t terms = depth * (conv != nullptr ? tap_count(conv->window) : 1);
-  if (depth <= 4 || terms > std::numeric_limits<std::int32_t>::max() / 255 / 255) return std::nullopt;
+  // Kernels read adjacent bytes. The taps of an image's colours lie side by side, and those of a narrow group do not.
+  const bool has_long_runs = depth > 4 || (conv != nullptr && conv->groups == 1 && terms > 16);
+  if (!has_long_runs || terms > std::numeric_limits<std::int32_t>::max() / 255 / 255) return std::nullopt;
 
   if (x.zero && element_count(x.zero->sizes()) != 1) return std::nullopt;
   const Values operands{x.integers, weights.zero ? weights.as(int16) : weights.integers,

@@ -8,14 +8,35 @@ namespace {
 
 using Halves = VectorOf<std::uint16_t>;
 
+// GCC converts vectors of bytes one lane at a time, unless it is given the instructions.
+#if defined(__AVX512F__)
+Integers widen_integers(VectorOf<std::int8_t> x) { return Integers(_mm512_maskz_cvtepi8_epi32(0xffff, __m128i(x))); }
+Integers widen_integers(VectorOf<std::uint8_t> x) { return Integers(_mm512_maskz_cvtepu8_epi32(0xffff, __m128i(x))); }
+#elif defined(__AVX2__)
+__m128i low_half(auto x) { return _mm_cvtsi64_si128(__builtin_bit_cast(std::int64_t, x)); }
+Integers widen_integers(VectorOf<std::int8_t> x) { return Integers(_mm256_cvtepi8_epi32(low_half(x))); }
+Integers widen_integers(VectorOf<std::uint8_t> x) { return Integers(_mm256_cvtepu8_epi32(low_half(x))); }
+#endif
+Integers widen_integers(auto x) { return __builtin_convertvector(x, Integers); }
+
+template <class T>
+VectorOf<T> narrow_integers(Integers x) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if constexpr (sizeof(T) == 1) {
+    const auto firsts = Integers(_mm256_shuffle_epi8(__m256i(x), _mm256_set1_epi32(0x0c080400)));
+    using Two [[gnu::vector_size(8)]] = std::int32_t;
+    return __builtin_bit_cast(VectorOf<T>, Two(__builtin_shufflevector(firsts, firsts, 0, 4)));
+  }
+#endif
+  return __builtin_convertvector(x, VectorOf<T>);
+}
+
 /// How vectors of T are widened to floats, and how floats that T can hold, or round to, are narrowed.
 template <class T>
 struct Codec {
   using Bits = T;
-  static Vector widen(VectorOf<T> x) { return __builtin_convertvector(__builtin_convertvector(x, Integers), Vector); }
-  static VectorOf<T> narrow(Vector x) {
-    return __builtin_convertvector(__builtin_convertvector(x, Integers), VectorOf<T>);
-  }
+  static Vector widen(VectorOf<T> x) { return __builtin_convertvector(widen_integers(x), Vector); }
+  static VectorOf<T> narrow(Vector x) { return narrow_integers<T>(__builtin_convertvector(x, Integers)); }
 };
 
 template <>
@@ -70,6 +91,27 @@ Vector round_to(Vector x) {
   return Codec<T>::widen(Codec<T>::narrow(x));
 }
 
+/// These two touch `count` adjacent elements, which are fewer than the vector has.
+template <class Bits>
+VectorOf<Bits> load_first(const Bits* from, std::int64_t count) {
+#ifdef __AVX512F__
+  if constexpr (sizeof(Bits) == 1) return VectorOf<Bits>(_mm_maskz_loadu_epi8((1U << count) - 1, from));
+  if constexpr (sizeof(Bits) == 2) return VectorOf<Bits>(_mm256_maskz_loadu_epi16((1U << count) - 1, from));
+#endif
+  VectorOf<Bits> bits{};
+  for (int lane = 0; lane < count; ++lane) bits[lane] = from[lane];
+  return bits;
+}
+
+template <class Bits>
+void store_first(Bits* to, VectorOf<Bits> bits, std::int64_t count) {
+#ifdef __AVX512F__
+  if constexpr (sizeof(Bits) == 1) return _mm_mask_storeu_epi8(to, (1U << count) - 1, __m128i(bits));
+  if constexpr (sizeof(Bits) == 2) return _mm256_mask_storeu_epi16(to, (1U << count) - 1, __m256i(bits));
+#endif
+  for (int lane = 0; lane < count; ++lane) to[lane] = bits[lane];
+}
+
 template <class T>
 Vector load_elements(const BitsOf<T>* from, std::int64_t stride, std::int64_t count) {
   if constexpr (std::is_same_v<T, float>) {
@@ -78,6 +120,8 @@ Vector load_elements(const BitsOf<T>* from, std::int64_t stride, std::int64_t co
   VectorOf<BitsOf<T>> bits{};
   if (stride == 1 && count >= lanes) {
     std::memcpy(&bits, from, sizeof bits);
+  } else if (stride == 1) {
+    bits = load_first<BitsOf<T>>(from, count);
   } else if (count >= lanes) {
 #pragma GCC unroll 16
     for (int lane = 0; lane < lanes; ++lane) bits[lane] = from[lane * stride];
@@ -92,6 +136,8 @@ void store_elements(BitsOf<T>* to, std::int64_t stride, Vector x, std::int64_t c
   const auto bits = Codec<T>::narrow(x);
   if (stride == 1 && count >= lanes) {
     std::memcpy(to, &bits, sizeof bits);
+  } else if (stride == 1) {
+    store_first<BitsOf<T>>(to, bits, count);
   } else if (count >= lanes) {
 #pragma GCC unroll 16
     for (int lane = 0; lane < lanes; ++lane) to[lane * stride] = bits[lane];

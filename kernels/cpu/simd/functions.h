@@ -26,7 +26,9 @@ Vector polynomial(Vector x, float first, Rest... rest) {
 
 /// Ties go to even. From 2^23 on floats are whole, so adding that much drops the fraction.
 inline Vector round(Vector x) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#if defined(__AVX512F__)
+  return _mm512_maskz_roundscale_ps(0xffff, x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#elif defined(__AVX2__)
   return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
 #else
   return abs(x) < 0x1p23F ? with_sign(abs(x) + 0x1p23F - 0x1p23F, x) : x;

@@ -113,6 +113,18 @@ TEST(CpuEightBits, ConvolveExactlyAndQuantiseAgain) {
   }
 }
 
+TEST(CpuEightBits, ConvolveAnImagesColours) {
+  for (std::uint32_t seed = 0; seed < 8; ++seed) {
+    SCOPED_TRACE(seed);
+    TestGraph t(seed);
+    const std::int64_t colours = 1 + seed % 4;
+    const Window window = square(5, t.between(1, 2), t.between(0, 2), 1 + seed / 4);
+    const Value x = dequantised(t, {2, colours, t.between(9, 20), t.between(9, 20)}, false);
+    t.graph.set_outputs({apply(Conv(window), {x, dequantised(t, {t.between(2, 40), colours, 5, 5}, true)})});
+    expect_right({"product of integers"}, t);
+  }
+}
+
 TEST(CpuEightBits, NeverSaturate) {
   expect_right({"product of integers"}, [](TestGraph& t) {
     const Value x = dequantise(t.input(integers_between(t, uint8, {7, 4096}, 254, 255)), 1, 0);
