@@ -18,9 +18,10 @@ class Visit {
   explicit Visit(ReadyStage ready) : stage(std::move(ready)) {}
 
   /// `inputs` are the sequel's own, and then the new ones.
-  std::shared_ptr<Visit> sequel(const Sequel& wanted, Tensors inputs, const std::optional<Tensor>& answer = {}) {
-    const Tensors new_inputs = inputs.subspan(wanted.inputs.size());
-    const auto is_alike = [](const TensorType& type, const Tensor& tensor) {
+  std::shared_ptr<Visit> sequel(const Sequel& wanted, const PlacedTensors& inputs,
+                                const std::optional<Tensor>& answer = {}) {
+    const std::span new_inputs = std::span(inputs).subspan(wanted.inputs.size());
+    const auto is_alike = [](const TensorType& type, const PlacedTensor& tensor) {
       return type.element == tensor.type() && type.shape == tensor.shape();
     };
     for (const auto& [reply, visit] : sequels_) {
@@ -44,12 +45,12 @@ class Visit {
 
 /// What a stage took and gave.
 struct Finished {
-  std::vector<Tensor> inputs;
-  std::vector<Tensor> results;
+  PlacedTensors inputs;
+  PlacedTensors results;
 
-  const Tensor& operator[](StageTensor place) const { return (place.is_input ? inputs : results)[place.number]; }
-  std::vector<Tensor> operator[](const std::vector<StageTensor>& places) const {
-    std::vector<Tensor> tensors;
+  const PlacedTensor& operator[](StageTensor place) const { return (place.is_input ? inputs : results)[place.number]; }
+  PlacedTensors operator[](const std::vector<StageTensor>& places) const {
+    PlacedTensors tensors;
     tensors.reserve(places.size());
     for (const StageTensor place : places) tensors.push_back((*this)[place]);
     return tensors;
@@ -106,93 +107,105 @@ struct Nesting {
 
 class Inference {
  public:
-  explicit Inference(const OnnxModel& model) : model_(model) {}
+  Inference(const OnnxModel& model, const Fetcher& fetch) : model_(model), fetch_(fetch) {}
 
   /// Runs to the end of the model, or of the loop's body that the stage is in.
-  std::vector<Tensor> run(std::shared_ptr<Visit> visit, std::vector<Tensor> inputs, Nesting nesting) {
+  PlacedTensors run(std::shared_ptr<Visit> visit, PlacedTensors inputs, Nesting nesting) {
     for (;;) {
-      std::vector<Tensor> results = visit->stage.run(inputs, nesting.trip);
+      PlacedTensors results = visit->stage.run(inputs, nesting.trip);
       const Handover* next = visit->stage.next.get();
       if (next == nullptr || results.empty()) return results;
       const Finished finished{std::move(inputs), std::move(results)};
       inputs = finished[next->rest.inputs];
       if (next->loop && !run_loop(*visit, *next->loop, finished, nesting, inputs)) return {};
-      visit = visit->sequel(next->rest, inputs, next->loop ? std::nullopt : std::optional(finished.results.back()));
+      visit =
+          visit->sequel(next->rest, inputs, next->loop ? std::nullopt : std::optional(fetch_(finished.results.back())));
     }
   }
 
  private:
   /// Appends the loop's results to `results`. Returns false if the inference was stopped.
-  bool run_loop(Visit& opener, const RolledLoop& loop, const Finished& before, Nesting outer,
-                std::vector<Tensor>& results) {
+  bool run_loop(Visit& opener, const RolledLoop& loop, const Finished& before, Nesting outer, PlacedTensors& results) {
     const auto naming_loop = [&](const auto& body) {
       return with_context([&] { return fmt::format("{}: {}", model_.name(), loop.name); }, body);
     };
-    const std::int64_t count = loop.count ? naming_loop([&] { return single_integer(before[*loop.count]); })
+    const std::int64_t count = loop.count ? naming_loop([&] { return single_integer(fetch_(before[*loop.count])); })
                                           : std::numeric_limits<std::int64_t>::max();
-    std::vector<Tensor> state = before[loop.state];
+    PlacedTensors state = before[loop.state];
+    std::vector<Tensor> scanned;
+    std::ranges::transform(before[loop.scanned], std::back_inserter(scanned), fetch_);
     std::vector<Collection> collections;
     for (std::int64_t trip = loop.first_trip; trip < count; ++trip) {
-      if (loop.is_conditional && naming_loop([&] { return single_integer(state[0]); }) == 0) break;
+      if (loop.is_conditional && naming_loop([&] { return single_integer(fetch_(state[0])); }) == 0) break;
       const std::int64_t certain_trips = loop.is_conditional ? trip + 1 : count;
       naming_loop([&] { importer::check_trip_count(certain_trips, outer.trips); });
 
-      std::vector<Tensor> inputs = before[loop.body.inputs];
+      PlacedTensors inputs = before[loop.body.inputs];
       inputs.reserve(inputs.size() + 1 + state.size() + loop.scanned.size());
-      inputs.emplace_back(DataType::int64, Shape{}).elements<std::int64_t>()[0] = trip;
+      inputs.emplace_back(make_integers({}, {trip}));
       std::ranges::move(state, std::back_inserter(inputs));
-      for (const StageTensor scanned : loop.scanned) inputs.push_back(slice_at(before[scanned], trip));
+      for (const Tensor& tensor : scanned) inputs.emplace_back(slice_at(tensor, trip));
       std::shared_ptr<Visit> body = opener.sequel(loop.body, inputs);
       state = run(std::move(body), std::move(inputs), {++trips_, outer.trips * certain_trips});
       if (state.empty()) return false;
 
       for (std::size_t i = 0; loop.state.size() + i < state.size(); ++i) {
-        const Tensor& value = state[loop.state.size() + i];
+        const Tensor value = fetch_(state[loop.state.size() + i]);
         if (i == collections.size()) collections.emplace_back(value);
         naming_loop([&] { collections[i].add(value); });
       }
-      state.resize(loop.state.size());
+      state.erase(state.begin() + std::ssize(loop.state), state.end());
     }
     std::ranges::move(state, std::back_inserter(results));
-    for (const Collection& collection : collections) results.push_back(collection.stacked());
+    for (const Collection& collection : collections) results.emplace_back(collection.stacked());
     return true;
   }
 
   const OnnxModel& model_;
+  const Fetcher& fetch_;
   std::uint64_t trips_ = 0;
 };
 
-/// Makes stages whose sizes are all constants.
+std::vector<Tensor> on_host(const PlacedTensors& tensors) {
+  std::vector<Tensor> list;
+  list.reserve(tensors.size());
+  for (const PlacedTensor& tensor : tensors) list.push_back(*tensor.on_host());
+  return list;
+}
+
+/// Makes stages whose sizes are all constants, and whose tensors lie on the host.
 struct PlainStages {
   const OnnxModel& model;
   const StagePreparer& prepare;
   Tensor key;
 
-  ReadyStage make(Stage stage, Tensors first_inputs) const {
-    const auto with_key = [this, is_random = stage.is_random](Tensors inputs, std::uint64_t trip) {
-      std::vector<Tensor> all(inputs.begin(), inputs.end());
+  ReadyStage make(Stage stage, const PlacedTensors& first_inputs) const {
+    const auto with_key = [this, is_random = stage.is_random](const PlacedTensors& inputs, std::uint64_t trip) {
+      std::vector<Tensor> all = on_host(inputs);
       if (is_random) all.push_back(random_key_in(key, trip));
       return all;
     };
     return {stage.next,
-            [with_key, runner = prepare(stage, with_key(first_inputs, 0))](Tensors inputs, std::uint64_t trip) {
-              return runner ? runner(with_key(inputs, trip)) : std::vector<Tensor>();
+            [with_key, runner = prepare(stage, with_key(first_inputs, 0))](const PlacedTensors& inputs,
+                                                                           std::uint64_t trip) {
+              return runner ? placed(runner(with_key(inputs, trip))) : PlacedTensors();
             },
-            [this](const Reply& reply, Tensors inputs) { return make(model.resume(reply), inputs); }};
+            [this](const Reply& reply, const PlacedTensors& inputs) { return make(model.resume(reply), inputs); }};
   }
 };
 
 }  // namespace
 
-std::vector<Tensor> run_stages(const OnnxModel& model, ReadyStage first, std::vector<Tensor> inputs) {
-  return Inference(model).run(std::make_shared<Visit>(std::move(first)), std::move(inputs), {});
+PlacedTensors run_stages(const OnnxModel& model, ReadyStage first, PlacedTensors inputs, const Fetcher& fetch) {
+  return Inference(model, fetch).run(std::make_shared<Visit>(std::move(first)), std::move(inputs), {});
 }
 
-std::vector<Tensor> lower_and_run(const OnnxModel& model, std::vector<Tensor> inputs, const StagePreparer& prepare,
-                                  const FedInputs& fed, std::uint64_t seed) {
+std::vector<Tensor> lower_and_run(const OnnxModel& model, const std::vector<Tensor>& inputs,
+                                  const StagePreparer& prepare, const FedInputs& fed, std::uint64_t seed) {
   const PlainStages stages{model, prepare, random_key(seed, 0)};
-  ReadyStage first = stages.make(model.lower(types_of(inputs), fed), inputs);
-  return run_stages(model, std::move(first), std::move(inputs));
+  ReadyStage first = stages.make(model.lower(types_of(inputs), fed), placed(inputs));
+  return on_host(
+      run_stages(model, std::move(first), placed(inputs), [](const PlacedTensor& x) { return *x.on_host(); }));
 }
 
 GraphRunner by_reference(Stage& stage, Tensors /*inputs*/) {

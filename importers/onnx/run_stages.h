@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "importers/onnx/model.h"
+#include "importers/onnx/placed_tensor.h"
 
 namespace inferfuse {
 
@@ -11,21 +12,25 @@ namespace inferfuse {
 struct ReadyStage {
   std::shared_ptr<const Handover> next;
   /// `trip` is 0 outside loops, and differs for each trip of one inference. Without results the inference stops.
-  std::function<std::vector<Tensor>(Tensors inputs, std::uint64_t trip)> run;
+  std::function<PlacedTensors(const PlacedTensors& inputs, std::uint64_t trip)> run;
   /// Makes one of the sequels in `next`, which is about to run on `inputs`.
-  std::function<ReadyStage(const Reply& reply, Tensors inputs)> resume;
+  std::function<ReadyStage(const Reply& reply, const PlacedTensors& inputs)> resume;
 };
 
-/// Returns the model's outputs, or nothing if a stage has stopped the inference.
-std::vector<Tensor> run_stages(const OnnxModel& model, ReadyStage first, std::vector<Tensor> inputs);
+/// Brings a tensor to the host, if it is not there.
+using Fetcher = std::function<Tensor(const PlacedTensor&)>;
+
+/// Returns the model's outputs, or nothing if a stage has stopped the inference. It fetches only answers, and what a
+/// loop counts, tests, scans or collects.
+PlacedTensors run_stages(const OnnxModel& model, ReadyStage first, PlacedTensors inputs, const Fetcher& fetch);
 
 using GraphRunner = std::function<std::vector<Tensor>(Tensors inputs)>;
 /// Is shown each stage with its first inputs, and says how to run it. An empty runner stops the inference.
 using StagePreparer = std::function<GraphRunner(Stage& stage, Tensors inputs)>;
 
 /// Lowers each stage for these very inputs. Random operators draw what a model's first run with this seed would.
-std::vector<Tensor> lower_and_run(const OnnxModel& model, std::vector<Tensor> inputs, const StagePreparer& prepare,
-                                  const FedInputs& fed = {}, std::uint64_t seed = 0);
+std::vector<Tensor> lower_and_run(const OnnxModel& model, const std::vector<Tensor>& inputs,
+                                  const StagePreparer& prepare, const FedInputs& fed = {}, std::uint64_t seed = 0);
 
 /// Runs a stage by the reference evaluation.
 GraphRunner by_reference(Stage& stage, Tensors inputs);

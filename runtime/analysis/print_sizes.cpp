@@ -30,10 +30,11 @@ std::string describe_sizes(const Plan& plan, const std::vector<TensorInfo>& outp
 std::string print_sizes(const Model& model, const NamedTensors& inputs) {
   const Subject subject = Subject::of(model, inputs);
   const std::unique_ptr<Executor> executor = subject.backend.make_executor();
-  PlannedRun whole{*subject.state, *executor, Specialise::no,
+  StageMemory memory(*executor);
+  PlannedRun whole{*subject.state, *executor, memory, Specialise::no,
                    [&] { return random_key(subject.options.seed.value_or(0), 0); }};
   whole.runs_last_stage = false;
-  whole.run({subject.inputs, subject.fed});
+  whole.run(placed(subject.inputs), subject.fed);
   std::string text;
   int number = 0;
   for (const StageRun& stage : whole.stages) {

@@ -42,7 +42,7 @@ void CarriedTensor::set_zeros(const Shape& shape) {
 }
 
 void CarriedTensor::set(const Tensor& tensor) {
-  executor_->deliver(tensor, spare(type_of(tensor)), std::nullopt);
+  executor_->deliver(inferfuse::view_of(tensor), spare(type_of(tensor)), std::nullopt);
   take_spare();
 }
 

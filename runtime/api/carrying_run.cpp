@@ -20,14 +20,19 @@ std::vector<ProgramPtr> CarryingRun::run() {
 
 void CarryingRun::run_all_stages() {
   const InputViews inputs = with_context([&] { return model.file; }, [&] { return carried.begin_run(given.items); });
-  const Sampler on_host = [&] {
+  const auto without_carried = [&] {
     InputViews others = inputs;
     for (const CarriedEnds& ends : carried.ends()) others[ends.input.value_or(0)].shape = {0};
-    return with_context([&] { return model.file; }, [&] { return fetch(others); });
+    return others;
+  };
+  const Sampler on_host = [&] {
+    return with_context([&] { return model.file; }, [&] { return fetch(without_carried()); });
   };
   const PlannedStage first = model.first_stage(types_in(inputs), given.fed, {.sample = on_host}, carried.ends());
   if (first.plan->next) {
-    run_stages(model.onnx, make_ready(first), on_host());
+    with_context([&] { return model.file; }, [&] { executor.wait_for(stream); });
+    run_stages(model.onnx, make_ready(first), placed(without_carried()),
+               [&](const PlacedTensor& x) { return memory.fetch(x); });
   } else {
     run_last(first, programs.emplace_back(model.program_for(first)), inputs);
   }
@@ -35,22 +40,22 @@ void CarryingRun::run_all_stages() {
 
 ReadyStage CarryingRun::make_ready(const PlannedStage& stage) {
   const ProgramPtr program = programs.emplace_back(model.program_for(stage));
-  const auto run_once = [this, stage, program](Tensors tensors, std::uint64_t trip) {
+  const auto run_once = [this, stage, program](const PlacedTensors& tensors, std::uint64_t trip) {
     auto inputs = views_of<InputViews>(tensors);
     if (!stage.plan->next && !stage.plan->is_in_loop) {
       run_last(stage, program, std::move(inputs));
-      return std::vector<Tensor>();
+      return PlacedTensors();
     }
-    std::vector<Tensor> results = zeros_of(stage.results());
-    with_context([&] { return model.file; },
-                 [&] {
-                   carried.bind_inputs(stage, *program, inputs);
-                   execute(stage, program, inputs, views_of<OutputViews>(results), trip);
-                 });
-    return results;
+    return with_context([&] { return model.file; },
+                        [&] {
+                          PlacedTensors results = memory.make_results(stage);
+                          carried.bind_inputs(stage, *program, inputs);
+                          execute(stage, program, inputs, views_of<OutputViews>(results), trip);
+                          return results;
+                        });
   };
-  const auto resume = [this, stage](const Reply& reply, Tensors inputs) {
-    return make_ready(model.next_stage(stage, reply, inputs, Specialise::no));
+  const auto resume = [this, stage](const Reply& reply, const PlacedTensors& inputs) {
+    return make_ready(model.next_stage(stage, reply, [&] { return memory.fetch(inputs); }, Specialise::no));
   };
   return {stage.plan->next, run_once, resume};
 }
@@ -70,7 +75,7 @@ void CarryingRun::run_last(const PlannedStage& stage, const ProgramPtr& program,
 void CarryingRun::execute(const PlannedStage& stage, const ProgramPtr& program, InputViews inputs,
                           const OutputViews& outputs, std::uint64_t trip) {
   const std::vector<Tensor> hidden = hidden_inputs(stage, [&] { return random_key_in(random_key(), trip); });
-  for (const TensorView<const void>& view : views_of<InputViews>(hidden)) inputs.push_back(view);
+  for (const Tensor& tensor : hidden) inputs.push_back(view_of(tensor));
   if (executor.run_in_place(program, inputs, outputs, stream)) {
     try {
       if (stream) executor.wait();
@@ -87,7 +92,8 @@ void CarryingRun::execute(const PlannedStage& stage, const ProgramPtr& program, 
   const std::vector<Tensor> results = executor.run(program, tensors);
   for (std::size_t i = 0; i < results.size(); ++i) {
     const DataType element = results[i].type();
-    executor.deliver(results[i], element == outputs[i].type ? outputs[i] : carried.change_type(i, element), stream);
+    executor.deliver(view_of(results[i]), element == outputs[i].type ? outputs[i] : carried.change_type(i, element),
+                     stream);
   }
   executor.wait();
 }
@@ -105,13 +111,6 @@ std::vector<TensorType> types_in(const InputViews& views) {
   types.reserve(views.size());
   for (const TensorView<const void>& view : views) types.push_back({view.type, view.shape});
   return types;
-}
-
-std::vector<Tensor> zeros_of(TensorTypes types) {
-  std::vector<Tensor> tensors;
-  tensors.reserve(types.size());
-  for (const TensorType& type : types) tensors.emplace_back(type.element, type.shape);
-  return tensors;
 }
 
 }  // namespace inferfuse

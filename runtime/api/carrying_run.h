@@ -1,5 +1,4 @@
-// One inference of a context that carries tensors. Those stay where they are, and other values between stages lie on
-// the host.
+// One inference of a context that carries tensors. Those stay where they are.
 #pragma once
 
 #include "runtime/api/carried_state.h"
@@ -10,6 +9,7 @@ namespace inferfuse {
 struct CarryingRun {
   Model::State& model;
   Executor& executor;
+  StageMemory& memory;
   CarriedState& carried;
   const Feed<TensorView<const void>>& given;
   /// Gives the caller's memory for results of some types. It is called once.
@@ -30,16 +30,6 @@ struct CarryingRun {
   std::vector<Tensor> fetch(const InputViews& views) const;
 };
 
-/// `Views` is InputViews or OutputViews.
-template <class Views, class List>
-Views views_of(List& tensors) {
-  Views views;
-  views.reserve(tensors.size());
-  for (auto& tensor : tensors) views.push_back({tensor.type(), tensor.shape(), tensor.bytes().data()});
-  return views;
-}
-
 std::vector<TensorType> types_in(const InputViews& views);
-std::vector<Tensor> zeros_of(TensorTypes types);
 
 }  // namespace inferfuse

@@ -46,6 +46,7 @@ struct Context::State {
   std::shared_ptr<Model::State> model;
   std::unique_ptr<Executor> executor;
   CarriedState carried;
+  StageMemory memory{*executor};
   /// The stages of the latest inference.
   std::vector<ProgramPtr> latest;
   /// For the random numbers of the next run, once something has needed it.
@@ -72,24 +73,30 @@ struct Context::State {
   }
 
   /// Runs the model stage by stage. If asked, it also gives those with their inputs.
-  std::vector<Tensor> run_stages(Feed<Tensor> inputs, Specialise specialise, std::deque<StageRun>* stages = nullptr) {
+  PlacedTensors run_stages(PlacedTensors inputs, const FedInputs& fed, Specialise specialise,
+                           std::deque<StageRun>* stages = nullptr) {
     refuse_if_carrying();
     latest.clear();
-    PlannedRun whole{*model, *executor, specialise, [&] { return next_key(); }, stages != nullptr};
-    std::vector<Tensor> results = whole.run(std::move(inputs));
+    PlannedRun whole{*model, *executor, memory, specialise, [&] { return next_key(); }, stages != nullptr};
+    PlacedTensors results = whole.run(std::move(inputs), fed);
     for (const StageRun& stage : whole.stages) latest.push_back(stage.program);
     if (stages != nullptr) *stages = std::move(whole.stages);
     return results;
+  }
+
+  PlacedTensors run_stages(const Feed<Tensor>& inputs, Specialise specialise, std::deque<StageRun>* stages = nullptr) {
+    return run_stages(placed(inputs.items), inputs.fed, specialise, stages);
+  }
+
+  PlacedTensors run_stages(const ViewFeed& inputs, CallerStream stream) {
+    naming_file([&] { executor->wait_for(stream); });
+    return run_stages(placed(inputs.items), inputs.fed, Specialise::no);
   }
 
   /// `Inputs` is NamedTensors or InputViews.
   template <class Inputs>
   auto checked(const Inputs& inputs) const {
     return naming_file([&] { return check_inputs({carried.inputs(), model->optional_inputs}, inputs); });
-  }
-
-  std::vector<Tensor> run(const NamedTensors& inputs, Specialise specialise) {
-    return run_stages(checked(inputs), specialise);
   }
 
   std::deque<StageRun> stages_to_time(const NamedTensors& inputs) {
@@ -110,10 +117,6 @@ struct Context::State {
                                .check = [&] { naming_file([&] { executor->check_not_capturing(stream); }); }});
   }
 
-  std::vector<Tensor> run_through_host(const ViewFeed& inputs, CallerStream stream) {
-    return run_stages({naming_file([&] { return fetch(inputs.items, stream); }), inputs.fed}, Specialise::no);
-  }
-
   bool run_in_place(const PlannedStage& stage, const InputViews& inputs, const OutputViews& outputs,
                     CallerStream stream) {
     const std::vector<Tensor> hidden = hidden_inputs(stage, [&] { return next_key(); });
@@ -125,7 +128,7 @@ struct Context::State {
     }
     // CUDA has read pageable memory by the time that an asynchronous copy from it returns.
     InputViews all = inputs;
-    for (const Tensor& tensor : hidden) all.push_back({tensor.type(), tensor.shape(), tensor.bytes().data()});
+    for (const Tensor& tensor : hidden) all.push_back(view_of(tensor));
     return executor->run_in_place(latest[0], all, outputs, stream);
   }
 
@@ -134,27 +137,28 @@ struct Context::State {
   void run(const ViewFeed& inputs, const Outputs& outputs_for, CallerStream stream) {
     if (!carried.is_empty()) {
       const ForkHold hold = model->begin_work();
-      latest = CarryingRun{*model, *executor, carried, inputs, outputs_for, stream, [&] { return next_key(); }}.run();
+      latest = CarryingRun{*model, *executor, memory, carried, inputs, outputs_for, stream, [&] { return next_key(); }}.run();
       key.reset();
       return;
     }
     const PlannedStage stage = first_stage(inputs, stream);
     latest.assign(1, model->program_for(stage));
-    const auto deliver = [&](Tensors results, const OutputViews& outputs) {
+    const auto deliver = [&](const PlacedTensors& results, const OutputViews& outputs) {
       naming_file([&] {
         check_outputs(model->outputs, types_of(results), inputs.items, outputs);
-        for (std::size_t i = 0; i < results.size(); ++i) executor->deliver(results[i], outputs[i], stream);
+        const auto views = views_of<InputViews>(results);
+        for (std::size_t i = 0; i < views.size(); ++i) executor->deliver(views[i], outputs[i], stream);
       });
     };
     if (stage.plan->next) {
-      const std::vector<Tensor> results = run_through_host(inputs, stream);
+      const PlacedTensors results = run_stages(inputs, stream);
       deliver(results, outputs_for(types_of(results)));
     } else {
       const std::vector<TensorType> types = stage.results();
       const OutputViews& outputs = outputs_for(types);
       naming_file([&] { check_outputs(model->outputs, types, inputs.items, outputs); });
       if (!naming_file([&] { return run_in_place(stage, inputs.items, outputs, stream); }))
-        deliver(run_through_host(inputs, stream), outputs);
+        deliver(run_stages(inputs, stream), outputs);
     }
     key.reset();
   }
@@ -180,17 +184,21 @@ const std::vector<TensorInfo>& Context::inputs() const { return state_->carried.
 const std::vector<TensorInfo>& Context::outputs() const { return state_->carried.outputs(); }
 
 NamedTensors Context::run(const NamedTensors& inputs) {
-  std::vector<Tensor> results;
+  const Feed<Tensor> feed = state_->checked(inputs);
+  PlacedTensors results;
   if (state_->carried.is_empty()) {
-    results = state_->run(inputs, Specialise::no);
+    results = state_->run_stages(feed, Specialise::no);
     state_->key.reset();
   } else {
-    const Feed<Tensor> feed = state_->checked(inputs);
-    const auto make_outputs = [&](TensorTypes types) { return views_of<OutputViews>(results = zeros_of(types)); };
-    state_->run({views_of<InputViews>(feed.items), feed.fed}, make_outputs, std::nullopt);
+    const auto make_outputs = [&](TensorTypes types) {
+      for (const TensorType& type : types) results.emplace_back(Tensor(type.element, type.shape));
+      return views_of<OutputViews>(results);
+    };
+    state_->run({views_of<InputViews>(placed(feed.items)), feed.fed}, make_outputs, std::nullopt);
   }
   NamedTensors named;
-  for (std::size_t i = 0; i < results.size(); ++i) named[outputs()[i].name] = results[i];
+  for (std::size_t i = 0; i < results.size(); ++i)
+    named[outputs()[i].name] = state_->naming_file([&] { return state_->memory.fetch(results[i]); });
   return named;
 }
 
@@ -238,7 +246,7 @@ std::vector<Shape> Context::warm_up(const std::vector<Shape>& shapes, const std:
 }
 
 std::vector<Shape> Context::warm_up_on(const NamedTensors& inputs) {
-  return shapes_of(types_of(state_->run(inputs, Specialise::yes)));
+  return shapes_of(types_of(state_->run_stages(state_->checked(inputs), Specialise::yes)));
 }
 
 std::vector<Shape> Context::warm_up_range(const std::vector<ShapeRange>& ranges) {
@@ -257,7 +265,7 @@ std::vector<Shape> Context::warm_up_range(const std::vector<ShapeRange>& ranges)
       invalid("{}: the ranges need more than the {} plans that a model keeps{}", model.file, PlanCache::room_for(*plan),
               pins.empty() ? "" : ", because each pins " + to_string(pins[0]));
     }
-    const std::vector<Tensor> outputs = state_->run_stages(made_up(types), Specialise::no);
+    const PlacedTensors outputs = state_->run_stages(made_up(types), Specialise::no);
     if (plans.size() == 1) largest_outputs = shapes_of(types_of(outputs));
   });
   return largest_outputs;
@@ -267,7 +275,7 @@ std::vector<Shape> Context::output_shapes(const InputViews& inputs, void* stream
   state_->refuse_if_carrying();
   const State::ViewFeed feed = state_->checked(inputs);
   const PlannedStage stage = state_->first_stage(feed, stream);
-  return shapes_of(stage.plan->next ? types_of(state_->run_through_host(feed, stream)) : stage.results());
+  return shapes_of(stage.plan->next ? types_of(state_->run_stages(feed, stream)) : stage.results());
 }
 
 std::vector<double> Context::time(const NamedTensors& inputs, int iterations) {
@@ -292,14 +300,13 @@ std::vector<double> Context::time_kernels(const NamedTensors& inputs) {
 }
 
 CopyTimes Context::time_copies(const NamedTensors& inputs) {
-  CopyTimes total;
-  for (const StageRun& stage : state_->stages_to_time(inputs)) {
-    const CopyTimes once =
-        state_->naming_file([&] { return state_->executor->time_copies(stage.program, stage.inputs); });
-    total.to_device += once.to_device * static_cast<double>(stage.runs);
-    total.to_host += once.to_host * static_cast<double>(stage.runs);
-  }
-  return total;
+  const std::deque<StageRun> stages = state_->stages_to_time(inputs);
+  const auto time_of = [&](const StageRun& stage) {
+    return state_->naming_file([&] { return state_->executor->time_copies(stage.program, stage.inputs); });
+  };
+  CopyTimes times = time_of(stages.front());
+  if (stages.size() > 1) times.to_host = time_of(stages.back()).to_host;
+  return times;
 }
 
 std::vector<KernelInfo> Context::kernels() const {

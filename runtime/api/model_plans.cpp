@@ -79,7 +79,7 @@ std::vector<Shape> Model::State::example_shapes() {
   return built_shapes.empty() && !examples_.empty() ? examples_.rbegin()->second : built_shapes;
 }
 
-PlannedStage Model::State::next_stage(const PlannedStage& previous, const Reply& reply, Tensors tensors,
+PlannedStage Model::State::next_stage(const PlannedStage& previous, const Reply& reply, const Sampler& sample,
                                       Specialise specialise) {
   StageRequest stage{previous.plan->identity, previous.request.arguments, previous.request.key};
   const bool is_rest = reply.to == previous.plan->next->rest.from.get();
@@ -99,8 +99,7 @@ PlannedStage Model::State::next_stage(const PlannedStage& previous, const Reply&
     add_inputs(stage, reply.new_inputs);
   }
   return find_or_compile(
-      std::move(stage), {specialise, [&] { return std::vector(tensors.begin(), tensors.end()); }},
-      [&](SizeTrace& trace) { return onnx.resume(reply, &trace, is_sizes); },
+      std::move(stage), {specialise, sample}, [&](SizeTrace& trace) { return onnx.resume(reply, &trace, is_sizes); },
       previous.plan->hides_sizes || (reply.answer && !is_sizes));
 }
 

@@ -40,8 +40,9 @@ struct Model::State {
   /// The first stage's plan for the model's inputs.
   PlannedStage first_stage(TensorTypes types, const FedInputs& fed, PlanRequest request,
                            std::span<const CarriedEnds> carried = {});
-  /// The plan for a sequel of `previous`, which is about to run on `tensors`.
-  PlannedStage next_stage(const PlannedStage& previous, const Reply& reply, Tensors tensors, Specialise specialise);
+  /// The plan for a sequel of `previous`, which is about to run on what `sample` gives.
+  PlannedStage next_stage(const PlannedStage& previous, const Reply& reply, const Sampler& sample,
+                          Specialise specialise);
   /// The program that runs the stage.
   ProgramPtr program_for(const PlannedStage& stage);
   /// What it would take to make the plans so far again without compiling or tuning.

@@ -7,23 +7,33 @@ namespace inferfuse {
 
 ReadyStage PlannedRun::make_ready(const PlannedStage& stage) {
   StageRun& record = stages.emplace_back(StageRun{model.program_for(stage), stage.plan});
-  const auto run_once = [this, &record, hidden = hidden_inputs(stage, random_key)](Tensors inputs, std::uint64_t trip) {
-    std::vector<Tensor> all;
-    if (!runs_last_stage && !record.plan->next && !record.plan->is_in_loop) return all;
-    if (!hidden.empty()) {
-      all.assign(inputs.begin(), inputs.end());
-      all.insert(all.end(), hidden.begin(), hidden.end());
-      if (record.plan->is_random) all[inputs.size()] = random_key_in(hidden[0], trip);
-      inputs = all;
-    }
-    if (++record.runs == 1 && keeps_inputs) record.inputs.assign(inputs.begin(), inputs.end());
+  const auto run_once = [this, stage, &record, hidden = hidden_inputs(stage, random_key)](PlacedTensors inputs,
+                                                                                          std::uint64_t trip) {
+    if (!runs_last_stage && !stage.plan->next && !stage.plan->is_in_loop) return PlacedTensors();
+    const auto first_hidden = inputs.insert(inputs.end(), hidden.begin(), hidden.end());
+    if (stage.plan->is_random) *first_hidden = random_key_in(hidden[0], trip);
     const ForkHold hold = model.begin_work();
-    return with_context([&] { return model.file; }, [&] { return executor.run(record.program, inputs); });
+    return with_context([&] { return model.file; },
+                        [&] {
+                          if (++record.runs == 1 && keeps_inputs) record.inputs = memory.fetch(inputs);
+                          return execute(stage, record.program, inputs);
+                        });
   };
-  const auto resume = [this, stage](const Reply& reply, Tensors inputs) {
-    return make_ready(model.next_stage(stage, reply, inputs, specialise));
+  const auto resume = [this, stage](const Reply& reply, const PlacedTensors& inputs) {
+    return make_ready(model.next_stage(stage, reply, [&] { return memory.fetch(inputs); }, specialise));
   };
   return {stage.plan->next, run_once, resume};
+}
+
+PlacedTensors PlannedRun::execute(const PlannedStage& stage, const ProgramPtr& program, const PlacedTensors& inputs) {
+  const bool is_whole_model = stages.size() == 1 && !stage.plan->next;
+  if (executor.location() == Location::device && !is_whole_model) {
+    PlacedTensors results = memory.make_results(stage);
+    if (executor.run_in_place(program, views_of<InputViews>(inputs), views_of<OutputViews>(results), {}))
+      return results;
+  }
+  // This way also runs what has no kernel, and repairs an overflow.
+  return placed(executor.run(program, memory.fetch(inputs)));
 }
 
 std::vector<Tensor> hidden_inputs(const PlannedStage& stage, const std::function<Tensor()>& key) {
@@ -33,10 +43,11 @@ std::vector<Tensor> hidden_inputs(const PlannedStage& stage, const std::function
   return tensors;
 }
 
-std::vector<Tensor> PlannedRun::run(Feed<Tensor> inputs) {
+PlacedTensors PlannedRun::run(PlacedTensors inputs, const FedInputs& fed) {
   ReadyStage first =
-      make_ready(model.first_stage(types_of(inputs.items), inputs.fed, {specialise, [&] { return inputs.items; }}));
-  return run_stages(model.onnx, std::move(first), std::move(inputs.items));
+      make_ready(model.first_stage(types_of(inputs), fed, {specialise, [&] { return memory.fetch(inputs); }}));
+  return run_stages(model.onnx, std::move(first), std::move(inputs),
+                    [&](const PlacedTensor& x) { return memory.fetch(x); });
 }
 
 }  // namespace inferfuse

@@ -1,10 +1,10 @@
-// One inference by the model's own plans, with tensors in host memory.
+// One inference by the model's own plans.
 #pragma once
 
 #include <deque>
 
 #include "importers/onnx/run_stages.h"
-#include "runtime/api/model_state.h"
+#include "runtime/api/stage_memory.h"
 
 namespace inferfuse {
 
@@ -24,6 +24,7 @@ std::vector<Tensor> hidden_inputs(const PlannedStage& stage, const std::function
 struct PlannedRun {
   Model::State& model;
   Executor& executor;
+  StageMemory& memory;
   Specialise specialise = Specialise::no;
   std::function<Tensor()> random_key;
   bool keeps_inputs = false;
@@ -32,10 +33,12 @@ struct PlannedRun {
   /// In the order of their first runs.
   std::deque<StageRun> stages;
 
-  std::vector<Tensor> run(Feed<Tensor> inputs);
+  /// The outputs of a model of several stages may lie on the device.
+  PlacedTensors run(PlacedTensors inputs, const FedInputs& fed);
 
  private:
   ReadyStage make_ready(const PlannedStage& stage);
+  PlacedTensors execute(const PlannedStage& stage, const ProgramPtr& program, const PlacedTensors& inputs);
 };
 
 }  // namespace inferfuse

@@ -19,9 +19,10 @@ Tensor Executor::fetch(const TensorView<const void>& view, CallerStream /*stream
   return borrow(view);
 }
 
-void Executor::deliver(const Tensor& tensor, const TensorView<void>& view, CallerStream /*stream*/) {
-  require_host(view.location);
-  std::ranges::copy(tensor.bytes(), static_cast<std::byte*>(view.data));
+void Executor::deliver(const TensorView<const void>& from, const TensorView<void>& to, CallerStream /*stream*/) {
+  require_host(to.location);
+  std::copy_n(static_cast<const std::byte*>(from.data), byte_count({from.type, from.shape}),
+              static_cast<std::byte*>(to.data));
 }
 
 std::shared_ptr<std::byte> Executor::allocate(std::int64_t bytes) {

@@ -64,6 +64,10 @@ struct MemoryCopy {
   std::int64_t bytes;
 };
 
+inline TensorView<const void> view_of(const Tensor& tensor) {
+  return {tensor.type(), tensor.shape(), tensor.bytes().data()};
+}
+
 /// Runs its back end's programs for one thread.
 class Executor {
  public:
@@ -92,7 +96,9 @@ class Executor {
   /// The view's elements on the host. They may be shared.
   virtual Tensor fetch(const TensorView<const void>& view, CallerStream stream);
   /// Copies a tensor to a view of its type and shape.
-  virtual void deliver(const Tensor& tensor, const TensorView<void>& view, CallerStream stream);
+  virtual void deliver(const TensorView<const void>& from, const TensorView<void>& to, CallerStream stream);
+  /// Waits for all that the stream has been given so far. Throws if it is capturing.
+  virtual void wait_for(CallerStream /*stream*/) {}
   /// Waits for the work on callers' streams.
   virtual void wait() {}
 

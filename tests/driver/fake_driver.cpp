@@ -182,6 +182,8 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream)
   }
   std::memcpy(host(to), host(from), bytes);
   const std::scoped_lock lock(copies_mutex);
+  if ((room_at(to) > 0) != (room_at(from) > 0))
+    (room_at(to) > 0 ? fake_driver().bytes_uploaded : fake_driver().bytes_downloaded) += bytes;
   return give(&fake_driver().copies, fake_driver().copies + 1);
 }
 

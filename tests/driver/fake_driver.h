@@ -36,6 +36,9 @@ struct FakeDriver {
   /// How often the host has waited for a stream.
   int synchronisations = 0;
   int copies = 0;
+  /// Of the copies that cross between the host and the device.
+  std::size_t bytes_uploaded = 0;
+  std::size_t bytes_downloaded = 0;
   /// Those that were begun here, and not by the caller.
   int captures = 0;
   int patches = 0;

@@ -25,17 +25,17 @@ Tensor counting(const Shape& shape) {
   return floats(shape, values);
 }
 
-Outcome run(const OnnxModel& model, std::vector<Tensor> inputs) {
+Outcome run(const OnnxModel& model, const std::vector<Tensor>& inputs) {
   int stages = 0;
-  std::vector<Tensor> outputs = lower_and_run(model, std::move(inputs), [&](Stage& stage, Tensors first_inputs) {
+  std::vector<Tensor> outputs = lower_and_run(model, inputs, [&](Stage& stage, Tensors first_inputs) {
     ++stages;
     return by_reference(stage, first_inputs);
   });
   return {std::move(outputs), stages};
 }
 
-Outcome run(const OnnxBuilder& builder, std::vector<Tensor> inputs) {
-  return run(OnnxModel(builder.save().path()), std::move(inputs));
+Outcome run(const OnnxBuilder& builder, const std::vector<Tensor>& inputs) {
+  return run(OnnxModel(builder.save().path()), inputs);
 }
 
 std::string lowered_operators(const OnnxBuilder& builder, const std::vector<Tensor>& inputs) {

@@ -27,8 +27,8 @@ struct Outcome {
   int stages = 0;
 };
 
-Outcome run(const OnnxModel& model, std::vector<Tensor> inputs);
-Outcome run(const OnnxBuilder& builder, std::vector<Tensor> inputs);
+Outcome run(const OnnxModel& model, const std::vector<Tensor>& inputs);
+Outcome run(const OnnxBuilder& builder, const std::vector<Tensor>& inputs);
 
 /// The names of the core operators in the first stage, between spaces.
 std::string lowered_operators(const OnnxBuilder& builder, const std::vector<Tensor>& inputs);

@@ -146,13 +146,18 @@ class CudaExecutor final : public GpuExecutor {
   }
 
   Tensor fetch(const TensorView<const void>& view, CallerStream caller) override {
-    Tensor tensor(view.type, view.shape);
+    Tensor tensor = stream_->host_tensor(view.type, element_count(view.shape)).reshaped(view.shape);
     copy_now(tensor.bytes().data(), view.data, view, caller);
     return tensor;
   }
 
-  void deliver(const Tensor& tensor, const TensorView<void>& view, CallerStream caller) override {
-    copy_now(view.data, tensor.bytes().data(), view, caller);
+  void deliver(const TensorView<const void>& from, const TensorView<void>& to, CallerStream caller) override {
+    copy_now(to.data, from.data, to, caller);
+  }
+
+  void wait_for(CallerStream caller) override {
+    check_not_capturing(caller);
+    if (caller) stream_for(caller).synchronise();
   }
 
   void wait() override {

@@ -107,7 +107,7 @@ class HostExecutor final : public GpuExecutor {
     std::vector<Tensor> tensors;
     for (const TensorView<const void>& input : inputs) tensors.push_back(fetch(input, stream));
     tensors = play(*SizedProgram::of(program), tensors, enqueued_);
-    for (std::size_t i = 0; i < tensors.size(); ++i) deliver(tensors[i], outputs[i], stream);
+    for (std::size_t i = 0; i < tensors.size(); ++i) deliver(view_of(tensors[i]), outputs[i], stream);
     return true;
   }
 

@@ -90,9 +90,10 @@ class RepairingExecutor final : public Executor {
   bool is_capturing(CallerStream stream) override { return plain_->is_capturing(stream); }
   void check_not_capturing(CallerStream stream) override { plain_->check_not_capturing(stream); }
   Tensor fetch(const TensorView<const void>& view, CallerStream stream) override { return plain_->fetch(view, stream); }
-  void deliver(const Tensor& tensor, const TensorView<void>& view, CallerStream stream) override {
-    plain_->deliver(tensor, view, stream);
+  void deliver(const TensorView<const void>& from, const TensorView<void>& to, CallerStream stream) override {
+    plain_->deliver(from, to, stream);
   }
+  void wait_for(CallerStream stream) override { plain_->wait_for(stream); }
   Location location() const override { return plain_->location(); }
   std::shared_ptr<std::byte> allocate(std::int64_t bytes) override { return plain_->allocate(bytes); }
   void copy(std::span<const MemoryCopy> copies) override { plain_->copy(copies); }

@@ -9,6 +9,7 @@
 #include "inferfuse/c_api.h"
 #include "tests/fixtures/gpu/gpu_harness.h"
 #include "tests/runtime/api/embed_support.h"
+#include "tests/runtime/api/far_device.h"
 
 namespace inferfuse {
 namespace {
@@ -309,8 +310,12 @@ TEST(Carry, CrossesABranchAndKeepsWhatThatLeavesOut) {
           else_branch = e () => (float[] d, float[] f, float[] h) { d = Identity(x)  f = Neg(x)  h = Add(x, x) }>
       })")
                                .bytes();
-  for (const Options& options : {on_cpu, played}) {
-    Context context(model_in(file, options), {{"seen", "all"}, {"memory", "made"}});
+  const Model far = model_in(file, on_cpu);
+  move_to_far_device(
+      far,
+      {{"x", row_of({})}, {"seen", row_of({})}, {"memory", row_of({})}, {"later", Tensor(DataType::boolean, {1})}});
+  for (const Model& model : {model_in(file, on_cpu), model_in(file, played), far}) {
+    Context context(model, {{"seen", "all"}, {"memory", "made"}});
     const auto step = [&](const std::vector<double>& x, double later) {
       return to_doubles(only(context.run({{"x", row_of(x)}, {"later", make_tensor(DataType::boolean, {1}, {later})}})));
     };

@@ -1,6 +1,7 @@
 // Loops whose bodies are planned once must give what their unrolled forms do.
 #include "importers/onnx/run_stages.h"
 #include "tests/runtime/api/embed_support.h"
+#include "tests/runtime/api/far_device.h"
 #include "tests/runtime/backends/precision_support.h"
 
 namespace inferfuse {
@@ -39,6 +40,26 @@ std::string model_of(const std::string& nodes, std::optional<int> trips = std::n
                      "yes = Less(half, nine)\n" +
                      nodes + "}")
       .bytes();
+}
+
+TEST(Loops, GiveTheSameWhereTheirTensorsStayOnADevice) {
+  std::minstd_rand dice;
+  for (const std::string& nodes : loops) {
+    const Model model = model_in(model_of(nodes), on_cpu);
+    const auto inputs_for = [&](std::int64_t trips) {
+      NamedTensors inputs = sample_for(model, dice(), 1 + dice() % 40);
+      inputs["n"] = make_integers({}, {trips});
+      return inputs;
+    };
+    Context near(model);
+    move_to_far_device(model, inputs_for(0));
+    Context far(model);
+    for (const int trips : {3, 0, 1, 7, 2}) {
+      const NamedTensors inputs = inputs_for(trips);
+      const NamedTensors outputs = far.run(inputs);
+      for (const auto& [name, expected] : near.run(inputs)) EXPECT_TRUE(same_bits(outputs.at(name), expected)) << nodes;
+    }
+  }
 }
 
 TEST(Loops, GiveWhatTheirUnrolledFormsDo) {
