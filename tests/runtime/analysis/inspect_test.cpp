@@ -204,7 +204,7 @@ TEST_F(Inspect, SaysInWhichTypeEachProductMultiplies) {
     }
     return list;
   };
-  EXPECT_THAT(types(on_cpu), ElementsAre("int16 x int8", "float32"));
+  EXPECT_THAT(types(on_cpu), ElementsAre("uint8 x int8", "float32"));
   EXPECT_THAT(types(hopper_fp16), ElementsAre("uint8 x int8", "float16"));
   EXPECT_THAT(types({.precision = Precision::tf32, .target = "sm_90"}), ElementsAre("uint8 x int8", "tf32"));
 }

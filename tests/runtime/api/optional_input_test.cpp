@@ -1,6 +1,7 @@
 // Inputs that have an initializer as their default, on the GPU if there is one.
 
 #include "inferfuse/c_api.h"
+#include "runtime/backends/backend.h"
 #include "tests/runtime/api/embed_support.h"
 
 namespace inferfuse {
@@ -12,8 +13,6 @@ using testing::HasSubstr;
 Tensor vector_of(const std::vector<double>& values) {
   return make_tensor(DataType::float32, {std::ssize(values)}, values);
 }
-
-TensorView<const void> view_of(const Tensor& tensor) { return {tensor.type(), tensor.shape(), tensor.bytes().data()}; }
 
 /// The optional inputs stand on both sides of the needed one.
 std::string affine_model() {
