@@ -33,10 +33,14 @@ std::vector<std::pair<Idiom, Pattern>> list_idioms() {
       {Idiom::hard_swish, x * clamp(x * a + b, literal_of(0), literal_of(1))},
       {Idiom::leaky_relu, {Primitive::select, {{Primitive::less, {x, literal_of(0)}}, x * a, x}}},
       {Idiom::cube, {Primitive::pow, {x, literal_of(3)}}},
+      {Idiom::dequantise, Pattern{Primitive::sub, {x, a}} * b},
       {Idiom::multiply_add, x * a + b}};
   const Pattern steps = Pattern{Primitive::round, {{Primitive::div, {x, a}}}} + b;
   idioms.emplace_back(Idiom::quantise_int8, Pattern{Primitive::cast, {steps}, 0, DataType::int8});
   idioms.emplace_back(Idiom::quantise_uint8, Pattern{Primitive::cast, {steps}, 0, DataType::uint8});
+  const Pattern multiple = Pattern{Primitive::round, {x * a}} + b;
+  idioms.emplace_back(Idiom::rescale_int8, Pattern{Primitive::cast, {multiple}, 0, DataType::int8});
+  idioms.emplace_back(Idiom::rescale_uint8, Pattern{Primitive::cast, {multiple}, 0, DataType::uint8});
   // Hard swish as it was written before HardSigmoid took its place.
   const Pattern six = literal_of(6);
   const Pattern ramp = clamp(x + literal_of(3), literal_of(0), six);

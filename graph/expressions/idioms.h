@@ -16,6 +16,9 @@ enum class Idiom : std::uint8_t {
   gelu,
   quantise_int8,
   quantise_uint8,
+  rescale_int8,
+  rescale_uint8,
+  dequantise,
   hard_swish_of_six,
   cube
 };

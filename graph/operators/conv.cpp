@@ -82,7 +82,7 @@ std::vector<Tensor> Conv::evaluate(Tensors inputs) const {
       }
     }
   }
-  return {result.cast(type.element)};
+  return {with_bias(result, inputs, 1).cast(type.element)};
 }
 
 }  // namespace inferfuse

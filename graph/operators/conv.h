@@ -11,7 +11,8 @@ struct Conv final : Operator {
   Window window;
   std::int64_t groups;
   /// The operands are whole numbers, in 8 bits or in float16, and the result is float32. A third input, if there is
-  /// one, is a float32 scalar: the zero point, which comes off the first before that is padded.
+  /// one, is a float32 scalar: the zero point, which comes off the first before that is padded. A fourth has an int32
+  /// for each filter, which is added before the sums are rounded.
   bool quantised;
 
   explicit Conv(Window conv_window, std::int64_t group_count = 1, bool is_quantised = false)

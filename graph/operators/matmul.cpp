@@ -81,8 +81,8 @@ std::vector<Tensor> MatMul::evaluate(Tensors inputs) const {
   const bool floating = is_floating(type.element);
   const DataType wide = floating ? DataType::float64 : DataType::uint64;
   const auto product = floating ? multiply_matrices<double> : multiply_matrices<std::uint64_t>;
-  return {product(floating ? centred_left(inputs) : inputs[0].cast(wide), inputs[1].cast(wide), type.shape)
-              .cast(type.element)};
+  const Tensor sums = product(floating ? centred_left(inputs) : inputs[0].cast(wide), inputs[1].cast(wide), type.shape);
+  return {with_bias(sums, inputs, type.shape.size() - 1).cast(type.element)};
 }
 
 }  // namespace inferfuse

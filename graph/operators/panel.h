@@ -20,6 +20,15 @@ inline Tensor centred_left(Tensors inputs) {
   return centred;
 }
 
+/// Adds a product's bias, if it has one, to its float64 sums. Their `axis` counts the filters.
+inline Tensor with_bias(Tensor sums, Tensors inputs, std::size_t axis) {
+  if (inputs.size() < 4) return sums;
+  const std::vector<double> biases = to_doubles(inputs[3]);
+  const std::int64_t stride = element_count(std::span(sums.shape()).subspan(axis + 1));
+  for (std::int64_t i = 0; double& sum : sums.elements<double>()) sum += biases[i++ / stride % std::ssize(biases)];
+  return sums;
+}
+
 /// Few enough columns for their sums to stay in registers.
 constexpr std::int64_t panel_width = 16;
 

@@ -1,8 +1,11 @@
 #include "kernels/cpu/formula.h"
 
 #include <algorithm>
+#include <map>
+#include <set>
 #include <utility>
 
+#include "graph/numerics/quantised.h"
 #include "graph/tensors/element.h"
 
 namespace inferfuse::cpu {
@@ -17,6 +20,7 @@ struct Range {
 };
 
 constexpr Range exact_in_float{-0x1p24, 0x1p24};
+constexpr int max_loops_without_table = 2;
 
 Range range_of(DataType type) {
   return visit_type(type, []<class T>(T) -> Range {
@@ -71,6 +75,72 @@ Step simplified(Step step, const std::vector<Step>& steps) {
   return {Primitive::mul, step.type, {step.arguments[0], step.arguments[0]}};
 }
 
+/// One vector loop, and the steps that are its arguments.
+struct Call {
+  Map map = nullptr;
+  std::vector<int> arguments;
+};
+
+Call call_for(const std::vector<Step>& steps, int number, const Routines& routines) {
+  if (const std::optional<IdiomMatch> match = match_idiom(steps, number))
+    return {routines.find_idiom(match->idiom), match->arguments};
+  const Step& step = steps[number];
+  return {routines.find_map(step.primitive, step.type),
+          {step.arguments.begin(), step.arguments.begin() + arity(step.primitive)}};
+}
+
+/// For each step, the earliest 8-bit step that alone decides its value, or -1.
+std::vector<int> deciding_bytes(const std::vector<Step>& steps) {
+  std::vector<int> bytes;
+  for (const Step& step : steps) {
+    std::set<int> sources;
+    for (int i = 0; i < arity(step.primitive); ++i) {
+      if (steps[step.arguments.at(i)].primitive != Primitive::literal) sources.insert(bytes[step.arguments.at(i)]);
+    }
+    const int source = sources.size() == 1 ? *sources.begin() : -1;
+    bytes.push_back(source < 0 && is_8_bit(step.type) ? static_cast<int>(bytes.size()) : source);
+  }
+  return bytes;
+}
+
+/// What the steps that one 8-bit step decides give for each of its bytes.
+class ByteTables {
+ public:
+  using Table = std::array<float, 256>;
+
+  ByteTables(const std::vector<Step>& steps, int byte, const Routines& routines) : steps_(steps), routines_(routines) {
+    const int highest = steps[byte].type == DataType::int8 ? 127 : 255;
+    for (int bits = 0; float& number : tables_[byte]) {
+      number = static_cast<float>(bits <= highest ? bits : bits - 256);
+      ++bits;
+    }
+  }
+
+  const Table& of(int number) {
+    if (tables_.contains(number)) return tables_[number];
+    Table& table = tables_[number];
+    if (steps_[number].primitive == Primitive::literal) {
+      table.fill(static_cast<float>(steps_[number].number()));
+      return table;
+    }
+    const Call call = call_for(steps_, number, routines_);
+    std::array<Source, 3> arguments{};
+    for (std::size_t i = 0; i < call.arguments.size(); ++i) arguments.at(i) = {of(call.arguments[i]).data(), 0};
+    call.map(arguments, {table.data(), 0}, {1, std::ssize(table)});
+    ++loops_;
+    return table;
+  }
+
+  /// How many the tables so far took.
+  int loops() const { return loops_; }
+
+ private:
+  const std::vector<Step>& steps_;
+  const Routines& routines_;
+  std::map<int, Table> tables_;
+  int loops_ = 0;
+};
+
 }  // namespace
 
 bool fits_float(DataType type) { return type == DataType::float32 || size_of(type) <= 2; }
@@ -109,20 +179,23 @@ Formula::Formula(const Expression& expression, const Routines& routines, int giv
   // What the kernel has computed is a leaf, which no idiom may look into.
   if (given >= 0) steps[given].primitive = Primitive::operand;
 
-  struct Call {
-    Map map = nullptr;
-    std::vector<int> arguments;
-  };
+  const std::vector<int> bytes = deciding_bytes(steps);
   std::vector<Call> calls(steps.size());
+  std::map<int, Slot> tables;
   std::vector<int> uses(steps.size());
   uses[stand_in.back()] = 1;
   for (int number = stand_in.back(); number >= 0; --number) {
-    const Step& step = steps[number];
-    if (uses[number] == 0 || arity(step.primitive) == 0) continue;
-    const std::optional<IdiomMatch> match = match_idiom(steps, number);
-    calls[number] = match ? Call{routines.find_idiom(match->idiom), match->arguments}
-                          : Call{routines.find_map(step.primitive, step.type),
-                                 {step.arguments.begin(), step.arguments.begin() + arity(step.primitive)}};
+    if (uses[number] == 0 || arity(steps[number].primitive) == 0) continue;
+    calls[number] = call_for(steps, number, routines);
+    if (const int byte = bytes[number]; byte >= 0) {
+      // A quantised activation is a long way from one byte to another.
+      ByteTables tabulated(steps, byte, routines);
+      const ByteTables::Table& table = tabulated.of(number);
+      if (tabulated.loops() > max_loops_without_table) {
+        calls[number] = {routines.look_up, {byte}};
+        tables[number] = add_literals(table);
+      }
+    }
     for (const int argument : calls[number].arguments) ++uses[argument];
   }
 
@@ -140,8 +213,9 @@ Formula::Formula(const Expression& expression, const Routines& routines, int giv
     if (number == given) {
       slots[number] = {Slot::Kind::given};
     } else if (step.primitive == Primitive::literal) {
-      slots[number] = {Slot::Kind::literal, static_cast<int>(literals_.size())};
-      literals_.emplace_back().copies.fill(static_cast<float>(step.number()));
+      std::array<float, max_lanes> copies{};
+      copies.fill(static_cast<float>(step.number()));
+      slots[number] = add_literals(copies);
     } else if (step.primitive == Primitive::operand) {
       const Slot operand{Slot::Kind::operand, step.arguments[0]};
       slots[number] = in_place[operand.number] ? operand : emit(nullptr, {operand});
@@ -151,10 +225,17 @@ Formula::Formula(const Expression& expression, const Routines& routines, int giv
         const Slot slot = arguments.at(i++) = slots[argument];
         if (--uses[argument] == 0 && slot.kind == Slot::Kind::temporary) free.push_back(slot.number);
       }
+      if (tables.contains(number)) arguments[1] = tables[number];
       slots[number] = emit(calls[number].map, arguments);
     }
   }
   result_ = slots[stand_in.back()];
+}
+
+Formula::Slot Formula::add_literals(std::span<const float> numbers) {
+  const Slot slot{Slot::Kind::literal, static_cast<int>(literals_.size())};
+  literals_.insert(literals_.end(), numbers.begin(), numbers.end());
+  return slot;
 }
 
 }  // namespace inferfuse::cpu

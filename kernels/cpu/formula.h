@@ -39,15 +39,14 @@ class Formula {
 
   const std::vector<Instruction>& instructions() const { return instructions_; }
   Slot result() const { return result_; }
-  const float* literal(int number) const { return literals_[number].copies.data(); }
+  const float* literal(int number) const { return &literals_[number]; }
 
  private:
-  struct alignas(max_lanes * sizeof(float)) Literal {
-    std::array<float, max_lanes> copies;
-  };
+  Slot add_literals(std::span<const float> numbers);
 
   std::vector<Instruction> instructions_;
-  std::vector<Literal> literals_;
+  /// A vector of copies for each number, and the tables.
+  std::vector<float> literals_;
   Slot result_;
   int temporaries_ = 0;
 };

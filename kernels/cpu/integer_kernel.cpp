@@ -139,6 +139,11 @@ class IntegerKernel final : public Kernel {
         sums_(request, team_, grid_.max_rows() * grid_.max_panels() * panels_.width()),
         rows_(request, team_, IntegerProduct::scratch_rows * scratch_stride() / 4) {
     for (std::int64_t k = 0; k < left_.depth.count(); k += run_length()) run_offsets_.push_back(left_.depth.offset(k));
+    if (request.anchor->inputs().size() > 3) {
+      const Tensor biases = request.anchor->input(3).constant()->value();
+      biases_.assign(biases.elements<std::int32_t>().begin(), biases.elements<std::int32_t>().end());
+      biases_.resize(biases_.size() + panels_.count() * panels_.width());
+    }
   }
 
   std::string implementation() const override {
@@ -179,23 +184,25 @@ class IntegerKernel final : public Kernel {
   void compute(Memory memory, std::int64_t batch, const TaskGrid::Task& task, const Share& share) const {
     std::array<std::int64_t, max_block_rows> row_offsets;
     left_.rows.list(task.top, std::span(row_offsets).first(task.rows));
-    const Tile sums{sums_.of(memory, share), task.panels * panels_.width()};
-    routines_.quantised->multiply_integers({.rows = task.rows,
-                                            .left = left_.operand.bytes(memory, left_.batches.offset(batch)),
-                                            .row_offsets = row_offsets.data(),
-                                            .run_offsets = run_offsets_.data(),
-                                            .runs = std::ssize(run_offsets_),
-                                            .run_length = run_length(),
-                                            .is_signed = left_.operand.layout.element == DataType::int8,
-                                            .zero = static_cast<std::int32_t>(*zero_.floats(memory)),
-                                            .scratch = reinterpret_cast<std::byte*>(rows_.of(memory, share)),
-                                            .scratch_stride = scratch_stride(),
-                                            .panels = panels_.panel(batch, task.first_panel),
-                                            .panel_count = task.panels,
-                                            .panel_width = panels_.width(),
-                                            .adds_to_weights = panels_.has_addends(),
-                                            .sums = sums});
     const std::int64_t column = task.first_panel * panels_.width();
+    const Tile sums{sums_.of(memory, share), task.panels * panels_.width()};
+    routines_.quantised->multiply_integers(
+        {.rows = task.rows,
+         .left = left_.operand.bytes(memory, left_.batches.offset(batch)),
+         .row_offsets = row_offsets.data(),
+         .run_offsets = run_offsets_.data(),
+         .runs = std::ssize(run_offsets_),
+         .run_length = run_length(),
+         .is_signed = left_.operand.layout.element == DataType::int8,
+         .zero = static_cast<std::int32_t>(*zero_.floats(memory)),
+         .scratch = reinterpret_cast<std::byte*>(rows_.of(memory, share)),
+         .scratch_stride = scratch_stride(),
+         .panels = panels_.panel(batch, task.first_panel),
+         .panel_count = task.panels,
+         .panel_width = panels_.width(),
+         .adds_to_weights = panels_.has_addends(),
+         .biases = biases_.empty() ? nullptr : &biases_[batch * panels_.columns() + column],
+         .sums = sums});
     const Extent extent{task.rows, std::min(sums.stride, panels_.columns() - column)};
     epilogue_.store(memory, {task.top, batch * panels_.columns() + column, extent}, {sums.data, sums.stride});
   }
@@ -210,6 +217,8 @@ class IntegerKernel final : public Kernel {
   Scratch sums_;
   Scratch rows_;
   std::vector<std::int64_t> run_offsets_;
+  /// Zeros follow them, for the columns that fill the last panel.
+  std::vector<std::int32_t> biases_;
 };
 
 }  // namespace

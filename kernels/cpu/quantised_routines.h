@@ -54,6 +54,8 @@ struct IntegerProduct {
   std::int64_t panel_width;
   /// If not, what is to be added is zero.
   bool adds_to_weights;
+  /// For each column of the panels, or null.
+  const std::int32_t* biases;
   /// Gets whole panels of exact sums, each rounded once.
   Tile sums;
 };

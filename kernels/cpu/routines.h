@@ -134,6 +134,8 @@ struct Routines {
   /// Null if the primitive has no form on floats. For a cast, `type` is the target.
   Map (*find_map)(Primitive primitive, DataType type);
   Map (*find_idiom)(Idiom idiom);
+  /// Its first argument holds 8-bit integers, and the second's data are the 256 results for their bytes.
+  Map look_up;
   void (*load)(const StridedTile& from, Tile to, Extent extent);
   void (*store)(Source from, const StridedTile& to, Extent extent);
 

@@ -1,14 +1,12 @@
 // A quantised model widens its integers before each operator, and narrows the result again. These rules let the
 // operators work on the integers.
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
 #include "graph/ir/build.h"
 #include "graph/numerics/quantised.h"
 #include "graph/operators/conv.h"
 #include "graph/operators/matmul.h"
-#include "graph/operators/reduce.h"
 #include "graph/rewriting/rules/match_integers.h"
 #include "graph/rewriting/rules/rules.h"
 #include "graph/tensors/element.h"
@@ -58,7 +56,7 @@ std::optional<ScaledSums> match_scaled_sums(const Site& site) {
 }
 
 /// The product takes the one zero point, and 16 bits hold the weights less theirs, so the sums need no corrections.
-std::optional<Value> sum_bytes(const IntegerSums& sums) {
+std::optional<Value> sum_bytes(const IntegerSums& sums, std::optional<Value> bias = std::nullopt) {
   const auto& [product, x, weights] = sums;
   const auto* conv = product->as<Conv>();
   const Value right = product->input(1);
@@ -71,20 +69,23 @@ std::optional<Value> sum_bytes(const IntegerSums& sums) {
   if (!has_long_runs || terms > std::numeric_limits<std::int32_t>::max() / 255 / 255) return std::nullopt;
 
   if (x.zero && element_count(x.zero->sizes()) != 1) return std::nullopt;
-  const Values operands{x.integers, weights.zero ? weights.as(int16) : weights.integers,
-                        x.zero ? reshape(*x.zero, {}) : constant(right.graph(), Tensor(float32, {}))};
+  Values operands{x.integers, weights.zero ? weights.as(int16) : weights.integers,
+                  x.zero ? reshape(*x.zero, {}) : constant(right.graph(), Tensor(float32, {}))};
+  if (bias) operands.push_back(*bias);
   return conv != nullptr ? apply(Conv(conv->window, conv->groups, true), operands) : apply(MatMul(true), operands);
 }
 
-/// Whether adding the bias to the converted sums of constant weights gives what converting their total would.
-bool rounds_once(const ConvertedSums& converted) {
-  if (!converted.bias && converted.number == 0) return true;
-  if (converted.bias && converted.bias->constant() == nullptr) return false;
-  const auto largest = [](Value x) { return std::ranges::max(to_doubles(x.constant()->value())); };
-  const double bias = converted.bias ? largest(abs(cast(*converted.bias, float64))) : std::abs(converted.number);
-  const Reduce over_depth(Reduce::Kind::sum, summed_axes(*converted.sums.product, 1));
-  const double sums = 255 * largest(apply(over_depth, {abs(converted.sums.weights.as(float32))}));
-  return std::max(bias, sums) <= exact_in_float32;
+/// As a list, if it is a constant that varies only with the filter.
+std::optional<Value> bias_of_filters(const ConvertedSums& converted) {
+  const Node& product = *converted.sums.product;
+  const Value sums = product.output();
+  const std::int64_t axis = product.as<Conv>() != nullptr ? 1 : sums.rank() - 1;
+  const Value bias = converted.bias.value_or(constant(sums.graph(), make_tensor(int32, {}, {converted.number})));
+  if (bias.constant() == nullptr || bias.rank() > sums.rank()) return std::nullopt;
+  const Size count = element_count(bias.sizes());
+  if (with_rank(bias, sums.rank()).sizes()[axis] != count || (count != 1 && count != sums.sizes()[axis]))
+    return std::nullopt;
+  return broadcast(reshape(bias, {count}), {sums.sizes()[axis]});
 }
 
 }  // namespace
@@ -121,8 +122,10 @@ Patch multiply_integers(const Site& site) {
 
 Patch multiply_bytes(const Site& site) {
   if (const std::optional<ConvertedSums> converted = match_converted_sums(site)) {
-    const std::optional<Value> sums = sum_bytes(converted->sums);
-    return sums && rounds_once(*converted) ? site.replace_with(converted->add_bias_to(*sums)) : Patch{};
+    const bool has_bias = converted->bias || converted->number != 0;
+    const std::optional<Value> bias = has_bias ? bias_of_filters(*converted) : std::nullopt;
+    const auto sums = has_bias && !bias ? std::nullopt : sum_bytes(converted->sums, bias);
+    return sums ? site.replace_with(*sums) : Patch{};
   }
   const std::optional<ScaledSums> scaled = match_scaled_sums(site);
   const auto sums = scaled ? sum_bytes(scaled->sums) : std::nullopt;

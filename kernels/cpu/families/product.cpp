@@ -45,7 +45,7 @@ Operand adjacent_left(Request& request, const Axes& order) {
 /// Whether a quantised product has the operands that the rule multiply-bytes gives it.
 bool has_integer_operands(const Node& product) {
   const Value weights = product.input(1);
-  return product.inputs().size() == 3 && is_8_bit(product.input(0).element()) && weights.constant() != nullptr &&
+  return product.inputs().size() >= 3 && is_8_bit(product.input(0).element()) && weights.constant() != nullptr &&
          (weights.element() == DataType::int8 || weights.element() == DataType::int16) &&
          (product.as<Conv>() != nullptr || weights.rank() == 2);
 }

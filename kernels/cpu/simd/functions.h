@@ -24,6 +24,12 @@ Vector polynomial(Vector x, float first, Rest... rest) {
   }
 }
 
+#if defined(__AVX512F__)
+inline Vector fused_multiply_add(Vector a, Vector b, Vector c) { return _mm512_fmadd_ps(a, b, c); }
+#elif defined(__AVX2__)
+inline Vector fused_multiply_add(Vector a, Vector b, Vector c) { return _mm256_fmadd_ps(a, b, c); }
+#endif
+
 /// Ties go to even. From 2^23 on floats are whole, so adding that much drops the fraction.
 inline Vector round(Vector x) {
 #if defined(__AVX512F__)

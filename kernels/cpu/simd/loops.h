@@ -9,6 +9,7 @@ const Routines& routines();
 
 Map find_map(Primitive primitive, DataType type);
 Map find_idiom(Idiom idiom);
+void look_up(const std::array<Source, 3>& arguments, Tile result, Extent extent);
 /// Rounds to float16 or bfloat16.
 Map find_rounding(DataType type);
 void load_tile(const StridedTile& from, Tile to, Extent extent);
@@ -29,6 +30,8 @@ void softmax(const float* rows, Extent extent, bool logarithm, float* results);
 void norm(const float* rows, Extent extent, float epsilon, bool centre, float* results);
 void attend(const AttentionBlock& block);
 
+inline bool is_number(const Source& source) { return source.step == 0 && source.stride == 0; }
+
 /// Stores `compute(read)` for each vector of a tile, where `read(source)` gives that vector of a Source.
 template <class Compute>
 void fill_tile(Tile result, Extent extent, const Compute& compute) {
@@ -48,7 +51,6 @@ template <auto function>
   const Source a = arguments[0];
   const Source b = arguments[1];
   const Source c = arguments[2];
-  const auto is_number = [](const Source& source) { return source.step == 0 && source.stride == 0; };
   if constexpr (requires { function(Vector{}); }) {
     fill_tile(result, extent, [&](const auto& read) { return function(read(a)); });
   } else if constexpr (requires { function(Vector{}, Vector{}); }) {

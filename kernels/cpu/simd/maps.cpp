@@ -2,27 +2,12 @@
 
 #include <cmath>
 
-#include "kernels/cpu/simd/functions.h"
-#include "kernels/cpu/simd/loops.h"
+#include "kernels/cpu/simd/bytes.h"
 
 namespace inferfuse::cpu::INFERFUSE_INSTRUCTION_SET {
 namespace {
 
 Vector truth(Integers mask) { return mask ? splat(1) : Vector{}; }
-
-/// Truncates and saturates, with NaN as 0.
-template <class T>
-Vector to_integer(Vector x) {
-  constexpr float lowest = std::numeric_limits<T>::min();
-  constexpr float highest = std::numeric_limits<T>::max();
-  const Vector inside = from_bits(bits_of(clamp(x, lowest, highest)) & ~is_nan(x));
-  return __builtin_convertvector(__builtin_convertvector(inside, Integers), Vector);
-}
-
-template <class T>
-Vector quantise(Vector x, Vector scale, Vector zero) {
-  return to_integer<T>(round(x / scale) + zero);
-}
 
 /// For the rarer functions, which the C library computes one element at a time.
 template <float (*function)(float)>
@@ -85,14 +70,17 @@ Map find_cast(DataType type) {
 Map find_idiom(Idiom idiom) {
   switch (idiom) {
     case Idiom::multiply_add: return map<multiply_add>;
+    case Idiom::dequantise: return map<dequantise>;
     case Idiom::cube: return map<cube>;
     case Idiom::leaky_relu: return map<leaky_relu>;
     case Idiom::swish: return map<swish>;
     case Idiom::hard_swish: return map<hard_swish>;
     case Idiom::hard_swish_of_six: return map<hard_swish_of_six>;
     case Idiom::gelu: return map<gelu>;
-    case Idiom::quantise_int8: return map<quantise<std::int8_t>>;
-    case Idiom::quantise_uint8: return map<quantise<std::uint8_t>>;
+    case Idiom::quantise_int8: return quantise_tile<std::int8_t>;
+    case Idiom::quantise_uint8: return quantise_tile<std::uint8_t>;
+    case Idiom::rescale_int8: return map<rescale<std::int8_t>>;
+    case Idiom::rescale_uint8: return map<rescale<std::uint8_t>>;
   }
   return nullptr;
 }
@@ -145,5 +133,14 @@ Map find_map(Primitive primitive, DataType type) {
   }
 }
 // clang-format on
+
+[[gnu::flatten]] void look_up(const std::array<Source, 3>& arguments, Tile result, Extent extent) {
+  // As a copy, the table cannot be what is stored to, and may stay in registers.
+  std::array<float, 256> table;
+  std::memcpy(table.data(), arguments[1].data, sizeof table);
+  fill_tile(result, extent, [&, x = arguments[0]](const auto& read) {
+    return entries<256>(table.data(), __builtin_convertvector(read(x), Integers));
+  });
+}
 
 }  // namespace inferfuse::cpu::INFERFUSE_INSTRUCTION_SET

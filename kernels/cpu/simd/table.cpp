@@ -8,6 +8,7 @@ const Routines& routines() {
       .panel_columns = panel_vectors * lanes,
       .find_map = find_map,
       .find_idiom = find_idiom,
+      .look_up = look_up,
       .load = load_tile,
       .store = store_tile,
       .multiply = multiply,

@@ -125,6 +125,47 @@ TEST(CpuEightBits, ConvolveAnImagesColours) {
   }
 }
 
+TEST(CpuEightBits, AreRoundedAsByADivisionOnBothSidesOfEveryTie) {
+  for (std::uint32_t seed = 0; seed < 60; ++seed) {
+    SCOPED_TRACE(seed);
+    TestGraph t(seed);
+    const std::int64_t digits = seed % 10 == 0 ? (1 << 24) - 1 : t.between(1 << 23, (1 << 24) - 1);
+    const float scale = std::ldexp(static_cast<float>(digits), static_cast<int>(t.between(-100, 50)));
+    std::vector<double> numbers{NAN, INFINITY, -INFINITY, 3e38, -3e38, -0.0, 1e-44};
+    for (int steps = -300; steps < 300; ++steps) {
+      const float tie = (static_cast<float>(steps) + 0.5F) * scale;
+      numbers.insert(numbers.end(), {std::nextafter(tie, 0.0F), tie, std::nextafter(tie, 2 * tie)});
+    }
+    const Value x = t.input(make_tensor(float32, {std::ssize(numbers)}, numbers));
+    const auto zero = static_cast<double>(t.between(1, 127));
+    t.graph.set_outputs({cast(pointwise(Primitive::round, {x / scale}) + zero, seed % 2 == 0 ? int8 : uint8)});
+    expect_right({"pointwise"}, t);
+  }
+}
+
+TEST(CpuEightBits, LookUpWhatOneByteDecides) {
+  for (std::uint32_t seed = 0; seed < 8; ++seed) {
+    SCOPED_TRACE(seed);
+    TestGraph t(seed);
+    const auto requantised = [](Value x) {
+      return dequantise(cast(pointwise(Primitive::round, {x / 8}) + 3, int8), 8, 3);
+    };
+    const Value x = dequantised(t, {7, 300}, false);
+    const Value y = requantised(abs(x * x - 40 * x));
+    t.graph.set_outputs({seed % 2 == 0 ? y : requantised(y + t.input({300})) * x});
+    expect_right({"pointwise"}, t);
+  }
+}
+
+TEST(CpuEightBits, AddABiasBeforeTheyRound) {
+  expect_right({"product of integers"}, [](TestGraph& t) {
+    const Value x = cast(t.input(integers_between(t, uint8, {7, 4096}, 250, 255)), int32);
+    const Value weights = constant(t.graph, integers_between(t, int32, {4096, 70}, 126, 127));
+    const Value bias = constant(t.graph, integers_between(t, int32, {70}, -131000000, -130000000));
+    return Values{cast(apply(MatMul(), {x, weights}) + bias, float32)};
+  });
+}
+
 TEST(CpuEightBits, NeverSaturate) {
   expect_right({"product of integers"}, [](TestGraph& t) {
     const Value x = dequantise(t.input(integers_between(t, uint8, {7, 4096}, 254, 255)), 1, 0);

@@ -23,9 +23,13 @@ template <int Rows, int Vectors>
   for (std::int64_t panel = 0; panel < product.panel_count; ++panel, tile += width) {
     std::array<Words, Rows * Vectors> sums;
     const std::uint32_t factor = InnerProduct::column_factor(product);
-#pragma GCC unroll 32
-    for (int i = 0; i < Rows * Vectors; ++i)
-      sums[i] = load_as<Words>(right + i % Vectors * sizeof(Words)) * factor - rows[i / Vectors].term;
+#pragma GCC unroll 4
+    for (int vector = 0; vector < Vectors; ++vector) {
+      Words start = load_as<Words>(right + vector * sizeof(Words)) * factor;
+      if (product.biases != nullptr) start += load_as<Words>(product.biases + panel * width + vector * lanes);
+#pragma GCC unroll 8
+      for (int row = 0; row < Rows; ++row) sums[row * Vectors + vector] = start - rows[row].term;
+    }
     right += Vectors * sizeof(Words);
     if (product.adds_to_weights) {
 #pragma GCC unroll 32
