@@ -60,6 +60,12 @@ Operand Places::pack(const Constant& constant, const Layout& layout) {
   return {layout, -1, weights_.find_or_make(key, make)};
 }
 
+Operand Places::own_place(Value value, const Axes& order) {
+  const Layout own = Layout::ordered(value.type(), order);
+  const auto found = reserved_.find(resolve(value));
+  return found != reserved_.end() && lie_alike(found->second->layout, own) ? found->second->with(own) : add_buffer(own);
+}
+
 Operand Places::destination(Value value, const Axes& order) {
   value = resolve(value);
   const Layout own = Layout::ordered(value.type(), order);
@@ -73,7 +79,7 @@ Operand Places::destination(Value value, const Axes& order) {
     Operand place = whole.with(parts[use.slot]);
     if (place.layout.strides[order.back()] == 1) return place;
   }
-  return add_buffer(own);
+  return own_place(value, order);
 }
 
 const Places::Concatenation& Places::concatenation(const Node& concat, const Axes& order) {

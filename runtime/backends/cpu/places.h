@@ -34,14 +34,18 @@ class Places {
   /// Forgets the values of a body, which another fused node may share.
   void forget(const Graph& body);
 
-  void record(Value value, const Operand& place) { places_[resolve(value)].push_back(place); }
+  void record(Value value, Operand place) { places_[resolve(value)].push_back(std::move(place)); }
   /// First where the value was computed, then its copies. It is no constant.
   const std::vector<Operand>& of(Value value) const { return places_.at(resolve(value)); }
   /// A constant with the element type and the strides of `layout`. Any gaps are zero.
   Operand pack(const Constant& constant, const Layout& layout);
 
+  /// Says where the value must end up, so that it may be computed there. The place must outlive this.
+  void reserve(Value value, const Operand& place) { reserved_[value] = &place; }
+  /// A place for the value alone, with its axes nested in `order`: the reserved one if that suits, or a new buffer.
+  Operand own_place(Value value, const Axes& order);
   /// Where to compute a value with its axes nested in `order`: in its part of a concatenation, if it has one that
-  /// suits, or else in a new buffer.
+  /// suits, or else in a place of its own.
   Operand destination(Value value, const Axes& order);
   /// The place of a concatenation's result. The first to ask decides its order.
   const Concatenation& concatenation(const Node& concat, const Axes& order);
@@ -50,6 +54,7 @@ class Places {
   WeightStore& weights_;
   std::vector<Lifetime> lifetimes_;
   std::map<Value, Value> aliases_;
+  std::map<Value, const Operand*> reserved_;
   std::map<Value, std::vector<Operand>> places_;
   std::map<const Node*, Concatenation> concatenations_;
 };

@@ -30,7 +30,7 @@ Resizable::Resizable(const Graph& graph, const Target& target, WeightStore& weig
                       part.outputs.size()};
   for (const Value taken : std::span(part.graph->inputs()).subspan(part.inputs.size()))
     around.inputs.push_back(deliveries_.emplace_back(Operand{Layout::dense(taken.type()), around.first_buffer++}));
-  fixed_ = make_schedule(part.graph, target, weights, around);
+  fixed_ = make_schedule(part.graph, target, weights, std::move(around));
   for (const Operand& delivery : deliveries_) {
     fixed_->memory.offsets[delivery.buffer] = fixed_->memory.bytes;
     fixed_->memory.bytes += round_up(bytes_spanned(delivery.layout), arena_alignment);
@@ -49,7 +49,7 @@ ProgramPtr Resizable::at(const SizeValues& sizes, WeightStore& weights) const {
   for (const Schedule::Output& given : std::span(fixed_->outputs).subspan(parts_.fixed.outputs.size()))
     around.inputs.push_back(given.place);
   WeightStore borrower(&weights);
-  ProgramPtr schedule = merged_with(*make_schedule(graph, target_, borrower, around));
+  ProgramPtr schedule = merged_with(*make_schedule(graph, target_, borrower, std::move(around)));
 
   const std::scoped_lock lock(mutex_);
   packed_.insert(borrower.borrowed().begin(), borrower.borrowed().end());

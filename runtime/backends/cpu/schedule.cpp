@@ -58,13 +58,14 @@ Surroundings alone(const Graph& graph) {
 /// a later one cannot read that.
 class Scheduler {
  public:
-  Scheduler(const Graph& graph, const Target& target, WeightStore& weights, const Surroundings& around)
+  Scheduler(const Graph& graph, const Target& target, WeightStore& weights, Surroundings around)
       : target_(target), weights_(weights), places_(weights, around.first_buffer) {
     for (const Value value : graph.inputs()) {
-      places_.record(value, around.inputs[schedule_->inputs.size()]);
+      places_.record(value, std::move(around.inputs[schedule_->inputs.size()]));
       schedule_->inputs.push_back(value.type());
     }
     const std::span handed_over = std::span(graph.outputs()).subspan(around.returned);
+    for (std::size_t i = 0; i < around.deliveries.size(); ++i) places_.reserve(handed_over[i], around.deliveries[i]);
     std::size_t delivered = 0;
     for (const Node& node : graph.nodes()) {
       checkpoint();
@@ -97,7 +98,7 @@ class Scheduler {
     Operand input_as(Value value, const Layout& layout) override { return note(scheduler_.input_as(value, layout)); }
     Operand output(const Axes& order) override { return note_result(scheduler_.places_.destination(result(), order)); }
     Operand dense_output(const Axes& order) override {
-      return note_result(scheduler_.places_.add_buffer(Layout::ordered(result().type(), order)));
+      return note_result(scheduler_.places_.own_place(result(), order));
     }
     Operand workspace(const Layout& layout) override { return note(scheduler_.places_.add_buffer(layout)); }
 
@@ -132,8 +133,8 @@ class Scheduler {
   }
 
   /// The kernel stores `results` at `places`, and touches no other buffers than those of `operands`.
-  void launch(std::string operation, KernelPtr kernel, const std::vector<Operand>& operands, std::vector<Layout> reads,
-              const Values& results, const std::vector<Operand>& places) {
+  void launch(std::string operation, KernelPtr kernel, std::span<const Operand> operands, std::vector<Layout> reads,
+              const Values& results, std::span<const Operand> places) {
     LaunchInfo info{std::move(operation), kernel->implementation(), origins_, {}, std::move(reads)};
     for (const Operand& operand : operands) places_.use(operand, step());
     for (std::size_t i = 0; i < results.size(); ++i) {
@@ -141,12 +142,15 @@ class Scheduler {
       info.results.push_back(places_.resolve(results[i]));
       info.writes.push_back(places[i].layout);
     }
-    schedule_->steps.push_back(
-        std::make_shared<Launch>(Launch{std::move(info), std::move(kernel), places, nodes_done_}));
+    schedule_->steps.push_back(std::make_shared<Launch>(
+        Launch{std::move(info), std::move(kernel), {places.begin(), places.end()}, nodes_done_}));
   }
 
   void copy(Value value, const Operand& from, const Operand& to) {
-    if (!is_empty(value)) launch("copy", copy_kernel(from, to, target_), {from}, {from.layout}, {value}, {to});
+    const bool is_there =
+        from.buffer == to.buffer && from.layout.offset == to.layout.offset && lie_alike(from.layout, to.layout);
+    if (is_there || is_empty(value)) return;
+    launch("copy", copy_kernel(from, to, target_), {&from, 1}, {from.layout}, {value}, {&to, 1});
   }
 
   Layout layout_of(Value value) const {
@@ -196,9 +200,7 @@ class Scheduler {
     const Value largest = std::ranges::max(node.inputs(), {}, [](Value x) { return element_count(x.shape()); });
     const auto& [whole, parts] = places_.concatenation(node, layout_of(largest).order());
     for (int slot = 0; slot < std::ssize(node.inputs()); ++slot) {
-      const Operand from = input(node.input(slot));
-      const Operand to = whole.with(parts[slot]);
-      if (from.buffer != to.buffer || from.layout != to.layout) copy(node.input(slot), from, to);
+      copy(node.input(slot), input(node.input(slot)), whole.with(parts[slot]));
     }
     places_.record(node.output(), whole);
   }
@@ -217,10 +219,12 @@ class Scheduler {
       const Operand old = std::exchange(whole, places_.add_buffer(Layout::dense(node.output().type())));
       copy(node.input(0), old, whole);
     }
-    const std::vector<Operand> operands{whole, input(node.input(1)), input(node.input(2))};
     places_.record(node.output(), whole);
-    launch("update", update_kernel(update, whole, operands[1], operands[2]), operands,
-           {whole.layout, operands[1].layout, operands[2].layout}, {node.output()}, {whole});
+    const std::array operands{std::move(whole), input(node.input(1)), input(node.input(2))};
+    std::vector<Layout> reads(operands.size());
+    std::ranges::transform(operands, reads.begin(), &Operand::layout);
+    launch("update", update_kernel(update, operands[0], operands[1], operands[2]), operands, std::move(reads),
+           {node.output()}, std::span(operands).first(1));
   }
 
   /// A body that no one kernel computes runs piece by piece.
@@ -257,7 +261,7 @@ class Scheduler {
     KernelPtr kernel = choose_kernel(request);
     if (!kernel) return false;
     launch(std::move(operation), std::move(kernel), request.operands(), std::move(reads), {request.result()},
-           {input(request.result())});
+           std::span(places_.of(request.result())).first(1));
     return true;
   }
 
@@ -294,8 +298,9 @@ std::vector<LaunchInfo> Schedule::launches() const {
 }
 
 std::shared_ptr<Schedule> make_schedule(std::shared_ptr<const Graph> graph, const Target& target, WeightStore& weights,
-                                        const std::optional<Surroundings>& around) {
-  std::shared_ptr<Schedule> schedule = Scheduler(*graph, target, weights, around ? *around : alone(*graph)).take();
+                                        std::optional<Surroundings> around) {
+  std::shared_ptr<Schedule> schedule =
+      Scheduler(*graph, target, weights, around ? std::move(*around) : alone(*graph)).take();
   schedule->graphs = {std::move(graph)};
   return schedule;
 }

@@ -50,6 +50,6 @@ struct Surroundings {
 
 /// The graph has been optimised. Without surroundings it is all that runs.
 std::shared_ptr<Schedule> make_schedule(std::shared_ptr<const Graph> graph, const Target& target, WeightStore& weights,
-                                        const std::optional<Surroundings>& around = std::nullopt);
+                                        std::optional<Surroundings> around = std::nullopt);
 
 }  // namespace inferfuse::cpu
