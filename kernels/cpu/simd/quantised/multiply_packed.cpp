@@ -39,7 +39,7 @@ std::int64_t parameter_floats(const PackedPanel& panel) { return panel.has_zeros
 /// One row's time is that of reading the weights, in a stream that crosses many pages.
 void fetch_ahead(const float* words) {
 #pragma GCC unroll 4
-  for (std::int64_t line = 0; line < packed_width; line += 16) __builtin_prefetch(words + 512 + line);
+  for (std::int64_t line = 0; line < packed_width; line += 16) __builtin_prefetch(words + 2048 + line);
 }
 
 }  // namespace
