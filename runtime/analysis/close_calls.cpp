@@ -104,7 +104,9 @@ class Follow final : public Operator {
 
   std::string_view name() const override { return "follow"; }
   std::vector<SizedType> infer(SizedTypes inputs) const override { return {inputs[0]}; }
-  std::vector<Tensor> evaluate(Tensors inputs) const override { return {allows_(inputs) ? theirs_ : inputs[0]}; }
+  std::vector<Tensor> evaluate(Tensors inputs) const override {
+    return {allows_(inputs) ? theirs_.cast(inputs[0].type()) : inputs[0]};
+  }
 
  private:
   Tensor theirs_;
@@ -139,11 +141,41 @@ bool is_close_comparison(Tensors inputs, const Tensor& theirs, double tolerance)
   return true;
 }
 
+using Truncation = double (*)(double);
+
+/// How the node drops the fractions of data, as a detector does to find a box's pixels. Null if it does not. A
+/// quantiser's 8 bits have their own test for ties.
+Truncation truncation_of(const Node& node) {
+  if (node.inputs().size() != 1 || node.follows_sizes()) return nullptr;
+  const DataType from = node.input(0).element();
+  if (!is_floating(from) || from == DataType::float64) return nullptr;
+  if (is_unary(node, Primitive::floor)) return [](double x) { return std::floor(x); };
+  if (is_unary(node, Primitive::ceil)) return [](double x) { return std::ceil(x); };
+  if (!is_unary(node, Primitive::cast)) return nullptr;
+  if (node.output().element() != DataType::int32 && node.output().element() != DataType::int64) return nullptr;
+  return [](double x) { return std::trunc(x); };
+}
+
+/// A number that is whole already, such as an index that was kept as a float, leaves nothing to choose.
+bool is_close_truncation(Truncation truncate, Tensors inputs, const Tensor& theirs, double tolerance) {
+  const Scores exact(inputs[1], tolerance);
+  const std::vector<double> own = to_doubles(inputs[0]);
+  const std::vector<double> other = to_doubles(theirs);
+  for (std::size_t i = 0; i < own.size(); ++i) {
+    const double x = exact.values[i];
+    const bool is_close =
+        x != own[i] && other[i] >= truncate(x - exact.margin) && other[i] <= truncate(x + exact.margin);
+    if (other[i] != own[i] && !is_close) return false;
+  }
+  return true;
+}
+
 Value follow(const Node& node, const Tensor& theirs, double tolerance) {
   Values inputs = node.output().graph().add(node.op(), node.inputs());
   const Values evidence = compares_floats(node) ? Values{side_of(node, 0), side_of(node, 1)} : node.inputs();
   inputs.insert(inputs.end(), evidence.begin(), evidence.end());
-  const auto allows = [op = node.op(), theirs, tolerance](Tensors given) {
+  const auto allows = [op = node.op(), truncate = truncation_of(node), theirs, tolerance](Tensors given) {
+    if (truncate != nullptr) return is_close_truncation(truncate, given, theirs, tolerance);
     if (const auto* extreme = dynamic_cast<const ArgExtreme*>(op.get())) {
       return is_close_extreme(given[1], extreme->axis, given[0].elements<std::int64_t>(),
                               theirs.elements<std::int64_t>(), tolerance);
@@ -165,7 +197,8 @@ Values find_choices(const Graph& graph) {
     const bool decides_mask = before_a_mask.contains(&node);
     const bool ranks = (node.as<Sort>() != nullptr && node.input(0).sizes().back() == 1) ||
                        node.as<ArgExtreme>() != nullptr || node.as<Suppress>() != nullptr;
-    if ((ranks && is_floating(node.input(0).element())) || (decides_mask && compares_floats(node)))
+    if ((ranks && is_floating(node.input(0).element())) || (decides_mask && compares_floats(node)) ||
+        truncation_of(node) != nullptr)
       choices.push_back(node.output());
     if (!decides_mask && node.as<CountTrue>() == nullptr) continue;
     for (const Value input : node.inputs()) {

@@ -7,7 +7,8 @@
 
 namespace inferfuse {
 
-/// The results of the graph's sorts, suppressions and arg-extremes, and of the comparisons that decide a compaction.
+/// The results of the graph's sorts, suppressions, arg-extremes and truncations to whole numbers, and of the
+/// comparisons that decide a compaction.
 Values find_choices(const Graph& graph);
 
 /// A copy of the graph, for the reference evaluation alone, that takes `choices` in place of its own where they are

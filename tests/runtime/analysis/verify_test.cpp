@@ -203,6 +203,24 @@ TEST_F(Verify, NamesAnOverflowInAFloat16Model) {
   EXPECT_EQ(divergence.magnitude, 80000);
 }
 
+TEST_F(Verify, AllowsACoordinateToFallIntoTheNextPixel) {
+  input("x", varied({400, 64}));
+  node("first", "MatMul", {"x", weights(varied({64, 16}))});
+  node("hidden", "Relu", {"first"});
+  node("edges", "MatMul", {"hidden", weights(varied({16, 4}))});
+  node("pixel", "Cast", {"edges"}, {{"to", 7}});
+  node("below", "Floor", {"edges"});
+  node("above", "Ceil", {"edges"});
+  onnx.output("pixel", int64);
+  onnx.output("below");
+  onnx.output("above");
+  const Model model = load(hopper_fp16);
+  const Tensor exact = Context(load(on_cpu)).run(inputs).at("pixel");
+  ASSERT_GT(difference(Context(model).run(inputs).at("pixel"), exact).absolute, 0);
+  EXPECT_TRUE(verify(model, inputs).passed);
+  EXPECT_FALSE(verify_sabotaged(model, inputs, {{"planted", rectifier_to_abs}}).passed);
+}
+
 TEST_F(Verify, TellsRoundingFromAFault) {
   // The second product takes the difference of two nearly equal numbers, which float16 has made equal.
   input("x", filled({8, 8}, 1));
