@@ -52,8 +52,10 @@ class WarpEpilogue<Shape, E, Strips, Width, Place, List<Operands...>> {
   static constexpr int patches = Width / patch_size;
   static constexpr bool stages_output = is_staged<Output>;
   static constexpr bool stages_operand = (is_staged<Operands> || ...);
-  /// One for each of a thread's two rows in a strip.
-  using RowWatchers = Watcher[2];
+  /// One for each of a thread's two rows in a strip. NVRTC 13.0 does not construct all of an array of arrays.
+  struct RowWatchers {
+    Watcher rows[2];
+  };
 
  public:
   /// The copy engine moves a strip in boxes of this many columns.
@@ -219,7 +221,7 @@ class WarpEpilogue<Shape, E, Strips, Width, Place, List<Operands...>> {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       if (known_multiple<Shape::columns, Width> || place_.column + patch * patch_size + i / 2 * 8 < Shape::columns)
-        watchers[i % 2].add(pairs[i]);
+        watchers.rows[i % 2].add(pairs[i]);
     }
   }
 
@@ -228,7 +230,7 @@ class WarpEpilogue<Shape, E, Strips, Width, Place, List<Operands...>> {
     for (int i = 0; i < 2 * Strips; ++i) {
       // A block's share of a split tile may lie past the last column altogether.
       const bool exists = place_.column < Shape::columns && global_patch(i / 2, 0).has_row(i % 2 == 1);
-      watchers[i / 2][i % 2].template report<typename Output::Stored>(arguments, !exists);
+      watchers[i / 2].rows[i % 2].template report<typename Output::Stored>(arguments, !exists);
     }
   }
 
