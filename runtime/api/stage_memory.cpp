@@ -1,6 +1,7 @@
 #include "runtime/api/stage_memory.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace inferfuse {
 
@@ -37,7 +38,7 @@ std::shared_ptr<std::byte> StageMemory::take_block(std::int64_t bytes) {
   if (const auto found = std::find_if(large_enough, blocks_.end(), is_free); found != blocks_.end())
     return found->memory;
   // A free block gives way, so there are never more of them than have been in use at once.
-  if (const auto outgrown = std::find_if(blocks_.rbegin(), blocks_.rend(), is_free); outgrown != blocks_.rend())
+  if (const auto outgrown = std::ranges::find_if(blocks_ | std::views::reverse, is_free); outgrown != blocks_.rend())
     blocks_.erase(std::next(outgrown).base());
   // The next count may be a little larger.
   const std::int64_t room = round_up(bytes + bytes / 4, arena_alignment);

@@ -1,5 +1,5 @@
-// A stand-in for libcuda.so.1. Its device memory is the host's, and its kernels only note their arguments. It refuses
-// what cuda.h forbids.
+// A stand-in for libcuda.so.1. Its device memory is the host's, and it does all work as it is enqueued. It refuses
+// what cuda.h forbids. Its kernels only note their arguments, unless INFERFUSE_EMULATED_GPU names an architecture.
 #pragma once
 
 #include <array>
@@ -16,6 +16,7 @@ struct FakeDriver {
 
   std::string gpu_name = "A100";
   int architecture = 80;
+  bool runs_kernels = false;
   bool is_outdated = false;
   /// How many more allocations succeed.
   int allocations_left = 1 << 30;

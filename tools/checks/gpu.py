@@ -43,6 +43,9 @@ GPU_TEST = (
     r"OnGpu|OnTheGpu$|^(Overflow|Sites/|In16Bits/|OptionalInputs|RandomNumbers|Transformers"
     r"|IntegerModels|NarrowModels|Loops\.GiveWhat)"
 )
+# An emulated GPU has no meaningful times, and runs none of NVIDIA's libraries, PyTorch or CuPy.
+NOT_EMULATED_STEPS = ["python", "alone"]
+NOT_EMULATED_TESTS = ["Libraries", "Cublas", "Compile", "SetOfKernels"]
 KERNELS_TEST = "OnGpu.KernelsMatchTheReference"
 # A test belongs to the first row that matches it. Its step deals it out to that many processes: NVRTC compiles one
 # kernel at a time within a process. A test that heeds INFERFUSE_SHARD runs in all of them, each on its share.
@@ -144,6 +147,9 @@ def sanitizer_jobs(families: list[str]) -> list[Job]:
 
 def step_jobs(arguments: argparse.Namespace) -> list[Job]:
     steps = arguments.steps or (["kernels"] if arguments.families else STEPS)
+    if arguments.emulate:
+        steps = arguments.steps or [step for step in steps if step not in NOT_EMULATED_STEPS]
+        arguments.leave_out += NOT_EMULATED_TESTS
     shared = [folder for name in ("models", "traps") if (folder := ROOT.parent / "shared" / name).is_dir()]
     folders = arguments.folders or shared
     if not folders and not arguments.steps and "cases" in steps:
@@ -198,6 +204,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--families", type=words, metavar="A,B", help="the step `kernels`, with only these families")
     add("--sanitize", type=words, metavar="A,B", help="in place of the steps, memcheck and racecheck on these families")
     add("--leave-out", type=words, default=[], metavar="A,B", help="the tests and cases with such a word in their name")
+    add("--emulate", type=int, metavar="SM", help="on an emulated GPU of that architecture, such as 90 or 80")
     add("--prebuilt", action="store_true", help="build and install nothing")
     add("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="processes at once; by default one a core")
     add("--timeout", type=float, metavar="SECONDS", default=150, help="for one process; by default 150")

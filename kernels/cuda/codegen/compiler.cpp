@@ -1,6 +1,7 @@
 #include "kernels/cuda/codegen/compiler.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <functional>
 
@@ -21,11 +22,16 @@ Digest digest_with_includes(std::string_view text, const std::function<Digest(st
   return digest;
 }
 
-std::vector<std::string> options_for(int architecture, nvrtc::Code code) {
+/// The tests' emulator reads nothing else.
+nvrtc::Code preferred_code() {
+  return std::getenv("INFERFUSE_PTX") != nullptr ? nvrtc::Code::ptx : nvrtc::Code::machine;
+}
+
+/// `known` is the nearest architecture that NVRTC has.
+std::vector<std::string> options_for(int architecture, int known, nvrtc::Code code) {
   // Hopper's own instructions need the "a" target, which no other GPU runs.
-  const std::string target = code == nvrtc::Code::ptx
-                                 ? fmt::format("compute_{}", architecture)
-                                 : fmt::format("sm_{}{}", architecture, architecture == 90 ? "a" : "");
+  const std::string target = fmt::format("{}_{}{}", code == nvrtc::Code::ptx ? "compute" : "sm", known,
+                                         architecture == 90 && known == architecture ? "a" : "");
   // Skeletons leave out __device__, hence the default.
   return {"--gpu-architecture=" + target, "--std=c++20", "--device-as-default-execution-space", "--minimal"};
 }
@@ -33,7 +39,7 @@ std::vector<std::string> options_for(int architecture, nvrtc::Code code) {
 }  // namespace
 
 Compiler::Compiler(int architecture, DiskCache cache) : architecture_(architecture), cache_(std::move(cache)) {
-  for (const std::string& option : options_for(architecture, nvrtc::Code::machine))
+  for (const std::string& option : options_for(architecture, architecture, preferred_code()))
     environment_ = environment_.then(option);
   const std::function<Digest(std::string_view)> digest_of_header = [&](std::string_view path) {
     const auto header = std::ranges::find(embedded_headers(), path, &EmbeddedHeader::path);
@@ -53,10 +59,10 @@ std::string Compiler::compile(const Kernel& kernel) const {
   const Digest key = identify(kernel).then(nvrtc::version());
   if (std::optional<std::string> cached = cache_.find(key)) return std::move(*cached);
   const int known = nvrtc::nearest_architecture(architecture_);
-  const nvrtc::Code code = known == architecture_ ? nvrtc::Code::machine : nvrtc::Code::ptx;
+  const nvrtc::Code code = known == architecture_ ? preferred_code() : nvrtc::Code::ptx;
   std::string machine_code =
       with_context([&] { return fmt::format("compiling {}", kernel.name()); },
-                   [&] { return nvrtc::compile(kernel.source, options_for(known, code), code); });
+                   [&] { return nvrtc::compile(kernel.source, options_for(architecture_, known, code), code); });
   cache_.store(key, machine_code);
   return machine_code;
 }

@@ -24,7 +24,7 @@ namespace {
 using Results = std::optional<std::vector<Tensor>>;
 
 /// Lowers each stage for these very inputs, and evaluates it as it is. Absent if the model refuses them.
-Results reference(const OnnxModel& onnx, std::vector<Tensor> tensors) {
+Results reference(const OnnxModel& onnx, const std::vector<Tensor>& tensors) {
   try {
     return lower_and_run(onnx, tensors, by_reference);
   } catch (const Error&) {

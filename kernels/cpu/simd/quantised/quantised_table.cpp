@@ -2,6 +2,7 @@
 
 namespace inferfuse::cpu::INFERFUSE_INSTRUCTION_SET {
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): routines.cpp declares it for each instruction set.
 const QuantisedRoutines& quantised_routines() {
   static constexpr QuantisedRoutines table{
       .steps_in_word = InnerProduct::steps_in_word,
