@@ -96,26 +96,39 @@ void trace_coordinates(const Graph& graph, ValueSet& found) {
   }
 }
 
-/// Whether the node ends by adding a table with an entry for each position, such as a detector's anchors.
-bool adds_grid(const Node& node) {
+/// The node that gives a value, looking into a Fused one.
+const Node& last_step(Value value) {
+  const auto* fused = value.node->as<Fused>();
+  return fused != nullptr ? *fused->body->outputs()[value.index].node : *value.node;
+}
+
+/// What an operand of that node is outside of it. Nothing if the same kernel computes it.
+std::optional<Value> outside(Value operand, const Node& node) {
   const auto* fused = node.as<Fused>();
-  const Node& last = fused != nullptr ? *fused->body->outputs()[0].node : node;
+  if (fused == nullptr || operand.constant() != nullptr) return operand;
+  if (operand.node->op()) return std::nullopt;
+  return node.input(std::ranges::find(fused->body->inputs(), operand) - fused->body->inputs().begin());
+}
+
+bool ends_with_epilogue(Value value) {
+  return std::ranges::any_of(last_step(value).inputs(), [&](Value operand) { return !outside(operand, *value.node); });
+}
+
+/// Whether the value's last step adds a table with an entry for each position, such as a detector's anchors.
+bool adds_grid(Value value) {
+  const Node& last = last_step(value);
   if (last.as<Pointwise>() == nullptr) return false;
   const std::vector<Step>& steps = last.as<Pointwise>()->expression.steps();
   const auto is_grid = [&](int step) {
     if (steps[step].primitive != Primitive::operand) return false;
     const Value operand = last.input(steps[step].arguments[0]);
-
-    const Value outer =
-        fused != nullptr && operand.constant() == nullptr && !operand.node->op()
-            ? node.input(std::ranges::find(fused->body->inputs(), operand) - fused->body->inputs().begin())
-            : operand;
-    if (outer.constant() == nullptr && !outer.node->follows_sizes()) return false;
+    const std::optional<Value> outer = outside(operand, *value.node);
+    if (!outer || (outer->constant() == nullptr && !outer->node->follows_sizes())) return false;
     // A table along one axis is a bias if it is small, or in an epilogue.
     constexpr float largest_bias = 16;
     const auto axes = operand.rank() - std::ranges::count(operand.sizes(), 1);
-    if (axes != 1 || fused != nullptr) return axes > 1;
-    return outer.constant() == nullptr || Magnitude::of(outer.constant()->value()).largest > largest_bias;
+    if (axes != 1 || ends_with_epilogue(value)) return axes > 1;
+    return outer->constant() == nullptr || Magnitude::of(outer->constant()->value()).largest > largest_bias;
   };
   return std::ranges::any_of(steps, [&](const Step& step) {
     return (step.primitive == Primitive::add || step.primitive == Primitive::sub) &&
@@ -130,11 +143,17 @@ bool has_product(const Node& node) {
 
 /// Offsets that are added to a grid after the network's last layer.
 void add_decoded_boxes(const Graph& graph, ValueSet& found) {
-  std::set<const Node*> before_a_layer;
+  ValueSet before_a_layer;
   for (const Node& node : graph.nodes() | std::views::reverse) {
-    if (!before_a_layer.contains(&node) && adds_grid(node)) found.insert(node.output());
-    if (!before_a_layer.contains(&node) && !has_product(node)) continue;
-    for (const Value input : node.inputs()) before_a_layer.insert(input.node);
+    for (const Value value : node.outputs()) {
+      if (!before_a_layer.contains(value) && adds_grid(value)) found.insert(value);
+      if (!before_a_layer.contains(value) && !has_product(node)) continue;
+      if (ends_with_epilogue(value)) {
+        before_a_layer.insert(node.inputs().begin(), node.inputs().end());
+      } else {
+        for (const Value operand : last_step(value).inputs()) before_a_layer.insert(*outside(operand, node));
+      }
+    }
   }
 }
 

@@ -5,6 +5,7 @@
 namespace inferfuse {
 
 /// `exp(x) / sum(exp(x))` over `axes`, which are sorted, or its logarithm.
+/// Within attention's kernel it may have a second input, which changes no result: the KeySpans of a mask in `x`.
 struct Softmax final : Operator {
   Axes axes;
   bool logarithm;

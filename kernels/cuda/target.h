@@ -53,6 +53,10 @@ struct Target {
   Split split;
 
   bool is_hopper() const { return architecture == 90 && !portable; }
+  /// Whether its tensor cores take operands that are stored so. Turing's have neither bfloat16 nor tf32.
+  bool multiplies(DataType element) const {
+    return architecture >= 80 || (element != DataType::float32 && element != DataType::bfloat16);
+  }
   /// The shared memory that each of `blocks` resident blocks can have.
   std::int64_t shared_bytes_per_block(std::int64_t blocks) const {
     return (shared_bytes / blocks - 1024) / 1024 * 1024;

@@ -23,6 +23,12 @@ const Node* node_of(const LaunchInfo& launch) {
   return launch.is_copy() || launch.results.empty() ? nullptr : launch.results[0].node;
 }
 
+bool is_only_pointwise(const Node& node) {
+  const auto* fused = node.as<Fused>();
+  if (fused == nullptr) return !node.op() || node.as<Pointwise>() != nullptr;
+  return std::ranges::all_of(fused->body->nodes(), is_only_pointwise);
+}
+
 /// Spells out the layouts that a back end may leave empty.
 void complete_layouts(LaunchInfo& launch) {
   if (launch.writes.empty()) {
@@ -170,8 +176,7 @@ ProgramPtr compile_into(PlanDetail& plan, const Subject& subject, StageWork& sta
     kernel.producers = producers.of(node != nullptr ? node->inputs() : launch.results);
     kernel.operations = node != nullptr ? node->op()->operations(node->input_types()) : 0;
     kernel.bytes = bytes_moved(launch);
-    if (node != nullptr && node->as<Pointwise>() != nullptr)
-      kernel.unfused_because = why_unfused(*node, subject, refusals);
+    if (node != nullptr && is_only_pointwise(*node)) kernel.unfused_because = why_unfused(*node, subject, refusals);
     kernel.stream = launch.stream;
     if (node != nullptr) kernel.multiplies = product_types(*node, launch, subject);
     kernel.source = std::move(launch.source);

@@ -41,7 +41,8 @@ std::string obstacle(const Node& node, Value input, const OnnxModel& onnx) {
 
   const auto reason = [&]() -> std::string {
     if (!shared.empty()) return shared;
-    if (input.shape() != node.output().shape()) return "is broadcast to a larger shape";
+    if (std::ranges::none_of(node.outputs(), [&](Value result) { return result.shape() == input.shape(); }))
+      return "is broadcast to a larger shape";
     if (view != nullptr) return fmt::format("arrives through a {}", view->op()->name());
     if (producer.as<Pointwise>() != nullptr) return "has a formula that is too long to merge with this one";
     const auto* fused = producer.as<Fused>();

@@ -165,8 +165,9 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int value) {
   if (which != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return CUDA_SUCCESS;
-  // The system keeps 1 KiB for each block.
-  const int fixed = 1024 + (function->program ? emulator::static_shared_bytes(*function->program) : 0);
+  // From Ampere on, the system keeps 1 KiB for each block.
+  const int fixed = (fake_driver().architecture >= 80 ? 1024 : 0) +
+                    (function->program ? emulator::static_shared_bytes(*function->program) : 0);
   if (fixed + value > shared_bytes_per_multiprocessor()) return CUDA_ERROR_INVALID_VALUE;
   return give(&function->shared_limit, value);
 }

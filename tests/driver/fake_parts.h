@@ -40,7 +40,9 @@ CUresult submit(CUstream stream, const std::function<void()>& work);
 /// The bytes from the address to the end of its allocation; 0 for the host's memory.
 std::size_t room_at(CUdeviceptr address);
 
-inline int shared_bytes_per_multiprocessor() { return (fake_driver().architecture == 90 ? 228 : 164) * 1024; }
+inline int shared_bytes_per_multiprocessor() {
+  return (fake_driver().architecture == 90 ? 228 : fake_driver().architecture == 75 ? 64 : 164) * 1024;
+}
 
 template <class Place, class Value>
 CUresult give(Place* place, Value value) {

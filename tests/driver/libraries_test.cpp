@@ -148,7 +148,7 @@ TEST_F(WithFakeLibraries, NeverMeetTheCaptureOfALayer) {
 }
 
 TEST_F(WithFakeLibraries, BranchesRunSideBySideWhereThatMeasuresFaster) {
-  const std::string branches = "g (float[8] x) => (float[8] y, float[8] z) { y = Neg(x) z = Relu(x) }";
+  const std::string branches = "g (float[8] x) => (float[8] y, float[8] z) { y = Neg(x) z = Softmax(x) }";
   const auto milliseconds = [&](const Model& model) {
     return Context(model).time({{"x", Tensor(DataType::float32, {8})}}, 1).at(0);
   };

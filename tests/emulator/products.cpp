@@ -33,9 +33,9 @@ Numbers widen_line(const Line& line, Type type) {
   return widen_each<std::uint32_t>(line, [](Word x) { return Float32::read(x & ~0x1fffU); });
 }
 
-/// Four lanes share a line. With four registers, the odd ones hold lines 8 to 15.
+/// Four lanes share 16 bytes of a line. Of 16 lines, the odd registers hold the last eight.
 void gather_lines(const Warp& warp, std::span<const Register> registers, std::span<Line> lines) {
-  const std::size_t halves = registers.size() / 2;
+  const std::size_t halves = lines.size() / 8;
   for (std::size_t i = 0; i < registers.size(); ++i) {
     for (int lane = 0; lane < lane_count; ++lane)
       std::memcpy(&lines[i % halves * 8 + lane / 4][i / halves * 16 + lane % 4 * 4], &warp[registers[i]][lane], 4);
@@ -69,8 +69,8 @@ void multiply_lines(Warp& warp, const Statement& s, std::span<const Line> left, 
                     std::span<const Register> addends) {
   const int depth = depth_bytes * 8 / s.types[1].bits;
   const bool is_float = s.types[0].is_float();
-  std::array<Column, depth_bytes> left_columns;
-  for (int row = 0; row < warp_rows; ++row) {
+  std::array<Column, depth_bytes> left_columns{};
+  for (std::size_t row = 0; row < left.size(); ++row) {
     const Numbers numbers = widen_line(left[row], s.types[1]);
     for (int i = 0; i < depth; ++i) left_columns[i][row] = numbers[i];
   }
@@ -81,7 +81,7 @@ void multiply_lines(Warp& warp, const Statement& s, std::span<const Line> left, 
     for (int i = 0; i < depth; ++i) {
       for (int column = 0; column < 8; ++column) sums[column] += left_columns[i] * factors[column][i];
     }
-    for (int part = 0; part < 4; ++part) {
+    for (std::size_t part = 0; part < left.size() / 4; ++part) {
       Row row = addends.empty() ? Row{} : warp[addends[start / 2 + part]];
       std::array<float, lane_count> terms;
       for (int lane = 0; lane < lane_count; ++lane)
@@ -94,11 +94,12 @@ void multiply_lines(Warp& warp, const Statement& s, std::span<const Line> left, 
   }
 }
 
+/// Turing's shallower products leave zeros in the lines.
 Action warp_product(const Statement& s) {
-  if (s.arguments[1].registers.size() != 4) return {};
   return [s](Warp& warp, Mask) {
-    std::array<Line, warp_rows> left;
-    std::array<Line, 8> right;
+    std::array<Line, warp_rows> lines{};
+    const std::span left(lines.data(), 4 * s.arguments[0].registers.size());
+    std::array<Line, 8> right{};
     gather_lines(warp, s.arguments[1].registers, left);
     gather_lines(warp, s.arguments[2].registers, right);
     multiply_lines(warp, s, left, right, s.arguments[3].registers);

@@ -41,6 +41,25 @@ TEST_F(Rewrite, DropRepeats) {
   EXPECT_TRUE(leaves(drop_repeats, {x + weights({3, 40, 64}) * 2}));
 }
 
+TEST_F(Rewrite, FusePrologue) {
+  const auto normed = [&](std::int64_t rows) { return apply(Norm({1}, 1e-5F), {input({rows, 8})}); };
+  EXPECT_TRUE(gives(fuse_prologue, {project(tanh(input({1, 8})), 5)}, "pointwise+matmul"));
+  const Value shared = normed(1);
+  EXPECT_TRUE(gives(fuse_prologue, {project(shared, 5), project(shared, 3)}, "norm+matmul norm+matmul"));
+  EXPECT_TRUE(leaves(fuse_prologue, {project(normed(2), 5)}));
+  const Value returned = normed(1);
+  EXPECT_TRUE(leaves(fuse_prologue, {project(returned, 5), returned}));
+}
+
+TEST_F(Rewrite, ShareLaunch) {
+  const Value x = input({4, 6});
+  const Value large = input({200, 200});
+  EXPECT_TRUE(gives(share_launch, {tanh(x), exp(transpose(x, {1, 0}))}, "transpose pointwise+pointwise"));
+  EXPECT_TRUE(leaves(share_launch, {tanh(transpose(exp(x), {1, 0}))}));
+  EXPECT_TRUE(leaves(share_launch, {tanh(x), exp(project(x, 3))}));
+  EXPECT_TRUE(leaves(share_launch, {tanh(x), exp(large)}));
+}
+
 TEST_F(Rewrite, PadIntoConv) {
   const auto padded = [&](const Shape& before, Value fill) { return pad(image(), before, {0, 0, 0, 3}, fill); };
   EXPECT_TRUE(gives(pad_into_conv, {conv(padded({0, 0, 2, 1}, numbers({}, {0})), 3, square(3, 2, 1))}, "conv"));
@@ -423,7 +442,7 @@ TEST_F(Rewrite, CommonNodesMergeAndDeadOnesGo) {
   const auto branch = [&](double last) { return matmul(x, numbers({6, 1}, {1, 2, 3, 4, 5, last})); };
   pool(x);
   EXPECT_TRUE(optimises_to({branch(6), branch(6), branch(7)}, "matmul matmul"));
-  EXPECT_TRUE(optimises_to({mean(x, {1}), mean(x, {2}), x * 0.0, x * -0.0}, "reduce reduce pointwise pointwise"));
+  EXPECT_TRUE(optimises_to({mean(x, {1}), mean(x, {2}), x * 0.0, x * -0.0}, "reduce reduce pointwise+pointwise"));
 }
 
 TEST_F(Rewrite, WithoutFusionOnlyTheNodesOfOneOriginJoin) {

@@ -204,7 +204,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--families", type=words, metavar="A,B", help="the step `kernels`, with only these families")
     add("--sanitize", type=words, metavar="A,B", help="in place of the steps, memcheck and racecheck on these families")
     add("--leave-out", type=words, default=[], metavar="A,B", help="the tests and cases with such a word in their name")
-    add("--emulate", type=int, metavar="SM", help="on an emulated GPU of that architecture, such as 90 or 80")
+    add("--emulate", type=int, metavar="SM", help="on an emulated GPU of that architecture, 75, 80 or 90")
     add("--prebuilt", action="store_true", help="build and install nothing")
     add("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="processes at once; by default one a core")
     add("--timeout", type=float, metavar="SECONDS", default=150, help="for one process; by default 150")

@@ -188,10 +188,16 @@ Patch widen_expansion(const Site& site);
 Patch fuse_products(const Site& site);
 /// pool(conv(x)), or pool(conv(f(x)))  ->  one kernel
 Patch fuse_pool(const Site& site);
+/// f(norm(x)) w, or f(x) w, for one row x  ->  one kernel
+Patch fuse_prologue(const Site& site);
+/// f(x), g(y), ..., and the copy of a slice that is appended  ->  one kernel, if they are small and independent
+Patch share_launch(const Site& site);
 /// reduce(f(x)) for x of 8 bits  ->  one kernel, so that no floats are stored
 Patch dequantise_in_reduction(const Site& site);
 /// softmax(f(q k)) v  ->  one kernel
 Patch fuse_attention(const Site& site);
+/// softmax(f(q k) + mask) v  ->  the same kernel, told by key spans(mask) which keys to skip, for a long sequence
+Patch span_keys(const Site& site);
 /// f(x, conv(conv(mean(x))))  ->  one kernel: squeeze-and-excite
 Patch fuse_gate(const Site& site);
 

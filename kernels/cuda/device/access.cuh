@@ -7,6 +7,9 @@
 
 namespace inferfuse {
 
+/// Into the L2 cache.
+__forceinline__ void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 template <auto Size, auto Stride>
 struct Axis {
   static constexpr auto size = Size;
@@ -74,10 +77,7 @@ struct Access {
 
   /// Brings a column of a constant that is the same in every row into the L2 cache.
   static __forceinline__ void prefetch_if_constant(const auto& arguments, int column) {
-    if constexpr (IsConstant && Rows::is_uniform) {
-      const T* address = static_cast<const T*>(arguments.pointer(Slot)) + Columns::offset(column);
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-    }
+    if constexpr (IsConstant && Rows::is_uniform) prefetch_line(start(arguments) + Columns::offset(column));
   }
 
  private:

@@ -61,7 +61,11 @@ __forceinline__ uint32 byte_maximum(uint32 a, uint32 b) {
 /// The elementwise maximum of 16 bytes, without widening them.
 template <class T, int N>
 __forceinline__ Vector<T, N> stored_maximum(Vector<T, N> a, const Vector<T, N>& b) {
-  if constexpr (is_short_float<T>) {
+  if constexpr (is_short_float<T> && is_turing) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) a[i] = convert<T>(primitive::max(convert<float>(a[i]), convert<float>(b[i])));
+    return a;
+  } else if constexpr (is_short_float<T>) {
     auto x = bit_cast<Vector<uint32, N / 2>>(a);
     const auto y = bit_cast<Vector<uint32, N / 2>>(b);
 #pragma unroll

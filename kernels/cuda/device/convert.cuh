@@ -35,6 +35,9 @@ __forceinline__ To convert(From x) {
     To narrow;
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(float(x)));
     return narrow;
+  } else if constexpr (is_same<To, bfloat16> && is_turing) {
+    const uint32 bits = __float_as_uint(float(x));
+    return {uint16(x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
   } else if constexpr (is_same<To, bfloat16>) {
     To narrow;
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(float(x)));
@@ -51,7 +54,9 @@ __forceinline__ To convert(From x) {
 template <class Short>
 __forceinline__ uint32 pack_pair(float low, float high) {
   uint32 pair;
-  if constexpr (is_same<Short, float16>) {
+  if constexpr (is_turing) {
+    pair = convert<Short>(low).bits | uint32{convert<Short>(high).bits} << 16;
+  } else if constexpr (is_same<Short, float16>) {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   } else {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));

@@ -50,6 +50,9 @@ constexpr bool is_float = is_same<T, float> || is_same<T, double>;
 template <class T>
 using Wide = If<is_short_float<T>, float, T>;
 
+/// Turing lacks several instructions that all later GPUs have.
+constexpr bool is_turing = __CUDA_ARCH__ < 800;
+
 constexpr int warp_size = 32;
 constexpr uint32 whole_warp = 0xffffffff;
 

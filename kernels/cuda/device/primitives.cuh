@@ -36,12 +36,20 @@ using ::acos, ::acosh, ::asin, ::asinh, ::atan, ::atanh, ::ceil, ::cos, ::cosh, 
     ::log1p, ::sin, ::sinh, ::sqrt, ::tan, ::tanh;
 
 __forceinline__ float min(float a, float b) {
+#if __CUDA_ARCH__ >= 800
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+#else
+  a = a != a || b != b ? a + b : fminf(a, b);
+#endif
   return a;
 }
 
 __forceinline__ float max(float a, float b) {
+#if __CUDA_ARCH__ >= 800
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+#else
+  a = a != a || b != b ? a + b : fmaxf(a, b);
+#endif
   return a;
 }
 

@@ -14,6 +14,15 @@ __forceinline__ T from_lane(const T& value, int lane) {
   return bit_cast<T>(words);
 }
 
+/// Gives every lane the values of all, combined.
+template <class T>
+__forceinline__ T across_warp(T value, const auto& combine) {
+#pragma unroll
+  for (int distance = warp_size / 2; distance > 0; distance /= 2)
+    value = combine(value, __shfl_xor_sync(whole_warp, value, distance));
+  return value;
+}
+
 template <class T>
 struct Scanned {
   /// The values of the earlier threads, combined.

@@ -49,7 +49,9 @@ class Watcher {
 
  private:
   __forceinline__ void add_pair(uint32 pair) {
-    if constexpr (watched == Watch::infinity) {
+    if constexpr (watched == Watch::infinity && is_turing) {
+      if ((pair & 0x7fff) == 0x7c00 || (pair >> 16 & 0x7fff) == 0x7c00) seen_ = 0x7c00;
+    } else if constexpr (watched == Watch::infinity) {
       // The maximum ignores NaN.
       asm("{ .reg .b32 size; abs.f16x2 size, %1; max.f16x2 %0, %0, size; }" : "+r"(seen_) : "r"(pair));
     } else {

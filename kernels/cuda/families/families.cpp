@@ -38,7 +38,7 @@ Choice choose_family(const Graph& body, const Target& target) {
         &gather::family,         &pad::family,           &scatter::family,    &reinterpret::family,
         &integer_matmul::family, &update::family,        &recurrence::family, &sample::family,
         &fourier::family,        &sort::family,          &suppress::family,   &arg_extreme::family,
-        &cumulative::family,     &compaction::family}) {
+        &cumulative::family,     &compaction::family,    &key_spans::family}) {
     if (is_quantised && !family->takes_quantised) continue;
     if (choice.family != nullptr) {
       if (!target.is_tuned) break;

@@ -7,6 +7,7 @@ namespace inferfuse::cuda {
 // clang-format off
 namespace attention { extern const Family family; }
 namespace mma_attention { extern const Family family; }
+namespace key_spans { extern const Family family; }
 namespace chain { extern const Family family; }
 namespace depthwise { extern const Family family; }
 namespace gate { extern const Family family; }

@@ -10,7 +10,7 @@
 namespace inferfuse::cuda {
 namespace {
 
-constexpr int oldest_architecture = 80;
+constexpr int oldest_architecture = 75;
 
 template <class T>
 void append(std::vector<std::byte>& bytes, const T& value) {
@@ -26,7 +26,7 @@ class DriverGpu final : public Gpu {
                            attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
     target_.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     target_.shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR);
-    if (target_.architecture < oldest_architecture) failed("{} is older than Ampere", name());
+    if (target_.architecture < oldest_architecture) failed("{} is older than Turing", name());
     CUcontext context = nullptr;
     check(driver().cuDevicePrimaryCtxRetain(&context, device), "creating a context");
     context_.reset(context, [device](CUcontext) { driver().cuDevicePrimaryCtxRelease(device); });

@@ -82,6 +82,9 @@ Passes cuda_passes() {
         {"fuse-products", fuse_products}}},
       {"moments", {{"standardise-in-product", standardise_in_product}, {"emit-moments", emit_moments}}},
       {"broadcasts", {{"merge-broadcast-pointwise", merge_broadcast_pointwise}}},
+      {"spans", {{"span-keys", span_keys}}, true},
+      {"prologues", {{"fuse-prologue", fuse_prologue}}},
+      {"launches", {{"share-launch", share_launch}}},
   };
 }
 

@@ -13,8 +13,9 @@ struct NamedTarget {
   Target target;
 };
 
-/// The sizes are those of the A100, A10, L40S and H100 SXM.
+/// The sizes are those of the T4, A100, A10, L40S and H100 SXM.
 constexpr auto targets = std::to_array<NamedTarget>({
+    {"sm_75", {75, 40, 64 * 1024}},
     {"sm_80", {80, 108, 164 * 1024}},
     {"sm_86", {86, 72, 100 * 1024}},
     {"sm_89", {89, 142, 100 * 1024}},

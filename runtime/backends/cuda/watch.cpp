@@ -119,8 +119,9 @@ std::string macro_for(Watch watch) {
 
 Values rounded_on_chip(const Task& task) {
   Values rounded;
-  // A gate's small products multiply in float32.
-  if (task.keeps_float32 || task.runs_on_host() || task.choice.family->name == "gate") return rounded;
+  if (task.keeps_float32 || task.runs_on_host()) return rounded;
+  // These multiply in float32.
+  if (task.choice.family->name == "gate" || task.choice.family->name == "few_rows") return rounded;
   const Values& inputs = task.body->inputs();
   for (const Node& node : task.body->nodes()) {
     if (!is_product(node) || is_quantised_product(node)) continue;

@@ -40,6 +40,28 @@ Values long_attention(T& t) {
                 heads(t, 530, 128, Type));
 }
 
+/// Long enough for kernels to skip tiles: a window of `reach` keys, and a second sample whose first 90 keys are
+/// padding, so that its first queries see none. Some rows also have a bias or a hole among their visible keys.
+Tensor windowed_mask(DataType type, std::int64_t queries, std::int64_t keys, std::int64_t reach) {
+  const double hidden = type == half ? -65504 : -3.4e38;
+  std::vector<double> mask;
+  for (std::int64_t row = 0; row < 2 * queries; ++row) {
+    const std::int64_t own = row % queries + keys - queries;
+    for (std::int64_t key = 0; key < keys; ++key) {
+      const bool is_seen = key <= own && key > own - reach && (row < queries || key >= 90 || type == half);
+      mask.push_back(!is_seen || (row == 200 && key == 70) ? hidden : row == queries - 1 && key == 130 ? 5 : 0);
+    }
+  }
+  return make_tensor(type, {2, 1, queries, keys}, mask);
+}
+
+template <DataType Type, std::int64_t Reach>
+Values skipping_attention(T& t) {
+  const Tensor mask = windowed_mask(Type, 401, 433, Reach);
+  return attend(scores(t, 401, 433, 32, Type) + (Reach > 433 ? constant(t.graph, mask) : t.input(mask)),
+                heads(t, 433, 24, Type));
+}
+
 /// Three batch axes, keys and values that some heads share, odd widths, and a residual.
 Values grouped_attention(T& t) {
   const Value products = matmul(t.input({2, 2, 3, 17, 13}) * 0.11, t.input({2, 2, 1, 13, 35}) * 0.7);
@@ -55,6 +77,9 @@ std::vector<KernelCase> attention_cases() {
       {"attention_odd_length", "attention", fp32, odd_length, 3e-3},
       {"attention_masked", "attention", fp16, masked_attention, 3e-3},
       {"attention_causal_and_long", "attention", fp32, long_attention<half>, 3e-3},
+      {"attention_skips_causally", "attention", fp32, skipping_attention<half, 1000>, 3e-3},
+      {"attention_skips_outside_a_window", "key_spans", fp16, skipping_attention<DataType::float32, 330>, 3e-3},
+      {"mma_attention_skips_outside_a_window", "key_spans", portable, skipping_attention<DataType::float32, 150>, 2e-6},
       {"mma_attention_odd_length", mma, portable, odd_length, 3e-3},
       {"mma_attention_masked_float32", mma, fp32, masked_attention, 2e-6},
       {"mma_attention_masked_tf32", mma, tf32, masked_attention, 3e-3},

@@ -42,6 +42,8 @@ std::vector<KernelCase> resampling_cases();
 std::vector<KernelCase> statistics_cases();
 // packed_cases.cpp
 std::vector<KernelCase> packed_cases();
+// token_cases.cpp
+std::vector<KernelCase> token_cases();
 // operator_cases.cpp
 std::vector<KernelCase> operator_cases();
 // basic_cases.cpp

@@ -16,7 +16,7 @@ namespace inferfuse::cuda {
 namespace {
 
 Target with_arithmetic(Target target, Arithmetic arithmetic) {
-  if (arithmetic == Arithmetic::portable) target.architecture = 80;
+  if (arithmetic == Arithmetic::portable) target.architecture = std::min(target.architecture, 80);
   target.breadth = 10000;
   return with_precision(target, arithmetic);
 }
@@ -37,8 +37,10 @@ TEST_P(Kernels, AreChosenAndCompile) {
   if (const std::string reason = why_no_compiler(); !reason.empty()) GTEST_SKIP() << reason;
   expect_compiles(schedule, target, setting("INFERFUSE_TEST_CANDIDATES", 3));
 
-  const Target ampere = with_arithmetic({80, 108, 164 * 1024}, GetParam().arithmetic);
-  expect_compiles(schedule_for(ampere), ampere, 1);
+  for (const Target& older : {Target{80, 108, 164 * 1024}, Target{75, 40, 64 * 1024}}) {
+    const Target allowed = with_arithmetic(older, GetParam().arithmetic);
+    expect_compiles(schedule_for(allowed), allowed, 1);
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(All, Kernels, testing::ValuesIn(kernel_cases()),

@@ -76,7 +76,8 @@ TEST_F(Inspect, WritesFormulasWithTheBracketsAndNamesThatTheyNeed) {
 }
 
 TEST_F(Inspect, SaysWhyWorkWasLeftUnfused) {
-  input("x", varied({8, 8}));
+  // Smaller work would share a launch.
+  input("x", varied({5000, 8}));
   input("ids", make_integers({2}, {1, 0}));
   for (const char* name : {"a", "b", "c"}) node(name, "MatMul", {"x", weights(filled({8, 8}, name[0]))});
   node("after_output", "Relu", {"a"});

@@ -70,7 +70,7 @@ std::vector<Tiling> tilings(const Attention& nodes, const Target& target) {
 
 /// Adds those that load a head's keys only once, where there are enough heads to fill the GPU that way.
 std::vector<Tiling> with_passes(std::vector<Tiling> list, const Attention& nodes, const Target& target) {
-  if (varies(nodes.softmax->output().graph(), target)) return list;
+  if (varies(nodes.softmax->output().graph(), target) || nodes.has_spans()) return list;
   const Shape& scores = nodes.softmax->output().shape();
   const std::int64_t heads = element_count(std::span(scores).first(scores.size() - 2));
   for (std::size_t i = 0, count = list.size(); i < count; ++i) {
@@ -113,7 +113,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.constant("columns", shape.back());
     writer.size("keys", keys);
     writer.size("key_tiles", key_tiles);
-    writer.constant("unrolled_tiles", !varies(keys, target) && key_tiles <= 2 ? key_tiles : 1);
+    writer.constant("unrolled_tiles", !varies(keys, target) && !nodes.has_spans() && key_tiles <= 2 ? key_tiles : 1);
     writer.constant("guarded", nodes.is_guarded());
     writer.constant("key_width", nodes.queries().sizes().back().pin());
     writer.constant("tile_keys", tiling.keys);
@@ -122,6 +122,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.use_wgmma(element, tiling.keys);
     writer.use_wgmma(element, chunk);
     writer.limit_runs(1);
+    nodes.write_spans(writer, problem);
     writer.epilogue(Epilogue::inner(problem, nodes.scores, element), axes.flattened(), "ScoreEpilogue");
     writer.limit_runs(2);
     write_warp_epilogue(writer, "Epilogue", epilogue, axes, round_up(shape.back().pin(), chunk),

@@ -8,6 +8,7 @@
 #include "kernels/cuda/device/hopper/ring.cuh"
 #include "kernels/cuda/device/hopper/warp_epilogue.cuh"
 #include "kernels/cuda/families/attention/softmax.cuh"
+#include "kernels/cuda/families/attention/tiles.cuh"
 
 namespace inferfuse {
 
@@ -24,6 +25,7 @@ struct AttentionKernel {
 
   using Finisher = WarpEpilogue<P, typename P::Epilogue, 1, value_chunks * chunk>;
   using Masks = typename P::ScoreEpilogue::Operands;
+  using Tiles = VisibleTiles<P, tile_queries>;
   using Scores = Accumulators<P::tile_keys>;
 
   struct Shared {
@@ -52,19 +54,21 @@ struct AttentionKernel {
     load<query_map>(arguments, shared.queries, head, head.row + pass * tile_queries, shared.queries_loaded);
   }
 
-  static __forceinline__ void load_keys(const auto& arguments, Shared& shared, TilePlace head, int tile) {
-    Barrier& arrival = shared.ring.arrival(tile);
-    shared.ring.reserve(tile, sizeof shared.keys[0] + sizeof shared.values[0]);
-    load<key_map>(arguments, shared.keys[tile % P::stages], head, tile * P::tile_keys, arrival);
-    load<value_map>(arguments, shared.values[tile % P::stages], head, tile * P::tile_keys, arrival);
+  /// A turn counts the visible tiles.
+  static __forceinline__ void load_keys(const auto& arguments, Shared& shared, TilePlace head, const Tiles& tiles,
+                                        int turn) {
+    Barrier& arrival = shared.ring.arrival(turn);
+    shared.ring.reserve(turn, sizeof shared.keys[0] + sizeof shared.values[0]);
+    load<key_map>(arguments, shared.keys[turn % P::stages], head, tiles[turn] * P::tile_keys, arrival);
+    load<value_map>(arguments, shared.values[turn % P::stages], head, tiles[turn] * P::tile_keys, arrival);
   }
 
-  static __forceinline__ void multiply_keys(const Shared& shared, int warp, int tile, Scores& scores) {
+  static __forceinline__ void multiply_keys(const Shared& shared, int warp, int turn, Scores& scores) {
     begin_products();
 #pragma unroll
     for (int slice = 0; slice < ceil_div(P::key_width, patch_size); ++slice) {
       const SharedMatrix queries(shared.queries[slice / 4].row(warp / warpgroup_warps * wgmma_rows));
-      const SharedMatrix keys(&shared.keys[tile % P::stages][slice / 4]);
+      const SharedMatrix keys(&shared.keys[turn % P::stages][slice / 4]);
       Wgmma<Element, P::tile_keys>::multiply(scores, queries.slice(slice % 4), keys.slice(slice % 4), slice > 0);
     }
     commit_products();
@@ -87,7 +91,7 @@ struct AttentionKernel {
     (prefetch(Operands::address(arguments, score_row(place), key)), ...);
   }
 
-  static __forceinline__ void multiply_values(const Shared& shared, int tile, const Scores& weights,
+  static __forceinline__ void multiply_values(const Shared& shared, int turn, const Scores& weights,
                                               Accumulators<chunk> (&sums)[value_chunks]) {
     Vector<uint32, 4> left[P::tile_keys / patch_size];
 #pragma unroll
@@ -100,7 +104,7 @@ struct AttentionKernel {
     for (int patch = 0; patch < P::tile_keys / patch_size; ++patch) {
 #pragma unroll
       for (int i = 0; i < value_chunks; ++i) {
-        const SharedMatrix values(shared.values[tile % P::stages][i].row(patch * patch_size));
+        const SharedMatrix values(shared.values[turn % P::stages][i].row(patch * patch_size));
         Wgmma<Element, chunk>::template multiply<true>(sums[i], left[patch], values.slice(0), true);
       }
     }
@@ -114,22 +118,25 @@ struct AttentionKernel {
                                      int warp, int pass) {
     const TilePlace place{head.row + pass * tile_queries + warp * patch_size, 0, head.inner_batch, head.outer_batch};
     finisher.begin(arguments, place);
+    const Tiles tiles(arguments, score_row(head), P::rows - head.row);
     if (pass == 0 && warp == 0 && elect_one()) {
       load_queries(arguments, shared, head, 0);
-      for (int tile = 0; tile < P::stages && tile < P::key_tiles; ++tile) load_keys(arguments, shared, head, tile);
+      for (int turn = 0; turn < P::stages && turn < tiles.count(); ++turn)
+        load_keys(arguments, shared, head, tiles, turn);
     }
 
     OnlineSoftmax softmax;
     Accumulators<chunk> sums[value_chunks]{};
 #pragma unroll(P::unrolled_tiles)
-    for (int tile = 0; tile < P::key_tiles; ++tile) {
-      prefetch_masks(arguments, place, tile, Masks{});
+    for (int turn = 0; turn < tiles.count(); ++turn) {
+      const int tile = tiles[turn];
+      if (!tiles.is_clear(tile)) prefetch_masks(arguments, place, tile, Masks{});
       __syncwarp();
-      if (tile == 0) shared.queries_loaded.wait(pass);
-      shared.ring.await(tile);
+      if (turn == 0) shared.queries_loaded.wait(pass);
+      shared.ring.await(turn);
       Scores scores;
-      multiply_keys(shared, warp, tile, scores);
-      if (pass + 1 < P::passes && tile + 1 == P::key_tiles) {
+      multiply_keys(shared, warp, turn, scores);
+      if (pass + 1 < P::passes && turn + 1 == tiles.count()) {
         __syncthreads();
         if (warp == 0 && elect_one()) load_queries(arguments, shared, head, pass + 1);
         __syncwarp();
@@ -137,18 +144,18 @@ struct AttentionKernel {
       // A warp beyond the last query only has to take part in the products.
       if (known_multiple<P::rows, tile_queries> || place.row < P::rows) {
         const int rows = known_multiple<P::rows, tile_queries> ? patch_size : P::rows - place.row;
-        adjust_scores<P>(arguments, score_row(place), rows, tile, scores.patches, Masks{});
+        adjust_scores<P>(arguments, score_row(place), tiles.is_clear(tile) ? 0 : rows, tile, scores.patches, Masks{});
         const Vector<float, 2> shrink = softmax.absorb(scores.patches);
-        if (tile > 0) {
+        if (turn > 0) {
 #pragma unroll
           for (auto& part : sums) scale_rows(part.patches, shrink);
         }
       }
-      multiply_values(shared, tile, scores, sums);
-      if (tile + P::stages >= P::key_tiles) continue;
-      shared.ring.release(tile);
+      multiply_values(shared, turn, scores, sums);
+      if (turn + P::stages >= tiles.count()) continue;
+      shared.ring.release(turn);
       __syncwarp();
-      if (warp == 0 && elect_one()) load_keys(arguments, shared, head, tile + P::stages);
+      if (warp == 0 && elect_one()) load_keys(arguments, shared, head, tiles, turn + P::stages);
     }
 
     const auto normalise = softmax.template normaliser<P::guarded>();
@@ -162,7 +169,7 @@ struct AttentionKernel {
     const int warp = warp_index();
     const uint32 block = arguments.plain.backwards ? P::blocks - 1 - blockIdx.x : blockIdx.x;
     const uint32 batch = block / P::blocks_per_head;
-    const TilePlace head{int(block % P::blocks_per_head) * P::passes * tile_queries, 0, int(batch % P::inner_batches),
+    const TilePlace head{place_in_head<P>(block) * P::passes * tile_queries, 0, int(batch % P::inner_batches),
                          int(batch / P::inner_batches)};
 
     let_next_kernel_start();

@@ -7,6 +7,7 @@
 namespace inferfuse {
 
 /// Applies the scale and the masks, and hides keys that do not exist. There are `rows` queries from `first_row` on.
+/// The masks of any others count as 0.
 template <class P, class... Masks>
 __forceinline__ void adjust_scores(const auto& arguments, int first_row, int rows, int tile,
                                    Patch<float> (&scores)[P::tile_keys / patch_size], List<Masks...>) {

@@ -4,8 +4,9 @@
 #include <bit>
 
 #include "graph/operators/conv.h"
+#include "graph/operators/matmul.h"
 #include "kernels/cuda/codegen/product.h"
-#include "kernels/cuda/codegen/writer.h"
+#include "kernels/cuda/codegen/prologue.h"
 #include "kernels/cuda/families/families.h"
 
 namespace inferfuse::cuda::few_rows {
@@ -15,11 +16,15 @@ constexpr std::int64_t max_rows = 8;
 constexpr std::int64_t threads = 256;
 constexpr std::int64_t max_loads = 8;
 
+WithPrologue match_nodes(const Graph& body) {
+  return match<Conv>(body) ? WithPrologue{{}, match<Conv>(body)} : match_with_prologue<MatMul>(body);
+}
+
 std::string decline(const Graph& body, const Target& target) {
-  const Anchored nodes = match_product(body);
-  // It is only ever a rival, for the tuner.
-  if (!nodes || varies(body, target)) return std::string(other_operators);
-  const Node& product = *nodes.anchor;
+  const WithPrologue nodes = match_nodes(body);
+  // Without a prologue it is only ever a rival, for the tuner.
+  if (!nodes.product || (!nodes.has_prologue() && varies(body, target))) return std::string(other_operators);
+  const Node& product = *nodes.product.anchor;
   const ProductSizes sizes = ProductSizes::of(product);
   const bool is_inner_product = multiplies_matrices(product) && sizes.batches == 1 &&
                                 (product.as<Conv>() != nullptr || shares_right_matrix(product));
@@ -30,25 +35,27 @@ std::string decline(const Graph& body, const Target& target) {
 }
 
 std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
-  return operand_wish(input, *match_product(body).anchor, target);
+  return operand_wish(input, *match_nodes(body).product.anchor, target);
 }
 
 bool competes(const Graph& /*body*/, const Target& /*target*/) { return true; }
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
-  const Anchored nodes = match_product(problem.body);
-  const Node& product = *nodes.anchor;
-  const PlannedProduct sizes = ProductSizes::of(product).planned(target);
-  const Operand& left = problem.operand(product.input(0));
+  const WithPrologue nodes = match_nodes(problem.body);
+  const Node& product = *nodes.product.anchor;
+  const ProductSizes sizes = ProductSizes::of(product);
+  const Operand& right = problem.operand(product.input(1));
   const bool is_conv = product.as<Conv>() != nullptr;
   const std::int64_t rank = product.output().rank();
   const MatrixAxes axes = is_conv ? MatrixAxes::pixels(rank) : MatrixAxes::last(rank);
-  const std::int64_t vectors = ceil_div(sizes.depth * size_of(left.layout.element), 16);
+  const std::int64_t vectors = ceil_div(sizes.depth.pin() * size_of(right.layout.element), 16);
+  // Each block repeats the prologue, so it should have several columns.
+  const std::int64_t most_lanes = nodes.has_prologue() ? 32 : threads;
 
   std::vector<Kernel> kernels;
   for (const std::int64_t share : {max_loads, max_loads / 2, max_loads / 4}) {
     const auto wanted = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(ceil_div(vectors, share)));
-    const std::int64_t lanes = std::clamp(wanted, max_rows, threads);
+    const std::int64_t lanes = std::clamp(wanted, max_rows, most_lanes);
     const std::string variant = fmt::format("lanes {}", lanes);
     if (!kernels.empty() && kernels.back().variant == variant) continue;
     KernelWriter writer("few_rows", "FewRowsKernel", target);
@@ -57,11 +64,11 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.constant("depth", sizes.depth);
     writer.constant("lanes", lanes);
     writer.constant("loads", std::min(ceil_div(vectors, lanes), max_loads));
-    writer.type("Left", writer.access(left, axes));
-    writer.type("Right", writer.access(problem.operand(product.input(1)),
-                                       is_conv ? MatrixAxes{{0}, {1}} : MatrixAxes{{1}, {0}}));
-    writer.epilogue(Epilogue(problem, nodes), axes);
-    kernels.push_back(writer.finish(variant, {ceil_div(sizes.columns * lanes, threads), threads}));
+    nodes.write_left(writer, problem, axes, target);
+    writer.type("Right", writer.access(right, is_conv ? MatrixAxes{{0}, {1}} : MatrixAxes{{1}, {0}}));
+    writer.epilogue(Epilogue(problem, nodes.product), axes);
+    kernels.push_back(
+        writer.finish(variant, {ceil_div(sizes.columns * lanes, threads), threads, 0, nodes.shared_bytes()}));
   }
   return kernels;
 }

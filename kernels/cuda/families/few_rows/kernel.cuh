@@ -4,7 +4,7 @@
 // then add up. The first weights are loaded while earlier kernels still run; often they are all.
 #pragma once
 
-#include "kernels/cuda/device/epilogue.cuh"
+#include "kernels/cuda/device/left_rows.cuh"
 
 namespace inferfuse {
 
@@ -38,7 +38,7 @@ struct FewRowsKernel {
       const auto right = convert<float>(weights[load]);
 #pragma unroll
       for (int row = 0; row < P::rows; ++row) {
-        const auto left = P::Left::template load<vector>(arguments, row, position);
+        const auto left = LeftRows<P>::template load<vector>(arguments, row, position);
         // The last vector may reach into the padding of its line, which can hold anything.
 #pragma unroll
         for (int i = 0; i < vector; ++i) {
@@ -78,6 +78,7 @@ struct FewRowsKernel {
     typename P::Epilogue::template ForColumns<1> epilogue;
     epilogue.hold(arguments, column);
     if (P::Right::is_constant) wait_for_earlier_kernels();
+    LeftRows<P>::prepare(arguments);
 
     float sums[P::rows] = {};
 #pragma unroll 1

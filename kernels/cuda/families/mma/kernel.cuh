@@ -1,4 +1,4 @@
-// Any convolution or matrix product on the tensor cores of any GPU from Ampere on.
+// Any convolution or matrix product on the tensor cores of any GPU from Turing on.
 //
 // A block computes one tile of results. All of its threads copy the operands into a ring of stages in shared memory,
 // some steps ahead of the products, and each warp multiplies its own part of the tile. The sums then pass through

@@ -8,6 +8,8 @@ namespace inferfuse {
 
 using Fragment = Vector<uint32, 4>;
 
+#if __CUDA_ARCH__ >= 800
+
 #define MMA(types, c)                                                                              \
   asm("mma.sync.aligned." types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
       : c(sums[4 * half]), c(sums[4 * half + 1]), c(sums[4 * half + 2]), c(sums[4 * half + 3])     \
@@ -26,6 +28,34 @@ __forceinline__ void multiply_add(Patch<Sum>& sums, const Fragment& left, const 
   }
 }
 
+#else
+
+#define MMA(types)                                                                 \
+  asm("mma.sync.aligned.m8n8k16.row.col." types " {%0, %1}, {%2}, {%3}, {%0, %1};" \
+      : "+r"(sums[4 * half + 2 * lower]), "+r"(sums[4 * half + 2 * lower + 1])     \
+      : "r"(left[2 * part + lower]), "r"(right[2 * part + half]))
+
+/// Turing's products are half as deep, and for 8 bits they have half the rows.
+template <class Element, class Sum>
+__forceinline__ void multiply_add(Patch<Sum>& sums, const Fragment& left, const Fragment& right) {
+  static_assert(is_same<Element, float16> || sizeof(Element) == 1);
+#pragma unroll
+  for (int step = 0; step < 4; ++step) {
+    const int half = step % 2, part = step / 2;
+    if constexpr (is_same<Element, float16>) {
+      asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+          : "+f"(sums[4 * half]), "+f"(sums[4 * half + 1]), "+f"(sums[4 * half + 2]), "+f"(sums[4 * half + 3])
+          : "r"(left[2 * part]), "r"(left[2 * part + 1]), "r"(right[2 * part + half]));
+    }
+#pragma unroll
+    for (int lower = 0; lower < 2; ++lower) {
+      if constexpr (is_same<Element, int8>) MMA("s32.s8.s8.s32");
+      if constexpr (is_same<Element, uint8>) MMA("s32.u8.s8.s32");
+    }
+  }
+}
+
+#endif
 #undef MMA
 
 /// One patch of sums from one product of the operands. `left` and `right` make an operand ready for `add`.
@@ -62,11 +92,13 @@ struct ThreeProductPatch {
     return split(operand, DirectPatch<float>::left(operand));
   }
 
+  /// Only a template is left uncompiled on Turing, which has no tf32.
+  template <class Element = float>
   __forceinline__ void add(const Parts& a, const Parts& b) {
     Patch<float> step{};
-    multiply_add<float>(step, a.high, b.high);
-    multiply_add<float>(corrections_, a.low, b.high);
-    multiply_add<float>(corrections_, a.high, b.low);
+    multiply_add<Element>(step, a.high, b.high);
+    multiply_add<Element>(corrections_, a.low, b.high);
+    multiply_add<Element>(corrections_, a.high, b.low);
 #pragma unroll
     for (int i = 0; i < 8; ++i) totals_[i] += step[i];
   }

@@ -53,6 +53,8 @@ std::string decline(const Graph& body, const Target& target) {
   if (!nodes.scores) return std::string(other_operators);
   const DataType element = nodes.queries().element();
   if (element != DataType::float32 && !is_short_floating(element)) return std::string(to_string(element));
+  const DataType stored = tensor_core_element(element, target).value_or(DataType::float32);
+  if (!target.multiplies(stored)) return fmt::format("no tensor cores for {}", to_string(stored));
   if (std::string reason = nodes.objection(); !reason.empty()) return reason;
   return nodes.head_width() > max_head_width || tilings(nodes, target).empty() ? "a wide head" : "";
 }
@@ -87,6 +89,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.constant("columns", shape.back());
     writer.constant("three_products", element == DataType::float32 && !target.tf32);
     writer.limit_runs(1);
+    nodes.write_spans(writer, problem);
     writer.type("Queries", heads_of(writer, problem.operand(nodes.queries()), shape, false));
     writer.type("Keys", heads_of(writer, problem.operand(nodes.keys()), shape, true));
     writer.type("Values", heads_of(writer, problem.operand(nodes.values()), shape, false));

@@ -1,10 +1,11 @@
-// softmax(f(Q K)) V in one kernel, on the tensor cores of any GPU from Ampere on, in 16 bits, tf32 or float32.
+// softmax(f(Q K)) V in one kernel, on the tensor cores of any GPU from Turing on, in 16 bits, tf32 or float32.
 //
 // Each warp has 16 queries of one head. The block copies the next tile of keys and values while its warps work on the
 // present one. The weights are the second product's left operand just as they lie in the registers.
 #pragma once
 
 #include "kernels/cuda/families/attention/softmax.cuh"
+#include "kernels/cuda/families/attention/tiles.cuh"
 #include "kernels/cuda/families/mma/copy.cuh"
 #include "kernels/cuda/families/mma/sums.cuh"
 
@@ -142,7 +143,7 @@ struct MmaAttentionKernel {
     Shared& shared = dynamic_shared<Shared>();
     const uint32 block = arguments.backwards ? P::blocks - 1 - blockIdx.x : blockIdx.x;
     const int head = block / P::blocks_per_head;
-    const int block_row = block % P::blocks_per_head * tile_queries;
+    const int block_row = place_in_head<P>(block) * tile_queries;
     const int first_query = warp_index() * patch_size;
     const int first_row = head * P::rows + block_row + first_query;
     const int rows = known_multiple<P::rows, tile_queries> ? patch_size : P::rows - block_row - first_query;
@@ -150,19 +151,22 @@ struct MmaAttentionKernel {
     let_next_kernel_start();
     wait_for_earlier_kernels();
     shared.queries.template fetch<typename P::Queries, P::threads>(arguments, head, P::rows, block_row);
+    const VisibleTiles<P, tile_queries> tiles(arguments, head * P::rows + block_row, P::rows - block_row);
     const auto for_each_tile = [&](const auto& use_scores) {
-      shared.stages[0].fetch(arguments, head, 0);
+      shared.stages[0].fetch(arguments, head, tiles[0]);
 #pragma unroll 1
-      for (int tile = 0; tile < P::key_tiles; ++tile) {
+      for (int turn = 0; turn < tiles.count(); ++turn) {
         // After this barrier the tile has arrived, and no warp still reads the one before.
         wait_for_copies<0>();
         __syncthreads();
-        if (tile + 1 < P::key_tiles) shared.stages[(tile + 1) % 2].fetch(arguments, head, tile + 1);
+        if (turn + 1 < tiles.count()) shared.stages[(turn + 1) % 2].fetch(arguments, head, tiles[turn + 1]);
         if (rows <= 0) continue;
-        const Stage& stage = shared.stages[tile % 2];
+        const Stage& stage = shared.stages[turn % 2];
+        const int tile = tiles[turn];
         Patch<float> scores[score_patches];
         multiply_keys(shared, stage, first_query, scores);
-        adjust_scores<P>(arguments, first_row, rows, tile, scores, typename P::ScoreEpilogue::Operands{});
+        adjust_scores<P>(arguments, first_row, tiles.is_clear(tile) ? 0 : rows, tile, scores,
+                         typename P::ScoreEpilogue::Operands{});
         use_scores(stage, scores);
       }
     };

@@ -1,10 +1,10 @@
 // An inner product of very few rows with packed weights, which are widened in registers and multiplied in float32.
 //
 // A warp has a few columns. Each lane multiplies its own units of their weights by every row, and the lanes then add
-// up.
+// up. The first weights are fetched while earlier kernels still run.
 #pragma once
 
-#include "kernels/cuda/device/epilogue.cuh"
+#include "kernels/cuda/device/left_rows.cuh"
 #include "kernels/cuda/device/packed.cuh"
 
 namespace inferfuse {
@@ -22,11 +22,21 @@ struct PackedRowsKernel {
         Vector<float, Unit::size> left;
 #pragma unroll
         for (int i = 0; i < Unit::size; ++i)
-          left[i] = first + i < P::depth ? P::Left::template load<1>(arguments, row, first + i)[0] : 0;
+          left[i] = first + i < P::depth ? LeftRows<P>::template load<1>(arguments, row, first + i)[0] : 0;
         return left;
       }
     }
-    return P::Left::template load<Unit::size>(arguments, row, first);
+    return LeftRows<P>::template load<Unit::size>(arguments, row, first);
+  }
+
+  /// Each lane brings one line of each column's codes into the L2 cache.
+  static __forceinline__ void prefetch(const auto& arguments, int first_column, int lane) {
+    constexpr int line_bytes = 128;
+#pragma unroll
+    for (int column = 0; column < P::warp_columns; ++column) {
+      if (lane * line_bytes < P::depth * P::bits / 8)
+        prefetch_line(P::Codes::address(arguments, smaller(first_column + column, P::columns - 1), lane * line_bytes));
+    }
   }
 
   static __forceinline__ void multiply(const auto& arguments, int first_column, int first, Sums& sums) {
@@ -52,7 +62,9 @@ struct PackedRowsKernel {
     const int lane = threadIdx.x % warp_size;
     const int first_column = (blockIdx.x * P::threads + threadIdx.x) / warp_size * P::warp_columns;
     let_next_kernel_start();
+    prefetch(arguments, first_column, lane);
     wait_for_earlier_kernels();
+    LeftRows<P>::prepare(arguments);
 
     Sums sums = {};
 #pragma unroll 2

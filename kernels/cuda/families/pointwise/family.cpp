@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "graph/operators/pointwise.h"
 #include "kernels/cuda/codegen/writer.h"
@@ -9,9 +10,12 @@ namespace {
 
 constexpr std::int64_t threads = 256;
 
+/// It takes pointwise nodes that only give outputs.
 std::string decline(const Graph& body, const Target& /*target*/) {
-  BodyReader reader(body);
-  return std::string(reader.take<Pointwise>() != nullptr && reader.finished() ? "" : other_operators);
+  const auto fits = [&](const Node& node) {
+    return !node.op() || (node.as<Pointwise>() != nullptr && node.uses().size() == 1 && body.is_output(node.uses()[0]));
+  };
+  return std::string(std::ranges::all_of(body.nodes(), fits) ? "" : other_operators);
 }
 
 /// How the elements are dealt out. A thread takes `vector` of them along the innermost axis, in `turns` rows.
@@ -81,35 +85,61 @@ std::optional<Deal> across_a_transposition(std::vector<SizedLayout> layouts, con
   return Deal{"across", std::move(layouts), vector};
 }
 
-Kernel write(Epilogue epilogue, const Deal& deal, const Target& target) {
+/// One of a body's results, and its layouts. Their axes are in the order of the output's memory, and as few as all
+/// tensors allow.
+struct Piece {
+  Epilogue epilogue;
+  std::vector<SizedLayout> layouts;
+
+  Piece(const Problem& problem, std::size_t output)
+      : epilogue(problem, {nullptr, problem.body.outputs()[output].node}, output), layouts{epilogue.output.layout} {
+    for (const Operand& operand : epilogue.operands) layouts.push_back(operand.layout);
+    for (SizedLayout& layout : layouts) layout = layout.transposed(epilogue.output.layout.order());
+    coalesce(layouts);
+  }
+};
+
+/// Returns the device's Piece, and counts its blocks.
+std::string write_piece(KernelWriter& writer, const std::string& name, Epilogue epilogue, const Deal& deal,
+                        Size& blocks) {
   epilogue.output.layout = deal.layouts[0];
   for (std::size_t i = 1; i < deal.layouts.size(); ++i) epilogue.operands[i - 1].layout = deal.layouts[i];
   const Sizes& shape = deal.layouts[0].shape;
   const std::int64_t rank = std::ssize(shape);
   const Size elements = element_count(shape);
   const std::int64_t share = deal.turns * deal.vector;
-  KernelWriter writer("pointwise", "PointwiseKernel", target);
-  writer.size("rows", elements / (deal.turns * shape.back()));
-  writer.size("vectors_per_row", shape.back() / deal.vector);
-  writer.constant("vector", share);
   writer.limit_runs(deal.vector);
-  writer.epilogue(epilogue, deal.turns > 1 ? MatrixAxes::along({rank - 2, rank - 1}, rank) : MatrixAxes::last(rank));
-  return writer.finish(deal.name, {ceil_div(elements / share, threads), threads});
+  writer.epilogue(epilogue, deal.turns > 1 ? MatrixAxes::along({rank - 2, rank - 1}, rank) : MatrixAxes::last(rank),
+                  name);
+  const Size first = std::exchange(blocks, blocks + ceil_div(elements / share, threads));
+  return instantiate(
+      "Piece", {name, first.is(0) ? "0" : writer.number(first), writer.number(elements / (deal.turns * shape.back())),
+                writer.number(shape.back() / deal.vector), std::to_string(share)});
+}
+
+Kernel write(const std::vector<Piece>& pieces, const std::vector<Deal>& deals, const Target& target) {
+  KernelWriter writer("pointwise", "PointwiseKernel", target);
+  Size blocks = 0;
+  std::vector<std::string> types;
+  types.reserve(pieces.size());
+  for (std::size_t i = 0; i < pieces.size(); ++i)
+    types.push_back(write_piece(writer, "Epilogue" + std::to_string(i), pieces[i].epilogue, deals[i], blocks));
+  writer.type("Pieces", instantiate("List", types));
+  return writer.finish(deals[0].name, {blocks, threads});
 }
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
-  const Epilogue epilogue(problem, {nullptr, BodyReader(problem.body).take<Pointwise>()});
-  // The axes are in the order of the output's memory, and as few as all tensors allow.
-  std::vector layouts{epilogue.output.layout};
-  for (const Operand& operand : epilogue.operands) layouts.push_back(operand.layout);
-  for (SizedLayout& layout : layouts) layout = layout.transposed(epilogue.output.layout.order());
-  coalesce(layouts);
-
+  std::vector<Piece> pieces;
+  pieces.reserve(problem.outputs.size());
+  for (std::size_t i = 0; i < problem.outputs.size(); ++i) pieces.emplace_back(problem, i);
   std::vector<Kernel> kernels;
-  if (const std::optional<Deal> deal = across_a_transposition(layouts, target))
-    kernels.push_back(write(epilogue, *deal, target));
-  if (std::ssize(kernels) < target.breadth)
-    kernels.push_back(write(epilogue, along_the_output(layouts, target), target));
+  if (const auto deal = pieces.size() == 1 ? across_a_transposition(pieces[0].layouts, target) : std::nullopt)
+    kernels.push_back(write(pieces, {*deal}, target));
+  if (std::ssize(kernels) >= target.breadth) return kernels;
+  std::vector<Deal> deals;
+  deals.reserve(pieces.size());
+  for (const Piece& piece : pieces) deals.push_back(along_the_output(piece.layouts, target));
+  kernels.push_back(write(pieces, deals, target));
   return kernels;
 }
 

@@ -1,0 +1,79 @@
+// The left operand of a product of few rows. codegen/prologue.h names its parts in P.
+//
+// With a prologue there is one row, and each block works it out for itself in shared memory, as float32. That costs
+// less than a launch.
+#pragma once
+
+#include "kernels/cuda/device/block.cuh"
+#include "kernels/cuda/device/epilogue.cuh"
+#include "kernels/cuda/device/team.cuh"
+
+namespace inferfuse {
+
+template <class P>
+class LeftRows {
+  static constexpr int vector = P::depth % 4 == 0 ? 4 : 1;
+  using Values = Vector<float, vector>;
+
+ public:
+  /// All of a block's threads must call it, after the wait for earlier kernels.
+  static __forceinline__ void prepare(const auto& arguments) {
+    if constexpr (P::has_prologue) {
+      if constexpr (P::has_norm) {
+        for_each_own([&](int first) { at<vector>(first) = P::Left::template load<vector>(arguments, 0, first); });
+        const float centre = P::centres ? mean_of([](float x) { return x; }) : 0;
+        const float factor = rsqrtf(mean_of([&](float x) { return (x - centre) * (x - centre); }) + P::epsilon);
+        finish(arguments, [&](int position) { return (at<1>(position)[0] - centre) * factor; });
+      } else {
+        finish(arguments, [](int /*position*/) { return 0.0f; });
+      }
+      __syncthreads();
+    }
+  }
+
+  /// N is 32 at most. Past the row's end the values are arbitrary.
+  template <int N>
+  static __forceinline__ auto load(const auto& arguments, int row, int first) {
+    if constexpr (P::has_prologue) {
+      return at<N>(first);
+    } else {
+      return P::Left::template load<N>(arguments, row, first);
+    }
+  }
+
+ private:
+  /// The gaps spread the vectors of neighbouring lanes over the banks.
+  template <int N>
+  static __forceinline__ Vector<float, N>& at(uint32 first) {
+    return *reinterpret_cast<Vector<float, N>*>(&dynamic_shared<float>() + first + first / 32 * 4);
+  }
+
+  static __forceinline__ void for_each_own(const auto& visit) {
+#pragma unroll 4
+    for (int turn = 0; turn < ceil_div(P::depth, P::threads * vector); ++turn) {
+      const int first = (turn * P::threads + threadIdx.x) * vector;
+      if (P::depth % (P::threads * vector) == 0 || first < P::depth) visit(first);
+    }
+  }
+
+  static __forceinline__ float mean_of(const auto& term) {
+    float sum = 0;
+    for_each_own([&](int first) {
+      const Values values = at<vector>(first);
+#pragma unroll
+      for (int i = 0; i < vector; ++i) sum += term(values[i]);
+    });
+    return scan_team<P::threads>(sum, 0.0f, [](float a, float b) { return a + b; }).total / P::depth;
+  }
+
+  static __forceinline__ void finish(const auto& arguments, const auto& normed) {
+    for_each_own([&](int first) {
+      Values values;
+#pragma unroll
+      for (int i = 0; i < vector; ++i) values[i] = normed(first + i);
+      at<vector>(first) = P::Prologue::evaluate(arguments, 0, first, values);
+    });
+  }
+};
+
+}  // namespace inferfuse

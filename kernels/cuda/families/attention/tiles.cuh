@@ -1,0 +1,55 @@
+#pragma once
+
+#include "kernels/cuda/device/block.cuh"
+#include "kernels/cuda/device/given.cuh"
+#include "kernels/cuda/device/team.cuh"
+
+namespace inferfuse {
+
+/// The tiles of keys that a block's queries can see. Without the mask's KeySpans, that is all of them.
+template <class P, int Queries>
+class VisibleTiles {
+ public:
+  /// The block has up to `rows` queries from `first_row` on, counted through all heads. Each warp works this out for
+  /// itself.
+  __forceinline__ VisibleTiles(const auto& arguments, int first_row, int rows) {
+    if constexpr (P::has_spans) {
+      int first = P::keys, end = 0, first_clear = 0, end_clear = P::keys;
+#pragma unroll
+      for (int turn = 0; turn < ceil_div(Queries, warp_size); ++turn) {
+        const int row = first_row + smaller(turn * warp_size + lane_index(), smaller(rows, Queries) - 1);
+        const auto part = [&](int column) { return P::Spans::template load<1>(arguments, row, column)[0]; };
+        first = smaller(first, part(0));
+        end = larger(end, part(1));
+        first_clear = larger(first_clear, part(0));
+        end_clear = smaller(end_clear, part(2) != 0 ? part(1) : 0);
+      }
+      first_ = across_warp(first, smaller) / P::tile_keys;
+      count_ = ceil_div(across_warp(end, larger), P::tile_keys) - first_;
+      first_clear_key_ = across_warp(first_clear, larger);
+      end_clear_key_ = across_warp(end_clear, smaller);
+    }
+  }
+
+  __forceinline__ int count() const { return P::has_spans ? count_ : int(P::key_tiles); }
+  /// The number among all tiles of the `index`th.
+  __forceinline__ int operator[](int index) const { return P::has_spans ? first_ + index : index; }
+
+  /// Whether the mask is 0 in the whole tile, and need not be loaded.
+  __forceinline__ bool is_clear(int tile) const {
+    return P::has_spans && tile * P::tile_keys >= first_clear_key_ &&
+           smaller((tile + 1) * P::tile_keys, P::keys) <= end_clear_key_;
+  }
+
+ private:
+  int first_, count_;
+  int first_clear_key_, end_clear_key_;
+};
+
+/// A block's place among those of its head. Under a causal mask the last queries take longest, so they start first.
+template <class P>
+__forceinline__ int place_in_head(uint32 block) {
+  return P::has_spans ? P::blocks_per_head - 1 - blockIdx.x % P::blocks_per_head : block % P::blocks_per_head;
+}
+
+}  // namespace inferfuse
