@@ -46,6 +46,7 @@ GPU_TEST = (
 # An emulated GPU has no meaningful times, and runs none of NVIDIA's libraries, PyTorch or CuPy.
 NOT_EMULATED_STEPS = ["python", "alone"]
 NOT_EMULATED_TESTS = ["Libraries", "Cublas", "Compile", "SetOfKernels"]
+COMPUTE_CAPABILITY_MAJOR = 75  # CUDA's number for that attribute
 KERNELS_TEST = "OnGpu.KernelsMatchTheReference"
 # A test belongs to the first row that matches it. Its step deals it out to that many processes: NVRTC compiles one
 # kernel at a time within a process. A test that heeds INFERFUSE_SHARD runs in all of them, each on its share.
@@ -181,13 +182,22 @@ def require(program: str) -> None:
         sys.exit(f"error: {program} is not on PATH")
 
 
-def require_gpu() -> None:
+def require_gpu() -> int:
+    """Returns the first GPU's major compute capability."""
     try:
-        status = ctypes.CDLL("libcuda.so.1").cuInit(0)
+        driver = ctypes.CDLL("libcuda.so.1")
     except OSError as error:
         sys.exit(f"error: no GPU: {error}")
-    if status:
+    if status := driver.cuInit(0):
         sys.exit(f"error: no GPU: cuInit gave status {status}")
+    major = ctypes.c_int()
+    driver.cuDeviceGetAttribute(ctypes.byref(major), COMPUTE_CAPABILITY_MAJOR, 0)
+    return major.value
+
+
+def absent_kernels(major: int) -> list[str]:
+    """Words in the names of tests whose kernels such a GPU lacks."""
+    return ([] if major == 9 else ["tensor_core"]) + ([] if major > 7 else ["mma_fp32", "mma_tf32", "mma_bf16"])
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -219,8 +229,8 @@ def main() -> int:
     if arguments.sanitize:
         require("compute-sanitizer")
         require("test-kernels")
+    arguments.leave_out += absent_kernels(require_gpu())
     jobs = sanitizer_jobs(arguments.sanitize) if arguments.sanitize else step_jobs(arguments)
-    require_gpu()
     deadline = start + arguments.limit
     outcomes = run_all([job for job in jobs if job.step not in ALONE], arguments.jobs, arguments.timeout, deadline)
     outcomes += run_all([job for job in jobs if job.step == "alone"], 1, arguments.timeout, deadline)
