@@ -62,6 +62,15 @@ Values skipping_attention(T& t) {
                 heads(t, 433, 24, Type));
 }
 
+/// So few queries that blocks split the keys. The first query sees none of the first parts.
+template <DataType Type>
+Values split_attention(T& t) {
+  constexpr std::int64_t keys = 1301;
+  std::vector<double> mask(3 * keys);
+  std::fill_n(mask.begin(), 700, -INFINITY);
+  return attend(scores(t, 3, keys, 64, Type) + t.input(make_tensor(Type, {3, keys}, mask)), heads(t, keys, 72, Type));
+}
+
 /// Three batch axes, keys and values that some heads share, odd widths, and a residual.
 Values grouped_attention(T& t) {
   const Value products = matmul(t.input({2, 2, 3, 17, 13}) * 0.11, t.input({2, 2, 1, 13, 35}) * 0.7);
@@ -80,6 +89,8 @@ std::vector<KernelCase> attention_cases() {
       {"attention_skips_causally", "attention", fp32, skipping_attention<half, 1000>, 3e-3},
       {"attention_skips_outside_a_window", "key_spans", fp16, skipping_attention<DataType::float32, 330>, 3e-3},
       {"mma_attention_skips_outside_a_window", "key_spans", portable, skipping_attention<DataType::float32, 150>, 2e-6},
+      {"attention_splits_keys", "attention", fp32, split_attention<half>, 3e-3},
+      {"mma_attention_splits_keys", mma, fp32, split_attention<DataType::float32>, 2e-6},
       {"mma_attention_odd_length", mma, portable, odd_length, 3e-3},
       {"mma_attention_masked_float32", mma, fp32, masked_attention, 2e-6},
       {"mma_attention_masked_tf32", mma, tf32, masked_attention, 3e-3},

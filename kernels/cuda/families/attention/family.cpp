@@ -5,7 +5,7 @@
 #include "graph/tensors/element.h"
 #include "kernels/cuda/codegen/hopper/limits.h"
 #include "kernels/cuda/codegen/hopper/staging.h"
-#include "kernels/cuda/families/attention/nodes.h"
+#include "kernels/cuda/families/attention/shares.h"
 #include "kernels/cuda/families/families.h"
 
 namespace inferfuse::cuda::attention {
@@ -91,14 +91,12 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
                             axes.stack_of(problem.operand(nodes.values()), shape)};
   const DataType element = operands[0].layout.element;
   const Epilogue epilogue(problem, nodes.output);
-  const Size rows = shape.rbegin()[1];
-  const Size keys = nodes.keys().sizes().back();
 
   std::vector<Kernel> kernels;
   for (const Tiling& tiling : with_passes(tilings(nodes, target), nodes, target)) {
     KernelWriter writer("attention", "AttentionKernel", target);
-    const Size blocks_per_head = ceil_div(rows, tiling.passes * tiling.warpgroups * wgmma_rows);
-    const Size key_tiles = ceil_div(keys, tiling.keys);
+    const AttentionShares shares(nodes, tiling.passes * tiling.warpgroups * wgmma_rows, tiling.keys, target);
+    const Size key_tiles = shares.key_tiles();
     std::int64_t batch_axes = 0;
     for (std::size_t i = 0; i < operands.size(); ++i) {
       const Sizes& stack = operands.at(i).layout.shape;
@@ -107,30 +105,26 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     }
     writer.constant("varies", batch_axes);
     writer.size("inner_batches", element_count(select_axes(shape, axes.inner_batch)));
-    writer.size("rows", rows);
-    writer.size("blocks_per_head", blocks_per_head);
     writer.constant("passes", tiling.passes);
     writer.constant("columns", shape.back());
-    writer.size("keys", keys);
-    writer.size("key_tiles", key_tiles);
-    writer.constant("unrolled_tiles", !varies(keys, target) && !nodes.has_spans() && key_tiles <= 2 ? key_tiles : 1);
+    writer.constant("unrolled_tiles",
+                    !varies(key_tiles, target) && shares.takes_all_keys() && key_tiles <= 2 ? key_tiles : 1);
     writer.constant("guarded", nodes.is_guarded());
     writer.constant("key_width", nodes.queries().sizes().back().pin());
-    writer.constant("tile_keys", tiling.keys);
     writer.constant("stages", tiling.stages);
     writer.type("Element", device_type(element));
     writer.use_wgmma(element, tiling.keys);
     writer.use_wgmma(element, chunk);
     writer.limit_runs(1);
-    nodes.write_spans(writer, problem);
+    shares.write(writer, problem);
     writer.epilogue(Epilogue::inner(problem, nodes.scores, element), axes.flattened(), "ScoreEpilogue");
     writer.limit_runs(2);
     write_warp_epilogue(writer, "Epilogue", epilogue, axes, round_up(shape.back().pin(), chunk),
                         can_stage(epilogue, axes));
-    const Size blocks = element_count(shape) / (rows * shape.back()) * blocks_per_head;
     kernels.push_back(writer.finish(
         fmt::format("{}x{}{}", tiling.warpgroups * wgmma_rows, tiling.keys, tiling.passes > 1 ? " in passes" : ""),
-        {blocks, tiling.warpgroups * warpgroup_threads, tiling.occupancy, tiling.shared_bytes}));
+        {shares.blocks(), tiling.warpgroups * warpgroup_threads, tiling.occupancy, tiling.shared_bytes}));
+    kernels.back().workspace_bytes = shares.workspace_bytes();
   }
   return kernels;
 }

@@ -7,7 +7,7 @@
 
 #include "kernels/cuda/device/hopper/ring.cuh"
 #include "kernels/cuda/device/hopper/warp_epilogue.cuh"
-#include "kernels/cuda/families/attention/softmax.cuh"
+#include "kernels/cuda/families/attention/parts.cuh"
 #include "kernels/cuda/families/attention/tiles.cuh"
 
 namespace inferfuse {
@@ -115,10 +115,10 @@ struct AttentionKernel {
   }
 
   static __forceinline__ void attend(const auto& arguments, Shared& shared, Finisher& finisher, TilePlace head,
-                                     int warp, int pass) {
+                                     uint32 block, int warp, int pass) {
     const TilePlace place{head.row + pass * tile_queries + warp * patch_size, 0, head.inner_batch, head.outer_batch};
     finisher.begin(arguments, place);
-    const Tiles tiles(arguments, score_row(head), P::rows - head.row);
+    const Tiles tiles(arguments, block, score_row(head), P::rows - head.row);
     if (pass == 0 && warp == 0 && elect_one()) {
       load_queries(arguments, shared, head, 0);
       for (int turn = 0; turn < P::stages && turn < tiles.count(); ++turn)
@@ -158,10 +158,15 @@ struct AttentionKernel {
       if (warp == 0 && elect_one()) load_keys(arguments, shared, head, tiles, turn + P::stages);
     }
 
+    const auto patch_of_sums = [&](int patch) -> Patch<float>& { return sums[patch / 4].patches[patch % 4]; };
+    if constexpr (P::splits_keys) {
+      if (warp > 0 || !join_parts<P, ceil_div(P::columns, patch_size)>(arguments.plain, block, softmax, patch_of_sums))
+        return;
+    }
     const auto normalise = softmax.template normaliser<P::guarded>();
 #pragma unroll
     for (auto& part : sums) normalise(part.patches);
-    finisher.finish(arguments, [&](int /*strip*/, int patch) { return sums[patch / 4].patches[patch % 4]; });
+    finisher.finish(arguments, [&](int /*strip*/, int patch) { return patch_of_sums(patch); });
   }
 
   static __forceinline__ void run(const auto& arguments) {
@@ -169,7 +174,7 @@ struct AttentionKernel {
     const int warp = warp_index();
     const uint32 block = arguments.plain.backwards ? P::blocks - 1 - blockIdx.x : blockIdx.x;
     const uint32 batch = block / P::blocks_per_head;
-    const TilePlace head{place_in_head<P>(block) * P::passes * tile_queries, 0, int(batch % P::inner_batches),
+    const TilePlace head{query_tile_of<P>(block) * P::passes * tile_queries, 0, int(batch % P::inner_batches),
                          int(batch / P::inner_batches)};
 
     let_next_kernel_start();
@@ -184,7 +189,7 @@ struct AttentionKernel {
     __syncthreads();
     Finisher finisher(shared.staging[warp], shared.residual_loaded[warp]);
 #pragma unroll 1
-    for (int pass = 0; pass < P::passes; ++pass) attend(arguments, shared, finisher, head, warp, pass);
+    for (int pass = 0; pass < P::passes; ++pass) attend(arguments, shared, finisher, head, block, warp, pass);
     finisher.drain();
   }
 };

@@ -26,15 +26,6 @@ std::int64_t Attention::head_width() const {
 
 bool Attention::is_guarded() const { return softmax->as<Softmax>()->guarded; }
 
-void Attention::write_spans(KernelWriter& writer, const Problem& problem) const {
-  writer.constant("has_spans", has_spans());
-  if (!has_spans()) return;
-  const Operand& spans = problem.operand(softmax->input(1));
-  Sizes shape = softmax->output().sizes();
-  shape.back() = spans.layout.shape.back();
-  writer.type("Spans", writer.access(spans.with(spans.layout.broadcast(shape)), MatrixAxes::last(std::ssize(shape))));
-}
-
 std::string Attention::objection() const {
   const Sizes& weights = softmax->output().sizes();
   const Sizes& result = output.anchor->output().sizes();

@@ -1,7 +1,7 @@
 // What the two families for attention have in common.
 #pragma once
 
-#include "kernels/cuda/codegen/writer.h"
+#include "kernels/cuda/codegen/body.h"
 
 namespace inferfuse::cuda {
 
@@ -21,8 +21,6 @@ struct Attention {
   /// Whether the softmax gives zeros in place of NaN.
   bool is_guarded() const;
   bool has_spans() const { return softmax->inputs().size() > 1; }
-  /// Defines what VisibleTiles needs.
-  void write_spans(KernelWriter& writer, const Problem& problem) const;
   /// Why neither family can take it; empty if one may.
   std::string objection() const;
 };

@@ -42,6 +42,30 @@ __forceinline__ void scale_rows(Patch<float> (&patches)[Patches], const Vector<f
 /// the weights. The quick exponential suits float32 too, since its error grows only where the weight vanishes.
 class OnlineSoftmax {
  public:
+  struct alignas(16) State {
+    Vector<float, 2> peak, total;
+  };
+  struct Factors {
+    Vector<float, 2> own, other;
+  };
+
+  __forceinline__ State state() const { return {peak_, total_}; }
+
+  /// Takes in the state of other keys, and returns the factors by which the sums of both must shrink.
+  __forceinline__ Factors join(const State& other) {
+    Factors factors;
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      const float peak = fmaxf(peak_[row], other.peak[row]);
+      const float shift = peak == -infinity() ? 0 : peak;
+      factors.own[row] = primitive::coarse::exp(peak_[row] - shift);
+      factors.other[row] = primitive::coarse::exp(other.peak[row] - shift);
+      total_[row] = total_[row] * factors.own[row] + other.total[row] * factors.other[row];
+      peak_[row] = peak;
+    }
+    return factors;
+  }
+
   /// Turns scores into weights in place, and returns the factors by which earlier sums must shrink.
   template <int Patches>
   __forceinline__ Vector<float, 2> absorb(Patch<float> (&scores)[Patches]) {

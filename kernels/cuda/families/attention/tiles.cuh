@@ -6,14 +6,18 @@
 
 namespace inferfuse {
 
-/// The tiles of keys that a block's queries can see. Without the mask's KeySpans, that is all of them.
+/// The tiles of keys that a block takes: those that the mask's KeySpans let its queries see, its own part where the
+/// keys are split, or else all.
 template <class P, int Queries>
 class VisibleTiles {
  public:
   /// The block has up to `rows` queries from `first_row` on, counted through all heads. Each warp works this out for
   /// itself.
-  __forceinline__ VisibleTiles(const auto& arguments, int first_row, int rows) {
-    if constexpr (P::has_spans) {
+  __forceinline__ VisibleTiles(const auto& arguments, uint32 block, int first_row, int rows) {
+    if constexpr (P::splits_keys) {
+      first_ = block % P::blocks_per_head * P::tiles_per_part;
+      count_ = smaller(P::tiles_per_part, P::key_tiles - first_);
+    } else if constexpr (P::has_spans) {
       int first = P::keys, end = 0, first_clear = 0, end_clear = P::keys;
 #pragma unroll
       for (int turn = 0; turn < ceil_div(Queries, warp_size); ++turn) {
@@ -31,9 +35,9 @@ class VisibleTiles {
     }
   }
 
-  __forceinline__ int count() const { return P::has_spans ? count_ : int(P::key_tiles); }
+  __forceinline__ int count() const { return takes_all ? int(P::key_tiles) : count_; }
   /// The number among all tiles of the `index`th.
-  __forceinline__ int operator[](int index) const { return P::has_spans ? first_ + index : index; }
+  __forceinline__ int operator[](int index) const { return takes_all ? index : first_ + index; }
 
   /// Whether the mask is 0 in the whole tile, and need not be loaded.
   __forceinline__ bool is_clear(int tile) const {
@@ -42,13 +46,17 @@ class VisibleTiles {
   }
 
  private:
+  static constexpr bool takes_all = !P::splits_keys && !P::has_spans;
+
   int first_, count_;
   int first_clear_key_, end_clear_key_;
 };
 
-/// A block's place among those of its head. Under a causal mask the last queries take longest, so they start first.
+/// Which tile of its head's queries a block has. Under a causal mask the last queries take longest, so they start
+/// first.
 template <class P>
-__forceinline__ int place_in_head(uint32 block) {
+__forceinline__ int query_tile_of(uint32 block) {
+  if (P::splits_keys) return 0;
   return P::has_spans ? P::blocks_per_head - 1 - blockIdx.x % P::blocks_per_head : block % P::blocks_per_head;
 }
 

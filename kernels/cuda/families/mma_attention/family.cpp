@@ -4,7 +4,7 @@
 
 #include "graph/tensors/element.h"
 #include "kernels/cuda/codegen/writer.h"
-#include "kernels/cuda/families/attention/nodes.h"
+#include "kernels/cuda/families/attention/shares.h"
 #include "kernels/cuda/families/families.h"
 
 namespace inferfuse::cuda::mma_attention {
@@ -72,24 +72,17 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Sizes& shape = nodes.output.anchor->output().sizes();
   const MatrixAxes axes = MatrixAxes::last(std::ssize(shape));
   const DataType element = problem.operand(nodes.queries()).layout.element;
-  const Size rows = shape.rbegin()[1];
-  const Size keys = nodes.keys().sizes().back();
 
   std::vector<Kernel> kernels;
   for (const Tiling& tiling : tilings(nodes, target)) {
     KernelWriter writer("mma_attention", "MmaAttentionKernel", target);
-    const Size blocks_per_head = ceil_div(rows, tiling.warps * patch_size);
-    writer.size("rows", rows);
-    writer.size("blocks_per_head", blocks_per_head);
-    writer.size("keys", keys);
-    writer.size("key_tiles", ceil_div(keys, tiling.keys));
-    writer.constant("tile_keys", tiling.keys);
+    const AttentionShares shares(nodes, tiling.warps * patch_size, tiling.keys, target);
     writer.constant("guarded", nodes.is_guarded());
     writer.constant("key_width", nodes.queries().sizes().back());
     writer.constant("columns", shape.back());
     writer.constant("three_products", element == DataType::float32 && !target.tf32);
     writer.limit_runs(1);
-    nodes.write_spans(writer, problem);
+    shares.write(writer, problem);
     writer.type("Queries", heads_of(writer, problem.operand(nodes.queries()), shape, false));
     writer.type("Keys", heads_of(writer, problem.operand(nodes.keys()), shape, true));
     writer.type("Values", heads_of(writer, problem.operand(nodes.values()), shape, false));
@@ -99,9 +92,9 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
       writer.epilogue(Epilogue::inner(problem, {nodes.softmax, nodes.quantiser}, element), axes, "WeightEpilogue");
     writer.limit_runs(2);
     writer.epilogue(Epilogue(problem, nodes.output), axes);
-    const Size blocks = element_count(shape) / (rows * shape.back()) * blocks_per_head;
     kernels.push_back(writer.finish(fmt::format("{}x{}", tiling.warps * patch_size, tiling.keys),
-                                    {blocks, tiling.warps * warp_threads, 0, tiling.shared_bytes}));
+                                    {shares.blocks(), tiling.warps * warp_threads, 0, tiling.shared_bytes}));
+    kernels.back().workspace_bytes = shares.workspace_bytes();
   }
   return kernels;
 }

@@ -4,7 +4,7 @@
 // present one. The weights are the second product's left operand just as they lie in the registers.
 #pragma once
 
-#include "kernels/cuda/families/attention/softmax.cuh"
+#include "kernels/cuda/families/attention/parts.cuh"
 #include "kernels/cuda/families/attention/tiles.cuh"
 #include "kernels/cuda/families/mma/copy.cuh"
 #include "kernels/cuda/families/mma/sums.cuh"
@@ -143,7 +143,7 @@ struct MmaAttentionKernel {
     Shared& shared = dynamic_shared<Shared>();
     const uint32 block = arguments.backwards ? P::blocks - 1 - blockIdx.x : blockIdx.x;
     const int head = block / P::blocks_per_head;
-    const int block_row = place_in_head<P>(block) * tile_queries;
+    const int block_row = query_tile_of<P>(block) * tile_queries;
     const int first_query = warp_index() * patch_size;
     const int first_row = head * P::rows + block_row + first_query;
     const int rows = known_multiple<P::rows, tile_queries> ? patch_size : P::rows - block_row - first_query;
@@ -151,7 +151,7 @@ struct MmaAttentionKernel {
     let_next_kernel_start();
     wait_for_earlier_kernels();
     shared.queries.template fetch<typename P::Queries, P::threads>(arguments, head, P::rows, block_row);
-    const VisibleTiles<P, tile_queries> tiles(arguments, head * P::rows + block_row, P::rows - block_row);
+    const VisibleTiles<P, tile_queries> tiles(arguments, block, head * P::rows + block_row, P::rows - block_row);
     const auto for_each_tile = [&](const auto& use_scores) {
       shared.stages[0].fetch(arguments, head, tiles[0]);
 #pragma unroll 1
@@ -190,6 +190,10 @@ struct MmaAttentionKernel {
         const Vector<float, 2> shrink = softmax.absorb(scores);
         multiply_values(stage, scores, shrink, totals);
       });
+      if constexpr (P::splits_keys) {
+        const auto patch_of_totals = [&](int patch) -> Patch<float>& { return totals[patch]; };
+        if (rows <= 0 || !join_parts<P, value_patches>(arguments, block, softmax, patch_of_totals)) return;
+      }
       softmax.template normaliser<P::guarded>()(totals);
     }
 #pragma unroll
