@@ -14,6 +14,7 @@
 #include "graph/operators/pool.h"
 #include "graph/operators/reduce.h"
 #include "graph/operators/softmax.h"
+#include "graph/operators/update.h"
 #include "graph/rewriting/rules/rules.h"
 #include "graph/tensors/element.h"
 #include "graph/tensors/size_trace.h"
@@ -55,6 +56,9 @@ TEST_F(Rewrite, ShareLaunch) {
   const Value x = input({4, 6});
   const Value large = input({200, 200});
   EXPECT_TRUE(gives(share_launch, {tanh(x), exp(transpose(x, {1, 0}))}, "transpose pointwise+pointwise"));
+  const Values caches{input({9, 3}), input({9, 3})};
+  const auto append = [&](int part) { return apply(Append(0, 2), {caches[part], slice(x, 1, 3 * part, 3)}); };
+  EXPECT_TRUE(gives(share_launch, {append(0), append(1)}, "slice slice pointwise+pointwise append append"));
   EXPECT_TRUE(leaves(share_launch, {tanh(transpose(exp(x), {1, 0}))}));
   EXPECT_TRUE(leaves(share_launch, {tanh(x), exp(project(x, 3))}));
   EXPECT_TRUE(leaves(share_launch, {tanh(x), exp(large)}));

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support import model_from
 
-FAKE_DRIVER = Path(__file__).parents[2] / "build/tests/driver/libcuda.so.1"
+FAKE_DRIVER = Path(__file__).parents[2] / "build/emulated-gpu/libcuda.so.1"
 PROGRAM = """
 import sys, inferfuse
 inferfuse.Model(sys.stdin.buffer.read(), device="cuda", threads=1).warm_up()

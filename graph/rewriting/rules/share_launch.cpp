@@ -91,7 +91,10 @@ OperatorPtr identity_of(DataType type) {
 }  // namespace
 
 Patch share_launch(const Site& site) {
-  if (!site.options.fuse || site.root.as<Pointwise>() == nullptr || !is_small_work(site.root.output())) return {};
+  const bool appends = site.root.as<Append>() != nullptr;
+  if (!site.options.fuse || !(appends || site.root.as<Pointwise>() != nullptr) ||
+      !is_small_work(appends ? site.root.input(1) : site.root.output()))
+    return {};
   Graph& graph = site.root.output().graph();
   SharedBody body(graph);
   const auto is_at_hand = [&](Value value) { return body.is_at_hand(value); };
