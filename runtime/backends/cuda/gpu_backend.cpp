@@ -48,6 +48,14 @@ RewriteOptions without_observers(RewriteOptions rewrites) {
   return rewrites;
 }
 
+/// A prologue would hide a product's operand, and a shared launch would blur which node reads a large value.
+RewriteOptions for_survey(RewriteOptions rewrites) {
+  rewrites.allows = [allows = rewrites.allows](std::string_view rule, const Origins& origins) {
+    return rule != "fuse-prologue" && rule != "share-launch" && (!allows || allows(rule, origins));
+  };
+  return without_observers(std::move(rewrites));
+}
+
 }  // namespace
 
 RepairableProgram::Version RepairableProgram::latest() const {
@@ -127,8 +135,7 @@ std::optional<std::vector<Tensor>> GpuBackend::repair(const RepairableProgram& p
     // The kernels that round what they keep on chip all need Hopper, so without those such values are stored.
     Target target = in_float32(untuned(target_, true));
     target.portable = true;
-    const auto wide =
-        std::make_shared<CudaProgram>(copy_of(*program.source), target, without_observers(program.rewrites));
+    const auto wide = std::make_shared<CudaProgram>(copy_of(*program.source), target, for_survey(program.rewrites));
     add_kernels(*wide, {});
     const Survey found = survey(executor, wide, inputs, united(program.rewrites.keep_float32, used.widened));
     if (!found.to_widen.empty()) {

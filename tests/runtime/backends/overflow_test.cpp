@@ -154,6 +154,21 @@ TEST(Overflow, WidensOnlyTheReadersOfLargeTensors) {
   EXPECT_GE(narrow_results(net, model), 2);
 }
 
+TEST(Overflow, OfOneRowsOperandWidensOnlyItsProduct) {
+  Network net;
+  const Name both = net.dense(net.take({1, 32}, up), 32, 128);
+  const auto number = [&](std::int64_t value) { return net.initializer(make_integers({1}, {value})); };
+  const auto half = [&](std::int64_t start) {
+    return net.node("Slice", {both, number(start), number(start + 64), number(1)});
+  };
+  // This product's kernel also sums the norm's moments, and so has no prologue.
+  const Name sum = net.dense(net.node("Mul", {half(0), half(64)}), 64, 64, down * down);
+  net.output(net.dense(net.node("LayerNormalization", {sum, net.weights({64}, 3, 1)}), 64, 64));
+  LogBook book;
+  EXPECT_LT(net.error_on(net.load(book.with(narrowed()))), tolerance);
+  EXPECT_THAT(book.lines, ElementsAre(HasSubstr("values reach")));
+}
+
 TEST(Overflow, OfWeightsIsRepairedBeforeAnyRun) {
   // The second has modest weights, until its scale is folded into them.
   for (const auto& [gain, scale] : {std::pair{1e6, 1.0}, {1e3, 1e3}}) {

@@ -29,6 +29,7 @@ __forceinline__ bool join_parts(const auto& arguments, uint32 block, OnlineSoftm
   const bool is_last = lane == 0 && atomicInc(reinterpret_cast<uint32*>(arguments.counters) + head, last) == last;
   if (!__shfl_sync(whole_warp, is_last, 0)) return false;
   __threadfence();
+  __syncwarp();
 
   softmax = {};
 #pragma unroll

@@ -23,10 +23,13 @@ class VisibleTiles {
       for (int turn = 0; turn < ceil_div(Queries, warp_size); ++turn) {
         const int row = first_row + smaller(turn * warp_size + lane_index(), smaller(rows, Queries) - 1);
         const auto part = [&](int column) { return P::Spans::template load<1>(arguments, row, column)[0]; };
-        first = smaller(first, part(0));
-        end = larger(end, part(1));
-        first_clear = larger(first_clear, part(0));
-        end_clear = smaller(end_clear, part(2) != 0 ? part(1) : 0);
+        const int own_first = part(0), own_end = part(1), is_zero = part(2);
+        // The tuner runs kernels on arbitrary data. What is no span counts as all keys.
+        const bool is_span = own_first >= 0 && own_first < own_end && own_end <= P::keys;
+        first = smaller(first, is_span ? own_first : 0);
+        end = larger(end, is_span ? own_end : int(P::keys));
+        first_clear = larger(first_clear, own_first);
+        end_clear = smaller(end_clear, is_span && is_zero != 0 ? own_end : 0);
       }
       first_ = across_warp(first, smaller) / P::tile_keys;
       count_ = ceil_div(across_warp(end, larger), P::tile_keys) - first_;
