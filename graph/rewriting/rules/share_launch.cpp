@@ -92,7 +92,7 @@ OperatorPtr identity_of(DataType type) {
 
 Patch share_launch(const Site& site) {
   const bool appends = site.root.as<Append>() != nullptr;
-  if (!site.options.fuse || !(appends || site.root.as<Pointwise>() != nullptr) ||
+  if (!site.options.fuse || (!appends && site.root.as<Pointwise>() == nullptr) ||
       !is_small_work(appends ? site.root.input(1) : site.root.output()))
     return {};
   Graph& graph = site.root.output().graph();
