@@ -64,12 +64,12 @@ const std::vector<Case> cases{
     {"relu6", "cudnn compiled #1", [](TestGraph& t) { return consumed(t, min(max(t.biased(t.conv(activation(t, {1, 16, 8, 8}), 48, square(1))), 0), 6)); }},
     {"depthwise", "cudnn bare #1 + pointwise", [](TestGraph& t) { return consumed(t, min(max(t.biased(t.conv(activation(t, {2, 48, 10, 10}), 48, square(3, 1, 1), 48)), 0), 6)); }},
     {"groups", "cudnn bare #1", [](TestGraph& t) { return consumed(t, t.conv(activation(t, {1, 32, 9, 9}), 32, square(3, 1, 2, 2), 4)); }},
-    {"image", "cudnn bare #1 + pointwise", [](TestGraph& t) { return max(t.biased(t.conv(t.input({1, 3, 20, 20}), 16, square(7, 2, 3))), 0); }},
+    {"image", "cudnn bare #1 + pointwise", [](TestGraph& t) { return consumed(t, max(t.biased(t.conv(t.input({1, 3, 20, 20}), 16, square(7, 2, 3))), 0)); }},
     {"late residual", "cudnn bare #1 + pointwise", [](TestGraph& t) {
        const Value x = activation(t, {1, 16, 6, 6});
        return consumed(t, abs(t.conv(activation(t, {1, 16, 6, 6}), 16, square(3, 1, 1))) - x); }},
-    {"one axis", "cudnn bare #1 + pointwise", [](TestGraph& t) { return t.conv(t.input({2, 5, 21}), 7, {{3, 2, 1, 0, 1}}); }},
-    {"three axes", "cudnn bare #1 + pointwise", [](TestGraph& t) { return t.conv(t.input({1, 8, 5, 6, 7}), 8, Window(3, {3, 1, 1, 1, 1})); }},
+    {"one axis", "cudnn bare #1", [](TestGraph& t) { return t.conv(t.conv(t.input({2, 5, 21}), 8, {{3, 2, 1, 0, 1}}), 8, {{1, 1, 1, 0, 0}}); }},
+    {"three axes", "cudnn bare #1", [](TestGraph& t) { return t.conv(t.conv(t.input({1, 8, 5, 6, 7}), 8, Window(3, {3, 1, 1, 1, 1})), 8, Window(3, {1, 1, 1, 0, 0})); }},
     {"scaled sum", "cublaslt fused #1", [](TestGraph& t) { return times(t.input({2, 19, 40}), t.weights({40, 24})) * 0.5 + t.weights({24}) - t.input({2, 19, 24}); }},
     {"odd sizes", "cublaslt fused #1", [](TestGraph& t) { return max(times(t.input({5, 13}), t.weights({13, 7})) + t.weights({7}), 0); }},
     {"one column", "cublaslt bare #1", [](TestGraph& t) { return times(t.input({9, 16}), t.weights({16, 1})); }},
@@ -176,6 +176,16 @@ TEST(Libraries, NeverRoundALargeBiasOrTheSumsThatCancelIt) {
     const LibraryCall& call = *kernel.library;
     EXPECT_TRUE(call.compiles ? !call.epilogue.bias : call.result.layout.element == DataType::float32) << kernel.name();
   }
+}
+
+TEST(Libraries, NeverPassAFloat32ResultThroughFloat16) {
+  const Target target = with_libraries(Libraries::preferred);
+  TestGraph t;
+  t.graph.set_outputs({max(t.conv(activation(t, {2, 32, 9, 11}), 40, square(3, 1, 1)), 0)});
+  const std::vector<Kernel> kernels = plan(t.graph, target).tasks.back().candidates(target);
+  ASSERT_FALSE(kernels.empty());
+  for (const Kernel& kernel : kernels)
+    EXPECT_TRUE(!kernel.library || kernel.library->result.layout.element == DataType::float32) << kernel.name();
 }
 
 TEST(Libraries, AsTheBaselineGetEveryProduct) {

@@ -131,6 +131,13 @@ std::vector<KernelCase> recurrence_cases() {
              t, {.length = 3, .batch = 1, .directions = 1, .size = 524, .resets = true, .has_lengths = true})};
        },
        1e-4},
+      {"recurrence_in_a_cluster", "recurrence", fp32,
+       [](T& t) {
+         return Values{recurrent(
+             t, {.length = 5, .batch = 5, .directions = 2, .size = 226, .has_lengths = true, .fixed_weights = false})};
+       },
+       1e-4},
+      {"recurrence_in_passes", "recurrence", portable, [](T& t) { return Values{recurrent(t, {3, 3, 1, 200})}; }, 1e-4},
       {"recurrence_of_narrowed_weights", "recurrence", fp16, [](T& t) { return Values{recurrent(t, {3, 1, 2, 128})}; },
        1e-4},
       {"recurrence_of_halves", "recurrence", fp16,

@@ -201,6 +201,8 @@ std::optional<LibraryCall> LibraryProduct::call(const Problem& problem, Anchored
                       (output.layout.element == DataType::float32 ? library == Library::cublaslt || compiles
                                                                   : library == Library::cublaslt && needs_wide_bias);
   const DataType type = widens ? DataType::float32 : element_;
+  // A result that is stored in float32 may need its range, and nothing would notice an overflow on the way there.
+  if (type == DataType::float16 && output.layout.element == DataType::float32) return std::nullopt;
   const std::int64_t columns = output.layout.shape[column_axis()].pin();
   const auto can_add = [&](const Operand& term) { return term.layout.element == type && is_packed(pin(term.layout)); };
   auto [fused, remainder] =

@@ -1,39 +1,51 @@
-// All the steps of a recurrent layer. A block takes one direction of a few sequences, so it never waits for another.
-// Each thread multiplies by the same weights in every step, and keeps as many of them in shared memory as fit.
+// All the steps of a recurrent layer. A block, or on Hopper a cluster that shares out the units, takes one direction of
+// a few sequences, so it never waits for another.
 #pragma once
 
-#include "kernels/cuda/device/block.cuh"
 #include "kernels/cuda/device/epilogue.cuh"
 #include "kernels/cuda/device/team.cuh"
 #include "kernels/cuda/device/workspace.cuh"
+#include "kernels/cuda/families/recurrence/exchange.cuh"
+#include "kernels/cuda/families/recurrence/weights.cuh"
 
 namespace inferfuse {
 
 template <class P>
 class RecurrenceKernel {
   using T = Wide<typename P::Output::Stored>;
-  using Weights = Vector<typename P::Weights::Stored, P::vector>;
+  using Weights = RecurrentWeights<P, T>;
+  /// What a step's input adds to a unit's gates.
+  struct GateInputs {
+    typename P::Inputs::Stored values[P::gates];
+  };
 
-  // A plane holds one number for each unit of each sequence. The gates' products come first, then the states, and then
-  // what a product multiplies in place of the hidden state.
+  // A plane holds one number for each of the block's units in each sequence. The gates' products come first, then the
+  // states, and then what a product multiplies in place of the hidden state.
   static constexpr int first_state = P::gates;
   static constexpr int spare = first_state + P::states;
   static constexpr int operand_count = P::gates + spare + P::parameters;
-  static constexpr int columns_per_pass = P::threads / P::lanes;
-  static constexpr int loads_per_column = ceil_div(P::size / P::vector, P::lanes);
+  static constexpr int products_per_step = P::plain_gates < P::gates ? 2 : 1;
 
-  const int direction_ = blockIdx.x % P::directions;
-  const int first_row_ = blockIdx.x / P::directions * P::rows;
+  const int rank_ = blockIdx.x % P::cluster;
+  const int direction_ = blockIdx.x / P::cluster % P::directions;
+  const int first_row_ = blockIdx.x / P::cluster / P::directions * P::rows;
   const int rows_ = smaller(P::rows, P::batch - first_row_);
+  const int first_unit_ = rank_ * P::units;
+  const int units_ = smaller(P::units, P::size - first_unit_);
   T* planes_;
 
   explicit __forceinline__ RecurrenceKernel(const auto& arguments) {
-    const int64 per_block = round_up((spare + 1) * P::rows * P::size, 16 / sizeof(T));
+    const int64 per_block = round_up((spare + 1) * P::rows * P::units, 16 / sizeof(T));
     planes_ = P::shared_states > 0 ? &dynamic_shared<T>() : workspace_of<T, P>(arguments) + blockIdx.x * per_block;
   }
 
   __forceinline__ T& at(int plane, int row, int unit) const {
-    return planes_[(plane * P::rows + row) * P::size + unit];
+    return planes_[(plane * P::rows + row) * P::units + unit];
+  }
+
+  /// It follows the planes.
+  __forceinline__ auto& exchange() const {
+    return reinterpret_cast<StateExchange<T, P::cluster, P::tile, P::units>&>(at(spare + 1, 0, 0));
   }
 
   /// The row of a tensor of [time, batch, directions, ...].
@@ -46,9 +58,13 @@ class RecurrenceKernel {
     return true;
   }
 
+  __forceinline__ bool has_unit(int index) const { return index < rows_ * P::units && index % P::units < units_; }
+
   /// Calls `body(row, unit)`, and waits for the whole block. A unit is always the same thread's.
   __forceinline__ void each_unit(const auto& body) const {
-    for (int i = threadIdx.x; i < rows_ * P::size; i += P::threads) body(i / P::size, i % P::size);
+    for (int i = threadIdx.x; i < P::rows * P::units; i += P::threads) {
+      if (has_unit(i)) body(i / P::units, i % P::units);
+    }
     __syncthreads();
   }
 
@@ -56,8 +72,17 @@ class RecurrenceKernel {
   __forceinline__ void load_states(const auto& arguments, List<Initial...>) const {
     each_unit([&](int row, int unit) {
       int plane = first_state;
-      ((at(plane++, row, unit) = Initial::template load<1>(arguments, row_at(0, row), unit)[0]), ...);
+      ((at(plane++, row, unit) = Initial::template load<1>(arguments, row_at(0, row), first_unit_ + unit)[0]), ...);
     });
+  }
+
+  __forceinline__ GateInputs load_inputs(const auto& arguments, int time, int row, int unit) const {
+    GateInputs inputs;
+#pragma unroll
+    for (int i = 0; i < P::gates; ++i)
+      inputs.values[i] =
+          P::Inputs::template load_stored<1>(arguments, row_at(time, row), i * P::size + first_unit_ + unit)[0];
+    return inputs;
   }
 
   /// Copies a plane to the spare one, rounded as graph/operators/recurrence.h says.
@@ -75,52 +100,18 @@ class RecurrenceKernel {
     });
   }
 
-  /// The thread's load number `slot` of each step. The first step fills the slots.
-  __forceinline__ Weights load_weights(const auto& arguments, int column, int depth, int slot, bool is_first) const {
-    Weights* const kept = reinterpret_cast<Weights*>(&dynamic_shared<uint8>() + P::shared_states);
-    if (slot < P::slots && !is_first) return kept[slot * P::threads + threadIdx.x];
-    const Weights weights =
-        P::Weights::template load_stored<P::vector>(arguments, direction_ * P::gates * P::size + column, depth);
-    if (slot < P::slots) kept[slot * P::threads + threadIdx.x] = weights;
-    return weights;
-  }
-
-  /// Multiplies a plane by the weights of the gates from First to before Last.
+  /// Multiplies a plane by the weights of the gates from First to before Last. `number` counts the products.
   template <int First, int Last>
-  __forceinline__ void multiply(const auto& arguments, int plane, bool is_first) const {
+  __forceinline__ void multiply(const auto& arguments, const Weights& weights, int plane, int number) const {
     if constexpr (P::quantises) {
       round_to_levels(plane);
       plane = spare;
     }
-    constexpr int earlier_passes = ceil_div(First * P::size, columns_per_pass);
-    const int lane = threadIdx.x % P::lanes;
-    for (int top = 0; top < rows_; top += P::tile) {
-      for (int pass = 0; pass < ceil_div((Last - First) * P::size, columns_per_pass); ++pass) {
-        const int column = First * P::size + pass * columns_per_pass + threadIdx.x / P::lanes;
-        T sums[P::tile] = {};
-#pragma unroll 4
-        for (int load = 0; load < loads_per_column; ++load) {
-          const int depth = (load * P::lanes + lane) * P::vector;
-          if (column >= Last * P::size || depth >= P::size) continue;
-          const int slot = (earlier_passes + pass) * loads_per_column + load;
-          const auto weights = convert<T>(load_weights(arguments, column, depth, slot, is_first));
-#pragma unroll
-          for (int row = 0; row < P::tile; ++row) {
-            const auto left =
-                reinterpret_cast<const Vector<T, P::vector>&>(at(plane, smaller(top + row, rows_ - 1), depth));
-#pragma unroll
-            for (int i = 0; i < P::vector; ++i) sums[row] += left[i] * weights[i];
-          }
-        }
-#pragma unroll
-        for (int row = 0; row < P::tile; ++row) {
-#pragma unroll
-          for (int distance = 1; distance < P::lanes; distance *= 2)
-            sums[row] += __shfl_xor_sync(whole_warp, sums[row], distance);
-          if (lane == 0 && column < Last * P::size && top + row < rows_)
-            at(column / P::size, top + row, column % P::size) = sums[row];
-        }
-      }
+    const T* left = &at(plane, 0, 0);
+    if constexpr (P::cluster > 1) left = exchange().template gather<P::threads>(left, rank_, number);
+    for (int top = 0; top < P::rows; top += P::tile) {
+      weights.template multiply<First, Last, P::cluster * P::units>(
+          arguments, left + top * P::units, [&](int gate, int row, int unit, T sum) { at(gate, top + row, unit) = sum; });
     }
     __syncthreads();
   }
@@ -136,17 +127,17 @@ class RecurrenceKernel {
 
   /// Applies the formulas to one unit. Their results go to the planes from `plane` down.
   template <class... Formulas>
-  __forceinline__ void update(const auto& arguments, List<Formulas...>, int plane, int time, int row, int unit) const {
+  __forceinline__ void update(const auto& arguments, List<Formulas...>, int plane, const GateInputs& inputs, int row,
+                              int unit) const {
     T operands[operand_count];
 #pragma unroll
-    for (int i = 0; i < P::gates; ++i)
-      operands[i] = P::Inputs::template load<1>(arguments, row_at(time, row), i * P::size + unit)[0];
+    for (int i = 0; i < P::gates; ++i) operands[i] = convert<T>(inputs.values[i]);
 #pragma unroll
     for (int i = 0; i < spare; ++i) operands[P::gates + i] = at(i, row, unit);
 #pragma unroll
     for (int i = 0; i < P::parameters; ++i)
       operands[P::gates + spare + i] =
-          P::Parameters::template load<1>(arguments, direction_ * P::parameters + i, unit)[0];
+          P::Parameters::template load<1>(arguments, direction_ * P::parameters + i, first_unit_ + unit)[0];
     const auto keep = [&](T value) {
       if (plane < spare) operands[P::gates + plane] = value;
       at(plane--, row, unit) = value;
@@ -154,16 +145,25 @@ class RecurrenceKernel {
     (keep(evaluate<Formulas>(operands)), ...);
   }
 
-  __forceinline__ void step(const auto& arguments, int time, bool is_first) const {
-    multiply<0, P::plain_gates>(arguments, first_state, is_first);
+  __forceinline__ void step(const auto& arguments, const Weights& weights, int trip) const {
+    const int time = P::backwards || direction_ > 0 ? P::length - 1 - trip : trip;
+    // The inputs of a thread's first unit, which is often its only one, arrive during the product.
+    GateInputs early{};
+    if (has_unit(threadIdx.x)) early = load_inputs(arguments, time, threadIdx.x / P::units, threadIdx.x % P::units);
+    const auto inputs_of = [&](int row, int unit) {
+      return row * P::units + unit < P::threads ? early : load_inputs(arguments, time, row, unit);
+    };
+
+    multiply<0, P::plain_gates>(arguments, weights, first_state, trip * products_per_step);
     if constexpr (P::plain_gates < P::gates) {
-      each_unit([&](int row, int unit) { update(arguments, typename P::Resets(), spare, time, row, unit); });
-      multiply<P::plain_gates, P::gates>(arguments, spare, is_first);
+      each_unit([&](int row, int unit) { update(arguments, typename P::Resets(), spare, inputs_of(row, unit), row, unit); });
+      multiply<P::plain_gates, P::gates>(arguments, weights, spare, trip * products_per_step + 1);
     }
     each_unit([&](int row, int unit) {
       const bool is_running = lasts(arguments, row, time);
-      if (is_running) update(arguments, typename P::Updates(), spare - 1, time, row, unit);
-      P::Output::store(arguments, row_at(time, row), unit, splat<1>(is_running ? at(first_state, row, unit) : 0));
+      if (is_running) update(arguments, typename P::Updates(), spare - 1, inputs_of(row, unit), row, unit);
+      P::Output::store(arguments, row_at(time, row), first_unit_ + unit,
+                       splat<1>(is_running ? at(first_state, row, unit) : 0));
     });
   }
 
@@ -171,14 +171,16 @@ class RecurrenceKernel {
   static __forceinline__ void run(const auto& arguments) {
     const RecurrenceKernel block(arguments);
     let_next_kernel_start();
+    if constexpr (P::cluster > 1) block.exchange().initialise();
+    if (!P::Weights::is_constant) wait_for_earlier_kernels();
+    const Weights weights(arguments, block.direction_, block.first_unit_, block.units_);
     wait_for_earlier_kernels();
     block.load_states(arguments, typename P::InitialStates());
-    for (int trip = 0; trip < P::length; ++trip)
-      block.step(arguments, P::backwards || block.direction_ > 0 ? P::length - 1 - trip : trip, trip == 0);
+    for (int trip = 0; trip < P::length; ++trip) block.step(arguments, weights, trip);
     block.each_unit([&](int row, int unit) {
       for (int state = 0; state < P::states; ++state) {
         const T last = block.lasts(arguments, row, 0) ? block.at(first_state + state, row, unit) : 0;
-        P::Output::store(arguments, block.row_at(P::length + state, row), unit, splat<1>(last));
+        P::Output::store(arguments, block.row_at(P::length + state, row), block.first_unit_ + unit, splat<1>(last));
       }
     });
   }
