@@ -16,6 +16,11 @@ class LeftRows {
   using Values = Vector<float, vector>;
 
  public:
+  /// Starts fetching the prologue's constants, before the wait for earlier kernels.
+  static __forceinline__ void prefetch(const auto& arguments) {
+    if constexpr (P::has_prologue) for_each_own([&](int first) { P::Prologue::prefetch_constants(arguments, first); });
+  }
+
   /// All of a block's threads must call it, after the wait for earlier kernels.
   static __forceinline__ void prepare(const auto& arguments) {
     if constexpr (P::has_prologue) {
@@ -56,6 +61,7 @@ class LeftRows {
     }
   }
 
+  /// Each kind of term has shared memory of its own, so one barrier is enough.
   static __forceinline__ float mean_of(const auto& term) {
     float sum = 0;
     for_each_own([&](int first) {
@@ -63,7 +69,14 @@ class LeftRows {
 #pragma unroll
       for (int i = 0; i < vector; ++i) sum += term(values[i]);
     });
-    return scan_team<P::threads>(sum, 0.0f, [](float a, float b) { return a + b; }).total / P::depth;
+    __shared__ Vector<float, P::threads / warp_size> of_warps;
+    sum = across_warp(sum, [](float a, float b) { return a + b; });
+    if (lane_index() == 0) of_warps[threadIdx.x / warp_size] = sum;
+    __syncthreads();
+    float total = 0;
+#pragma unroll
+    for (const float part : of_warps.elements) total += part;
+    return total * (1.0f / P::depth);
   }
 
   static __forceinline__ void finish(const auto& arguments, const auto& normed) {

@@ -32,8 +32,8 @@ Choice choose_family(const Graph& body, const Target& target) {
   for (const Family* family :
        {&attention::family,      &mma_attention::family, &chain::family,      &depthwise::family,
         &gate::family,           &sliding_stem::family,  &stem::family,       &window::family,
-        &halo::family,           &tensor_core::family,   &mma::family,        &tiled::family,
-        &few_rows::family,       &packed_rows::family,   &dequantise::family, &rows::family,
+        &few_rows::family, &halo::family,           &tensor_core::family,   &mma::family,        &tiled::family,
+        &packed_rows::family,   &dequantise::family, &rows::family,
         &reduce::family,         &statistics::family,    &resample::family,   &pointwise::family,
         &gather::family,         &pad::family,           &scatter::family,    &reinterpret::family,
         &integer_matmul::family, &update::family,        &recurrence::family, &sample::family,

@@ -62,6 +62,19 @@ Values skipping_attention(T& t) {
                 heads(t, 433, 24, Type));
 }
 
+/// No mask, so the softmax applies the scale. It subtracts a large peak first.
+template <DataType Type, int Sixteenths>
+Values scaled_attention(T& t) {
+  const Value products = matmul(heads(t, 200, 16, Type), transpose(heads(t, 421, 16, Type), {0, 1, 3, 2}));
+  return attend(products * (Sixteenths / 16.0), heads(t, 421, 16, Type));
+}
+
+/// More heads than start together.
+Values skipping_in_many_heads(T& t) {
+  const Value products = matmul(t.input({2, 9, 401, 8}, half), transpose(t.input({2, 9, 433, 8}, half), {0, 1, 3, 2}));
+  return {mix(products * 0.125 + constant(t.graph, windowed_mask(half, 401, 433, 1000)), t.input({2, 9, 433, 8}, half))};
+}
+
 /// So few queries that blocks split the keys. The first query sees none of the first parts.
 template <DataType Type>
 Values split_attention(T& t) {
@@ -89,6 +102,9 @@ std::vector<KernelCase> attention_cases() {
       {"attention_skips_causally", "attention", fp32, skipping_attention<half, 1000>, 3e-3},
       {"attention_skips_outside_a_window", "key_spans", fp16, skipping_attention<DataType::float32, 330>, 3e-3},
       {"mma_attention_skips_outside_a_window", "key_spans", portable, skipping_attention<DataType::float32, 150>, 2e-6},
+      {"attention_skips_in_many_heads", "attention", fp32, skipping_in_many_heads, 3e-3},
+      {"attention_scaled", "attention", fp32, scaled_attention<half, 3>, 3e-3},
+      {"attention_of_huge_scores", "attention", fp16, scaled_attention<DataType::float32, 1'999'999'999>, 3e-3},
       {"attention_splits_keys", "attention", fp32, split_attention<half>, 3e-3},
       {"mma_attention_splits_keys", mma, fp32, split_attention<DataType::float32>, 2e-6},
       {"mma_attention_odd_length", mma, portable, odd_length, 3e-3},

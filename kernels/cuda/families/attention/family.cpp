@@ -22,6 +22,7 @@ struct Tiling {
   std::int64_t occupancy;
   std::int64_t shared_bytes;
   std::int64_t passes = 1;
+  bool overlaps = false;
 };
 
 /// It gives no reasons, since the `mma_attention` family, which comes next, has them.
@@ -34,35 +35,48 @@ std::string decline(const Graph& body, const Target& target) {
   return fits ? "" : std::string(other_operators);
 }
 
-/// The keys in one, two, four or more even tiles, for one or two warpgroups.
+/// Sets the stages, the shared memory and the occupancy. Returns whether the tiling fits.
+bool allocate(Tiling& tiling, const Attention& nodes, std::int64_t keys, const Target& target) {
+  const std::int64_t key_chunks = ceil_div(nodes.queries().sizes().back().pin(), chunk);
+  const std::int64_t value_chunks = ceil_div(nodes.values().sizes().back().pin(), chunk);
+  // Overlapping keeps one tile's rounded weights beside the next one's scores.
+  const std::int64_t registers = tiling.keys / 2 + value_chunks * 32 + 32 + (tiling.overlaps ? tiling.keys / 4 + 8 : 0);
+  tiling.stages = tiling.overlaps ? 4 : std::min<std::int64_t>(ceil_div(keys, tiling.keys), 2);
+  tiling.shared_bytes =
+      (key_chunks + value_chunks) * (tiling.warpgroups * wgmma_rows + tiling.stages * tiling.keys) * step_bytes + 1024;
+  const auto fits = [&](std::int64_t blocks) {
+    return tiling.shared_bytes <= target.shared_bytes_per_block(blocks) &&
+           registers <= register_limit(tiling.warpgroups * warpgroup_threads, blocks);
+  };
+  while (fits(tiling.occupancy + 1)) ++tiling.occupancy;
+  return tiling.occupancy > 0;
+}
+
+/// The keys in even tiles, for up to three warpgroups. The most promising comes first.
 std::vector<Tiling> tilings(const Attention& nodes, const Target& target) {
   // Where the keys vary, one kernel serves any number. Narrow tiles waste less of a short sequence.
   const Size& given_keys = nodes.keys().sizes().back();
   const bool keys_vary = varies(given_keys, target);
   const std::int64_t keys = keys_vary ? long_sequence : given_keys.pin();
   const std::int64_t usual = keys_vary && !reaches(given_keys, long_sequence, target) ? 64 : 128;
-  const std::int64_t key_chunks = ceil_div(nodes.queries().sizes().back().pin(), chunk);
-  const std::int64_t value_chunks = ceil_div(nodes.values().sizes().back().pin(), chunk);
   std::vector<Tiling> list;
+  const auto offer = [&](std::int64_t warpgroups, std::int64_t widest, bool overlaps) {
+    if (std::ssize(list) >= target.breadth || (warpgroups > 1 && nodes.queries().sizes().rbegin()[1] <= wgmma_rows))
+      return;
+    Tiling tiling{.warpgroups = warpgroups,
+                  .keys = round_up(ceil_div(keys, ceil_div(keys, widest)), wgmma_column_unit),
+                  .overlaps = overlaps};
+    const auto is_same = [&](const Tiling& t) {
+      return t.warpgroups == warpgroups && t.keys == tiling.keys && t.overlaps == overlaps;
+    };
+    if (std::ranges::none_of(list, is_same) && allocate(tiling, nodes, keys, target)) list.push_back(tiling);
+  };
   for (const std::int64_t warpgroups : {1, 2}) {
-    if (warpgroups > 1 && (std::ssize(list) >= target.breadth || nodes.queries().sizes().rbegin()[1] <= wgmma_rows))
-      break;
-    for (const std::int64_t widest : {usual, 192 - usual, std::int64_t{208}}) {
-      const std::int64_t tiles = ceil_div(keys, widest);
-      Tiling tiling{warpgroups, round_up(ceil_div(keys, tiles), wgmma_column_unit)};
-      const std::int64_t registers = tiling.keys / 2 + value_chunks * 32 + 32;
-      if (std::ranges::any_of(list,
-                              [&](const Tiling& t) { return t.warpgroups == warpgroups && t.keys == tiling.keys; }))
-        continue;
-      tiling.stages = std::min<std::int64_t>(ceil_div(keys, tiling.keys), 2);
-      tiling.shared_bytes =
-          (key_chunks + value_chunks) * (warpgroups * wgmma_rows + tiling.stages * tiling.keys) * step_bytes + 1024;
-      const auto fits = [&](std::int64_t blocks) {
-        return tiling.shared_bytes <= target.shared_bytes_per_block(blocks) &&
-               registers <= register_limit(warpgroups * warpgroup_threads, blocks);
-      };
-      while (fits(tiling.occupancy + 1)) ++tiling.occupancy;
-      if (tiling.occupancy > 0 && std::ssize(list) < target.breadth) list.push_back(tiling);
+    for (const std::int64_t widest : {usual, 192 - usual, std::int64_t{208}}) offer(warpgroups, widest, false);
+  }
+  for (const std::int64_t warpgroups : {3, 2, 1}) {
+    for (const std::int64_t widest : {128, 64}) {
+      if (keys > 3 * widest) offer(warpgroups, widest, true);
     }
   }
   return list;
@@ -76,7 +90,7 @@ std::vector<Tiling> with_passes(std::vector<Tiling> list, const Attention& nodes
   for (std::size_t i = 0, count = list.size(); i < count; ++i) {
     Tiling tiling = list[i];
     tiling.passes = ceil_div(scores.rbegin()[1], tiling.warpgroups * wgmma_rows);
-    if (tiling.passes > 1 && tiling.stages * tiling.keys >= scores.back() && heads > target.multiprocessors / 2)
+    if (tiling.passes > 1 && !tiling.overlaps && tiling.stages * tiling.keys >= scores.back() && heads > target.multiprocessors / 2)
       list.push_back(tiling);
   }
   return list;
@@ -106,6 +120,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.constant("varies", batch_axes);
     writer.size("inner_batches", element_count(select_axes(shape, axes.inner_batch)));
     writer.constant("passes", tiling.passes);
+    writer.constant("overlaps", tiling.overlaps);
     writer.constant("columns", shape.back());
     writer.constant("unrolled_tiles",
                     !varies(key_tiles, target) && shares.takes_all_keys() && key_tiles <= 2 ? key_tiles : 1);
@@ -117,12 +132,12 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.use_wgmma(element, chunk);
     writer.limit_runs(1);
     shares.write(writer, problem);
-    writer.epilogue(Epilogue::inner(problem, nodes.scores, element), axes.flattened(), "ScoreEpilogue");
+    write_scores(writer, Epilogue::inner(problem, nodes.scores, element), axes.flattened());
     writer.limit_runs(2);
     write_warp_epilogue(writer, "Epilogue", epilogue, axes, round_up(shape.back().pin(), chunk),
                         can_stage(epilogue, axes));
     kernels.push_back(writer.finish(
-        fmt::format("{}x{}{}", tiling.warpgroups * wgmma_rows, tiling.keys, tiling.passes > 1 ? " in passes" : ""),
+        fmt::format("{}x{}{}", tiling.warpgroups * wgmma_rows, tiling.keys, tiling.passes > 1 ? " in passes" : tiling.overlaps ? " overlapped" : ""),
         {shares.blocks(), tiling.warpgroups * warpgroup_threads, tiling.occupancy, tiling.shared_bytes}));
     kernels.back().workspace_bytes = shares.workspace_bytes();
   }

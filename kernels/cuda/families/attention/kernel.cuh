@@ -3,6 +3,9 @@
 // Each warpgroup has 64 queries of one head, and the block walks through the keys in tiles. The softmax is online: a
 // row keeps its largest score so far and the total of its weights, and rescales its sums when the largest grows.
 // If all keys fit in shared memory at once, the block may make several passes over them, each with further queries.
+//
+// Over many tiles a warpgroup may overlap its work as FlashAttention-3 does: the tensor cores multiply the values of
+// one tile during the softmax of the next.
 #pragma once
 
 #include "kernels/cuda/device/hopper/ring.cuh"
@@ -27,6 +30,8 @@ struct AttentionKernel {
   using Masks = typename P::ScoreEpilogue::Operands;
   using Tiles = VisibleTiles<P, tile_queries>;
   using Scores = Accumulators<P::tile_keys>;
+  using Weights = Vector<uint32, 4>[P::tile_keys / patch_size];
+  using Sums = Accumulators<chunk>[value_chunks];
 
   struct Shared {
     SwizzledTile<tile_queries> queries[key_chunks];
@@ -63,7 +68,7 @@ struct AttentionKernel {
     load<value_map>(arguments, shared.values[turn % P::stages], head, tiles[turn] * P::tile_keys, arrival);
   }
 
-  static __forceinline__ void multiply_keys(const Shared& shared, int warp, int turn, Scores& scores) {
+  static __forceinline__ void start_scores(const Shared& shared, int warp, int turn, Scores& scores) {
     begin_products();
 #pragma unroll
     for (int slice = 0; slice < ceil_div(P::key_width, patch_size); ++slice) {
@@ -72,8 +77,6 @@ struct AttentionKernel {
       Wgmma<Element, P::tile_keys>::multiply(scores, queries.slice(slice % 4), keys.slice(slice % 4), slice > 0);
     }
     commit_products();
-    wait_for_products();
-    scores.pin();
   }
 
   static __forceinline__ int score_row(TilePlace place) {
@@ -91,27 +94,33 @@ struct AttentionKernel {
     (prefetch(Operands::address(arguments, score_row(place), key)), ...);
   }
 
-  static __forceinline__ void multiply_values(const Shared& shared, int turn, const Scores& weights,
-                                              Accumulators<chunk> (&sums)[value_chunks]) {
-    Vector<uint32, 4> left[P::tile_keys / patch_size];
+  static __forceinline__ void round_weights(const Scores& scores, Weights& weights) {
 #pragma unroll
     for (int patch = 0; patch < P::tile_keys / patch_size; ++patch)
-      left[patch] = bit_cast<Vector<uint32, 4>>(convert<Element>(weights.patches[patch]));
+      weights[patch] = bit_cast<Vector<uint32, 4>>(convert<Element>(scores.patches[patch]));
+  }
+
+  static __forceinline__ void pin(Sums& sums) {
 #pragma unroll
     for (auto& part : sums) part.pin();
+  }
+
+  static __forceinline__ void start_sums(const Shared& shared, int turn, const Weights& weights, Sums& sums) {
     begin_products();
 #pragma unroll
     for (int patch = 0; patch < P::tile_keys / patch_size; ++patch) {
 #pragma unroll
       for (int i = 0; i < value_chunks; ++i) {
         const SharedMatrix values(shared.values[turn % P::stages][i].row(patch * patch_size));
-        Wgmma<Element, chunk>::template multiply<true>(sums[i], left[patch], values.slice(0), true);
+        Wgmma<Element, chunk>::template multiply<true>(sums[i], weights[patch], values.slice(0), true);
       }
     }
     commit_products();
-    wait_for_products();
+  }
+
+  static __forceinline__ void shrink_sums(Sums& sums, const Vector<float, 2>& factors) {
 #pragma unroll
-    for (auto& part : sums) part.pin();
+    for (auto& part : sums) scale_rows(part.patches, factors);
   }
 
   static __forceinline__ void attend(const auto& arguments, Shared& shared, Finisher& finisher, TilePlace head,
@@ -126,36 +135,83 @@ struct AttentionKernel {
     }
 
     OnlineSoftmax softmax;
-    Accumulators<chunk> sums[value_chunks]{};
-#pragma unroll(P::unrolled_tiles)
-    for (int turn = 0; turn < tiles.count(); ++turn) {
-      const int tile = tiles[turn];
-      if (!tiles.is_clear(tile)) prefetch_masks(arguments, place, tile, Masks{});
+    Weights weights;
+    Sums sums{};
+    const auto await = [&](int turn) {
+      if (!tiles.is_clear(tiles[turn])) prefetch_masks(arguments, place, tiles[turn], Masks{});
       __syncwarp();
       if (turn == 0) shared.queries_loaded.wait(pass);
       shared.ring.await(turn);
+    };
+    // Returns the factors for the earlier sums. A warp beyond the last query only has to take part in the products.
+    const auto absorb = [&](int turn, Scores& scores) {
+      scores.pin();
+      const int rows = known_multiple<P::rows, tile_queries> ? patch_size : P::rows - place.row;
+      if (!P::overlaps && rows <= 0) return splat<2>(1.0f);
+      const int tile = tiles[turn];
+      const float scale = prepare_scores<P>(arguments, score_row(place), rows, tiles.is_clear(tile), tile, scores.patches, Masks{});
+      return softmax.absorb<Element>(scores.patches, scale);
+    };
+    // Refilling waits for every warp. With a lag, they need not keep in step.
+    const auto release = [&](int turn) {
+      constexpr int lag = P::overlaps ? 1 : 0;
+      if (turn + P::stages < tiles.count()) shared.ring.release(turn);
+      __syncwarp();
+      const int next = turn - lag + P::stages;
+      if (turn >= lag && next < tiles.count() && warp == 0 && elect_one()) load_keys(arguments, shared, head, tiles, next);
+    };
+
+    if constexpr (P::overlaps) {
       Scores scores;
-      multiply_keys(shared, warp, turn, scores);
-      if (pass + 1 < P::passes && turn + 1 == tiles.count()) {
-        __syncthreads();
-        if (warp == 0 && elect_one()) load_queries(arguments, shared, head, pass + 1);
+      await(0);
+      start_scores(shared, warp, 0, scores);
+      wait_for_products();
+      absorb(0, scores);
+      round_weights(scores, weights);
+      if (tiles.count() > 1) await(1);
+#pragma unroll 1
+      for (int turn = 1; turn < tiles.count(); ++turn) {
+        pin(sums);
+        start_scores(shared, warp, turn, scores);
+        start_sums(shared, turn - 1, weights, sums);
+        wait_for_products<1>();
+        const Vector<float, 2> shrink = absorb(turn, scores);
+        scores.pin();
+        // Its loop also keeps the assembler from moving the next wait above the exponentials.
+        if (turn + 1 < tiles.count()) await(turn + 1);
+        wait_for_products();
+        pin(sums);
+        scores.pin();
+        shrink_sums(sums, shrink);
+        round_weights(scores, weights);
+        release(turn - 1);
         __syncwarp();
       }
-      // A warp beyond the last query only has to take part in the products.
-      if (known_multiple<P::rows, tile_queries> || place.row < P::rows) {
-        const int rows = known_multiple<P::rows, tile_queries> ? patch_size : P::rows - place.row;
-        adjust_scores<P>(arguments, score_row(place), tiles.is_clear(tile) ? 0 : rows, tile, scores.patches, Masks{});
-        const Vector<float, 2> shrink = softmax.absorb(scores.patches);
-        if (turn > 0) {
-#pragma unroll
-          for (auto& part : sums) scale_rows(part.patches, shrink);
+      pin(sums);
+      start_sums(shared, tiles.count() - 1, weights, sums);
+      wait_for_products();
+      pin(sums);
+    } else {
+#pragma unroll(P::unrolled_tiles)
+      for (int turn = 0; turn < tiles.count(); ++turn) {
+        await(turn);
+        Scores scores;
+        start_scores(shared, warp, turn, scores);
+        wait_for_products();
+        if (pass + 1 < P::passes && turn + 1 == tiles.count()) {
+          __syncthreads();
+          if (warp == 0 && elect_one()) load_queries(arguments, shared, head, pass + 1);
+          __syncwarp();
         }
+        const Vector<float, 2> shrink = absorb(turn, scores);
+        if (turn > 0) shrink_sums(sums, shrink);
+        round_weights(scores, weights);
+        pin(sums);
+        start_sums(shared, turn, weights, sums);
+        wait_for_products();
+        pin(sums);
+        if (turn + P::stages < tiles.count()) release(turn);
       }
-      multiply_values(shared, turn, scores, sums);
-      if (turn + P::stages >= tiles.count()) continue;
-      shared.ring.release(turn);
-      __syncwarp();
-      if (warp == 0 && elect_one()) load_keys(arguments, shared, head, tiles, turn + P::stages);
     }
 
     const auto patch_of_sums = [&](int patch) -> Patch<float>& { return sums[patch / 4].patches[patch % 4]; };
@@ -172,7 +228,7 @@ struct AttentionKernel {
   static __forceinline__ void run(const auto& arguments) {
     Shared& shared = dynamic_shared<Shared>();
     const int warp = warp_index();
-    const uint32 block = arguments.plain.backwards ? P::blocks - 1 - blockIdx.x : blockIdx.x;
+    const uint32 block = attention_block<P>(arguments.plain.backwards);
     const uint32 batch = block / P::blocks_per_head;
     const TilePlace head{query_tile_of<P>(block) * P::passes * tile_queries, 0, int(batch % P::inner_batches),
                          int(batch / P::inner_batches)};

@@ -1,7 +1,9 @@
 #include "kernels/cuda/families/attention/nodes.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "graph/expressions/linear.h"
 #include "graph/operators/matmul.h"
 #include "graph/operators/pointwise.h"
 #include "graph/operators/softmax.h"
@@ -62,6 +64,17 @@ std::optional<Wish> attention_wish(const Graph& body, Value input, const Target&
   Axes order = all_axes(input.rank());
   if (input == nodes.keys()) std::iter_swap(order.end() - 1, order.end() - 2);
   return Wish{order, Wish::Need::aligned, tensor_core_element(input.element(), target).value_or(DataType::float32)};
+}
+
+void write_scores(KernelWriter& writer, const Epilogue& epilogue, const MatrixAxes& axes) {
+  writer.epilogue(epilogue, axes, "ScoreEpilogue");
+  // What the formula is where its masks are 0, if that is a modest positive factor.
+  const std::optional<LinearSum> sum = linear_sums(epilogue.expression).back();
+  const auto is_finite = [](const auto& term) { return std::isfinite(static_cast<float>(term.second)); };
+  const bool is_plain = sum && sum->offset == 0 && sum->factors.contains(epilogue.result) &&
+                        std::ranges::all_of(sum->factors, is_finite);
+  const double scale = is_plain ? sum->factors.at(epilogue.result) : 0;
+  writer.real_constant("plain_scale", scale > 1e-9 && scale < 1e9 ? static_cast<float>(scale) : 0);
 }
 
 }  // namespace inferfuse::cuda

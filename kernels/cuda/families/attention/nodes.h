@@ -1,7 +1,7 @@
 // What the two families for attention have in common.
 #pragma once
 
-#include "kernels/cuda/codegen/body.h"
+#include "kernels/cuda/codegen/writer.h"
 
 namespace inferfuse::cuda {
 
@@ -30,5 +30,8 @@ Attention match_attention(const Graph& body);
 
 /// Queries, keys and values each have their head's width innermost.
 std::optional<Wish> attention_wish(const Graph& body, Value input, const Target& target);
+
+/// Defines what softmax.cuh does to the first product's results.
+void write_scores(KernelWriter& writer, const Epilogue& epilogue, const MatrixAxes& axes);
 
 }  // namespace inferfuse::cuda

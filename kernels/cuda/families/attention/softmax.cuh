@@ -6,6 +6,14 @@
 
 namespace inferfuse {
 
+template <class P>
+__forceinline__ void hide_missing_keys(int first_key, Patch<float>& scores) {
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    if (first_key + lane_index() % 4 * 2 + i / 4 * 8 + i % 2 >= P::keys) scores[i] = -infinity();
+  }
+}
+
 /// Applies the scale and the masks, and hides keys that do not exist. There are `rows` queries from `first_row` on.
 /// The masks of any others count as 0.
 template <class P, class... Masks>
@@ -19,12 +27,26 @@ __forceinline__ void adjust_scores(const auto& arguments, int first_row, int row
     values =
         P::ScoreEpilogue::apply(values, convert<Wide<typename Masks::Stored>>(at.template load<Masks>(arguments))...);
     // A branch would hold up the next patch's loads.
-    if (!is_given<P::keys> && (P::key_tiles - 1) * P::tile_keys + (patch + 1) * patch_size <= P::keys) continue;
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      if (first_key + lane_index() % 4 * 2 + i / 4 * 8 + i % 2 >= P::keys) values[i] = -infinity();
-    }
+    if (is_given<P::keys> || (P::key_tiles - 1) * P::tile_keys + (patch + 1) * patch_size > P::keys)
+      hide_missing_keys<P>(first_key, values);
   }
+}
+
+/// Like adjust_scores(), but returns a factor that is yet to be applied. Where the formula is no more than that, the
+/// softmax can apply it for free.
+template <class P, class... Masks>
+__forceinline__ float prepare_scores(const auto& arguments, int first_row, int rows, bool is_clear, int tile,
+                                     Patch<float> (&scores)[P::tile_keys / patch_size], List<Masks...> masks) {
+  if (P::plain_scale == 0 || (sizeof...(Masks) > 0 && !is_clear)) {
+    adjust_scores<P>(arguments, first_row, is_clear ? 0 : rows, tile, scores, masks);
+    return 1;
+  }
+  if (!known_multiple<P::keys, P::tile_keys> && (tile + 1) * P::tile_keys > P::keys) {
+#pragma unroll
+    for (int patch = 0; patch < P::tile_keys / patch_size; ++patch)
+      hide_missing_keys<P>(tile * P::tile_keys + patch * patch_size, scores[patch]);
+  }
+  return P::plain_scale;
 }
 
 template <int Patches>
@@ -66,10 +88,11 @@ class OnlineSoftmax {
     return factors;
   }
 
-  /// Turns scores into weights in place, and returns the factors by which earlier sums must shrink.
-  template <int Patches>
-  __forceinline__ Vector<float, 2> absorb(Patch<float> (&scores)[Patches]) {
-    Vector<float, 2> peak = peak_;
+  /// Turns scores, times a positive scale, into weights in place. Returns the factors by which earlier sums must
+  /// shrink. The weights will be rounded to Element.
+  template <class Element, int Patches>
+  __forceinline__ Vector<float, 2> absorb(Patch<float> (&scores)[Patches], float scale) {
+    Vector<float, 2> peak = splat<2>(-infinity());
     for_each_in_rows(scores, [&](float score, int row) { peak[row] = fmaxf(peak[row], score); });
     Vector<float, 2> shift;
     Vector<float, 2> shrink;
@@ -77,15 +100,22 @@ class OnlineSoftmax {
     for (int row = 0; row < 2; ++row) {
       peak[row] = fmaxf(peak[row], __shfl_xor_sync(whole_warp, peak[row], 1));
       peak[row] = fmaxf(peak[row], __shfl_xor_sync(whole_warp, peak[row], 2));
+      peak[row] = fmaxf(peak_[row], __fmul_rn(peak[row], scale));
       // A row may be masked so far, and not later.
       shift[row] = peak[row] == -infinity() ? 0 : peak[row];
       shrink[row] = primitive::coarse::exp(peak_[row] - shift[row]);
       total_[row] *= shrink[row];
     }
     peak_ = peak;
-    // Subtracting comes first, because a mask of float32's lowest value would overflow when scaled.
+    // One instruction can scale and shift, but it rounds the shift. So a large one is subtracted first.
+    if (!is_short_float<Element> || __any_sync(whole_warp, fmaxf(fabsf(shift[0]), fabsf(shift[1])) > 512)) {
+      for_each_in_rows(scores, [&](float& score, int row) { score = __fmul_rn(score, scale) - shift[row]; });
+      scale = 1;
+      shift = {};
+    }
+    using primitive::coarse::log2_e;
     for_each_in_rows(scores, [&](float& score, int row) {
-      score = primitive::coarse::exp(score - shift[row]);
+      score = primitive::coarse::exp2(fmaf(score, scale * log2_e, shift[row] * -log2_e));
       total_[row] += score;
     });
     return shrink;
@@ -93,9 +123,9 @@ class OnlineSoftmax {
 
   /// Turns scores into weights once all have been absorbed.
   template <int Patches>
-  __forceinline__ void weigh(Patch<float> (&scores)[Patches]) const {
+  __forceinline__ void weigh(Patch<float> (&scores)[Patches], float scale) const {
     for_each_in_rows(scores, [&](float& score, int row) {
-      score = primitive::coarse::exp(score - (peak_[row] == -infinity() ? 0 : peak_[row]));
+      score = primitive::coarse::exp(__fmul_rn(score, scale) - (peak_[row] == -infinity() ? 0 : peak_[row]));
     });
   }
 

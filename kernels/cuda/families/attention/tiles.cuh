@@ -55,12 +55,21 @@ class VisibleTiles {
   int first_clear_key_, end_clear_key_;
 };
 
-/// Which tile of its head's queries a block has. Under a causal mask the last queries take longest, so they start
-/// first.
+/// The block's place in the order of heads, and within a head of queries or of the keys' parts.
+template <class P>
+__forceinline__ uint32 attention_block(bool backwards) {
+  if (!P::has_spans || P::splits_keys) return backwards ? P::blocks - 1 - blockIdx.x : blockIdx.x;
+  // Under a causal mask the last queries take longest, so they start first, among as many heads as the cache holds.
+  constexpr uint32 most_heads = 16;
+  const uint32 first_head = blockIdx.x / P::blocks_per_head / most_heads * most_heads;
+  const uint32 heads = smaller(uint32(P::blocks) / P::blocks_per_head - first_head, most_heads);
+  const uint32 index = blockIdx.x - first_head * P::blocks_per_head;
+  return (first_head + index % heads + 1) * P::blocks_per_head - 1 - index / heads;
+}
+
 template <class P>
 __forceinline__ int query_tile_of(uint32 block) {
-  if (P::splits_keys) return 0;
-  return P::has_spans ? P::blocks_per_head - 1 - blockIdx.x % P::blocks_per_head : block % P::blocks_per_head;
+  return P::splits_keys ? 0 : block % P::blocks_per_head;
 }
 
 }  // namespace inferfuse

@@ -22,7 +22,6 @@ WithPrologue match_nodes(const Graph& body) {
 
 std::string decline(const Graph& body, const Target& target) {
   const WithPrologue nodes = match_nodes(body);
-  // Without a prologue it is only ever a rival, for the tuner.
   if (!nodes.product || (!nodes.has_prologue() && varies(body, target))) return std::string(other_operators);
   const Node& product = *nodes.product.anchor;
   const ProductSizes sizes = ProductSizes::of(product);
@@ -38,7 +37,10 @@ std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
   return operand_wish(input, *match_nodes(body).product.anchor, target);
 }
 
-bool competes(const Graph& /*body*/, const Target& /*target*/) { return true; }
+/// From two rows on, the tensor cores may be faster.
+bool defers(const Graph& body, const Target& /*target*/) {
+  return ProductSizes::of(*match_nodes(body).product.anchor).rows > 1;
+}
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const WithPrologue nodes = match_nodes(problem.body);
@@ -75,6 +77,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family family{"few_rows", decline, wish, candidates, false, competes};
+const Family family{.name = "few_rows", .decline = decline, .wish = wish, .candidates = candidates, .defers = defers};
 
 }  // namespace inferfuse::cuda::few_rows

@@ -29,6 +29,7 @@ struct FewRowsKernel {
   static __forceinline__ void fetch(const auto& arguments, int column, int first, Weights& weights) {
     for_each_vector(first, [&](int load, int position) {
       weights[load] = P::Right::template load_stored<vector>(arguments, column, position);
+      if (position + round < P::depth) prefetch_line(P::Right::address(arguments, column, position + round));
     });
   }
 
@@ -39,11 +40,13 @@ struct FewRowsKernel {
 #pragma unroll
       for (int row = 0; row < P::rows; ++row) {
         const auto left = LeftRows<P>::template load<vector>(arguments, row, position);
+        float part = 0;
         // The last vector may reach into the padding of its line, which can hold anything.
 #pragma unroll
         for (int i = 0; i < vector; ++i) {
-          if (P::depth % vector == 0 || position + i < P::depth) sums[row] += left[i] * right[i];
+          if (P::depth % vector == 0 || position + i < P::depth) part += left[i] * right[i];
         }
+        sums[row] += part;
       }
     });
   }
@@ -68,6 +71,14 @@ struct FewRowsKernel {
     return own;
   }
 
+  /// Starts to load the epilogue's operands, and returns the function that applies it.
+  template <class... Operands>
+  static __forceinline__ auto with_operands(const auto& arguments, int row, int column, List<Operands...>) {
+    return [... stored = Operands::template load_stored<1>(arguments, row, column)](float total) {
+      return P::Epilogue::apply(splat<1>(total), convert<Wide<typename Operands::Stored>>(stored)...);
+    };
+  }
+
   static __forceinline__ void run(const auto& arguments) {
     const int index = (blockIdx.x * P::threads + threadIdx.x) / P::lanes;
     const int column = smaller(index, P::columns - 1);
@@ -75,9 +86,12 @@ struct FewRowsKernel {
     if (!P::Right::is_constant) wait_for_earlier_kernels();
     Weights weights;
     fetch(arguments, column, 0, weights);
-    typename P::Epilogue::template ForColumns<1> epilogue;
-    epilogue.hold(arguments, column);
+    P::Epilogue::prefetch_constants(arguments, column);
+    LeftRows<P>::prefetch(arguments);
     if (P::Right::is_constant) wait_for_earlier_kernels();
+    const int row = threadIdx.x % P::lanes;
+    const bool finishes = row < P::rows && index < P::columns;
+    const auto finish = with_operands(arguments, smaller(row, P::rows - 1), column, typename P::Epilogue::Operands{});
     LeftRows<P>::prepare(arguments);
 
     float sums[P::rows] = {};
@@ -87,9 +101,7 @@ struct FewRowsKernel {
       multiply(arguments, first, weights, sums);
     }
     const float total = add_lanes(sums);
-    const int row = threadIdx.x % P::lanes;
-    if (row < P::rows && index < P::columns)
-      P::Epilogue::Output::store(arguments, row, column, epilogue.evaluate(arguments, row, splat<1>(total)));
+    if (finishes) P::Epilogue::Output::store(arguments, row, column, finish(total));
   }
 };
 

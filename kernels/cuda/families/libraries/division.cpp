@@ -4,40 +4,13 @@
 #include <cmath>
 #include <numbers>
 
+#include "graph/expressions/linear.h"
 #include "graph/ir/build.h"
 #include "graph/numerics/precision.h"
 #include "graph/tensors/element.h"
 
 namespace inferfuse::cuda {
 namespace {
-
-/// `offset + sum(factor * operand)`, by the numbers of the expression's operands.
-struct Sum {
-  std::map<int, double> factors;
-  double offset = 0;
-
-  Sum plus(double factor, const Sum& other) const {
-    Sum sum{factors, offset + factor * other.offset};
-    for (const auto& [operand, own] : other.factors) sum.factors[operand] += factor * own;
-    return sum;
-  }
-};
-
-/// The step as a sum, if it is one. `earlier` has those of the steps before it.
-std::optional<Sum> as_sum(const Step& step, const std::vector<std::optional<Sum>>& earlier) {
-  using enum Primitive;
-  if (step.primitive == operand) return Sum{{{step.arguments[0], 1}}};
-  if (step.primitive == literal) return Sum{{}, step.number()};
-  if (arity(step.primitive) != 2) return std::nullopt;
-  const std::optional<Sum>& a = earlier[step.arguments[0]];
-  const std::optional<Sum>& b = earlier[step.arguments[1]];
-  if (!a || !b) return std::nullopt;
-  if (step.primitive == add || step.primitive == sub) return a->plus(step.primitive == add ? 1 : -1, *b);
-  if (step.primitive == mul && a->factors.empty()) return Sum{}.plus(a->offset, *b);
-  if (step.primitive == mul && b->factors.empty()) return Sum{}.plus(b->offset, *a);
-  if (step.primitive == div && b->factors.empty()) return Sum{}.plus(1 / b->offset, *a);
-  return std::nullopt;
-}
 
 int copy_literal(const Step& step, Expression& into) {
   if (is_floating(step.type)) return into.literal(step.number(), step.type);
@@ -68,12 +41,9 @@ class Divider {
       : epilogue_(epilogue), result_(result), steps_(epilogue.expression.steps()) {}
 
   Division divide(const Abilities& abilities) const {
-    std::vector<std::optional<Sum>> sums;
-    sums.reserve(steps_.size());
-    for (const Step& step : steps_) sums.push_back(is_floating(step.type) ? as_sum(step, sums) : std::nullopt);
-
+    const std::vector<std::optional<LinearSum>> sums = linear_sums(epilogue_.expression);
     for (int cut = static_cast<int>(steps_.size()) - 1; cut >= 0; --cut) {
-      const std::optional<Sum>& sum = sums[cut];
+      const std::optional<LinearSum>& sum = sums[cut];
       if (!sum || !sum->factors.contains(epilogue_.result)) continue;
       if (!abilities.sums && steps_[cut].primitive != Primitive::operand) continue;
       std::optional<Remainder> remainder = after(cut);
@@ -122,7 +92,7 @@ class Divider {
   }
 
   /// Folds the constants of a sum into one bias.
-  std::optional<FusedEpilogue> fuse(const Sum& sum) const {
+  std::optional<FusedEpilogue> fuse(const LinearSum& sum) const {
     const std::int64_t columns = epilogue_.output.layout.shape[result_.column_axis].pin();
     Graph graph;
     Value bias = broadcast(constant(graph, make_tensor(DataType::float64, {}, {sum.offset})), {columns});

@@ -86,7 +86,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.type("Queries", heads_of(writer, problem.operand(nodes.queries()), shape, false));
     writer.type("Keys", heads_of(writer, problem.operand(nodes.keys()), shape, true));
     writer.type("Values", heads_of(writer, problem.operand(nodes.values()), shape, false));
-    writer.epilogue(Epilogue::inner(problem, nodes.scores, element), axes, "ScoreEpilogue");
+    write_scores(writer, Epilogue::inner(problem, nodes.scores, element), axes);
     writer.constant("quantises_weights", nodes.quantiser != nullptr);
     if (nodes.quantiser != nullptr)
       writer.epilogue(Epilogue::inner(problem, {nodes.softmax, nodes.quantiser}, element), axes, "WeightEpilogue");

@@ -141,7 +141,7 @@ struct MmaAttentionKernel {
 
   static __forceinline__ void run(const auto& arguments) {
     Shared& shared = dynamic_shared<Shared>();
-    const uint32 block = arguments.backwards ? P::blocks - 1 - blockIdx.x : blockIdx.x;
+    const uint32 block = attention_block<P>(arguments.backwards);
     const int head = block / P::blocks_per_head;
     const int block_row = query_tile_of<P>(block) * tile_queries;
     const int first_query = warp_index() * patch_size;
@@ -165,9 +165,8 @@ struct MmaAttentionKernel {
         const int tile = tiles[turn];
         Patch<float> scores[score_patches];
         multiply_keys(shared, stage, first_query, scores);
-        adjust_scores<P>(arguments, first_row, tiles.is_clear(tile) ? 0 : rows, tile, scores,
-                         typename P::ScoreEpilogue::Operands{});
-        use_scores(stage, scores);
+        use_scores(stage, scores, prepare_scores<P>(arguments, first_row, rows, tiles.is_clear(tile), tile, scores,
+                         typename P::ScoreEpilogue::Operands{}));
       }
     };
 
@@ -175,19 +174,19 @@ struct MmaAttentionKernel {
     Patch<float> totals[value_patches]{};
     if constexpr (P::quantises_weights != 0) {
       // A weight can only be rounded once its row's total is known, which takes a first pass through the keys.
-      for_each_tile([&](const Stage& /*stage*/, auto& scores) { softmax.absorb(scores); });
+      for_each_tile([&](const Stage& /*stage*/, auto& scores, float scale) { softmax.absorb<float>(scores, scale); });
       const auto normalise = softmax.template normaliser<P::guarded>();
       __syncthreads();
-      for_each_tile([&](const Stage& stage, auto& scores) {
-        softmax.weigh(scores);
+      for_each_tile([&](const Stage& stage, auto& scores, float scale) {
+        softmax.weigh(scores, scale);
         normalise(scores);
 #pragma unroll
         for (int patch = 0; patch < score_patches; ++patch) scores[patch] = P::WeightEpilogue::apply(scores[patch]);
         multiply_values(stage, scores, splat<2>(1.0f), totals);
       });
     } else {
-      for_each_tile([&](const Stage& stage, auto& scores) {
-        const Vector<float, 2> shrink = softmax.absorb(scores);
+      for_each_tile([&](const Stage& stage, auto& scores, float scale) {
+        const Vector<float, 2> shrink = softmax.absorb<Element>(scores, scale);
         multiply_values(stage, scores, shrink, totals);
       });
       if constexpr (P::splits_keys) {

@@ -63,6 +63,7 @@ struct PackedRowsKernel {
     const int first_column = (blockIdx.x * P::threads + threadIdx.x) / warp_size * P::warp_columns;
     let_next_kernel_start();
     prefetch(arguments, first_column, lane);
+    LeftRows<P>::prefetch(arguments);
     wait_for_earlier_kernels();
     LeftRows<P>::prepare(arguments);
 

@@ -30,7 +30,7 @@ std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
 void define_formulas(KernelWriter& writer, const Problem& problem, const Node& node, std::int64_t operands) {
   const Recurrence::Cell& cell = node.as<Recurrence>()->cell;
   const auto define = [&](const std::string& name, const Expression& expression) {
-    Epilogue formula = Epilogue::inner(problem, {&node}, expression.type());
+    Epilogue formula = Epilogue::inner(problem, {&node}, problem.outputs[0].layout.element);
     formula.expression = expression;
     formula.result = -1;
     formula.computed_operands = static_cast<int>(operands);

@@ -23,7 +23,9 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const MatrixAxes axes{{order.begin(), order.end() - 1}, {order.back()}};
   const bool keeps_columns = std::ranges::count(tables, order.back(), &TapTable::axis) == 0;
   const Size columns = shape[order.back()];
-  const std::int64_t vector = planned_width(columns, keeps_columns ? 8 : 4, target);
+  const std::int64_t vector = keeps_columns ? planned_width(columns, 8, target) : 4;
+  const Size rows = element_count(shape) / columns;
+  const Size vectors_per_row = ceil_div(columns, vector);
 
   KernelWriter writer("resample", "ResampleKernel", target);
   const auto axis_type = [&](std::int64_t axis) {
@@ -39,14 +41,14 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   for (const std::int64_t axis : axes.rows | std::views::reverse) outer_axes.push_back(axis_type(axis));
   writer.type("OuterAxes", instantiate("List", outer_axes));
   writer.type("Columns", axis_type(order.back()));
-  writer.size("rows", element_count(shape) / columns);
-  writer.size("vectors_per_row", columns / vector);
+  writer.size("rows", rows);
+  writer.size("vectors_per_row", vectors_per_row);
   writer.constant("vector", vector);
   writer.constant("keeps_columns", keeps_columns);
-  writer.limit_runs(vector);
+  writer.limit_runs(keeps_columns ? vector : 1);
   writer.type("Input", writer.access(problem.operand(node.input(0)), axes));
   writer.epilogue(Epilogue(problem, nodes), axes);
-  return {writer.finish("", {ceil_div(element_count(shape) / vector, threads), threads})};
+  return {writer.finish("", {ceil_div(rows * vectors_per_row, threads), threads})};
 }
 
 }  // namespace

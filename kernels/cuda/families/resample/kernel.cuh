@@ -63,7 +63,7 @@ struct ResampleKernel {
       Values values;
 #pragma unroll
       for (int i = 0; i < P::vector; ++i)
-        values[i] = blend<Columns>(arguments, column + i,
+        values[i] = blend<Columns>(arguments, smaller(column + i * P::vectors_per_row, Columns::output - 1),
                                    [&](int at) { return P::Input::template load<1>(arguments, source, at); })[0];
       return values;
     }
@@ -83,11 +83,21 @@ struct ResampleKernel {
     const uint32 block = arguments.backwards ? P::blocks - 1 - blockIdx.x : blockIdx.x;
     const uint32 thread = block * P::threads + threadIdx.x;
     const uint32 row = thread / P::vectors_per_row;
-    const int column = thread % P::vectors_per_row * P::vector;
+    // Columns with taps of their own are dealt out in turns, so that neighbouring threads read neighbouring taps.
+    const int column = thread % P::vectors_per_row * (P::keeps_columns ? P::vector : 1);
     let_next_kernel_start();
     wait_for_earlier_kernels();
-    if (row < P::rows)
-      P::Epilogue::finish(arguments, row, column, sample(arguments, row, column, 0, 1, typename P::OuterAxes{}));
+    if (row >= P::rows) return;
+    const Values values = sample(arguments, row, column, 0, 1, typename P::OuterAxes{});
+    if constexpr (P::keeps_columns) {
+      P::Epilogue::finish(arguments, row, column, values);
+    } else {
+#pragma unroll
+      for (int i = 0; i < P::vector; ++i) {
+        const int own = column + i * P::vectors_per_row;
+        if (own < Columns::output) P::Epilogue::finish(arguments, row, own, splat<1>(values[i]));
+      }
+    }
   }
 };
 

@@ -46,7 +46,9 @@ std::string decline(const Graph& body, const Target& target) {
   return layer.standardise != nullptr ? FoldedNorm{*layer.standardise, layer.products}.objection() : "";
 }
 
-bool competes(const Graph& body, const Target& target) { return halo::family.decline(body, target).empty(); }
+bool competes(const Graph& body, const Target& target) {
+  return halo::family.decline(body, target).empty() || few_rows::family.decline(body, target).empty();
+}
 
 std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
   const Match layer = match_body(body);
