@@ -37,7 +37,8 @@ def gpu_of(value: Array) -> int | None:
 
 
 def is_on_gpu(value: Array) -> bool:
-    return gpu_of(value) is not None
+    # PyTorch's own attribute is many times quicker than its DLPack method.
+    return getattr(value, "is_cuda", None) is True or gpu_of(value) is not None
 
 
 def to_dlpack(value: Array, stream: int = _NO_ORDERING) -> object:
@@ -94,7 +95,7 @@ class _Torch(Library):
         return isinstance(value, self._torch.Tensor)
 
     def dense(self, value: Array) -> Array:
-        return value.detach().contiguous() if self.owns(value) else value
+        return value.detach().contiguous() if self.owns(value) and (value.requires_grad or not value.is_contiguous()) else value
 
     def output(self, info: TensorInfo, shape: Sequence[int]) -> Array:
         return self._torch.empty(shape, dtype=getattr(self._torch, info.dtype), device=self._device)

@@ -138,9 +138,24 @@ TEST_F(GraphsOnHopper, PatchOnlyTheLaunchesThatALongerCacheChanges) {
     context.run({{"x", Tensor(DataType::float32, {1, 8})}, {"mask", Tensor(DataType::float32, {1, total})}});
     return driver.patches;
   };
-  for (std::int64_t total = 1; total < 4; ++total) patches_for(total);
+  for (std::int64_t total = 1; total < 6; ++total) patches_for(total);
   // Those of the mask, and of the cache's new row.
-  for (std::int64_t total = 4; total < 200; ++total) ASSERT_EQ(patches_for(total), 2) << total;
+  for (std::int64_t total = 6; total < 200; ++total) ASSERT_EQ(patches_for(total), 2) << total;
+}
+
+TEST_F(GraphsOnHopper, AreLeftAloneUntilSizesThatChangeMostLaunchesSettle) {
+  if (const std::string reason = failure_of([] { nvrtc::version(); }); reason != "no error") GTEST_SKIP() << reason;
+  const std::string text = "g (float[rows, 8] x) => (float[] y) { a = Relu(x)  b = Relu(a)  y = Relu(b) }";
+  Context context(model_in(OnnxBuilder(text).bytes(), {.device = Device::cuda, .fuse = false, .threads = 1}));
+  std::vector<int> patches;
+  for (const std::int64_t rows : {9, 8, 7, 7, 7, 7, 7, 6}) {
+    driver.patches = 0;
+    driver.launches.clear();
+    context.run({{"x", Tensor(DataType::float32, {rows, 8})}});
+    patches.push_back(driver.patches);
+    EXPECT_EQ(driver.launches.size(), 3);
+  }
+  EXPECT_THAT(patches, ElementsAre(0, 0, 0, 0, 0, 3, 0, 0));
 }
 
 TEST_F(GraphsOnHopper, KeepACacheOnceAndNarrowFromTheStart) {

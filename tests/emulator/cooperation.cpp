@@ -117,10 +117,10 @@ Action decode_cooperation(const Statement& statement) {
   if (name == "barrier" && s.has("cluster")) return s.has("arrive") ? arrive_in_cluster : wait_for_cluster;
   if ((name == "bar" || name == "barrier") && (s.has("sync") || s.has("or"))) return synchronise_block(s);
   if (name == "shfl") return shuffle(s);
-  if (name == "vote" && s.has("ballot")) {
-    return [target = s[0], vote = s[1]](Warp& warp, Mask lanes) {
+  if (name == "vote" && (s.has("ballot") || s.has("any"))) {
+    return [target = s[0], vote = s[1], any = s.has("any")](Warp& warp, Mask lanes) {
       const Mask ballot = warp.true_lanes(vote) & lanes;
-      each_lane(lanes, [&](int lane) { warp[target][lane] = ballot; });
+      each_lane(lanes, [&](int lane) { warp[target][lane] = any ? Mask{ballot != 0} : ballot; });
       return true;
     };
   }

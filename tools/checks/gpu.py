@@ -215,6 +215,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--sanitize", type=words, metavar="A,B", help="in place of the steps, memcheck and racecheck on these families")
     add("--leave-out", type=words, default=[], metavar="A,B", help="the tests and cases with such a word in their name")
     add("--emulate", type=int, metavar="SM", help="on an emulated GPU of that architecture, 75, 80 or 90")
+    add("--as-turing", action="store_true", help="on a later GPU, with the kernels and the instructions of a T4")
     add("--prebuilt", action="store_true", help="build and install nothing")
     add("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="processes at once; by default one a core")
     add("--timeout", type=float, metavar="SECONDS", default=150, help="for one process; by default 150")
@@ -229,7 +230,12 @@ def main() -> int:
     if arguments.sanitize:
         require("compute-sanitizer")
         require("test-kernels")
-    arguments.leave_out += absent_kernels(require_gpu())
+    major = require_gpu()
+    if arguments.as_turing:
+        # The driver compiles Turing's PTX for the GPU at hand.
+        os.environ |= {"INFERFUSE_TEST_AS_TURING": "1", "INFERFUSE_PTX": "1"}
+        major = 7
+    arguments.leave_out += absent_kernels(major)
     jobs = sanitizer_jobs(arguments.sanitize) if arguments.sanitize else step_jobs(arguments)
     deadline = start + arguments.limit
     outcomes = run_all([job for job in jobs if job.step not in ALONE], arguments.jobs, arguments.timeout, deadline)

@@ -30,7 +30,7 @@ Choice choose_family(const Graph& body, const Target& target) {
   if (!choice.reasons.empty()) return choice;
   const bool is_quantised = std::ranges::any_of(body.nodes(), is_quantised_product);
   for (const Family* family :
-       {&attention::family,      &mma_attention::family, &chain::family,      &depthwise::family,
+       {&few_queries::family, &attention::family,      &mma_attention::family, &chain::family,      &depthwise::family,
         &gate::family,           &sliding_stem::family,  &stem::family,       &window::family,
         &few_rows::family, &halo::family,           &tensor_core::family,   &mma::family,        &tiled::family,
         &packed_rows::family,   &dequantise::family, &rows::family,

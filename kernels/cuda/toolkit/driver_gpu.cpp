@@ -1,6 +1,7 @@
 #include <array>
 #include <atomic>
 #include <bit>
+#include <cstdlib>
 
 #include "kernels/cuda/toolkit/driver_graph.h"
 #include "kernels/cuda/toolkit/host_transfers.h"
@@ -27,6 +28,10 @@ class DriverGpu final : public Gpu {
     target_.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     target_.shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR);
     if (target_.architecture < oldest_architecture) failed("{} is older than Turing", name());
+    if (std::getenv("INFERFUSE_TEST_AS_TURING") != nullptr) {
+      target_.architecture = oldest_architecture;
+      target_.shared_bytes = 64 << 10;
+    }
     CUcontext context = nullptr;
     check(driver().cuDevicePrimaryCtxRetain(&context, device), "creating a context");
     context_.reset(context, [device](CUcontext) { driver().cuDevicePrimaryCtxRelease(device); });

@@ -2,13 +2,17 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 
 namespace inferfuse::cuda {
 namespace {
 
-/// New sizes take the host a few microseconds for each launch. So a plan that has free ones is recorded in graphs that
-/// grow from this length, and the GPU runs each while the host patches the next.
+/// New sizes take the host a microsecond or two for each launch. So a plan that has free ones is recorded in graphs
+/// that grow from this length, and the GPU runs each while the host patches the next.
 constexpr std::size_t first_graph_length = 6;
+/// A graph that was patched throughout starts later than its kernels would one by one. So new sizes that change most
+/// launches get a graph only once they have run this often in a row.
+constexpr int runs_before_patching = 3;
 
 /// Null unless kernels can use that memory as one of the arena's buffers. They may read to the end of its last aligned
 /// block, which lies in the same page.
@@ -31,18 +35,18 @@ BoundProgram::BoundProgram(const SizedProgram& sized, std::size_t count, Workpla
              place_.flags),
       launches_(count),
       keys_(count),
-      is_stale_(count, true) {
+      is_stale_(count, true),
+      is_unrecorded_(count),
+      is_cut_(!program_->schedule.arena.bytes.is_constant() &&
+              std::ranges::all_of(program_->schedule.tasks, [](const Task& task) { return task.order.stream == 0; })) {
   const ChosenKernels& kernels = program_->kernels;
-  const bool is_cut =
-      !program_->schedule.arena.bytes.is_constant() &&
-      std::ranges::all_of(program_->schedule.tasks, [](const Task& task) { return task.order.stream == 0; });
   for (std::size_t task = 0; task < count; ++task) {
     if (const std::optional<LoadedKernel>& loaded = kernels[task]) {
       launches_[task].kernel = &loaded->kernel;
       keys_[task] = LaunchKey(loaded->kernel);
     }
     if (task == 0 || !kernels[task] || !kernels[task - 1] ||
-        (is_cut && task == 3 * segments_.back().begin + first_graph_length))
+        (is_cut_ && task == 3 * segments_.back().begin + first_graph_length))
       segments_.push_back({task});
     segments_.back().end = task + 1;
   }
@@ -101,7 +105,7 @@ void BoundProgram::enqueue(const InputViews& inputs, const OutputViews& outputs,
     copy(arena_.address_of(schedule.inputs[i]), inputs[i].data, schedule.inputs[i]);
   if (is_capturing) {
     // A graph cannot be launched into a capture.
-    for (const Segment& segment : segments_) refresh(segment);
+    for (std::size_t task = 0; task < launches_.size(); ++task) refresh(task);
     stream.capture(launches_);
   } else {
     replay(stream);
@@ -125,29 +129,50 @@ void BoundProgram::move(const Edge& edge, std::byte* address) {
   for (const std::size_t task : edge.users) is_stale_[task] = true;
 }
 
-void BoundProgram::refresh(const Segment& segment) {
-  for (std::size_t task = segment.begin; task < segment.end; ++task) {
-    if (is_stale_[task] && !keys_[task].matches(arena_)) {
-      Launch launch = bind(task);
-      if (segment.recording.handle) place_.gpu.patch(segment.recording, task - segment.begin, launch);
-      launches_[task] = std::move(launch);
-      keys_[task].update(arena_);
-    }
+bool BoundProgram::has_changed(std::size_t task) {
+  if (is_stale_[task] && keys_[task].matches(arena_)) is_stale_[task] = false;
+  return is_stale_[task];
+}
+
+const Launch& BoundProgram::refresh(std::size_t task) {
+  if (has_changed(task)) {
+    launches_[task] = bind(task);
+    keys_[task].update(arena_);
     is_stale_[task] = false;
+    is_unrecorded_[task] = true;
   }
+  return launches_[task];
+}
+
+void BoundProgram::replay(Segment& segment, Stream& stream) {
+  const auto tasks = std::views::iota(segment.begin, segment.end);
+  if (direct_runs_ > 0 && segment.recording.handle) {
+    for (const std::size_t task : tasks) stream.launch(refresh(task));
+    return;
+  }
+  for (const std::size_t task : tasks) {
+    refresh(task);
+    if (segment.recording.handle && is_unrecorded_[task])
+      place_.gpu.patch(segment.recording, task - segment.begin, launches_[task]);
+    is_unrecorded_[task] = false;
+  }
+  if (!segment.recording.handle)
+    segment.recording = place_.stream.record(std::span(launches_).subspan(segment.begin, tasks.size()));
+  stream.replay(segment.recording);
 }
 
 void BoundProgram::replay(Stream& stream) {
+  if (is_cut_) {
+    const auto tasks = std::views::iota(std::size_t{0}, launches_.size());
+    const auto changes = std::ranges::count_if(tasks, [&](std::size_t task) { return has_changed(task); });
+    direct_runs_ = 3 * changes > 2 * std::ssize(tasks) ? runs_before_patching : std::max(direct_runs_ - 1, 0);
+  }
   for (Segment& segment : segments_) {
     if (launches_[segment.begin].kernel == nullptr) {
       arena_.run_on_host(program_->schedule.tasks[segment.begin]);
-      continue;
+    } else {
+      replay(segment, stream);
     }
-    refresh(segment);
-    if (!segment.recording.handle)
-      segment.recording =
-          place_.stream.record(std::span(launches_).subspan(segment.begin, segment.end - segment.begin));
-    stream.replay(segment.recording);
   }
 }
 

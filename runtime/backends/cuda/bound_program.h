@@ -61,8 +61,10 @@ class BoundProgram {
   void add_edge(const Operand& operand);
   /// Puts an edge at `address` or, given null, in the arena.
   void move(const Edge& edge, std::byte* address);
-  /// Makes again those of the segment's launches that have changed, and gives them to its recording if it has one.
-  void refresh(const Segment& segment);
+  bool has_changed(std::size_t task);
+  /// Makes the task's launch again, if it has changed.
+  const Launch& refresh(std::size_t task);
+  void replay(Segment& segment, Stream& stream);
   void replay(Stream& stream);
 
   std::shared_ptr<const CudaProgram> program_;
@@ -76,6 +78,12 @@ class BoundProgram {
   std::vector<Edge> edges_;
   /// For each task, whether its buffers or sizes may have changed since its launch was made.
   std::vector<bool> is_stale_;
+  /// For each task, whether its launch is newer than its segment's recording.
+  std::vector<bool> is_unrecorded_;
+  /// Whether sizes are free and there is one stream. Only then do kernels ever run outside a graph.
+  bool is_cut_;
+  /// How many more runs launch the kernels one by one.
+  int direct_runs_ = 0;
 };
 
 }  // namespace inferfuse::cuda

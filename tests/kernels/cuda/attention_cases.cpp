@@ -84,6 +84,12 @@ Values split_attention(T& t) {
   return attend(scores(t, 3, keys, 64, Type) + t.input(make_tensor(Type, {3, keys}, mask)), heads(t, keys, 72, Type));
 }
 
+template <DataType Type, int Queries, int Keys, int Width>
+Values few_queries_attention(T& t) {
+  const Value mixed = mix(scores(t, Queries, Keys, Width, Type) * 0.5, heads(t, Keys, Width, Type));
+  return {Keys < 16 ? mixed + t.input({2, 3, Queries, Width}, Type) : mixed};
+}
+
 /// Three batch axes, keys and values that some heads share, odd widths, and a residual.
 Values grouped_attention(T& t) {
   const Value products = matmul(t.input({2, 2, 3, 17, 13}) * 0.11, t.input({2, 2, 1, 13, 35}) * 0.7);
@@ -105,7 +111,10 @@ std::vector<KernelCase> attention_cases() {
       {"attention_skips_in_many_heads", "attention", fp32, skipping_in_many_heads, 3e-3},
       {"attention_scaled", "attention", fp32, scaled_attention<half, 3>, 3e-3},
       {"attention_of_huge_scores", "attention", fp16, scaled_attention<DataType::float32, 1'999'999'999>, 3e-3},
-      {"attention_splits_keys", "attention", fp32, split_attention<half>, 3e-3},
+      {"few_queries_split_keys", "few_queries", fp32, split_attention<half>, 3e-3},
+      {"few_queries_of_one_token", "few_queries", fp16, few_queries_attention<DataType::float32, 1, 301, 64>, 3e-3},
+      {"few_queries_of_wide_heads", "few_queries", bf16, few_queries_attention<DataType::float32, 16, 700, 128>, 2e-2},
+      {"few_queries_of_few_keys", "few_queries", fp32, few_queries_attention<half, 11, 5, 24>, 3e-3},
       {"mma_attention_splits_keys", mma, fp32, split_attention<DataType::float32>, 2e-6},
       {"mma_attention_odd_length", mma, portable, odd_length, 3e-3},
       {"mma_attention_masked_float32", mma, fp32, masked_attention, 2e-6},

@@ -51,7 +51,7 @@ class LlamaLayers : public testing::Test, public TestGraph {
 
 TEST_F(LlamaLayers, TakeSixLaunchesForOneToken) {
   EXPECT_THAT(launches(1, 1),
-              testing::ElementsAre("few_rows", "pointwise", "attention", "few_rows", "few_rows", "few_rows"));
+              testing::ElementsAre("few_rows", "pointwise", "few_queries", "few_rows", "few_rows", "few_rows"));
 }
 
 TEST_F(LlamaLayers, SplitALongCacheAmongBlocks) {

@@ -109,7 +109,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   std::vector<Kernel> kernels;
   for (const Tiling& tiling : with_passes(tilings(nodes, target), nodes, target)) {
     KernelWriter writer("attention", "AttentionKernel", target);
-    const AttentionShares shares(nodes, tiling.passes * tiling.warpgroups * wgmma_rows, tiling.keys, target);
+    const AttentionShares shares(nodes, tiling.passes * tiling.warpgroups * wgmma_rows, tiling.keys, {}, target);
     const Size key_tiles = shares.key_tiles();
     std::int64_t batch_axes = 0;
     for (std::size_t i = 0; i < operands.size(); ++i) {
@@ -139,7 +139,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     kernels.push_back(writer.finish(
         fmt::format("{}x{}{}", tiling.warpgroups * wgmma_rows, tiling.keys, tiling.passes > 1 ? " in passes" : tiling.overlaps ? " overlapped" : ""),
         {shares.blocks(), tiling.warpgroups * warpgroup_threads, tiling.occupancy, tiling.shared_bytes}));
-    kernels.back().workspace_bytes = shares.workspace_bytes();
   }
   return kernels;
 }

@@ -10,7 +10,7 @@
 
 #include "kernels/cuda/device/hopper/ring.cuh"
 #include "kernels/cuda/device/hopper/warp_epilogue.cuh"
-#include "kernels/cuda/families/attention/parts.cuh"
+#include "kernels/cuda/families/attention/softmax.cuh"
 #include "kernels/cuda/families/attention/tiles.cuh"
 
 namespace inferfuse {
@@ -83,17 +83,6 @@ struct AttentionKernel {
     return (place.outer_batch * P::inner_batches + place.inner_batch) * P::rows + place.row;
   }
 
-  /// Brings the warp's first row of each mask into the L1 cache. Often all rows are the same.
-  template <class... Operands>
-  static __forceinline__ void prefetch_masks(const auto& arguments, TilePlace place, int tile, List<Operands...>) {
-    const int key = tile * P::tile_keys + lane_index() * P::tile_keys / warp_size;
-    if (place.row >= P::rows || key >= P::keys) return;
-    const auto prefetch = [](const void* address) {
-      asm volatile("prefetch.global.L1 [%0];" ::"l"(address) : "memory");
-    };
-    (prefetch(Operands::address(arguments, score_row(place), key)), ...);
-  }
-
   static __forceinline__ void round_weights(const Scores& scores, Weights& weights) {
 #pragma unroll
     for (int patch = 0; patch < P::tile_keys / patch_size; ++patch)
@@ -138,7 +127,7 @@ struct AttentionKernel {
     Weights weights;
     Sums sums{};
     const auto await = [&](int turn) {
-      if (!tiles.is_clear(tiles[turn])) prefetch_masks(arguments, place, tiles[turn], Masks{});
+      if (place.row < P::rows && !tiles.is_clear(tiles[turn])) prefetch_masks<P>(arguments, score_row(place), tiles[turn], Masks{});
       __syncwarp();
       if (turn == 0) shared.queries_loaded.wait(pass);
       shared.ring.await(turn);
@@ -214,15 +203,10 @@ struct AttentionKernel {
       }
     }
 
-    const auto patch_of_sums = [&](int patch) -> Patch<float>& { return sums[patch / 4].patches[patch % 4]; };
-    if constexpr (P::splits_keys) {
-      if (warp > 0 || !join_parts<P, ceil_div(P::columns, patch_size)>(arguments.plain, block, softmax, patch_of_sums))
-        return;
-    }
     const auto normalise = softmax.template normaliser<P::guarded>();
 #pragma unroll
     for (auto& part : sums) normalise(part.patches);
-    finisher.finish(arguments, [&](int /*strip*/, int patch) { return patch_of_sums(patch); });
+    finisher.finish(arguments, [&](int /*strip*/, int patch) { return sums[patch / 4].patches[patch % 4]; });
   }
 
   static __forceinline__ void run(const auto& arguments) {

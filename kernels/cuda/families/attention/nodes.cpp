@@ -20,6 +20,13 @@ bool quantises(const Node& node) {
   return to_doubles(interpret(expression, {&zero, 1}, {}))[0] == 0;
 }
 
+std::string heads_of(KernelWriter& writer, const Operand& operand, Sizes result, bool is_transposed) {
+  const std::int64_t rank = std::ssize(result);
+  std::copy(operand.layout.shape.end() - 2, operand.layout.shape.end(), result.end() - 2);
+  return writer.access(operand.with(operand.layout.broadcast(result)),
+                       MatrixAxes::along({rank - (is_transposed ? 2 : 1)}, rank));
+}
+
 }  // namespace
 
 std::int64_t Attention::head_width() const {
@@ -64,6 +71,13 @@ std::optional<Wish> attention_wish(const Graph& body, Value input, const Target&
   Axes order = all_axes(input.rank());
   if (input == nodes.keys()) std::iter_swap(order.end() - 1, order.end() - 2);
   return Wish{order, Wish::Need::aligned, tensor_core_element(input.element(), target).value_or(DataType::float32)};
+}
+
+void write_heads(KernelWriter& writer, const Problem& problem, const Attention& nodes) {
+  const Sizes& shape = nodes.output.anchor->output().sizes();
+  writer.type("Queries", heads_of(writer, problem.operand(nodes.queries()), shape, false));
+  writer.type("Keys", heads_of(writer, problem.operand(nodes.keys()), shape, true));
+  writer.type("Values", heads_of(writer, problem.operand(nodes.values()), shape, false));
 }
 
 void write_scores(KernelWriter& writer, const Epilogue& epilogue, const MatrixAxes& axes) {

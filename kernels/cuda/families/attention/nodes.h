@@ -1,4 +1,4 @@
-// What the two families for attention have in common.
+// What the families for attention have in common.
 #pragma once
 
 #include "kernels/cuda/codegen/writer.h"
@@ -21,7 +21,7 @@ struct Attention {
   /// Whether the softmax gives zeros in place of NaN.
   bool is_guarded() const;
   bool has_spans() const { return softmax->inputs().size() > 1; }
-  /// Why neither family can take it; empty if one may.
+  /// Why no family can take it; empty if one may.
   std::string objection() const;
 };
 
@@ -31,6 +31,8 @@ Attention match_attention(const Graph& body);
 /// Queries, keys and values each have their head's width innermost.
 std::optional<Wish> attention_wish(const Graph& body, Value input, const Target& target);
 
+/// Defines the Accesses to the queries, keys and values, each with the lines of all heads one below the other.
+void write_heads(KernelWriter& writer, const Problem& problem, const Attention& nodes);
 /// Defines what softmax.cuh does to the first product's results.
 void write_scores(KernelWriter& writer, const Epilogue& epilogue, const MatrixAxes& axes);
 

@@ -6,6 +6,15 @@
 
 namespace inferfuse {
 
+/// Brings a tile of one row of each mask into the L1 cache. Often all rows are the same.
+template <class P, class... Masks>
+__forceinline__ void prefetch_masks(const auto& arguments, int row, int tile, List<Masks...>) {
+  const int key = tile * P::tile_keys + lane_index() * P::tile_keys / warp_size;
+  if (key >= P::keys) return;
+  const auto prefetch = [](const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address) : "memory"); };
+  (prefetch(Masks::address(arguments, row, key)), ...);
+}
+
 template <class P>
 __forceinline__ void hide_missing_keys(int first_key, Patch<float>& scores) {
 #pragma unroll

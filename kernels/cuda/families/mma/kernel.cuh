@@ -23,6 +23,7 @@ struct MmaKernel {
   using Sum = typename PatchSums::Sum;
 
   static constexpr int step_pieces = P::step_bytes / piece_bytes;
+  static constexpr int step_slices = step_pieces / 2;
   static constexpr int warps_across = P::threads / warp_size / P::warps_down;
   static constexpr int strips = P::tile_rows / P::warps_down / patch_size;
   static constexpr int patches = P::tile_columns / warps_across / patch_size;
@@ -119,24 +120,32 @@ struct MmaKernel {
   static __forceinline__ int warp_row() { return warp_index() / warps_across * strips * patch_size; }
   static __forceinline__ int warp_column() { return warp_index() % warps_across * patches * patch_size; }
 
-  static __forceinline__ void multiply(const Stage& stage, int first_row, int first_column, WarpSums& sums) {
-    const auto read = [](const auto& tile, int line, int slice) {
-      return bit_cast<Fragment>(read_patch<float16>(patch_address(tile, line, slice * patch_size)));
-    };
+  /// A warp's operands for 32 bytes of the depth.
+  struct Slice {
+    Fragment left[strips], right[patches];
+
+    __forceinline__ void read(const Stage& stage, int first_row, int first_column, int slice) {
+      const auto fragment = [&](const auto& tile, int line) {
+        return bit_cast<Fragment>(read_patch<float16>(patch_address(tile, line, slice * patch_size)));
+      };
 #pragma unroll
-    for (int slice = 0; slice < step_pieces / 2; ++slice) {
-      decltype(PatchSums::left({})) left[strips];
+      for (int strip = 0; strip < strips; ++strip) left[strip] = fragment(stage.left, first_row + strip * patch_size);
 #pragma unroll
-      for (int strip = 0; strip < strips; ++strip)
-        left[strip] = PatchSums::left(read(stage.left, first_row + strip * patch_size, slice));
+      for (int patch = 0; patch < patches; ++patch) right[patch] = fragment(stage.right, first_column + patch * patch_size);
+    }
+
+    __forceinline__ void multiply(WarpSums& sums) const {
+      decltype(PatchSums::left({})) rows[strips];
+#pragma unroll
+      for (int strip = 0; strip < strips; ++strip) rows[strip] = PatchSums::left(left[strip]);
 #pragma unroll
       for (int patch = 0; patch < patches; ++patch) {
-        const auto right = PatchSums::right(read(stage.right, first_column + patch * patch_size, slice));
+        const auto columns = PatchSums::right(right[patch]);
 #pragma unroll
-        for (int strip = 0; strip < strips; ++strip) sums[strip][patch].add(left[strip], right);
+        for (int strip = 0; strip < strips; ++strip) sums[strip][patch].add(rows[strip], columns);
       }
     }
-  }
+  };
 
   /// Leaves the sums of the block's part of the depth in `shared.sums`.
   static __forceinline__ void sum_tile(const auto& arguments, Shared& shared, const Place& place) {
@@ -149,17 +158,31 @@ struct MmaKernel {
       if (step < steps) courier.fetch(arguments, shared.stages[step]);
       commit_copies();
     }
-    WarpSums sums;
-#pragma unroll 1
-    for (int step = 0, stage = 0, free = P::stages - 1; step < steps; ++step) {
-      // After this barrier the step has arrived, and no warp still reads the one before.
+    // After this the next step has arrived, and no warp still reads the one before.
+    const auto await_step = [] {
       wait_for_copies<P::stages - 2>();
       __syncthreads();
-      if (step + P::stages - 1 < steps) courier.fetch(arguments, shared.stages[free]);
-      commit_copies();
-      multiply(shared.stages[stage], first_row, first_column, sums);
-      free = stage;
-      stage = stage + 1 < P::stages ? stage + 1 : 0;
+    };
+    // Each slice is read while the one before is multiplied, also across the barrier.
+    WarpSums sums;
+    Slice slices[2];
+    await_step();
+    slices[0].read(shared.stages[0], first_row, first_column, 0);
+#pragma unroll 1
+    for (int step = 0, stage = 0, free = P::stages - 1; step < steps; ++step) {
+#pragma unroll
+      for (int slice = 0; slice < step_slices; ++slice) {
+        if (slice + 1 == step_slices) {
+          await_step();
+          free = stage;
+          stage = stage + 1 < P::stages ? stage + 1 : 0;
+        }
+        slices[(slice + 1) % 2].read(shared.stages[stage], first_row, first_column, (slice + 1) % step_slices);
+        slices[slice % 2].multiply(sums);
+        if (slice > 0) continue;
+        if (step + P::stages - 1 < steps) courier.fetch(arguments, shared.stages[free]);
+        commit_copies();
+      }
     }
 
     __syncthreads();

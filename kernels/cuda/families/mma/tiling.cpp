@@ -15,9 +15,12 @@ namespace {
 
 constexpr auto tiles = std::to_array<Tiling>({
     {256, 128, 4, 2, 64},
+    {256, 128, 4, 2, 128},
     {128, 128, 2, 2, 64},
+    {128, 128, 2, 2, 128},
     {128, 128, 2, 4, 64},
     {128, 64, 2, 2, 64},
+    {128, 64, 2, 2, 128},
     {64, 128, 2, 2, 64},
     {64, 64, 2, 2, 64},
     {64, 64, 2, 2, 128},
@@ -64,7 +67,7 @@ double estimate(const Workload& work, const Tiling& t, const Target& target) {
   const double reading = real((t.rows * t.warps_across + t.columns * t.warps_down) * t.step_bytes) / 128;
   const double receiving = real((t.rows + t.columns) * t.step_bytes) / 40;
   const double step = std::max({products, reading, receiving}) + 0.2 * (reading + receiving);
-  const double block = real(t.part_steps) * step + results / 8;
+  const double block = real(t.part_steps) * (step + 20) + results / (t.parts > 1 ? 3 : 8);
   const double alone = real(t.part_steps) * std::max(step + 80, 800 / real(t.stages - 1)) + results / 8 + 1500;
   const double adding_up = t.parts > 1 ? 2000 + real(t.parts) * results / 12 : 0;
   return std::max(real(load) * block, real(ceil_div(load, occupancy(work, t, target))) * alone) + adding_up;

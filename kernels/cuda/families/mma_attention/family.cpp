@@ -15,6 +15,8 @@ constexpr std::int64_t warp_threads = 32;
 /// A thread keeps half as many sums in its registers.
 constexpr std::int64_t max_head_width = 256;
 constexpr std::int64_t max_tilings = 4;
+/// Joining the parts of split keys takes about as long as this many do.
+constexpr std::int64_t least_part_keys = 256;
 
 struct Tiling {
   std::int64_t warps;
@@ -59,14 +61,6 @@ std::string decline(const Graph& body, const Target& target) {
   return nodes.head_width() > max_head_width || tilings(nodes, target).empty() ? "a wide head" : "";
 }
 
-/// The Access to an operand, with the lines of all heads one below the other.
-std::string heads_of(KernelWriter& writer, const Operand& operand, Sizes result, bool is_transposed) {
-  const std::int64_t rank = std::ssize(result);
-  std::copy(operand.layout.shape.end() - 2, operand.layout.shape.end(), result.end() - 2);
-  return writer.access(operand.with(operand.layout.broadcast(result)),
-                       MatrixAxes::along({rank - (is_transposed ? 2 : 1)}, rank));
-}
-
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Attention nodes = match_attention(problem.body);
   const Sizes& shape = nodes.output.anchor->output().sizes();
@@ -76,16 +70,14 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   std::vector<Kernel> kernels;
   for (const Tiling& tiling : tilings(nodes, target)) {
     KernelWriter writer("mma_attention", "MmaAttentionKernel", target);
-    const AttentionShares shares(nodes, tiling.warps * patch_size, tiling.keys, target);
+    const AttentionShares shares(nodes, tiling.warps * patch_size, tiling.keys, least_part_keys, target);
     writer.constant("guarded", nodes.is_guarded());
     writer.constant("key_width", nodes.queries().sizes().back());
     writer.constant("columns", shape.back());
     writer.constant("three_products", element == DataType::float32 && !target.tf32);
     writer.limit_runs(1);
     shares.write(writer, problem);
-    writer.type("Queries", heads_of(writer, problem.operand(nodes.queries()), shape, false));
-    writer.type("Keys", heads_of(writer, problem.operand(nodes.keys()), shape, true));
-    writer.type("Values", heads_of(writer, problem.operand(nodes.values()), shape, false));
+    write_heads(writer, problem, nodes);
     write_scores(writer, Epilogue::inner(problem, nodes.scores, element), axes);
     writer.constant("quantises_weights", nodes.quantiser != nullptr);
     if (nodes.quantiser != nullptr)

@@ -4,10 +4,10 @@
 // present one. The weights are the second product's left operand just as they lie in the registers.
 #pragma once
 
-#include "kernels/cuda/families/attention/parts.cuh"
 #include "kernels/cuda/families/attention/tiles.cuh"
 #include "kernels/cuda/families/mma/copy.cuh"
 #include "kernels/cuda/families/mma/sums.cuh"
+#include "kernels/cuda/families/mma_attention/parts.cuh"
 
 namespace inferfuse {
 
