@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "graph/expressions/float8.h"
 #include "graph/support/fail.h"
 #include "graph/tensors/element.h"
 
@@ -67,6 +68,8 @@ constexpr auto signatures = std::to_array<Signature>({
     {bit_not, "bit_not", 1, Domain::bits},
     {shift_left, "shift_left", 2, Domain::bits},
     {shift_right, "shift_right", 2, Domain::bits},
+    {e4m3_code, "e4m3_code", 1, Domain::floating},
+    {e5m2_code, "e5m2_code", 1, Domain::floating},
 });
 static_assert(std::ranges::is_sorted(signatures, {}, &Signature::primitive) &&
               signatures.size() == static_cast<std::size_t>(signatures.back().primitive) + 1);
@@ -121,7 +124,7 @@ int Expression::apply(Primitive primitive, std::span<const int> arguments) {
   if (!accepts(signature.domain, type)) invalid("{} is not defined on {}", signature.name, to_string(type));
 
   const bool compares = primitive == equal || primitive == less || primitive == less_equal;
-  Step step{primitive, compares ? DataType::boolean : type};
+  Step step{primitive, compares ? DataType::boolean : format_encoded_by(primitive) ? DataType::uint8 : type};
   std::ranges::copy(arguments, step.arguments.begin());
   return append(step);
 }

@@ -67,6 +67,9 @@ enum class Primitive : std::uint8_t {
   bit_not,
   shift_left,
   shift_right,
+  // From floats to uint8, as `encode` in float8.h. Only a GPU's rules make these.
+  e4m3_code,
+  e5m2_code,
 };
 
 std::string_view to_string(Primitive primitive);

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "graph/expressions/expression.h"
+#include "graph/expressions/float8.h"
 #include "graph/support/fail.h"
 #include "graph/tensors/element.h"
 #include "graph/tensors/layout.h"
@@ -162,6 +163,12 @@ Tensor compute(const Step& step, const std::vector<Tensor>& earlier) {
   const Tensor& b = earlier[step.arguments[arity(step.primitive) > 1 ? 1 : 0]];
   if (step.primitive == Primitive::cast) return a.cast(step.type);
   if (step.primitive == Primitive::select) return select_elements(a, b, earlier[step.arguments[2]]);
+  if (const std::optional<Float8> format = format_encoded_by(step.primitive)) {
+    Tensor codes(DataType::uint8, a.shape());
+    std::ranges::transform(to_doubles(a), codes.elements<std::uint8_t>().begin(),
+                           [&](double x) { return encode(x, format.value_or(Float8::e4m3)); });
+    return codes;
+  }
   if (step.primitive == Primitive::bit_not && a.type() == DataType::boolean) {
     return Block<bool>{a, a}.map([](bool x, bool) { return !x; });
   }

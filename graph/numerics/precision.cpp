@@ -86,6 +86,8 @@ void find_fitting_results(const Node& node, std::set<Value>& fitting) {
     }
     for (const Node& member : fused->body->nodes()) {
       if (member.op()) find_fitting_results(member, inner);
+      // Its epilogue scales the sums to those of the float product.
+      if (multiplies_float8(member)) inner.insert(member.output());
     }
     for (const Value output : node.outputs()) {
       if (inner.contains(fused->body->outputs()[output.index])) fitting.insert(output);

@@ -14,6 +14,8 @@ bool is_quantised_product(const Node& node) {
   return node.as<MatMul>() != nullptr && node.as<MatMul>()->quantised;
 }
 
+bool multiplies_float8(const Node& node) { return node.as<MatMul>() != nullptr && node.as<MatMul>()->formats; }
+
 std::optional<QuantisedWeights> as_quantised(const Constant& weights) {
   const std::span<const Constant> ingredients = weights.ingredients();
   if (weights.type().element != DataType::float32 || ingredients.empty()) return std::nullopt;

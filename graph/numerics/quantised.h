@@ -9,8 +9,9 @@ namespace inferfuse {
 
 constexpr bool is_8_bit(DataType type) { return type == DataType::int8 || type == DataType::uint8; }
 
-/// Whether the node is a Conv or a MatMul of integers that gives float32.
+/// Whether the node is a Conv or a MatMul of integers, or of the codes of 8-bit floats, that gives float32.
 bool is_quantised_product(const Node& node);
+bool multiplies_float8(const Node& node);
 
 /// A constant as the product of two others.
 struct QuantisedWeights {

@@ -53,7 +53,21 @@ Tensor multiply_matrices(const Tensor& a, const Tensor& b, const Shape& shape) {
   return result;
 }
 
+Tensor decoded(const Tensor& codes, Float8 format) {
+  std::array<double, 256> numbers{};
+  for (std::size_t code = 0; code < numbers.size(); ++code) numbers.at(code) = decode(code, format);
+  Tensor result(DataType::float64, codes.shape());
+  std::ranges::transform(codes.elements<std::uint8_t>(), result.elements<double>().begin(),
+                         [&](std::uint8_t code) { return numbers.at(code); });
+  return result;
+}
+
 }  // namespace
+
+std::string MatMul::attributes() const {
+  if (formats) return fmt::format("{} x {}", to_string(formats->front()), to_string(formats->back()));
+  return quantised ? "quantised" : "";
+}
 
 std::vector<SizedType> MatMul::infer(SizedTypes inputs) const {
   const SizedType& a = inputs[0];
@@ -77,6 +91,11 @@ double MatMul::operations(TensorTypes inputs) const {
 
 std::vector<Tensor> MatMul::evaluate(Tensors inputs) const {
   const TensorType type = result_type(inputs);
+  if (formats) {
+    return {
+        multiply_matrices<double>(decoded(inputs[0], formats->front()), decoded(inputs[1], formats->back()), type.shape)
+            .cast(type.element)};
+  }
   // Unsigned arithmetic wraps, and has the low bits of the signed one.
   const bool floating = is_floating(type.element);
   const DataType wide = floating ? DataType::float64 : DataType::uint64;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "graph/expressions/float8.h"
 #include "graph/ir/operator.h"
 
 namespace inferfuse {
@@ -9,11 +10,14 @@ namespace inferfuse {
 struct MatMul final : Operator {
   /// As for a Conv.
   bool quantised;
+  /// Set if a quantised product's operands are the codes of 8-bit floats.
+  std::optional<std::array<Float8, 2>> formats;
 
   explicit MatMul(bool is_quantised = false) : quantised(is_quantised) {}
+  MatMul(Float8 left, Float8 right) : quantised(true), formats({left, right}) {}
 
   std::string_view name() const override { return "matmul"; }
-  std::string attributes() const override { return quantised ? "quantised" : ""; }
+  std::string attributes() const override;
   std::vector<SizedType> infer(SizedTypes inputs) const override;
   double operations(TensorTypes inputs) const override;
   std::vector<Tensor> evaluate(Tensors inputs) const override;

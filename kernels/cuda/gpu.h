@@ -144,6 +144,8 @@ class Gpu {
   /// Wraps a cudaStream_t of the caller's.
   virtual std::unique_ptr<Stream> borrow_stream(void* handle) = 0;
   virtual Marker make_marker() = 0;
+  /// Returns once the marker's present place is reached.
+  virtual void await(const Marker& marker) = 0;
 };
 
 }  // namespace inferfuse::cuda

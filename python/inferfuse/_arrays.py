@@ -95,7 +95,11 @@ class _Torch(Library):
         return isinstance(value, self._torch.Tensor)
 
     def dense(self, value: Array) -> Array:
-        return value.detach().contiguous() if self.owns(value) and (value.requires_grad or not value.is_contiguous()) else value
+        return (
+            value.detach().contiguous()
+            if self.owns(value) and (value.requires_grad or not value.is_contiguous())
+            else value
+        )
 
     def output(self, info: TensorInfo, shape: Sequence[int]) -> Array:
         return self._torch.empty(shape, dtype=getattr(self._torch, info.dtype), device=self._device)

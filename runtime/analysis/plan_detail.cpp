@@ -103,6 +103,7 @@ std::string product_types(const Node& node, const LaunchInfo& launch, const Subj
   }
   if (!is_product(node)) return {};
   const DataType left = node.input(0).element();
+  if (multiplies_float8(node)) return node.op()->attributes();
   if (is_quantised_product(node)) return fmt::format("{} x {}", to_string(left), to_string(node.input(1).element()));
   if (!is_floating(left) || left == DataType::float64) return std::string(to_string(left));
   return float_product_type(launch, subject);

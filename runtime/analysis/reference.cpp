@@ -3,6 +3,7 @@
 #include <array>
 #include <set>
 
+#include "graph/expressions/float8.h"
 #include "graph/ir/build.h"
 #include "graph/operators/fused.h"
 #include "graph/operators/pointwise.h"
@@ -31,8 +32,9 @@ Expression widened(const Expression& expression, Nudger& nudger) {
     const DataType type = widened(step.type);
     std::vector<int> arguments(arity(step.primitive));
     for (std::size_t i = 0; i < arguments.size(); ++i) arguments[i] = numbers[step.arguments.at(i)];
-    if (const double amount = step.primitive == Primitive::round ? nudger.next() : 0; amount != 0)
-      arguments[0] = wide.apply(Primitive::add, std::array{arguments[0], wide.literal(amount, type)});
+    if (const double amount = quantiser_step(step) > 0 ? nudger.next() * quantiser_step(step) : 0; amount != 0)
+      arguments[0] =
+          wide.apply(Primitive::add, std::array{arguments[0], wide.literal(amount, wide.steps()[arguments[0]].type)});
     if (step.primitive == Primitive::operand) {
       numbers.push_back(wide.operand(step.arguments[0], type));
     } else if (step.primitive == Primitive::literal) {
@@ -84,6 +86,11 @@ std::vector<Tensor> evaluate_widened(const Work& work, Tensors inputs, Nudge nud
 }
 
 }  // namespace
+
+double quantiser_step(const Step& step) {
+  if (const std::optional<Float8> format = format_encoded_by(step.primitive)) return grid_of(*format).highest / 127;
+  return step.primitive == Primitive::round ? 1 : 0;
+}
 
 std::vector<Tensor> evaluate_in_float32(const Graph& graph, Tensors inputs) { return evaluate_widened(graph, inputs); }
 

@@ -3,13 +3,17 @@
 
 #include <map>
 
+#include "graph/expressions/expression.h"
 #include "graph/ir/graph.h"
 
 namespace inferfuse {
 
 std::vector<Tensor> evaluate_in_float32(const Graph& graph, Tensors inputs);
 
-/// Adds `amount` to what a node's work rounds to whole numbers: in the step of this number, or in all.
+/// For a step that quantises, about the distance between two of its levels; otherwise 0.
+double quantiser_step(const Step& step);
+
+/// Adds `amount` levels to what a node's work quantises: in the step of this number, or in all.
 struct Nudge {
   static constexpr int all = -1;
 

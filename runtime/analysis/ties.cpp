@@ -13,7 +13,8 @@ namespace inferfuse {
 
 int count_roundings(const Node& node) {
   if (const auto* pointwise = node.as<Pointwise>())
-    return static_cast<int>(std::ranges::count(pointwise->expression.steps(), Primitive::round, &Step::primitive));
+    return static_cast<int>(std::ranges::count_if(pointwise->expression.steps(),
+                                                  [](const Step& step) { return quantiser_step(step) > 0; }));
   int count = 0;
   if (const auto* fused = node.as<Fused>()) {
     for (const Node& member : fused->body->nodes()) count += count_roundings(member);

@@ -106,21 +106,24 @@ void CarriedState::reorder(const Shape& rows) {
 
 InputViews CarriedState::begin_run(const InputViews& given) {
   InputViews inputs = given;
+  inputs.reserve(given.size() + tensors_.size());
   for (Slot& slot : tensors_) slot.was_reset = !slot.tensor.shape();
   for (std::size_t number = 0; number < tensors_.size(); ++number) {
     Slot& slot = tensors_[number];
     const TensorInfo& info = slot.tensor.declared();
-    slot.given_sizes = sizes_given(info, inputs_, given);
     Shape shape = slot.tensor.shape().value_or(Shape());
     if (slot.was_reset) {
+      const auto given_sizes = sizes_given(info, inputs_, given);
       if (!info.shape)
         invalid("the model declares no shape for '{}', so it must be set before the first run", info.name);
       for (const Dimension& each : *info.shape)
-        shape.push_back(each.size.value_or(slot.given_sizes[shape.size()].value_or(0)));
+        shape.push_back(each.size.value_or(given_sizes[shape.size()].value_or(0)));
       slot.tensor.set_zeros(shape);
     }
-    inputs.insert(inputs.begin() + static_cast<std::ptrdiff_t>(ends_[number].input.value_or(0)), {info.type, shape});
+    inputs.insert(inputs.begin() + static_cast<std::ptrdiff_t>(ends_[number].input.value_or(0)),
+                  {info.type, std::move(shape)});
   }
+  given_ = given;
   return inputs;
 }
 
@@ -129,24 +132,25 @@ void CarriedState::bind_inputs(const PlannedStage& stage, const Program& program
     const CarriedUse& use = stage.plan->carried[number];
     CarriedTensor& tensor = tensors_[number].tensor;
     if (!use.ends.input) continue;
-    TensorView<void> view{tensor.declared().type, {0}};
-    if (use.taken)
-      view =
-          tensor.lay_out(stage.sizes(*use.taken), use.in_place ? program.stored_type(*use.ends.input) : std::nullopt);
-    inputs[*use.ends.input] = {view.type, view.shape, view.data, view.location};
+    TensorView<void> view = use.taken
+                                ? tensor.lay_out(stage.sizes(*use.taken),
+                                                 use.in_place ? program.stored_type(*use.ends.input) : std::nullopt)
+                                : TensorView<void>{tensor.declared().type, {0}};
+    inputs[*use.ends.input] = {view.type, std::move(view.shape), view.data, view.location};
   }
 }
 
-std::vector<TensorType> CarriedState::returned(const std::vector<TensorType>& results) const {
+std::vector<TensorType> CarriedState::returned(const PlannedStage& stage) const {
   std::vector<TensorType> types;
-  for (std::size_t output = 0; output < results.size(); ++output) {
-    if (!carrier_of(output)) types.push_back(results[output]);
+  for (std::size_t output = 0; output < stage.plan->results.size(); ++output) {
+    if (!carrier_of(output)) types.push_back(stage.sizes(stage.plan->results[output]));
   }
   return types;
 }
 
 OutputViews CarriedState::bind_outputs(const PlannedStage& stage, const InputViews& inputs, const OutputViews& given) {
   OutputViews outputs;
+  outputs.reserve(stage.plan->results.size());
   auto next_given = given.begin();
   for (const SizedType& sized : stage.plan->results) {
     const std::optional<std::size_t> number = carrier_of(outputs.size());
@@ -156,7 +160,7 @@ OutputViews CarriedState::bind_outputs(const PlannedStage& stage, const InputVie
     }
     Slot& slot = tensors_[*number];
     const CarriedUse& use = stage.plan->carried[*number];
-    const TensorType type{sized.element, stage.sizes(use.in_place.value_or(sized.shape))};
+    const TensorType type{sized.element, stage.sizes(use.in_place ? *use.in_place : sized.shape)};
     if (!is_placeholder(slot, type.shape)) {
       with_context([] { return std::string("an output cannot be carried"); },
                    [&] { check_type(slot.tensor.declared(), type); });
@@ -216,8 +220,10 @@ std::optional<std::int64_t> CarriedState::batch_axis(const TensorInfo& info) con
 }
 
 /// A merged decoder gives a tensor without rows in place of the encoder's keys and values, which it leaves unchanged.
-bool CarriedState::is_placeholder(const Slot& slot, const Shape& result) {
-  return !result.empty() && !slot.given_sizes.empty() && result[0] == 0 && slot.given_sizes[0].value_or(0) > 0;
+bool CarriedState::is_placeholder(const Slot& slot, const Shape& result) const {
+  if (result.empty() || result[0] != 0) return false;
+  const auto given_sizes = sizes_given(slot.tensor.declared(), inputs_, given_);
+  return !given_sizes.empty() && given_sizes[0].value_or(0) > 0;
 }
 
 }  // namespace inferfuse

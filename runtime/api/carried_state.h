@@ -29,7 +29,7 @@ class CarriedState {
   InputViews begin_run(const InputViews& given);
   void bind_inputs(const PlannedStage& stage, const Program& program, InputViews& inputs);
   /// The types of the last stage's results that the caller gets.
-  std::vector<TensorType> returned(const std::vector<TensorType>& results) const;
+  std::vector<TensorType> returned(const PlannedStage& stage) const;
   /// The memory for all of the last stage's results.
   OutputViews bind_outputs(const PlannedStage& stage, const InputViews& inputs, const OutputViews& given);
   /// New memory for an output that the program gives in another type than it took.
@@ -41,21 +41,21 @@ class CarriedState {
  private:
   struct Slot {
     CarriedTensor tensor;
-    /// For each axis, the size that the caller's inputs give it in this run, if they do.
-    std::vector<std::optional<std::int64_t>> given_sizes;
     bool was_reset = false;
   };
 
   std::size_t number_of(std::string_view input) const;
   std::optional<std::size_t> carrier_of(std::size_t output) const;
   std::optional<std::int64_t> batch_axis(const TensorInfo& info) const;
-  static bool is_placeholder(const Slot& slot, const Shape& result);
+  bool is_placeholder(const Slot& slot, const Shape& result) const;
 
   std::vector<TensorInfo> inputs_;
   std::vector<TensorInfo> outputs_;
   /// Both are in the order of the model's inputs.
   std::vector<Slot> tensors_;
   std::vector<CarriedEnds> ends_;
+  /// The caller's inputs in this run, for their shapes.
+  InputViews given_;
 };
 
 }  // namespace inferfuse

@@ -19,7 +19,7 @@ std::vector<ProgramPtr> CarryingRun::run() {
 }
 
 void CarryingRun::run_all_stages() {
-  const InputViews inputs = with_context([&] { return model.file; }, [&] { return carried.begin_run(given.items); });
+  InputViews inputs = with_context([&] { return model.file; }, [&] { return carried.begin_run(given.items); });
   const auto without_carried = [&] {
     InputViews others = inputs;
     for (const CarriedEnds& ends : carried.ends()) others[ends.input.value_or(0)].shape = {0};
@@ -34,7 +34,7 @@ void CarryingRun::run_all_stages() {
     run_stages(model.onnx, make_ready(first), placed(without_carried()),
                [&](const PlacedTensor& x) { return memory.fetch(x); });
   } else {
-    run_last(first, programs.emplace_back(model.program_for(first)), inputs);
+    run_last(first, programs.emplace_back(model.program_for(first)), std::move(inputs));
   }
 }
 
@@ -61,13 +61,14 @@ ReadyStage CarryingRun::make_ready(const PlannedStage& stage) {
 }
 
 void CarryingRun::run_last(const PlannedStage& stage, const ProgramPtr& program, InputViews inputs) {
-  const std::vector<TensorType> types = carried.returned(stage.results());
+  const std::vector<TensorType> types = carried.returned(stage);
   const OutputViews outputs = outputs_for(types);
   with_context([&] { return model.file; },
                [&] {
                  check_outputs(carried.outputs(), types, given.items, outputs);
                  carried.bind_inputs(stage, *program, inputs);
-                 execute(stage, program, inputs, carried.bind_outputs(stage, inputs, outputs), 0);
+                 const OutputViews all = carried.bind_outputs(stage, inputs, outputs);
+                 execute(stage, program, std::move(inputs), all, 0);
                });
   carried.finish_run(stage);
 }

@@ -50,11 +50,12 @@ PlannedStage Model::State::first_stage(TensorTypes types, const FedInputs& fed, 
   add_inputs(stage, types);
   if (!fed.empty()) stage.key = stage.key.then(std::as_bytes(std::span(fed)));
   stage.kind = Digest{}.then(std::as_bytes(std::span(kinds)));
-  for (const CarriedEnds& ends : carried) {
-    const std::array places{ends.input.value_or(0), ends.output};
+  if (!carried.empty()) {
+    std::vector<std::size_t> places;
+    for (const CarriedEnds& ends : carried) places.insert(places.end(), {ends.input.value_or(0), ends.output});
     stage.kind = stage.kind.then("carry").then(std::as_bytes(std::span(places)));
     stage.key = stage.key.then("carry").then(std::as_bytes(std::span(places)));
-    stage.carried.push_back(ends);
+    stage.carried.assign(carried.begin(), carried.end());
   }
   const auto is_fixed = [&](std::size_t number) { return has_fixed_shape(optional_inputs[number]); };
   if (std::ranges::all_of(inputs, has_fixed_shape) && std::ranges::all_of(fed, is_fixed))

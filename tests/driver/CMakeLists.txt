@@ -41,5 +41,5 @@ endfunction()
 
 if(NOT INFERFUSE_SANITIZE)
   add_emulated_test(kernels OnGpu.KernelsMatchTheReference */Watching.*OnGpu/tensor_core)
-  add_emulated_test(runtime Overflow.* ReusedPlans.OfADeep* EmbedOnGpu.Joins* FaultsOnGpu.AScatter*)
+  add_emulated_test(runtime Overflow.* ReusedPlans.OfADeep* EmbedOnGpu.Joins* FaultsOnGpu.AScatter* NarrowModels.*OnHopper)
 endif()

@@ -106,8 +106,6 @@ TEST_F(OnFakeDriver, OnlyAChangeOfStreamWaitsForEarlierWork) {
   EXPECT_EQ(driver.event_waits, 0);
   enqueue(context, 0, 256, &context);
   EXPECT_EQ(driver.event_waits, 1);
-  context.wait();
-  EXPECT_EQ(driver.event_waits, 2);
 }
 
 TEST_F(OnFakeDriver, ABadIndexIsKeptForWaitAcrossARun) {

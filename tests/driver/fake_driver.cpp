@@ -102,7 +102,7 @@ CUresult cuStreamGetId(CUstream stream, unsigned long long* id) { return give(id
 CUresult cuStreamWaitEvent(CUstream, CUevent, unsigned) { const Lock lock; return give(&fake_driver().event_waits, fake_driver().event_waits + 1); }
 CUresult cuEventCreate(CUevent* event, unsigned flags) { return give(event, new CUevent_st{flags == CU_EVENT_DEFAULT}); }
 CUresult cuEventDestroy(CUevent event) { delete event; return CUDA_SUCCESS; }
-CUresult cuEventSynchronize(CUevent) { return result_of_waiting(); }
+CUresult cuEventSynchronize(CUevent) { { const Lock lock; ++fake_driver().synchronisations; } return result_of_waiting(); }
 CUresult cuEventQuery(CUevent) { return CUDA_SUCCESS; }
 // Drivers before CUDA 12.8 have only this first version.
 #undef cuEventElapsedTime

@@ -34,7 +34,7 @@ struct FakeDriver {
   int library_questions = 0;
   int instantiations = 0;
   int event_waits = 0;
-  /// How often the host has waited for a stream.
+  /// How often the host has waited for a stream or an event.
   int synchronisations = 0;
   int copies = 0;
   /// Of the copies that cross between the host and the device.

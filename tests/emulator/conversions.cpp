@@ -58,6 +58,11 @@ Action between_floats(const Statement& s) {
 
 Action decode_conversion(const Statement& statement) {
   const Statement& s = statement;
+  if (s.name() == "cvt" && s.has("satfinite") && s.types[0].bits == 8) {
+    return lanewise(s, [to = Float8Format{s.types[0]}](Word a, Word b, auto...) {
+      return to.write(Float32::read(a)) << 8 | to.write(Float32::read(b));
+    });
+  }
   if (s.name() != "cvt" || s.types.size() < 2 || s.types[0].kind == 't' || s.has("relu") || s.has("satfinite"))
     return {};
   const Type to = s.types[0];

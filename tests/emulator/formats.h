@@ -28,6 +28,27 @@ struct Bfloat16 {
   }
 };
 
+/// By search, so that it shares no arithmetic with the product's own conversion.
+struct Float8Format {
+  Type type;
+
+  float read(Word code) const {
+    if (type.kind == '5') return Float16::read(code << 8);
+    return (code & 0x7f) == 0x7f ? NAN : 256 * Float16::read((code & 0x80) << 8 | (code & 0x7f) << 7);
+  }
+
+  /// It saturates.
+  Word write(float x) const {
+    if (std::isnan(x)) return 0x7f;
+    Word code = 0;
+    for (; std::isfinite(read(code + 1)); ++code) {
+      const float middle = (read(code) + read(code + 1)) / 2;
+      if (std::abs(x) < middle || (std::abs(x) == middle && code % 2 == 0)) break;
+    }
+    return std::signbit(x) ? code | 0x80 : code;
+  }
+};
+
 /// Calls `function` with the type's format.
 auto with_format(Type type, const auto& function) {
   if (type.kind == 'B') return function(Bfloat16{});

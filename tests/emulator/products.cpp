@@ -28,6 +28,7 @@ Numbers widen_each(const Line& line, const auto& widen) {
 Numbers widen_line(const Line& line, Type type) {
   if (type.kind == 's') return widen_each<std::int8_t>(line, std::identity());
   if (type.kind == 'u') return widen_each<std::uint8_t>(line, std::identity());
+  if (type.bits == 8) return widen_each<std::uint8_t>(line, [&](Word x) { return Float8Format{type}.read(x); });
   if (type.kind == 'f') return widen_each<std::uint16_t>(line, [](Word x) { return Float16::read(x); });
   if (type.kind == 'B') return widen_each<std::uint16_t>(line, [](Word x) { return Bfloat16::read(x); });
   return widen_each<std::uint32_t>(line, [](Word x) { return Float32::read(x & ~0x1fffU); });

@@ -43,7 +43,7 @@ struct Argument {
 };
 
 struct Type {
-  /// f, s, u or b as in PTX; B for bfloat16 and t for tf32.
+  /// f, s, u or b as in PTX; B for bfloat16, t for tf32, and 4 or 5 for an 8-bit float with such an exponent.
   char kind = 'b';
   int bits = 1;
   bool is_pair = false;

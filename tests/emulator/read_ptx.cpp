@@ -16,6 +16,7 @@ std::optional<Type> type_named(std::string_view word) {
   const bool is_pair = word.ends_with("x2");
   if (is_pair) word.remove_suffix(2);
   if (word == "bf16") return Type{'B', 16, is_pair};
+  if (word == "e4m3" || word == "e5m2") return Type{word[1], 8, is_pair};
   if (word == "tf32") return Type{'t', 32};
   for (const int bits : {8, 16, 32, 64}) {
     if (word.find_first_of("fsub") == 0 && word.substr(1) == std::to_string(bits)) return Type{word[0], bits, is_pair};

@@ -50,6 +50,7 @@ struct QuantisedProjection {
       return a.primitive == b.primitive && a.factor == b.factor;
     };
     return product->input(0) == other.product->input(0) &&
+           product->op()->attributes() == other.product->op()->attributes() &&
            product->input(1).element() == other.product->input(1).element() &&
            rest.result.element() == other.rest.result.element() && std::ranges::equal(terms, other.terms, is_alike) &&
            fit_side_by_side(std::array{rest, other.rest});

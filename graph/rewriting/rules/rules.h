@@ -36,6 +36,8 @@ Patch sum_integer_moments(const Site& site);
 Patch share_in_float16(const Site& site);
 /// d(x) d(w)  ->  (x w) * scales
 Patch multiply_integers(const Site& site);
+/// d(x) d(w), of 8-bit floats  ->  (the product of their codes) * scales
+Patch multiply_float8(const Site& site);
 /// d(x) y  ->  ((x - zero) y) * scale, if neither is a constant, as in attention
 Patch dequantise_after_matmul(const Site& site);
 /// float(int32((x - a) (w - b)) + bias), of 8-bit x and w  ->  x w, less terms for the zero points, + bias

@@ -1,9 +1,8 @@
 #include "importers/onnx/operators/narrow.h"
 
-#include <bit>
-#include <cmath>
 #include <limits>
 
+#include "graph/expressions/float_grid.h"
 #include "graph/operators/pointwise.h"
 #include "importers/onnx/file/element_type.h"
 #include "importers/onnx/formulas.h"
@@ -19,28 +18,14 @@ Value round_to_narrow(Value x, const NarrowType& type, bool saturate) {
   using enum Primitive;
   using enum NarrowType::Extras;
   if (x.element() != DataType::float64) x = inferfuse::cast(x, DataType::float32);
-  Expression formula;
+  const bool is_clamped = saturate || type.extras == none;
+  Expression formula = rounding_to({type.mantissa_bits, 1 - type.exponent_bias, type.highest}, x.element(), is_clamped);
   const auto step = [&](Primitive primitive, auto... arguments) {
     return formula.apply(primitive, std::array{arguments...});
   };
   const auto number = [&](double value) { return formula.literal(value, x.element()); };
 
-  int y = formula.operand(0, x.element());
-  const bool is_clamped = saturate || type.extras == none;
-  if (is_clamped) y = step(Primitive::min, step(Primitive::max, y, number(type.lowest)), number(type.highest));
-
-  // A binary search for the largest normal power of two that the magnitude reaches. Every step of it is exact.
-  const int magnitude = step(Primitive::abs, y);
-  const int least_exponent = 1 - type.exponent_bias;
-  int power = number(std::ldexp(1, least_exponent));
-  const auto exponents = static_cast<unsigned>(std::ilogb(type.highest) - least_exponent);
-  for (unsigned leap = std::bit_floor(exponents); leap > 0; leap /= 2) {
-    const int higher = step(mul, power, number(std::ldexp(1, static_cast<int>(leap))));
-    power = step(Primitive::select, step(Primitive::less, magnitude, higher), power, higher);
-  }
-  const int spacing = step(mul, power, number(std::ldexp(1, -type.mantissa_bits)));
-  y = step(mul, step(Primitive::round, step(Primitive::div, y, spacing)), spacing);
-
+  int y = static_cast<int>(formula.steps().size()) - 1;
   if (!is_clamped) {
     const int beyond = type.extras == ieee ? step(mul, y, number(std::numeric_limits<double>::infinity()))
                                            : number(std::numeric_limits<double>::quiet_NaN());

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/expressions/float8.h"
 #include "graph/expressions/idioms.h"
 #include "graph/numerics/quantised.h"
 #include "graph/tensors/element.h"
@@ -13,12 +14,13 @@
 namespace inferfuse::cuda {
 namespace {
 
-/// Whether an error far below the rounding of a 16-bit output stays that small: nothing rounds or compares on the way.
+/// Whether an error far below the rounding of a narrow output stays that small: nothing rounds or compares on the way.
 bool tolerates_coarse_functions(const Epilogue& epilogue) {
   using enum Primitive;
   constexpr std::array jumps{cast, Primitive::floor, Primitive::ceil, Primitive::round, rem, equal, less, less_equal};
-  return is_short_floating(epilogue.output.layout.element) &&
-         std::ranges::none_of(jumps, [&](Primitive jump) { return epilogue.expression.contains(jump); });
+  const bool is_narrow = is_short_floating(epilogue.output.layout.element) ||
+                         format_encoded_by(epilogue.expression.steps().back().primitive);
+  return is_narrow && std::ranges::none_of(jumps, [&](Primitive jump) { return epilogue.expression.contains(jump); });
 }
 
 std::string literal_code(const Step& step) {
@@ -68,7 +70,7 @@ std::optional<std::string> coarse_idiom_code(const std::vector<Step>& steps, int
                      match->arguments[0]);
 }
 
-std::string step_code(const Step& step, const std::vector<Step>& steps, bool coarse) {
+std::string step_code(const Step& step, const std::vector<Step>& steps, bool coarse, bool requantises) {
   const auto [a, b, c] = step.arguments;
   if (step.primitive == Primitive::operand) return fmt::format("x{}", a);
   if (step.primitive == Primitive::literal) return literal_code(step);
@@ -81,8 +83,11 @@ std::string step_code(const Step& step, const std::vector<Step>& steps, bool coa
   }
   const bool has_coarse_form =
       step.primitive == Primitive::sigmoid || step.primitive == Primitive::exp || step.primitive == Primitive::erf;
+  // A quantiser's ties are inexact already, and these forms' errors are no larger.
   std::string code =
-      fmt::format("primitive::{}{}(", coarse && has_coarse_form ? "coarse::" : "", to_string(step.primitive));
+      fmt::format("primitive::{}{}(",
+                  (coarse || (requantises && step.type == DataType::float32)) && has_coarse_form ? "coarse::" : "",
+                  to_string(step.primitive));
   for (int i = 0; i < arity(step.primitive); ++i) code += fmt::format("{}t{}", i > 0 ? ", " : "", step.arguments.at(i));
   return code + ')';
 }
@@ -101,7 +106,8 @@ std::string formula_struct(std::string_view name, const Epilogue& epilogue) {
     std::optional<std::string> shortcut = coarse ? coarse_idiom_code(steps, i) : std::nullopt;
     if (!shortcut && epilogue.requantises) shortcut = requantising_code(steps[i], steps);
     lines += fmt::format("      const Wide<{}> t{} = {};\n", device_type(steps[i].type), i,
-                         shortcut.value_or(step_code(steps[i], steps, coarse)));
+                         shortcut.value_or(step_code(steps[i], steps, coarse,
+                                                     epilogue.requantises && is_8_bit(epilogue.expression.type()))));
   }
   return fmt::format(
       "  struct {} {{\n    static __forceinline__ auto apply({}) {{\n{}      return t{};\n    }}\n  }};\n", name,

@@ -107,8 +107,8 @@ void KernelWriter::type_template(std::string_view name, std::string_view definit
 
 void KernelWriter::include(std::string_view header) { includes_ += fmt::format("#include \"{}\"\n", header); }
 
-void KernelWriter::use_wgmma(DataType element, std::int64_t columns) {
-  preamble_.insert(fmt::format("WGMMA_{}({})\n", columns, device_type(element)));
+void KernelWriter::use_wgmma(std::string_view element, std::int64_t columns) {
+  preamble_.insert(fmt::format("WGMMA_{}({})\n", columns, element));
 }
 
 std::string KernelWriter::geometry(const Window& window, const Sizes& input) {

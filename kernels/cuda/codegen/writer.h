@@ -60,7 +60,8 @@ class KernelWriter {
   /// For a device header that only some of a family's kernels need.
   void include(std::string_view header);
   /// Makes the device's Wgmma<element, columns> available.
-  void use_wgmma(DataType element, std::int64_t columns);
+  void use_wgmma(std::string_view element, std::int64_t columns);
+  void use_wgmma(DataType element, std::int64_t columns) { use_wgmma(device_type(element), columns); }
 
   /// The Geometry type for a window over `input`, which is [batch, channels, up to three spatial axes].
   std::string geometry(const Window& window, const Sizes& input);

@@ -53,6 +53,20 @@ __forceinline__ float max(float a, float b) {
   return a;
 }
 
+#if __CUDA_ARCH__ >= 890
+__forceinline__ uint8 e4m3_code(float a) {
+  uint16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(a));
+  return pair;
+}
+
+__forceinline__ uint8 e5m2_code(float a) {
+  uint16 pair;
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(a));
+  return pair;
+}
+#endif
+
 template <class T>
 __forceinline__ T abs(T a) {
   if constexpr (is_float<T>) {

@@ -30,15 +30,15 @@ Choice choose_family(const Graph& body, const Target& target) {
   if (!choice.reasons.empty()) return choice;
   const bool is_quantised = std::ranges::any_of(body.nodes(), is_quantised_product);
   for (const Family* family :
-       {&few_queries::family, &attention::family,      &mma_attention::family, &chain::family,      &depthwise::family,
-        &gate::family,           &sliding_stem::family,  &stem::family,       &window::family,
-        &few_rows::family, &halo::family,           &tensor_core::family,   &mma::family,        &tiled::family,
-        &packed_rows::family,   &dequantise::family, &rows::family,
-        &reduce::family,         &statistics::family,    &resample::family,   &pointwise::family,
-        &gather::family,         &pad::family,           &scatter::family,    &reinterpret::family,
-        &integer_matmul::family, &update::family,        &recurrence::family, &sample::family,
-        &fourier::family,        &sort::family,          &suppress::family,   &arg_extreme::family,
-        &cumulative::family,     &compaction::family,    &key_spans::family}) {
+       {&few_queries::family, &attention::family,      &mma_attention::family, &chain::family,
+        &depthwise::family,   &gate::family,           &sliding_stem::family,  &stem::family,
+        &window::family,      &few_rows::family,       &halo::family,          &tensor_core::family,
+        &mma::family,         &tiled::family,          &packed_rows::family,   &dequantise::family,
+        &rows::family,        &reduce::family,         &statistics::family,    &resample::family,
+        &pointwise::family,   &gather::family,         &pad::family,           &scatter::family,
+        &reinterpret::family, &integer_matmul::family, &update::family,        &recurrence::family,
+        &sample::family,      &fourier::family,        &sort::family,          &suppress::family,
+        &arg_extreme::family, &cumulative::family,     &compaction::family,    &key_spans::family}) {
     if (is_quantised && !family->takes_quantised) continue;
     if (choice.family != nullptr) {
       if (!target.is_tuned) break;

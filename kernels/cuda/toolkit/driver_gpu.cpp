@@ -154,6 +154,11 @@ class DriverGpu final : public Gpu {
     return {own(event, context_, driver().cuEventDestroy)};
   }
 
+  void await(const Marker& marker) override {
+    const Current current(context_);
+    check(driver().cuEventSynchronize(static_cast<CUevent>(marker.handle.get())), "running kernels");
+  }
+
  private:
   int attribute(CUdevice_attribute which) const {
     int value = 0;

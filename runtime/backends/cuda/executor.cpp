@@ -1,4 +1,5 @@
 #include <chrono>
+#include <unordered_map>
 #include <utility>
 
 #include "graph/support/fail.h"
@@ -171,6 +172,8 @@ class CudaExecutor final : public GpuExecutor {
 
   std::shared_ptr<std::byte> allocate(std::int64_t bytes) override {
     DeviceMemory memory = gpu_->allocate(bytes);
+    std::erase_if(allocated_, [](const auto& entry) { return entry.second.expired(); });
+    allocated_[memory.get()] = memory;
     stream_->clear(memory.get(), bytes);
     stream_->synchronise();
     return memory;
@@ -196,10 +199,17 @@ class CudaExecutor final : public GpuExecutor {
         "on the GPU");
   }
 
+  /// Whether allocate() gave it. That spares a decoder's many carried tensors a question to the driver each.
+  bool is_own(const void* address) const {
+    const auto found = allocated_.find(address);
+    return found != allocated_.end() && !found->second.expired();
+  }
+
   /// A kernel that followed a bad pointer would end the whole process's use of the GPU.
   template <class Data>
   void check_location(const TensorView<Data>& view) const {
-    if (view.location == Location::device && element_count(view.shape) > 0 && !gpu_->holds(view.data))
+    if (view.location == Location::device && element_count(view.shape) > 0 && !is_own(view.data) &&
+        !gpu_->holds(view.data))
       invalid("a tensor is said to be on the device, and {} is no address of the model's GPU",
               static_cast<const void*>(view.data));
   }
@@ -232,8 +242,7 @@ class CudaExecutor final : public GpuExecutor {
   /// Waits for the work on callers' streams.
   void settle() {
     if (!busy_stream_) return;
-    stream_->follow(marker_);
-    stream_->synchronise();
+    gpu_->await(marker_);
     busy_stream_.reset();
     unreported_ = unreported_ | flags_.take();
   }
@@ -296,6 +305,7 @@ class CudaExecutor final : public GpuExecutor {
   bool alarm_ = false;
   DeviceMemory memory_;
   std::int64_t capacity_ = 0;
+  std::unordered_map<const void*, std::weak_ptr<std::byte>> allocated_;
   Recent<std::shared_ptr<const CudaProgram>, std::shared_ptr<BoundProgram>> bound_{64};
   /// Callers' graphs point into their code, weights and memory.
   std::map<std::pair<ProgramPtr, const std::byte*>, std::shared_ptr<BoundProgram>> captured_;

@@ -36,7 +36,7 @@ Passes cuda_passes() {
       {"branches", {{"quantise-before-branches", quantise_before_branches}, {"rejoin-slices", rejoin_slices}}},
       {"sharing", {{"share-in-float16", share_in_float16}}, true},
       {"scales", {{"multiply-integers", multiply_integers}, {"sum-integers-as-floats", sum_integers_as_floats}}},
-      {"sums", {{"sum-integers-exactly", sum_integers_exactly}}, true},
+      {"sums", {{"sum-integers-exactly", sum_integers_exactly}, {"multiply-float8", multiply_float8}}, true},
       {"algebra",
        {{"drop-repeats", drop_repeats},
         {"recognise-norm", recognise_norm},

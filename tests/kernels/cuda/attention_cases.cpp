@@ -72,7 +72,8 @@ Values scaled_attention(T& t) {
 /// More heads than start together.
 Values skipping_in_many_heads(T& t) {
   const Value products = matmul(t.input({2, 9, 401, 8}, half), transpose(t.input({2, 9, 433, 8}, half), {0, 1, 3, 2}));
-  return {mix(products * 0.125 + constant(t.graph, windowed_mask(half, 401, 433, 1000)), t.input({2, 9, 433, 8}, half))};
+  return {
+      mix(products * 0.125 + constant(t.graph, windowed_mask(half, 401, 433, 1000)), t.input({2, 9, 433, 8}, half))};
 }
 
 /// So few queries that blocks split the keys. The first query sees none of the first parts.

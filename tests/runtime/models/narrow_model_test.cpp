@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "graph/tensors/element.h"
+#include "inferfuse/analysis.h"
 #include "tests/fixtures/gpu/gpu_harness.h"
 #include "tests/runtime/models/test_model.h"
 
@@ -223,6 +224,40 @@ TEST_F(NarrowModels, EightBitFloatsRoundToEvenAndSaturateIfAsked) {
   expect_alike(node("DequantizeLinear", {node("QuantizeLinear", {x, number(0.5), zero}), number(0.5), zero}),
                floats({0x1p-10, 0x3p-10, 16, 20, -32, 448, 448, 28672, -28672, NAN}));
   check(0);
+}
+
+TEST_F(NarrowModels, EightBitFloatsAreMultipliedAsSuchOnHopper) {
+  // Whole numbers up to 3, and powers of two for scales, keep the first sums exact in any tensor core. One weight is
+  // too small for E4M3.
+  const auto weights = [&](std::int64_t type, std::int64_t depth, std::int64_t columns) {
+    const Shape numbers = type == e4m3 ? Shape{0, 0x38, 0x40, 0xb8, 0xc4} : Shape{0x0c, 0x3c, 0x40, 0xbc, 0xc2};
+    Shape codes = to_integers(draw(int64, {depth, columns}, 0, 4));
+    for (std::int64_t& code : codes) code = numbers[code];
+    const Name scales = node("Pow", {number(2), initializer(draw(int64, {columns}, -6, -4).cast(float32))});
+    return node("DequantizeLinear", {narrow(type, make_integers({depth, columns}, codes)), scales}, {{"axis", 1}});
+  };
+  const auto rounded = [&](const Name& x, std::int64_t type) {
+    const Name zero = narrow(type, make_integers({}, {0}));
+    return node("DequantizeLinear", {node("QuantizeLinear", {x, number(0.5), zero}), number(0.5), zero});
+  };
+  const Name x = rounded(feed(draw(int64, {2, 70, 136}, -9, 9).cast(float32)), e4m3);
+  const Name hidden = rounded(node("Relu", {node("MatMul", {x, weights(e4m3, 136, 80)})}), e5m2);
+  output(node("MatMul", {hidden, weights(e5m2, 80, 24)}));
+  output(node("MatMul", {x, weights(e5m2, 136, 40)}));
+  expect_right_everywhere(2e-3, Precision::fp16);
+
+  const auto types_on = [&](const std::string& target, Precision precision) {
+    const Model model(save().path(), {.precision = precision, .target = target});
+    std::vector<std::string> types;
+    for (const KernelDetail& kernel :
+         inspect(model, {{model.inputs()[0].name, Tensor(float32, {2, 70, 136})}}).plan.kernels)
+      types.push_back(kernel.multiplies);
+    return types;
+  };
+  EXPECT_THAT(types_on("sm_90", Precision::fp16),
+              testing::UnorderedElementsAre("", "e4m3 x e4m3", "e5m2 x e5m2", "e4m3 x e5m2"));
+  EXPECT_THAT(types_on("sm_90", Precision::fp32), testing::Not(Contains("e4m3 x e4m3")));
+  EXPECT_THAT(types_on("sm_80", Precision::fp16), Contains("float16"));
 }
 
 TEST_F(NarrowModels, ArithmeticOnANarrowTypeIsRefused) {

@@ -41,7 +41,7 @@ class DirectSums {
   __forceinline__ Patch<float> patch(int strip, int index) const { return convert<float>(sums_[strip].patches[index]); }
 
  private:
-  Accumulators<Columns, If<sizeof(Element) == 1, int32, float>> sums_[Strips];
+  Accumulators<Columns, SumOf<Element>> sums_[Strips];
 };
 
 /// Float32 accuracy, as float_parts.cuh explains. The host has split the weights; the activations are split in

@@ -11,6 +11,15 @@ constexpr int warpgroup_threads = warpgroup_warps * warp_size;
 constexpr int wgmma_rows = 64;
 constexpr int wgmma_depth_bytes = 32;
 
+// Elements that name both operands' 8-bit floats.
+struct e4m3_by_e4m3;
+struct e4m3_by_e5m2;
+struct e5m2_by_e4m3;
+struct e5m2_by_e5m2;
+
+template <class Element>
+using SumOf = If<is_same<Element, int8> || is_same<Element, uint8>, int32, float>;
+
 /// Waits for the other warps of warpgroup number `index`.
 __forceinline__ void sync_warpgroup(int index) {
   asm volatile("bar.sync %0, %1;" ::"r"(index + 1), "n"(warpgroup_threads) : "memory");
@@ -70,8 +79,8 @@ __forceinline__ void wait_for_products() {
 
 /// `multiply(sums, left, right, accumulate)` starts a product. `right` is a descriptor; `left` is another, or a Patch
 /// of 16-bit elements in registers. Unless `accumulate`, the old sums are dropped. A float32 Element is read as tf32,
-/// and an 8-bit one is the left's type, with int8 on the right. With the left in registers, `multiply<true>` takes a
-/// right whose rows run along the depth.
+/// and an 8-bit integer is the left's type, with int8 on the right. With the left in registers, `multiply<true>` takes
+/// a right whose rows run along the depth.
 ///
 /// A kernel's source defines the ones that it uses, as in `WGMMA_128(float16)`. NVRTC parses one source at a time in a
 /// process, so defining them all would slow every compilation down.
@@ -119,15 +128,27 @@ struct Wgmma;
 #define TYPES_float32 "k8.f32.tf32.tf32"
 #define TYPES_int8 "k32.s32.s8.s8"
 #define TYPES_uint8 "k32.s32.u8.s8"
+#define TYPES_e4m3_by_e4m3 "k32.f32.e4m3.e4m3"
+#define TYPES_e4m3_by_e5m2 "k32.f32.e4m3.e5m2"
+#define TYPES_e5m2_by_e4m3 "k32.f32.e5m2.e4m3"
+#define TYPES_e5m2_by_e5m2 "k32.f32.e5m2.e5m2"
 // Floats take a sign for each operand, and 16-bit ones can be transposed.
 #define OPTIONS_float16(transposes) ", 1, 1" transposes
 #define OPTIONS_bfloat16(transposes) ", 1, 1" transposes
 #define OPTIONS_float32(transposes) ", 1, 1"
+#define OPTIONS_e4m3_by_e4m3 OPTIONS_float32
+#define OPTIONS_e4m3_by_e5m2 OPTIONS_float32
+#define OPTIONS_e5m2_by_e4m3 OPTIONS_float32
+#define OPTIONS_e5m2_by_e5m2 OPTIONS_float32
 #define OPTIONS_int8(transposes)
 #define OPTIONS_uint8(transposes)
 #define REGISTER_float16 "+f"
 #define REGISTER_bfloat16 "+f"
 #define REGISTER_float32 "+f"
+#define REGISTER_e4m3_by_e4m3 "+f"
+#define REGISTER_e4m3_by_e5m2 "+f"
+#define REGISTER_e5m2_by_e4m3 "+f"
+#define REGISTER_e5m2_by_e5m2 "+f"
 #define REGISTER_int8 "+r"
 #define REGISTER_uint8 "+r"
 
@@ -135,7 +156,7 @@ struct Wgmma;
 #define WGMMA(Element, N, A, B, C, D, E, F, G)                                                                       \
   template <>                                                                                                        \
   struct Wgmma<Element, N> {                                                                                         \
-    using Sums = Accumulators<N, If<sizeof(Element) == 1, int32, float>>;                                            \
+    using Sums = Accumulators<N, SumOf<Element>>;                                                                    \
     static __forceinline__ void multiply(Sums& sums, uint64 left, uint64 right, bool accumulate) {                   \
       auto& d = sums.patches;                                                                                        \
       asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #C ", 0; wgmma.mma_async.sync.aligned.m64n" #N TYPES_##Element \

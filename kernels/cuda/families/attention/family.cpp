@@ -71,6 +71,11 @@ std::vector<Tiling> tilings(const Attention& nodes, const Target& target) {
     };
     if (std::ranges::none_of(list, is_same) && allocate(tiling, nodes, keys, target)) list.push_back(tiling);
   };
+  // Large blocks are fastest over a long sequence, if there are enough and all have as much to do.
+  const Sizes& scores = nodes.softmax->output().sizes();
+  const Size queries = element_count(std::span(scores).first(scores.size() - 1));
+  if (usual == 128 && keys >= long_sequence && !nodes.has_spans() && queries.sample() >= 128 * target.multiprocessors)
+    offer(3, 128, true);
   for (const std::int64_t warpgroups : {1, 2}) {
     for (const std::int64_t widest : {usual, 192 - usual, std::int64_t{208}}) offer(warpgroups, widest, false);
   }
@@ -87,12 +92,15 @@ std::vector<Tiling> with_passes(std::vector<Tiling> list, const Attention& nodes
   if (varies(nodes.softmax->output().graph(), target) || nodes.has_spans()) return list;
   const Shape& scores = nodes.softmax->output().shape();
   const std::int64_t heads = element_count(std::span(scores).first(scores.size() - 2));
-  for (std::size_t i = 0, count = list.size(); i < count; ++i) {
+  const std::size_t count = list.size();
+  for (std::size_t i = 0; i < count; ++i) {
     Tiling tiling = list[i];
     tiling.passes = ceil_div(scores.rbegin()[1], tiling.warpgroups * wgmma_rows);
-    if (tiling.passes > 1 && !tiling.overlaps && tiling.stages * tiling.keys >= scores.back() && heads > target.multiprocessors / 2)
+    if (tiling.passes > 1 && !tiling.overlaps && tiling.stages * tiling.keys >= scores.back() &&
+        heads > target.multiprocessors / 2)
       list.push_back(tiling);
   }
+  if (list.size() > count && heads >= 2 * target.multiprocessors) std::swap(list[0], list[count]);
   return list;
 }
 
@@ -136,9 +144,12 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.limit_runs(2);
     write_warp_epilogue(writer, "Epilogue", epilogue, axes, round_up(shape.back().pin(), chunk),
                         can_stage(epilogue, axes));
-    kernels.push_back(writer.finish(
-        fmt::format("{}x{}{}", tiling.warpgroups * wgmma_rows, tiling.keys, tiling.passes > 1 ? " in passes" : tiling.overlaps ? " overlapped" : ""),
-        {shares.blocks(), tiling.warpgroups * warpgroup_threads, tiling.occupancy, tiling.shared_bytes}));
+    kernels.push_back(
+        writer.finish(fmt::format("{}x{}{}", tiling.warpgroups * wgmma_rows, tiling.keys,
+                                  tiling.passes > 1 ? " in passes"
+                                  : tiling.overlaps ? " overlapped"
+                                                    : ""),
+                      {shares.blocks(), tiling.warpgroups * warpgroup_threads, tiling.occupancy, tiling.shared_bytes}));
   }
   return kernels;
 }

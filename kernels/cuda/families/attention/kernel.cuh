@@ -127,7 +127,8 @@ struct AttentionKernel {
     Weights weights;
     Sums sums{};
     const auto await = [&](int turn) {
-      if (place.row < P::rows && !tiles.is_clear(tiles[turn])) prefetch_masks<P>(arguments, score_row(place), tiles[turn], Masks{});
+      if (place.row < P::rows && !tiles.is_clear(tiles[turn]))
+        prefetch_masks<P>(arguments, score_row(place), tiles[turn], Masks{});
       __syncwarp();
       if (turn == 0) shared.queries_loaded.wait(pass);
       shared.ring.await(turn);
@@ -138,7 +139,8 @@ struct AttentionKernel {
       const int rows = known_multiple<P::rows, tile_queries> ? patch_size : P::rows - place.row;
       if (!P::overlaps && rows <= 0) return splat<2>(1.0f);
       const int tile = tiles[turn];
-      const float scale = prepare_scores<P>(arguments, score_row(place), rows, tiles.is_clear(tile), tile, scores.patches, Masks{});
+      const float scale =
+          prepare_scores<P>(arguments, score_row(place), rows, tiles.is_clear(tile), tile, scores.patches, Masks{});
       return softmax.absorb<Element>(scores.patches, scale);
     };
     // Refilling waits for every warp. With a lag, they need not keep in step.
@@ -147,7 +149,8 @@ struct AttentionKernel {
       if (turn + P::stages < tiles.count()) shared.ring.release(turn);
       __syncwarp();
       const int next = turn - lag + P::stages;
-      if (turn >= lag && next < tiles.count() && warp == 0 && elect_one()) load_keys(arguments, shared, head, tiles, next);
+      if (turn >= lag && next < tiles.count() && warp == 0 && elect_one())
+        load_keys(arguments, shared, head, tiles, next);
     };
 
     if constexpr (P::overlaps) {

@@ -85,8 +85,8 @@ void write_scores(KernelWriter& writer, const Epilogue& epilogue, const MatrixAx
   // What the formula is where its masks are 0, if that is a modest positive factor.
   const std::optional<LinearSum> sum = linear_sums(epilogue.expression).back();
   const auto is_finite = [](const auto& term) { return std::isfinite(static_cast<float>(term.second)); };
-  const bool is_plain = sum && sum->offset == 0 && sum->factors.contains(epilogue.result) &&
-                        std::ranges::all_of(sum->factors, is_finite);
+  const bool is_plain =
+      sum && sum->offset == 0 && sum->factors.contains(epilogue.result) && std::ranges::all_of(sum->factors, is_finite);
   const double scale = is_plain ? sum->factors.at(epilogue.result) : 0;
   writer.real_constant("plain_scale", scale > 1e-9 && scale < 1e9 ? static_cast<float>(scale) : 0);
 }

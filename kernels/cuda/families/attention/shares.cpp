@@ -11,8 +11,8 @@ constexpr std::int64_t most_key_parts = 32;
 
 }  // namespace
 
-AttentionShares::AttentionShares(const Attention& nodes, std::int64_t queries, std::int64_t tile_keys, std::optional<std::int64_t> least_part_keys,
-                                 const Target& target)
+AttentionShares::AttentionShares(const Attention& nodes, std::int64_t queries, std::int64_t tile_keys,
+                                 std::optional<std::int64_t> least_part_keys, const Target& target)
     : nodes_(nodes), tile_keys_(tile_keys), key_tiles_(ceil_div(nodes.keys().sizes().back(), tile_keys)) {
   const Sizes& result = nodes.output.anchor->output().sizes();
   const Size rows = result.rbegin()[1];

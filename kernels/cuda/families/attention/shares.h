@@ -9,7 +9,8 @@ namespace inferfuse::cuda {
 class AttentionShares {
  public:
   /// A block takes `queries` at most, and their keys so many at a time. Without `least_part_keys` it takes all keys.
-  AttentionShares(const Attention& nodes, std::int64_t queries, std::int64_t tile_keys, std::optional<std::int64_t> least_part_keys, const Target& target);
+  AttentionShares(const Attention& nodes, std::int64_t queries, std::int64_t tile_keys,
+                  std::optional<std::int64_t> least_part_keys, const Target& target);
 
   /// Whether each block walks through all keys.
   bool takes_all_keys() const { return !splits_keys_ && !nodes_.has_spans(); }

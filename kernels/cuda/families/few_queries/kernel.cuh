@@ -86,7 +86,8 @@ struct FewQueriesKernel {
     __forceinline__ void load(const auto& lines, int first) {
 #pragma unroll
       for (int i = 0; i < 4 * chunks; ++i)
-        pieces[i / 4][i % 4] = lines.load(first + lane_index() % 4 * 2 + i % 2 + i / 2 % 2 * 8, i / 4 * 64 + lane_index() / 4 * 8);
+        pieces[i / 4][i % 4] =
+            lines.load(first + lane_index() % 4 * 2 + i % 2 + i / 2 % 2 * 8, i / 4 * 64 + lane_index() / 4 * 8);
     }
 
     __forceinline__ Fragment operand(int patch) const {
@@ -105,7 +106,8 @@ struct FewQueriesKernel {
     }
   };
 
-  static __forceinline__ void leave(Part& part, const OnlineSoftmax::State& state, const Patch<float> (&sums)[4 * chunks]) {
+  static __forceinline__ void leave(Part& part, const OnlineSoftmax::State& state,
+                                    const Patch<float> (&sums)[4 * chunks]) {
 #pragma unroll
     for (int half = 0; half < ceil_div(P::rows, 8); ++half) {
       const int row = lane_index() / 4 + 8 * half;
@@ -193,10 +195,12 @@ struct FewQueriesKernel {
       Across keys[patches];
       Down values[patches];
 #pragma unroll
-      for (int patch = 0; patch < patches; ++patch) keys[patch].load(key_lines, tile * P::tile_keys + patch * patch_size);
+      for (int patch = 0; patch < patches; ++patch)
+        keys[patch].load(key_lines, tile * P::tile_keys + patch * patch_size);
       prefetch_masks<P>(arguments, head * P::rows, tile, Masks{});
 #pragma unroll
-      for (int patch = 0; patch < patches; ++patch) values[patch].load(value_lines, tile * P::tile_keys + patch * patch_size);
+      for (int patch = 0; patch < patches; ++patch)
+        values[patch].load(value_lines, tile * P::tile_keys + patch * patch_size);
       if (turn + warps < tiles.count()) {
         key_lines.prefetch(tile + warps);
         value_lines.prefetch(tile + warps);
@@ -205,7 +209,8 @@ struct FewQueriesKernel {
       Patch<float> scores[patches]{};
 #pragma unroll
       for (int i = 0; i < 2 * slices * patches; ++i)
-        multiply_add<Element>(scores[i % patches], queries.operand(i / patches), keys[i % patches].operand(i / patches));
+        multiply_add<Element>(scores[i % patches], queries.operand(i / patches),
+                              keys[i % patches].operand(i / patches));
       const float scale = prepare_scores<P>(arguments, head * P::rows, P::rows, false, tile, scores, Masks{});
       scale_rows(sums, softmax.absorb<Element>(scores, scale));
 #pragma unroll

@@ -131,7 +131,8 @@ struct MmaKernel {
 #pragma unroll
       for (int strip = 0; strip < strips; ++strip) left[strip] = fragment(stage.left, first_row + strip * patch_size);
 #pragma unroll
-      for (int patch = 0; patch < patches; ++patch) right[patch] = fragment(stage.right, first_column + patch * patch_size);
+      for (int patch = 0; patch < patches; ++patch)
+        right[patch] = fragment(stage.right, first_column + patch * patch_size);
     }
 
     __forceinline__ void multiply(WarpSums& sums) const {

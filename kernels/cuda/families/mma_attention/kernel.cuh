@@ -165,8 +165,9 @@ struct MmaAttentionKernel {
         const int tile = tiles[turn];
         Patch<float> scores[score_patches];
         multiply_keys(shared, stage, first_query, scores);
-        use_scores(stage, scores, prepare_scores<P>(arguments, first_row, rows, tiles.is_clear(tile), tile, scores,
-                         typename P::ScoreEpilogue::Operands{}));
+        use_scores(stage, scores,
+                   prepare_scores<P>(arguments, first_row, rows, tiles.is_clear(tile), tile, scores,
+                                     typename P::ScoreEpilogue::Operands{}));
       }
     };
 

@@ -95,7 +95,8 @@ Kernel specialise(const Problem& problem, const Target& target, std::int64_t til
 
   // See weights.cuh.
   const std::int64_t vector = vector_width(size, 16 / number_bytes);
-  const std::int64_t lanes = power_below(std::min(std::clamp<std::int64_t>(most_threads / units, 2, 16), size / vector));
+  const std::int64_t lanes =
+      power_below(std::min(std::clamp<std::int64_t>(most_threads / units, 2, 16), size / vector));
   const std::int64_t threads = std::min(round_up(units * lanes, 32), most_threads);
   const std::int64_t turns = ceil_div(size / vector, lanes);
   const std::int64_t turn_weights = op.cell.gates * vector;

@@ -111,7 +111,8 @@ class RecurrenceKernel {
     if constexpr (P::cluster > 1) left = exchange().template gather<P::threads>(left, rank_, number);
     for (int top = 0; top < P::rows; top += P::tile) {
       weights.template multiply<First, Last, P::cluster * P::units>(
-          arguments, left + top * P::units, [&](int gate, int row, int unit, T sum) { at(gate, top + row, unit) = sum; });
+          arguments, left + top * P::units,
+          [&](int gate, int row, int unit, T sum) { at(gate, top + row, unit) = sum; });
     }
     __syncthreads();
   }
@@ -156,7 +157,8 @@ class RecurrenceKernel {
 
     multiply<0, P::plain_gates>(arguments, weights, first_state, trip * products_per_step);
     if constexpr (P::plain_gates < P::gates) {
-      each_unit([&](int row, int unit) { update(arguments, typename P::Resets(), spare, inputs_of(row, unit), row, unit); });
+      each_unit(
+          [&](int row, int unit) { update(arguments, typename P::Resets(), spare, inputs_of(row, unit), row, unit); });
       multiply<P::plain_gates, P::gates>(arguments, weights, spare, trip * products_per_step + 1);
     }
     each_unit([&](int row, int unit) {

@@ -22,7 +22,8 @@ class RecurrentWeights {
   __forceinline__ RecurrentWeights(const auto& arguments, int direction, int first_unit, int count)
       : first_row_(direction * P::gates * P::size + first_unit), count_(count) {
 #pragma unroll
-    for (int i = 0; i < P::held_turns * P::gates; ++i) held_[i] = convert<T>(load(arguments, i / P::gates, i % P::gates));
+    for (int i = 0; i < P::held_turns * P::gates; ++i)
+      held_[i] = convert<T>(load(arguments, i / P::gates, i % P::gates));
 #pragma unroll 4
     for (int i = 0; i < P::shared_turns * P::gates; ++i)
       slot(i) = load(arguments, P::held_turns + i / P::gates, i % P::gates);

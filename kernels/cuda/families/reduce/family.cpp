@@ -65,8 +65,9 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const std::int64_t filling = power_of_two(ceil_div(resident_threads, planned_columns / vector));
   // Where columns are contiguous, a block should read at least a whole sector of each row.
   const bool has_several_vectors = !columns.is_constant() || columns > vector;
-  const std::int64_t first = rows_are_contiguous ? std::min(most, std::max<std::int64_t>(filling, 32))
-                                                 : std::min({most, filling, has_several_vectors ? threads / 2 : threads});
+  const std::int64_t first = rows_are_contiguous
+                                 ? std::min(most, std::max<std::int64_t>(filling, 32))
+                                 : std::min({most, filling, has_several_vectors ? threads / 2 : threads});
   std::vector<Kernel> kernels;
   for (const std::int64_t slices : {first, first / 2, first * 2, first / 4, first / 8}) {
     if (slices < 1 || slices > most || std::ssize(kernels) == target.breadth) continue;

@@ -114,8 +114,8 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
     writer.constant("multicast", tiling.multicast);
     writer.constant("resident", tiling.resident);
     writer.constant("three_products", work.three_products);
-    writer.use_wgmma(sources[0].element(), tiling.columns);
-    writer.type("Element", device_type(sources[0].element()));
+    writer.use_wgmma(products.multiplied_type(sources[0].element()), tiling.columns);
+    writer.type("Element", products.multiplied_type(sources[0].element()));
     write_sources(writer, sources, {tiling.rows / tiling.multicast, tiling.columns, work.step_bytes});
     write_warp_epilogue(writer, "Epilogue", epilogue, axes, tiling.finished_columns(), tiling.staged,
                         norm ? norm->write(writer, problem) : std::vector<std::string>{});

@@ -4,9 +4,16 @@
 #include "graph/operators/conv.h"
 #include "graph/operators/matmul.h"
 #include "graph/operators/pointwise.h"
+#include "graph/tensors/element.h"
 #include "kernels/cuda/codegen/product.h"
 
 namespace inferfuse::cuda::tensor_core {
+namespace {
+
+/// The tensor cores keep only about 14 bits of such a sum, and truncate at each step.
+constexpr std::int64_t deepest_float8 = 4096;
+
+}  // namespace
 
 Products Products::take(BodyReader& reader) {
   if (const Node* matmul = reader.take<MatMul>()) return {{matmul}, with_epilogue(reader, matmul)};
@@ -38,6 +45,9 @@ std::string Products::objection(const Target& target) const {
     if (!sizes.has_weights && varies(sizes.depth * sizes.columns, target)) return "needs a fixed depth and width";
     if (conv != nullptr && conv->groups > 1 && nodes.size() > 1) return "groups in a sum of products";
     if (is_8_bit(*element) && conv != nullptr && left.sizes()[1] <= 4) return "an image of 8-bit pixels";
+    if (multiplies_float8(*node) && !is_short_floating(target.narrow))
+      return "8-bit floats need a precision of 16 bits";
+    if (multiplies_float8(*node) && sizes.depth > deepest_float8) return "too deep for 8-bit floats";
     if (may_overflow(*node)) return "too deep for 8 bits";
     if (std::string reason = objection_to_source(*node, *element); !reason.empty()) return reason;
   }
@@ -49,6 +59,12 @@ std::optional<Wish> Products::wish(Value input, const Target& target) const {
     if (std::optional<Wish> found = operand_wish(input, *node, target)) return found;
   }
   return std::nullopt;
+}
+
+std::string Products::multiplied_type(DataType stored) const {
+  const auto* matmul = nodes[0]->as<MatMul>();
+  if (matmul == nullptr || !matmul->formats) return std::string(device_type(stored));
+  return fmt::format("{}_by_{}", to_string(matmul->formats->front()), to_string(matmul->formats->back()));
 }
 
 std::vector<Source> Products::sources(const Problem& problem, const Target& target) const {

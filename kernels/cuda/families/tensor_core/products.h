@@ -19,6 +19,8 @@ struct Products {
   /// Why the tensor cores cannot run them; empty if they can.
   std::string objection(const Target& target) const;
   std::optional<Wish> wish(Value input, const Target& target) const;
+  /// The device's Element for a left operand that is stored so.
+  std::string multiplied_type(DataType stored) const;
   std::vector<Source> sources(const Problem& problem, const Target& target) const;
 };
 

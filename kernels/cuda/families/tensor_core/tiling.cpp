@@ -96,7 +96,7 @@ double estimate(const Workload& work, const Tiling& t, const Target& target) {
   // A narrow product is bound by reading shared memory.
   const double products =
       real(t.rows / wgmma_rows * (work.three_products ? 6 * t.columns : std::max(2 * t.columns, 64 + t.columns)));
-  const double receiving = real(t.rows * work.step_bytes + (t.resident ? 0 : weight_tile_bytes(work, t))) / 70;
+  const double receiving = real(t.rows * work.step_bytes + (t.resident ? 0 : weight_tile_bytes(work, t))) / 64;
   const double step = std::max(products * real(work.step_bytes) / step_bytes, receiving) * (t.multicast > 1 ? 1.02 : 1);
   // Three products leave the tensor cores idle between steps.
   const double pause = work.three_products ? real(200 + t.columns) / real(t.warpgroups) : 0;
@@ -106,7 +106,7 @@ double estimate(const Workload& work, const Tiling& t, const Target& target) {
   const double traffic = results * real((work.staged_bytes > 0 ? work.staged_bytes : 2) * (1 + work.residuals)) / 32;
   const double arithmetic = results * (work.cost_per_result + (t.staged ? 1 : 4)) / 128;
   const double epilogue = arithmetic * (t.warpgroups > 1 ? 1.2 : 1.6) + 300 + real(work.residuals) * 200;
-  const double exchange = t.split > 1 ? 500 + real(t.rows * t.columns) / 6 : 0;
+  const double exchange = t.split > 1 ? 500 + real(t.rows * t.columns) / 4 : 0;
 
   const double throughput = load * std::max({steps * step, steps * receiving + traffic, arithmetic}) + epilogue;
   const double latency = std::max(turns * steps * step_latency + epilogue,
@@ -114,7 +114,13 @@ double estimate(const Workload& work, const Tiling& t, const Target& target) {
   // Weights that do not fit the ring are loaded late, but a block that fills the multiprocessor keeps the next one out.
   const double start =
       2500 + (t.occupancy == 1 ? 200 : 0) + (t.stages < std::min<double>(steps, 8) && turns == 1 ? 200 : 0);
-  return start + exchange + std::max(throughput, latency) + 0.1 * std::min(throughput, latency);
+  const double preparing =
+      (t.resident ? steps * real(weight_tile_bytes(work, t)) / 45 : 0) + (t.multicast > 1 ? 250 : 0);
+  // Each column of tiles reads the left operand again, and all multiprocessors share the L2 cache's bandwidth.
+  const double rereading =
+      real(tiles * t.rows * work.step_bytes) * steps / real(140 * t.multicast * target.multiprocessors);
+  return start + preparing + exchange + rereading + std::max(throughput, latency) +
+         0.075 * std::min(throughput, latency);
 }
 
 /// Every tiling that fits the GPU.
