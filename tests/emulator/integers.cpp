@@ -146,6 +146,16 @@ Action decode_bit_work(const Statement& s, Type t) {
       return (b & ~field) | (a << start % 64 & field);
     });
   }
+  if (name == "lop3") {
+    return lanewise(s, [](Word a, Word b, Word c, Word table) {
+      Word result = 0;
+      for (int row = 0; row < 8; ++row) {
+        const Word matches = ((row & 4) != 0 ? a : ~a) & ((row & 2) != 0 ? b : ~b) & ((row & 1) != 0 ? c : ~c);
+        if ((table >> row & 1) != 0) result |= matches;
+      }
+      return result;
+    });
+  }
   if (name == "prmt" && s.words.size() == 2) {
     return lanewise(s, [](std::uint32_t a, Word b, Word choices, Word) {
       Word result = 0;

@@ -4,6 +4,8 @@
 
 namespace inferfuse::cuda {
 
+std::int64_t unit_size(const Packing& packing) { return packing.bits < 8 && packing.block % 32 == 0 ? 32 : Packing::block_unit; }
+
 void write_packing(KernelWriter& writer, const Problem& problem, const Packing& packing,
                    std::span<const Value> tensors) {
   const MatrixAxes axes = MatrixAxes::last(tensors[0].rank());
@@ -12,7 +14,7 @@ void write_packing(KernelWriter& writer, const Problem& problem, const Packing& 
   writer.constant("block", packing.block);
   writer.constant("depth", packing.depth);
   writer.constant("has_zeros", has_zeros ? 1 : 0);
-  writer.limit_runs(2 * packing.bits);
+  writer.limit_runs(unit_size(packing) * packing.bits / 8);
   writer.type("Codes", writer.access(problem.operand(tensors[0]), axes));
   writer.limit_runs(Packing::block_unit);
   const std::string scales = writer.access(problem.operand(tensors[1]), axes);

@@ -7,6 +7,9 @@
 
 namespace inferfuse::cuda {
 
+/// The most numbers that one load should take.
+std::int64_t unit_size(const Packing& packing);
+
 /// Defines what device/packed.cuh needs to read a Packing's tensors.
 void write_packing(KernelWriter& writer, const Problem& problem, const Packing& packing,
                    std::span<const Value> tensors);

@@ -10,7 +10,9 @@
 namespace inferfuse::cuda {
 namespace {
 
-constexpr std::size_t piece_bytes = 1 << 20;
+/// Each piece takes the driver some microseconds, in which other threads wait.
+constexpr std::int64_t least_piece_bytes = 1 << 20;
+constexpr std::int64_t buffer_bytes = 3 << 19;
 /// So many fill the bus.
 constexpr unsigned max_threads = 8;
 
@@ -28,6 +30,7 @@ struct HostTransfers::Transfer {
   std::byte* to;
   const std::byte* from;
   std::size_t bytes;
+  std::size_t piece_bytes;
   bool is_upload;
   CUstream stream;
   const SharedContext& context;
@@ -83,18 +86,18 @@ HostTransfers::HostTransfers(SharedContext context)
     : context_(std::move(context)),
       cores_(std::make_shared<cpu::Cores>(std::clamp(std::thread::hardware_concurrency(), 1U, 2 * max_threads))) {}
 
-bool HostTransfers::is_large(std::size_t bytes) { return bytes >= 3 * piece_bytes; }
+bool HostTransfers::is_large(std::size_t bytes) { return bytes >= 3 * least_piece_bytes; }
 
 void HostTransfers::prepare(Direction& direction) const {
   std::vector<Buffers> all(std::min<unsigned>(cores_->count(), max_threads));
-  const std::shared_ptr<std::byte> memory = allocate_pinned(context_, all.size() * 2 * piece_bytes);
+  const std::shared_ptr<std::byte> memory = allocate_pinned(context_, all.size() * 2 * buffer_bytes);
   std::byte* next = memory.get();
   for (Buffers& buffers : all) {
     for (Buffer& buffer : buffers.both) {
       CUevent event = nullptr;
       check(driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "creating an event");
       buffer = {{memory, next}, own(event, context_, driver().cuEventDestroy)};
-      next += piece_bytes;
+      next += buffer_bytes;
     }
   }
   direction.crew = std::make_unique<cpu::Crew>(cores_, static_cast<int>(all.size()));
@@ -112,14 +115,19 @@ bool HostTransfers::try_copy(void* to, const void* from, std::size_t bytes, CUst
   Direction& direction = is_upload ? uploads_ : downloads_;
   const std::scoped_lock lock(direction.mutex);
   if (direction.buffers.empty()) prepare(direction);
+  // All threads get as many pieces.
+  const auto total = static_cast<std::int64_t>(bytes);
+  const std::int64_t even_pieces = round_up(ceil_div(total, buffer_bytes), std::ssize(direction.buffers));
+  const std::int64_t piece_bytes = std::max(round_up(ceil_div(total, even_pieces), 4096), least_piece_bytes);
   const Transfer transfer{static_cast<std::byte*>(to),
                           static_cast<const std::byte*>(from),
                           bytes,
+                          static_cast<std::size_t>(piece_bytes),
                           is_upload,
                           stream,
                           context_,
                           direction.buffers};
-  const std::int64_t pieces = ceil_div(static_cast<std::int64_t>(bytes), piece_bytes);
+  const std::int64_t pieces = ceil_div(total, piece_bytes);
   const auto members = static_cast<int>(std::min(pieces, std::ssize(direction.buffers)));
   const cpu::Crew::Shift shift(*direction.crew);
   direction.crew->run({pieces, members, pieces >= 2 * members ? 2 : 1, &transfer, Transfer::work});

@@ -9,7 +9,7 @@ namespace {
 
 /// New sizes take the host a microsecond or two for each launch. So a plan that has free ones is recorded in graphs
 /// that grow from this length, and the GPU runs each while the host patches the next.
-constexpr std::size_t first_graph_length = 6;
+constexpr std::size_t first_graph_length = 18;
 /// A graph that was patched throughout starts later than its kernels would one by one. So new sizes that change most
 /// launches get a graph only once they have run this often in a row.
 constexpr int runs_before_patching = 3;

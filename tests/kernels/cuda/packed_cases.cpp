@@ -21,6 +21,8 @@ std::vector<KernelCase> packed_cases() {
        [](T& t) { return Values{packed_product(t, t.input({2, 4, 75}, half), {{8, 16, 75}, false}, 9, true)}; }},
       {"packed_two_bits", "packed_rows", portable,
        [](T& t) { return Values{packed_product(t, t.input({3, 600}), {{2, 128, 600}, true}, 5, true)}; }},
+      {"packed_in_rounds", "packed_rows", portable,
+       [](T& t) { return Values{packed_product(t, t.input({1, 8300}), {{4, 32, 8300}, false}, 803, false)}; }},
       {"packed_many_rows", "dequantise", fp16,
        [](T& t) { return Values{packed_product(t, t.input({9, 64}), {{4, 32, 64}, false}, 24, false)}; }},
       {"quantised_attention", "mma_attention", portable,

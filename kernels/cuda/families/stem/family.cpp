@@ -186,7 +186,10 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.type("Pool", writer.geometry(stem.pool_window(), conv.output().sizes()));
     writer.type("Input", writer.access(problem.operand(conv.input(0)), MatrixAxes::pixels(4)));
     for (const Operand& term : terms) writer.map({term, tile_filters, step_bytes / size_of(element)});
-    writer.epilogue(Epilogue(problem, stem.conv), MatrixAxes::pixels(4));
+    Epilogue epilogue(problem, stem.conv);
+    // Operands of 16 bits move a result further than the inverse of a scale does.
+    epilogue.requantises |= is_short_floating(target.narrow);
+    writer.epilogue(epilogue, MatrixAxes::pixels(4));
     kernels.push_back(writer.finish(fmt::format("{}x{} warpgroups {} occupancy {}", tiling.height, tiling.width,
                                                 tiling.warpgroups, tiling.occupancy),
                                     {smaller(tiles, target.multiprocessors * tiling.occupancy),
