@@ -4,7 +4,9 @@
 
 namespace inferfuse::cuda {
 
-std::int64_t unit_size(const Packing& packing) { return packing.bits < 8 && packing.block % 32 == 0 ? 32 : Packing::block_unit; }
+std::int64_t unit_size(const Packing& packing) {
+  return packing.bits < 8 && packing.block % 32 == 0 ? 32 : Packing::block_unit;
+}
 
 void write_packing(KernelWriter& writer, const Problem& problem, const Packing& packing,
                    std::span<const Value> tensors) {

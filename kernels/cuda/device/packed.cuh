@@ -36,7 +36,8 @@ struct PackedUnit {
     uint32 bits;
     asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(bits) : "r"(half), "r"(((1 << P::bits) - 1) << place), "r"(power));
     const float offset = 1 << (23 - place);
-    return P::has_zeros ? bit_cast<float>(bits) - offset - zero : bit_cast<float>(bits) - (offset + (1 << (P::bits - 1)));
+    return P::has_zeros ? bit_cast<float>(bits) - offset - zero
+                        : bit_cast<float>(bits) - (offset + (1 << (P::bits - 1)));
   }
 };
 

@@ -171,7 +171,9 @@ TEST(ReusedPlans, OfImageLayersAreRightOnTheGpu) {
   const TemporaryModel file = make_image_layers().save();
   Context gpu(Model(file.path(), {.device = Device::cuda, .precision = Precision::fp16}));
   Context cpu(Model(file.path(), {.device = Device::cpu}));
-  for (const Shape& sizes : {Shape{2, 160, 184}, {2, 149, 171}, {3, 101, 198}, {2, 160, 184}}) {
+  const Shape settling{2, 149, 171};
+  for (const Shape& sizes :
+       {Shape{2, 160, 184}, settling, settling, settling, settling, {3, 101, 198}, {2, 160, 184}}) {
     const NamedTensors inputs{{"image", draw_inputs(dice, sizes)[0]}};
     const NamedTensors expected = cpu.run(inputs);
     for (const auto& [name, tensor] : gpu.run(inputs))
@@ -179,7 +181,8 @@ TEST(ReusedPlans, OfImageLayersAreRightOnTheGpu) {
   }
 }
 
-/// On Hopper the blocks of a cluster share the depth, and a patched launch must keep its cluster.
+/// On Hopper the blocks of a cluster share the depth, and a patched launch must keep its cluster. Only sizes that
+/// settle are patched in.
 TEST(ReusedPlans, OfADeepProductAreRightOnTheGpu) {
   if (const std::string reason = cuda::why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
   if (!is_in_shard(1)) return;
@@ -188,7 +191,7 @@ TEST(ReusedPlans, OfADeepProductAreRightOnTheGpu) {
   model.output(model.node("MatMul", {model.input("x", {DataType::float32, {-1, 4096}}), model.initializer(weights)}));
   const TemporaryModel file = model.save();
   Context gpu(Model(file.path(), {.device = Device::cuda, .precision = Precision::fp16}));
-  for (const std::int64_t rows : {3, 100, 64}) {
+  for (const std::int64_t rows : {3, 100, 100, 100, 100, 64}) {
     const std::vector inputs{model.draw(DataType::float32, {rows, 4096})};
     EXPECT_TRUE(all_close(std::vector{gpu.run({{"x", inputs[0]}}).begin()->second},
                           run_model(file, inputs, {.device = Device::cpu}), 1e-2))
