@@ -260,6 +260,18 @@ TEST_F(NarrowModels, EightBitFloatsAreMultipliedAsSuchOnHopper) {
   EXPECT_THAT(types_on("sm_80", Precision::fp16), Contains("float16"));
 }
 
+TEST_F(NarrowModels, EightBitFloatsAreNotTakenForIntegersWithFewRows) {
+  const Name zero = narrow(e4m3, make_integers({}, {0}));
+  for (const std::int64_t rows : {1, 4, 32}) {
+    Shape codes = to_integers(draw(int64, {64, 40}, 0, 3));
+    for (std::int64_t& code : codes) code = Shape{0, 0x38, 0x40, 0xb8}[code];
+    const Name weights = node("DequantizeLinear", {narrow(e4m3, make_integers({64, 40}, codes)), number(0.25)});
+    const Name x = node("QuantizeLinear", {feed(draw(int64, {rows, 64}, -9, 9).cast(float32)), number(0.5), zero});
+    output(node("MatMul", {node("DequantizeLinear", {x, number(0.5), zero}), weights}));
+  }
+  expect_right_everywhere(2e-3, Precision::fp16);
+}
+
 TEST_F(NarrowModels, ArithmeticOnANarrowTypeIsRefused) {
   const Name codes = narrow(int4, make_integers({2}, {7, 7}));
   output(node("Cast", {node("Add", {codes, codes})}, {{"to", 1}}));

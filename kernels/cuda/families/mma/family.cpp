@@ -32,7 +32,6 @@ std::string decline(const Graph& body, const Target& target) {
   const std::optional<DataType> element = operand_element(product.input(0), product, target);
   if (!element) return std::string(to_string(product.input(0).element()));
   if (!target.multiplies(*element)) return fmt::format("no tensor cores for {}", to_string(*element));
-  if (multiplies_float8(product)) return "8-bit floats";
   if (product.input(0) == product.input(1)) return "one tensor is both operands";
   if (may_overflow(product)) return "too deep for 8 bits";
   if (is_8_bit(*element) && product.input(1).element() != DataType::int8) return "weights that are not int8";
