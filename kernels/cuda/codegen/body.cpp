@@ -38,6 +38,13 @@ Epilogue::Epilogue(const Problem& problem, Anchored nodes, std::size_t output_in
     result = expression.operand(0, nodes.anchor->output().element());
     return;
   }
+  if (!nodes.pointwise->op()) {
+    // A part of a shared launch whose operands have all become constants is folded.
+    const Value value = nodes.pointwise->output();
+    expression.operand(0, value.element());
+    operands.push_back(problem.operand(value));
+    return;
+  }
   expression = nodes.pointwise->as<Pointwise>()->expression;
   const Values& inputs = nodes.pointwise->inputs();
   for (int number = 0; number < std::ssize(inputs); ++number) {

@@ -164,6 +164,41 @@ TEST(ReusedPlans, AreRightWhenTheHostPlaysThem) {
   });
 }
 
+TEST(ReusedPlans, AreRightOnTheGpuAfterARepair) {
+  if (const std::string reason = cuda::why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
+  const auto gpu = cuda::Gpu::open(0);
+  for (std::uint32_t seed = 0; seed < random_graph_count(27); ++seed) {
+    if (!is_in_shard(seed)) continue;
+    const TemporaryModel file = make_random_sized_onnx(seed).save();
+    const OnnxModel onnx(file.path());
+    const Model model(file.path(), {.device = Device::cuda, .precision = Precision::fp16});
+    Context context(model);
+    std::minstd_rand dice(seed + 1);
+    for (const Shape& sizes : walk(dice, 6)) {
+      const std::vector<Tensor> inputs = draw_inputs(dice, sizes);
+      const Results expected = reference(onnx, inputs);
+      if (!expected) continue;
+      Tensor extreme(DataType::float32, inputs[0].shape());
+      std::ranges::transform(inputs[0].elements<float>(), extreme.elements<float>().begin(),
+                             [&](float value) { return value * (seed % 2 == 0 ? 1e6F : NAN); });
+      if (reference(onnx, {extreme, inputs[1]})) context.run({{"image", extreme}, {"choice", inputs[1]}});
+      const NamedTensors named = context.run({{"image", inputs[0]}, {"choice", inputs[1]}});
+      std::vector<Tensor> outputs;
+      for (const TensorInfo& output : model.outputs()) outputs.push_back(named.at(output.name));
+      EXPECT_TRUE(all_close(outputs, *expected, 2e-2, 0.5)) << "seed " << seed << " at " << to_string(sizes);
+    }
+  }
+}
+
+TEST(ReusedPlans, AreRightWithNodesKeptInFloat32) {
+  expect_reused_plans_right(random_graph_count(60), 16, [](std::uint32_t seed) {
+    return Options{.device = Device::cuda,
+                   .precision = Precision::fp16,
+                   .keep_fp32 = {std::array{"*", "*[02468]", "*[13579]"}.at(seed % 3)},
+                   .target = "sm_90"};
+  });
+}
+
 TEST(ReusedPlans, OfImageLayersAreRightOnTheGpu) {
   if (const std::string reason = cuda::why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
   if (!is_in_shard(0)) return;
