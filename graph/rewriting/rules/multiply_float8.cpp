@@ -15,6 +15,8 @@
 namespace inferfuse::rules {
 namespace {
 
+/// With fewer, the launch costs more than the product.
+constexpr std::int64_t least_rows = 128;
 constexpr std::array float8_formats{Float8::e4m3, Float8::e5m2};
 
 Value float8_codes(Value x, Float8 format) { return pointwise(code_primitive(format), {x}); }
@@ -69,7 +71,7 @@ Patch multiply_float8(const Site& site) {
   const auto factors = left && weights != nullptr ? as_quantised(*weights) : std::nullopt;
   if (!left || !factors || factors->scales.type().shape[0] != 1) return {};
   const std::optional<Float8> right = format_that_holds(factors->integers);
-  if (!right) return {};
+  if (!right || element_count(result.sizes()) < least_rows * result.sizes().back()) return {};
 
   Graph& graph = result.graph();
   const Value sums = apply(MatMul(*left, *right), {float8_codes(without_division(rounded.node->input(0)), *left),

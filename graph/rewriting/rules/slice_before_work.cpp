@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "graph/ir/build.h"
+#include "graph/numerics/quantised.h"
 #include "graph/operators/norm.h"
 #include "graph/operators/pointwise.h"
 #include "graph/operators/views.h"
@@ -27,6 +28,8 @@ Patch slice_before_work(const Site& site) {
     return {};
 
   Values inputs = whole.node->inputs();
+  // The sums of 8-bit floats are scaled in their own kernel.
+  if (std::ranges::any_of(inputs, [](Value input) { return multiplies_float8(*input.node); })) return {};
   for (Value& input : std::span(inputs).first(is_inner_product(whole) ? 1 : inputs.size())) {
     const std::int64_t axis = part->axis - (whole.rank() - input.rank());
     if (axis >= 0 && input.sizes()[axis] > 1) input = slice(input, axis, part->start, part->size, part->step);

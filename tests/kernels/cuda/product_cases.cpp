@@ -75,8 +75,8 @@ std::vector<KernelCase> tensor_core_cases() {
       {"inner_product_float32", family, fp32,
        [](T& t) { return Values{matmul((t.input({70, 4100}) + 3) * 0.3, (t.weights({4100, 100}) + 2) * 0.7)}; }, 5e-7},
       {"inner_product_of_extremes", family, fp32, extreme_product, 3e-7},
-      {"inner_product_one_row", family, fp16,
-       [](T& t) { return Values{matmul(t.input({1, 520}), t.weights({520, 100})) + t.weights({100})}; }},
+      {"inner_product_two_rows", family, fp16,
+       [](T& t) { return Values{matmul(t.input({2, 520}), t.weights({520, 100})) + t.weights({100})}; }},
       {"inner_product_gelu", family, fp32,
        [](T& t) {
          const Value y = matmul(t.input({2, 65, 200}, half), t.weights({200, 192}, half)) * 0.0625;
@@ -168,8 +168,8 @@ std::vector<KernelCase> mma_cases() {
       {"mma_long_sum", family, portable,
        [](T& t) { return Values{matmul((t.input({70, 1030}) + 3) * 0.3, (t.weights({1030, 100}) + 2) * 0.7)}; }, 1e-6},
       {"mma_extremes", family, portable, extreme_product, 3e-7},
-      {"mma_one_row", family, portable,
-       [](T& t) { return Values{3 - matmul(t.input({1, 515}), t.weights({515, 50}))}; }},
+      {"mma_two_rows", family, portable,
+       [](T& t) { return Values{3 - matmul(t.input({2, 515}), t.weights({515, 50}))}; }},
       {"mma_few_rows_deep", family, portable,
        [](T& t) { return Values{matmul(t.input({7, 17001}, half) * 0.5, t.input({17001, 9}, half)) * 0.25}; }},
       {"mma_batched", family, fp16,

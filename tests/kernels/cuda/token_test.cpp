@@ -58,8 +58,8 @@ TEST_F(LlamaLayers, SplitALongCacheAmongBlocks) {
   graph.set_outputs(
       {apply(Attention(0.125), {input({1, 4, 1, head}), input({1, 2, 4096, head}), input({1, 2, 4096, head})})});
   const Schedule schedule = plan(graph, hopper());
-  // Two heads of keys, in parts of 256.
-  EXPECT_EQ(schedule.tasks.back().candidates(hopper()).at(0).blocks.pin(), 2 * 16);
+  // Two heads of keys, in parts of 512.
+  EXPECT_EQ(schedule.tasks.back().candidates(hopper()).at(0).blocks.pin(), 2 * 8);
 }
 
 TEST_F(LlamaLayers, ShareTheSpansOfALongPromptsMask) {

@@ -260,7 +260,7 @@ TEST_F(NarrowModels, EightBitFloatsAreMultipliedAsSuchOnHopper) {
   EXPECT_THAT(types_on("sm_80", Precision::fp16), Contains("float16"));
 }
 
-TEST_F(NarrowModels, EightBitFloatsAreNotTakenForIntegersWithFewRows) {
+TEST_F(NarrowModels, EightBitFloatsAreRightWithFewRows) {
   const Name zero = narrow(e4m3, make_integers({}, {0}));
   for (const std::int64_t rows : {1, 4, 32}) {
     Shape codes = to_integers(draw(int64, {64, 40}, 0, 3));
