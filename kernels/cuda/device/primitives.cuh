@@ -54,15 +54,16 @@ __forceinline__ float max(float a, float b) {
 }
 
 #if __CUDA_ARCH__ >= 890
+// The upper byte must be zero: where codes are packed, CUDA 13.0's assembler drops the mask that would clear it.
 __forceinline__ uint8 e4m3_code(float a) {
   uint16 pair;
-  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(a));
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, 0f00000000, %1;" : "=h"(pair) : "f"(a));
   return pair;
 }
 
 __forceinline__ uint8 e5m2_code(float a) {
   uint16 pair;
-  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(a));
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, 0f00000000, %1;" : "=h"(pair) : "f"(a));
   return pair;
 }
 #endif

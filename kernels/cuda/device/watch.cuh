@@ -31,7 +31,8 @@ class Watcher {
   template <class T, int N>
   __forceinline__ void add(const Vector<T, N>& values) {
     if constexpr (is_watched<T> && N == 1) {
-      add_pair(values[0].bits);
+      // Widened with zeros, it would keep whatever CUDA 13.0's assembler finds in the upper half of its register.
+      add_pair(bit_cast<uint32>(splat<2>(values[0])));
     } else if constexpr (is_watched<T>) {
       const auto pairs = bit_cast<Vector<uint32, N / 2>>(values);
 #pragma unroll

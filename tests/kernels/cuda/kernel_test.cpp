@@ -5,6 +5,7 @@
 #include <ranges>
 #include <sstream>
 
+#include "graph/expressions/float8.h"
 #include "graph/support/fail.h"
 #include "kernels/cuda/gpu.h"
 #include "tests/fixtures/gpu/gpu_harness.h"
@@ -95,6 +96,23 @@ TEST(OnGpu, KernelsMatchTheReference) {
     }
   }
   expect_right_on_gpu(trials, setting("INFERFUSE_TEST_CANDIDATES", 12));
+}
+
+/// The assembler packs four codes to a word in a way of its own.
+TEST(OnGpu, Float8CodesKeepToTheirBytes) {
+  if (const std::string reason = why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
+  Target target = Gpu::open(0)->target();
+  if (!target.is_hopper()) return;
+  target.multiprocessors = 1;
+  std::vector<Trial> trials;
+  for (const Float8 format : {Float8::e4m3, Float8::e5m2}) {
+    for (const std::int64_t count : {1025, 1026, 1028, 1032}) {
+      TestGraph test;
+      test.graph.set_outputs({inferfuse::pointwise(code_primitive(format), {test.input({count}) * 1.25})});
+      trials.push_back(make_trial(test, std::to_string(count) + " codes", target, 0));
+    }
+  }
+  expect_right_on_gpu(trials, 1);
 }
 
 TEST(OnGpu, RandomGraphsMatchTheReference) {

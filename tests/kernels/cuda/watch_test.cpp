@@ -1,6 +1,8 @@
 // A kernel that watches for overflow looks at all of its results, and at none of its tiles' padding.
 #include <gmock/gmock.h>
 
+#include <cmath>
+
 #include "graph/operators/softmax.h"
 #include "graph/tensors/element.h"
 #include "runtime/backends/cuda/arena.h"
@@ -28,6 +30,21 @@ const auto ragged_layers = std::to_array<RaggedLayer>({
        return matmul(apply(Softmax({2}), {scores}), t.input({2, 48, 40}, half));
      }},
 });
+
+/// Runs a kernel for a schedule's only task.
+bool raises_alarm(Gpu& gpu, Schedule& schedule, const LoadedKernel& loaded, Tensors inputs) {
+  const std::unique_ptr<Stream> stream = gpu.open_stream();
+  schedule.reserve_workspaces({loaded.kernel.workspace_bytes});
+  const DeviceMemory memory = gpu.allocate(Arena::bytes_for(schedule));
+  HostFlags flags(gpu);
+  const Arena arena(schedule, memory.get(), gpu, *stream, nullptr, {}, flags.address());
+  arena.begin_run(inputs);
+  const std::vector launches{arena.bind(loaded, 0)};
+  const Recording recording = stream->record(launches);
+  stream->replay(recording);
+  stream->synchronise();
+  return flags.take().judge();
+}
 
 class Watching : public testing::TestWithParam<RaggedLayer> {
  protected:
@@ -65,22 +82,26 @@ TEST_P(Watching, SeesTheLastResultAndNoPaddingOnGpu) {
   if (const std::string reason = why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
   DeviceStore store(Gpu::open(0), DiskCache::standard(), {});
   const Target target = store.gpu().target();
-  const std::unique_ptr<Stream> stream = store.gpu().open_stream();
   for (const double last : {1, 0}) {
     TestGraph test;
     Schedule schedule = quotient(test, last, target);
-    for (const LoadedKernel& loaded : store.load(schedule.tasks.at(0).candidates(target))) {
-      schedule.reserve_workspaces({loaded.kernel.workspace_bytes});
-      const DeviceMemory memory = store.gpu().allocate(Arena::bytes_for(schedule));
-      HostFlags flags(store.gpu());
-      const Arena arena(schedule, memory.get(), store.gpu(), *stream, nullptr, {}, flags.address());
-      arena.begin_run(test.inputs);
-      const std::vector launches{arena.bind(loaded, 0)};
-      const Recording recording = stream->record(launches);
-      stream->replay(recording);
-      stream->synchronise();
-      EXPECT_EQ(flags.take().judge(), last == 0) << loaded.kernel.name();
-    }
+    for (const LoadedKernel& loaded : store.load(schedule.tasks.at(0).candidates(target)))
+      EXPECT_EQ(raises_alarm(store.gpu(), schedule, loaded, test.inputs), last == 0) << loaded.kernel.name();
+  }
+}
+
+/// A single 16-bit value leaves half of its register as it was, which here is often part of a NaN.
+TEST(OnGpu, WatchingSingleValuesIgnoresEarlierKernels) {
+  if (const std::string reason = why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
+  DeviceStore store(Gpu::open(0), DiskCache::standard(), {});
+  for (const double value : {double{NAN}, -1.5, double{NAN}, 3.0}) {
+    TestGraph test;
+    const Shape shape{301, 101};
+    test.graph.set_outputs({test.input(make_tensor(half, shape, std::vector(element_count(shape), value))) * 2});
+    Schedule schedule = plan(test.graph, store.gpu().target());
+    schedule.tasks.at(0).watch = Watch::infinity_or_nan;
+    for (const LoadedKernel& loaded : store.load(schedule.tasks[0].candidates(store.gpu().target())))
+      EXPECT_EQ(raises_alarm(store.gpu(), schedule, loaded, test.inputs), std::isnan(value));
   }
 }
 
