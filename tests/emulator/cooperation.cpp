@@ -110,7 +110,7 @@ Action decode_cooperation(const Statement& statement) {
   const std::string& name = s.name();
   // Every access is seen at once, and asynchronous work ends as it starts.
   if (name == "membar" || s.has("fence") || s.has("prefetch") || s.has("commit_group") || s.has("wait_group") ||
-      s.has("launch_dependents") || s.has("warp"))
+      s.has("launch_dependents") || s.has("warp") || name == "setmaxnreg" || name == "createpolicy")
     return [](Warp&, Mask) { return true; };
   if (name == "griddepcontrol") return [](Warp& warp, Mask) { return warp.block->has_waited = true; };
   if (name == "mbarrier") return use_mbarrier(s);

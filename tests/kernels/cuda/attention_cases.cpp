@@ -69,6 +69,18 @@ Values scaled_attention(T& t) {
   return attend(products * (Sixteenths / 16.0), heads(t, 421, 16, Type));
 }
 
+/// The first heads' scores climb from tile to tile, some by more than float32's exponential can hold, and the last
+/// one's fall.
+Values drifting_attention(T& t) {
+  constexpr std::int64_t keys = 1030;
+  std::vector<double> slopes;
+  for (const double slope : {0.01, 0.08, 1.0, -0.1}) {
+    for (std::int64_t key = 0; key < keys; ++key) slopes.push_back(slope * static_cast<double>(key));
+  }
+  const Value products = matmul(t.input({4, 140, 16}) * 0.125, t.input({4, 16, keys}));
+  return {mix(products + t.input(make_tensor(DataType::float32, {4, 1, keys}, slopes)), t.input({4, keys, 16}))};
+}
+
 /// More heads than start together.
 Values skipping_in_many_heads(T& t) {
   const Value products = matmul(t.input({2, 9, 401, 8}, half), transpose(t.input({2, 9, 433, 8}, half), {0, 1, 3, 2}));
@@ -110,6 +122,7 @@ std::vector<KernelCase> attention_cases() {
       {"attention_skips_outside_a_window", "key_spans", fp16, skipping_attention<DataType::float32, 330>, 3e-3},
       {"mma_attention_skips_outside_a_window", "key_spans", portable, skipping_attention<DataType::float32, 150>, 2e-6},
       {"attention_skips_in_many_heads", "attention", fp32, skipping_in_many_heads, 3e-3},
+      {"attention_of_drifting_scores", "attention", fp16, drifting_attention, 3e-3},
       {"attention_scaled", "attention", fp32, scaled_attention<half, 3>, 3e-3},
       {"attention_of_huge_scores", "attention", fp16, scaled_attention<DataType::float32, 1'999'999'999>, 3e-3},
       {"few_queries_split_keys", "few_queries", fp32, split_attention<half>, 3e-3},

@@ -20,9 +20,11 @@ class Ring {
     }
   }
 
-  /// Waits until the item's buffer is free, and announces the bytes that will fill it.
+  /// Waits until the item's buffer is free.
+  __forceinline__ void await_room(uint32 item) const { free_[stage(item)].wait(item / Stages - 1); }
+  /// Also announces the bytes that will fill it.
   __forceinline__ void reserve(uint32 item, int bytes) {
-    free_[stage(item)].wait(item / Stages - 1);
+    await_room(item);
     full_[stage(item)].arrive_expecting(bytes);
   }
   /// The barrier on which the item's copies complete.

@@ -25,6 +25,17 @@ __forceinline__ void sync_warpgroup(int index) {
   asm volatile("bar.sync %0, %1;" ::"r"(index + 1), "n"(warpgroup_threads) : "memory");
 }
 
+// Each sets the registers of a whole warpgroup's threads. One can only take what others of its block have given up.
+template <int Count>
+__forceinline__ void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
+template <int Count>
+__forceinline__ void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
 /// A thread's share of 64 x Columns results. Warp `w` of the warpgroup has rows 16 * w and up.
 template <int Columns, class T = float>
 struct Accumulators {

@@ -117,7 +117,7 @@ class OnlineSoftmax {
     }
     peak_ = peak;
     // One instruction can scale and shift, but it rounds the shift. So a large one is subtracted first.
-    if (!is_short_float<Element> || __any_sync(whole_warp, fmaxf(fabsf(shift[0]), fabsf(shift[1])) > 512)) {
+    if (!is_short_float<Element> || __any_sync(whole_warp, fmaxf(fabsf(shift[0]), fabsf(shift[1])) > large_peak)) {
       for_each_in_rows(scores, [&](float& score, int row) { score = __fmul_rn(score, scale) - shift[row]; });
       scale = 1;
       shift = {};
@@ -128,6 +128,32 @@ class OnlineSoftmax {
       total_[row] += score;
     });
     return shrink;
+  }
+
+  /// Any number near the peak serves as well as the peak itself. So this keeps the old one, which spares the search for
+  /// the new and the shrinking of the sums. It gives the rounded weights of a warp's scores, unless some would grow too
+  /// large for float16. Then it returns false, and absorb() must be called.
+  template <class Element, int Patches>
+  __forceinline__ bool absorb_with_old_peak(const Patch<float> (&scores)[Patches], float scale,
+                                            Vector<uint32, 4> (&weights)[Patches]) {
+    using primitive::coarse::log2_e;
+    constexpr float largest_total = 4096;
+    Vector<float, 2> total{};
+#pragma unroll
+    for (int patch = 0; patch < Patches; ++patch) {
+      Patch<float> exact;
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        exact[i] = primitive::coarse::exp2(fmaf(scores[patch][i], scale * log2_e, peak_[row_in_patch(i)] * -log2_e));
+        total[row_in_patch(i)] += exact[i];
+      }
+      weights[patch] = bit_cast<Vector<uint32, 4>>(convert<Element>(exact));
+    }
+    const bool fits = total[0] + total[1] <= largest_total && fmaxf(fabsf(peak_[0]), fabsf(peak_[1])) <= large_peak;
+    if (__any_sync(whole_warp, !fits)) return false;
+    total_[0] += total[0];
+    total_[1] += total[1];
+    return true;
   }
 
   /// Turns scores into weights once all have been absorbed.
@@ -150,6 +176,8 @@ class OnlineSoftmax {
   }
 
  private:
+  static constexpr float large_peak = 512;
+
   Vector<float, 2> peak_{-infinity(), -infinity()};
   Vector<float, 2> total_{};
 };

@@ -6,6 +6,12 @@
 
 namespace inferfuse {
 
+/// The tuner runs kernels on arbitrary data. What is no span counts as all keys.
+template <class P>
+__forceinline__ bool is_span(int first, int end) {
+  return first >= 0 && first < end && end <= P::keys;
+}
+
 /// The tiles of keys that a block takes: those that the mask's KeySpans let its queries see, its own part where the
 /// keys are split, or else all.
 template <class P, int Queries>
@@ -24,12 +30,11 @@ class VisibleTiles {
         const int row = first_row + smaller(turn * warp_size + lane_index(), smaller(rows, Queries) - 1);
         const auto part = [&](int column) { return P::Spans::template load<1>(arguments, row, column)[0]; };
         const int own_first = part(0), own_end = part(1), is_zero = part(2);
-        // The tuner runs kernels on arbitrary data. What is no span counts as all keys.
-        const bool is_span = own_first >= 0 && own_first < own_end && own_end <= P::keys;
-        first = smaller(first, is_span ? own_first : 0);
-        end = larger(end, is_span ? own_end : int(P::keys));
+        const bool is_valid = is_span<P>(own_first, own_end);
+        first = smaller(first, is_valid ? own_first : 0);
+        end = larger(end, is_valid ? own_end : int(P::keys));
         first_clear = larger(first_clear, own_first);
-        end_clear = smaller(end_clear, is_span && is_zero != 0 ? own_end : 0);
+        end_clear = smaller(end_clear, is_valid && is_zero != 0 ? own_end : 0);
       }
       first_ = across_warp(first, smaller) / P::tile_keys;
       count_ = ceil_div(across_warp(end, larger), P::tile_keys) - first_;
@@ -55,15 +60,16 @@ class VisibleTiles {
   int first_clear_key_, end_clear_key_;
 };
 
-/// The block's place in the order of heads, and within a head of queries or of the keys' parts.
+/// Which of `count` shares starts at this position. They are numbered by their heads, and within a head by their
+/// queries or their parts of the keys.
 template <class P>
-__forceinline__ uint32 attention_block(bool backwards) {
-  if (!P::has_spans || P::splits_keys) return backwards ? P::blocks - 1 - blockIdx.x : blockIdx.x;
+__forceinline__ uint32 share_at(uint32 position, uint32 count, bool backwards) {
+  if (!P::has_spans || P::splits_keys) return backwards ? count - 1 - position : position;
   // Under a causal mask the last queries take longest, so they start first, among as many heads as the cache holds.
   constexpr uint32 most_heads = 16;
-  const uint32 first_head = blockIdx.x / P::blocks_per_head / most_heads * most_heads;
-  const uint32 heads = smaller(uint32(P::blocks) / P::blocks_per_head - first_head, most_heads);
-  const uint32 index = blockIdx.x - first_head * P::blocks_per_head;
+  const uint32 first_head = position / P::blocks_per_head / most_heads * most_heads;
+  const uint32 heads = smaller(count / P::blocks_per_head - first_head, most_heads);
+  const uint32 index = position - first_head * P::blocks_per_head;
   return (first_head + index % heads + 1) * P::blocks_per_head - 1 - index / heads;
 }
 

@@ -141,7 +141,7 @@ struct MmaAttentionKernel {
 
   static __forceinline__ void run(const auto& arguments) {
     Shared& shared = dynamic_shared<Shared>();
-    const uint32 block = attention_block<P>(arguments.backwards);
+    const uint32 block = share_at<P>(blockIdx.x, P::blocks, arguments.backwards);
     const int head = block / P::blocks_per_head;
     const int block_row = query_tile_of<P>(block) * tile_queries;
     const int first_query = warp_index() * patch_size;

@@ -1,0 +1,104 @@
+#include "kernels/cuda/families/attention/tiling.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "kernels/cuda/codegen/hopper/limits.h"
+
+namespace inferfuse::cuda::attention {
+namespace {
+
+constexpr std::int64_t long_sequence = 1024;
+constexpr std::int64_t most_streaming_stages = 4;
+
+/// Sets the stages, the shared memory and the occupancy. Returns whether the tiling fits.
+bool allocate(Tiling& tiling, const Attention& nodes, std::int64_t keys, const Target& target) {
+  const std::int64_t key_chunks = ceil_div(nodes.queries().sizes().back().pin(), chunk);
+  const std::int64_t value_chunks = ceil_div(nodes.values().sizes().back().pin(), chunk);
+  const std::int64_t registers = tiling.keys / 2 + value_chunks * 32 + 32;
+  const std::int64_t stage_bytes = (key_chunks + value_chunks) * tiling.keys * step_bytes;
+  const std::int64_t fixed_bytes =
+      ((tiling.streams ? 2 : 1) * key_chunks + value_chunks) * tiling.warpgroups * wgmma_rows * step_bytes + 1024;
+  tiling.stages = tiling.streams
+                      ? std::min((target.shared_bytes_per_block(1) - fixed_bytes) / stage_bytes, most_streaming_stages)
+                      : std::min<std::int64_t>(ceil_div(keys, tiling.keys), 2);
+  tiling.shared_bytes = fixed_bytes + tiling.stages * stage_bytes;
+  if (tiling.streams) {
+    tiling.occupancy = 1;
+    // A tile's rounded weights lie beside its scores.
+    return tiling.stages >= 2 && registers + tiling.keys / 4 <= tiling.consumer_registers();
+  }
+  const auto fits = [&](std::int64_t blocks) {
+    return tiling.shared_bytes <= target.shared_bytes_per_block(blocks) &&
+           registers <= register_limit(tiling.threads(), blocks);
+  };
+  while (fits(tiling.occupancy + 1)) ++tiling.occupancy;
+  return tiling.occupancy > 0;
+}
+
+/// The keys in even tiles. The most promising comes first.
+std::vector<Tiling> tilings(const Attention& nodes, const Target& target) {
+  // Where the keys vary, one kernel serves any number. Narrow tiles waste less of a short sequence.
+  const Size& given_keys = nodes.keys().sizes().back();
+  const bool keys_vary = varies(given_keys, target);
+  const std::int64_t keys = keys_vary ? long_sequence : given_keys.pin();
+  const std::int64_t usual = keys_vary && !reaches(given_keys, long_sequence, target) ? 64 : 128;
+  std::vector<Tiling> list;
+  const auto offer = [&](std::int64_t warpgroups, std::int64_t widest, bool streams) {
+    if (std::ssize(list) >= target.breadth || (warpgroups > 1 && nodes.queries().sizes().rbegin()[1] <= wgmma_rows))
+      return;
+    Tiling tiling{warpgroups, round_up(ceil_div(keys, ceil_div(keys, widest)), wgmma_column_unit), streams};
+    const auto is_same = [&](const Tiling& t) { return t.name() == tiling.name(); };
+    if (std::ranges::none_of(list, is_same) && allocate(tiling, nodes, keys, target)) list.push_back(tiling);
+  };
+  const Sizes& scores = nodes.softmax->output().sizes();
+  const std::int64_t queries = element_count(std::span(scores).first(scores.size() - 1)).sample();
+  // Large blocks are fastest over a long sequence, if there are enough. Smaller ones skip more of what a mask hides.
+  if (usual == 128 && keys >= long_sequence && queries >= 64 * target.multiprocessors) {
+    if (!nodes.has_spans() && queries >= 128 * target.multiprocessors) offer(3, 128, true);
+    offer(2, 128, true);
+  }
+  for (const std::int64_t warpgroups : {1, 2}) {
+    for (const std::int64_t widest : {usual, 192 - usual, std::int64_t{208}}) offer(warpgroups, widest, false);
+  }
+  if (queries < 64 * target.multiprocessors) return list;
+  for (const auto& [warpgroups, widest] : {std::pair{3, 128}, {3, 96}, {2, 128}, {2, 208}})
+    offer(warpgroups, widest, true);
+  return list;
+}
+
+/// Adds those that load a head's keys only once, where there are enough heads to fill the GPU that way.
+std::vector<Tiling> with_passes(std::vector<Tiling> list, const Attention& nodes, const Target& target) {
+  if (varies(nodes.softmax->output().graph(), target) || nodes.has_spans()) return list;
+  const Shape& scores = nodes.softmax->output().shape();
+  const std::int64_t heads = element_count(std::span(scores).first(scores.size() - 2));
+  const std::size_t count = list.size();
+  for (std::size_t i = 0; i < count; ++i) {
+    Tiling tiling = list[i];
+    tiling.passes = ceil_div(scores.rbegin()[1], tiling.warpgroups * wgmma_rows);
+    if (tiling.passes > 1 && !tiling.streams && tiling.stages * tiling.keys >= scores.back() &&
+        heads > target.multiprocessors / 2)
+      list.push_back(tiling);
+  }
+  if (list.size() > count && heads >= 2 * target.multiprocessors) std::swap(list[0], list[count]);
+  return list;
+}
+
+}  // namespace
+
+std::int64_t Tiling::threads() const { return (warpgroups + (streams ? 1 : 0)) * warpgroup_threads; }
+
+std::int64_t Tiling::consumer_registers() const {
+  return (register_limit(threads(), 1) * (warpgroups + 1) - producer_registers) / warpgroups / 8 * 8;
+}
+
+std::string Tiling::name() const {
+  return fmt::format("{}x{}{}", warpgroups * wgmma_rows, keys, passes > 1 ? " in passes" : streams ? " streaming" : "");
+}
+
+std::vector<Tiling> promising_tilings(const Attention& nodes, const Target& target) {
+  return with_passes(tilings(nodes, target), nodes, target);
+}
+
+}  // namespace inferfuse::cuda::attention
