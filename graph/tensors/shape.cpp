@@ -52,9 +52,9 @@ std::int64_t element_count(std::span<const std::int64_t> shape) {
   bool empty = false;
   for (const std::int64_t size : shape) {
     if (size < 0) invalid("shape {} has a negative dimension", to_string(Shape(shape.begin(), shape.end())));
-    if (size > max_elements / product) invalid("shape {} is too large", to_string(Shape(shape.begin(), shape.end())));
+    if (__builtin_mul_overflow(product, std::max<std::int64_t>(size, 1), &product) || product > max_elements)
+      invalid("shape {} is too large", to_string(Shape(shape.begin(), shape.end())));
     empty |= size == 0;
-    product *= std::max<std::int64_t>(size, 1);
   }
   return empty ? 0 : product;
 }

@@ -86,6 +86,18 @@ Shape SizeValues::operator()(const Sizes& sizes) const {
   return numbers;
 }
 
+std::optional<SizeValues> SizeValues::extrapolated_from(const SizeValues& earlier) const {
+  if (!trace_ || trace_ != earlier.trace_) return std::nullopt;
+  Shape arguments = trace_->arguments();
+  for (const SizeTerm& term : trace_->terms_) {
+    if (term.kind != SizeTerm::Kind::argument) continue;
+    const std::int64_t value = terms_[term.index];
+    // Guards keep an argument that may vary far from overflowing.
+    arguments[term.number] = value + (value - earlier.terms_[term.index]);
+  }
+  return trace_->evaluate(arguments);
+}
+
 SizeTrace::SizeTrace(std::vector<std::int64_t> arguments, bool are_free)
     : arguments_(std::move(arguments)), are_free_(are_free) {}
 

@@ -24,6 +24,8 @@ class SizeValues {
   }
 
   bool operator==(const SizeValues&) const = default;
+  /// The values for the request that differs from this one as this one does from `earlier`, if their plan serves it.
+  std::optional<SizeValues> extrapolated_from(const SizeValues& earlier) const;
 
  private:
   friend class SizeTrace;
@@ -76,6 +78,7 @@ class SizeTrace : public std::enable_shared_from_this<SizeTrace> {
 
  private:
   friend class Size;
+  friend class SizeValues;
   friend struct SizeAlgebra;
   friend struct SizeTerm;
 

@@ -88,7 +88,7 @@ class _Torch(Library):
         self._torch = sys.modules["torch"]
         self._device = example.device
         if example.is_cuda:
-            self._stream = self._torch.cuda.current_stream(self._device)
+            self._stream = self._torch.cuda.current_stream(self._device.index)
             self.stream = self._stream.cuda_stream
 
     def owns(self, value: Array) -> bool:

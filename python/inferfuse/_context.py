@@ -31,6 +31,8 @@ class Context:
         self._optional = {info.name: info for info in model.optional_inputs}
         self._gpu = model._gpu
         self._outputs = tuple(info for info in model.outputs if info.name not in carry.values())
+        self._needed_names = dict.fromkeys(info.name for info in self._inputs).keys()
+        self._output_names = [info.name for info in self._outputs]
         self._has_enqueued = False
         # The core goes first and waits as it does, so these arrays outlive the work on them.
         self._loans = _driver.Loans()
@@ -112,6 +114,8 @@ class Context:
 
     def _sorted(self, given: Mapping[str, _Item], may_lack_all: bool = False) -> tuple[list[_Item], dict[str, _Item]]:
         """What is given for the needed inputs, in their order, and for optional ones, by name."""
+        if isinstance(given, dict) and given.keys() == self._needed_names:
+            return [given[name] for name in self._needed_names], {}
         if not isinstance(given, Mapping):
             raise InvalidError(f"expected a dict by input name ({_names(self._inputs)}), not {type(given).__name__}")
         optional = {name: item for name, item in given.items() if name in self._optional}
@@ -129,10 +133,11 @@ class Context:
         self, inputs: Mapping[str, Array], out: Mapping[str, Array], wait: bool, library: Library | None = None
     ) -> dict[str, Array]:
         values, optional = self._sorted(inputs)
-        _refuse_unknown("output", out.keys(), self._outputs)
+        if out:
+            _refuse_unknown("output", out.keys(), self._outputs)
         library = library or library_of([*inputs.values(), *out.values()])
         views = self._views(library, values, optional)
-        names = [info.name for info in self._outputs]
+        names = self._output_names
         if is_numpy(library) and not out:
             return dict(zip(names, self._core.run(views), strict=True))
 

@@ -52,7 +52,8 @@ std::vector<std::optional<std::int64_t>> sizes_given(const TensorInfo& info, con
 }  // namespace
 
 CarriedState::CarriedState(const std::vector<TensorInfo>& inputs, const std::vector<TensorInfo>& outputs,
-                           const Carry& carry, Executor& executor) {
+                           const Carry& carry, Executor& executor)
+    : carriers_(outputs.size()) {
   for (const auto& [input, output] : carry) position_of(inputs, input, "needed input");
   for (std::size_t input = 0; input < inputs.size(); ++input) {
     const TensorInfo& info = inputs[input];
@@ -62,16 +63,17 @@ CarriedState::CarriedState(const std::vector<TensorInfo>& inputs, const std::vec
       continue;
     }
     const std::size_t output = position_of(outputs, pair->second, "output");
-    if (carrier_of(output)) invalid("output '{}' cannot be carried to two inputs", pair->second);
+    if (carriers_[output]) invalid("output '{}' cannot be carried to two inputs", pair->second);
     if (outputs[output].type != info.type) {
       invalid("output '{}' is {}, and cannot be carried to '{}', which is {}", pair->second,
               to_string(outputs[output].type), info.name, to_string(info.type));
     }
+    carriers_[output] = tensors_.size();
     tensors_.push_back({{info, executor}});
     ends_.push_back({input, output});
   }
   for (std::size_t output = 0; output < outputs.size(); ++output) {
-    if (!carrier_of(output)) outputs_.push_back(outputs[output]);
+    if (!carriers_[output]) outputs_.push_back(outputs[output]);
   }
 }
 
@@ -143,7 +145,7 @@ void CarriedState::bind_inputs(const PlannedStage& stage, const Program& program
 std::vector<TensorType> CarriedState::returned(const PlannedStage& stage) const {
   std::vector<TensorType> types;
   for (std::size_t output = 0; output < stage.plan->results.size(); ++output) {
-    if (!carrier_of(output)) types.push_back(stage.sizes(stage.plan->results[output]));
+    if (!carriers_[output]) types.push_back(stage.sizes(stage.plan->results[output]));
   }
   return types;
 }
@@ -153,7 +155,7 @@ OutputViews CarriedState::bind_outputs(const PlannedStage& stage, const InputVie
   outputs.reserve(stage.plan->results.size());
   auto next_given = given.begin();
   for (const SizedType& sized : stage.plan->results) {
-    const std::optional<std::size_t> number = carrier_of(outputs.size());
+    const std::optional<std::size_t> number = carriers_[outputs.size()];
     if (!number) {
       outputs.push_back(*next_given++);
       continue;
@@ -176,7 +178,7 @@ OutputViews CarriedState::bind_outputs(const PlannedStage& stage, const InputVie
 }
 
 TensorView<void> CarriedState::change_type(std::size_t output, DataType element) {
-  return tensors_.at(carrier_of(output).value_or(tensors_.size())).tensor.change_type(element);
+  return tensors_.at(carriers_[output].value_or(tensors_.size())).tensor.change_type(element);
 }
 
 void CarriedState::finish_run(const PlannedStage& stage) {
@@ -201,11 +203,6 @@ std::size_t CarriedState::number_of(std::string_view input) const {
   const auto found = std::ranges::find_if(tensors_, [&](const Slot& s) { return s.tensor.declared().name == input; });
   if (found == tensors_.end()) invalid("the context carries no input '{}'", input);
   return found - tensors_.begin();
-}
-
-std::optional<std::size_t> CarriedState::carrier_of(std::size_t output) const {
-  const auto found = std::ranges::find(ends_, output, &CarriedEnds::output);
-  return found != ends_.end() ? std::optional<std::size_t>(found - ends_.begin()) : std::nullopt;
 }
 
 /// The first axis, unless the caller's first input has a free batch. Then it is the axis of that name, or else the

@@ -45,7 +45,6 @@ class CarriedState {
   };
 
   std::size_t number_of(std::string_view input) const;
-  std::optional<std::size_t> carrier_of(std::size_t output) const;
   std::optional<std::int64_t> batch_axis(const TensorInfo& info) const;
   bool is_placeholder(const Slot& slot, const Shape& result) const;
 
@@ -54,6 +53,8 @@ class CarriedState {
   /// Both are in the order of the model's inputs.
   std::vector<Slot> tensors_;
   std::vector<CarriedEnds> ends_;
+  /// For each of the model's outputs, the number of the tensor that it is carried to.
+  std::vector<std::optional<std::size_t>> carriers_;
   /// The caller's inputs in this run, for their shapes.
   InputViews given_;
 };

@@ -96,6 +96,23 @@ TEST_F(NewShapes, NeverTuneAndCompileOncePerBucket) {
   EXPECT_EQ(driver.instantiations, instantiations + 1);
 }
 
+TEST_F(NewShapes, AreForeseenIfTheyGrowSteadily) {
+  Context context(model_in(embedding_model(), options));
+  std::vector<float> x(longest * width);
+  std::vector<float> y(longest * columns);
+  const auto patches_for = [&](std::int64_t length) {
+    driver.patches = 0;
+    context.enqueue({{DataType::float32, {length, width}, x.data()}},
+                    {{DataType::float32, {length, columns}, y.data()}}, nullptr);
+    return driver.patches;
+  };
+  for (std::int64_t length = 70; length < 80; ++length) patches_for(length);
+  EXPECT_GT(patches_for(80), 0);
+  // It has its arguments already, and the one after it would leave the bucket.
+  for (std::int64_t length = 81; length < 128; ++length) patches_for(length);
+  EXPECT_EQ(patches_for(128), 0);
+}
+
 TEST_F(NewShapes, ShareTheirKernelsWhereASizeIsPinned) {
   Context context(model_in(pinning_model(), options));
   EXPECT_EQ(run(context, 5), Tasks{"compiling"});

@@ -88,7 +88,7 @@ void BoundProgram::add_edge(const Operand& operand) {
 }
 
 void BoundProgram::leave_callers_memory() {
-  for (const Edge& edge : edges_) move(edge, nullptr);
+  for (Edge& edge : edges_) move(edge, nullptr);
 }
 
 void BoundProgram::enqueue(const InputViews& inputs, const OutputViews& outputs, Stream& stream, bool is_capturing) {
@@ -124,7 +124,19 @@ void BoundProgram::resize(const SizeValues& sizes, const DeviceMemory& memory) {
   is_stale_.assign(is_stale_.size(), true);
 }
 
-void BoundProgram::move(const Edge& edge, std::byte* address) {
+void BoundProgram::anticipate() {
+  if (!is_cut_) return;
+  const bool is_steady = expected_sizes_ == arena_.sizes();
+  expected_sizes_ = arena_.sizes().extrapolated_from(latest_sizes_);
+  latest_sizes_ = arena_.sizes();
+  if (!is_steady || !expected_sizes_ || expected_sizes_ == latest_sizes_) return;
+  resize(*expected_sizes_, place_.memory);
+  for (Edge& edge : edges_) move(edge, edge.address);
+  for (const Segment& segment : segments_) refresh(segment);
+}
+
+void BoundProgram::move(Edge& edge, std::byte* address) {
+  edge.address = address;
   if (!edge.buffer || !arena_.move(*edge.buffer, address)) return;
   for (const std::size_t task : edge.users) is_stale_[task] = true;
 }
@@ -144,18 +156,22 @@ const Launch& BoundProgram::refresh(std::size_t task) {
   return launches_[task];
 }
 
+void BoundProgram::refresh(const Segment& segment) {
+  for (std::size_t task = segment.begin; task < segment.end; ++task) {
+    refresh(task);
+    if (segment.recording.handle && is_unrecorded_[task])
+      place_.gpu.patch(segment.recording, task - segment.begin, launches_[task]);
+    is_unrecorded_[task] = false;
+  }
+}
+
 void BoundProgram::replay(Segment& segment, Stream& stream) {
   const auto tasks = std::views::iota(segment.begin, segment.end);
   if (direct_runs_ > 0 && segment.recording.handle) {
     for (const std::size_t task : tasks) stream.launch(refresh(task));
     return;
   }
-  for (const std::size_t task : tasks) {
-    refresh(task);
-    if (segment.recording.handle && is_unrecorded_[task])
-      place_.gpu.patch(segment.recording, task - segment.begin, launches_[task]);
-    is_unrecorded_[task] = false;
-  }
+  refresh(segment);
   if (!segment.recording.handle)
     segment.recording = place_.stream.record(std::span(launches_).subspan(segment.begin, tasks.size()));
   stream.replay(segment.recording);

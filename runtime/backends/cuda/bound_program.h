@@ -37,6 +37,9 @@ class BoundProgram {
   /// Adds a whole inference to `stream`. Kernels use the caller's memory where they can, and the rest is copied. There
   /// may be no host tasks.
   void enqueue(const InputViews& inputs, const OutputViews& outputs, Stream& stream, bool is_capturing);
+  /// To be called while the GPU works on a run. If the sizes have been changing by steady steps, as a decoder's do, it
+  /// gives the graphs the arguments of the next. That only saves time: the next run still checks them.
+  void anticipate();
 
  private:
   /// Tasks `begin` to `end`: one on the host, or a run of kernels.
@@ -53,6 +56,8 @@ class BoundProgram {
     std::optional<BufferId> buffer;
     /// The tasks that read or write that buffer.
     std::vector<std::size_t> users;
+    /// Where the buffer lies; null for in the arena.
+    std::byte* address = nullptr;
     /// Set for an output that is a constant.
     std::optional<Tensor> constant;
   };
@@ -60,10 +65,12 @@ class BoundProgram {
   Launch bind(std::size_t task) const;
   void add_edge(const Operand& operand);
   /// Puts an edge at `address` or, given null, in the arena.
-  void move(const Edge& edge, std::byte* address);
+  void move(Edge& edge, std::byte* address);
   bool has_changed(std::size_t task);
   /// Makes the task's launch again, if it has changed.
   const Launch& refresh(std::size_t task);
+  /// Does that for all of the segment's tasks, also in its recording.
+  void refresh(const Segment& segment);
   void replay(Segment& segment, Stream& stream);
   void replay(Stream& stream);
 
@@ -84,6 +91,9 @@ class BoundProgram {
   bool is_cut_;
   /// How many more runs launch the kernels one by one.
   int direct_runs_ = 0;
+  /// Those of the latest run, and the guess that followed it.
+  SizeValues latest_sizes_;
+  std::optional<SizeValues> expected_sizes_;
 };
 
 }  // namespace inferfuse::cuda

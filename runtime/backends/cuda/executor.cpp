@@ -135,9 +135,13 @@ class CudaExecutor final : public GpuExecutor {
       bound.enqueue(inputs, outputs, stream, false);
       stream.mark(marker_);
       busy_stream_ = id;
+      bound.anticipate();
     } else {
       settle();
-      finish([&] { bound.enqueue(inputs, outputs, stream, false); });
+      finish([&] {
+        bound.enqueue(inputs, outputs, stream, false);
+        bound.anticipate();
+      });
     }
     return true;
   }
