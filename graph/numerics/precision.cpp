@@ -1,6 +1,7 @@
 #include "graph/numerics/precision.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <ranges>
 #include <set>
@@ -10,6 +11,7 @@
 #include "graph/operators/concat.h"
 #include "graph/operators/conv.h"
 #include "graph/operators/fused.h"
+#include "graph/operators/gather.h"
 #include "graph/operators/matmul.h"
 #include "graph/operators/moments.h"
 #include "graph/operators/norm.h"
@@ -34,6 +36,15 @@ constexpr double modest = 1024;
 bool moves_or_averages(const Node& node) {
   return node.as<View>() != nullptr || node.as<Concat>() != nullptr || node.as<Pool>() != nullptr ||
          node.as<Resample>() != nullptr || node.as<Append>() != nullptr || node.as<Update>() != nullptr;
+}
+
+/// Whether it looks up wide rows in a table of weights, which is a product in effect. The one row of a decoder's token
+/// costs nothing in float32.
+bool embeds_tokens(const Node& node) {
+  constexpr std::int64_t least_width = 256;
+  if (node.as<Gather>() == nullptr || node.as<Gather>()->axis != 0 || node.input(0).constant() == nullptr) return false;
+  const Sizes& table = node.input(0).sizes();
+  return table.size() == 2 && table[1] >= least_width && !element_count(node.input(1).sizes()).is(1);
 }
 
 /// Whether the result fits float16 about as well as the operands for which `fits` holds.
@@ -77,6 +88,23 @@ bool expression_fits(const Expression& expression, const std::vector<bool>& oper
   return fits.back();
 }
 
+/// Whether it scales a quantised product's sums by constants, with any quantised residual and ReLU, and so gives what a
+/// product of floats would.
+bool dequantises_sums(const Node& node) {
+  const auto* pointwise = node.as<Pointwise>();
+  const auto is_sums = [](Value input) { return is_quantised_product(*input.node); };
+  const auto is_given = [&](Value input) {
+    return is_sums(input) || is_8_bit(input.element()) || input.constant() != nullptr;
+  };
+  const auto is_plain = [](const Step& step) {
+    using enum Primitive;
+    return std::ranges::count(std::array{operand, literal, cast, add, sub, mul, max}, step.primitive) > 0;
+  };
+  return pointwise != nullptr && std::ranges::any_of(node.inputs(), is_sums) &&
+         std::ranges::all_of(node.inputs(), is_given) && pointwise->expression.contains(Primitive::mul) &&
+         std::ranges::all_of(pointwise->expression.steps(), is_plain);
+}
+
 /// Whether the results of `node` fit float16, given which of its variable inputs do. Adds those that fit to the set.
 void find_fitting_results(const Node& node, std::set<Value>& fitting) {
   if (const auto* fused = node.as<Fused>()) {
@@ -87,7 +115,7 @@ void find_fitting_results(const Node& node, std::set<Value>& fitting) {
     for (const Node& member : fused->body->nodes()) {
       if (member.op()) find_fitting_results(member, inner);
       // Its epilogue scales the sums to those of the float product.
-      if (multiplies_float8(member)) inner.insert(member.output());
+      if (multiplies_float8(member) || dequantises_sums(member)) inner.insert(member.output());
     }
     for (const Value output : node.outputs()) {
       if (inner.contains(fused->body->outputs()[output.index])) fitting.insert(output);
@@ -96,7 +124,8 @@ void find_fitting_results(const Node& node, std::set<Value>& fitting) {
   }
 
   if (is_quantised_product(node)) return;
-  bool fits = is_product(node) || node.as<Norm>() != nullptr || node.as<Standardise>() != nullptr;
+  bool fits =
+      is_product(node) || embeds_tokens(node) || node.as<Norm>() != nullptr || node.as<Standardise>() != nullptr;
   const auto* pointwise = node.as<Pointwise>();
   const auto* reduce = node.as<Reduce>();
   const bool grows = reduce == nullptr || reduce->kind == Reduce::Kind::sum || reduce->kind == Reduce::Kind::product;

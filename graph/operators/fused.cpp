@@ -4,6 +4,7 @@
 #include <map>
 
 #include "graph/operators/moments.h"
+#include "graph/operators/views.h"
 #include "graph/support/fail.h"
 
 namespace inferfuse {
@@ -102,7 +103,8 @@ Region extract_region(const std::vector<const Node*>& members) {
 std::string operator_names(const Graph& graph) {
   std::string names;
   for (const Node& node : graph.nodes()) {
-    if (node.op()) names.append(names.empty() ? "" : "+").append(node.op()->name());
+    const bool is_inner_view = node.as<View>() != nullptr && std::ranges::count(graph.outputs(), node.output()) == 0;
+    if (node.op() && !is_inner_view) names.append(names.empty() ? "" : "+").append(node.op()->name());
   }
   return names;
 }

@@ -64,6 +64,16 @@ inline std::array<std::int32_t, words_per_size> given_size(std::int64_t value) {
           std::countr_zero(power)};
 }
 
+/// The percentage of a multiprocessor's L1 cache that becomes shared memory. Kernels only overlap there if they want
+/// the same.
+enum class Carveout : std::uint8_t {
+  /// The driver chooses.
+  any = 0,
+  /// Room for two blocks that stream weights, and for the plain loads of the others in a decoder's step.
+  for_tokens = 72,
+  most = 100,
+};
+
 struct LibraryCall;
 
 struct Kernel {
@@ -76,6 +86,7 @@ struct Kernel {
   std::int64_t threads = 1;
   std::int64_t cluster_blocks = 1;
   std::int64_t shared_bytes = 0;
+  Carveout carveout = Carveout::any;
   std::vector<Operand> pointers;
   std::vector<TensorMap> maps;
   /// What it takes as arguments in place of constants. Each fits an int.

@@ -110,10 +110,26 @@ struct TileCopy {
   }
 };
 
+Action copy_bytes(const Statement& s) {
+  return [s](Warp& warp, Mask lanes) {
+    each_lane(lanes, [&](int lane) {
+      const auto bytes = static_cast<std::uint32_t>(warp[s[2]][lane]);
+      if (bytes % 16 != 0) fault("a bulk copy's size is no multiple of 16");
+      std::memcpy(warp.locate(warp.address(s.arguments[0], shared_space, lane), bytes, 16, Use::write),
+                  warp.locate(warp.address(s.arguments[1], global_space, lane), bytes, 16, Use::read), bytes);
+      complete_bytes(warp, warp.address(s.arguments[3], shared_space, lane), static_cast<int>(bytes));
+    });
+    return true;
+  };
+}
+
 }  // namespace
 
 Action decode_tile_copy(const Statement& statement) {
-  if (statement.name() != "cp" || !statement.has("tensor") || !statement.has("4d")) return {};
+  if (statement.name() != "cp") return {};
+  if (statement.has("L2::cache_hint") && statement.has("bulk") && !statement.has("tensor"))
+    return copy_bytes(statement);
+  if (!statement.has("tensor") || !statement.has("4d")) return {};
   return TileCopy{statement};
 }
 

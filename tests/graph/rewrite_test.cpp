@@ -297,6 +297,10 @@ TEST_F(Rewrite, AffineIntoWeights) {
   EXPECT_TRUE(
       gives(affine_into_weights, {project(normed() * weights({6}) + weights({1, 6}), 5)}, "norm matmul pointwise"));
   EXPECT_TRUE(leaves(affine_into_weights, {project(normed() * weights({6, 1}), 5)}));
+  const Value twice = normed() * weights({6});
+  EXPECT_TRUE(gives(affine_into_weights, {project(twice, 5), project(twice, 3)}, "norm matmul matmul"));
+  const Value returned = normed() * weights({6});
+  EXPECT_TRUE(leaves(affine_into_weights, {project(returned, 5), returned}));
   EXPECT_TRUE(leaves(affine_into_weights, {project(normed() * numbers({6}, {1, 1, 1, 1, 1, 1e5}), 5)}));
   EXPECT_TRUE(leaves(affine_into_weights, {project(image() * weights({6}), 5)}));
   EXPECT_TRUE(gives(affine_into_weights, {project(transpose(normed() * weights({6}), {1, 0, 2, 3}), 5)},
@@ -306,6 +310,13 @@ TEST_F(Rewrite, AffineIntoWeights) {
   EXPECT_TRUE(gives(affine_into_weights, {project(residual, 6) + residual}, "norm pointwise matmul pointwise"));
   const Value shared = normed() * weights({6});
   EXPECT_TRUE(leaves(affine_into_weights, {project(shared, 5), shared}));
+}
+
+TEST_F(Rewrite, AGatedPairOfProductsIsOneKernel) {
+  options.has_kernel = [](const Graph& body) { return body.inputs().size() == 1; };
+  const Value x = image();
+  EXPECT_TRUE(optimises_to({sigmoid(project(x, 8)) * project(x, 8)}, "matmul+matmul+pointwise"));
+  EXPECT_TRUE(optimises_to({sigmoid(project(x, 8)) * project(image(), 8)}, "matmul matmul+pointwise"));
 }
 
 TEST_F(Rewrite, ANormBetweenProductsNeedsNoKernel) {

@@ -88,7 +88,8 @@ Patch affine_into_weights(const Site& site) {
   const Value weights = site.root.input(1);
   const std::int64_t depth = weights.shape()[0];
   Value product = apply(MatMul(), {scaled->variable, weights * reshape(scaled->constant, {depth, 1})});
-  if (!site.can_absorb(affine) &&
+  const auto is_product = [](const Use& use) { return use.user->op() && is_inner_product(use.user->output()); };
+  if (!site.can_absorb(affine) && !std::ranges::all_of(affine.node->uses(), is_product) &&
       !(is_shared_with_a_sum(affine) && can_standardise(site, *product.node, *scaled->variable.node))) {
     return {};
   }

@@ -67,6 +67,15 @@ Patch fuse_products(const Site& site) {
   return fuse_if_supported(site, {&first, &site.root});
 }
 
+Patch pair_products(const Site& site) {
+  if (!starts_with<MatMul>(site.root)) return {};
+  for (const Value input : site.root.inputs()) {
+    if (site.absorb<MatMul>(input) != nullptr && input.node->input(0) == site.root.input(0))
+      return fuse_if_supported(site, {input.node, &site.root});
+  }
+  return {};
+}
+
 Patch fuse_pool(const Site& site) {
   const Node* conv = site.root.as<Pool>() != nullptr ? link_before<Conv>(site, &site.root) : nullptr;
   if (conv == nullptr) return {};

@@ -188,12 +188,16 @@ Patch fuse_expansion(const Site& site);
 Patch widen_expansion(const Site& site);
 /// f(x w) v, or f(norm(x) w) v  ->  one kernel, which also stores f's result if others use it
 Patch fuse_products(const Site& site);
+/// f(x w, x v), as in a gated MLP  ->  one kernel
+Patch pair_products(const Site& site);
 /// pool(conv(x)), or pool(conv(f(x)))  ->  one kernel
 Patch fuse_pool(const Site& site);
 /// f(norm(x)) w, or f(x) w, for one row x  ->  one kernel
 Patch fuse_prologue(const Site& site);
 /// f(x), g(y), ..., and the copy of a slice that is appended  ->  one kernel, if they are small and independent
 Patch share_launch(const Site& site);
+/// Such work on views of x w, for one row x and small w  ->  one kernel
+Patch fuse_row_pieces(const Site& site);
 /// reduce(f(x)) for x of 8 bits  ->  one kernel, so that no floats are stored
 Patch dequantise_in_reduction(const Site& site);
 /// softmax(f(q k)) v  ->  one kernel

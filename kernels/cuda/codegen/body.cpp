@@ -50,6 +50,9 @@ Epilogue::Epilogue(const Problem& problem, Anchored nodes, std::size_t output_in
   for (int number = 0; number < std::ssize(inputs); ++number) {
     if (inputs[number].node == nodes.anchor) {
       result = number;
+    } else if (inputs[number].node == nodes.partner) {
+      partner = static_cast<int>(operands.size());
+      operands.push_back(output);
     } else {
       const Operand& operand = problem.operand(inputs[number]);
       operands.push_back(operand.with(operand.layout.broadcast(nodes.pointwise->output().sizes())));

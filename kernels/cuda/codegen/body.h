@@ -29,6 +29,8 @@ class BodyReader {
 struct Anchored {
   const Node* anchor = nullptr;
   const Node* pointwise = nullptr;
+  /// A second operator of the body, whose result the pointwise work takes too. Few kernels can have one.
+  const Node* partner = nullptr;
 
   explicit operator bool() const { return anchor != nullptr; }
   Value result() const { return (pointwise != nullptr ? pointwise : anchor)->output(); }
@@ -55,6 +57,8 @@ struct Epilogue {
   int result = -1;
   /// Its other operands in order, broadcast to the shape of the result.
   std::vector<Operand> operands;
+  /// The place among those that is kept for the partner's result; -1 if there is none.
+  int partner = -1;
   /// For a result that stays on the chip, only the element type counts.
   Operand output;
   bool stays_on_chip = false;

@@ -94,16 +94,19 @@ std::string step_code(const Step& step, const std::vector<Step>& steps, bool coa
 
 }  // namespace
 
-std::string formula_struct(std::string_view name, const Epilogue& epilogue) {
+std::string formula_struct(std::string_view name, const Epilogue& epilogue, const Target& target) {
   std::string parameters = epilogue.result >= 0 ? fmt::format("auto x{}", epilogue.result) : "auto";
   for (int i = 0; i < std::ssize(epilogue.operands) + epilogue.computed_operands; ++i) {
     parameters += fmt::format(", auto x{}", epilogue.result >= 0 && i >= epilogue.result ? i + 1 : i);
   }
   const std::vector<Step>& steps = epilogue.expression.steps();
   const bool coarse = tolerates_coarse_functions(epilogue);
+  // Where 16 bits are allowed, their rounding moves a quantiser's ties further than an activation's short way does.
+  const bool is_rough =
+      epilogue.requantises && is_8_bit(epilogue.expression.type()) && is_short_floating(target.narrow);
   std::string lines;
   for (int i = 0; i < std::ssize(steps); ++i) {
-    std::optional<std::string> shortcut = coarse ? coarse_idiom_code(steps, i) : std::nullopt;
+    std::optional<std::string> shortcut = coarse || is_rough ? coarse_idiom_code(steps, i) : std::nullopt;
     if (!shortcut && epilogue.requantises) shortcut = requantising_code(steps[i], steps);
     lines += fmt::format("      const Wide<{}> t{} = {};\n", device_type(steps[i].type), i,
                          shortcut.value_or(step_code(steps[i], steps, coarse,

@@ -163,7 +163,7 @@ std::string KernelWriter::map(TensorMap map) {
 
 void KernelWriter::epilogue(std::string_view name, const Epilogue& epilogue, std::vector<std::string> accesses) {
   const std::string formula = fmt::format("{}Formula", name);
-  members_ += formula_struct(formula, epilogue);
+  members_ += formula_struct(formula, epilogue, target_);
   accesses.insert(accesses.begin(), formula);
   type(name, instantiate("Epilogue", accesses));
 }
@@ -183,6 +183,7 @@ Kernel KernelWriter::finish(std::string variant, const Launch& launch) {
   kernel_.threads = launch.threads;
   kernel_.cluster_blocks = launch.cluster_blocks;
   kernel_.shared_bytes = launch.shared_bytes;
+  kernel_.carveout = launch.carveout;
   const std::string sizes =
       !kernel_.sizes.empty() ? fmt::format("#define SIZES_PARAMETER \"{}_kernel_param_0\"\n#define SIZES_OFFSET {}\n",
                                            kernel_.family, offset_of_sizes(kernel_))

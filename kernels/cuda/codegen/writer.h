@@ -66,6 +66,8 @@ class KernelWriter {
   /// The Geometry type for a window over `input`, which is [batch, channels, up to three spatial axes].
   std::string geometry(const Window& window, const Sizes& input);
 
+  /// The Strided type of a layout's axes, without its offset.
+  std::string strided_type(const SizedLayout& layout);
   /// Says that later accesses take at most so many columns at once, so that no wider alignment splits a bucket.
   void limit_runs(std::int64_t columns) { longest_run_ = columns; }
   /// Passes the operand to the kernel, and returns the Access type that reaches it.
@@ -86,14 +88,13 @@ class KernelWriter {
     std::int64_t occupancy = 0;
     std::int64_t shared_bytes = 0;
     std::int64_t cluster_blocks = 1;
+    Carveout carveout = shared_bytes > 0 ? Carveout::most : Carveout::any;
   };
 
   /// Also defines the size `blocks`, and the constants `threads` and `shared_bytes`.
   Kernel finish(std::string variant, const Launch& launch);
 
  private:
-  std::string strided_type(const SizedLayout& layout);
-
   Kernel kernel_;
   Target target_;
   std::int64_t longest_run_ = 16;

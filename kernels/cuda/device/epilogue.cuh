@@ -78,6 +78,13 @@ struct Epilogue {
     Output::store(arguments, row, column, evaluate(arguments, row, column, results));
   }
 
+  /// Starts to load one result's operands, and returns the function that applies the formula to it.
+  static __forceinline__ auto with_operands(const auto& arguments, int row, int column) {
+    return [... stored = OperandAccesses::template load_stored<1>(arguments, row, column)](float result) {
+      return apply(splat<1>(result), convert<Wide<typename OperandAccesses::Stored>>(stored)...);
+    };
+  }
+
   /// Starts fetching the constant operands of one column, so that `finish` finds them in the cache.
   static __forceinline__ void prefetch_constants(const auto& arguments, int column) {
     (OperandAccesses::prefetch_if_constant(arguments, column), ...);

@@ -23,6 +23,12 @@ __forceinline__ T across_warp(T value, const auto& combine) {
   return value;
 }
 
+/// Of two lanes `distance` apart, the lower gets the sum of their `first`, and the upper that of their `second`.
+__forceinline__ float exchange_sums(float first, float second, int distance) {
+  const bool upper = threadIdx.x & distance;
+  return (upper ? second : first) + __shfl_xor_sync(whole_warp, upper ? first : second, distance);
+}
+
 template <class T>
 struct Scanned {
   /// The values of the earlier threads, combined.

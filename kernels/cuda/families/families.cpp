@@ -32,15 +32,16 @@ Choice choose_family(const Graph& body, const Target& target) {
   // Any other family would take the codes of 8-bit floats for integers.
   const bool has_float8 = std::ranges::any_of(body.nodes(), multiplies_float8);
   for (const Family* family :
-       {&few_queries::family, &attention::family,      &mma_attention::family, &chain::family,
-        &depthwise::family,   &gate::family,           &sliding_stem::family,  &stem::family,
-        &window::family,      &few_rows::family,       &halo::family,          &tensor_core::family,
-        &mma::family,         &tiled::family,          &packed_rows::family,   &dequantise::family,
-        &rows::family,        &reduce::family,         &statistics::family,    &resample::family,
-        &pointwise::family,   &gather::family,         &pad::family,           &scatter::family,
-        &reinterpret::family, &integer_matmul::family, &update::family,        &recurrence::family,
-        &sample::family,      &fourier::family,        &sort::family,          &suppress::family,
-        &arg_extreme::family, &cumulative::family,     &compaction::family,    &key_spans::family}) {
+       {&few_queries::family, &attention::family,    &mma_attention::family, &chain::family,
+        &depthwise::family,   &gate::family,         &sliding_stem::family,  &stem::family,
+        &window::family,      &streamed_row::family, &row_pieces::family,    &few_rows::family,
+        &halo::family,        &tensor_core::family,  &mma::family,           &tiled::family,
+        &packed_rows::family, &dequantise::family,   &rows::family,          &reduce::family,
+        &statistics::family,  &resample::family,     &pointwise::family,     &gather::family,
+        &pad::family,         &scatter::family,      &reinterpret::family,   &integer_matmul::family,
+        &update::family,      &recurrence::family,   &sample::family,        &fourier::family,
+        &sort::family,        &suppress::family,     &arg_extreme::family,   &cumulative::family,
+        &compaction::family,  &key_spans::family}) {
     if ((is_quantised && !family->takes_quantised) || (has_float8 && family != &tensor_core::family)) continue;
     if (choice.family != nullptr) {
       if (!target.is_tuned) break;

@@ -19,6 +19,8 @@ namespace window { extern const Family family; }
 namespace mma { extern const Family family; }
 namespace tiled { extern const Family family; }
 namespace few_queries { extern const Family family; }
+namespace streamed_row { extern const Family family; }
+namespace row_pieces { extern const Family family; }
 namespace few_rows { extern const Family family; }
 namespace packed_rows { extern const Family family; }
 namespace dequantise { extern const Family family; }

@@ -87,10 +87,9 @@ class DriverGpu final : public Gpu {
     check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                       static_cast<int>(kernel.shared_bytes)),
           doing);
-    if (kernel.shared_bytes > 0) {
-      // Kernels can only overlap on a multiprocessor that they all want divided the same way.
+    if (kernel.carveout != Carveout::any) {
       check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                                        CU_SHAREDMEM_CARVEOUT_MAX_SHARED),
+                                        static_cast<int>(kernel.carveout)),
             doing);
     }
     return {std::shared_ptr<void>(module, function)};

@@ -79,12 +79,15 @@ Passes cuda_passes() {
         {"fuse-gate", fuse_gate},
         {"fuse-expansion", fuse_expansion},
         {"widen-expansion", widen_expansion},
-        {"fuse-products", fuse_products}}},
+        {"fuse-products", fuse_products},
+        {"pair-products", pair_products}}},
       {"moments", {{"standardise-in-product", standardise_in_product}, {"emit-moments", emit_moments}}},
       {"broadcasts", {{"merge-broadcast-pointwise", merge_broadcast_pointwise}}},
       {"spans", {{"span-keys", span_keys}}, true},
+      {"gates", {{"fuse-row-pieces", fuse_row_pieces}}},
       {"prologues", {{"fuse-prologue", fuse_prologue}}},
       {"launches", {{"share-launch", share_launch}}},
+      {"pieces", {{"fuse-row-pieces", fuse_row_pieces}}},
   };
 }
 

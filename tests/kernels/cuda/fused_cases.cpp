@@ -54,6 +54,20 @@ std::vector<KernelCase> cross_layer_cases() {
                        weights};
        },
        3e-3},
+      {"gated_pair", "tensor_core", fp32,
+       [](T& t) {
+         const Value x = t.input({3, 67, 72}, half);
+         const auto project = [&] { return matmul(x, t.weights({72, 200}, half)); };
+         return Values{max(min(project() + t.weights({200}, half), 2), 0) * project() + t.input({3, 67, 200}, half)};
+       }},
+      {"gated_pair_after_folded_norm", "tensor_core", fp16,
+       [](T& t) {
+         const Value x = matmul(t.input({130, 32}), t.weights({32, 128})) + 20;
+         const Value normed = apply(Norm({1}, 1e-5F), {x}) * t.weights({128}) + t.weights({128});
+         const Value gate = matmul(normed, t.weights({128, 37}) * 0.125);
+         return Values{gate * sigmoid(gate) * matmul(normed, t.weights({128, 37}))};
+       },
+       6e-3},
       {"folded_rms_norm", "tensor_core", fp16, [](T& t) { return normed_layers(t, {1, 128}, false); }, 6e-3},
       {"gate_wide", "gate", fp32, [](T& t) { return inner(gated(t, {3, 680, 7, 5}, 28, half)); }, 1e-2},
       {"gate_into_weights", "gate", fp32,

@@ -31,14 +31,37 @@ std::vector<KernelCase> token_cases() {
          return Values{matmul(normed, t.weights({1031, 9})) + t.input({1, 9})};
        },
        1e-5},
-      {"rows_after_one_norm", "few_rows", fp32,
+      {"pair_of_rows_after_one_norm", "row_pieces", fp32,
        [](T& t) {
          const Value normed = normed_row(t, 128, true, half);
          return Values{relu(matmul(normed, t.weights({128, 40}, half))) * matmul(normed, t.weights({128, 40}, half))};
        },
        3e-3},
+      {"rows_after_one_norm", "few_rows", fp32,
+       [](T& t) {
+         const Value normed = normed_row(t, 128, true, half);
+         return Values{relu(matmul(normed, t.weights({128, 40}, half))),
+                       relu(matmul(normed, t.weights({128, 9}, half)))};
+       },
+       3e-3},
       {"long_row_after_gate", "few_rows", bf16,
        [](T& t) { return Values{matmul(gated_row(t, 14336), t.weights({14336, 19}))}; }, 3e-3},
+      {"row_of_many_columns", "few_rows", fp16,
+       [](T& t) { return Values{matmul(normed_row(t, 2100, false), t.weights({2100, 203})) + t.input({203})}; }, 1e-5},
+      {"packed_row_of_many_columns", "packed_rows", portable,
+       [](T& t) { return Values{packed_product(t, gated_row(t, 9216), {{4, 32, 9216}, false}, 203, true)}; }, 1e-5},
+      {"streamed_row_after_norm", "streamed_row", fp16,
+       [](T& t) { return Values{matmul(normed_row(t, 2048, false), t.weights({2048, 1603})) + t.input({1603})}; },
+       1e-5},
+      {"streamed_row_after_gate", "streamed_row", bf16,
+       [](T& t) { return Values{matmul(gated_row(t, 5000), t.weights({5000, 701}))}; }, 3e-3},
+      {"streamed_row_of_many_columns", "streamed_row", fp32,
+       [](T& t) { return Values{relu(matmul(t.input({1, 92}), t.weights({92, 36001})) + t.weights({36001}))}; }},
+      {"streamed_packed_row", "streamed_row", fp16,
+       [](T& t) { return Values{packed_product(t, normed_row(t, 1280, true), {{4, 32, 1280}, false}, 2601, false)}; },
+       1e-5},
+      {"streamed_packed_row_with_zeros", "streamed_row", fp16,
+       [](T& t) { return Values{packed_product(t, gated_row(t, 3072), {{8, 128, 3072}, false}, 1100, true)}; }, 1e-5},
       {"packed_row_after_norm", "packed_rows", portable,
        [](T& t) {
          return Values{packed_product(t, normed_row(t, 75, false) * t.weights({75}), {{4, 16, 75}, false}, 37, true)};
@@ -46,6 +69,21 @@ std::vector<KernelCase> token_cases() {
        1e-5},
       {"packed_row_after_gate", "packed_rows", portable,
        [](T& t) { return Values{packed_product(t, gated_row(t, 1536), {{4, 32, 1536}, false}, 21, false)}; }, 1e-5},
+      {"rotated_row", "row_pieces", fp16,
+       [](T& t) {
+         const Value cosines = t.input({2, 12});
+         const Value sines = t.input({2, 12});
+         const Value row = matmul(normed_row(t, 200, false), t.weights({200, 7 * 24})) + t.weights({7 * 24});
+         const Value heads = transpose(reshape(row, {1, 1, 7, 2, 12}), {0, 2, 1, 3, 4});
+         const auto turned = [&](Value x) { return x * cosines + slice(x, 3, 1, 2, -1) * sines; };
+         return Values{turned(slice(heads, 1, 0, 5)), turned(slice(heads, 1, 5, 1)), relu(slice(heads, 1, 6, 1))};
+       },
+       1e-5},
+      {"gated_halves_of_a_row", "row_pieces", portable,
+       [](T& t) {
+         const Value row = matmul(t.input({1, 1001}), t.weights({1001, 74}));
+         return Values{relu(slice(row, 1, 0, 37)) - slice(row, 1, 37, 37)};
+       }},
       {"pieces_in_one_launch", "pointwise", fp32,
        [](T& t) {
          const Value x = t.input({3, 700});

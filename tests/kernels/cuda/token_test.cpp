@@ -49,9 +49,8 @@ class LlamaLayers : public testing::Test, public TestGraph {
   }
 };
 
-TEST_F(LlamaLayers, TakeSixLaunchesForOneToken) {
-  EXPECT_THAT(launches(1, 1),
-              testing::ElementsAre("few_rows", "pointwise", "few_queries", "few_rows", "few_rows", "few_rows"));
+TEST_F(LlamaLayers, TakeFiveLaunchesForOneToken) {
+  EXPECT_THAT(launches(1, 1), testing::ElementsAre("row_pieces", "few_queries", "few_rows", "row_pieces", "few_rows"));
 }
 
 TEST_F(LlamaLayers, SplitALongCacheAmongBlocks) {

@@ -74,6 +74,10 @@ void write_warp_epilogue(KernelWriter& writer, std::string_view name, const Epil
   // The area has room for one operand. Constants are fetched before the wait for earlier kernels, by another way.
   bool area_is_free = stager != nullptr;
   for (const Operand& operand : epilogue.operands) {
+    if (&operand - epilogue.operands.data() == epilogue.partner) {
+      accesses.emplace_back("Partner");
+      continue;
+    }
     const bool fits_area =
         operand.constant() == nullptr && size_of(operand.layout.element) == size_of(epilogue.output.layout.element);
     const std::vector<TensorMap> maps = area_is_free && fits_area ? stager(operand) : std::vector<TensorMap>();

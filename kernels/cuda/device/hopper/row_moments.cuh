@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/cuda/device/hopper/patch.cuh"
+#include "kernels/cuda/device/team.cuh"
 
 namespace inferfuse {
 
@@ -21,7 +22,7 @@ class MomentWriter {
     }
     if (index % patches < patches - 1) return;
     // The four lanes that share two rows end with one of the four totals each.
-    const float total = exchange(exchange(sums_[0], sums_[1], 1), exchange(sums_[2], sums_[3], 1), 2);
+    const float total = exchange_sums(exchange_sums(sums_[0], sums_[1], 1), exchange_sums(sums_[2], sums_[3], 1), 2);
     row += lane_index() / 4 + lane_index() / 2 % 2 * 8;
     if (row < Shape::rows && column < Shape::columns)
       A::store(arguments, row, column / Group * 2 + lane_index() % 2, Vector<float, 1>{total});
@@ -29,12 +30,6 @@ class MomentWriter {
 
  private:
   static constexpr int patches = Group / patch_size;
-
-  /// Of two lanes `distance` apart, the lower gets the sum of their `first`, and the upper that of their `second`.
-  static __forceinline__ float exchange(float first, float second, int distance) {
-    const bool upper = lane_index() & distance;
-    return (upper ? second : first) + __shfl_xor_sync(whole_warp, upper ? first : second, distance);
-  }
 
   Vector<float, 4> sums_;
 };

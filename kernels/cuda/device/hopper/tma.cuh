@@ -60,6 +60,17 @@ __forceinline__ void load_tap(void* tile, const TensorMap& map, Coordinates at, 
   }
 }
 
+/// Loads a multiple of 16 adjacent bytes that will not be needed again, so the L2 cache may drop them first.
+__forceinline__ void load_bytes_once(void* to, const void* from, int bytes, Barrier& barrier) {
+  uint64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
+          "r"(shared_address(to)),
+      "l"(__cvta_generic_to_global(from)), "r"(bytes), "r"(barrier.address()), "l"(policy)
+      : "memory");
+}
+
 /// Brings a box into the L2 cache.
 __forceinline__ void prefetch_tile(const TensorMap& map, Coordinates at) {
   asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map), "r"(at.x), "r"(at.y),

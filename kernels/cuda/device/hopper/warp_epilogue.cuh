@@ -20,6 +20,13 @@ constexpr bool is_staged = false;
 template <class A, int Map>
 constexpr bool is_staged<Staged<A, Map>> = true;
 
+/// An operand that is a second product. Its sums lie to the right of the first's.
+struct Partner {
+  using Stored = float;
+  using Rows = Strided<Axis<0, 1>>;
+  static constexpr bool is_constant = false;
+};
+
 /// Where a warp's strips lie in a stack of matrices: each is 16 rows, 64 rows below the last.
 struct MatrixPlace : TilePlace {
   MatrixPlace() = default;
@@ -102,7 +109,7 @@ class WarpEpilogue<Shape, E, Strips, Width, Place, List<Operands...>> {
     for (int patch = 0; patch < patches; ++patch) {
 #pragma unroll
       for (int strip = 0; strip < Strips; ++strip) {
-        const auto exact = E::apply(sums(strip, patch), operand<Operands>(arguments, strip, patch)...);
+        const auto exact = E::apply(sums(strip, patch), operand<Operands>(arguments, sums, strip, patch)...);
         const auto results = convert<typename Output::Stored>(exact);
         keep(strip, patch, exact);
         if constexpr (watches) watch_patch(watchers[strip], patch, results);
@@ -141,7 +148,8 @@ class WarpEpilogue<Shape, E, Strips, Width, Place, List<Operands...>> {
   /// A small tile is all latency, so its operands wait in registers while the products run.
   static constexpr bool is_small = Strips * patches <= 4;
   template <class A>
-  static constexpr bool is_preloaded = !is_per_column<A> && !is_row_statistic<A> && !is_staged<A> && is_small;
+  static constexpr bool is_preloaded =
+      !is_per_column<A> && !is_row_statistic<A> && !is_staged<A> && !is_same<A, Partner> && is_small;
 
   template <class A>
   struct Held {
@@ -194,10 +202,13 @@ class WarpEpilogue<Shape, E, Strips, Width, Place, List<Operands...>> {
   }
 
   template <class A>
-  __forceinline__ Patch<Wide<typename A::Stored>> operand(const auto& arguments, int strip, int patch) const {
+  __forceinline__ Patch<Wide<typename A::Stored>> operand(const auto& arguments, const auto& sums, int strip,
+                                                          int patch) const {
     using Stored = typename A::Stored;
     const Held<A>& held = held_;
-    if constexpr (is_per_column<A>) {
+    if constexpr (is_same<A, Partner>) {
+      return sums(strip, patches + patch);
+    } else if constexpr (is_per_column<A>) {
       return held.columns.patch(patch);
     } else if constexpr (is_row_statistic<A>) {
       Patch<float> values;

@@ -49,8 +49,8 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   write_heads(writer, problem, nodes);
   write_scores(writer, Epilogue::inner(problem, nodes.scores, problem.operand(nodes.queries()).layout.element), axes);
   writer.epilogue(Epilogue(problem, nodes.output), axes);
-  Kernel kernel =
-      writer.finish(fmt::format("{}x{}", warps, tile_keys), {shares.blocks(), warps * 32, 1, warps * part_bytes});
+  Kernel kernel = writer.finish(fmt::format("{}x{}", warps, tile_keys),
+                                {shares.blocks(), warps * 32, 1, warps * part_bytes, 1, Carveout::for_tokens});
   kernel.workspace_bytes = shares.workspace_bytes();
   return {kernel};
 }

@@ -106,6 +106,11 @@ struct FewQueriesKernel {
     }
   };
 
+  /// Constants in the rows that have no query let the compiler leave their work out.
+  static __forceinline__ void drop_lower_rows(Patch<float> (&scores)[patches]) {
+    for_each_in_rows(scores, [](float& score, int row) { score = row > 0 && P::rows <= 8 ? 0 : score; });
+  }
+
   static __forceinline__ void leave(Part& part, const OnlineSoftmax::State& state,
                                     const Patch<float> (&sums)[4 * chunks]) {
 #pragma unroll
@@ -183,17 +188,18 @@ struct FewQueriesKernel {
     // The weights of a whole token have pushed a cache's lines out of the L2.
     key_lines.prefetch(tiles[warp]);
     value_lines.prefetch(tiles[warp]);
-    wait_for_earlier_kernels();
 
-    Across queries;
-    queries.load(Lines<typename P::Queries, P::key_width>(arguments, head, P::rows), 0);
+    const Lines<typename P::Queries, P::key_width> query_lines(arguments, head, P::rows);
     OnlineSoftmax softmax;
     Patch<float> sums[4 * chunks]{};
 #pragma unroll 1
     for (int turn = warp; turn < tiles.count(); turn += warps) {
       const int tile = tiles[turn];
-      Across keys[patches];
+      // Waiting only here lets all that is the same in every turn be worked out first.
+      wait_for_earlier_kernels();
+      Across queries, keys[patches];
       Down values[patches];
+      queries.load(query_lines, 0);
 #pragma unroll
       for (int patch = 0; patch < patches; ++patch)
         keys[patch].load(key_lines, tile * P::tile_keys + patch * patch_size);
@@ -212,7 +218,10 @@ struct FewQueriesKernel {
         multiply_add<Element>(scores[i % patches], queries.operand(i / patches),
                               keys[i % patches].operand(i / patches));
       const float scale = prepare_scores<P>(arguments, head * P::rows, P::rows, false, tile, scores, Masks{});
-      scale_rows(sums, softmax.absorb<Element>(scores, scale));
+      drop_lower_rows(scores);
+      const Vector<float, 2> shrink = softmax.absorb<Element>(scores, scale);
+      drop_lower_rows(scores);
+      if (turn > warp) scale_rows(sums, {shrink[0], P::rows > 8 ? shrink[1] : 1});
 #pragma unroll
       for (int patch = 0; patch < patches; ++patch) {
         const auto weights = bit_cast<Fragment>(convert<Element>(scores[patch]));
@@ -221,6 +230,7 @@ struct FewQueriesKernel {
       }
     }
 
+    wait_for_earlier_kernels();
     Part* const of_warps = &dynamic_shared<Part>();
     leave(of_warps[warp], softmax.state(), sums);
     __syncthreads();

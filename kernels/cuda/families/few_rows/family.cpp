@@ -37,6 +37,8 @@ std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
   return operand_wish(input, *match_nodes(body).product.anchor, target);
 }
 
+bool competes(const Graph& body, const Target& target) { return streamed_row::family.decline(body, target).empty(); }
+
 /// From two rows on, the tensor cores may be faster.
 bool defers(const Graph& body, const Target& /*target*/) {
   return ProductSizes::of(*match_nodes(body).product.anchor).rows > 1;
@@ -53,6 +55,8 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const std::int64_t vectors = ceil_div(sizes.depth.pin() * size_of(right.layout.element), 16);
   // Each block repeats the prologue, so it should have several columns.
   const std::int64_t most_lanes = nodes.has_prologue() ? 32 : threads;
+  // The others are the heads of networks of images.
+  const Carveout carveout = nodes.has_prologue() || (!is_conv && rank > 2) ? Carveout::for_tokens : Carveout::most;
 
   std::vector<Kernel> kernels;
   for (const std::int64_t share : {max_loads, max_loads / 2, max_loads / 4}) {
@@ -69,14 +73,21 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     nodes.write_left(writer, problem, axes, target);
     writer.type("Right", writer.access(right, is_conv ? MatrixAxes{{0}, {1}} : MatrixAxes{{1}, {0}}));
     writer.epilogue(Epilogue(problem, nodes.product), axes);
-    kernels.push_back(
-        writer.finish(variant, {ceil_div(sizes.columns * lanes, threads), threads, 0, nodes.shared_bytes()}));
+    kernels.push_back(writer.finish(variant, {.blocks = ceil_div(sizes.columns * lanes, threads),
+                                              .threads = threads,
+                                              .shared_bytes = nodes.shared_bytes(),
+                                              .carveout = carveout}));
   }
   return kernels;
 }
 
 }  // namespace
 
-const Family family{.name = "few_rows", .decline = decline, .wish = wish, .candidates = candidates, .defers = defers};
+const Family family{.name = "few_rows",
+                    .decline = decline,
+                    .wish = wish,
+                    .candidates = candidates,
+                    .competes = competes,
+                    .defers = defers};
 
 }  // namespace inferfuse::cuda::few_rows

@@ -71,14 +71,6 @@ struct FewRowsKernel {
     return own;
   }
 
-  /// Starts to load the epilogue's operands, and returns the function that applies it.
-  template <class... Operands>
-  static __forceinline__ auto with_operands(const auto& arguments, int row, int column, List<Operands...>) {
-    return [... stored = Operands::template load_stored<1>(arguments, row, column)](float total) {
-      return P::Epilogue::apply(splat<1>(total), convert<Wide<typename Operands::Stored>>(stored)...);
-    };
-  }
-
   static __forceinline__ void run(const auto& arguments) {
     const int index = (blockIdx.x * P::threads + threadIdx.x) / P::lanes;
     const int column = smaller(index, P::columns - 1);
@@ -91,7 +83,7 @@ struct FewRowsKernel {
     if (P::Right::is_constant) wait_for_earlier_kernels();
     const int row = threadIdx.x % P::lanes;
     const bool finishes = row < P::rows && index < P::columns;
-    const auto finish = with_operands(arguments, smaller(row, P::rows - 1), column, typename P::Epilogue::Operands{});
+    const auto finish = P::Epilogue::with_operands(arguments, smaller(row, P::rows - 1), column);
     LeftRows<P>::prepare(arguments);
 
     float sums[P::rows] = {};

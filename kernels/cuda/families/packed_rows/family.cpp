@@ -55,8 +55,11 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     write_packing(writer, problem, packing, std::span(product.inputs()).subspan(1));
     nodes.write_left(writer, problem, axes, target);
     writer.epilogue(Epilogue(problem, nodes.product), axes);
-    kernels.push_back(writer.finish(fmt::format("columns {} loads {}", share, most_loads),
-                                    {blocks, threads, 0, nodes.shared_bytes()}));
+    kernels.push_back(
+        writer.finish(fmt::format("columns {} loads {}", share, most_loads), {.blocks = blocks,
+                                                                              .threads = threads,
+                                                                              .shared_bytes = nodes.shared_bytes(),
+                                                                              .carveout = Carveout::for_tokens}));
   }
   return kernels;
 }

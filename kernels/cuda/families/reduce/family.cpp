@@ -68,6 +68,8 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const std::int64_t first = rows_are_contiguous
                                  ? std::min(most, std::max<std::int64_t>(filling, 32))
                                  : std::min({most, filling, has_several_vectors ? threads / 2 : threads});
+  // Little work gains more from starting beside the products before it than from the L1 cache.
+  const bool is_small = (rows * columns).is_constant() && rows * columns <= resident_threads;
   std::vector<Kernel> kernels;
   for (const std::int64_t slices : {first, first / 2, first * 2, first / 4, first / 8}) {
     if (slices < 1 || slices > most || std::ssize(kernels) == target.breadth) continue;
@@ -85,7 +87,9 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.epilogue(Epilogue::inner(problem, loaded, loaded.result().element()), axes, "OnLoad");
     writer.epilogue(Epilogue(problem, nodes), axes);
     kernels.push_back(
-        writer.finish(fmt::format("slices {}", slices), {ceil_div(columns / vector, threads / slices), threads}));
+        writer.finish(fmt::format("slices {}", slices), {.blocks = ceil_div(columns / vector, threads / slices),
+                                                         .threads = threads,
+                                                         .carveout = is_small ? Carveout::most : Carveout::any}));
   }
   return kernels;
 }

@@ -111,6 +111,9 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const MatrixAxes pixels = MatrixAxes::pixels(4);
   Epilogue on_load = Epilogue::inner(problem, stem.image, element);
   on_load.requantises = is_quantised_product(conv);
+  Epilogue epilogue(problem, stem.conv);
+  // Operands of 16 bits move a result further than the inverse of a scale does.
+  epilogue.requantises = true;
 
   std::vector<Kernel> kernels;
   for (const std::int64_t height :
@@ -129,7 +132,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.type("Input", writer.access(problem.operand(stem.image.anchor->output()), pixels));
     writer.type("Weights", writer.access(weights, MatrixAxes::last(2)));
     writer.epilogue(on_load, pixels, "OnLoad");
-    writer.epilogue(Epilogue(problem, stem.conv), pixels);
+    writer.epilogue(epilogue, pixels);
     kernels.push_back(writer.finish(fmt::format("rows {}", height), {output[0] * across * ceil_div(output[2], height),
                                                                      warpgroup_threads, occupancy, 34 * 1024}));
   }

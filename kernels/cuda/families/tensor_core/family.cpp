@@ -79,6 +79,9 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
   const Size batches = extent(axes.outer_batch) * extent(axes.inner_batch);
   const Size rows = extent(axes.matrix.rows);
   Workload work{planned_size(batches, target, 1), planned_size(rows, target), extent(axes.matrix.columns).pin()};
+  const std::int64_t columns = work.columns;
+  work.products = products.result.partner != nullptr ? 2 : 1;
+  work.columns *= work.products;
   work.is_bucket = varies(batches * rows, target);
   for (const Source& source : sources) {
     work.steps += source.steps();
@@ -91,7 +94,7 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
   work.span = sources[0].span();
   work.cost_per_result = epilogue.instructions();
   work.column_group = layer.moments_group();
-  work.residuals = std::ranges::count(epilogue.operands, nullptr, &Operand::constant);
+  work.residuals = std::ranges::count(epilogue.operands, nullptr, &Operand::constant) - (work.products - 1);
 
   std::vector<Kernel> kernels;
   for (const Tiling& tiling : promising_tilings(work, target)) {
@@ -102,7 +105,8 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
     writer.size("rows", rows);
     writer.size("tiles_down", ceil_div(rows, tiling.rows));
     writer.size("clusters", clusters);
-    writer.constant("columns", work.columns);
+    writer.constant("columns", columns);
+    writer.constant("products", work.products);
     writer.constant("constant_weights", constant_weights);
     writer.constant("step_bytes", work.step_bytes);
     writer.constant("tile_rows", tiling.rows);
@@ -116,7 +120,7 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
     writer.constant("three_products", work.three_products);
     writer.use_wgmma(products.multiplied_type(sources[0].element()), tiling.columns);
     writer.type("Element", products.multiplied_type(sources[0].element()));
-    write_sources(writer, sources, {tiling.rows / tiling.multicast, tiling.columns, work.step_bytes});
+    write_sources(writer, sources, {tiling.rows / tiling.multicast, tiling.columns / work.products, work.step_bytes});
     write_warp_epilogue(writer, "Epilogue", epilogue, axes, tiling.finished_columns(), tiling.staged,
                         norm ? norm->write(writer, problem) : std::vector<std::string>{});
     writer.type("MomentWriter", moment_writer(writer, problem, layer));

@@ -35,9 +35,11 @@ std::string FoldedNorm::objection() const {
 Problem FoldedNorm::restate(const Problem& problem, const Target& target) const {
   Problem restated = problem;
   restated.operands.emplace(norm.output(), problem.operand(norm.input(0)));
-  const Value weights = products.nodes[0]->input(1);
-  if (is_multiplied() && norm.as<Standardise>()->centre)
+  if (!is_multiplied() || !norm.as<Standardise>()->centre) return restated;
+  for (const Node* product : products.all()) {
+    const Value weights = product->input(1);
     restated.operands.at(weights) = pack(with_centred_columns(*weights.constant()), products.wish(weights, target));
+  }
   return restated;
 }
 
@@ -59,7 +61,7 @@ void FoldedNorm::correct(Epilogue& epilogue) const {
     const bool is_normed = inputs[number] == norm.output();
     if (is_normed && needs_mean())
       step = corrected.apply(Primitive::sub, std::array{step, corrected.operand(count + 1, type)});
-    if (is_normed || (number == epilogue.result && is_multiplied()))
+    if (is_normed || ((number == epilogue.result || inputs[number].node == nodes.partner) && is_multiplied()))
       step = corrected.apply(Primitive::mul, std::array{step, corrected.operand(count, type)});
     steps.push_back(step);
   }

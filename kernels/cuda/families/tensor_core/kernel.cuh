@@ -5,7 +5,7 @@
 // With two teams, they take tiles in turn, so that one's epilogue hides behind the other's products.
 //
 // The blocks of a cluster either take tiles side by side and load their common rows once (multicast), or take the
-// same tile and a part of its depth each (split).
+// same tile and a part of its depth each (split). The two products of a gated MLP each have half of a tile's columns.
 #pragma once
 
 #include "kernels/cuda/device/hopper/ring.cuh"
@@ -20,7 +20,9 @@ namespace inferfuse {
 template <class P>
 struct TileSchedule {
   static constexpr int cluster_blocks = P::multicast * P::split;
-  static constexpr uint32 across = ceil_div(P::columns, P::tile_columns* P::multicast);
+  /// The results across a tile.
+  static constexpr int width = P::tile_columns / P::products;
+  static constexpr uint32 across = ceil_div(P::columns, width* P::multicast);
   static constexpr int most_steps = ceil_div(P::Sources::steps, P::split);
 
   static __forceinline__ uint32 count() { return across * P::tiles_down * P::inner_batches * P::outer_batches; }
@@ -38,7 +40,7 @@ struct TileSchedule {
     if (count() > P::clusters && arguments.plain.backwards) index = count() - 1 - index;
     const uint32 batch = index / across / P::tiles_down;
     return {int(index / across % P::tiles_down) * P::tile_rows,
-            int(index % across * P::multicast + rank_across()) * P::tile_columns, int(batch % P::inner_batches),
+            int(index % across * P::multicast + rank_across()) * width, int(batch % P::inner_batches),
             int(batch / P::inner_batches)};
   }
 
@@ -55,13 +57,14 @@ struct TensorCoreKernel {
   static constexpr int consumer_warps = P::teams * team_warps;
   static constexpr int strips = P::tile_rows / (P::warpgroups * wgmma_rows);
 
-  using Share = SplitShare<P::split, strips, P::tile_columns>;
+  using Share = SplitShare<P::split, strips, Schedule::width>;
   using Finisher = WarpEpilogue<P, typename P::Epilogue, strips, Share::columns>;
   using LeftTile = SwizzledTile<P::tile_rows, P::step_bytes>;
   using Sums = If<P::three_products, ThreeProductSums<P::tile_columns>,
                   DirectSums<typename P::Element, P::tile_columns, strips>>;
   using RightTile = SwizzledTile<P::tile_columns, P::step_bytes>[Sums::terms];
   using Queue = Ring<P::stages, P::multicast>;
+  static constexpr int right_maps = Sums::terms * P::products;
 
   struct Shared {
     LeftTile left[P::stages];
@@ -126,9 +129,9 @@ struct TensorCoreKernel {
   static __forceinline__ void load_right(const auto& arguments, RightTile& tile, TilePlace place, int step,
                                          Barrier& arrival) {
     Sources::at_step(Schedule::first_step() + step, [&]<class Source>(Source, int part_step) {
-      for (int term = 0; term < Sums::terms; ++term)
-        load_tile(&tile[term], arguments.maps[Source::right_map + term], Source::right_corner(place, part_step),
-                  arrival);
+      for (int i = 0; i < right_maps; ++i)
+        load_tile(tile[i / P::products].row(i % P::products * Schedule::width), arguments.maps[Source::right_map + i],
+                  Source::right_corner(place, part_step), arrival);
     });
   }
 
@@ -151,8 +154,8 @@ struct TensorCoreKernel {
     for (int step = begun + blockIdx.x / Schedule::cluster_blocks / Schedule::across % sharers;
          step < Schedule::steps(); step += sharers) {
       Sources::at_step(Schedule::first_step() + step, [&]<class Source>(Source, int part_step) {
-        for (int term = 0; term < Sums::terms; ++term)
-          prefetch_tile(arguments.maps[Source::right_map + term], Source::right_corner(place, part_step));
+        for (int i = 0; i < right_maps; ++i)
+          prefetch_tile(arguments.maps[Source::right_map + i], Source::right_corner(place, part_step));
       });
     }
     return begun;

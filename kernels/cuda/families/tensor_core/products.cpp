@@ -12,11 +12,31 @@ namespace {
 
 /// The tensor cores keep only about 14 bits of such a sum, and truncate at each step.
 constexpr std::int64_t deepest_float8 = 4096;
+/// Fewer rows need tiles that split the depth, which those of a pair cannot.
+constexpr std::int64_t least_paired_rows = 64;
+
+bool is_pair(const Anchored& nodes) {
+  const auto fits = [&](const Node* product) {
+    const Value weights = product->input(1);
+    return !is_quantised_product(*product) && weights.constant() != nullptr && weights.rank() == 2 &&
+           weights.node->uses().size() == 1 && product->input(0) == nodes.anchor->input(0) &&
+           product->uses().size() == 1 && product->uses()[0].user == nodes.pointwise &&
+           product->output().sizes() == nodes.result().sizes();
+  };
+  return nodes.partner != nullptr && nodes.pointwise != nullptr && fits(nodes.anchor) && fits(nodes.partner);
+}
 
 }  // namespace
 
 Products Products::take(BodyReader& reader) {
-  if (const Node* matmul = reader.take<MatMul>()) return {{matmul}, with_epilogue(reader, matmul)};
+  if (const Node* matmul = reader.take<MatMul>()) {
+    BodyReader ahead = reader;
+    const Node* partner = ahead.take<MatMul>();
+    const Anchored pair{matmul, ahead.take<Pointwise>(), partner};
+    if (!is_pair(pair)) return {{matmul}, with_epilogue(reader, matmul)};
+    reader = ahead;
+    return {{matmul}, pair};
+  }
   const Node* first = reader.take<Conv>();
   if (first == nullptr) return {};
   BodyReader ahead = reader;
@@ -28,6 +48,10 @@ Products Products::take(BodyReader& reader) {
   }
   reader = ahead;
   return {{first, second}, with_epilogue(reader, sum)};
+}
+
+std::vector<const Node*> Products::all() const {
+  return result.partner != nullptr ? std::vector{nodes[0], result.partner} : nodes;
 }
 
 std::string Products::objection(const Target& target) const {
@@ -42,6 +66,8 @@ std::string Products::objection(const Target& target) const {
     if (element != operand_element(nodes[0]->input(0), *nodes[0], target)) return "the two products' types differ";
     const auto* conv = node->as<Conv>();
     const ProductSizes sizes = ProductSizes::of(*node);
+    if (result.partner != nullptr && (!is_short_floating(*element) || !reaches(sizes.rows, least_paired_rows, target)))
+      return "a pair of products needs 16 bits and many rows";
     if (!sizes.has_weights && varies(sizes.depth * sizes.columns, target)) return "needs a fixed depth and width";
     if (conv != nullptr && conv->groups > 1 && nodes.size() > 1) return "groups in a sum of products";
     if (is_8_bit(*element) && conv != nullptr && left.sizes()[1] <= 4) return "an image of 8-bit pixels";
@@ -55,7 +81,7 @@ std::string Products::objection(const Target& target) const {
 }
 
 std::optional<Wish> Products::wish(Value input, const Target& target) const {
-  for (const Node* node : nodes) {
+  for (const Node* node : all()) {
     if (std::optional<Wish> found = operand_wish(input, *node, target)) return found;
   }
   return std::nullopt;
@@ -71,6 +97,7 @@ std::vector<Source> Products::sources(const Problem& problem, const Target& targ
   std::vector<Source> list;
   list.reserve(nodes.size());
   for (const Node* node : nodes) list.emplace_back(problem, *node, target);
+  if (result.partner != nullptr) list[0].pair_with(weight_stack(problem, *result.partner));
   return list;
 }
 

@@ -9,6 +9,7 @@ namespace inferfuse::cuda::tensor_core {
 
 /// One product, or two convolutions whose sum takes its place, with the epilogue.
 struct Products {
+  /// Without the result's partner: an inner product of the same left operand, as in a gated MLP.
   std::vector<const Node*> nodes;
   Anchored result;
 
@@ -16,6 +17,8 @@ struct Products {
   static Products take(BodyReader& reader);
 
   explicit operator bool() const { return !nodes.empty(); }
+  /// With any partner.
+  std::vector<const Node*> all() const;
   /// Why the tensor cores cannot run them; empty if they can.
   std::string objection(const Target& target) const;
   std::optional<Wish> wish(Value input, const Target& target) const;

@@ -129,6 +129,7 @@ std::string Source::write(KernelWriter& writer, const Boxes& boxes) const {
   std::vector<std::string> arguments{std::string(device_type(element())), map(left_, boxes.left_rows, im2col_),
                                      map(terms[0], boxes.right_rows), std::to_string(depth())};
   if (three_products_) map(terms[1], boxes.right_rows);
+  if (partner_) map(*partner_, boxes.right_rows);
   if (im2col_) {
     arguments.push_back(writer.geometry(window_, images_));
     if (span_ == 0) return instantiate("ConvolutionSource", arguments);

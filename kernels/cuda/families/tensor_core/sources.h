@@ -29,6 +29,9 @@ class Source {
  public:
   Source(const Problem& problem, const Node& product, const Target& target);
 
+  /// Gives the right half of each tile to other weights of the same shape. Their map follows that of the first.
+  void pair_with(Operand weights) { partner_ = std::move(weights); }
+
   DataType element() const { return left_.layout.element; }
   bool has_constant_weights() const { return right_.constant() != nullptr; }
   /// Whether float32 operands must keep their accuracy. The weights then have two maps, for their high and low parts.
@@ -51,6 +54,7 @@ class Source {
   /// Both have rank 4 and the depth last.
   Operand left_;
   Operand right_;
+  std::optional<Operand> partner_;
   bool three_products_;
   std::int64_t span_ = 0;
   std::int64_t group_width_ = 0;

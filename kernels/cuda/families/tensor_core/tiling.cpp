@@ -43,6 +43,7 @@ std::int64_t registers(const Workload& work, const Tiling& t) {
 bool is_coherent(const Workload& work, const Tiling& t) {
   if (accumulators(t) > 128 || registers(work, t) > register_limit(t.threads(), t.occupancy)) return false;
   const std::int64_t patches = t.columns / 16;
+  if (t.products > 1 && (t.split > 1 || patches % t.products != 0)) return false;
   if (t.split > 1 && (t.teams > 1 || t.multicast > 1 || t.resident || t.split > work.steps)) return false;
   if (t.split > 1 && (t.split > patches ? t.split % patches != 0 || t.split > 4 * patches : patches % t.split != 0))
     return false;
@@ -52,7 +53,7 @@ bool is_coherent(const Workload& work, const Tiling& t) {
   if (work.span > 0 && (t.columns != work.span || t.multicast > 1)) return false;
   if (t.rows > wgmma_rows && work.rows <= t.rows / 2) return false;
   // Other widths than powers of two are for where they leave nothing over.
-  const std::int64_t covered = round_up(work.columns, wgmma_column_unit);
+  const std::int64_t covered = round_up(work.columns, t.products * wgmma_column_unit);
   if (t.columns > covered || (!std::has_single_bit<std::uint64_t>(t.columns) && covered % t.columns != 0)) return false;
   if (work.three_products && t.rows > t.warpgroups * wgmma_rows) return false;
   return (work.shared_weights || !t.resident) && (can_stage(work, t) || !t.staged);
@@ -128,7 +129,7 @@ std::vector<Tiling> all_tilings(const Workload& work, const Target& target) {
   std::vector<Tiling> tilings;
   for (std::int64_t columns = wgmma_column_unit; columns <= 256; columns += wgmma_column_unit) {
     for (const auto& [rows, warpgroups] : {std::pair{64, 1}, {128, 1}, {128, 2}, {192, 1}, {192, 3}, {256, 2}}) {
-      tilings.push_back({rows, columns, warpgroups});
+      tilings.push_back({rows, columns, warpgroups, work.products});
     }
   }
   const auto vary = [&]<class T>(T Tiling::* choice, const std::vector<std::type_identity_t<T>>& others) {
@@ -165,7 +166,7 @@ std::vector<Tiling> all_tilings(const Workload& work, const Target& target) {
 
 std::int64_t Tiling::threads() const { return teams * warpgroups * warpgroup_threads + warp_threads; }
 
-std::int64_t Tiling::finished_columns() const { return std::max<std::int64_t>(columns / split, 16); }
+std::int64_t Tiling::finished_columns() const { return std::max<std::int64_t>(columns / products / split, 16); }
 
 std::string Tiling::name() const {
   std::string text =

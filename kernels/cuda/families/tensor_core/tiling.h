@@ -31,6 +31,8 @@ struct Workload {
   std::int64_t column_group = 1;
   /// If not 0, the only width of tile, and each such tile has a left operand of its own.
   std::int64_t span = 0;
+  /// How many products lie side by side in a tile and give one result. `columns` counts those of all.
+  std::int64_t products = 1;
   /// Whether the tiling must also suit fewer rows.
   bool is_bucket = false;
 };
@@ -40,6 +42,7 @@ struct Tiling {
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t warpgroups;
+  std::int64_t products = 1;
   std::int64_t teams = 1;
   std::int64_t split = 1;
   std::int64_t multicast = 1;

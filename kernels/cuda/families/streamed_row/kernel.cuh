@@ -1,0 +1,144 @@
+// One row times a large matrix of weights, plain or packed, at the memory's speed.
+//
+// Each multiprocessor takes a range of columns, and the copy engine streams their weights through a ring. That starts
+// while earlier kernels still run, and unlike plain loads it does not hold up theirs. A team of warps shares a column:
+// each warp has a slice of the depth, and keeps that slice of the row in its registers.
+#pragma once
+
+#include "kernels/cuda/device/hopper/ring.cuh"
+#include "kernels/cuda/device/left_rows.cuh"
+#include "kernels/cuda/families/streamed_row/formats.cuh"
+
+namespace inferfuse {
+
+template <class P>
+struct StreamedRowKernel {
+  /// Without the last, which streams the weights.
+  static constexpr int warps = P::threads / warp_size - 1;
+  static constexpr int stage_columns = warps / P::slices * P::team_columns;
+  static constexpr int units = P::depth / P::unit;
+  static constexpr int lane_units = ceil_div(units, P::slices* warp_size);
+  /// The lanes add up so many columns together.
+  static constexpr int batch = 4;
+
+  using Stage = If<P::is_packed, PackedWeights<P, stage_columns>, PlainWeights<P, stage_columns>>;
+  using Queue = Ring<P::stages>;
+  using Slice = typename Stage::Left[lane_units];
+
+  struct Shared {
+    /// At first the prologue has the start of this memory, so the ring runs backwards through it.
+    Stage stages[P::stages];
+    float parts[P::slices][P::block_columns];
+    Queue ring;
+
+    __forceinline__ Stage& stage(uint32 item) { return stages[P::stages - 1 - Queue::stage(item)]; }
+  };
+  static_assert(sizeof(Shared) <= P::shared_bytes);
+  static constexpr int early_stages = P::stages - ceil_div(P::prologue_bytes, sizeof(Stage));
+
+  static __forceinline__ int first_column() { return blockIdx.x * P::block_columns; }
+  static __forceinline__ int columns() { return smaller(P::block_columns, P::columns - first_column()); }
+  static __forceinline__ int own_unit(int warp, int i) {
+    return (warp % P::slices * lane_units + i) * warp_size + lane_index();
+  }
+  static __forceinline__ bool exists(int unit) { return units % (P::slices * warp_size) == 0 || unit < units; }
+
+  static __forceinline__ int items() { return ceil_div(columns(), stage_columns); }
+
+  /// Called by a whole warp.
+  static __forceinline__ void stream(const auto& arguments, Shared& shared, int first_item, int end) {
+    if (elect_one()) {
+#pragma unroll 1
+      for (int item = first_item; item < end; ++item) {
+        const int count = smaller(stage_columns, columns() - item * stage_columns);
+        shared.ring.reserve(item, count * (sizeof(Stage) / stage_columns));
+        shared.stage(item).load(arguments, first_column() + item * stage_columns, count, shared.ring.arrival(item));
+      }
+    }
+    __syncwarp();
+  }
+
+  /// Each eight lanes end with one column's total.
+  static __forceinline__ void keep_batch(Shared& shared, int warp, int first_item, const float (&sums)[batch]) {
+    float total = exchange_sums(exchange_sums(sums[0], sums[1], 8), exchange_sums(sums[2], sums[3], 8), 16);
+#pragma unroll
+    for (int distance = 4; distance > 0; distance /= 2) total += __shfl_xor_sync(whole_warp, total, distance);
+    const int i = lane_index() / 8;
+    const int column =
+        (first_item + i / P::team_columns) * stage_columns + warp / P::slices * P::team_columns + i % P::team_columns;
+    if (lane_index() % 8 == 0 && column < P::block_columns) shared.parts[warp % P::slices][column] = total;
+  }
+
+  static __forceinline__ void multiply(Shared& shared, int warp, const Slice& left) {
+    constexpr int batch_stages = batch / P::team_columns;
+#pragma unroll 1
+    for (int first = 0; first < items(); first += batch_stages) {
+      float sums[batch] = {};
+#pragma unroll
+      for (int step = 0; step < batch_stages; ++step) {
+        const int item = first + step;
+        if (item >= items()) break;
+        shared.ring.await(item);
+#pragma unroll
+        for (int i = 0; i < lane_units * P::team_columns; ++i) {
+          const int unit = own_unit(warp, i / P::team_columns), column = i % P::team_columns;
+          float& sum = sums[step * P::team_columns + column];
+          if (exists(unit))
+            sum = shared.stage(item).multiply_add(warp / P::slices * P::team_columns + column, unit,
+                                                  left[i / P::team_columns], sum);
+        }
+        __syncwarp();
+        shared.ring.release(item);
+      }
+      keep_batch(shared, warp, first, sums);
+    }
+  }
+
+  static __forceinline__ void run(const auto& arguments) {
+    Shared& shared = dynamic_shared<Shared>();
+    const int warp = warp_index();
+    let_next_kernel_start();
+    if (warp == 0) {
+      shared.ring.initialise(warps);
+      publish_to_async_units();
+    }
+    __syncthreads();
+    if (warp == warps) stream(arguments, shared, 0, smaller(early_stages, items()));
+    const int own_column = first_column() + smaller(threadIdx.x, columns() - 1);
+    P::Epilogue::prefetch_constants(arguments, own_column);
+    LeftRows<P>::prefetch(arguments);
+    wait_for_earlier_kernels();
+    const auto finish_own = P::Epilogue::with_operands(arguments, 0, own_column);
+    LeftRows<P>::prepare(arguments);
+    Slice left;
+#pragma unroll
+    for (int i = 0; i < lane_units; ++i)
+      left[i] = Stage::ready(
+          LeftRows<P>::template load<P::unit>(arguments, 0, smaller(own_unit(warp, i), units - 1) * P::unit));
+    if constexpr (early_stages < P::stages) {
+      publish_to_async_units();
+      __syncthreads();
+    }
+    if (warp == warps) {
+      stream(arguments, shared, early_stages, items());
+    } else {
+      multiply(shared, warp, left);
+    }
+    __syncthreads();
+
+    const auto total_of = [&](int column) {
+      float total = 0;
+#pragma unroll
+      for (const auto& part : shared.parts) total += part[column];
+      return total;
+    };
+    if (threadIdx.x < columns())
+      P::Epilogue::Output::store(arguments, 0, own_column, finish_own(total_of(threadIdx.x)));
+    if constexpr (P::block_columns > P::threads) {
+      for (int column = P::threads + threadIdx.x; column < columns(); column += P::threads)
+        P::Epilogue::finish(arguments, 0, first_column() + column, splat<1>(total_of(column)));
+    }
+  }
+};
+
+}  // namespace inferfuse
