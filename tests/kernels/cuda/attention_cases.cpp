@@ -62,6 +62,11 @@ Values skipping_attention(T& t) {
                 heads(t, 433, 24, Type));
 }
 
+/// So long that a small GPU streams it.
+Values streamed_causal_attention(T& t) {
+  return attend(scores(t, 210, 1030, 16) + t.input(windowed_mask(half, 210, 1030, 900)), heads(t, 1030, 8));
+}
+
 /// No mask, so the softmax applies the scale. It subtracts a large peak first.
 template <DataType Type, int Sixteenths>
 Values scaled_attention(T& t) {
@@ -123,6 +128,7 @@ std::vector<KernelCase> attention_cases() {
       {"mma_attention_skips_outside_a_window", "key_spans", portable, skipping_attention<DataType::float32, 150>, 2e-6},
       {"attention_skips_in_many_heads", "attention", fp32, skipping_in_many_heads, 3e-3},
       {"attention_of_drifting_scores", "attention", fp16, drifting_attention, 3e-3},
+      {"attention_streamed_under_a_mask", "attention", fp32, streamed_causal_attention, 3e-3},
       {"attention_scaled", "attention", fp32, scaled_attention<half, 3>, 3e-3},
       {"attention_of_huge_scores", "attention", fp16, scaled_attention<DataType::float32, 1'999'999'999>, 3e-3},
       {"few_queries_split_keys", "few_queries", fp32, split_attention<half>, 3e-3},
