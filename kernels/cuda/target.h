@@ -43,7 +43,7 @@ struct Target {
   int breadth = 16;
   /// Whether to do without Hopper's own instructions.
   bool portable = false;
-  /// If not, each task gets its first candidate, and has no use for rivals.
+  /// Whether it is for one shape. If not, a task's candidates come from one family, which has no rivals.
   bool is_tuned = true;
   /// Whether the graph was lowered with a size pinned, so that a constant in it may be another for the next shape.
   /// Kernels then take all sizes but those of weights as arguments, and the plans for those shapes share them.

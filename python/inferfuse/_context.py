@@ -84,7 +84,7 @@ class Context:
     def warm_up(self, shapes: Mapping[str, Sequence[int | range]] | None = None) -> dict[str, tuple[int, ...]]:
         """Compiles and tunes for inputs of these shapes, or of the declared ones. Returns the outputs' shapes.
 
-        With a `range` in place of some sizes, it compiles for all those shapes and tunes for none.
+        With a `range` in place of some sizes, it does so for each bucket of those shapes.
         """
         needed, optional = self._sorted(shapes, may_lack_all=True) if shapes else ([], {})
         if not any(isinstance(size, range) for shape in (shapes or {}).values() for size in shape):

@@ -40,7 +40,7 @@ std::string print_sizes(const Model& model, const NamedTensors& inputs) {
   for (const StageRun& stage : whole.stages) {
     if (++number > most_stages) return text + "and more stages\n";
     text += fmt::format("stage {}{}{}\n", number, stage.plan->is_in_loop ? ", in a loop" : "",
-                        stage.plan->tuned_for ? ", for these shapes alone" : "");
+                        stage.plan->tuned == Tuned::for_shape ? ", for these shapes alone" : "");
     text += describe_sizes(*stage.plan, subject.state->outputs);
   }
   return text;

@@ -75,7 +75,7 @@ void CarryingRun::run_last(const PlannedStage& stage, const ProgramPtr& program,
 
 void CarryingRun::execute(const PlannedStage& stage, const ProgramPtr& program, InputViews inputs,
                           const OutputViews& outputs, std::uint64_t trip) {
-  const std::vector<Tensor> hidden = hidden_inputs(stage, [&] { return random_key_in(random_key(), trip); });
+  const std::vector<Tensor> hidden = stage.hidden_inputs([&] { return random_key_in(random_key(), trip); });
   for (const Tensor& tensor : hidden) inputs.push_back(view_of(tensor));
   if (executor.run_in_place(program, inputs, outputs, stream)) {
     try {

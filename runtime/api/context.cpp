@@ -119,7 +119,7 @@ struct Context::State {
 
   bool run_in_place(const PlannedStage& stage, const InputViews& inputs, const OutputViews& outputs,
                     CallerStream stream) {
-    const std::vector<Tensor> hidden = hidden_inputs(stage, [&] { return next_key(); });
+    const std::vector<Tensor> hidden = stage.hidden_inputs([&] { return next_key(); });
     if (hidden.empty()) return executor->run_in_place(latest[0], inputs, outputs, stream);
     if (executor->is_capturing(stream)) {
       if (stage.plan->is_random)
@@ -258,14 +258,14 @@ std::vector<Shape> Context::warm_up_range(const std::vector<ShapeRange>& ranges)
     const Feed<TensorType> types =
         state_->naming_file([&] { return check_shapes(model.declared_inputs(), shapes, {}); });
     const PlanPtr plan =
-        model.first_stage(types.items, types.fed, {.sample = [&] { return made_up(types).items; }}).plan;
+        model.first_stage(types.items, types.fed, {Specialise::to_bucket, [&] { return made_up(types).items; }}).plan;
     if (!plans.insert(plan).second) return;
     if (std::ssize(plans) > PlanCache::room_for(*plan)) {
       const std::vector<Pin>& pins = plan->trace->pins();
       invalid("{}: the ranges need more than the {} plans that a model keeps{}", model.file, PlanCache::room_for(*plan),
               pins.empty() ? "" : ", because each pins " + to_string(pins[0]));
     }
-    const PlacedTensors outputs = state_->run_stages(made_up(types), Specialise::no);
+    const PlacedTensors outputs = state_->run_stages(made_up(types), Specialise::to_bucket);
     if (plans.size() == 1) largest_outputs = shapes_of(types_of(outputs));
   });
   return largest_outputs;

@@ -102,6 +102,7 @@ Model::State::State(ModelSource source)
   options.precision = settings.precision;
   if (!options.seed) options.seed = any_seed();
   if (source.kernels) built_for_ = source.kernels->plans;
+  has_tuned_buckets_ = built_for_.contains(KernelArchive::tuned_buckets);
   backend = open_backend(
       options, [this](const Origins& origins) { return node_list(onnx, origins); }, std::move(source.kernels));
   device_name = backend->name();

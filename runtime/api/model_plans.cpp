@@ -34,7 +34,26 @@ void add_inputs(StageRequest& stage, TensorTypes types) {
   }
 }
 
+/// All that the stage's graph takes, to tune it on.
+std::vector<Tensor> samples_for(const PlannedStage& stage, const Graph& graph, const Sampler& sample) {
+  std::vector<Tensor> samples = sample();
+  for (const CarriedEnds& ends : stage.request.carried) {
+    if (!ends.input) continue;
+    const TensorType type = stage.sizes(graph.inputs()[*ends.input].sized_type());
+    samples[*ends.input] = Tensor(type.element, type.shape);
+  }
+  std::ranges::move(stage.hidden_inputs([] { return random_key(0, 0); }), std::back_inserter(samples));
+  return samples;
+}
+
 }  // namespace
+
+std::vector<Tensor> PlannedStage::hidden_inputs(const std::function<Tensor()>& key) const {
+  std::vector<Tensor> tensors;
+  if (plan->is_random) tensors.push_back(key());
+  for (const SizeTable& table : plan->tables) tensors.push_back(table.at(sizes));
+  return tensors;
+}
 
 std::vector<TensorType> PlannedStage::results() const {
   std::vector<TensorType> types;
@@ -70,7 +89,7 @@ PlannedStage Model::State::first_stage(TensorTypes types, const FedInputs& fed, 
     std::vector<Shape> shapes(inputs.size());
     std::ranges::transform(types.first(inputs.size()), shapes.begin(), &TensorType::shape);
     const std::scoped_lock lock(example_mutex_);
-    examples_.try_emplace(planned.plan->tuned_for.has_value(), std::move(shapes));
+    examples_.try_emplace(planned.plan->tuned == Tuned::for_shape, std::move(shapes));
   }
   return planned;
 }
@@ -117,22 +136,30 @@ ProgramPtr Model::State::program_for(const PlannedStage& stage) {
 }
 
 KernelArchive Model::State::archive() {
-  const std::vector<PlanPtr> plans = plans_.tuned_plans();
+  const std::vector<PlanPtr> plans = plans_.plans_for_shapes();
   std::vector<ProgramPtr> programs;
   std::ranges::transform(plans, std::back_inserter(programs), &Plan::program);
   KernelArchive kernels = backend->archive(programs);
-  for (const PlanPtr& plan : plans) kernels.plans.insert(plan->tuned_for.value_or(Digest{}).hex());
+  for (const PlanPtr& plan : plans) kernels.plans.insert(plan->identity.hex());
+  if (has_tuned_buckets_) kernels.plans.insert(KernelArchive::tuned_buckets);
   return kernels;
+}
+
+Tuned Model::State::tuning_for(const StageRequest& request, Specialise specialise) const {
+  // A library plans for one shape at a time.
+  if (specialise == Specialise::yes || options.kernels == KernelSet::libraries ||
+      (!built_for_.empty() && built_for_.contains(request.key.hex())))
+    return Tuned::for_shape;
+  const bool can_time = options.tune && options.device == Device::cuda;
+  return specialise == Specialise::to_bucket && can_time ? Tuned::for_bucket : Tuned::not_at_all;
 }
 
 PlannedStage Model::State::find_or_compile(StageRequest request, const PlanRequest& how, const Lower& lower,
                                            bool hides_sizes) {
   const ForkHold hold = begin_work();
   checkpoint();
-  // A library plans for one shape at a time.
-  const bool must_be_tuned = how.specialise == Specialise::yes || options.kernels == KernelSet::libraries ||
-                             (!built_for_.empty() && built_for_.contains(request.key.hex()));
-  std::optional<Match> match = plans_.find(request, must_be_tuned);
+  const Tuned at_least = tuning_for(request, how.specialise);
+  std::optional<Match> match = plans_.find(request, at_least);
   if (match && match->plan->has_free_sizes && backend->is_outdated(*match->plan->program)) {
     if (how.check) how.check();
     plans_.forget(match->plan);
@@ -140,56 +167,59 @@ PlannedStage Model::State::find_or_compile(StageRequest request, const PlanReque
   }
   if (!match) {
     if (how.check) how.check();
-    const bool tunes = must_be_tuned || how.specialise == Specialise::if_new;
-    match = plans_.find_or_make(request, tunes,
-                                [&] { return compile(request, tunes ? &how.sample : nullptr, lower, hides_sizes); });
+    const Tuned tuned = how.specialise == Specialise::if_new ? Tuned::for_shape : at_least;
+    match =
+        plans_.find_or_make(request, tuned, [&] { return compile(request, tuned, how.sample, lower, hides_sizes); });
   }
   return {std::move(request), std::move(match->plan), std::move(match->sizes)};
 }
 
-PlanPtr Model::State::compile(const StageRequest& request, const Sampler* sample_to_tune_on, const Lower& lower,
+PlanPtr Model::State::compile(const StageRequest& request, Tuned tuned, const Sampler& sample, const Lower& lower,
                               bool hides_sizes) {
-  const bool tunes = sample_to_tune_on != nullptr;
-  auto [stage, trace] = lower_traced(request.arguments, !tunes, lower);
+  const bool is_specialised = tuned == Tuned::for_shape;
+  auto [stage, trace] = lower_traced(request.arguments, !is_specialised, lower);
   std::vector<CarriedUse> carried = carry_in_place(stage, request.carried);
-  const auto plan =
-      std::make_shared<Plan>(Plan{.kind = request.kind,
-                                  .identity = tunes ? request.key : request.key.then(std::to_string(++plans_made_)),
-                                  .trace = trace,
-                                  .tuned_for = tunes ? std::optional(request.key) : std::nullopt,
-                                  .has_free_sizes = stage.graph->has_free_sizes(),
-                                  .hides_sizes = !tunes && (hides_sizes || !trace->pins().empty()),
-                                  .next = stage.next,
-                                  .is_in_loop = stage.is_in_loop,
-                                  .is_random = stage.is_random,
-                                  .tables = std::move(stage.tables),
-                                  .carried = std::move(carried)});
+  const auto plan = std::make_shared<Plan>(
+      Plan{.kind = request.kind,
+           .identity = is_specialised ? request.key : request.key.then(std::to_string(++plans_made_)),
+           .trace = trace,
+           .tuned = tuned,
+           .has_free_sizes = stage.graph->has_free_sizes(),
+           .hides_sizes = !is_specialised && (hides_sizes || !trace->pins().empty()),
+           .next = stage.next,
+           .is_in_loop = stage.is_in_loop,
+           .is_random = stage.is_random,
+           .tables = std::move(stage.tables),
+           .carried = std::move(carried)});
   for (const Value output : stage.graph->outputs()) plan->results.push_back(output.sized_type());
-  const std::vector<TensorType> results =
-      PlannedStage{request, plan, trace->evaluate(request.arguments).value()}.results();
+  const PlannedStage planned{request, plan, trace->evaluate(request.arguments).value()};
+  const std::vector<TensorType> results = planned.results();
 
   with_context([&] { return file; },
                [&, &graph = stage.graph] {
                  // An output that is a constant would otherwise be made before it is refused.
                  check_host_memory(results, 0);
-                 if (tunes) {
-                   std::vector<Tensor> samples = (*sample_to_tune_on)();
-                   for (const CarriedEnds& ends : request.carried) {
-                     if (!ends.input) continue;
-                     const Value input = graph->inputs()[*ends.input];
-                     samples[*ends.input] = Tensor(input.element(), input.shape());
-                   }
-                   if (plan->is_random) samples.push_back(random_key(0, 0));
-                   plan->program = backend->compile(std::move(graph), samples, rewrites);
-                 } else {
-                   plan->program = backend->compile_untuned(std::move(graph), rewrites, plan->hides_sizes);
-                 }
+                 plan->program = make_program(planned, std::move(graph), sample);
                  if (!plan->has_free_sizes && limits_host_memory())
                    check_host_memory(results, plan->program->arena().bytes + plan->program->workspace_bytes());
                });
   trace->seal();
-  if (options.log && !tunes) options.log(LogLevel::debug, "a new plan: " + describe(*trace));
+  if (options.log && !is_specialised) options.log(LogLevel::debug, "a new plan: " + describe(*trace));
   return plan;
+}
+
+ProgramPtr Model::State::make_program(const PlannedStage& stage, std::unique_ptr<Graph> graph, const Sampler& sample) {
+  const Plan& plan = *stage.plan;
+  TuningRequest tuning;
+  std::vector<Tensor> samples;
+  if (plan.tuned != Tuned::not_at_all && !plan.hides_sizes) {
+    samples = samples_for(stage, *graph, sample);
+    if (plan.tuned == Tuned::for_shape) return backend->compile(std::move(graph), samples, rewrites);
+    tuning.samples = samples;
+    has_tuned_buckets_ = true;
+  }
+  if (has_tuned_buckets_ && !plan.hides_sizes) tuning.bucket = plan.trace.get();
+  return backend->compile_for_bucket(std::move(graph), rewrites, plan.hides_sizes, tuning);
 }
 
 void Model::State::check_host_memory(TensorTypes results, std::int64_t other_bytes) const {

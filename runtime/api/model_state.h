@@ -16,7 +16,13 @@ namespace inferfuse {
 using Sampler = std::function<std::vector<Tensor>()>;
 
 /// Whether a caller will wait for kernels that are specialised and tuned. Some shapes get those anyway.
-enum class Specialise : std::uint8_t { no, if_new, yes };
+enum class Specialise : std::uint8_t {
+  no,
+  /// It waits for kernels that are tuned, but serve the whole bucket.
+  to_bucket,
+  if_new,
+  yes,
+};
 
 struct PlanRequest {
   Specialise specialise = Specialise::no;
@@ -32,6 +38,8 @@ struct PlannedStage {
   SizeValues sizes;
 
   std::vector<TensorType> results() const;
+  /// What its program takes after the stage's own inputs. `key` is called only if it draws random numbers.
+  std::vector<Tensor> hidden_inputs(const std::function<Tensor()>& key) const;
 };
 
 struct Model::State {
@@ -71,13 +79,18 @@ struct Model::State {
 
  private:
   PlannedStage find_or_compile(StageRequest request, const PlanRequest& how, const Lower& lower, bool hides_sizes);
-  PlanPtr compile(const StageRequest& request, const Sampler* sample_to_tune_on, const Lower& lower, bool hides_sizes);
+  Tuned tuning_for(const StageRequest& request, Specialise specialise) const;
+  PlanPtr compile(const StageRequest& request, Tuned tuned, const Sampler& sample, const Lower& lower,
+                  bool hides_sizes);
+  ProgramPtr make_program(const PlannedStage& stage, std::unique_ptr<Graph> graph, const Sampler& sample);
   bool limits_host_memory() const { return options.memory_limit > 0 && options.device != Device::cuda; }
   /// Throws if the CPU would need more than the memory limit for these outputs and so many bytes beside them.
   void check_host_memory(TensorTypes results, std::int64_t other_bytes) const;
 
   /// The keys of the plans that the model's engine was built for.
   std::set<std::string> built_for_;
+  /// Whether it or its engine has tuned a bucket. Only then does a bucket's plan look for earlier choices.
+  std::atomic<bool> has_tuned_buckets_ = false;
   std::mutex example_mutex_;
   /// The needed inputs' shapes in the first request that made a plan, by whether that was tuned.
   std::map<bool, std::vector<Shape>> examples_;

@@ -7,8 +7,8 @@ namespace inferfuse {
 
 ReadyStage PlannedRun::make_ready(const PlannedStage& stage) {
   StageRun& record = stages.emplace_back(StageRun{model.program_for(stage), stage.plan});
-  const auto run_once = [this, stage, &record, hidden = hidden_inputs(stage, random_key)](PlacedTensors inputs,
-                                                                                          std::uint64_t trip) {
+  const auto run_once = [this, stage, &record, hidden = stage.hidden_inputs(random_key)](PlacedTensors inputs,
+                                                                                         std::uint64_t trip) {
     if (!runs_last_stage && !stage.plan->next && !stage.plan->is_in_loop) return PlacedTensors();
     const auto first_hidden = inputs.insert(inputs.end(), hidden.begin(), hidden.end());
     if (stage.plan->is_random) *first_hidden = random_key_in(hidden[0], trip);
@@ -34,13 +34,6 @@ PlacedTensors PlannedRun::execute(const PlannedStage& stage, const ProgramPtr& p
   }
   // This way also runs what has no kernel, and repairs an overflow.
   return placed(executor.run(program, memory.fetch(inputs)));
-}
-
-std::vector<Tensor> hidden_inputs(const PlannedStage& stage, const std::function<Tensor()>& key) {
-  std::vector<Tensor> tensors;
-  if (stage.plan->is_random) tensors.push_back(key());
-  for (const SizeTable& table : stage.plan->tables) tensors.push_back(table.at(stage.sizes));
-  return tensors;
 }
 
 PlacedTensors PlannedRun::run(PlacedTensors inputs, const FedInputs& fed) {

@@ -18,9 +18,6 @@ struct StageRun {
   std::int64_t runs = 0;
 };
 
-/// What a stage's program takes after the tensors that it is given. `key` is called only if it draws random numbers.
-std::vector<Tensor> hidden_inputs(const PlannedStage& stage, const std::function<Tensor()>& key);
-
 struct PlannedRun {
   Model::State& model;
   Executor& executor;

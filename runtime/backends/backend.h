@@ -110,6 +110,14 @@ class Executor {
   virtual void copy(std::span<const MemoryCopy> copies);
 };
 
+/// What a program's kernels are chosen on.
+struct TuningRequest {
+  /// The inputs to time them on. Without any, only earlier choices count.
+  std::optional<Tensors> samples;
+  /// The open trace of a plan for a bucket. Without it, such a plan takes the cost model's favourites.
+  const SizeTrace* bucket = nullptr;
+};
+
 /// Thread-safe.
 class Backend {
  public:
@@ -119,15 +127,16 @@ class Backend {
   /// Optimises the graph and prepares it to run. Tuning uses the sample inputs. The back end adds its `has_kernel` to
   /// `rewrites`, which say whether to fuse: one back end compiles both sides of a profile.
   virtual ProgramPtr compile(std::unique_ptr<Graph> graph, Tensors samples, RewriteOptions rewrites) = 0;
-  /// The same without tuning, for a graph that may have free sizes. With those, only resize() can use the result.
+  /// The same for a graph that may have free sizes. With those, only resize() can use the result.
   /// `hides_sizes` says that lowering has pinned some, so that similar graphs will follow.
-  virtual ProgramPtr compile_untuned(std::unique_ptr<Graph> graph, RewriteOptions rewrites, bool hides_sizes) = 0;
+  virtual ProgramPtr compile_for_bucket(std::unique_ptr<Graph> graph, RewriteOptions rewrites, bool hides_sizes,
+                                        const TuningRequest& tuning) = 0;
   /// Such a program for the sizes of one request. It rewrites and compiles nothing.
   virtual ProgramPtr resize(const ProgramPtr& program, const SizeValues& sizes) = 0;
   /// Whether such a program must be compiled afresh, because the back end has since learnt something of the model.
   virtual bool is_outdated(const Program& /*program*/) { return false; }
   virtual std::unique_ptr<Executor> make_executor() = 0;
-  /// What it would take to make these programs, and the untuned ones so far, again without compiling or tuning.
+  /// What it would take to make these programs, and those for buckets so far, again without compiling or tuning.
   virtual KernelArchive archive(const std::vector<ProgramPtr>& /*programs*/) { return {}; }
 };
 

@@ -16,8 +16,9 @@ struct KernelArchive {
   std::map<std::string, std::string> code;
   /// The name of the kernel that was chosen from a list of candidates.
   std::map<std::string, std::string> choices;
-  /// The keys of the plans that were specialised.
+  /// The keys of the plans that were specialised, and `tuned_buckets` if some choices are for buckets.
   std::set<std::string> plans;
+  static constexpr const char* tuned_buckets = "buckets";
   /// The names of the nodes that were widened to float32 since the model was loaded. An engine keeps them with those
   /// that the user named.
   std::vector<std::string> widened;

@@ -8,10 +8,10 @@ namespace inferfuse {
 
 namespace {
 
-enum class Reach : std::uint8_t { tuned, pinned, bucket };
+enum class Reach : std::uint8_t { shape, pinned, bucket };
 
 Reach reach_of(const Plan& plan) {
-  if (plan.tuned_for) return Reach::tuned;
+  if (plan.tuned == Tuned::for_shape) return Reach::shape;
   return plan.hides_sizes || !plan.trace->pins().empty() ? Reach::pinned : Reach::bucket;
 }
 
@@ -19,12 +19,13 @@ Reach reach_of(const Plan& plan) {
 
 std::ptrdiff_t PlanCache::room_for(const Plan& plan) { return reach_of(plan) == Reach::pinned ? 64 : 256; }
 
-std::optional<Match> PlanCache::find(const StageRequest& request, bool must_be_tuned) {
+std::optional<Match> PlanCache::find(const StageRequest& request, Tuned at_least) {
   const std::scoped_lock lock(mutex_);
-  for (const bool tuned : {true, false}) {
-    for (auto place = plans_.begin(); place != plans_.end() && (tuned || !must_be_tuned); ++place) {
+  for (const Tuned tuned : {Tuned::for_shape, Tuned::for_bucket, Tuned::not_at_all}) {
+    for (auto place = plans_.begin(); place != plans_.end() && tuned >= at_least; ++place) {
       const Plan& plan = **place;
-      if (plan.kind != request.kind || (tuned ? plan.tuned_for != request.key : plan.tuned_for.has_value())) continue;
+      if (plan.tuned != tuned || plan.kind != request.kind) continue;
+      if (tuned == Tuned::for_shape && plan.identity != request.key) continue;
       std::optional<SizeValues> sizes = plan.trace->evaluate(request.arguments);
       if (!sizes) continue;
       plans_.splice(plans_.begin(), plans_, place);
@@ -34,16 +35,16 @@ std::optional<Match> PlanCache::find(const StageRequest& request, bool must_be_t
   return std::nullopt;
 }
 
-Match PlanCache::find_or_make(const StageRequest& request, bool must_be_tuned, const std::function<PlanPtr()>& make) {
+Match PlanCache::find_or_make(const StageRequest& request, Tuned at_least, const std::function<PlanPtr()>& make) {
   std::unique_lock lock(mutex_);
   std::erase_if(making_, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<Turn>& entry = making_[{request.key, must_be_tuned, fork_count()}];
+  std::weak_ptr<Turn>& entry = making_[{request.key, at_least, fork_count()}];
   std::shared_ptr<Turn> turn = entry.lock();
   if (!turn) entry = turn = std::make_shared<Turn>();
   lock.unlock();
 
   const std::scoped_lock own_turn(*turn);
-  if (std::optional<Match> found = find(request, must_be_tuned)) return std::move(*found);
+  if (std::optional<Match> found = find(request, at_least)) return std::move(*found);
   const PlanPtr plan = make();
   std::optional<SizeValues> sizes = plan->trace->evaluate(request.arguments);
   if (!sizes) failed("a plan's guards refuse the request that it was made for");
@@ -66,11 +67,11 @@ void PlanCache::forget(const PlanPtr& plan) {
   plans_.remove(plan);
 }
 
-std::vector<PlanPtr> PlanCache::tuned_plans() {
+std::vector<PlanPtr> PlanCache::plans_for_shapes() {
   const std::scoped_lock lock(mutex_);
   std::vector<PlanPtr> tuned;
   std::ranges::copy_if(plans_, std::back_inserter(tuned),
-                       [](const PlanPtr& plan) { return plan->tuned_for.has_value(); });
+                       [](const PlanPtr& plan) { return plan->tuned == Tuned::for_shape; });
   return tuned;
 }
 

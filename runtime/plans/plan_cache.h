@@ -25,14 +25,17 @@ struct StageRequest {
   std::vector<CarriedEnds> carried;
 };
 
+/// What a plan's kernels were timed for. A later one runs faster.
+enum class Tuned : std::uint8_t { not_at_all, for_bucket, for_shape };
+
 /// One stage of a model, compiled for all requests of one kind whose arguments pass its guards.
 struct Plan {
   /// The kind of those requests, and what the next stage's kind starts from.
   Digest kind;
   Digest identity;
   std::shared_ptr<const SizeTrace> trace;
-  /// Set if it was tuned for one request, to that request's key.
-  std::optional<Digest> tuned_for;
+  /// If for a shape, its identity is that request's key.
+  Tuned tuned = Tuned::not_at_all;
   /// If so, Backend::resize makes the program that runs.
   bool has_free_sizes = false;
   /// Whether lowering this stage or an earlier one took the value of a size.
@@ -66,19 +69,19 @@ class PlanCache {
   /// what was warmed up.
   static std::ptrdiff_t room_for(const Plan& plan);
 
-  /// A plan that was tuned for the request comes first. It does not wait for a plan that is being made.
-  std::optional<Match> find(const StageRequest& request, bool must_be_tuned);
+  /// The most tuned plan for the request. It does not wait for a plan that is being made.
+  std::optional<Match> find(const StageRequest& request, Tuned at_least);
   /// Of the threads that make the same request at once, one calls `make`.
-  Match find_or_make(const StageRequest& request, bool must_be_tuned, const std::function<PlanPtr()>& make);
+  Match find_or_make(const StageRequest& request, Tuned at_least, const std::function<PlanPtr()>& make);
   void forget(const PlanPtr& plan);
-  std::vector<PlanPtr> tuned_plans();
+  std::vector<PlanPtr> plans_for_shapes();
 
  private:
   std::mutex mutex_;
   /// The latest first.
   std::list<PlanPtr> plans_;
   /// By key, tuning and fork_count(): a forked child must not wait for its parent's threads.
-  std::map<std::tuple<Digest, bool, int>, std::weak_ptr<Turn>> making_;
+  std::map<std::tuple<Digest, Tuned, int>, std::weak_ptr<Turn>> making_;
 };
 
 }  // namespace inferfuse

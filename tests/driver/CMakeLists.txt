@@ -41,5 +41,6 @@ endfunction()
 
 if(NOT INFERFUSE_SANITIZE)
   add_emulated_test(kernels OnGpu.KernelsMatchTheReference */Watching.*OnGpu/tensor_core)
-  add_emulated_test(runtime Overflow.* ReusedPlans.OfADeep* EmbedOnGpu.Joins* FaultsOnGpu.AScatter* NarrowModels.*OnHopper)
+  add_emulated_test(runtime Overflow.* ReusedPlans.OfADeep* ReusedPlans.OfATuned*
+                    EmbedOnGpu.Joins* FaultsOnGpu.AScatter* NarrowModels.*OnHopper)
 endif()

@@ -131,6 +131,26 @@ TEST_F(NewShapes, CostNothingAfterTheirRangeIsWarmedUp) {
   EXPECT_THAT(failure_of([&] { context.warm_up_range({{{9, 8}, {width}}}); }), HasSubstr("no range"));
 }
 
+TEST_F(NewShapes, AreTunedOnceForARangeEvenIfTheyHaveRun) {
+  options.tune = true;
+  const EmptyCache cache;
+  Context context(model_in(embedding_model(), options));
+  run(context, 200);
+  const auto warm_up = [&] { context.warm_up_range({{{130, 250}, {width}}}); };
+  EXPECT_THAT(during(warm_up), Contains("tuning"));
+  for (const std::int64_t length : {129, 200, 256}) EXPECT_THAT(run(context, length), IsEmpty()) << length;
+  EXPECT_THAT(during(warm_up), IsEmpty());
+  // Traffic outside the range never waits for the tuner, and does not keep it from coming later.
+  EXPECT_THAT(run(context, 400), Not(Contains("tuning")));
+  EXPECT_THAT(during([&] { context.warm_up_range({{{300, 400}, {width}}}); }), Contains("tuning"));
+}
+
+TEST_F(NewShapes, AreNotTunedForARangeThatPinsASize) {
+  options.tune = true;
+  Context context(model_in(pinning_model(), options));
+  EXPECT_THAT(during([&] { context.warm_up_range({{{5, 9}, {width}}}); }), Not(Contains("tuning")));
+}
+
 TEST_F(NewShapes, ShareTheirWeightsAndLeaveMemoryBounded) {
   const Model model = model_in(embedding_model(), options);
   Context context(model);

@@ -149,7 +149,7 @@ class GpuRunner final : public Runner {
     const DiskCache cache = DiskCache::standard();
     DeviceStore store(gpu_, cache, options_);
     std::map<std::string, std::string> choices;
-    program.kernels = choose_kernels(program.schedule, samples, {program.target, store, cache, options_, choices});
+    program.kernels = choose_kernels(program.schedule, {samples}, {program.target, store, cache, options_, choices});
     // It has no memory of its own: each buffer is moved to the caller's.
     arena_.emplace(program.schedule, control_.get(), *gpu_, *stream_, control_.get());
     launches_.resize(program.kernels.size());

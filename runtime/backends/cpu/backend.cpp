@@ -47,7 +47,8 @@ class CpuBackend final : public Backend {
     return make_schedule(std::move(graph), target, weights_);
   }
 
-  ProgramPtr compile_untuned(std::unique_ptr<Graph> graph, RewriteOptions rewrites, bool /*hides_sizes*/) override {
+  ProgramPtr compile_for_bucket(std::unique_ptr<Graph> graph, RewriteOptions rewrites, bool /*hides_sizes*/,
+                                const TuningRequest& /*tuning*/) override {
     if (!graph->has_free_sizes()) return compile(std::move(graph), {}, std::move(rewrites));
     const Target target = optimise_for_target(*graph, rewrites);
     return std::make_shared<Resizable>(*graph, target, weights_);

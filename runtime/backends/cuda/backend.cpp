@@ -11,7 +11,11 @@
 namespace inferfuse::cuda {
 namespace {
 
+/// A range has many buckets, so each tries fewer tilings than a single shape does.
+constexpr int bucket_breadth = 8;
+
 Target for_tuning(const Schedule& schedule, Target target) {
+  if (!target.is_tuned) target.breadth = bucket_breadth;
   const char* chosen = std::getenv("INFERFUSE_TUNING_BREADTH");
   target.breadth = chosen != nullptr ? static_cast<int>(std::clamp(std::strtol(chosen, nullptr, 10), 1L, 10000L))
                                      : affordable_breadth(schedule, target);
@@ -39,17 +43,17 @@ class CudaBackend final : public GpuBackend {
   std::string name() const override { return fmt::format("cuda:{} ({})", options().device_index, gpu_->name()); }
 
  private:
-  void add_kernels(CudaProgram& program, Tensors samples) override {
-    if (!program.target.is_tuned) {
-      std::vector<LoadedKernel> kernels = store_.load(program.first_candidates());
-      keep_code(kernels);
-      program.adopt(std::move(kernels));
-      return;
+  void add_kernels(CudaProgram& program, const TuningRequest& tuning) override {
+    if (program.target.is_tuned || tuning.bucket != nullptr) {
+      const Target target = for_tuning(program.schedule, program.target);
+      // Two tunings at once would disturb each other's timings.
+      const std::scoped_lock lock(tuning_mutex_);
+      program.kernels =
+          choose_kernels(program.schedule, tuning, {target, store_, cache_, options(), choices_, namer()});
+    } else {
+      program.adopt(store_.load(program.first_candidates()));
     }
-    const Target target = for_tuning(program.schedule, program.target);
-    // Two tunings at once would disturb each other's timings.
-    const std::scoped_lock lock(tuning_mutex_);
-    program.kernels = choose_kernels(program.schedule, samples, {target, store_, cache_, options(), choices_, namer()});
+    if (!program.target.is_tuned) keep_code(program.kernels);
   }
 
   std::unique_ptr<GpuExecutor> make_plain_executor() override {
@@ -80,12 +84,13 @@ class CudaBackend final : public GpuBackend {
     return result;
   }
 
-  /// Keeps untuned kernels loaded for later plans, when their own plans and constants have gone.
-  void keep_code(const std::vector<LoadedKernel>& kernels) {
+  /// Keeps a bucket's kernels loaded for later plans, when their own plan and constants have gone.
+  void keep_code(const ChosenKernels& kernels) {
     const std::scoped_lock lock(kept_mutex_);
-    for (const auto& loaded : kernels) {
-      kept_.find_or_make(loaded.function.handle.get(), [&] {
-        return LoadedKernel{{loaded.kernel.family, loaded.kernel.variant, loaded.kernel.source}, loaded.function};
+    for (const std::optional<LoadedKernel>& loaded : kernels) {
+      if (!loaded) continue;
+      kept_.find_or_make(loaded->function.handle.get(), [&] {
+        return LoadedKernel{{loaded->kernel.family, loaded->kernel.variant, loaded->kernel.source}, loaded->function};
       });
     }
   }

@@ -83,11 +83,12 @@ GpuBackend::GpuBackend(Options options, OriginNamer namer, const Target& device,
       repairs_{.has_own_nans = has_own_nans} {}
 
 ProgramPtr GpuBackend::compile(std::unique_ptr<Graph> graph, Tensors samples, RewriteOptions rewrites) {
-  return make_program(std::move(graph), target_, samples, std::move(rewrites));
+  return make_program(std::move(graph), target_, {samples}, std::move(rewrites));
 }
 
-ProgramPtr GpuBackend::compile_untuned(std::unique_ptr<Graph> graph, RewriteOptions rewrites, bool hides_sizes) {
-  return make_program(std::move(graph), untuned(target_, hides_sizes), {}, std::move(rewrites));
+ProgramPtr GpuBackend::compile_for_bucket(std::unique_ptr<Graph> graph, RewriteOptions rewrites, bool hides_sizes,
+                                          const TuningRequest& tuning) {
+  return make_program(std::move(graph), untuned(target_, hides_sizes), tuning, std::move(rewrites));
 }
 
 ProgramPtr GpuBackend::resize(const ProgramPtr& program, const SizeValues& sizes) {
@@ -153,7 +154,7 @@ std::optional<std::vector<Tensor>> GpuBackend::repair(const RepairableProgram& p
   return std::nullopt;
 }
 
-ProgramPtr GpuBackend::make_program(std::unique_ptr<Graph> graph, const Target& target, Tensors samples,
+ProgramPtr GpuBackend::make_program(std::unique_ptr<Graph> graph, const Target& target, const TuningRequest& tuning,
                                     RewriteOptions rewrites) {
   if (target.narrow != DataType::float32 || target.tf32)
     rewrites.keep_float32 =
@@ -161,18 +162,19 @@ ProgramPtr GpuBackend::make_program(std::unique_ptr<Graph> graph, const Target& 
   if (target.narrow != DataType::float16 || !has_float32(*graph)) {
     auto program = std::make_shared<CudaProgram>(std::move(graph), target, std::move(rewrites));
     program->report_host_tasks(options_, namer_);
-    add_kernels(*program, samples);
+    add_kernels(*program, tuning);
     return program;
   }
   auto program = std::make_shared<RepairableProgram>();
   program->source = copy_of(*graph);
   program->target = target;
   program->rewrites = std::move(rewrites);
-  add_version(*program, std::move(graph), samples);
+  add_version(*program, std::move(graph), tuning);
   return program;
 }
 
-void GpuBackend::add_version(const RepairableProgram& program, std::unique_ptr<Graph> graph, Tensors samples) {
+void GpuBackend::add_version(const RepairableProgram& program, std::unique_ptr<Graph> graph,
+                             const TuningRequest& tuning) {
   const bool is_first = !program.latest().program;
   // An analysis may still look at the first graph, so a program that is planned again keeps its predecessor.
   for (std::shared_ptr<const CudaProgram> discarded;; graph = copy_of(*program.source)) {
@@ -189,7 +191,7 @@ void GpuBackend::add_version(const RepairableProgram& program, std::unique_ptr<G
     }
     post_watches(planned->schedule, *planned->graph, program.target, applied.has_own_nans);
     if (is_first || !options_.fallback) planned->report_host_tasks(options_, namer_);
-    add_kernels(*planned, samples);
+    add_kernels(*planned, tuning);
     program.add({planned, applied});
     return;
   }
@@ -197,7 +199,7 @@ void GpuBackend::add_version(const RepairableProgram& program, std::unique_ptr<G
 
 void GpuBackend::bring_up_to_date(const RepairableProgram& program, Tensors samples) {
   const std::scoped_lock lock(program.making);
-  if (program.latest().repairs != repairs()) add_version(program, copy_of(*program.source), samples);
+  if (program.latest().repairs != repairs()) add_version(program, copy_of(*program.source), {samples});
 }
 
 Repairs GpuBackend::repairs() {

@@ -51,7 +51,8 @@ class RepairableProgram final : public Program {
 class GpuBackend : public Backend {
  public:
   ProgramPtr compile(std::unique_ptr<Graph> graph, Tensors samples, RewriteOptions rewrites) final;
-  ProgramPtr compile_untuned(std::unique_ptr<Graph> graph, RewriteOptions rewrites, bool hides_sizes) final;
+  ProgramPtr compile_for_bucket(std::unique_ptr<Graph> graph, RewriteOptions rewrites, bool hides_sizes,
+                                const TuningRequest& tuning) final;
   ProgramPtr resize(const ProgramPtr& program, const SizeValues& sizes) final;
   /// A plan's guards are settled, so one with free sizes gets no later versions.
   bool is_outdated(const Program& program) final;
@@ -73,15 +74,16 @@ class GpuBackend : public Backend {
   const OriginNamer& namer() const { return namer_; }
 
  private:
-  /// Chooses and loads the program's kernels. Tuning uses the samples.
-  virtual void add_kernels(CudaProgram& program, Tensors samples) = 0;
+  /// Chooses and loads the program's kernels.
+  virtual void add_kernels(CudaProgram& program, const TuningRequest& tuning) = 0;
   virtual std::unique_ptr<GpuExecutor> make_plain_executor() = 0;
   /// For CudaPrograms.
   virtual KernelArchive archive_kernels(const std::vector<ProgramPtr>& /*programs*/) { return {}; }
 
-  ProgramPtr make_program(std::unique_ptr<Graph> graph, const Target& target, Tensors samples, RewriteOptions rewrites);
+  ProgramPtr make_program(std::unique_ptr<Graph> graph, const Target& target, const TuningRequest& tuning,
+                          RewriteOptions rewrites);
   /// Adds a version with all the repairs so far. `graph` is the program's source, or a copy.
-  void add_version(const RepairableProgram& program, std::unique_ptr<Graph> graph, Tensors samples);
+  void add_version(const RepairableProgram& program, std::unique_ptr<Graph> graph, const TuningRequest& tuning);
   /// Adds one unless the latest has them all.
   void bring_up_to_date(const RepairableProgram& program, Tensors samples);
   Repairs repairs();

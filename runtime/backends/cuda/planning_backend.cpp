@@ -39,7 +39,7 @@ class PlanningBackend final : public GpuBackend {
   std::string name() const override { return options().target + " (planned on the host)"; }
 
  private:
-  void add_kernels(CudaProgram& program, Tensors /*samples*/) override {
+  void add_kernels(CudaProgram& program, const TuningRequest& /*tuning*/) override {
     std::vector<LoadedKernel> kernels;
     for (Kernel& kernel : program.first_candidates()) kernels.push_back({std::move(kernel)});
     program.adopt(std::move(kernels));

@@ -35,7 +35,7 @@ class Backup {
  public:
   Backup(const Task& task, const Arena& arena, Gpu& gpu, Stream& stream) : stream_(stream) {
     for (const Operand& output : task.outputs) {
-      const Layout layout = pin(output.layout);
+      const Layout layout = arena.sizes()(output.layout);
       std::int64_t elements = 1;
       for (std::int64_t axis = 0; axis < layout.rank(); ++axis)
         elements += (layout.shape[axis] - 1) * layout.strides[axis];
@@ -63,13 +63,13 @@ class Backup {
 class Trials {
  public:
   Trials(const Schedule& schedule, const std::vector<std::vector<LoadedKernel>>& candidates, Tensors samples,
-         const TuningTools& tools)
+         const SizeValues& sizes, const TuningTools& tools)
       : schedule_(schedule),
         candidates_(candidates),
         tools_(tools),
         stream_(tools.store.gpu().open_stream()),
-        memory_(tools.store.gpu().allocate(Arena::bytes_for(schedule))),
-        arena_(schedule, memory_.get(), tools.store.gpu(), *stream_),
+        memory_(tools.store.gpu().allocate(Arena::bytes_for(schedule, sizes))),
+        arena_(schedule, memory_.get(), tools.store.gpu(), *stream_, nullptr, sizes),
         launches_(candidates.size()) {
     for (std::size_t task = 0; task < candidates.size(); ++task) {
       if (!candidates[task].empty()) launches_[task] = arena_.bind(candidates[task][0], task);
@@ -125,7 +125,7 @@ class Trials {
     Answer answer;
     for (const Operand& output : schedule_.tasks[task].outputs) {
       answer.emplace_back();
-      for (const Layout& sample : sample_layouts(pin(output.layout)))
+      for (const Layout& sample : sample_layouts(arena_.sizes()(output.layout)))
         std::ranges::copy(to_doubles(arena_.read(output.with(sample))), std::back_inserter(answer.back()));
     }
     return answer;
@@ -244,9 +244,9 @@ class Trials {
 }  // namespace
 
 void rank_candidates(std::vector<Group>& groups, const Schedule& schedule,
-                     const std::vector<std::vector<LoadedKernel>>& candidates, Tensors samples,
+                     const std::vector<std::vector<LoadedKernel>>& candidates, Tensors samples, const SizeValues& sizes,
                      const TuningTools& tools) {
-  Trials trials(schedule, candidates, samples, tools);
+  Trials trials(schedule, candidates, samples, sizes, tools);
   trials.check(groups);
   trials.rank(groups);
 }

@@ -19,7 +19,7 @@ struct Group {
 /// They are timed alone, and the best of them again within the whole schedule, because a kernel's speed depends on
 /// what its neighbours leave in the cache and on whether it can overlap with them.
 void rank_candidates(std::vector<Group>& groups, const Schedule& schedule,
-                     const std::vector<std::vector<LoadedKernel>>& candidates, Tensors samples,
+                     const std::vector<std::vector<LoadedKernel>>& candidates, Tensors samples, const SizeValues& sizes,
                      const TuningTools& tools);
 
 /// Whether the kernels run clearly faster as `parallel` than as `serial`.

@@ -71,14 +71,27 @@ struct Search {
 
 class Chooser {
  public:
-  Chooser(Schedule& schedule, const TuningTools& tools)
-      : schedule_(schedule), tools_(tools), searches_(schedule.tasks.size()), loaded_(schedule.tasks.size()) {
-    const Digest gpu = Digest{}.then(tools.store.gpu().name());
+  Chooser(Schedule& schedule, const TuningRequest& request, const TuningTools& tools)
+      : schedule_(schedule),
+        request_(request),
+        tools_(tools),
+        searches_(schedule.tasks.size()),
+        loaded_(schedule.tasks.size()) {
+    for (std::size_t task = 0; task < searches_.size(); ++task) {
+      if (!schedule.tasks[task].runs_on_host()) searches_[task].untried = schedule.tasks[task].candidates(tools.target);
+    }
+    // The candidates have added guards and pins. A plan that pins a size is one of too many to tune.
+    const SizeTrace* bucket = request.bucket;
+    tunes_ = tools.options.tune && request.samples && (bucket == nullptr || bucket->pins().empty());
+    Digest place = Digest{}.then(tools.store.gpu().name());
+    for (const std::string& guard : bucket != nullptr ? bucket->guards() : std::vector<std::string>())
+      place = place.then(guard);
+
     for (std::size_t task = 0; task < searches_.size(); ++task) {
       Search& search = searches_[task];
-      if (!schedule.tasks[task].runs_on_host()) search.untried = schedule.tasks[task].candidates(tools.target);
       if (search.untried.size() <= 1) continue;
-      search.key = gpu;
+      // Free sizes do not show in a kernel's source.
+      search.key = bucket != nullptr ? place.then(to_string(schedule.tasks[task].outputs[0].layout.shape)) : place;
       for (const Kernel& kernel : search.untried) {
         if (kernel.library && tools.target.libraries == Libraries::preferred) require(kernel.library->library);
         search.key = extended(*search.key, kernel, tools.store.compiler());
@@ -87,14 +100,16 @@ class Chooser {
     }
   }
 
-  ChosenKernels choose(Tensors samples) {
+  ChosenKernels choose() {
     while (load_next()) {
     }
     std::vector<Group> groups;
     for (std::size_t task = 0; task < searches_.size(); ++task) settle_or_group(task, groups);
     if (!groups.empty()) {
       reserve_workspaces();
-      rank_candidates(groups, schedule_, loaded_, samples, tools_);
+      const SizeTrace* bucket = request_.bucket;
+      const SizeValues sizes = bucket != nullptr ? bucket->evaluate(bucket->arguments()).value() : SizeValues();
+      rank_candidates(groups, schedule_, loaded_, request_.samples.value(), sizes, tools_);
     }
     for (const Group& group : groups) keep_winner(group);
     reserve_workspaces();
@@ -119,7 +134,7 @@ class Chooser {
     std::vector<std::size_t> owners;
     for (std::size_t task = 0; task < searches_.size(); ++task) {
       if (!loaded_[task].empty() || searches_[task].untried.empty()) continue;
-      std::ranges::move(searches_[task].take_next(tools_.options.tune), std::back_inserter(kernels));
+      std::ranges::move(searches_[task].take_next(tunes_), std::back_inserter(kernels));
       owners.resize(kernels.size(), task);
     }
     if (kernels.empty()) return false;
@@ -150,8 +165,9 @@ class Chooser {
       const std::string name = search.earlier.substr(search.earlier.find(stand_in_mark) + 1);
       const auto stand_in = std::ranges::find(search.untried, name, &Kernel::name);
       if (stand_in != search.untried.end()) give_stand_in(loaded_[task][0].kernel, *stand_in);
-    } else if (search.key) {
-      remember(*search.key, loaded_[task][0].kernel.name(), tools_.options.tune, tools_);
+    } else if (search.key && (tunes_ || request_.bucket == nullptr)) {
+      // A bucket's favourite is no choice: a later warm-up may yet tune it.
+      remember(*search.key, loaded_[task][0].kernel.name(), tunes_, tools_);
     }
   }
 
@@ -193,7 +209,9 @@ class Chooser {
   }
 
   Schedule& schedule_;
+  const TuningRequest& request_;
   const TuningTools& tools_;
+  bool tunes_ = false;
   std::vector<Search> searches_;
   std::vector<std::vector<LoadedKernel>> loaded_;
 };
@@ -230,11 +248,13 @@ int affordable_breadth(const Schedule& schedule, Target target) {
                     widest);
 }
 
-ChosenKernels choose_kernels(Schedule& schedule, Tensors samples, const TuningTools& tools) {
-  ChosenKernels chosen = Chooser(schedule, tools).choose(samples);
+ChosenKernels choose_kernels(Schedule& schedule, const TuningRequest& request, const TuningTools& tools) {
+  ChosenKernels chosen = Chooser(schedule, request, tools).choose();
+  if (request.bucket != nullptr) return chosen;
   std::optional<Schedule> parallel =
       std::getenv("INFERFUSE_ONE_STREAM") == nullptr ? with_parallel_streams(schedule) : std::nullopt;
-  if (parallel && wants_parallel_streams(schedule, *parallel, chosen, samples, tools)) schedule = std::move(*parallel);
+  if (parallel && wants_parallel_streams(schedule, *parallel, chosen, request.samples.value(), tools))
+    schedule = std::move(*parallel);
   return chosen;
 }
 

@@ -158,7 +158,7 @@ inferfuse_status inferfuse_warm_up(inferfuse_context* context, const inferfuse_t
 /* The same by running on `inputs`, in host memory, for a model whose branches or later shapes depend on values. */
 inferfuse_status inferfuse_warm_up_on(inferfuse_context* context, const inferfuse_tensor* inputs, size_t input_count,
                                       inferfuse_tensor* outputs, size_t output_count, inferfuse_error* error);
-/* Compiles and allocates, without tuning, for all shapes within the range of each input that is not optional. Sets the
+/* Compiles, tunes and allocates for all shapes within the range of each input that is not optional. Sets the
  * types and shapes of `outputs` to those for the largest inputs. */
 inferfuse_status inferfuse_warm_up_range(inferfuse_context* context, const inferfuse_shape_range* ranges,
                                          size_t input_count, inferfuse_tensor* outputs, size_t output_count,

@@ -238,7 +238,7 @@ class Context {
   std::vector<Shape> warm_up(const std::vector<Shape>& shapes = {}, const std::map<std::string, Shape>& optional = {});
   /// Likewise on real inputs, for a model whose branches or later shapes depend on values.
   std::vector<Shape> warm_up_on(const NamedTensors& inputs);
-  /// Compiles and allocates for all shapes within the ranges, without tuning. Dimensions with equal ranges move
+  /// Compiles, tunes and allocates for all shapes within the ranges. Dimensions with equal ranges move
   /// together if they have one name, or no name and the same axis. Returns the shapes of the outputs for the largest
   /// inputs.
   std::vector<Shape> warm_up_range(const std::vector<ShapeRange>& ranges);

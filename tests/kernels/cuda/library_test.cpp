@@ -230,7 +230,7 @@ class LibrariesOnGpu : public testing::Test {
 
   ChosenKernels choose_untuned(Planned& planned) {
     std::map<std::string, std::string> choices;
-    return choose_kernels(planned.schedule, planned.test.inputs,
+    return choose_kernels(planned.schedule, {planned.test.inputs},
                           {planned.target, *store, DiskCache::standard(), {.tune = false}, choices});
   }
 

@@ -38,7 +38,9 @@ class Saboteur final : public Backend {
     return honest_.compile(std::move(graph), samples, rewrites);
   }
 
-  ProgramPtr compile_untuned(std::unique_ptr<Graph>, RewriteOptions, bool) override { return nullptr; }
+  ProgramPtr compile_for_bucket(std::unique_ptr<Graph>, RewriteOptions, bool, const TuningRequest&) override {
+    return nullptr;
+  }
   ProgramPtr resize(const ProgramPtr&, const SizeValues&) override { return nullptr; }
 
   std::unique_ptr<Executor> make_executor() override {

@@ -64,8 +64,9 @@ class FarBackend final : public Backend {
   ProgramPtr compile(std::unique_ptr<Graph> graph, Tensors samples, RewriteOptions rewrites) override {
     return near_->compile(std::move(graph), samples, std::move(rewrites));
   }
-  ProgramPtr compile_untuned(std::unique_ptr<Graph> graph, RewriteOptions rewrites, bool hides_sizes) override {
-    return near_->compile_untuned(std::move(graph), std::move(rewrites), hides_sizes);
+  ProgramPtr compile_for_bucket(std::unique_ptr<Graph> graph, RewriteOptions rewrites, bool hides_sizes,
+                                const TuningRequest& tuning) override {
+    return near_->compile_for_bucket(std::move(graph), std::move(rewrites), hides_sizes, tuning);
   }
   ProgramPtr resize(const ProgramPtr& program, const SizeValues& sizes) override {
     return near_->resize(program, sizes);

@@ -111,7 +111,7 @@ TEST(TunerOnGpu, DiscardsAWrongCandidateLoudly) {
   std::map<std::string, std::string> choices;
   const auto namer = [](const Origins& /*origins*/) { return "its nodes"; };
   const ChosenKernels kernels =
-      choose_kernels(schedule, t.inputs, {target, store, DiskCache({}), options, choices, namer});
+      choose_kernels(schedule, {t.inputs}, {target, store, DiskCache({}), options, choices, namer});
   EXPECT_THAT(warnings, ElementsAre(HasSubstr("discarding the kernel 'tiled planted' for its nodes")));
   EXPECT_NE(kernels[task - schedule.tasks.begin()]->kernel.variant, "planted");
 }

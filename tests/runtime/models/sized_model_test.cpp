@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <random>
+#include <set>
 
 #include "graph/tensors/element.h"
 #include "importers/onnx/model.h"
@@ -15,6 +16,7 @@
 #include "tests/fixtures/random_graph.h"
 #include "tests/fixtures/shard.h"
 #include "tests/fixtures/test_graph.h"
+#include "tests/runtime/api/embed_support.h"
 #include "tests/runtime/models/test_model.h"
 #include "tests/support/random_sized_onnx.h"
 
@@ -53,7 +55,15 @@ std::vector<Tensor> draw_inputs(std::minstd_rand& dice, const Shape& sizes) {
   return {image, choice};
 }
 
-void expect_reused_plans_right(std::uint32_t graphs, int shapes, Options (*way)(std::uint32_t seed)) {
+ShapeRange range_of(const Shape& shape) {
+  ShapeRange range;
+  for (const std::int64_t size : shape) range.push_back({size, size});
+  return range;
+}
+
+/// If it `tunes`, the bucket of each graph's first shape is tuned.
+void expect_reused_plans_right(std::uint32_t graphs, int shapes, Options (*way)(std::uint32_t seed),
+                               bool tunes = false) {
   int runs = 0;
   int reuses = 0;
   int failures = 0;
@@ -67,12 +77,16 @@ void expect_reused_plans_right(std::uint32_t graphs, int shapes, Options (*way)(
     const Model model(file.path(), options);
     Context context(model);
     std::minstd_rand dice(seed + 1);
+    bool is_to_tune = tunes;
     for (const Shape& sizes : walk(dice, shapes)) {
       const std::vector<Tensor> inputs = draw_inputs(dice, sizes);
       const Results expected = reference(onnx, inputs);
       testing::AssertionResult right = testing::AssertionFailure() << "it was not refused";
-      has_planned = false;
       try {
+        // A warm-up makes up zeros for the choice, and some graphs refuse those.
+        if (std::exchange(is_to_tune, false) && reference(onnx, {inputs[0], Tensor(DataType::int64, {sizes[2]})}))
+          context.warm_up_range({range_of(inputs[0].shape()), range_of(inputs[1].shape())});
+        has_planned = false;
         const NamedTensors named = context.run({{"image", inputs[0]}, {"choice", inputs[1]}});
         std::vector<Tensor> outputs;
         for (const TensorInfo& output : model.outputs()) outputs.push_back(named.at(output.name));
@@ -236,6 +250,51 @@ TEST(ReusedPlans, OfADeepProductAreRightOnTheGpu) {
     return kernel.implementation.find("split") != std::string::npos;
   };
   EXPECT_TRUE(!cuda::Gpu::open(0)->target().is_hopper() || std::ranges::any_of(gpu.kernels(), is_split));
+}
+
+TEST(ReusedPlans, OfATunedRangeComeBackFromAnEngineOnTheGpu) {
+  if (const std::string reason = cuda::why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
+  if (!is_in_shard(2)) return;
+  TestModel model;
+  const Tensor weights = model.draw(DataType::float32, {512, 192}, -0.05, 0.05);
+  model.output(model.node("MatMul", {model.input("x", {DataType::float32, {-1, 512}}), model.initializer(weights)}));
+  const TemporaryModel file = model.save();
+  const TemporaryModel engine("");
+  std::set<std::string> tasks;
+  Options options{.device = Device::cuda, .precision = Precision::fp16};
+  options.progress = [&](std::string_view task, std::int64_t, std::int64_t) { tasks.emplace(task); };
+  const auto kernels_of = [&](const Model& loaded) {
+    Context gpu(loaded);
+    std::vector<std::string> names;
+    for (const std::int64_t rows : {20, 128, 129, 201}) {
+      const std::vector inputs{model.draw(DataType::float32, {rows, 512})};
+      EXPECT_TRUE(all_close(std::vector{gpu.run({{"x", inputs[0]}}).begin()->second},
+                            run_model(file, inputs, {.device = Device::cpu}), 1e-2))
+          << rows;
+      for (const KernelInfo& kernel : gpu.kernels()) names.push_back(kernel.implementation);
+    }
+    return names;
+  };
+
+  std::vector<std::string> tuned;
+  {
+    const EmptyCache cache;
+    const Model first(file.path(), options);
+    Context(first).warm_up_range({{{20, 250}, {512}}});
+    EXPECT_THAT(std::exchange(tasks, {}), testing::Contains("tuning"));
+    tuned = kernels_of(first);
+    EXPECT_THAT(tasks, testing::IsEmpty());
+    first.save_engine(engine.path());
+  }
+  const EmptyCache cache;
+  EXPECT_EQ(kernels_of(Model(engine.path(), options)), tuned);
+  EXPECT_THAT(tasks, testing::ElementsAre("loading"));
+}
+
+TEST(ReusedPlans, AreRightOnTheGpuAfterTuning) {
+  if (const std::string reason = cuda::why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
+  const auto gpu = cuda::Gpu::open(0);
+  expect_reused_plans_right(random_graph_count(12), 4, on_gpu, true);
 }
 
 TEST(ReusedPlans, AreRightOnTheGpu) {
