@@ -1,11 +1,11 @@
 // What new input shapes cost on a GPU. docs/performance.md has the method.
 //
-//   bench-shapes MODEL fp32|fp16|plans SMALLEST LARGEST COUNT [TUNED...]
+//   bench-shapes MODEL fp32|fp16|plans SMALLEST LARGEST COUNT [TIMED]
 //
 // It runs COUNT different shapes between SMALLEST and LARGEST, such as 1x1 and 16x512, each given to all inputs. A
-// largest size may have a step, as in 960:32. Then it checks each TUNED shape against the CPU, and times it before and
-// after it is warmed up. With `plans` in place of a precision it needs no GPU, and only counts the plans that those
-// shapes take on an H100 in fp16.
+// largest size may have a step, as in 960:32. Then it checks the TIMED shape against the CPU, and times it untuned,
+// after a warm-up of the range from it to LARGEST, and after one of its own. With `plans` in place of a precision it
+// needs no GPU, and only counts the plans that those shapes take on an H100 in fp16.
 #include <dlfcn.h>
 #include <fmt/core.h>
 #include <malloc.h>
@@ -146,18 +146,25 @@ class Benchmark {
     return !tasks_.contains("tuning");
   }
 
-  /// Returns whether both kinds of kernel agree with the CPU.
-  bool compare(const Shape& shape) {
+  /// Returns whether each kind of plan agrees with the CPU.
+  bool compare(const Shape& shape, const Shape& largest, const Shape& steps) {
     const NamedTensors inputs = sample(model_, shape);
     const NamedTensors expected = on_cpu_.run(inputs);
     bool is_right = true;
-    for (const bool is_tuned : {false, true}) {
-      if (is_tuned) context_.warm_up(std::vector(inputs.size(), shape));
+    const auto check = [&](std::string_view plan) {
       const double error = difference(context_.run(inputs), expected);
-      fmt::print("{} {}: {:.3f} ms, {} launches, error {:.1e}\n", to_string(shape), is_tuned ? "tuned" : "untuned",
+      fmt::print("{} {}: {:.3f} ms, {} launches, error {:.1e}\n", to_string(shape), plan,
                  quantile(context_.time(inputs, 50), 0.5), context_.kernels().size(), error);
       is_right = is_right && error <= tolerance_;
-    }
+    };
+    check("untuned");
+    ShapeRange range;
+    for (std::size_t axis = 0; axis < shape.size(); ++axis)
+      range.push_back({shape[axis], largest.at(axis), steps[axis]});
+    const double wait = milliseconds([&] { context_.warm_up_range(std::vector(inputs.size(), range)); });
+    check(fmt::format("after {:.0f} ms for its range", wait));
+    context_.warm_up(std::vector(inputs.size(), shape));
+    check("with its own plan");
     return is_right;
   }
 
@@ -215,15 +222,16 @@ int count_plans(const std::vector<std::string>& words) {
 
 int measure(const std::vector<std::string>& words) {
   if (words.size() == 5 && words[1] == "plans") return count_plans(words);
-  if (words.size() < 5 || (words[1] != "fp32" && words[1] != "fp16")) {
-    fmt::print(stderr, "usage: bench-shapes MODEL fp32|fp16|plans SMALLEST LARGEST COUNT [TUNED...]\n");
+  if (words.size() < 5 || words.size() > 6 || (words[1] != "fp32" && words[1] != "fp16")) {
+    fmt::print(stderr, "usage: bench-shapes MODEL fp32|fp16|plans SMALLEST LARGEST COUNT [TIMED]\n");
     return 2;
   }
   Benchmark benchmark(words[0], words[1] == "fp32" ? Precision::fp32 : Precision::fp16);
-  bool passed =
-      benchmark.sweep(parse_shape(words[2]), parse_shape(words[3]), parse_steps(words[3]), std::stoul(words[4]));
+  const Shape largest = parse_shape(words[3]);
+  const Shape steps = parse_steps(words[3]);
+  bool passed = benchmark.sweep(parse_shape(words[2]), largest, steps, std::stoul(words[4]));
   if (!passed) fmt::print("a new shape was tuned\n");
-  for (const std::string& shape : std::span(words).subspan(5)) passed = benchmark.compare(parse_shape(shape)) && passed;
+  if (words.size() == 6) passed = benchmark.compare(parse_shape(words[5]), largest, steps) && passed;
   return passed ? 0 : 1;
 }
 
