@@ -235,6 +235,36 @@ TEST_F(NewShapes, KeepTheirKindOfKernelInAnEngine) {
   EXPECT_TRUE(cache.is_untouched());
 }
 
+/// Each range crosses a size at which its kernel's family changes its mind.
+TEST_F(NewShapes, FindTheirKernelsInAnEngineWhicheverComesFirst) {
+  driver.architecture = 90;
+  options.precision = Precision::fp16;
+  const auto zeros = [](const Shape& shape) { return Tensor(DataType::float32, shape); };
+  OnnxBuilder sums("g (float[N,1024] x) => (float[] y) <int64 axis = {1}> { y = CumSum(x, axis) }");
+  OnnxBuilder attention(
+      "g (float[1,8,N,16] x) => (float[] y) { s = MatMul(x, k) p = Softmax<axis=3>(s) y = MatMul(p, v) }");
+  attention.initializer(zeros({1, 8, 16, 1024}), "k");
+  attention.initializer(zeros({1, 8, 1024, 16}), "v");
+  OnnxBuilder recurrent("g (float[3,N,8] x) => (float[] y) { y = RNN<hidden_size=8>(x, w, r) }");
+  recurrent.initializer(zeros({1, 8, 8}), "w");
+  recurrent.initializer(zeros({1, 8, 8}), "r");
+  const std::vector<std::pair<std::string, ShapeRange>> cases{{sums.bytes(), {{500, 600, 20}, {1024}}},
+                                                              {attention.bytes(), {{1}, {8}, {1040, 1072, 16}, {16}}},
+                                                              {recurrent.bytes(), {{3}, {100, 128, 4}, {8}}}};
+
+  for (const auto& [bytes, range] : cases) {
+    const TemporaryModel engine("");
+    const Model model = model_in(bytes, options);
+    Context(model).warm_up_range({range});
+    model.save_engine(engine.path());
+    const EmptyCache cache;
+    Context context(Model(engine.path(), options));
+    Shape least;
+    for (const SizeRange& sizes : range) least.push_back(sizes.least);
+    EXPECT_EQ(during([&] { context.run({{"x", zeros(least)}}); }), Tasks{"loading"}) << to_string(least);
+  }
+}
+
 TEST_F(NewShapes, AddToThoseOfAnEngineThatIsSavedAgain) {
   const TemporaryModel engine("");
   for (const std::int64_t length : {70, 300}) {

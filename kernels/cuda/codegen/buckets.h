@@ -1,6 +1,6 @@
 // How one kernel serves a range of sizes. A size that may vary is an argument, and whatever reaches the source is
 // chosen for the top of that size's bucket. Each such choice takes a guard, so each divides a model's shapes among more
-// plans.
+// plans. None may rest on Size::sample(): an engine must find the same kernels from any request in the bucket.
 #pragma once
 
 #include "graph/ir/graph.h"

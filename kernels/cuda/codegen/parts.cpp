@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/cuda/codegen/buckets.h"
+
 namespace inferfuse::cuda {
 
 void define_workspace(KernelWriter& writer, const Problem& problem) {
@@ -24,13 +26,14 @@ std::vector<Kernel> line_kernels(std::string_view family, std::string_view skele
   const Size length = input.layout.shape[axis];
   const Size lines = element_count(select_axes(input.layout.shape, axes.rows));
 
-  // Every team is right at all sizes, so the choice takes no guard. A length that varies may become long.
-  const std::int64_t longest = varies(length, target) ? std::max(length.sample(), block) : length.sample();
-  const bool fills_gpu = lines.sample() >= 4 * warp * target.multiprocessors;
-  const bool is_strided = input.layout.strides[axis].sample() > 1;
-  const std::int64_t first = longest <= 8 || (fills_gpu && (is_strided || longest <= warp))                  ? 1
-                             : longest >= block && lines.sample() < std::int64_t{4} * target.multiprocessors ? block
-                                                                                                             : warp;
+  // Every team is right at all sizes. A length that varies may become long.
+  const std::int64_t longest = varies(length, target) ? block : length.pin();
+  const Size& stride = input.layout.strides[axis];
+  const bool is_strided = !stride.is_constant() || stride > 1;
+  const auto each_gets = [&](std::int64_t count) { return reaches(lines, count * target.multiprocessors, target); };
+  const std::int64_t first = longest <= 8 || ((is_strided || longest <= warp) && each_gets(4 * warp)) ? 1
+                             : longest >= block && !each_gets(4)                                      ? block
+                                                                                                      : warp;
   std::vector<std::int64_t> teams{first};
   if (first != warp) teams.push_back(warp);
   if (first != 1 && longest <= block) teams.push_back(1);

@@ -45,15 +45,28 @@ class CudaBackend final : public GpuBackend {
  private:
   void add_kernels(CudaProgram& program, const TuningRequest& tuning) override {
     if (program.target.is_tuned || tuning.bucket != nullptr) {
-      const Target target = for_tuning(program.schedule, program.target);
-      // Two tunings at once would disturb each other's timings.
-      const std::scoped_lock lock(tuning_mutex_);
-      program.kernels =
-          choose_kernels(program.schedule, tuning, {target, store_, cache_, options(), choices_, namer()});
+      choose_for(program, tuning);
     } else {
       program.adopt(store_.load(program.first_candidates()));
     }
     if (!program.target.is_tuned) keep_code(program.kernels);
+  }
+
+  void choose_for(CudaProgram& program, const TuningRequest& tuning) {
+    const Target target = for_tuning(program.schedule, program.target);
+    // Two tunings at once would disturb each other's timings. What only follows earlier choices need not wait.
+    std::unique_lock turn(tuning_mutex_, std::defer_lock);
+    if (tuning.samples) turn.lock();
+    std::map<std::string, std::string> known = choices();
+    program.kernels = choose_kernels(program.schedule, tuning, {target, store_, cache_, options(), known, namer()});
+    const std::scoped_lock lock(kept_mutex_);
+    known.merge(choices_);
+    choices_ = std::move(known);
+  }
+
+  std::map<std::string, std::string> choices() {
+    const std::scoped_lock lock(kept_mutex_);
+    return choices_;
   }
 
   std::unique_ptr<GpuExecutor> make_plain_executor() override {
@@ -73,8 +86,7 @@ class CudaBackend final : public GpuBackend {
         if (loaded) kernels.push_back(&loaded->kernel);
       }
     }
-    const std::scoped_lock lock(tuning_mutex_);
-    KernelArchive result{gpu_->name(), store_.machine_code(kernels), choices_};
+    KernelArchive result{gpu_->name(), store_.machine_code(kernels), choices()};
     // The shapes of the model's own engine need not have run.
     if (const std::optional<KernelArchive>& engine = store_.engine(); engine && engine->gpu == result.gpu) {
       result.code.insert(engine->code.begin(), engine->code.end());
@@ -99,8 +111,9 @@ class CudaBackend final : public GpuBackend {
   DiskCache cache_;
   DeviceStore store_;
   Turn tuning_mutex_;
-  std::map<std::string, std::string> choices_;
+  /// For the two members after it.
   std::mutex kept_mutex_;
+  std::map<std::string, std::string> choices_;
   Recent<const void*, LoadedKernel> kept_{1024};
 };
 

@@ -169,6 +169,7 @@ ProgramPtr GpuBackend::make_program(std::unique_ptr<Graph> graph, const Target& 
   program->source = copy_of(*graph);
   program->target = target;
   program->rewrites = std::move(rewrites);
+  if (tuning.bucket != nullptr) program->bucket = tuning.bucket->shared_from_this();
   add_version(*program, std::move(graph), tuning);
   return program;
 }
@@ -199,7 +200,9 @@ void GpuBackend::add_version(const RepairableProgram& program, std::unique_ptr<G
 
 void GpuBackend::bring_up_to_date(const RepairableProgram& program, Tensors samples) {
   const std::scoped_lock lock(program.making);
-  if (program.latest().repairs != repairs()) add_version(program, copy_of(*program.source), {samples});
+  if (program.latest().repairs == repairs()) return;
+  const TuningRequest tuning{program.target.is_tuned ? std::optional(samples) : std::nullopt, program.bucket.get()};
+  add_version(program, copy_of(*program.source), tuning);
 }
 
 Repairs GpuBackend::repairs() {

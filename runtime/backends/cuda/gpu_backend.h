@@ -29,6 +29,8 @@ class RepairableProgram final : public Program {
   std::unique_ptr<const Graph> source;
   Target target;
   RewriteOptions rewrites;
+  /// As in the TuningRequest of its first version.
+  std::shared_ptr<const SizeTrace> bucket;
   /// The program for just these sizes, so that it can be repaired. It has no version yet.
   std::shared_ptr<const RepairableProgram> pinned(const SizeValues& sizes) const;
 

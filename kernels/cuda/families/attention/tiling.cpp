@@ -53,16 +53,17 @@ std::vector<Tiling> tilings(const Attention& nodes, const Target& target) {
     if (std::ranges::none_of(list, is_same) && allocate(tiling, nodes, keys, target)) list.push_back(tiling);
   };
   const Sizes& scores = nodes.softmax->output().sizes();
-  const std::int64_t queries = element_count(std::span(scores).first(scores.size() - 1)).sample();
+  const Size queries = element_count(std::span(scores).first(scores.size() - 1));
+  const auto each_gets = [&](std::int64_t count) { return reaches(queries, count * target.multiprocessors, target); };
   // Large blocks are fastest over a long sequence, if there are enough. Smaller ones skip more of what a mask hides.
-  if (usual == 128 && keys >= long_sequence && queries >= 64 * target.multiprocessors) {
-    if (!nodes.has_spans() && queries >= 128 * target.multiprocessors) offer(3, 128, true);
+  if (usual == 128 && keys >= long_sequence && each_gets(64)) {
+    if (!nodes.has_spans() && each_gets(128)) offer(3, 128, true);
     offer(2, 128, true);
   }
   for (const std::int64_t warpgroups : {1, 2}) {
     for (const std::int64_t widest : {usual, 192 - usual, std::int64_t{208}}) offer(warpgroups, widest, false);
   }
-  if (queries < 64 * target.multiprocessors) return list;
+  if (std::ssize(list) >= target.breadth || !each_gets(64)) return list;
   for (const auto& [warpgroups, widest] : {std::pair{3, 128}, {3, 96}, {2, 128}, {2, 208}})
     offer(warpgroups, widest, true);
   return list;

@@ -139,8 +139,8 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Sizes& inputs = node.input(0).sizes();
   if (node.as<Recurrence>()->quantises || inputs[1].is(1)) return {specialise(problem, target, 1)};
   // Each tile is right for any batch. The smallest is quickest while all blocks run at once, and clusters cannot use
-  // every multiprocessor. A batch that varies may be larger next time.
-  const std::int64_t batch = std::max<std::int64_t>(inputs[1].sample(), inputs[1].is_constant() ? 1 : usual_batch);
+  // every multiprocessor.
+  const std::int64_t batch = planned_size(inputs[1], target, usual_batch);
   const std::int64_t room = target.multiprocessors * 7 / 8 / (cluster_blocks(node, target) * inputs[2].pin());
   std::vector<std::int64_t> tiles{1, 2, 4, 8};
   const auto best = std::find_if(tiles.begin(), tiles.end() - 1, [&](auto tile) { return tile * room >= batch; });
