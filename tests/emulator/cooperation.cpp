@@ -73,6 +73,16 @@ Action synchronise_block(const Statement& s) {
   };
 }
 
+Action arrive_in_block(const Statement& s) {
+  return [s](Warp& warp, Mask lanes) {
+    const int first = std::countr_zero(lanes);
+    NamedBarrier& barrier = warp.block->barriers.at(static_cast<std::uint32_t>(warp[s[0]][first]));
+    ++barrier.arrivals;
+    has_passed(barrier, barrier.phase, static_cast<int>(warp[s[1]][first]) / lane_count);
+    return true;
+  };
+}
+
 bool arrive_in_cluster(Warp& warp, Mask) {
   warp.awaited_cluster_phase = warp.cluster->barrier.phase;
   ++warp.cluster->barrier.arrivals;
@@ -116,6 +126,7 @@ Action decode_cooperation(const Statement& statement) {
   if (name == "mbarrier") return use_mbarrier(s);
   if (name == "barrier" && s.has("cluster")) return s.has("arrive") ? arrive_in_cluster : wait_for_cluster;
   if ((name == "bar" || name == "barrier") && (s.has("sync") || s.has("or"))) return synchronise_block(s);
+  if (name == "bar" && s.has("arrive")) return arrive_in_block(s);
   if (name == "shfl") return shuffle(s);
   if (name == "vote" && (s.has("ballot") || s.has("any"))) {
     return [target = s[0], vote = s[1], any = s.has("any")](Warp& warp, Mask lanes) {

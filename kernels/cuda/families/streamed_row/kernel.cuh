@@ -5,9 +5,9 @@
 // each warp has a slice of the depth, and keeps that slice of the row in its registers.
 #pragma once
 
-#include "kernels/cuda/device/hopper/ring.cuh"
 #include "kernels/cuda/device/left_rows.cuh"
 #include "kernels/cuda/families/streamed_row/formats.cuh"
+#include "kernels/cuda/families/streamed_row/loaded_ring.cuh"
 
 namespace inferfuse {
 
@@ -22,7 +22,7 @@ struct StreamedRowKernel {
   static constexpr int batch = 4;
 
   using Stage = If<P::is_packed, PackedWeights<P, stage_columns>, PlainWeights<P, stage_columns>>;
-  using Queue = Ring<P::stages>;
+  using Queue = LoadedRing<P::stages, P::threads>;
   using Slice = typename Stage::Left[lane_units];
 
   struct Shared {
@@ -47,15 +47,17 @@ struct StreamedRowKernel {
 
   /// Called by a whole warp.
   static __forceinline__ void stream(const auto& arguments, Shared& shared, int first_item, int end) {
-    if (elect_one()) {
 #pragma unroll 1
-      for (int item = first_item; item < end; ++item) {
-        const int count = smaller(stage_columns, columns() - item * stage_columns);
-        shared.ring.reserve(item, count * (sizeof(Stage) / stage_columns));
-        shared.stage(item).load(arguments, first_column() + item * stage_columns, count, shared.ring.arrival(item));
+    for (int item = first_item; item < end; ++item) {
+      const int count = smaller(stage_columns, columns() - item * stage_columns);
+      Queue::await_room(item);
+      if (elect_one()) {
+        Barrier& arrival = shared.ring.arrival(item);
+        arrival.arrive_expecting(count * (sizeof(Stage) / stage_columns));
+        shared.stage(item).load(arguments, first_column() + item * stage_columns, count, arrival);
       }
+      __syncwarp();
     }
-    __syncwarp();
   }
 
   /// Each eight lanes end with one column's total.
@@ -88,7 +90,7 @@ struct StreamedRowKernel {
                                                   left[i / P::team_columns], sum);
         }
         __syncwarp();
-        shared.ring.release(item);
+        Queue::release(item, items());
       }
       keep_batch(shared, warp, first, sums);
     }
@@ -99,7 +101,7 @@ struct StreamedRowKernel {
     const int warp = warp_index();
     let_next_kernel_start();
     if (warp == 0) {
-      shared.ring.initialise(warps);
+      shared.ring.initialise();
       publish_to_async_units();
     }
     __syncthreads();
