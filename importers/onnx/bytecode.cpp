@@ -30,6 +30,8 @@ struct Scope {
   const Arguments* arguments = nullptr;
   const Scope* parent = nullptr;
   std::unordered_map<std::string_view, Slot> names;
+  /// NonZero's result for each mask. PyTorch exports one for each `x[mask]`, and each would end a stage.
+  std::unordered_map<Slot, Slot> true_places;
 
   Slot find(const std::string& name) const {
     for (const Scope* scope = this; scope != nullptr; scope = scope->parent) {
@@ -138,7 +140,7 @@ class BytecodeBuilder {
   }
 
   /// Returns a slot for each of the node's outputs.
-  Slots add_node(const OnnxNode& node, const Scope& scope) {
+  Slots add_node(const OnnxNode& node, Scope& scope) {
     const Arguments arguments = resolve_attributes(node, scope);
     Instruction call{.node = &node, .origin = origin_};
     for (const auto& [name, argument] : arguments) call.attributes[name] = argument.value;
@@ -164,9 +166,12 @@ class BytecodeBuilder {
       call.op = &node == list->second.append ? &stack_for_list : &arrange_list;
       for (const auto& [name, value] : list->second.join->attributes) call.attributes[name] = &value;
     }
+    const bool locates = node.type == "NonZero" && call.inputs.size() == 1 && node.outputs.size() == 1;
+    if (locates && scope.true_places.contains(call.inputs[0])) return {scope.true_places[call.inputs[0]]};
     Slots outputs;
     for (const std::string& output : node.outputs) outputs.push_back(output.empty() ? no_slot : assembler_.new_slot());
     assembler_.emit(call, *call.op, call.inputs, outputs);
+    if (locates && outputs[0] != no_slot) scope.true_places[call.inputs[0]] = outputs[0];
     return outputs;
   }
 

@@ -55,7 +55,8 @@ std::pair<Value, Value> slices_and_numbers(Value x, Value indices, std::int64_t 
   Value numbers = reshape(iota(x.graph(), element_count(batch)), joined(batch, Sizes(last - batch_axes, 1)));
   for (std::int64_t index = 0; index < indices.sizes()[last]; ++index) {
     const Size extent = x.sizes()[batch_axes + index];
-    numbers = scaled(numbers, extent) + checked_indices(pick(indices, last, index), extent);
+    const Value own = checked_indices(pick(indices, last, index), extent);
+    numbers = index == 0 && element_count(batch).is(1) ? own : scaled(numbers, extent) + own;
   }
   return {merge_axes(x, 0, batch_axes + indices.sizes()[last].pin()), broadcast(numbers, sizes(indices, 0, last))};
 }

@@ -3,12 +3,14 @@
 
 #include <random>
 
+#include "graph/tensors/element.h"
 #include "tests/runtime/api/embed_support.h"
 
 namespace inferfuse {
 namespace {
 
 using testing::Each;
+using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Not;
 
@@ -108,6 +110,24 @@ TEST(Stages, DoNotRepeatTheWorkThatGaveACount) {
   EXPECT_EQ(std::ranges::count(kernels, "suppress", &KernelInfo::operation), 1);
   EXPECT_EQ(std::ranges::count(kernels, "sort", &KernelInfo::operation), 1);
   EXPECT_EQ(std::ranges::count(kernels, "count_true", &KernelInfo::operation), 2);
+}
+
+TEST(Stages, CountAMaskOnceForAllThatItSelects) {
+  constexpr auto text = R"(g (float[4] x, float[4] z) => (float[] a, float[] b, int64[] places, int64[] others) {
+    first = NonZero(x)  rows = Transpose(first)  a = GatherND(x, rows)
+    places = NonZero(x)  again = Transpose(places)  b = GatherND(z, again)
+    others = NonZero(z)
+  })";
+  const auto floats = [](const std::vector<double>& numbers) {
+    return make_tensor(DataType::float32, {std::ssize(numbers)}, numbers);
+  };
+  Context context(model_in(OnnxBuilder(text).bytes(), {.device = Device::cpu}));
+  const NamedTensors outputs = context.run({{"x", floats({0, 5, 0, 7})}, {"z", floats({1, 2, 3, 0})}});
+  EXPECT_THAT(to_doubles(outputs.at("a")), ElementsAre(5, 7));
+  EXPECT_THAT(to_doubles(outputs.at("b")), ElementsAre(2, 0));
+  EXPECT_THAT(to_doubles(outputs.at("places")), ElementsAre(1, 3));
+  EXPECT_THAT(to_doubles(outputs.at("others")), ElementsAre(0, 1, 2));
+  EXPECT_EQ(std::ranges::count(context.kernels(), "count_true", &KernelInfo::operation), 2);
 }
 
 }  // namespace
