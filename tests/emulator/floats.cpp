@@ -1,4 +1,4 @@
-// Floating arithmetic. Approximate instructions but tanh are exact here, and none flushes tiny numbers to zero.
+// Floating arithmetic. Approximate instructions are exact here, and none flushes tiny numbers to zero.
 #include <cmath>
 
 #include "tests/emulator/formats.h"
@@ -6,14 +6,6 @@
 
 namespace inferfuse::emulator {
 namespace {
-
-/// Rounded to 13 bits, a little worse than a GPU's. Unlike the other approximations, its error shows in a float32 sum.
-template <class T>
-T coarse_tanh(T a) {
-  int exponent = 0;
-  const T fraction = std::frexp(std::tanh(a), &exponent);
-  return std::ldexp(std::round(std::ldexp(fraction, 13)), exponent - 13);
-}
 
 template <class F, class Function>
 Action on_numbers(const Statement& s, Function function) {
@@ -76,7 +68,7 @@ Action decode_wide(const Statement& s) {
   if (name == "rsqrt") return on_numbers<F>(s, [](T a, auto...) { return 1 / std::sqrt(a); });
   if (name == "ex2") return on_numbers<F>(s, [](T a, auto...) { return std::exp2(a); });
   if (name == "lg2") return on_numbers<F>(s, [](T a, auto...) { return std::log2(a); });
-  if (name == "tanh") return on_numbers<F>(s, [](T a, auto...) { return coarse_tanh(a); });
+  if (name == "tanh") return on_numbers<F>(s, [](T a, auto...) { return std::tanh(a); });
   return decode_basic<F>(s);
 }
 
