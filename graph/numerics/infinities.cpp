@@ -102,6 +102,13 @@ bool mixes_first_input(const Node& node) {
   return node.as<MatMul>() != nullptr || node.as<Norm>() != nullptr || node.as<Standardise>() != nullptr;
 }
 
+/// Whether any infinity in the first input makes some result positive infinity or NaN, so that a ReLU cannot hide it.
+bool makes_both_signs(const Node& node, WeightCheck& weights) {
+  const auto* conv = node.as<Conv>();
+  const Constant* filters = conv != nullptr ? node.input(1).constant() : nullptr;
+  return filters != nullptr && weights.has_both_signs(*filters, conv->groups);
+}
+
 }  // namespace
 
 Infinities possible_overflow(Value value) {
@@ -116,7 +123,7 @@ Infinities possible_overflow(Value value) {
   return high <= largest_float16 ? Infinities::none : Infinities::positive;
 }
 
-void trace_infinities(const Node& node, InfinitiesOf& noticed) {
+void trace_infinities(const Node& node, InfinitiesOf& noticed, WeightCheck& weights) {
   const Infinities after = noticed[node.output()];
   if (after == Infinities::none) return;
   if (node.as<Pointwise>() != nullptr) {
@@ -124,7 +131,7 @@ void trace_infinities(const Node& node, InfinitiesOf& noticed) {
   } else if (node.as<Concat>() != nullptr || (node.as<View>() != nullptr && node.as<Slice>() == nullptr)) {
     for (const Value input : node.inputs()) raise(noticed[input], after);
   } else if (mixes_first_input(node)) {
-    raise(noticed[node.input(0)], with_any_sign(after));
+    if (after == Infinities::both || makes_both_signs(node, weights)) noticed[node.input(0)] = Infinities::both;
   }
 }
 

@@ -17,6 +17,22 @@ namespace inferfuse {
 namespace {
 
 constexpr double unknown = std::numeric_limits<double>::infinity();
+/// Constants that depend on the input's shape would add up without end.
+constexpr std::size_t most_remembered = 1 << 16;
+
+/// Whether each column of the row-major matrix has a number that is not negative, and one that is not positive.
+bool columns_have_both_signs(std::span<const float> matrix, std::size_t columns) {
+  for (std::size_t column = 0; column < columns; ++column) {
+    bool has_high = false;
+    bool has_low = false;
+    for (std::size_t i = column; i < matrix.size() && !(has_high && has_low); i += columns) {
+      has_high |= matrix[i] >= 0;
+      has_low |= matrix[i] <= 0;
+    }
+    if (!has_high || !has_low) return false;
+  }
+  return true;
+}
 
 double bound_of_expression(const Expression& expression, const std::vector<double>& operands) {
   std::vector<double> bounds;
@@ -69,6 +85,21 @@ Origins WeightCheck::find_oversized(const Graph& graph) {
   return {origins.begin(), origins.end()};
 }
 
+bool WeightCheck::has_both_signs(const Constant& filters, std::int64_t groups) {
+  const std::int64_t count = filters.type().shape[0];
+  if (filters.type().element != DataType::float32 || count <= groups) return false;
+  const std::scoped_lock lock(mutex_);
+  const std::pair key(filters.digest(), groups);
+  if (const auto found = signs_.find(key); found != signs_.end()) return found->second;
+  const Tensor weights = filters.value();
+  const std::int64_t size = weights.size() / groups;
+  bool result = true;
+  for (std::int64_t group = 0; group < groups && result; ++group)
+    result = columns_have_both_signs(weights.elements<float>().subspan(group * size, size), weights.size() / count);
+  if (signs_.size() == most_remembered) signs_.clear();
+  return signs_[key] = result;
+}
+
 bool WeightCheck::is_oversized(Value value) {
   const Constant* constant = value.constant();
   if (constant == nullptr || value.element() != DataType::float32 || bound(*constant) <= largest_float16) return false;
@@ -76,8 +107,6 @@ bool WeightCheck::is_oversized(Value value) {
 }
 
 double WeightCheck::bound(const Constant& constant) {
-  // Constants that depend on the input's shape would add up without end.
-  constexpr std::size_t most_remembered = 1 << 16;
   if (const auto found = bounds_.find(constant.digest()); found != bounds_.end()) return found->second;
   double result = constant.recipe() ? bound_of_recipe(constant) : unknown;
   if (!(result < unknown)) result = Magnitude::of(constant.value()).largest;

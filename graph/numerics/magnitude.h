@@ -1,4 +1,4 @@
-// How large the numbers in tensors and weights are.
+// How large the numbers in tensors and weights are, and of which sign.
 #pragma once
 
 #include <map>
@@ -19,12 +19,14 @@ struct Magnitude {
   static Magnitude of(const Tensor& floats);
 };
 
-/// Finds the weights that float16 cannot hold. It reads each tensor once, and follows recipes without running them
-/// where it can. It is thread-safe.
+/// What planning for float16 must know of weights. It reads each tensor once for each question, and follows recipes
+/// without running them where it can. It is thread-safe.
 class WeightCheck {
  public:
-  /// The origins of the nodes that multiply by such weights, or concatenate them for a product.
+  /// The origins of the nodes that multiply by weights that float16 cannot hold, or concatenate them for a product.
   Origins find_oversized(const Graph& graph);
+  /// Whether each channel and tap of a convolution meets both signs among its group's filters. Zero counts as both.
+  bool has_both_signs(const Constant& filters, std::int64_t groups);
 
  private:
   bool is_oversized(Value value);
@@ -34,6 +36,7 @@ class WeightCheck {
 
   std::mutex mutex_;
   std::map<Digest, double> bounds_;
+  std::map<std::pair<Digest, std::int64_t>, bool> signs_;
 };
 
 }  // namespace inferfuse

@@ -190,7 +190,7 @@ void GpuBackend::add_version(const RepairableProgram& program, std::unique_ptr<G
       widen(oversized, "some weights are too large");
       continue;
     }
-    post_watches(planned->schedule, *planned->graph, program.target, applied.has_own_nans);
+    post_watches(planned->schedule, *planned->graph, program.target, weights_, applied.has_own_nans);
     if (is_first || !options_.fallback) planned->report_host_tasks(options_, namer_);
     add_kernels(*planned, tuning);
     program.add({planned, applied});

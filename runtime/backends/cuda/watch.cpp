@@ -43,11 +43,11 @@ std::map<const Node*, Task*> tasks_by_node(Schedule& schedule) {
 /// Walks the graph backwards, and knows of each value which of its infinities are sure to raise the alarm.
 class Poster {
  public:
-  explicit Poster(Watch what) : what_(what) {}
+  Poster(Watch what, WeightCheck& weights) : what_(what), weights_(weights) {}
 
   void visit(const Node& node, Task* task) {
     if (task == nullptr) {
-      trace_infinities(node, noticed_);
+      trace_infinities(node, noticed_, weights_);
       return;
     }
     InfinitiesOf inner = trace_body(*task);
@@ -73,7 +73,7 @@ class Poster {
   InfinitiesOf trace_body(const Task& task) {
     InfinitiesOf inner;
     for (std::size_t i = 0; i < task.results.size(); ++i) inner[task.body->outputs()[i]] = noticed_[task.results[i]];
-    for (const Node& member : task.body->nodes() | std::views::reverse) trace_infinities(member, inner);
+    for (const Node& member : task.body->nodes() | std::views::reverse) trace_infinities(member, inner, weights_);
     return inner;
   }
 
@@ -88,6 +88,7 @@ class Poster {
   }
 
   Watch what_;
+  WeightCheck& weights_;
   InfinitiesOf noticed_;
 };
 
@@ -136,10 +137,11 @@ Values rounded_on_chip(const Task& task) {
   return rounded;
 }
 
-void post_watches(Schedule& schedule, const Graph& graph, const Target& target, bool has_own_nans) {
+void post_watches(Schedule& schedule, const Graph& graph, const Target& target, WeightCheck& weights,
+                  bool has_own_nans) {
   const Watch what = has_own_nans ? Watch::infinity : Watch::infinity_or_nan;
   const std::map<const Node*, Task*> tasks = tasks_by_node(schedule);
-  Poster poster(what);
+  Poster poster(what, weights);
   for (const Node& node : graph.nodes() | std::views::reverse) {
     const auto found = tasks.find(&node);
     poster.visit(node, found != tasks.end() ? found->second : nullptr);

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string>
 
-#include "graph/ir/graph.h"
+#include "graph/numerics/magnitude.h"
 
 namespace inferfuse::cuda {
 
@@ -25,6 +25,7 @@ Values rounded_on_chip(const Task& task);
 
 /// Makes sure that any overflow in the graph's schedule raises the alarm. Most infinities reach a later launch, as
 /// infinities or NaNs, so few launches need watch for both. For a model with NaNs of its own, all watch for infinities.
-void post_watches(Schedule& schedule, const Graph& graph, const Target& target, bool has_own_nans);
+void post_watches(Schedule& schedule, const Graph& graph, const Target& target, WeightCheck& weights,
+                  bool has_own_nans);
 
 }  // namespace inferfuse::cuda

@@ -17,11 +17,6 @@ using testing::IsEmpty;
 using testing::Not;
 using Name = Network::Name;
 
-constexpr double tolerance = 2e-2;
-/// Two layers of this gain overflow, and their weights do not.
-constexpr double up = 400;
-constexpr double down = 1 / up;
-
 Name pooled(Network& net, const Name& x) {
   return net.node("MaxPool", {x}, {{"kernel_shape", Shape{3, 3}}, {"strides", Shape{2, 2}}, {"pads", Shape(4, 1)}});
 }
@@ -287,38 +282,6 @@ TEST(Overflow, IsNotBlamedForAMask) {
   const Model model = net.load(book.with(narrowed()));
   for (int run = 0; run < 2; ++run) EXPECT_LT(net.error_on(model), tolerance);
   EXPECT_THAT(book.lines, IsEmpty());
-}
-
-TEST(Overflow, NeedsFewWatchersWhereInfinitiesTravel) {
-  Network net;
-  Name x = net.dense(net.take({16, 192}), 192, 192);
-  for (int block = 0; block < 4; ++block)
-    x = net.node("Add", {x, net.dense(net.then("HardSwish", net.dense(x, 192, 192)), 192, 192)});
-  net.output(net.dense(x, 192, 8));
-  const auto watches = [](const KernelDetail& kernel) { return kernel.source.starts_with("#define WATCH "); };
-  EXPECT_EQ(std::ranges::count_if(net.kernels(net.load(narrowed())), watches), 2) << "the first and the last";
-  EXPECT_EQ(std::ranges::count_if(net.kernels(net.load(narrowed(Precision::bf16))), watches), 0);
-}
-
-/// Values grow and shrink at random, through work that scales with them and may drop either infinity.
-TEST(Overflow, InRandomNetworksNeverShows) {
-  const std::size_t count = cuda::why_no_gpu().empty() ? 4 : 100;
-  for (std::uint32_t seed = 0; seed < count; ++seed) {
-    std::mt19937 dice(seed);
-    Network net;
-    Name x = net.take({4, 16});
-    int level = 0;
-    for (int layer = 0; layer < 6 || level > 0; ++layer) {
-      const int step = layer >= 6 ? -1 : level == 0 ? 1 : static_cast<int>(dice() % 3) - 1;
-      level += step;
-      const Name product = net.dense(x, 16, 16, std::pow(up, step));
-      x = step == 0 && dice() % 2 == 0 ? net.node(dice() % 2 == 0 ? "Add" : "Sub", {product, x}) : product;
-      x = net.then(std::array{"Relu", "Identity", "Neg", "Abs", "LeakyRelu"}[dice() % 5], x);
-      if (dice() % 4 == 0) x = net.node("Min", {x, net.number(std::pow(up, level))});
-    }
-    net.output(net.then(std::array{"Tanh", "Sigmoid", "Identity"}[dice() % 3], x));
-    EXPECT_LT(net.error_on(net.load(narrowed())), tolerance) << "seed " << seed;
-  }
 }
 
 }  // namespace

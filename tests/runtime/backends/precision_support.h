@@ -10,6 +10,11 @@
 
 namespace inferfuse {
 
+constexpr double tolerance = 2e-2;
+/// Two layers of this gain overflow, and their weights do not.
+constexpr double up = 400;
+constexpr double down = 1 / up;
+
 /// A GPU if there is one, and otherwise the host's play of an H100.
 inline Options narrowed(Precision precision = Precision::fp16, KernelSet kernels = KernelSet::own) {
   return {.device = Device::cuda,
