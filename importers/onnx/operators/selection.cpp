@@ -77,6 +77,13 @@ Values lower_unique(Call& call) {
   return {gather(x, axis, firsts), firsts, inverse, counts};
 }
 
+/// torchvision's `nms` is exported so. Its kept boxes are a list already, and only their count must be found.
+Value list_one_class(Call& call, Value kept) {
+  const Size count = call.read_size(reduce(Reduce::Kind::sum, cast(less_equal(0, kept), DataType::int64), {0}));
+  const Value zeros = filled(call.graph(), DataType::int64, {count}, 0);
+  return stack({zeros, zeros, slice(kept, 0, 0, count)}, 1);
+}
+
 Value lower_non_max_suppression(Call& call) {
   Value boxes = call.input_of_rank(0, 3);
   if (call.flag("center_point_box")) {
@@ -89,6 +96,7 @@ Value lower_non_max_suppression(Call& call) {
   Values inputs{boxes, call.input(1), call.has_input(3) ? reshape(call.input(3), {}) : scalar_like(boxes, 0)};
   if (call.has_input(4)) inputs.push_back(reshape(call.input(4), {}));
   const Value kept = call.keep(inferfuse::apply(Suppress(smaller(limit, boxes.sizes()[1])), inputs));
+  if ((kept.sizes()[0] * kept.sizes()[1]).is(1)) return list_one_class(call, flatten(kept));
   const Value places = locate_true(call, less_equal(0, kept));
   const Value image = pick(places, 0, 0);
   const Value category = pick(places, 0, 1);

@@ -90,11 +90,25 @@ Values locate(T& t, const Shape& shape, std::int64_t rarity) {
   return {apply(LocateTrue(count), {input, totals})};
 }
 
-Value suppress(T& t, const Shape& scores, std::int64_t limit, std::optional<double> least) {
+Value suppress(T& t, const Shape& scores, std::int64_t limit, std::optional<double> least, double most = 0.25) {
   Values inputs{t.input(spread(t, {scores[0], scores[2], 4}, 0, 60)), awkward(t, scores, 50),
-                t.input(make_tensor(single, {}, {0.25}))};
+                t.input(make_tensor(single, {}, {most}))};
   if (least) inputs.push_back(scalar_like(inputs[0], *least));
   return inferfuse::apply(Suppress(limit), inputs);
+}
+
+/// Each box overlaps the next by a third, and scores higher. So whether it stays depends on all before it.
+Value suppress_a_chain(T& t, std::int64_t count, double most) {
+  std::vector<double> boxes;
+  std::vector<double> scores;
+  for (std::int64_t box = 0; box < count; ++box) {
+    const auto left = static_cast<double>(box);
+    boxes.insert(boxes.end(), {0, left, 1, left + 2});
+    scores.push_back(-left);
+  }
+  return apply(Suppress(count),
+               {t.input(make_tensor(single, {1, count, 4}, boxes)), t.input(make_tensor(single, {1, 1, count}, scores)),
+                t.input(make_tensor(single, {}, {most}))});
 }
 
 /// Many of the points lie outside the image, or exactly between two pixels.
@@ -170,6 +184,15 @@ std::vector<KernelCase> selection_cases() {
        }},
       {"suppress", "suppress", fp32,
        [](T& t) { return Values{suppress(t, {2, 3, 70}, 70, 1.5), suppress(t, {1, 2, 700}, 200, std::nullopt)}; }},
+      {"suppress_with_any_threshold", "suppress", fp32,
+       [](T& t) {
+         Values kept;
+         for (const double most : {-2.0, 0.0, 0.5, 1.0, double{NAN}})
+           kept.push_back(suppress(t, {1, 1, 600}, 600, std::nullopt, most));
+         return kept;
+       }},
+      {"suppress_chains_at_the_threshold", "suppress", fp32,
+       [](T& t) { return Values{suppress_a_chain(t, 1100, 1.0 / 3), suppress_a_chain(t, 1100, 0.3333333)}; }},
       {"suppress_beyond_shared_memory", "suppress", fp32,
        [](T& t) { return Values{suppress(t, {1, 1, 4300}, 9, std::nullopt)}; }},
       {"arg_extreme", "arg_extreme", fp32,

@@ -1,18 +1,18 @@
 // Non-maximum suppression. A block takes one class of one image. It sorts the boxes that score high enough, and gives
-// one to each thread. The warps then take turns to settle which of theirs stay, while the later ones compare their
-// boxes with all that have been kept.
+// one to each thread. Each warp finds which of its own boxes would hide which. The warps then take turns to settle which
+// of theirs stay, and after each turn the later ones compare their boxes with those.
 #pragma once
 
 #include "kernels/cuda/device/ranking.cuh"
 #include "kernels/cuda/device/team.cuh"
 #include "kernels/cuda/device/workspace.cuh"
+#include "kernels/cuda/families/suppress/overlap.cuh"
 
 namespace inferfuse {
 
 template <class P>
 struct SuppressKernel {
   using Entry = Ranked<uint32>;
-  using Box = Vector<float, 4>;
   static constexpr int room_on_chip = 4096;
   static constexpr int warps = P::threads / warp_size;
 
@@ -22,14 +22,6 @@ struct SuppressKernel {
     const auto low = [&](int axis) { return box[axis + 2] < box[axis] ? box[axis + 2] : box[axis]; };
     const auto high = [&](int axis) { return box[axis + 2] < box[axis] ? box[axis] : box[axis + 2]; };
     return {low(0), low(1), high(0), high(1)};
-  }
-
-  /// Its products are rounded by themselves, as the reference's are.
-  static __forceinline__ float overlap(const Box& a, const Box& b) {
-    const auto side = [&](int axis) { return fmaxf(fminf(a[axis + 2], b[axis + 2]) - fmaxf(a[axis], b[axis]), 0); };
-    const auto area = [](const Box& box) { return __fmul_rn(box[2] - box[0], box[3] - box[1]); };
-    const float intersection = __fmul_rn(side(0), side(1));
-    return intersection > 0 ? intersection / (area(a) + area(b) - intersection) : 0;
   }
 
   /// Lists the candidates, best first, and returns their number. A short list moves to shared memory.
@@ -54,40 +46,67 @@ struct SuppressKernel {
     return count;
   }
 
+  /// A bit for each of the `pending` lanes before this one whose box would hide this one's.
+  static __forceinline__ uint32 find_hiders(const OverlapTest& test, const Box& box, uint32 pending) {
+    uint32 hiders = 0;
+    for (uint32 rest = pending; rest != 0; rest &= rest - 1) {
+      const int lane = __ffs(rest) - 1;
+      const Box other = from_lane(box, lane);
+      if (lane < threadIdx.x % warp_size && test.is_hidden(box, &other, 1)) hiders |= 1U << lane;
+    }
+    return hiders;
+  }
+
+  /// The lanes whose boxes stay. Each round keeps all that no undecided lane could hide, and drops those that they do.
+  static __forceinline__ uint32 settle(bool is_pending, uint32 hiders) {
+    uint32 chosen = 0;
+    for (uint32 undecided; (undecided = __ballot_sync(whole_warp, is_pending)) != 0;) {
+      const bool stays = is_pending && (hiders & undecided) == 0;
+      chosen |= __ballot_sync(whole_warp, stays);
+      is_pending = is_pending && !stays && (hiders & chosen) == 0;
+    }
+    return chosen;
+  }
+
   static __forceinline__ void run(const auto& arguments) {
     __shared__ int found_after[warps];
+    // Those kept since the threads last took new boxes.
+    __shared__ Box recent[P::threads];
     Box* const all_kept = workspace_of<Box, P>(arguments);
     Box* const kept = all_kept + int64{blockIdx.x} * P::limit;
     Entry* list = reinterpret_cast<Entry*>(all_kept + int64{P::blocks} * P::limit) + int64{blockIdx.x} * P::boxes;
     const int warp = threadIdx.x / warp_size;
-    const int lane = threadIdx.x % warp_size;
+    const uint32 own_bit = 1U << threadIdx.x % warp_size;
     let_next_kernel_start();
     wait_for_earlier_kernels();
 
-    const float most = P::MostOverlap::template load<1>(arguments, 0, 0)[0];
+    const OverlapTest test(P::MostOverlap::template load<1>(arguments, 0, 0)[0]);
     const int count = rank_boxes(arguments, list);
     int found = 0;
     for (int first = 0; first < count && found < P::limit; first += P::threads) {
-      bool is_pending = first + threadIdx.x < count;
-      const int number = is_pending ? list[first + threadIdx.x].index : 0;
+      const bool exists = first + threadIdx.x < count;
+      const int number = exists ? list[first + threadIdx.x].index : 0;
       const Box box = load_box(arguments, number);
-      int compared = 0;
+      const int earlier = found;
+      bool is_pending = exists;
+      for (int i = 0; i < earlier && is_pending; i += warp_size)
+        is_pending = !test.is_hidden(box, kept + i, smaller(earlier - i, warp_size));
+      const uint32 hiders = find_hiders(test, box, __ballot_sync(whole_warp, is_pending));
+
       for (int turn = 0; turn < warps && first + turn * warp_size < count && found < P::limit; ++turn) {
-        for (; is_pending && compared < found; ++compared) is_pending = !(overlap(kept[compared], box) > most);
         if (warp == turn) {
-          for (uint32 pending; found < P::limit && (pending = __ballot_sync(whole_warp, is_pending)) != 0; ++found) {
-            const int best = __ffs(pending) - 1;
-            const Box winner = from_lane(box, best);
-            if (lane == best) {
-              kept[found] = box;
-              P::Output::store(arguments, blockIdx.x, found, splat<1>(int64{number}));
-            }
-            is_pending = is_pending && lane != best && !(overlap(winner, box) > most);
+          const uint32 chosen = settle(is_pending, hiders);
+          const int place = found + __popc(chosen & (own_bit - 1));
+          if ((chosen & own_bit) != 0 && place < P::limit) {
+            kept[place] = recent[place - earlier] = box;
+            P::Output::store(arguments, blockIdx.x, place, splat<1>(int64{number}));
           }
-          if (lane == 0) found_after[turn] = found;
+          if (own_bit == 1) found_after[turn] = smaller(found + __popc(chosen), P::limit);
         }
         __syncthreads();
-        found = found_after[turn];
+        const int added = found_after[turn] - found;
+        if (is_pending && warp > turn) is_pending = !test.is_hidden(box, recent + (found - earlier), added);
+        found += added;
       }
     }
     for (int i = found + threadIdx.x; i < P::limit; i += P::threads)
