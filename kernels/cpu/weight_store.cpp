@@ -3,22 +3,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <cstdlib>
-#include <new>
-
 #include "graph/tensors/shape.h"
 
 namespace inferfuse::cpu {
-
-std::shared_ptr<std::byte> allocate_aligned(std::int64_t bytes) {
-  constexpr std::int64_t cache_line = 64;
-  constexpr std::int64_t huge_page = 2 << 20;
-  void* memory = nullptr;
-  if (posix_memalign(&memory, bytes < huge_page ? cache_line : huge_page, bytes + 1) != 0) throw std::bad_alloc();
-  // Kernels walk through more pages than the TLB holds. The advice leaves out the last part, so that it wastes nothing.
-  if (bytes >= huge_page) madvise(memory, bytes / huge_page * huge_page, MADV_HUGEPAGE);
-  return {static_cast<std::byte*>(memory), std::free};
-}
 
 std::shared_ptr<std::byte> WeightStore::find_or_make(const Digest& key,
                                                      const std::function<std::shared_ptr<std::byte>()>& make) {

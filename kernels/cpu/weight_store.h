@@ -6,12 +6,10 @@
 #include <mutex>
 #include <vector>
 
+#include "graph/support/aligned_memory.h"
 #include "graph/support/hash.h"
 
 namespace inferfuse::cpu {
-
-/// Uninitialised memory that starts on a cache line.
-std::shared_ptr<std::byte> allocate_aligned(std::int64_t bytes);
 
 /// Packed constants, each held once for all the plans that use it and freed with the last. Thread-safe.
 class WeightStore {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -22,6 +23,11 @@ struct ArenaPlan {
 };
 
 constexpr std::int64_t arena_alignment = 256;
+
+/// What to allocate for an arena that may have to grow again.
+constexpr std::int64_t with_headroom(std::int64_t bytes) {
+  return bytes + std::min(bytes / 2, std::int64_t{256} << 20);
+}
 
 /// Places buffers in one arena so that no two that are needed at the same step overlap.
 ArenaPlan plan_arena(std::span<const Lifetime> buffers);

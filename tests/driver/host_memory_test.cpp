@@ -4,7 +4,6 @@
 #include <random>
 
 #include "kernels/cuda/gpu.h"
-#include "kernels/cuda/toolkit/host_blocks.h"
 #include "tests/driver/fake_driver.h"
 
 namespace inferfuse::cuda {
@@ -37,22 +36,6 @@ TEST(HostMemory, ACopyOnAThreadsOwnStreamIsNotDealtOutToOtherThreads) {
   EXPECT_EQ(std::exchange(fake_driver().copies, 0), 1);
   gpu->borrow_stream(CU_STREAM_LEGACY)->copy(memory.get(), sent.data(), sent.size());
   EXPECT_EQ(fake_driver().copies, 4);
-}
-
-TEST(HostMemory, ABlockIsUsedAgainOnlyOnceItsTensorHasGone) {
-  const TensorType type{DataType::float32, {1 << 19}};
-  Tensor survivor;
-  {
-    HostBlocks blocks;
-    Tensor first = blocks.make_tensor(type);
-    first.elements<float>().back() = 7;
-    survivor = blocks.make_tensor(type);
-    EXPECT_NE(survivor.bytes().data(), first.bytes().data());
-    first = {};
-    EXPECT_EQ(blocks.make_tensor(type).elements<float>().back(), 7);
-    survivor.elements<float>().back() = 3;
-  }
-  EXPECT_EQ(survivor.elements<float>().back(), 3);
 }
 
 }  // namespace

@@ -113,7 +113,8 @@ void slide(const WindowRow& row) {
     slide_with_first_of<FixedWindow<convolve, 3, 1>, FixedWindow<convolve, 3, 2>, FixedWindow<convolve, 5, 1>,
                         FixedWindow<convolve, 5, 2>, FixedWindow<convolve, 7, 1>, AnyWindow<convolve>>(row);
   } else if (row.kind == max) {
-    slide_with_first_of<FixedWindow<max, 2, 2>, FixedWindow<max, 3, 2>, AnyWindow<max>>(row);
+    slide_with_first_of<FixedWindow<max, 2, 1>, FixedWindow<max, 2, 2>, FixedWindow<max, 3, 1>, FixedWindow<max, 3, 2>,
+                        FixedWindow<max, 5, 1>, AnyWindow<max>>(row);
   } else {
     slide_with<AnyWindow<sum>>(row);
   }

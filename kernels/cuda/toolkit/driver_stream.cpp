@@ -1,8 +1,8 @@
 #include <array>
 #include <utility>
 
+#include "graph/tensors/host_blocks.h"
 #include "kernels/cuda/toolkit/driver_graph.h"
-#include "kernels/cuda/toolkit/host_blocks.h"
 #include "kernels/cuda/toolkit/host_transfers.h"
 #include "kernels/cuda/toolkit/library_handles.h"
 

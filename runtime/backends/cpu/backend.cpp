@@ -30,7 +30,8 @@ const Routines* choose_routines() {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const Options& options, OriginNamer namer) : namer_(std::move(namer)), cores_(process_cores()) {
+  CpuBackend(const Options& options, OriginNamer namer)
+      : namer_(std::move(namer)), cores_(process_cores()), spare_memory_(options.memory_limit > 0) {
     const int cores = cores_->count();
     const Routines* routines = choose_routines();
     target_ = {routines, options.threads > 0 ? std::min(options.threads, cores) : cores};
@@ -58,7 +59,9 @@ class CpuBackend final : public Backend {
     return dynamic_cast<const Resizable&>(*program).at(sizes, weights_);
   }
 
-  std::unique_ptr<Executor> make_executor() override { return cpu::make_executor(cores_, target_.threads, namer_); }
+  std::unique_ptr<Executor> make_executor() override {
+    return cpu::make_executor(cores_, target_.threads, namer_, spare_memory_);
+  }
 
  private:
   Target optimise_for_target(Graph& graph, const RewriteOptions& rewrites) const {
@@ -70,6 +73,7 @@ class CpuBackend final : public Backend {
 
   OriginNamer namer_;
   std::shared_ptr<Cores> cores_;
+  bool spare_memory_;
   Target target_;
   WeightStore weights_;
 };

@@ -7,6 +7,7 @@
 
 #include "graph/support/checkpoint.h"
 #include "graph/support/fail.h"
+#include "graph/tensors/host_blocks.h"
 #include "runtime/backends/cpu/cores.h"
 #include "runtime/backends/cpu/schedule.h"
 
@@ -27,8 +28,12 @@ class Stopwatch {
 
 class CpuExecutor final : public Executor {
  public:
-  CpuExecutor(std::shared_ptr<Cores> cores, int threads, OriginNamer namer)
-      : crew_(std::make_unique<Crew>(std::move(cores), threads)), threads_(threads), namer_(std::move(namer)) {}
+  CpuExecutor(std::shared_ptr<Cores> cores, int threads, OriginNamer namer, bool spare_memory)
+      : crew_(std::make_unique<Crew>(std::move(cores), threads)),
+        threads_(threads),
+        namer_(std::move(namer)),
+        spare_memory_(spare_memory),
+        blocks_(spare_memory) {}
 
   std::vector<Tensor> run(const ProgramPtr& program, Tensors inputs) override {
     const Schedule& schedule = schedule_of(program);
@@ -106,8 +111,7 @@ class CpuExecutor final : public Executor {
     std::vector<Tensor> outputs;
     for (const Schedule::Output& output : schedule.outputs) {
       const Layout& layout = output.place.layout;
-      outputs.emplace_back(layout.element, layout.shape,
-                           allocate_aligned(element_count(layout.shape) * size_of(layout.element)));
+      outputs.push_back(blocks_.make_tensor({layout.element, layout.shape}));
       bind_output(schedule, outputs.size() - 1, outputs.back().bytes().data());
     }
     return outputs;
@@ -115,9 +119,11 @@ class CpuExecutor final : public Executor {
 
   void bind_arena(const Schedule& schedule) {
     if (!arena_ || arena_bytes_ < schedule.memory.bytes) {
+      const std::int64_t bytes =
+          arena_ && !spare_memory_ ? with_headroom(schedule.memory.bytes) : schedule.memory.bytes;
       arena_.reset();
-      arena_ = allocate_aligned(schedule.memory.bytes);
-      arena_bytes_ = schedule.memory.bytes;
+      arena_ = allocate_aligned(bytes);
+      arena_bytes_ = bytes;
     }
     addresses_.clear();
     for (const std::int64_t offset : schedule.memory.offsets) addresses_.push_back(arena_.get() + offset);
@@ -162,6 +168,8 @@ class CpuExecutor final : public Executor {
   int threads_;
   int forks_ = 0;
   OriginNamer namer_;
+  bool spare_memory_;
+  HostBlocks blocks_;
   std::shared_ptr<std::byte> arena_;
   std::int64_t arena_bytes_ = 0;
   std::vector<std::byte*> addresses_;
@@ -170,8 +178,9 @@ class CpuExecutor final : public Executor {
 
 }  // namespace
 
-std::unique_ptr<Executor> make_executor(std::shared_ptr<Cores> cores, int threads, OriginNamer namer) {
-  return std::make_unique<CpuExecutor>(std::move(cores), threads, std::move(namer));
+std::unique_ptr<Executor> make_executor(std::shared_ptr<Cores> cores, int threads, OriginNamer namer,
+                                        bool spare_memory) {
+  return std::make_unique<CpuExecutor>(std::move(cores), threads, std::move(namer), spare_memory);
 }
 
 }  // namespace inferfuse::cpu

@@ -11,8 +11,6 @@
 namespace inferfuse::cuda {
 namespace {
 
-constexpr std::int64_t most_headroom = std::int64_t{256} << 20;
-
 /// How long the host waits for `work`.
 double median_milliseconds(const std::function<void()>& work) {
   std::array<double, 15> times{};
@@ -76,7 +74,8 @@ class CudaExecutor final : public GpuExecutor {
     auto shorter = make_bound(*sized, 0);
     while (added.size() < count) {
       auto longer = make_bound(*sized, added.size() + 1);
-      added.push_back(median_difference(*stream_, 15, [&] { longer->enqueue(); }, [&] { shorter->enqueue(); }));
+      added.push_back(median_difference(
+          *stream_, 15, [&] { longer->enqueue(); }, [&] { shorter->enqueue(); }));
       shorter = std::move(longer);
     }
     flags_.take();
@@ -270,7 +269,7 @@ class CudaExecutor final : public GpuExecutor {
   BoundProgram& find_bound(const SizedProgram& sized, std::int64_t needed) {
     if (needed > capacity_) {
       const bool may_grow_again = !sized.program->schedule.arena.bytes.is_constant();
-      grow(may_grow_again && !spare_memory_ ? needed + std::min(needed / 2, most_headroom) : needed);
+      grow(may_grow_again && !spare_memory_ ? with_headroom(needed) : needed);
     }
     BoundProgram& bound = *bound_.find_or_make(sized.program, [&] {
       // The program that makes room for this one may still be running.

@@ -1,10 +1,12 @@
-#include "kernels/cuda/toolkit/host_blocks.h"
+#include "graph/tensors/host_blocks.h"
 
 #include <algorithm>
 #include <list>
 #include <mutex>
 
-namespace inferfuse::cuda {
+#include "graph/support/aligned_memory.h"
+
+namespace inferfuse {
 namespace {
 
 /// The allocator itself reuses smaller ones.
@@ -15,13 +17,15 @@ constexpr std::int64_t max_spare_bytes = std::int64_t{1} << 30;
 }  // namespace
 
 struct HostBlocks::Spares {
+  /// Nobody waits for it: in a forked child, the thread that held it may not exist.
   std::mutex mutex;
   /// The latest first.
   std::list<Tensor> blocks;
 
   /// A list of one block, or of none. Passing on its node allocates nothing.
   std::list<Tensor> take(std::int64_t bytes) {
-    const std::scoped_lock lock(mutex);
+    const std::unique_lock lock(mutex, std::try_to_lock);
+    if (!lock) return {};
     const auto fits = [&](const Tensor& block) { return block.size() >= bytes && block.size() <= 2 * bytes; };
     std::list<Tensor> taken;
     if (const auto found = std::ranges::find_if(blocks, fits); found != blocks.end())
@@ -30,7 +34,8 @@ struct HostBlocks::Spares {
   }
 
   void give_back(std::list<Tensor>& block) {
-    const std::scoped_lock lock(mutex);
+    const std::unique_lock lock(mutex, std::try_to_lock);
+    if (!lock) return;
     blocks.splice(blocks.begin(), block);
     std::size_t count = 0;
     std::int64_t bytes = 0;
@@ -39,13 +44,15 @@ struct HostBlocks::Spares {
   }
 };
 
-HostBlocks::HostBlocks() : spares_(std::make_shared<Spares>()) {}
+HostBlocks::HostBlocks(bool spare_memory) : spares_(spare_memory ? nullptr : std::make_shared<Spares>()) {}
 
 Tensor HostBlocks::make_tensor(const TensorType& type) {
   const std::int64_t bytes = byte_count(type);
-  if (bytes < least_bytes) return {type.element, type.shape};
+  if (bytes < least_bytes || !spares_) return {type.element, type.shape, allocate_aligned(bytes)};
   std::list<Tensor> block = spares_->take(bytes);
-  if (block.empty()) block.emplace_back(DataType::uint8, Shape{bytes});
+  // The next result may be a little larger, and pages cost nothing until they are touched.
+  const std::int64_t room = bytes + bytes / 4;
+  if (block.empty()) block.emplace_back(DataType::uint8, Shape{room}, allocate_aligned(room));
   std::byte* elements = block.front().bytes().data();
   auto release = [block = std::move(block), spares = std::weak_ptr(spares_)](std::byte* /*elements*/) mutable {
     if (const std::shared_ptr<Spares> owner = spares.lock()) owner->give_back(block);
@@ -53,4 +60,4 @@ Tensor HostBlocks::make_tensor(const TensorType& type) {
   return {type.element, type.shape, {elements, std::move(release)}};
 }
 
-}  // namespace inferfuse::cuda
+}  // namespace inferfuse
