@@ -66,9 +66,15 @@ class Collection {
  public:
   explicit Collection(const Tensor& first) : type_(type_of_slices(first)) {}
 
-  void add(const Tensor& tensor) {
+  void add(const Tensor& tensor, const MemoryBudget& budget) {
     if (const TensorType type = type_of_slices(tensor); type != type_)
       invalid("it collects {} and then {}", to_string(type_), to_string(type));
+    if (const std::size_t needed = bytes_->size() + tensor.bytes().size(); needed > bytes_->capacity()) {
+      const std::size_t room = std::max(needed, 2 * bytes_->size());
+      MemoryBudget::Charge larger = budget.charge(static_cast<std::int64_t>(room));
+      bytes_->reserve(room);
+      charge_ = std::move(larger);
+    }
     bytes_->insert(bytes_->end(), tensor.bytes().begin(), tensor.bytes().end());
     count_ += tensor.shape()[0];
   }
@@ -82,6 +88,7 @@ class Collection {
  private:
   TensorType type_;
   std::int64_t count_ = 0;
+  MemoryBudget::Charge charge_;
   std::shared_ptr<std::vector<std::byte>> bytes_ = std::make_shared<std::vector<std::byte>>();
 };
 
@@ -98,6 +105,14 @@ std::int64_t single_integer(const Tensor& tensor) {
   return to_integers(tensor)[0];
 }
 
+std::int64_t bytes_on_host(const PlacedTensors& tensors) {
+  std::int64_t bytes = 0;
+  for (const PlacedTensor& tensor : tensors) {
+    if (const Tensor* on_host = tensor.on_host()) bytes += std::ssize(on_host->bytes());
+  }
+  return bytes;
+}
+
 /// The loops that a stage is in.
 struct Nesting {
   std::uint64_t trip = 0;
@@ -107,17 +122,20 @@ struct Nesting {
 
 class Inference {
  public:
-  Inference(const OnnxModel& model, const Fetcher& fetch) : model_(model), fetch_(fetch) {}
+  Inference(const OnnxModel& model, const Fetcher& fetch, const MemoryBudget& budget)
+      : model_(model), fetch_(fetch), budget_(budget) {}
 
   /// Runs to the end of the model, or of the loop's body that the stage is in.
   PlacedTensors run(std::shared_ptr<Visit> visit, PlacedTensors inputs, Nesting nesting) {
-    for (;;) {
+    for (MemoryBudget::Charge handed_over;;) {
       PlacedTensors results = visit->stage.run(inputs, nesting.trip);
       const Handover* next = visit->stage.next.get();
       if (next == nullptr || results.empty()) return results;
       const Finished finished{std::move(inputs), std::move(results)};
       inputs = finished[next->rest.inputs];
       if (next->loop && !run_loop(*visit, *next->loop, finished, nesting, inputs)) return {};
+      handed_over.reset();
+      handed_over = with_context([&] { return model_.name(); }, [&] { return budget_.charge(bytes_on_host(inputs)); });
       visit =
           visit->sequel(next->rest, inputs, next->loop ? std::nullopt : std::optional(fetch_(finished.results.back())));
     }
@@ -152,7 +170,7 @@ class Inference {
       for (std::size_t i = 0; loop.state.size() + i < state.size(); ++i) {
         const Tensor value = fetch_(state[loop.state.size() + i]);
         if (i == collections.size()) collections.emplace_back(value);
-        naming_loop([&] { collections[i].add(value); });
+        naming_loop([&] { collections[i].add(value, budget_); });
       }
       state.erase(state.begin() + std::ssize(loop.state), state.end());
     }
@@ -163,6 +181,7 @@ class Inference {
 
   const OnnxModel& model_;
   const Fetcher& fetch_;
+  const MemoryBudget& budget_;
   std::uint64_t trips_ = 0;
 };
 
@@ -196,8 +215,9 @@ struct PlainStages {
 
 }  // namespace
 
-PlacedTensors run_stages(const OnnxModel& model, ReadyStage first, PlacedTensors inputs, const Fetcher& fetch) {
-  return Inference(model, fetch).run(std::make_shared<Visit>(std::move(first)), std::move(inputs), {});
+PlacedTensors run_stages(const OnnxModel& model, ReadyStage first, PlacedTensors inputs, const Fetcher& fetch,
+                         const MemoryBudget& budget) {
+  return Inference(model, fetch, budget).run(std::make_shared<Visit>(std::move(first)), std::move(inputs), {});
 }
 
 std::vector<Tensor> lower_and_run(const OnnxModel& model, const std::vector<Tensor>& inputs,

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "graph/support/memory_budget.h"
 #include "importers/onnx/model.h"
 #include "importers/onnx/placed_tensor.h"
 
@@ -21,8 +22,9 @@ struct ReadyStage {
 using Fetcher = std::function<Tensor(const PlacedTensor&)>;
 
 /// Returns the model's outputs, or nothing if a stage has stopped the inference. It fetches only answers, and what a
-/// loop counts, tests, scans or collects.
-PlacedTensors run_stages(const OnnxModel& model, ReadyStage first, PlacedTensors inputs, const Fetcher& fetch);
+/// loop counts, tests, scans or collects. What it keeps on the host between stages is charged to the budget.
+PlacedTensors run_stages(const OnnxModel& model, ReadyStage first, PlacedTensors inputs, const Fetcher& fetch,
+                         const MemoryBudget& budget = {});
 
 using GraphRunner = std::function<std::vector<Tensor>(Tensors inputs)>;
 /// Is shown each stage with its first inputs, and says how to run it. An empty runner stops the inference.

@@ -21,10 +21,13 @@ std::shared_ptr<std::byte> WeightStore::find_or_make(const Digest& key,
   return bytes;
 }
 
+std::shared_ptr<std::byte> WeightStore::allocate(std::int64_t bytes) {
+  return budget_.charged(bytes, [&] { return (lender_ != nullptr ? lender_ : this)->take_memory(bytes); });
+}
+
 // A large model's weights come from memory in every run, and faster from huge pages. Most are too small to fill those
 // alone, so they share slabs.
-std::shared_ptr<std::byte> WeightStore::allocate(std::int64_t bytes) {
-  if (lender_ != nullptr) return lender_->allocate(bytes);
+std::shared_ptr<std::byte> WeightStore::take_memory(std::int64_t bytes) {
   constexpr std::int64_t small_weight = 64 << 10;
   constexpr std::int64_t small_model = 4 << 20;
   constexpr std::int64_t slab_bytes = 64 << 20;

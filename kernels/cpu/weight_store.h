@@ -8,15 +8,17 @@
 
 #include "graph/support/aligned_memory.h"
 #include "graph/support/hash.h"
+#include "graph/support/memory_budget.h"
 
 namespace inferfuse::cpu {
 
 /// Packed constants, each held once for all the plans that use it and freed with the last. Thread-safe.
 class WeightStore {
  public:
-  WeightStore() = default;
+  explicit WeightStore(MemoryBudget budget = {}) : budget_(std::move(budget)) {}
   /// A store for one thread, which keeps its constants in `lender` and remembers them.
-  explicit WeightStore(WeightStore* lender) : lender_(lender) {}
+  explicit WeightStore(WeightStore* lender) : budget_(lender->budget_), lender_(lender) {}
+  const MemoryBudget& budget() const { return budget_; }
   const std::vector<std::shared_ptr<std::byte>>& borrowed() const { return borrowed_; }
 
   /// `key` stands for the constant and its packing.
@@ -25,6 +27,9 @@ class WeightStore {
   std::shared_ptr<std::byte> allocate(std::int64_t bytes);
 
  private:
+  std::shared_ptr<std::byte> take_memory(std::int64_t bytes);
+
+  MemoryBudget budget_;
   WeightStore* lender_ = nullptr;
   std::vector<std::shared_ptr<std::byte>> borrowed_;
   std::mutex mutex_;

@@ -31,8 +31,9 @@ void CarryingRun::run_all_stages() {
   const PlannedStage first = model.first_stage(types_in(inputs), given.fed, {.sample = on_host}, carried.ends());
   if (first.plan->next) {
     with_context([&] { return model.file; }, [&] { executor.wait_for(stream); });
-    run_stages(model.onnx, make_ready(first), placed(without_carried()),
-               [&](const PlacedTensor& x) { return memory.fetch(x); });
+    run_stages(
+        model.onnx, make_ready(first), placed(without_carried()),
+        [&](const PlacedTensor& x) { return memory.fetch(x); }, model.host_memory);
   } else {
     run_last(first, programs.emplace_back(model.program_for(first)), std::move(inputs));
   }
@@ -55,7 +56,8 @@ ReadyStage CarryingRun::make_ready(const PlannedStage& stage) {
                         });
   };
   const auto resume = [this, stage](const Reply& reply, const PlacedTensors& inputs) {
-    return make_ready(model.next_stage(stage, reply, [&] { return memory.fetch(inputs); }, Specialise::no));
+    return make_ready(model.next_stage(
+        stage, reply, [&] { return memory.fetch(inputs); }, Specialise::no));
   };
   return {stage.plan->next, run_once, resume};
 }

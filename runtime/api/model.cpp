@@ -24,8 +24,9 @@ std::vector<TensorInfo> infos_of(const std::vector<DeclaredTensor>& tensors) {
 }
 
 /// Settles `options.device` and `options.precision` too.
-std::unique_ptr<Backend> open_backend(Options& options, const OriginNamer& namer, std::optional<KernelArchive> engine) {
-  if (!options.target.empty()) return make_planning_backend(options, namer);
+std::unique_ptr<Backend> open_backend(Options& options, const OriginNamer& namer, std::optional<KernelArchive> engine,
+                                      const MemoryBudget& budget) {
+  if (!options.target.empty()) return make_planning_backend(options, namer, budget);
   if (options.device != Device::cpu) {
     try {
       auto backend = make_cuda_backend(options, namer, std::move(engine));
@@ -40,7 +41,7 @@ std::unique_ptr<Backend> open_backend(Options& options, const OriginNamer& namer
   if (options.precision != Precision::fp32) log(options, LogLevel::info, "the CPU computes in fp32 at every precision");
   options.device = Device::cpu;
   options.precision = Precision::fp32;
-  return make_cpu_backend(options, namer);
+  return make_cpu_backend(options, namer, budget);
 }
 
 decltype(Options::progress) one_call_at_a_time(decltype(Options::progress) report) {
@@ -103,8 +104,12 @@ Model::State::State(ModelSource source)
   if (!options.seed) options.seed = any_seed();
   if (source.kernels) built_for_ = source.kernels->plans;
   has_tuned_buckets_ = built_for_.contains(KernelArchive::tuned_buckets);
+  if (options.memory_limit > 0) host_memory = {options.memory_limit, [this] { plans_.forget_buckets(); }};
   backend = open_backend(
-      options, [this](const Origins& origins) { return node_list(onnx, origins); }, std::move(source.kernels));
+      options, [this](const Origins& origins) { return node_list(onnx, origins); }, std::move(source.kernels),
+      host_memory);
+  // A GPU counts its own memory.
+  if (options.device == Device::cuda && options.target.empty()) host_memory = {};
   device_name = backend->name();
 }
 

@@ -126,13 +126,7 @@ PlannedStage Model::State::next_stage(const PlannedStage& previous, const Reply&
 ProgramPtr Model::State::program_for(const PlannedStage& stage) {
   if (!stage.plan->has_free_sizes) return stage.plan->program;
   const ForkHold hold = begin_work();
-  return with_context([&] { return file; },
-                      [&] {
-                        ProgramPtr program = backend->resize(stage.plan->program, stage.sizes);
-                        if (limits_host_memory())
-                          check_host_memory(stage.results(), program->arena().bytes + program->workspace_bytes());
-                        return program;
-                      });
+  return with_context([&] { return file; }, [&] { return backend->resize(stage.plan->program, stage.sizes); });
 }
 
 KernelArchive Model::State::archive() {
@@ -193,16 +187,9 @@ PlanPtr Model::State::compile(const StageRequest& request, Tuned tuned, const Sa
            .carried = std::move(carried)});
   for (const Value output : stage.graph->outputs()) plan->results.push_back(output.sized_type());
   const PlannedStage planned{request, plan, trace->evaluate(request.arguments).value()};
-  const std::vector<TensorType> results = planned.results();
 
   with_context([&] { return file; },
-               [&, &graph = stage.graph] {
-                 // An output that is a constant would otherwise be made before it is refused.
-                 check_host_memory(results, 0);
-                 plan->program = make_program(planned, std::move(graph), sample);
-                 if (!plan->has_free_sizes && limits_host_memory())
-                   check_host_memory(results, plan->program->arena().bytes + plan->program->workspace_bytes());
-               });
+               [&, &graph = stage.graph] { plan->program = make_program(planned, std::move(graph), sample); });
   trace->seal();
   if (options.log && !is_specialised) options.log(LogLevel::debug, "a new plan: " + describe(*trace));
   return plan;
@@ -220,14 +207,6 @@ ProgramPtr Model::State::make_program(const PlannedStage& stage, std::unique_ptr
   }
   if (has_tuned_buckets_ && !plan.hides_sizes) tuning.bucket = plan.trace.get();
   return backend->compile_for_bucket(std::move(graph), rewrites, plan.hides_sizes, tuning);
-}
-
-void Model::State::check_host_memory(TensorTypes results, std::int64_t other_bytes) const {
-  if (!limits_host_memory()) return;
-  std::int64_t needed = other_bytes;
-  for (const TensorType& type : results) needed += byte_count(type);
-  if (needed > options.memory_limit)
-    failed("an inference needs {} bytes, and the memory limit is {}", needed, options.memory_limit);
 }
 
 }  // namespace inferfuse

@@ -72,6 +72,7 @@ struct Model::State {
   std::vector<TensorInfo> outputs;
   std::vector<Shape> built_shapes;
   RewriteOptions rewrites;
+  MemoryBudget host_memory;
   std::unique_ptr<Backend> backend;
   std::string device_name;
   /// How many keys for random numbers the contexts have taken.
@@ -83,9 +84,6 @@ struct Model::State {
   PlanPtr compile(const StageRequest& request, Tuned tuned, const Sampler& sample, const Lower& lower,
                   bool hides_sizes);
   ProgramPtr make_program(const PlannedStage& stage, std::unique_ptr<Graph> graph, const Sampler& sample);
-  bool limits_host_memory() const { return options.memory_limit > 0 && options.device != Device::cuda; }
-  /// Throws if the CPU would need more than the memory limit for these outputs and so many bytes beside them.
-  void check_host_memory(TensorTypes results, std::int64_t other_bytes) const;
 
   /// The keys of the plans that the model's engine was built for.
   std::set<std::string> built_for_;

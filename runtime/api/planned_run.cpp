@@ -20,7 +20,8 @@ ReadyStage PlannedRun::make_ready(const PlannedStage& stage) {
                         });
   };
   const auto resume = [this, stage](const Reply& reply, const PlacedTensors& inputs) {
-    return make_ready(model.next_stage(stage, reply, [&] { return memory.fetch(inputs); }, specialise));
+    return make_ready(model.next_stage(
+        stage, reply, [&] { return memory.fetch(inputs); }, specialise));
   };
   return {stage.plan->next, run_once, resume};
 }
@@ -39,8 +40,9 @@ PlacedTensors PlannedRun::execute(const PlannedStage& stage, const ProgramPtr& p
 PlacedTensors PlannedRun::run(PlacedTensors inputs, const FedInputs& fed) {
   ReadyStage first =
       make_ready(model.first_stage(types_of(inputs), fed, {specialise, [&] { return memory.fetch(inputs); }}));
-  return run_stages(model.onnx, std::move(first), std::move(inputs),
-                    [&](const PlacedTensor& x) { return memory.fetch(x); });
+  return run_stages(
+      model.onnx, std::move(first), std::move(inputs), [&](const PlacedTensor& x) { return memory.fetch(x); },
+      model.host_memory);
 }
 
 }  // namespace inferfuse

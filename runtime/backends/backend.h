@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "graph/rewriting/rewrite.h"
+#include "graph/support/memory_budget.h"
 #include "graph/tensors/layout.h"
 #include "graph/tensors/size_trace.h"
 #include "inferfuse/model.h"
@@ -143,12 +144,12 @@ class Backend {
 /// The ONNX nodes behind some origins, for messages.
 using OriginNamer = std::function<std::string(const Origins&)>;
 
-std::unique_ptr<Backend> make_cpu_backend(const Options& options, OriginNamer namer);
+std::unique_ptr<Backend> make_cpu_backend(const Options& options, OriginNamer namer, MemoryBudget budget = {});
 /// Throws, with the reason, if the GPU cannot be used. `engine` is absent for a model that came from none.
 std::unique_ptr<Backend> make_cuda_backend(const Options& options, OriginNamer namer,
                                            std::optional<KernelArchive> engine);
 /// Plans for the GPU that `options.target` names, and plays those plans on the host.
-std::unique_ptr<Backend> make_planning_backend(const Options& options, OriginNamer namer);
+std::unique_ptr<Backend> make_planning_backend(const Options& options, OriginNamer namer, MemoryBudget budget = {});
 
 inline void log(const Options& options, LogLevel level, std::string_view message) {
   if (options.log) options.log(level, message);

@@ -67,6 +67,11 @@ void PlanCache::forget(const PlanPtr& plan) {
   plans_.remove(plan);
 }
 
+void PlanCache::forget_buckets() {
+  const std::scoped_lock lock(mutex_);
+  plans_.remove_if([](const PlanPtr& plan) { return reach_of(*plan) != Reach::shape; });
+}
+
 std::vector<PlanPtr> PlanCache::plans_for_shapes() {
   const std::scoped_lock lock(mutex_);
   std::vector<PlanPtr> tuned;

@@ -74,6 +74,8 @@ class PlanCache {
   /// Of the threads that make the same request at once, one calls `make`.
   Match find_or_make(const StageRequest& request, Tuned at_least, const std::function<PlanPtr()>& make);
   void forget(const PlanPtr& plan);
+  /// Keeps only the plans that shapes have of their own.
+  void forget_buckets();
   std::vector<PlanPtr> plans_for_shapes();
 
  private:

@@ -2,16 +2,15 @@
 
 #include <algorithm>
 
-#include "kernels/cpu/weight_store.h"
-
 namespace inferfuse::cpu {
 
-DirectPatch::DirectPatch(const Routines& routines, Constant weights, int size)
-    : weights_(std::move(weights)),
+DirectPatch::DirectPatch(const Request& request, int size)
+    : budget_(request.weights.budget()),
+      weights_(*request.anchor->input(1).constant()),
       outputs_{weights_.type().shape.size() == 4 ? size : 1, size},
       taps_{outputs_.rows > 1 ? weights_.type().shape[2] : 1, weights_.type().shape.back()},
       channels_(weights_.type().shape[1]),
-      panels_(routines, taps_.rows * taps_.columns * channels_, weights_.type().shape[0]) {}
+      panels_(*request.target.routines, taps_.rows * taps_.columns * channels_, weights_.type().shape[0]) {}
 
 bool DirectPatch::prepare() const try {
   const std::scoped_lock lock(mutex_);
@@ -25,7 +24,7 @@ bool DirectPatch::prepare() const try {
   }
 
   const Tensor weights = weights_.value().cast(DataType::float32);
-  packed_ = allocate_aligned(panels_.size() * std::int64_t{sizeof(float)});
+  packed_ = budget_.allocate(panels_.size() * std::int64_t{sizeof(float)});
   auto* packed = reinterpret_cast<float*>(packed_.get());
   std::fill_n(packed, panels_.size(), 0.0F);
   for (std::int64_t panel = 0; panel < panels_.count(); ++panel) {
@@ -35,7 +34,7 @@ bool DirectPatch::prepare() const try {
     }
   }
   return true;
-} catch (const std::bad_alloc&) {
+} catch (const std::exception&) {
   return false;
 }
 

@@ -5,6 +5,7 @@
 
 #include "graph/ir/constant.h"
 #include "kernels/cpu/panels.h"
+#include "kernels/cpu/request.h"
 
 namespace inferfuse::cpu {
 
@@ -12,8 +13,9 @@ namespace inferfuse::cpu {
 /// never need it, so it packs its weights when it first does. It is thread-safe.
 class DirectPatch {
  public:
-  /// `weights` are [filters, channels, taps...] with one or two axes of taps. A patch has `size` outputs along each.
-  DirectPatch(const Routines& routines, Constant weights, int size);
+  /// The convolution's constant weights are [filters, channels, taps...] with one or two axes of taps. A patch has
+  /// `size` outputs along each.
+  DirectPatch(const Request& request, int size);
 
   /// Must precede convolve(). Returns false if memory ran out, since a helper thread cannot throw.
   bool prepare() const;
@@ -26,6 +28,7 @@ class DirectPatch {
   /// The pixels in a line under a patch.
   std::int64_t side() const { return outputs_.columns + taps_.columns - 1; }
 
+  MemoryBudget budget_;
   Constant weights_;
   /// Of a patch's outputs, and of the window.
   Extent outputs_;

@@ -76,7 +76,7 @@ class WinogradKernel final : public Kernel {
         epilogue_(Epilogue::with_finish(
             Assignment::of(request, request.output(channels_last(4))).transposed(channels_last(4)), routines_)),
         team_(request.target.threads, static_cast<double>(patches_ * ceil_div(panels_.size(), routines_.lanes))),
-        direct_(routines_, *request.anchor->input(1).constant(), size),
+        direct_(request, size),
         zeros_(channels_) {
     const Constant& weights = *request.anchor->input(1).constant();
     const Digest key = weights.digest().then(fmt::format("winograd {} {}", size, routines_.name));

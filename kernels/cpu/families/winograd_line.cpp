@@ -80,7 +80,7 @@ class WinogradLineKernel final : public Kernel {
             Assignment::of(request, request.output(channels_last(3))).transposed(channels_last(3)), routines_)),
         team_(request.target.threads, static_cast<double>(shape_[0] * cycles_ * window.dilation) *
                                           static_cast<double>(ceil_div(panels_.size(), routines_.lanes))),
-        direct_(routines_, *request.anchor->input(1).constant(), patch_size),
+        direct_(request, patch_size),
         zeros_(channels_) {
     const Constant& weights = *request.anchor->input(1).constant();
     const Digest key = weights.digest().then(fmt::format("winograd line {} {}", routines_.name, channels_));

@@ -30,8 +30,8 @@ const Routines* choose_routines() {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const Options& options, OriginNamer namer)
-      : namer_(std::move(namer)), cores_(process_cores()), spare_memory_(options.memory_limit > 0) {
+  CpuBackend(const Options& options, OriginNamer namer, MemoryBudget budget)
+      : namer_(std::move(namer)), cores_(process_cores()), weights_(std::move(budget)) {
     const int cores = cores_->count();
     const Routines* routines = choose_routines();
     target_ = {routines, options.threads > 0 ? std::min(options.threads, cores) : cores};
@@ -60,7 +60,7 @@ class CpuBackend final : public Backend {
   }
 
   std::unique_ptr<Executor> make_executor() override {
-    return cpu::make_executor(cores_, target_.threads, namer_, spare_memory_);
+    return cpu::make_executor(cores_, target_.threads, namer_, weights_.budget());
   }
 
  private:
@@ -73,7 +73,6 @@ class CpuBackend final : public Backend {
 
   OriginNamer namer_;
   std::shared_ptr<Cores> cores_;
-  bool spare_memory_;
   Target target_;
   WeightStore weights_;
 };
@@ -81,8 +80,8 @@ class CpuBackend final : public Backend {
 }  // namespace
 }  // namespace cpu
 
-std::unique_ptr<Backend> make_cpu_backend(const Options& options, OriginNamer namer) {
-  return std::make_unique<cpu::CpuBackend>(options, std::move(namer));
+std::unique_ptr<Backend> make_cpu_backend(const Options& options, OriginNamer namer, MemoryBudget budget) {
+  return std::make_unique<cpu::CpuBackend>(options, std::move(namer), std::move(budget));
 }
 
 }  // namespace inferfuse

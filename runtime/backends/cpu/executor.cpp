@@ -28,23 +28,23 @@ class Stopwatch {
 
 class CpuExecutor final : public Executor {
  public:
-  CpuExecutor(std::shared_ptr<Cores> cores, int threads, OriginNamer namer, bool spare_memory)
+  CpuExecutor(std::shared_ptr<Cores> cores, int threads, OriginNamer namer, MemoryBudget budget)
       : crew_(std::make_unique<Crew>(std::move(cores), threads)),
         threads_(threads),
         namer_(std::move(namer)),
-        spare_memory_(spare_memory),
-        blocks_(spare_memory) {}
+        budget_(std::move(budget)),
+        blocks_(budget_.is_limited()) {}
 
   std::vector<Tensor> run(const ProgramPtr& program, Tensors inputs) override {
     const Schedule& schedule = schedule_of(program);
-    std::vector<Tensor> outputs = bind(schedule, inputs);
+    Outputs outputs = bind(schedule, inputs);
     infer(schedule);
-    return outputs;
+    return std::move(outputs.tensors);
   }
 
   std::vector<double> time(const ProgramPtr& program, Tensors inputs, int iterations) override {
     const Schedule& schedule = schedule_of(program);
-    const std::vector<Tensor> outputs = bind(schedule, inputs);
+    const Outputs outputs = bind(schedule, inputs);
     std::vector<double> milliseconds(iterations);
     infer(schedule);
     Stopwatch stopwatch;
@@ -58,7 +58,7 @@ class CpuExecutor final : public Executor {
   std::vector<double> time_launches(const ProgramPtr& program, Tensors inputs) override {
     constexpr int rounds = 7;
     const Schedule& schedule = schedule_of(program);
-    const std::vector<Tensor> outputs = bind(schedule, inputs);
+    const Outputs outputs = bind(schedule, inputs);
     std::vector<std::array<double, rounds>> samples(schedule.steps.size());
     for (int round = 0; round < rounds; ++round) {
       Stopwatch stopwatch;
@@ -74,7 +74,7 @@ class CpuExecutor final : public Executor {
 
   void step(const ProgramPtr& program, Tensors inputs, const LaunchObserver& after_launch) override {
     const Schedule& schedule = schedule_of(program);
-    const std::vector<Tensor> outputs = bind(schedule, inputs);
+    const Outputs outputs = bind(schedule, inputs);
     launch_all(schedule, [&](std::size_t step) {
       after_launch(step, [&] {
         std::vector<Tensor> results;
@@ -99,30 +99,44 @@ class CpuExecutor final : public Executor {
     return true;
   }
 
+  std::shared_ptr<std::byte> allocate(std::int64_t bytes) override {
+    return budget_.charged(bytes, [&] { return Executor::allocate(bytes); });
+  }
+
  private:
+  /// They count against the limit until they are the caller's.
+  struct Outputs {
+    std::vector<MemoryBudget::Charge> charges;
+    std::vector<Tensor> tensors;
+  };
+
   static const Schedule& schedule_of(const ProgramPtr& program) { return dynamic_cast<const Schedule&>(*program); }
 
   /// Gives each of the program's buffers its address. Returns the outputs, which are yet to be filled.
-  std::vector<Tensor> bind(const Schedule& schedule, Tensors inputs) {
+  Outputs bind(const Schedule& schedule, Tensors inputs) {
     if (!std::ranges::equal(inputs, schedule.inputs, {}, type_of))
       failed("the inputs are not those that the plan was made for");
-    bind_arena(schedule);
-    for (std::size_t i = 0; i < inputs.size(); ++i) bind_input(i, inputs[i].bytes().data());
-    std::vector<Tensor> outputs;
+    Outputs outputs;
     for (const Schedule::Output& output : schedule.outputs) {
       const Layout& layout = output.place.layout;
-      outputs.push_back(blocks_.make_tensor({layout.element, layout.shape}));
-      bind_output(schedule, outputs.size() - 1, outputs.back().bytes().data());
+      const TensorType type{layout.element, layout.shape};
+      outputs.charges.push_back(budget_.charge(byte_count(type)));
+      outputs.tensors.push_back(blocks_.make_tensor(type));
     }
+    // Last, so that a run that is refused leaves no large arena behind.
+    bind_arena(schedule);
+    for (std::size_t i = 0; i < inputs.size(); ++i) bind_input(i, inputs[i].bytes().data());
+    for (std::size_t i = 0; i < outputs.tensors.size(); ++i)
+      bind_output(schedule, i, outputs.tensors[i].bytes().data());
     return outputs;
   }
 
   void bind_arena(const Schedule& schedule) {
-    if (!arena_ || arena_bytes_ < schedule.memory.bytes) {
-      const std::int64_t bytes =
-          arena_ && !spare_memory_ ? with_headroom(schedule.memory.bytes) : schedule.memory.bytes;
+    const std::int64_t needed = schedule.memory.bytes;
+    if (!arena_ || arena_bytes_ < needed) {
+      const std::int64_t bytes = arena_ && !budget_.is_limited() ? with_headroom(needed) : needed;
       arena_.reset();
-      arena_ = allocate_aligned(bytes);
+      arena_ = budget_.allocate(bytes);
       arena_bytes_ = bytes;
     }
     addresses_.clear();
@@ -168,7 +182,7 @@ class CpuExecutor final : public Executor {
   int threads_;
   int forks_ = 0;
   OriginNamer namer_;
-  bool spare_memory_;
+  MemoryBudget budget_;
   HostBlocks blocks_;
   std::shared_ptr<std::byte> arena_;
   std::int64_t arena_bytes_ = 0;
@@ -179,8 +193,8 @@ class CpuExecutor final : public Executor {
 }  // namespace
 
 std::unique_ptr<Executor> make_executor(std::shared_ptr<Cores> cores, int threads, OriginNamer namer,
-                                        bool spare_memory) {
-  return std::make_unique<CpuExecutor>(std::move(cores), threads, std::move(namer), spare_memory);
+                                        MemoryBudget budget) {
+  return std::make_unique<CpuExecutor>(std::move(cores), threads, std::move(namer), std::move(budget));
 }
 
 }  // namespace inferfuse::cpu

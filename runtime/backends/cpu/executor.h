@@ -5,8 +5,8 @@
 
 namespace inferfuse::cpu {
 
-/// Runs Schedules on up to `threads` of the cores. With `spare_memory` it holds only what a run needs.
+/// Runs Schedules on up to `threads` of the cores. Under a limit it holds no more than a run needs.
 std::unique_ptr<Executor> make_executor(std::shared_ptr<Cores> cores, int threads, OriginNamer namer,
-                                        bool spare_memory = false);
+                                        MemoryBudget budget = {});
 
 }  // namespace inferfuse::cpu

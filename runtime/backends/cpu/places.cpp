@@ -57,7 +57,8 @@ Operand Places::pack(const Constant& constant, const Layout& layout) {
     copy_elements(tensor->bytes().data(), Layout::dense(type_of(*tensor)), bytes.get(), layout);
     return bytes;
   };
-  return {layout, -1, weights_.find_or_make(key, make)};
+  return {layout, -1,
+          weights_.find_or_make(key, [&] { return weights_.budget().charged(bytes_spanned(layout), make); })};
 }
 
 Operand Places::own_place(Value value, const Axes& order) {

@@ -59,6 +59,7 @@ ProgramPtr Resizable::at(const SizeValues& sizes, WeightStore& weights) const {
 std::shared_ptr<const Schedule> Resizable::merged_with(const Schedule& varying) const {
   const auto whole = std::make_shared<Schedule>();
   whole->graphs = {fixed_->graphs[0], varying.graphs[0]};
+  whole->charges = {fixed_->charges[0], varying.charges[0]};
   whole->inputs.assign(varying.inputs.begin(), varying.inputs.begin() + std::ssize(parts_.varying.inputs));
 
   whole->steps.reserve(fixed_->steps.size() + varying.steps.size());

@@ -302,6 +302,9 @@ std::shared_ptr<Schedule> make_schedule(std::shared_ptr<const Graph> graph, cons
   std::shared_ptr<Schedule> schedule =
       Scheduler(*graph, target, weights, around ? std::move(*around) : alone(*graph)).take();
   schedule->graphs = {std::move(graph)};
+  // About what a launch takes on the heap, with its share of the graph.
+  constexpr std::int64_t launch_bytes = 8 << 10;
+  schedule->charges = {weights.budget().charge(std::ssize(schedule->steps) * launch_bytes)};
   return schedule;
 }
 

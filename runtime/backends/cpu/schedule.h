@@ -31,6 +31,8 @@ struct Schedule final : Program {
   std::vector<std::shared_ptr<const Launch>> steps;
   std::vector<Output> outputs;
   ArenaPlan memory;
+  /// For its launches and graphs.
+  std::vector<MemoryBudget::Charge> charges;
 
   std::vector<LaunchInfo> launches() const override;
   ArenaPlan arena() const override { return memory; }

@@ -33,8 +33,8 @@ Target find_target(const std::string& name) {
 
 class PlanningBackend final : public GpuBackend {
  public:
-  PlanningBackend(const Options& options, OriginNamer namer)
-      : GpuBackend(options, std::move(namer), find_target(options.target)) {}
+  PlanningBackend(const Options& options, OriginNamer namer, MemoryBudget budget)
+      : GpuBackend(options, std::move(namer), find_target(options.target)), budget_(std::move(budget)) {}
 
   std::string name() const override { return options().target + " (planned on the host)"; }
 
@@ -45,12 +45,15 @@ class PlanningBackend final : public GpuBackend {
     program.adopt(std::move(kernels));
   }
 
-  std::unique_ptr<GpuExecutor> make_plain_executor() override { return make_playing_executor(); }
+  std::unique_ptr<GpuExecutor> make_plain_executor() override { return make_playing_executor(budget_); }
+
+  MemoryBudget budget_;
 };
 
 }  // namespace
 }  // namespace inferfuse::cuda
 
-std::unique_ptr<inferfuse::Backend> inferfuse::make_planning_backend(const Options& options, OriginNamer namer) {
-  return std::make_unique<cuda::PlanningBackend>(options, std::move(namer));
+std::unique_ptr<inferfuse::Backend> inferfuse::make_planning_backend(const Options& options, OriginNamer namer,
+                                                                     MemoryBudget budget) {
+  return std::make_unique<cuda::PlanningBackend>(options, std::move(namer), std::move(budget));
 }

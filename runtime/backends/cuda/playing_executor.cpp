@@ -93,6 +93,8 @@ class HostArena {
 
 class HostExecutor final : public GpuExecutor {
  public:
+  explicit HostExecutor(MemoryBudget budget) : budget_(std::move(budget)) {}
+
   std::vector<Tensor> run(const ProgramPtr& program, Tensors inputs) override {
     enqueued_ = alarm_ = false;
     return play(*SizedProgram::of(program), inputs, alarm_);
@@ -129,7 +131,8 @@ class HostExecutor final : public GpuExecutor {
   CopyTimes time_copies(const ProgramPtr&, Tensors) override { refuse_timing(); }
 
  private:
-  static std::vector<Tensor> play(const SizedProgram& sized, Tensors inputs, bool& alarm) {
+  std::vector<Tensor> play(const SizedProgram& sized, Tensors inputs, bool& alarm) const {
+    const MemoryBudget::Charge charge = budget_.charge(sized.arena().bytes);
     const Schedule& schedule = sized.program->schedule;
     HostArena arena(sized, inputs, alarm);
     try {
@@ -145,12 +148,15 @@ class HostExecutor final : public GpuExecutor {
     invalid("a plan for a target cannot be timed: that takes the GPU itself");
   }
 
+  MemoryBudget budget_;
   bool alarm_ = false;
   bool enqueued_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<GpuExecutor> make_playing_executor() { return std::make_unique<HostExecutor>(); }
+std::unique_ptr<GpuExecutor> make_playing_executor(MemoryBudget budget) {
+  return std::make_unique<HostExecutor>(std::move(budget));
+}
 
 }  // namespace inferfuse::cuda

@@ -75,6 +75,6 @@ class GpuExecutor : public Executor {
 /// Unless it must `spare_memory`, an arena that grows with free sizes takes more than it needs, and so grows seldom.
 std::unique_ptr<GpuExecutor> make_cuda_executor(std::shared_ptr<Gpu> gpu, bool spare_memory = false);
 /// Plays the programs on the host.
-std::unique_ptr<GpuExecutor> make_playing_executor();
+std::unique_ptr<GpuExecutor> make_playing_executor(MemoryBudget budget = {});
 
 }  // namespace inferfuse::cuda

@@ -55,8 +55,7 @@ struct Options {
   bool fallback = true;
   /// Host threads; 0 means one per available core.
   int threads = 0;
-  /// The most bytes of GPU memory that the model's weights and all its contexts may hold; 0 means no limit. On the CPU
-  /// it limits the activations and the outputs of each inference.
+  /// The most bytes of its device's memory that the model's weights, plans and contexts may hold; 0 means no limit.
   std::int64_t memory_limit = 0;
   /// The most bytes of scratch memory that any one GPU kernel may use.
   std::int64_t workspace_limit = std::int64_t{256} << 20;

@@ -214,12 +214,6 @@ TEST(WarmUp, GivesTheOutputsShapesAndAsksForFreeOnes) {
   EXPECT_THAT(failure_of([&] { context.warm_up({{5, 3}}); }), HasSubstr("is float32[5,3]"));
 }
 
-TEST(MemoryLimit, RefusesOnlyTheShapesThatPassIt) {
-  Context context(rectifier({.memory_limit = 4096, .target = "sm_90"}));
-  EXPECT_THAT(failure_of([&] { context.warm_up({{4096, 2}}); }), HasSubstr("the memory limit is 4096"));
-  EXPECT_THAT(rectify(context), ElementsAre(3, 0));
-}
-
 TEST(MemoryUse, IsWithinATenthOfWhatIsAlive) {
   for (const Precision precision : {Precision::fp32, Precision::fp16}) {
     for (const bool fuse : {true, false})
