@@ -228,6 +228,7 @@ void bind_model(nb::module_& module) {
       .def("inputs", [](const Model& model) { return describe_tensors(model.inputs()); })
       .def("optional_inputs", [](const Model& model) { return describe_tensors(model.optional_inputs()); })
       .def("outputs", [](const Model& model) { return describe_tensors(model.outputs()); })
+      .def("files", &Model::files)
       .def("device_name", &Model::device_name)
       .def("precision", &Model::precision)
       .def("save_engine", &Model::save_engine, nb::call_guard<WithoutGil>());

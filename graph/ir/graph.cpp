@@ -121,6 +121,7 @@ std::unique_ptr<Graph> Graph::with_sizes(const SizeMap& map) const {
     link(twin, copies_of(node.inputs_));
   }
   copy->inputs_ = copies_of(inputs_);
+  copy->coordinate_outputs_ = coordinate_outputs_;
   copy->set_outputs(copies_of(outputs()));
   return copy;
 }

@@ -109,6 +109,9 @@ class Graph {
   /// Applies `op`, after its shape rule has checked the inputs. Constant inputs, or empty results, give constants.
   Values add(OperatorPtr op, Values inputs);
   void set_outputs(Values outputs);
+  /// The positions of the outputs that a later graph takes as coordinates: see graph/numerics/roles.h.
+  void set_coordinate_outputs(std::vector<std::size_t> numbers) { coordinate_outputs_ = std::move(numbers); }
+  const std::vector<std::size_t>& coordinate_outputs() const { return coordinate_outputs_; }
   /// Makes a node that takes no values the graph's last input. Whoever runs the graph then provides its one result.
   void make_input(Node& node);
 
@@ -152,6 +155,7 @@ class Graph {
   std::list<Node>::iterator cursor_;
   Node sink_;
   Values inputs_;
+  std::vector<std::size_t> coordinate_outputs_;
   Origins origins_;
   std::int64_t next_serial_ = 0;
 };

@@ -28,7 +28,13 @@ bool is_shallow(const Node& product) {
   constexpr std::int64_t most_terms = 8;
   const Sizes& right = product.input(1).sizes();
   if (product.as<ConvTranspose>() != nullptr) return right[0] <= most_terms;
-  if (product.as<Conv>() == nullptr) return right.rbegin()[1].is_constant() && right.rbegin()[1] <= most_terms;
+  if (product.as<Conv>() == nullptr) {
+    // A spline makes points from a few dozen others.
+    constexpr std::int64_t most_points = 128;
+    const auto is_small = [](const Size& size, std::int64_t most) { return size.is_constant() && size <= most; };
+    const bool mixes_points = is_small(right.back(), 3) && product.input(1).constant() == nullptr;
+    return is_small(right.rbegin()[1], mixes_points ? most_points : most_terms);
+  }
   return product.as<Conv>()->groups == 1 && element_count(right) <= most_terms * right[0];
 }
 
@@ -38,11 +44,6 @@ bool is_float64_product(const Node& node) { return is_product(node) && node.outp
 bool only_moves(const Node& node) {
   return node.as<View>() != nullptr || node.as<Concat>() != nullptr || node.as<Pad>() != nullptr ||
          node.as<Gather>() != nullptr || node.as<Resample>() != nullptr;
-}
-
-/// A few columns of a detector's large result are no reason to widen all of it.
-bool is_thin_slice(const Node& node) {
-  return node.as<Slice>() != nullptr && 8 * element_count(node.output().sizes()) < element_count(node.input(0).sizes());
 }
 
 bool takes_coordinate(const Step& step) {
@@ -69,6 +70,7 @@ void add_coordinate_operands(const Node& node, ValueSet& found) {
 
 /// Adds to `found` what its members, and the graph's own angles, indices and boxes, are computed from.
 void trace_coordinates(const Graph& graph, ValueSet& found) {
+  for (const std::size_t number : graph.coordinate_outputs()) found.insert(graph.outputs().at(number));
   for (const Node& node : graph.nodes() | std::views::reverse) {
     if (const auto* fused = node.as<Fused>()) {
       ValueSet inner;
@@ -86,7 +88,7 @@ void trace_coordinates(const Graph& graph, ValueSet& found) {
     } else if (node.as<Sample>() != nullptr || node.as<PoolRegions>() != nullptr) {
       found.insert(node.input(1));
       if (found.contains(node.output())) found.insert(node.input(0));
-    } else if (found.contains(node.output()) && !is_thin_slice(node) &&
+    } else if (found.contains(node.output()) &&
                (only_moves(node) || node.as<Reduce>() != nullptr || node.as<Cumulative>() != nullptr ||
                 (is_product(node) && is_shallow(node) && !is_float64_product(node)))) {
       for (const Value input : node.inputs()) {

@@ -17,9 +17,12 @@ std::vector<SizedType> Pad::infer(SizedTypes inputs) const {
   if (before.size() != result.shape.size() || after.size() != result.shape.size()) {
     invalid("the padding {} does not have the rank of {}", attributes(), to_string(result.shape));
   }
-  // element_count refuses amounts that are negative or could overflow.
   for (std::size_t axis = 0; axis < before.size(); ++axis) {
-    result.shape[axis] += element_count(std::array{before[axis]}) + element_count(std::array{after[axis]});
+    for (const Size& amount : {before[axis], after[axis]}) {
+      // element_count refuses amounts that are negative or could overflow. For a free one it would guard against 0.
+      result.shape[axis] += amount.is_constant() || amount < 0 ? element_count(std::array{amount})
+                                                               : element_count(std::array{amount + 1}) - 1;
+    }
   }
   return {result};
 }

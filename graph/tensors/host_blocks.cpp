@@ -14,6 +14,9 @@ constexpr std::int64_t least_bytes = 1 << 20;
 constexpr std::size_t max_spares = 8;
 constexpr std::int64_t max_spare_bytes = std::int64_t{1} << 30;
 
+/// The next result may be a little larger, and pages cost nothing until they are touched.
+std::int64_t room_for(std::int64_t bytes) { return bytes + bytes / 4; }
+
 }  // namespace
 
 struct HostBlocks::Spares {
@@ -26,7 +29,7 @@ struct HostBlocks::Spares {
   std::list<Tensor> take(std::int64_t bytes) {
     const std::unique_lock lock(mutex, std::try_to_lock);
     if (!lock) return {};
-    const auto fits = [&](const Tensor& block) { return block.size() >= bytes && block.size() <= 2 * bytes; };
+    const auto fits = [&](const Tensor& block) { return block.size() >= bytes && block.size() <= 2 * room_for(bytes); };
     std::list<Tensor> taken;
     if (const auto found = std::ranges::find_if(blocks, fits); found != blocks.end())
       taken.splice(taken.end(), blocks, found);
@@ -50,8 +53,7 @@ Tensor HostBlocks::make_tensor(const TensorType& type) {
   const std::int64_t bytes = byte_count(type);
   if (bytes < least_bytes || !spares_) return {type.element, type.shape, allocate_aligned(bytes)};
   std::list<Tensor> block = spares_->take(bytes);
-  // The next result may be a little larger, and pages cost nothing until they are touched.
-  const std::int64_t room = bytes + bytes / 4;
+  const std::int64_t room = room_for(bytes);
   if (block.empty()) block.emplace_back(DataType::uint8, Shape{room}, allocate_aligned(room));
   std::byte* elements = block.front().bytes().data();
   auto release = [block = std::move(block), spares = std::weak_ptr(spares_)](std::byte* /*elements*/) mutable {

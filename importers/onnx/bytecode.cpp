@@ -7,6 +7,7 @@
 #include "importers/onnx/appended_lists.h"
 #include "importers/onnx/assembler.h"
 #include "importers/onnx/control_flow.h"
+#include "importers/onnx/coordinate_slots.h"
 #include "importers/onnx/limits.h"
 #include "importers/onnx/loop_building.h"
 #include "importers/onnx/operator_table.h"
@@ -84,6 +85,7 @@ class BytecodeBuilder {
     bytecode_.outputs = add_graph(file_.graph, {&file_.opsets}, bytecode_.inputs);
     for (const Slot output : bytecode_.outputs) assembler_.keep_until_here(output);
     assembler_.check_gaps();
+    mark_coordinate_slots(bytecode_);
     return std::move(bytecode_);
   }
 

@@ -69,6 +69,8 @@ struct SlotInfo {
   /// The first and the last instruction before which its contents may still be needed.
   std::size_t live_from = 0;
   std::size_t live_to = 0;
+  /// Whether its floats may end up in an angle, a position or a box.
+  bool may_be_coordinate = false;
 };
 
 struct Bytecode {

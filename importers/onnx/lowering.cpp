@@ -234,7 +234,21 @@ class Lowering {
     return live;
   }
 
+  std::vector<std::size_t> coordinates_among(const Values& outputs) const {
+    std::set<Value> coordinates;
+    for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
+      if (bytecode_.slots[slot].may_be_coordinate)
+        coordinates.insert(slots_[slot].tensors.begin(), slots_[slot].tensors.end());
+    }
+    std::vector<std::size_t> numbers;
+    for (std::size_t number = 0; number < outputs.size(); ++number) {
+      if (is_floating(outputs[number].element()) && coordinates.contains(outputs[number])) numbers.push_back(number);
+    }
+    return numbers;
+  }
+
   Stage finish(Values outputs, std::shared_ptr<const Handover> next) {
+    if (next != nullptr || progress_.loop != nullptr) graph_->set_coordinate_outputs(coordinates_among(outputs));
     graph_->set_outputs(std::move(outputs));
     graph_->erase_unused();
     graph_->set_origins({});

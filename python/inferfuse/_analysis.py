@@ -41,7 +41,12 @@ def profile(
     html: str | os.PathLike[str] | None = None,
 ) -> Report:
     """Times the model fused and unfused, and with `libraries` on cuDNN and cuBLASLt too. `html` gets the page."""
-    formats = _core.profile(*_subject(model, inputs), iterations, libraries)
+    subject = _subject(model, inputs)
+    if html is not None and Path(html).exists():
+        for source in map(Path, model._core.files()):
+            if source.exists() and source.samefile(html):
+                raise InvalidError(f"writing {html} would replace the model's own file {source}")
+    formats = _core.profile(*subject, iterations, libraries)
     if html is not None:
         _write_whole(Path(html), formats["html"])
     return Report(formats)

@@ -6,7 +6,7 @@
 #include "importers/onnx/random_key.h"
 #include "runtime/api/carrying_run.h"
 #include "runtime/api/planned_run.h"
-#include "runtime/api/shape_walk.h"
+#include "runtime/api/shape_grid.h"
 
 namespace inferfuse {
 namespace {
@@ -203,19 +203,23 @@ NamedTensors Context::run(const NamedTensors& inputs) {
 }
 
 void Context::run(const InputViews& inputs, const OutputViews& outputs) {
-  state_->run(state_->checked(inputs), [&](TensorTypes) -> const OutputViews& { return outputs; }, std::nullopt);
+  state_->run(
+      state_->checked(inputs), [&](TensorTypes) -> const OutputViews& { return outputs; }, std::nullopt);
 }
 
 void Context::run_making_outputs(const InputViews& inputs, const OutputMaker& make_outputs) {
-  state_->run(state_->checked(inputs), [&](TensorTypes types) { return ask(make_outputs, types); }, std::nullopt);
+  state_->run(
+      state_->checked(inputs), [&](TensorTypes types) { return ask(make_outputs, types); }, std::nullopt);
 }
 
 void Context::enqueue(const InputViews& inputs, const OutputViews& outputs, void* stream) {
-  state_->run(state_->checked(inputs), [&](TensorTypes) -> const OutputViews& { return outputs; }, stream);
+  state_->run(
+      state_->checked(inputs), [&](TensorTypes) -> const OutputViews& { return outputs; }, stream);
 }
 
 void Context::enqueue_making_outputs(const InputViews& inputs, const OutputMaker& make_outputs, void* stream) {
-  state_->run(state_->checked(inputs), [&](TensorTypes types) { return ask(make_outputs, types); }, stream);
+  state_->run(
+      state_->checked(inputs), [&](TensorTypes types) { return ask(make_outputs, types); }, stream);
 }
 
 void Context::wait() {
@@ -246,7 +250,10 @@ std::vector<Shape> Context::warm_up(const std::vector<Shape>& shapes, const std:
 }
 
 std::vector<Shape> Context::warm_up_on(const NamedTensors& inputs) {
-  return shapes_of(types_of(state_->run_stages(state_->checked(inputs), Specialise::yes)));
+  const Feed<Tensor> feed = state_->checked(inputs);
+  // First, since a shape that has plans of its own visits no bucket.
+  state_->run_stages(feed, Specialise::no);
+  return shapes_of(types_of(state_->run_stages(feed, Specialise::yes)));
 }
 
 std::vector<Shape> Context::warm_up_range(const std::vector<ShapeRange>& ranges) {
@@ -254,9 +261,12 @@ std::vector<Shape> Context::warm_up_range(const std::vector<ShapeRange>& ranges)
   Model::State& model = *state_->model;
   std::vector<Shape> largest_outputs;
   std::set<PlanPtr> plans;
-  walk_shapes(model.inputs, ranges, [&](const std::vector<Shape>& shapes) {
-    const Feed<TensorType> types =
-        state_->naming_file([&] { return check_shapes(model.declared_inputs(), shapes, {}); });
+  const auto types_for = [&](const std::vector<Shape>& shapes) {
+    return state_->naming_file([&] { return check_shapes(model.declared_inputs(), shapes, {}); });
+  };
+  const ShapeGrid grid(model.inputs, ranges);
+  grid.walk([&](const std::vector<Shape>& shapes) {
+    const Feed<TensorType> types = types_for(shapes);
     const PlanPtr plan =
         model.first_stage(types.items, types.fed, {Specialise::to_bucket, [&] { return made_up(types).items; }}).plan;
     if (!plans.insert(plan).second) return;
@@ -268,6 +278,19 @@ std::vector<Shape> Context::warm_up_range(const std::vector<ShapeRange>& ranges)
     const PlacedTensors outputs = state_->run_stages(made_up(types), Specialise::to_bucket);
     if (plans.size() == 1) largest_outputs = shapes_of(types_of(outputs));
   });
+  if (std::ranges::none_of(plans, [](const PlanPtr& plan) { return plan->next != nullptr; })) return largest_outputs;
+
+  // Only a run shows which plans its later stages take.
+  constexpr std::size_t most_runs = 500;
+  std::map<std::set<Digest>, std::size_t> routes;
+  const auto route_of = [&](const std::vector<Shape>& shapes) {
+    std::deque<StageRun> stages;
+    state_->run_stages(made_up(types_for(shapes)), Specialise::to_bucket, &stages);
+    std::set<Digest> route;
+    for (const StageRun& stage : stages) route.insert(stage.plan->identity);
+    return routes.try_emplace(std::move(route), routes.size()).first->second;
+  };
+  grid.bisect(route_of, most_runs);
   return largest_outputs;
 }
 

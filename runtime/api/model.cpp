@@ -84,6 +84,7 @@ std::uint64_t any_seed() {
 Model::State::State(ModelSource source)
     : file(std::move(source.name)),
       files(std::move(source.files)),
+      is_engine(source.kernels.has_value()),
       options(std::move(source.options)),
       settings{options.precision.value_or(Precision::fp32),
                options.fuse,
@@ -142,6 +143,11 @@ Model ModelSource::open() && {
 
 void Model::save_engine(const std::filesystem::path& file) const {
   const ForkHold hold = state_->begin_work();
+  // An engine holds all of the engine that it came from.
+  for (const std::filesystem::path& source : state_->is_engine ? std::vector<std::filesystem::path>() : files()) {
+    if (std::error_code ignored; equivalent(file, source, ignored))
+      invalid("writing {} would replace the model's own file {}", file.string(), source.string());
+  }
   const Engine engine{state_->onnx.bytes(), state_->settings, state_->archive(), state_->example_shapes()};
   with_context([&] { return file.string(); }, [&] { write_engine(file, engine); });
 }

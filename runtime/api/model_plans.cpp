@@ -118,6 +118,9 @@ PlannedStage Model::State::next_stage(const PlannedStage& previous, const Reply&
     stage.key = stage.key.then(part);
     add_inputs(stage, reply.new_inputs);
   }
+  // The next request will bring another count.
+  if (specialise == Specialise::yes && (is_sizes || previous.plan->tuned != Tuned::for_shape))
+    specialise = Specialise::to_bucket;
   return find_or_compile(
       std::move(stage), {specialise, sample}, [&](SizeTrace& trace) { return onnx.resume(reply, &trace, is_sizes); },
       previous.plan->hides_sizes || (reply.answer && !is_sizes));

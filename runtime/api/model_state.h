@@ -63,6 +63,7 @@ struct Model::State {
 
   std::string file;
   std::vector<std::filesystem::path> files;
+  bool is_engine;
   Options options;
   /// As asked for, whatever the device makes of them.
   EngineSettings settings;

@@ -142,6 +142,7 @@ class Rebuilder {
       if (use.in_place) outputs[use.ends.output] = memory_.at(stage.graph->outputs()[use.ends.output]);
     }
     graph_->set_outputs(std::move(outputs));
+    graph_->set_coordinate_outputs(stage.graph->coordinate_outputs());
     graph_->erase_unused();
     graph_->set_origins({});
     return std::move(graph_);

@@ -97,11 +97,15 @@ CUresult execute(CUgraphNode_st& node) {
 CUresult submit_node(CUstream stream, CUgraphNode_st node) {
   const Lock lock;
   const auto found = captures.find(stream);
-  if (found == captures.end() || found->second.graph == nullptr) return execute(node);
+  const float milliseconds = node.arguments[0] == nullptr ? fake_driver().library_milliseconds : 1;
+  if (found == captures.end() || found->second.graph == nullptr) {
+    if (!fake_driver().runs_kernels && !node.work) shared().clock_milliseconds += milliseconds;
+    return execute(node);
+  }
   Capture& capture = found->second;
   float start = 0;
   for (const CUgraphNode_st* earlier : capture.frontier) start = std::max(start, earlier->end);
-  node.end = start + (node.arguments[0] == nullptr ? fake_driver().library_milliseconds : 1);
+  node.end = start + milliseconds;
   node.before = {capture.frontier.begin(), capture.frontier.end()};
   return give(&capture.frontier, std::vector{&capture.graph->nodes.emplace_back(std::move(node))});
 }

@@ -83,6 +83,25 @@ TEST_F(WithFakeLibraries, AChoiceOfTheirsOutlivesThem) {
   EXPECT_EQ(kernel_of(load(product)), "cublaslt fused #1");
 }
 
+TEST_F(WithFakeLibraries, AsRivalsAreTunedAndRunWithoutACapture) {
+  driver.library_milliseconds = 0.5;
+  const std::string layers = R"(g (float[64,64] a, float[64,64] b) => (float[64,64] y) {
+    s = Softmax(a)  p = MatMul(s, b)  y = Softmax(p) })";
+  Context context(load(layers));
+  context.warm_up();
+  EXPECT_EQ(context.kernels().at(1).implementation, "cublaslt fused #1");
+
+  // The graph after the library's launch takes the caller's output.
+  constexpr std::int64_t bytes = 64 * 64 * 4;
+  const cuda::DeviceMemory memory = cuda::Gpu::open(0)->allocate(2 * bytes);
+  const TensorView<const void> input{DataType::float32, {64, 64}, memory.get(), Location::device};
+  driver.launches.clear();
+  context.run({input, input}, {{DataType::float32, {64, 64}, memory.get() + bytes, Location::device}});
+  ASSERT_EQ(driver.launches.size(), 3);
+  EXPECT_THAT(driver.launches[2], testing::Contains(memory.get() + bytes));
+  EXPECT_EQ(driver.captures, 0);
+}
+
 TEST_F(WithFakeLibraries, TheirAbsenceIsAnErrorOnlyIfTheyWereAskedFor) {
   driver.library_version = 110000;
   kernel_of(load(product));

@@ -1,6 +1,7 @@
 #include "importers/onnx/operators/pooling.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "graph/operators/pool.h"
 #include "importers/onnx/formulas.h"
@@ -17,11 +18,16 @@ enum class Counted : std::uint8_t { none, declared, all };
 Pool read_pool(const Call& call, Pool::Kind kind, Counted counted) {
   const Sizes& input = call.input(0).sizes();
   Pool pool(kind, read_window(call, call.integers("kernel_shape"), input));
+  // SAME's padding fits the last window already.
+  const bool rounds_up = call.flag("ceil_mode") && !read_auto_pad(call).starts_with("SAME");
   for (std::size_t index = 0; index < pool.window.size(); ++index) {
     WindowAxis& axis = pool.window[index];
     const std::int64_t declared_after = axis.pad_after;
     const Size end = axis.pad_before + input[index + 2];
-    if (call.flag("ceil_mode")) {
+    if (rounds_up && !end.is_constant() && axis.pad_after + axis.stride <= axis.span()) {
+      // No window can start in the padding, so the most that any size needs serves them all.
+      axis.pad_after += axis.stride - 1;
+    } else if (rounds_up) {
       const Size slack = end + axis.pad_after - axis.span();
       Size last_start = round_up(slack, axis.stride);
       // The last window must not start in the padding at the end.
@@ -64,6 +70,11 @@ Value locate_maxima(Value x, const Window& window, bool column_major) {
 }
 
 Values lower_max_pool(Call& call) {
+  if (!call.wants_output(1) && is_floating(call.input(0).element())) {
+    const Shape kernel = call.integers("kernel_shape");
+    if (const auto padded = pad_outside_window(call, kernel, call.input(0), -std::numeric_limits<double>::infinity()))
+      return {apply(Pool(Pool::Kind::max, read_explicit_window(call, kernel)), {*padded})};
+  }
   const Pool pool = read_pool(call, Pool::Kind::max, Counted::none);
   const Value y = apply(pool, {call.input(0)});
   if (!call.wants_output(1)) return {y};

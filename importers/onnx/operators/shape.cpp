@@ -135,6 +135,10 @@ Value slice_axis(Value x, std::int64_t axis, Size start, Size end, std::int64_t 
   step = std::clamp<Size>(step, -extent, extent).pin();
   // As in ONNX Runtime, the largest integer stands for the far end in either direction.
   if (step < 0 && (end == INT64_MAX || end == INT32_MAX)) end = -extent - 1;
+  // Exporters say "past the first" with nearly the least integer. Adding a free size to that would pin it.
+  for (Size* bound : {&start, &end}) {
+    if (bound->is_constant() && *bound < INT64_MIN / 2) *bound = -extent - 1;
+  }
   const Size last = step > 0 ? extent : extent - 1;
   start = std::clamp<Size>(start < 0 ? start + extent : start, 0, last);
   end = std::clamp<Size>(end < 0 ? end + extent : end, step > 0 ? 0 : -1, last);

@@ -1,9 +1,32 @@
 #include "importers/onnx/operators/window.h"
 
+#include <algorithm>
+
 #include "graph/operators/convolution.h"
+#include "graph/operators/pad.h"
 #include "importers/onnx/formulas.h"
 
 namespace inferfuse::importer {
+namespace {
+
+/// The part of so much automatic padding that comes first.
+Size first_part(const Size& total, const std::string& mode) {
+  return mode == "SAME_LOWER" ? total - total / 2 : total / 2;
+}
+
+/// Whether SAME starts the window at the same place for all extents. Padding that no window reaches does no harm, so
+/// the most that any extent needs then serves them all.
+bool starts_alike(const WindowAxis& axis, const std::string& mode) {
+  return first_part(std::max<std::int64_t>(axis.span() - axis.stride, 0), mode) == first_part(axis.span() - 1, mode);
+}
+
+/// Whether SAME pads a free extent by its remainder over the stride.
+bool follows_remainder(const WindowAxis& axis, const Size& extent) {
+  return !extent.is_constant() && axis.pad_before + axis.pad_after == 0 && extent.known_divisor() % axis.stride != 0 &&
+         extent > 0;
+}
+
+}  // namespace
 
 std::string read_auto_pad(const Call& call) {
   std::string mode = call.text("auto_pad", "");
@@ -36,11 +59,41 @@ Window read_window(const Call& call, const Shape& kernel, const Sizes& input) {
     WindowAxis& axis = window[index];
     const WindowAxis given = axis;
     const Size extent = input[index + 2];
+    if (mode != "VALID" && starts_alike(axis, mode) && follows_remainder(axis, extent)) {
+      axis.pad_before = first_part(axis.span() - 1, mode).pin();
+      axis.pad_after = axis.span() - 1 - axis.pad_before;
+      continue;
+    }
     axis = mode == "VALID" ? WindowAxis{axis.size, axis.stride, axis.dilation}
                            : padded_to_fit(axis, extent, ceil_div(extent, axis.stride), mode == "SAME_LOWER");
     if (given.pad_before + given.pad_after != 0 && given != axis) invalid("its pads contradict auto_pad={}", mode);
   }
   return window;
+}
+
+std::optional<Value> pad_outside_window(const Call& call, const Shape& kernel, Value x, double filler) {
+  const std::string mode = read_auto_pad(call);
+  if (!mode.starts_with("SAME") || x.rank() != std::ssize(kernel) + 2) return std::nullopt;
+  const Window window = read_explicit_window(call, kernel);
+  Sizes before(x.rank());
+  Sizes after(x.rank());
+  Size remainders = 0;
+  for (std::size_t index = 0; index < window.size(); ++index) {
+    const WindowAxis& axis = window[index];
+    const Size extent = x.sizes()[index + 2];
+    if (axis.pad_before + axis.pad_after != 0) return std::nullopt;
+    if (!starts_alike(axis, mode) && follows_remainder(axis, extent)) remainders += extent % axis.stride;
+    Size total = (ceil_div(extent, axis.stride) - 1) * axis.stride + axis.span() - extent;
+    if (axis.span() < axis.stride) total = larger(total, 0);
+    before[index + 2] = first_part(total, mode);
+    after[index + 2] = total - before[index + 2];
+  }
+  const auto is_free_pad = [](const Node& node) { return node.as<Pad>() != nullptr && node.op()->has_free_sizes(); };
+  // After the first remainder none is asked about, or the plans would double with each layer.
+  if (remainders.is_constant() || (std::ranges::none_of(x.graph().nodes(), is_free_pad) && remainders == 0) ||
+      element_count(x.sizes()) == 0)
+    return std::nullopt;
+  return apply(Pad(before, after), {x, scalar_like(x, filler)});
 }
 
 Shape read_kernel(const Call& call, Value weights) {

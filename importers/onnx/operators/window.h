@@ -14,6 +14,9 @@ Window read_explicit_window(const Call& call, const Shape& kernel);
 
 /// Likewise, but also with `auto_pad`, for an input that is [batch, channels, spatial...].
 Window read_window(const Call& call, const Shape& kernel, const Sizes& input);
+/// Where SAME pads free sizes by their remainders, this gives `x` with that padding, for read_explicit_window()'s
+/// window. It costs a copy, but one plan serves all remainders. Absent where read_window() needs no plan for each.
+std::optional<Value> pad_outside_window(const Call& call, const Shape& kernel, Value x, double filler);
 
 /// The spatial sizes of the weights, which `kernel_shape` may only repeat.
 Shape read_kernel(const Call& call, Value weights);

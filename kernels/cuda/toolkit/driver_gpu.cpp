@@ -134,7 +134,7 @@ class DriverGpu final : public Gpu {
 
   void patch(const Recording& recording, std::size_t position, const Launch& launch) override {
     const Current current(context_);
-    patch_graph(*static_cast<const RecordedGraph*>(recording.handle.get()), position, launch);
+    patch_graph(*static_cast<const RecordedParts*>(recording.handle.get()), position, launch);
   }
 
   std::unique_ptr<Stream> open_stream() override {

@@ -57,7 +57,40 @@ RecordedGraph build_graph(std::span<const Launch> launches, const SharedContext&
   return built;
 }
 
-void patch_graph(const RecordedGraph& recorded, std::size_t position, const Launch& launch) {
+RecordedGraph instantiated(RecordedGraph recorded, const SharedContext& context) {
+  CUgraphExec executable = nullptr;
+  check(driver().cuGraphInstantiateWithFlags(&executable, recorded.graph.get(), 0), "instantiating a graph");
+  recorded.executable = own(executable, context, driver().cuGraphExecDestroy);
+  return recorded;
+}
+
+RecordedParts record_around_libraries(std::span<const Launch> launches, const SharedContext& context) {
+  RecordedParts parts;
+  std::vector<Launch> ours;
+  const auto end_graph = [&] {
+    if (!ours.empty()) parts.emplace_back(instantiated(build_graph(ours, context), context));
+    ours.clear();
+  };
+  for (const Launch& launch : launches) {
+    if (launch.function.plan) {
+      end_graph();
+      parts.emplace_back(launch);
+    } else {
+      ours.emplace_back(launch).order = {};
+    }
+  }
+  end_graph();
+  return parts;
+}
+
+void patch_graph(const RecordedParts& parts, std::size_t position, const Launch& launch) {
+  const auto length_of = [](const RecordedParts::value_type& part) {
+    const auto* graph = std::get_if<RecordedGraph>(&part);
+    return graph != nullptr ? graph->nodes.size() : 1;
+  };
+  auto part = parts.begin();
+  while (position >= length_of(*part)) position -= length_of(*part++);
+  const auto& recorded = std::get<RecordedGraph>(*part);
   void* arguments = const_cast<std::byte*>(launch.arguments.data());
   const CUDA_KERNEL_NODE_PARAMS parameters = node_parameters(launch, &arguments);
   check(driver().cuGraphExecKernelNodeSetParams(recorded.executable.get(), recorded.nodes.at(position), &parameters),

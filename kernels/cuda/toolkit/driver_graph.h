@@ -6,7 +6,6 @@
 
 namespace inferfuse::cuda {
 
-/// What a Recording's handle points to.
 struct RecordedGraph {
   /// Owns the nodes.
   std::shared_ptr<CUgraph_st> graph;
@@ -15,10 +14,18 @@ struct RecordedGraph {
   std::vector<CUgraphNode> nodes;
 };
 
+/// What a Recording's handle points to, in order: graphs, and between them the libraries' launches that none holds.
+using RecordedParts = std::vector<std::variant<RecordedGraph, Launch>>;
+
 /// The graph, not yet instantiated, of launches that call no library. The context is current.
 RecordedGraph build_graph(std::span<const Launch> launches, const SharedContext& context);
 
-/// Gives a node of the executable graph the launch's arguments and grid. It keeps its cluster's size and its edges.
-void patch_graph(const RecordedGraph& recorded, std::size_t position, const Launch& launch);
+RecordedGraph instantiated(RecordedGraph recorded, const SharedContext& context);
+/// Graphs for our own launches, with the libraries' between them, all in one stream.
+RecordedParts record_around_libraries(std::span<const Launch> launches, const SharedContext& context);
+
+/// Gives the node at that position among all launches the launch's arguments and grid. It keeps its cluster's size and
+/// its edges.
+void patch_graph(const RecordedParts& parts, std::size_t position, const Launch& launch);
 
 }  // namespace inferfuse::cuda

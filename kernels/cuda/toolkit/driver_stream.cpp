@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "graph/tensors/host_blocks.h"
+#include "kernels/cuda/families/libraries/call.h"
 #include "kernels/cuda/toolkit/driver_graph.h"
 #include "kernels/cuda/toolkit/host_transfers.h"
 #include "kernels/cuda/toolkit/library_handles.h"
@@ -121,6 +122,8 @@ void add_child_to_capture(CUgraph child, CUstream stream) {
   set_frontier(stream, {node});
 }
 
+bool allows_capture(const Launch& launch) { return !launch.function.plan || launch.kernel->library->allows_capture; }
+
 class DriverStream final : public Stream {
  public:
   DriverStream(SharedContext context, std::shared_ptr<CUstream_st> stream, std::shared_ptr<HostTransfers> transfers)
@@ -169,18 +172,26 @@ class DriverStream final : public Stream {
 
   Recording record(std::span<const Launch> launches) override {
     const Current current(context_);
-    const auto recorded = std::make_shared<RecordedGraph>(
-        calls_library(launches) ? capture_graph(launches, stream_.get(), context_) : build_graph(launches, context_));
-    CUgraphExec executable = nullptr;
-    check(driver().cuGraphInstantiateWithFlags(&executable, recorded->graph.get(), 0), "instantiating a graph");
-    recorded->executable = own(executable, context_, driver().cuGraphExecDestroy);
-    return {recorded};
+    const auto parts = std::make_shared<RecordedParts>();
+    if (!calls_library(launches)) {
+      parts->emplace_back(instantiated(build_graph(launches, context_), context_));
+    } else if (std::ranges::all_of(launches, allows_capture)) {
+      parts->emplace_back(instantiated(capture_graph(launches, stream_.get(), context_), context_));
+    } else {
+      *parts = record_around_libraries(launches, context_);
+    }
+    return {parts};
   }
 
   void replay(const Recording& recording) override {
     const Current current(context_);
-    const auto* recorded = static_cast<const RecordedGraph*>(recording.handle.get());
-    check(driver().cuGraphLaunch(recorded->executable.get(), stream_.get()), "launching a graph");
+    for (const auto& part : *static_cast<const RecordedParts*>(recording.handle.get())) {
+      if (const auto* graph = std::get_if<RecordedGraph>(&part)) {
+        check(driver().cuGraphLaunch(graph->executable.get(), stream_.get()), "launching a graph");
+      } else {
+        enqueue(std::get<Launch>(part), stream_.get(), false);
+      }
+    }
   }
 
   std::vector<double> time(int count, const std::function<void(int)>& enqueue_work) override {

@@ -158,6 +158,7 @@ class Model {
   static Model from_memory(std::span<const std::byte> contents, Options options = {});
 
   /// Writes an engine file, whole or not at all: the model, with the kernels for the shapes that have run so far.
+  /// It refuses to replace the ONNX file or the external data that the model came from.
   void save_engine(const std::filesystem::path& file) const;
 
   /// The inputs that a run needs, in the model's order.
@@ -235,7 +236,8 @@ class Context {
   /// the declared ones. Returns the shapes of the outputs. Shapes that a model leaves open are not tuned otherwise.
   /// `optional` names the optional inputs that will be fed.
   std::vector<Shape> warm_up(const std::vector<Shape>& shapes = {}, const std::map<std::string, Shape>& optional = {});
-  /// Likewise on real inputs, for a model whose branches or later shapes depend on values.
+  /// Likewise on real inputs, for a model whose branches or later shapes depend on values. It also compiles for the
+  /// buckets that those inputs pass through.
   std::vector<Shape> warm_up_on(const NamedTensors& inputs);
   /// Compiles, tunes and allocates for all shapes within the ranges. Dimensions with equal ranges move
   /// together if they have one name, or no name and the same axis. Returns the shapes of the outputs for the largest

@@ -109,7 +109,7 @@ TEST(Stages, DoNotRepeatTheWorkThatGaveACount) {
   const std::vector<KernelInfo> kernels = context.kernels();
   EXPECT_EQ(std::ranges::count(kernels, "suppress", &KernelInfo::operation), 1);
   EXPECT_EQ(std::ranges::count(kernels, "sort", &KernelInfo::operation), 1);
-  EXPECT_EQ(std::ranges::count(kernels, "count_true", &KernelInfo::operation), 2);
+  EXPECT_EQ(std::ranges::count(kernels, "count_true", &KernelInfo::operation), 1);
 }
 
 TEST(Stages, CountAMaskOnceForAllThatItSelects) {

@@ -113,9 +113,11 @@ std::vector<TensorInfo> with_shapes(std::span<const TensorInfo> declared, std::s
 void require_image_sizes(std::span<const TensorInfo> inputs) {
   const auto is_free = [](const Dimension& dimension) { return !dimension.size; };
   for (const TensorInfo& input : inputs) {
-    if (!input.shape || input.shape->size() < 4 ||
-        std::ranges::count_if(std::span(*input.shape).subspan(1), is_free) < 2)
-      continue;
+    if (!input.shape || input.shape->size() < 4) continue;
+    const std::span sides = std::span(*input.shape).subspan(1);
+    const auto free_sides = std::ranges::count_if(sides, is_free);
+    // A line of text has one free side. So has a decoder's cache, which ends in the width of a head.
+    if (free_sides == 0 || (free_sides == 1 && sides.back().size.value_or(0) > 4)) continue;
     reject("input '{0}' is {1}, and the time depends on its size; give one with --shape {0}=SIZES, or give an --input",
            input.name, describe(input));
   }

@@ -62,6 +62,9 @@ struct LibraryCall {
   /// Where the library's own workspace starts, and how large it may be.
   Operand scratch;
   std::int64_t scratch_limit = 0;
+  /// Whether it may be captured into a graph of ours. That spares the host its launch in each run, but while any stream
+  /// captures, a thread that synchronises the device gets an error.
+  bool allows_capture = false;
   /// Which of the library's suggestions to take, counting from its favourite.
   int rank = 0;
   /// Our kernel that takes `result` the rest of the way, if the library cannot.

@@ -64,6 +64,7 @@ class Offers {
     Kernel kernel{.family = call->library == Library::cudnn ? "cudnn" : "cublaslt",
                   .pointers = call->operands(),
                   .workspace_bytes = call->scratch.layout.offset};
+    call->allows_capture = is_baseline_;
     if (call->finish) std::ranges::copy(call->finish->pointers, std::back_inserter(kernel.pointers));
     for (; call->rank < count; ++call->rank) {
       kernel.variant = fmt::format("{} #{}{}", label, call->rank + 1, call->finish ? " + pointwise" : "");

@@ -17,7 +17,8 @@ struct Piece {
   std::int16_t bytes;
 };
 
-/// The pieces of a convolution. Those of the input count from where a window would start without padding.
+/// The pieces of a convolution. Those of the input count from where a window would start without padding. They
+/// leave out the axes whose strides are free, so that one table serves all sizes.
 Operand piece_table(const Window& window, const SizedLayout& input, const Layout& weights) {
   const std::int64_t size = size_of(input.element);
   const std::int64_t channels = weights.shape[1];
@@ -31,7 +32,8 @@ Operand piece_table(const Window& window, const SizedLayout& input, const Layout
     for (std::size_t axis = 0; axis < taps.size(); ++axis) {
       const std::int64_t distance = tap[axis] * window[axis].dilation;
       from_corner.at(3 - taps.size() + axis) = static_cast<std::int16_t>(distance);
-      left += (distance - window[axis].pad_before) * input.strides[axis + 2].pin();
+      if (const Size& stride = input.strides[axis + 2]; stride.is_constant())
+        left += (distance - window[axis].pad_before) * stride.pin();
       right += tap[axis] * weights.strides[axis + 2];
     }
     for (std::int64_t channel = 0; channel < channels; channel += piece_bytes / size) {
@@ -93,6 +95,11 @@ void Source::write(KernelWriter& writer) const {
   if (table_) {
     writer.constant("group_channels", group_channels);
     writer.type("Geometry", writer.geometry(conv->window, left_.layout.shape));
+    const std::array<std::string_view, 3> names{"x_stride", "y_stride", "z_stride"};
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      const bool is_free = i < conv->window.size() && !left_.layout.strides.rbegin()[i].is_constant();
+      writer.size(names.at(i), is_free ? left_.layout.strides.rbegin()[i] : 0, !is_free);
+    }
     writer.type("Table", writer.access(*table_, MatrixAxes::last(2)));
   }
 }

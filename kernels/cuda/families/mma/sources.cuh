@@ -57,7 +57,11 @@ struct Windows {
   }
 
   static __forceinline__ Piece piece(const auto& arguments, int index) {
-    return bit_cast<Piece>(P::Table::template load_stored<4>(arguments, index, 0));
+    Piece piece = bit_cast<Piece>(P::Table::template load_stored<4>(arguments, index, 0));
+    // These strides are 0 where the table has them already.
+    piece.left_offset += (piece.z - G::Z::padding) * P::z_stride + (piece.y - G::Y::padding) * P::y_stride +
+                         (piece.x - G::X::padding) * P::x_stride;
+    return piece;
   }
 
   static constexpr bool side_by_side = true;
