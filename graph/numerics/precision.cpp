@@ -145,7 +145,7 @@ void find_fitting_results(const Node& node, std::set<Value>& fitting) {
 
 bool is_product_operand(const Use& use) {
   const auto* fused = use.user->as<Fused>();
-  if (fused == nullptr) return is_product(*use.user);
+  if (fused == nullptr) return is_product(*use.user) && (use.slot < 2 || use.user->as<DeformConv>() == nullptr);
   return std::ranges::any_of(fused->body->inputs()[use.slot].node->uses(), is_product_operand);
 }
 

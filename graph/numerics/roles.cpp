@@ -27,6 +27,7 @@ using ValueSet = std::set<Value>;
 bool is_shallow(const Node& product) {
   constexpr std::int64_t most_terms = 8;
   const Sizes& right = product.input(1).sizes();
+  if (product.as<DeformConv>() != nullptr) return false;
   if (product.as<ConvTranspose>() != nullptr) return right[0] <= most_terms;
   if (product.as<Conv>() == nullptr) {
     // A spline makes points from a few dozen others.

@@ -1,11 +1,13 @@
 #include "graph/operators/attention.h"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include "graph/ir/build.h"
 #include "graph/ir/iota.h"
 #include "graph/operators/matmul.h"
+#include "graph/operators/pointwise.h"
 #include "graph/operators/softmax.h"
 #include "graph/support/fail.h"
 
@@ -47,12 +49,12 @@ Value Attention::scores(const Operands& operands) const {
   Value x =
       apply(MatMul(), {scale == 1 ? operands.queries : operands.queries * scale, transpose(operands.keys, order)});
   if (cap != 0) x = tanh(x / cap) * cap;
-  if (operands.bias) x = x + *operands.bias;
+  if (operands.bias) x = add_mask(x, *operands.bias);
   if (!operands.range) return x;
   const Value key = count_up(x.graph(), x.sizes().back());
   const Value is_seen =
       pointwise(Primitive::bit_and, {less_equal(operands.range->first, key), less_equal(key, operands.range->last)});
-  return x + where(is_seen, scalar_like(x, 0), -std::numeric_limits<double>::infinity());
+  return add_mask(x, where(is_seen, scalar_like(x, 0), -std::numeric_limits<double>::infinity()));
 }
 
 std::string Attention::attributes() const {
@@ -97,6 +99,30 @@ std::vector<Tensor> Attention::evaluate(Tensors inputs) const {
   const Value weights = apply(Softmax({3}, false, guarded), {scores(operands)});
   steps.set_outputs({cast(apply(MatMul(), {weights, repeat_heads(operands.values, type.shape[1])}), type.element)});
   return inferfuse::evaluate(steps, inputs);
+}
+
+Value add_mask(Value scores, Value mask) {
+  Expression formula;
+  const int score = formula.operand(0, scores.element());
+  const int bias = formula.operand(1, mask.element());
+  const int sum = formula.apply(Primitive::add, std::array{score, bias});
+  const int hides =
+      formula.apply(Primitive::less_equal, std::array{bias, formula.literal(Attention::hiding_bias, mask.element())});
+  formula.apply(Primitive::select, std::array{hides, bias, sum});
+  return apply(Pointwise(formula), {scores, mask});
+}
+
+int step_before_hiding(const Expression& expression) {
+  const std::vector<Step>& steps = expression.steps();
+  const int last = static_cast<int>(steps.size()) - 1;
+  if (steps[last].primitive != Primitive::select) return last;
+  const auto [hides, bias, sum] = steps[last].arguments;
+  const Step& limit = steps[steps[hides].arguments[1]];
+  const bool matches = steps[hides].primitive == Primitive::less_equal && steps[hides].arguments[0] == bias &&
+                       limit.primitive == Primitive::literal && limit.number() <= Attention::hiding_bias &&
+                       steps[sum].primitive == Primitive::add &&
+                       (steps[sum].arguments[0] == bias || steps[sum].arguments[1] == bias);
+  return matches ? sum : last;
 }
 
 Value repeat_heads(Value shared, Size heads) {

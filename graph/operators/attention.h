@@ -2,13 +2,14 @@
 
 #include <optional>
 
+#include "graph/expressions/expression.h"
 #include "graph/ir/graph.h"
 
 namespace inferfuse {
 
 /// `softmax(cap(scale * queries keys^T) + bias) values`, in which adjacent query heads share a head of keys and values.
 ///
-/// A kernel may skip a key that a query cannot see, so what a NaN in such a key or its value does is not defined.
+/// A hidden key has no effect, whatever it holds. Its value has a weight of 0, and a kernel may skip it.
 struct Attention final : Operator {
   /// A key whose bias is this or less is hidden, unless all of the query's keys are.
   static constexpr float hiding_bias = -1e30F;
@@ -53,6 +54,11 @@ struct Attention final : Operator {
   double operations(TensorTypes inputs) const override;
   std::vector<Tensor> evaluate(Tensors inputs) const override;
 };
+
+/// `scores + mask` as one node, but just the mask where that hides a key. So a NaN in such a key goes no further.
+Value add_mask(Value scores, Value mask);
+/// The step that is the sum, if the expression ends as add_mask() writes it. Otherwise its last step.
+int step_before_hiding(const Expression& expression);
 
 /// Keys or values with each head repeated for all the query heads that share it.
 Value repeat_heads(Value shared, Size heads);

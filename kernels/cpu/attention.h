@@ -22,6 +22,7 @@ struct AttentionBlock {
   static constexpr std::int64_t max_queries = 32;
   /// The keys whose scores are held at once, where each query has a lane.
   static constexpr std::int64_t chunk = 128;
+  static constexpr float hiding_bias = -1e30F;
 
   const Query* queries;
   std::int64_t count;

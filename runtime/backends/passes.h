@@ -7,7 +7,7 @@ namespace inferfuse {
 
 /// With VNNI, more products are faster on integers.
 Passes cpu_passes(bool has_vnni = true);
-Passes cuda_passes();
+Passes cuda_passes(bool has_clusters = false);
 
 /// The passes of any back end, each once.
 std::vector<std::string_view> pass_names();

@@ -33,6 +33,22 @@ def test_profile_sets_the_fused_model_beside_the_unfused_one(tmp_path):
     assert list(tmp_path.iterdir()) == [tmp_path / "page.html"]
 
 
+def test_no_output_replaces_the_model(tmp_path):
+    file = tmp_path / "model.onnx"
+    file.write_bytes(DIGITS.read_bytes())
+    (tmp_path / "link").symlink_to(file)
+    model = inferfuse.Model(file, device="cpu")
+    for name in ("model.onnx", "link"):
+        with pytest.raises(inferfuse.InvalidError, match="would replace the model's own file"):
+            inferfuse.profile(model, FEED, iterations=1, html=tmp_path / name)
+        with pytest.raises(inferfuse.InvalidError, match="would replace the model's own file"):
+            model.save_engine(tmp_path / name)
+    assert file.read_bytes() == DIGITS.read_bytes()
+    model.save_engine(tmp_path / "engine")
+    inferfuse.Model(tmp_path / "engine", device="cpu").save_engine(tmp_path / "engine")
+    assert inferfuse.verify(inferfuse.Model(tmp_path / "engine", device="cpu"), FEED)["passed"]
+
+
 def test_verify_gives_a_verdict():
     assert inferfuse.verify(MODEL, FEED)["passed"]
     wrong = {"probabilities": MODEL.run(FEED)["probabilities"] + 0.01}

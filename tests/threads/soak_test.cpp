@@ -141,20 +141,42 @@ TEST(Soak, OnTheCpu) {
   EXPECT_LT(soak({.device = Device::cpu}, [] { return 0; }).host, 512 << 10);
 }
 
+/// As another library in the process would.
+std::jthread keep_synchronising(const ForeignLibrary& cu, void* context) {
+  return std::jthread([&cu, context](const std::stop_token& stop) {
+    cu("cuCtxSetCurrent", context);
+    while (!stop.stop_requested() && !testing::Test::HasFailure()) {
+      cu("cuCtxSynchronize");
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+    }
+  });
+}
+
+TEST(LibrariesOnGpu, AreTunedWhileAnotherThreadSynchronises) {
+  if (const std::string reason = failure_of([&] { Service(0, {.device = Device::cuda}); }); reason != "no error")
+    GTEST_SKIP() << reason;
+  const EmptyCache cache;
+  const ForeignLibrary cu{"libcuda.so.1"};
+  void* primary = nullptr;
+  cu("cuDevicePrimaryCtxRetain", &primary, 0);
+  std::jthread synchroniser = keep_synchronising(cu, primary);
+  // Only a library multiplies float64, so that one runs whatever the timing says.
+  const OnnxBuilder builder(R"(g (float[256,256] x) => (double[256,256] y) {
+    p = MatMul(x, x)  d = Cast<to = 11>(p)  q = MatMul(d, d)  y = Neg(q) })");
+  Context context(model_in(builder.bytes(), {.device = Device::cuda, .fallback = false}));
+  const Tensor ones = make_tensor(DataType::float32, {256, 256}, std::vector(65536, 1.0));
+  EXPECT_THAT(to_doubles(only(context.run({{"x", ones}}))), testing::Each(-0x1p24));
+  synchroniser = {};
+  cu("cuDevicePrimaryCtxRelease_v2", 0);
+}
+
 TEST(Soak, OnTheGpu) {
   const Options options{.device = Device::cuda};
   if (const std::string reason = failure_of([&] { Service(0, options); }); reason != "no error") GTEST_SKIP() << reason;
   const ForeignLibrary cu{"libcuda.so.1"};
   void* primary = nullptr;
   cu("cuDevicePrimaryCtxRetain", &primary, 0);
-  // As another library in the process would.
-  std::jthread synchroniser([&](const std::stop_token& stop) {
-    cu("cuCtxSetCurrent", primary);
-    while (!stop.stop_requested() && !HasFailure()) {
-      cu("cuCtxSynchronize");
-      std::this_thread::sleep_for(std::chrono::microseconds(200));
-    }
-  });
+  std::jthread synchroniser = keep_synchronising(cu, primary);
   const Growth growth = soak(options, [&] {
     std::size_t free = 0;
     std::size_t total = 0;

@@ -61,6 +61,8 @@ TEST(Shapes, TimingAsksForAFreeImageSize) {
   };
   EXPECT_THAT(ask({"batch", "3", "height", "width"}), testing::HasSubstr("--shape x=SIZES"));
   EXPECT_THAT(ask({"1", "", "", "3"}), testing::HasSubstr("--shape x=SIZES"));
+  EXPECT_THAT(ask({"batch", "3", "48", "width"}), testing::HasSubstr("--shape x=SIZES"));
+  EXPECT_THAT(ask({"1", "48", "", "3"}), testing::HasSubstr("--shape x=SIZES"));
   EXPECT_EQ(ask({"batch", "3", "8", "8"}), "nothing was thrown");
   EXPECT_EQ(ask({"batch", "12", "past", "64"}), "nothing was thrown");
 }

@@ -40,7 +40,7 @@ SIZES = {
 }
 # The suites after the first two patterns take a GPU if there is one.
 GPU_TEST = (
-    r"OnGpu|OnTheGpu$|^(Overflow|Sites/|In16Bits/|OptionalInputs|RandomNumbers|Transformers"
+    r"OnGpu|OnTheGpu$|^(Overflow|Sites/|In16Bits/|HiddenKeys|OptionalInputs|RandomNumbers|Transformers"
     r"|IntegerModels|NarrowModels|Loops\.GiveWhat)"
 )
 # An emulated GPU has no meaningful times, and runs none of NVIDIA's libraries, PyTorch or CuPy.
@@ -164,9 +164,12 @@ def step_jobs(arguments: argparse.Namespace) -> list[Job]:
     jobs = case_jobs(folders, arguments.leave_out) + python_jobs(arguments.leave_out)
     for program in filter(shutil.which, ["test-runtime", "test-kernels"]):
         jobs += gtest_jobs(program, arguments.leave_out)
+    if "Libraries" not in arguments.leave_out:
+        tuning = "LibrariesOnGpu.AreTunedWhileAnotherThreadSynchronises"
+        jobs.append(gtest_job("others", tuning, "test-threads", [tuning], {}))
     jobs.append(gtest_job("soak", "Soak.OnTheGpu", "test-threads", ["Soak.OnTheGpu"], {}))
     require("test-kernels")
-    if "soak" in steps:
+    if {"soak", "others"} & set(steps):
         require("test-threads")
     if set(steps) & {"others", "graphs", "alone", "conformance"}:
         require("test-runtime")

@@ -1,5 +1,6 @@
 #include "graph/numerics/quantised.h"
 #include "graph/operators/conv_transpose.h"
+#include "graph/operators/deform_conv.h"
 #include "graph/operators/fused.h"
 #include "graph/operators/norm.h"
 #include "graph/operators/packed.h"
@@ -27,7 +28,7 @@ bool takes_epilogue(Value value) {
   return is_float_product(value) || is_quantised_product(node) || has_packed_weights(node) ||
          node.as<Pool>() != nullptr || node.as<Reduce>() != nullptr || node.as<Softmax>() != nullptr ||
          node.as<Norm>() != nullptr || node.as<Resample>() != nullptr || node.as<ConvTranspose>() != nullptr ||
-         node.as<Sample>() != nullptr;
+         node.as<DeformConv>() != nullptr || node.as<Sample>() != nullptr;
 }
 
 }  // namespace

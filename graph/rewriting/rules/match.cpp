@@ -11,7 +11,7 @@
 namespace inferfuse::rules {
 
 bool is_float_product(Value value) {
-  return is_product(*value.node) && value.node->as<ConvTranspose>() == nullptr && is_floating(value.element()) &&
+  return (value.node->as<Conv>() != nullptr || value.node->as<MatMul>() != nullptr) && is_floating(value.element()) &&
          !is_quantised_product(*value.node);
 }
 

@@ -72,6 +72,13 @@ bool is_select_with_number(const Node& node) {
          node.input(0).element() == DataType::boolean;
 }
 
+/// Whether it is all that add_mask() makes.
+bool is_added_mask(const Node& node) {
+  const auto* pointwise = node.as<Pointwise>();
+  return pointwise != nullptr && node.inputs().size() == 2 && pointwise->expression.steps().size() == 6 &&
+         step_before_hiding(pointwise->expression) != 5;
+}
+
 std::optional<Scores> match_scores(const Site& site, Value x, const Sizes& shape,
                                    int steps_left = max_nodes_between_parts) {
   if (steps_left == 0 || !site.can_absorb(x) || x.sizes() != shape) return std::nullopt;
@@ -87,13 +94,13 @@ std::optional<Scores> match_scores(const Site& site, Value x, const Sizes& shape
     scores->scale *= factor ? factor->number : 1 / divisor->number;
     return scores;
   }
-  for (std::size_t slot = 0; slot < 2 && is_binary(node, Primitive::add); ++slot) {
+  for (std::size_t slot = 0; slot < (is_added_mask(node) ? 1 : is_binary(node, Primitive::add) ? 2 : 0); ++slot) {
     std::optional<Scores> scores = before(slot);
     if (!scores) continue;
     scores->add(node.input(1 - slot));
     return scores;
   }
-  // Such a number absorbs any score, so adding it does what putting it in the score's place does.
+  // Such a bias hides a key, which does what putting it in the score's place does.
   for (int index = 1; index <= 2 && is_select_with_number(node); ++index) {
     const std::optional<double> number = hiding_number(node, index);
     std::optional<Scores> scores = number ? before(1) : std::nullopt;

@@ -67,6 +67,8 @@ Patch sum_in_parts(const Site& site);
 
 /// conv transpose(x, w)  ->  plain convolutions, interleaved, unless the back end has a kernel for it
 Patch split_conv_transpose(const Site& site);
+/// deformable conv(x, w, offsets)  ->  matmul(sample(x, offsets), w), unless the back end has a kernel for it
+Patch split_deform_conv(const Site& site);
 /// pool(volume)  ->  a pool of each plane, and then one across the planes
 Patch split_pool(const Site& site);
 /// resample(x)  ->  a weighted sum of gathers along each axis, for a back end that has no kernel for it
@@ -78,6 +80,8 @@ Patch merge_resamplings(const Site& site);
 Patch upsampling_into_conv(const Site& site);
 /// recurrence(x, w)  ->  a product and pointwise work for each of a few steps, if w is too much for one block of a GPU
 Patch unroll_recurrence(const Site& site);
+/// The same where the blocks of a cluster share w.
+Patch unroll_recurrence_beyond_cluster(const Site& site);
 
 // In these, a pick is a Resample that only moves slices.
 /// concat(x[a:b], x[b:c], y)  ->  concat(x[a:c], y)

@@ -30,8 +30,10 @@ std::optional<Value> added_mask(const Node& scores) {
   const auto reads_mask = [&](const Step& step) {
     return std::any_of(step.arguments.begin(), step.arguments.begin() + arity(step.primitive), is_mask_step);
   };
-  if (steps.back().primitive != Primitive::add || !reads_mask(steps.back()) ||
-      std::ranges::count_if(steps, reads_mask) > 1)
+  // add_mask() reads it twice more.
+  const Step& sum = steps[step_before_hiding(scores.as<Pointwise>()->expression)];
+  if (sum.primitive != Primitive::add || !reads_mask(sum) ||
+      std::ranges::count_if(steps, reads_mask) > (&sum == &steps.back() ? 1 : 3))
     return std::nullopt;
   const Sizes& sizes = mask.sizes();
   const bool fits = !mask.node->op() && mask.rank() >= 2 && (mask.rank() == 2 || sizes.rbegin()[2].is(1)) &&

@@ -60,9 +60,7 @@ Value unroll(const Node& node, std::int64_t direction) {
   return concat(rows, 0);
 }
 
-}  // namespace
-
-Patch unroll_recurrence(const Site& site) {
+Patch unroll_beyond(const Site& site, std::int64_t blocks) {
   const Node& node = site.root;
   const auto* op = node.as<Recurrence>();
   if (op == nullptr || op->quantises || node.inputs().size() > op->lengths_input() ||
@@ -70,10 +68,17 @@ Patch unroll_recurrence(const Site& site) {
     return {};
   const Size length = node.input(0).sizes()[0];
   const Sizes& weights = node.input(1).sizes();
-  if (!length.is_constant() || length > most_steps || weights[1] * weights[2] <= most_weights_for_a_block) return {};
+  if (!length.is_constant() || length > most_steps || weights[1] * weights[2] <= blocks * most_weights_for_a_block)
+    return {};
   Values directions;
   for (std::int64_t direction = 0; direction < weights[0]; ++direction) directions.push_back(unroll(node, direction));
   return site.replace_with(concat(directions, 2));
 }
+
+}  // namespace
+
+Patch unroll_recurrence(const Site& site) { return unroll_beyond(site, 1); }
+
+Patch unroll_recurrence_beyond_cluster(const Site& site) { return unroll_beyond(site, 8); }
 
 }  // namespace inferfuse::rules

@@ -36,7 +36,9 @@ Value score(Value queries, Value keys, double scale) {
 Value add_bias(Value scores, Value bias) { return expect_shape(scores + bias, scores.sizes(), "the masked scores"); }
 
 Value hide(Value scores, Value visible, double penalty = minus_infinity) {
-  return add_bias(scores, where(visible, scalar_like(scores, 0), penalty));
+  const Value mask = where(visible, scalar_like(scores, 0), penalty);
+  if (penalty != minus_infinity) return add_bias(scores, mask);
+  return expect_shape(add_mask(scores, mask), scores.sizes(), "the masked scores");
 }
 
 Value hide_future(Value scores, Size past) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/operators/deform_conv.h"
 #include "graph/operators/pool_regions.h"
 #include "graph/operators/sample.h"
 #include "importers/onnx/formulas.h"
@@ -59,52 +60,11 @@ Value lower_roi_align(Call& call) {
 }
 
 Value lower_deform_conv(Call& call) {
-  const Value x = call.floats(0);
-  const Value weights = call.floats(1);
-  const Shape kernel = read_kernel(call, weights);
-  const Window window = read_window(call, kernel, x.sizes());
-  const Sizes output = window_output_shape(window, x.sizes());
-  const Sizes space(output.begin() + 2, output.end());
-  const std::int64_t rank = std::ssize(window);
-  const Size batch = x.sizes()[0];
-  const std::int64_t channels = x.sizes()[1].pin();
-  const std::int64_t groups = call.integer("group", 1);
-  const std::int64_t offset_groups = call.integer("offset_group", 1);
-  if (groups < 1 || offset_groups < 1 || channels % groups != 0 || channels % offset_groups != 0)
-    invalid("the groups must divide the channels");
-
-  // Each offset group is an image of its own, which is sampled at [output positions, taps].
-  const Value images = merge_axes(split_axis(x, 1, {offset_groups, channels / offset_groups}), 0, 2);
-  const Size pixels = element_count(space);
-  const std::int64_t taps = tap_count(window);
-  const auto per_tap = [&](std::size_t index, std::int64_t numbers, std::string_view role) {
-    const std::int64_t planes = element_count(std::array{offset_groups, taps, numbers});
-    const Value given = expect_shape(call.input(index), joined({batch, planes}, space), role);
-    return move_axis(reshape(given, {images.sizes()[0], taps, numbers, pixels}), 3, 1);
-  };
-  // The coordinates of a grid, innermost axis first: [points, rank].
-  const auto lattice = [&](const Sizes& shape, const auto& coordinate) {
-    Values columns;
-    for (std::int64_t axis = rank; axis-- > 0;) {
-      const Value numbers = cast(iota(call.graph(), shape[axis]), DataType::float32);
-      columns.push_back(flatten(broadcast(along(coordinate(numbers, window[axis]), axis, rank), shape)));
-    }
-    return stack(columns, 1);
-  };
-  const Value corners =
-      lattice(space, [](Value n, const WindowAxis& axis) { return n * axis.stride - axis.pad_before; });
-  const Value shifts = lattice(kernel, [](Value n, const WindowAxis& axis) { return n * axis.dilation; });
-  const Value offsets = widen(flip(per_tap(2, rank, "the offset"), 3));
-  const Value points = offsets + cast(unsqueeze(corners, 1) + shifts, offsets.element());
-  Value samples = apply(Sample(Sample::Mode::linear, Sample::Border::zeros, Sample::Units::pixels), {images, points});
-  if (call.has_input(4)) samples = samples * move_axis(per_tap(4, 1, "the mask"), 3, 1);
-
-  // With the channels innermost, the samples are the left side of the product as they lie.
-  const Value columns =
-      merge_axes(move_axis(reshape(samples, {batch, groups, channels / groups, pixels, taps}), 2, 4), 3, 5);
-  const Value filters = reshape(weights, {groups, weights.sizes()[0] / groups, channels / groups, taps});
-  const Value y = swap_last_axes(matmul(columns, merge_axes(transpose(filters, {0, 3, 2, 1}), 1, 3)));
-  return add_channel_bias(call, reshape(y, joined({batch, weights.sizes()[0]}, space)), 3);
+  Values inputs{call.floats(0), call.floats(1), call.floats(2)};
+  if (call.has_input(4)) inputs.push_back(call.floats(4));
+  const DeformConv op(read_window(call, read_kernel(call, inputs[1]), inputs[0].sizes()), call.integer("group", 1),
+                      call.integer("offset_group", 1));
+  return add_channel_bias(call, apply(op, inputs), 3);
 }
 
 }  // namespace

@@ -31,6 +31,8 @@ std::int64_t row_offset(const Operand& operand, std::int64_t sample, std::int64_
   return sample * strides[0] + head * strides[1] + position * strides[2];
 }
 
+static_assert(AttentionBlock::hiding_bias == Attention::hiding_bias);
+
 /// Narrows the query's range to the keys from the first to the last with a bias above `hiding`, if there are any.
 void skip_hidden_keys(Query& query, float hiding) {
   const auto is_hidden = [&](std::int64_t key) { return query.bias[key] <= hiding; };

@@ -13,6 +13,9 @@ constexpr std::int64_t in_whole_vectors(std::int64_t count) { return (count + la
 
 Vector capped(Vector scores, float cap) { return cap != 0 ? tanh(scores / cap) * cap : scores; }
 
+/// A hidden key's score does not count, even if it is NaN.
+Vector biased(Vector scores, Vector bias) { return bias <= AttentionBlock::hiding_bias ? bias : scores + bias; }
+
 /// The sums of neighbouring lanes: those of `a`, and then those of `b`.
 template <int... Lane>
 Vector add_neighbours(Vector a, Vector b, std::integer_sequence<int, Lane...> /*lanes*/) {
@@ -80,7 +83,7 @@ void attend_one_by_one(const AttentionBlock& block, std::int64_t first, std::int
       if (key >= query.end) continue;
       const Vector scores = capped(score_keys(block, query.features, key, query.end - 1) * block.scale, block.cap);
       store(weights_of(number) + done,
-            query.bias != nullptr ? scores + load(query.bias + key, query.end - key) : scores);
+            query.bias != nullptr ? biased(scores, load(query.bias + key, query.end - key)) : scores);
     }
   }
   std::array<std::int64_t, AttentionBlock::few_queries> counts{};
@@ -204,10 +207,10 @@ class QueriesInLanes {
         Vector bias{};
 #pragma GCC unroll 16
         for (int lane = 0; lane < lanes; ++lane) bias[lane] = biases[lane][first + key];
-        return x + bias;
+        return biased(x, bias);
       });
     } else if (biases[0] != nullptr) {
-      each_key([&](Vector x, std::int64_t key) { return x + biases[0][first + key]; });
+      each_key([&](Vector x, std::int64_t key) { return biased(x, splat(biases[0][first + key])); });
     }
     if (sees_all) return;
     each_key([&](Vector x, std::int64_t key) {

@@ -4,6 +4,7 @@
 
 #include "graph/numerics/quantised.h"
 #include "graph/operators/conv.h"
+#include "graph/operators/deform_conv.h"
 #include "graph/operators/matmul.h"
 #include "kernels/cuda/codegen/writer.h"
 
@@ -11,11 +12,17 @@ namespace inferfuse::cuda {
 
 Anchored match_product(const Graph& body) { return match<Conv>(body) ? match<Conv>(body) : match<MatMul>(body); }
 
+std::optional<Convolving> Convolving::of(const Node& node) {
+  if (const auto* conv = node.as<Conv>()) return Convolving{conv->window, conv->groups};
+  if (const auto* conv = node.as<DeformConv>()) return Convolving{conv->window, conv->groups};
+  return std::nullopt;
+}
+
 ProductSizes ProductSizes::of(const Node& product) {
   const Sizes& output = product.output().sizes();
   const Sizes& right = product.input(1).sizes();
   const Size elements = element_count(output);
-  if (const auto* conv = product.as<Conv>())
+  if (const auto conv = Convolving::of(product))
     return {{conv->groups, elements / output[1], output[1] / conv->groups, element_count(right) / right[0], true}};
   const Size rows = shares_right_matrix(product) ? elements / output.back() : output.rbegin()[1];
   return {{elements / (rows * output.back()), rows, output.back(), right.rbegin()[1],
@@ -33,7 +40,8 @@ bool shares_right_matrix(const Node& matmul) { return matmul.input(1).rank() == 
 bool multiplies_matrices(const Node& product) {
   const auto* conv = product.as<Conv>();
   const auto is_one_tap = [](const WindowAxis& axis) { return axis == WindowAxis{1, 1, axis.dilation}; };
-  return conv == nullptr || (conv->groups == 1 && std::ranges::all_of(conv->window, is_one_tap));
+  return conv == nullptr ? product.as<MatMul>() != nullptr
+                         : (conv->groups == 1 && std::ranges::all_of(conv->window, is_one_tap));
 }
 
 bool may_overflow(const Node& product) {
@@ -51,7 +59,7 @@ std::optional<Wish> operand_wish(Value input, const Node& product, const Target&
   const bool is_left = input == product.input(0);
   if (!element || (!is_left && input != product.input(1))) return std::nullopt;
   const std::int64_t rank = input.rank();
-  if (product.as<Conv>() != nullptr)
+  if (Convolving::of(product))
     return Wish{channels_last(rank), is_left ? Wish::Need::aligned : Wish::Need::matrix, *element};
   Axes order = all_axes(rank);
   if (!is_left) std::swap(order[rank - 1], order[rank - 2]);

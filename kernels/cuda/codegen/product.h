@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "graph/operators/window.h"
 #include "kernels/cuda/codegen/body.h"
 
 namespace inferfuse::cuda {
@@ -10,8 +11,16 @@ namespace inferfuse::cuda {
 /// Matches a whole body that is a Conv or a MatMul, with an optional epilogue.
 Anchored match_product(const Graph& body);
 
-/// A Conv or a MatMul as `batches` products of [rows x depth] and [depth x columns]. A convolution's batch is its
-/// group.
+/// The groups of a Conv or a DeformConv, and their window. Absent for anything else.
+struct Convolving {
+  const Window& window;
+  std::int64_t groups;
+
+  static std::optional<Convolving> of(const Node& node);
+};
+
+/// Such a convolution or a MatMul as `batches` products of [rows x depth] and [depth x columns]. A convolution's batch
+/// is its group.
 template <class Number>
 struct BasicProductSizes {
   Number batches;

@@ -101,6 +101,7 @@ class RunOptions:
     _entries: dict[str, str] = field(default_factory=dict, init=False)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
+        warn_of_ignored([key], stacklevel=2)
         self._entries[key] = value
 
     def get_run_config_entry(self, key: str) -> str:

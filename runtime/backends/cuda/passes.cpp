@@ -5,14 +5,15 @@
 
 namespace inferfuse {
 
-Passes cuda_passes() {
+Passes cuda_passes(bool has_clusters) {
   using namespace rules;
   return {
       {"attention", {{"recognise-grouped-attention", recognise_grouped_attention}, {"mirror-halves", mirror_halves}}},
       {"moves",
        {{"split-attention", split_attention},
         {"split-conv-transpose", split_conv_transpose},
-        {"unroll-recurrence", unroll_recurrence},
+        {"split-deform-conv", split_deform_conv},
+        {"unroll-recurrence", has_clusters ? unroll_recurrence_beyond_cluster : unroll_recurrence},
         {"drop-neutral-affine", drop_neutral_affine},
         {"merge-resamplings", merge_resamplings},
         {"rejoin-slices", rejoin_slices},

@@ -22,7 +22,7 @@ DataType packed_type(const Task& task, Value constant, const Target& target) {
 CudaProgram::CudaProgram(std::unique_ptr<Graph> lowered, const Target& planned_for, RewriteOptions rewrites)
     : graph(std::move(lowered)), target(planned_for) {
   rewrites.has_kernel = [&](const Graph& body) { return choose_family(body, target).family != nullptr; };
-  optimise(*graph, cuda_passes(), rewrites);
+  optimise(*graph, cuda_passes(target.is_hopper()), rewrites);
   schedule = make_schedule(*graph, target, rewrites.keep_float32);
 }
 

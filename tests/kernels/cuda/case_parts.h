@@ -38,6 +38,7 @@ std::vector<KernelCase> depthwise_cases();
 std::vector<KernelCase> chain_cases();
 // image_cases.cpp
 std::vector<KernelCase> halo_cases();
+std::vector<KernelCase> deformable_cases();
 std::vector<KernelCase> resampling_cases();
 std::vector<KernelCase> statistics_cases();
 // packed_cases.cpp

@@ -94,6 +94,45 @@ TEST_P(Roles, AQuietBinKeepsItsPhaseBesideALoudOne) {
   EXPECT_LT(error(), 2e-3);
 }
 
+TEST_P(Roles, AFewAnglesAmongManyColumnsKeepTheirDigits) {
+  const Name all = net.node("MatMul", {net.take(ramp({16, 1}, 2000.3, 1)), net.initializer(ramp({1, 64}, 1, -0.01))});
+  net.output(net.then("Sin", columns(all, 0, 4)));
+  EXPECT_LT(error(), 2e-2);
+}
+
+TEST_P(Roles, ASplinesPointsKeepTheirDigits) {
+  constexpr std::int64_t width = 1280;
+  constexpr std::int64_t controls = 23;
+  const Name moves =
+      net.node("Reshape", {net.dense(net.take({1, 16}), 16, 2 * controls, 1e-5), net.integers({controls, 2})});
+  const Name points = net.node("Add", {moves, net.initializer(net.draw(DataType::float32, {controls, 2}))});
+  const Name places = net.node("MatMul", {net.weights({width, controls}, controls, 0.5), points});
+  net.output(net.node("GridSample",
+                      {net.take({1, 1, 2, width}), net.node("Reshape", {places, net.integers({1, 1, width, 2})})}));
+  EXPECT_LT(error(), 2e-2);
+}
+
+TEST_P(Roles, AnglesKeepTheirDigitsOnTheirWayToALaterStage) {
+  const NamedTensors inputs{{"p", ramp({16, 1}, 2000.3, 1)}};
+  for (const std::string later :
+       {"rows = Squeeze(p)  far = Greater(rows, limit)  some = Compress<axis = 0>(a, far)  y = Sin(some)",
+        R"(top = ReduceMax<keepdims = 0>(p)  far = Greater(top, limit)
+              y = If(far) <then_branch = t () => (float[] u) { u = Sin(a) }, else_branch = e () => (float[] v) { v = Abs(a) }>)",
+        R"(last, y = Loop(trips, , a) <body = b (int64 i, bool go, float[] s) => (bool go, float[] t, float[] u) {
+                t = Identity(s)  u = Cos(s) }>)",
+        R"(last, all = Loop(trips, , p) <body = b (int64 i, bool go, float[] s) => (bool go, float[] t, float[] u) {
+                t = Identity(s)  u = MatMul(s, rates) }>  y = Sin(all))"}) {
+    const OnnxBuilder model(
+        "g (float[16,1] p) => (float[] y) <float[1,4] rates = {1, 0.77, 0.51, 0.33}, "
+        "float limit = {2003}, int64 trips = {130}> { a = MatMul(p, rates) " +
+        later + "}");
+    const auto result = [&](const Options& options) {
+      return only(Context(model_in(model.bytes(), options)).run(inputs));
+    };
+    EXPECT_LT(difference(result(narrowed(GetParam())), result(on_cpu)).relative, 2e-2) << later;
+  }
+}
+
 TEST_P(Roles, ASineAsAnActivationWidensNoLayer) {
   const Name hidden = net.dense(net.dense(net.take({8, 192}), 192, 192), 192, 192);
   net.output(net.dense(net.node("Add", {hidden, net.then("Sin", hidden)}), 192, 8));

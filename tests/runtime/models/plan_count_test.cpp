@@ -57,9 +57,9 @@ constexpr auto transcriber =
   best = ArgMax<axis = 3>(y)  totals = CumSum(y, zero)  top, places = TopK(y, three)
 })";
 
-/// Plans 1,000 shapes, for a GPU and then for the CPU.
+/// Plans 1,000 shapes, for two kinds of GPU and then for the CPU.
 void expect_few_plans(const char* text, Shape (*draw)(std::minstd_rand& dice)) {
-  for (const std::string target : {"sm_90", ""}) {
+  for (const std::string target : {"sm_90", "sm_80", ""}) {
     std::vector<std::string> plans;
     Options options{
         .device = target.empty() ? Device::cpu : Device::automatic, .precision = Precision::fp16, .target = target};
@@ -97,6 +97,59 @@ TEST(PlanCounts, OfADetector) {
   expect_few_plans(detector, [](std::minstd_rand& dice) {
     return Shape{1, 3, 32 * (7 + up_to(24, dice)), 32 * (7 + up_to(24, dice))};
   });
+}
+
+TEST(PlanCounts, OfWindowsThatRoundUp) {
+  constexpr auto text = R"(g (float[1, 8, height, width] x) => (float[] y)
+      <int64[4] shape = {8, 8, 3, 3}, int64[1] last = {-1}, int64[1] least = {-9223372036854775807}> {
+    w = ConstantOfShape<value = float[1] {0.01}>(shape)
+    a = Conv<auto_pad = "SAME_UPPER", strides = [2, 2]>(x, w)
+    b = MaxPool<auto_pad = "SAME_UPPER", kernel_shape = [3, 3], strides = [2, 2]>(a)
+    c = Conv<auto_pad = "SAME_LOWER", strides = [2, 2]>(b, w)
+    d = MaxPool<ceil_mode = 1, kernel_shape = [3, 3], strides = [2, 2]>(c)
+    e = Conv<auto_pad = "SAME_UPPER", strides = [2, 2]>(d, w)
+    y = Slice(e, last, least, last, last)
+  })";
+  expect_few_plans(text, [](std::minstd_rand& dice) {
+    return Shape{1, 8, 128 + up_to(50, dice), 128 + up_to(50, dice)};
+  });
+}
+
+/// Its second stage has four rows for each number over -2.
+constexpr auto stretcher = R"(g (float[n, 1] x) => (float[] y)
+    <int64[2] shape = {64, 64}, int64[2] wide = {4, 64}, float least = {-2}, int64[1] axis = {1}> {
+  w = ConstantOfShape<value = float[1] {0.01}>(shape)
+  line = Squeeze(x, axis)  is_kept = Greater(line, least)  kept = Compress<axis = 0>(x, is_kept)
+  rows = Tile(kept, wide)  y = MatMul(rows, w)
+})";
+
+class WarmStages : public testing::Test {
+ protected:
+  int plans_for(std::int64_t length) {
+    plans_ = 0;
+    context.run({{"x", make_tensor(DataType::float32, {length, 1}, std::vector(length, 1.0))}});
+    return plans_;
+  }
+
+  Context context{
+      model_in(OnnxBuilder(stretcher).bytes(), {.target = "sm_90", .log = [this](LogLevel, std::string_view message) {
+                                                  plans_ += message.starts_with("a new plan") ? 1 : 0;
+                                                }})};
+
+ private:
+  int plans_ = 0;
+};
+
+TEST_F(WarmStages, ByARangeInAllTheBucketsThatItsRunsReach) {
+  context.warm_up_range({{{16, 300}, {1}}});
+  for (std::int64_t length = 16; length <= 300; ++length) EXPECT_EQ(plans_for(length), 0) << length;
+}
+
+TEST_F(WarmStages, ByASampleForItsNeighboursToo) {
+  context.warm_up_on({{"x", make_tensor(DataType::float32, {100, 1}, std::vector(100, 1.0))}});
+  EXPECT_EQ(plans_for(100), 0);
+  EXPECT_EQ(plans_for(103), 0);
+  EXPECT_GT(plans_for(1000), 0);
 }
 
 TEST(Stages, DoNotRepeatTheWorkThatGaveACount) {

@@ -19,7 +19,7 @@ Tensor wave(const Shape& shape, float height) {
 
 /// Returns the number of launches for `length` steps.
 std::size_t check_layer(const std::string& type, std::int64_t gates, std::int64_t size, std::int64_t length,
-                        const std::string& direction) {
+                        const std::string& direction, const std::string& target = "sm_80") {
   const std::int64_t directions = direction == "bidirectional" ? 2 : 1;
   const NamedTensors inputs{{"x", wave({length, 2, 3}, 1)}};
   OnnxBuilder onnx;
@@ -32,7 +32,7 @@ std::size_t check_layer(const std::string& type, std::int64_t gates, std::int64_
   onnx.output("y");
   onnx.output("last");
   const TemporaryModel file = onnx.save();
-  const Model planned(file.path(), {.fallback = false, .target = "sm_80"});
+  const Model planned(file.path(), {.fallback = false, .target = target});
   const NamedTensors expected = Context(Model(file.path(), {.device = Device::cpu})).run(inputs);
   for (const auto& [name, actual] : Context(planned).run(inputs))
     EXPECT_LT(difference(actual, expected.at(name)).relative, 1e-5) << type << ' ' << name;
@@ -48,6 +48,10 @@ TEST(RecurrentModels, TakeAFewLaunchesAtAnyLength) {
 TEST(RecurrentModels, AreUnrolledIfOneBlockWouldReadTooManyWeights) {
   EXPECT_GT(check_layer("LSTM", 4, 320, 2, "bidirectional"), 5);
   EXPECT_GT(check_layer("GRU", 3, 368, 3, "reverse"), 5);
+}
+
+TEST(RecurrentModels, StayOneKernelWhereAClusterSharesTheWeights) {
+  EXPECT_LE(check_layer("LSTM", 4, 512, 3, "bidirectional", "sm_90"), 5);
 }
 
 }  // namespace

@@ -12,6 +12,7 @@
 #include "inferfuse/error.h"
 #include "inferfuse/model.h"
 #include "kernels/cuda/gpu.h"
+#include "runtime/backends/backend.h"
 #include "tests/fixtures/gpu/gpu_harness.h"
 #include "tests/fixtures/random_graph.h"
 #include "tests/fixtures/shard.h"
@@ -61,6 +62,22 @@ ShapeRange range_of(const Shape& shape) {
   return range;
 }
 
+/// The shapes on both sides of the first few widths at which an H100 needs a new plan.
+std::vector<Shape> edges_of(const TemporaryModel& file, std::minstd_rand& dice) {
+  bool has_planned = false;
+  Context scout(Model(file.path(),
+                      {.precision = Precision::fp16, .target = "sm_90", .log = [&](LogLevel, std::string_view message) {
+                         has_planned |= message.starts_with("a new plan");
+                       }}));
+  std::vector<Shape> shapes;
+  for (std::int64_t width = 9; width <= 70 && shapes.size() < 8; ++width) {
+    const std::vector<Tensor> inputs = draw_inputs(dice, {2, 8, width});
+    failure_of([&] { scout.output_shapes({view_of(inputs[0]), view_of(inputs[1])}); });
+    if (std::exchange(has_planned, false) && width > 9) shapes.insert(shapes.end(), {{2, 8, width - 1}, {2, 8, width}});
+  }
+  return shapes;
+}
+
 /// If it `tunes`, the bucket of each graph's first shape is tuned.
 void expect_reused_plans_right(std::uint32_t graphs, int shapes, Options (*way)(std::uint32_t seed),
                                bool tunes = false) {
@@ -78,7 +95,9 @@ void expect_reused_plans_right(std::uint32_t graphs, int shapes, Options (*way)(
     Context context(model);
     std::minstd_rand dice(seed + 1);
     bool is_to_tune = tunes;
-    for (const Shape& sizes : walk(dice, shapes)) {
+    std::vector<Shape> visited = walk(dice, shapes);
+    if (!options.target.empty()) std::ranges::copy(edges_of(file, dice), std::back_inserter(visited));
+    for (const Shape& sizes : visited) {
       const std::vector<Tensor> inputs = draw_inputs(dice, sizes);
       const Results expected = reference(onnx, inputs);
       testing::AssertionResult right = testing::AssertionFailure() << "it was not refused";
@@ -116,6 +135,38 @@ Options on_gpu(std::uint32_t seed) {
 TEST(ReusedPlans, AreRightOnTheCpu) {
   expect_reused_plans_right(random_graph_count(120), 16,
                             [](std::uint32_t seed) { return Options{.device = Device::cpu, .fuse = seed % 7 != 0}; });
+}
+
+TEST(ReusedPlans, AreRightForWindowsThatRoundUp) {
+  std::minstd_rand dice;
+  for (int number = 0; number < 150; ++number) {
+    OnnxBuilder model(19);
+    std::string x = model.input("x", {DataType::float32, {1, 3, -1, -1}});
+    for (int layer = 0; layer < 2; ++layer) {
+      const Shape kernel{1 + std::int64_t(dice() % 4), 1 + std::int64_t(dice() % 4)};
+      const std::string type = std::array{"Conv", "MaxPool", "AveragePool"}.at(dice() % 3);
+      OnnxBuilder::Attributes attributes{{"kernel_shape", kernel}, {"strides", Shape{2, 1 + std::int64_t(dice() % 3)}}};
+      OnnxBuilder::Names inputs{x};
+      if (type == "Conv") inputs.push_back(model.initializer(draw_inputs(dice, {3, kernel[0], kernel[1]})[0]));
+      if (type != "Conv") attributes["ceil_mode"] = std::int64_t(dice() % 2);
+      if (type == "AveragePool") attributes["count_include_pad"] = std::int64_t(dice() % 2);
+      attributes["auto_pad"] = std::array<std::string, 3>{"SAME_UPPER", "SAME_LOWER", "NOTSET"}.at(dice() % 3);
+      x = model.node(type, inputs, attributes);
+    }
+    model.output(x);
+    const TemporaryModel file = model.save();
+    const OnnxModel onnx(file.path());
+    Context context(Model(file.path(), {.device = Device::cpu, .target = number % 2 == 0 ? "" : "sm_90"}));
+    for (int run = 0; run < 10; ++run) {
+      const Tensor image = draw_inputs(dice, {1, 2 + std::int64_t(dice() % 19), 2 + std::int64_t(dice() % 19)})[0];
+      const Results expected = reference(onnx, {image});
+      const std::string outcome = failure_of([&] {
+        const std::vector actual{only(context.run({{"x", image}}))};
+        EXPECT_TRUE(all_close(actual, expected.value_or(actual), 1e-4)) << number << ' ' << to_string(image.shape());
+      });
+      EXPECT_EQ(outcome == "no error", expected.has_value()) << number << ' ' << outcome;
+    }
+  }
 }
 
 /// Values of 4 rows and values of any number of rows, each made from both kinds, often as views.

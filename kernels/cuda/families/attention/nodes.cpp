@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "graph/expressions/linear.h"
+#include "graph/operators/attention.h"
 #include "graph/operators/matmul.h"
 #include "graph/operators/pointwise.h"
 #include "graph/operators/softmax.h"
@@ -83,7 +84,7 @@ void write_heads(KernelWriter& writer, const Problem& problem, const Attention& 
 void write_scores(KernelWriter& writer, const Epilogue& epilogue, const MatrixAxes& axes) {
   writer.epilogue(epilogue, axes, "ScoreEpilogue");
   // What the formula is where its masks are 0, if that is a modest positive factor.
-  const std::optional<LinearSum> sum = linear_sums(epilogue.expression).back();
+  const std::optional<LinearSum> sum = linear_sums(epilogue.expression)[step_before_hiding(epilogue.expression)];
   const auto is_finite = [](const auto& term) { return std::isfinite(static_cast<float>(term.second)); };
   const bool is_plain =
       sum && sum->offset == 0 && sum->factors.contains(epilogue.result) && std::ranges::all_of(sum->factors, is_finite);

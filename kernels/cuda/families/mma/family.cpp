@@ -2,7 +2,7 @@
 #include <limits>
 
 #include "graph/numerics/quantised.h"
-#include "graph/operators/conv.h"
+#include "graph/operators/deform_conv.h"
 #include "kernels/cuda/families/families.h"
 #include "kernels/cuda/families/mma/sources.h"
 #include "kernels/cuda/families/mma/tiling.h"
@@ -13,11 +13,23 @@ namespace {
 /// From this depth on, three products outweigh the copy that a float32 operand may need to get its layout.
 constexpr std::int64_t depth_worth_a_copy = 256;
 
+Anchored match_any_product(const Graph& body) {
+  return match<DeformConv>(body) ? match<DeformConv>(body) : match_product(body);
+}
+
 std::string objection_to_windows(const Node& product, DataType element, const Target& target) {
-  const Conv& conv = *product.as<Conv>();
+  const Convolving conv = Convolving::of(product).value();
   if (conv.window.size() > 3) return "more than three spatial axes";
   const auto is_huge = [](const WindowAxis& axis) { return axis.span() > std::numeric_limits<std::int16_t>::max(); };
   if (std::ranges::any_of(conv.window, is_huge)) return "a huge window";
+  if (const auto* deformed = product.as<DeformConv>()) {
+    // A piece is read whole, and has one offset.
+    for (const std::int64_t groups : {deformed->groups, deformed->offset_groups}) {
+      if (groups > 1 && product.input(0).sizes()[1] / groups * size_of(element) % piece_bytes != 0)
+        return "groups of this size";
+    }
+    if (std::ranges::count(product.inputs(), product.input(0)) > 1) return "one tensor is the image and its offsets";
+  }
   // Most of each piece would be zeros, and other families do better.
   const Size channels = product.input(1).sizes()[1];
   if (is_8_bit(element) && channels <= 4) return "too few 8-bit channels";
@@ -26,7 +38,7 @@ std::string objection_to_windows(const Node& product, DataType element, const Ta
 }
 
 std::string decline(const Graph& body, const Target& target) {
-  const Anchored nodes = match_product(body);
+  const Anchored nodes = match_any_product(body);
   if (!nodes) return std::string(other_operators);
   const Node& product = *nodes.anchor;
   const std::optional<DataType> element = operand_element(product.input(0), product, target);
@@ -39,22 +51,22 @@ std::string decline(const Graph& body, const Target& target) {
       !reaches(ProductSizes::of(product).depth, depth_worth_a_copy, target) &&
       target.split.kind != Split::Kind::workspace)
     return "a shallow product of float32";
-  return product.as<Conv>() != nullptr ? objection_to_windows(product, *element, target) : "";
+  return Convolving::of(product) ? objection_to_windows(product, *element, target) : "";
 }
 
 std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
-  return operand_wish(input, *match_product(body).anchor, target);
+  return operand_wish(input, *match_any_product(body).anchor, target);
 }
 
 /// A cluster has at most eight blocks, which are too few for a very deep product with few results.
 bool competes(const Graph& body, const Target& target) {
-  const ProductSizes sizes = ProductSizes::of(*match_product(body).anchor);
+  const ProductSizes sizes = ProductSizes::of(*match_any_product(body).anchor);
   return target.split.kind == Split::Kind::any && sizes.depth >= 8192 &&
          sizes.batches * ceil_div(sizes.rows, 64) * ceil_div(sizes.columns, 32) * 8 < target.multiprocessors;
 }
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
-  const Anchored nodes = match_product(problem.body);
+  const Anchored nodes = match_any_product(problem.body);
   const Node& product = *nodes.anchor;
   const DataType element = problem.operand(product.input(0)).layout.element;
   const ProductSizes sizes = ProductSizes::of(product);
@@ -89,7 +101,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     source.write(writer);
     writer.limit_runs(run);
     writer.type("Result", instantiate("Wide", {std::string(device_type(product.output().element()))}));
-    writer.epilogue(epilogue, product.as<Conv>() != nullptr ? MatrixAxes::pixels(rank) : MatrixAxes::last(rank));
+    writer.epilogue(epilogue, Convolving::of(product) ? MatrixAxes::pixels(rank) : MatrixAxes::last(rank));
     if (tiling.parts > 1) {
       const Operand workspace{problem.workspace, SizedLayout::dense({sum, {blocks * tiling.rows, tiling.columns}})};
       writer.type("Workspace", writer.access(workspace, MatrixAxes::last(2)));

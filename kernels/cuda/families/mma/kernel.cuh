@@ -1,4 +1,4 @@
-// Any convolution or matrix product on the tensor cores of any GPU from Turing on.
+// Any convolution, deformable or not, or matrix product on the tensor cores of any GPU from Turing on.
 //
 // A block computes one tile of results. All of its threads copy the operands into a ring of stages in shared memory,
 // some steps ahead of the products, and each warp multiplies its own part of the tile. The sums then pass through
@@ -75,12 +75,8 @@ struct MmaKernel {
 
     __forceinline__ void fetch(const auto& arguments, Stage& stage) {
       const int number = threadIdx.x % step_pieces;
-      for_each_line<P::tile_rows>([&](int i, int line) {
-        const bool inside = rows_[i].sees(piece_);
-        start_copy<P::left_alignment>(stage.left.piece(line, number),
-                                      P::Left::start(arguments) + (inside ? rows_[i].offset + piece_.left_offset : 0),
-                                      inside ? piece_.bytes : 0);
-      });
+      for_each_line<P::tile_rows>(
+          [&](int i, int line) { Source::fetch(arguments, stage.left.piece(line, number), rows_[i], piece_); });
       for_each_line<P::tile_columns>([&](int i, int line) {
         start_copy<piece_bytes>(stage.right.piece(line, number),
                                 P::Right::start(arguments) + (columns_[i] + piece_.right_offset), piece_.bytes);

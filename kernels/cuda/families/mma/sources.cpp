@@ -3,7 +3,7 @@
 #include <array>
 #include <cstring>
 
-#include "graph/operators/conv.h"
+#include "graph/operators/deform_conv.h"
 #include "kernels/cuda/codegen/product.h"
 
 namespace inferfuse::cuda::mma {
@@ -58,25 +58,61 @@ SizedLayout window_origins(SizedLayout input, const Window& window) {
 }  // namespace
 
 Size piece_count(const Node& product, const Size& depth, DataType element) {
-  const std::int64_t taps = product.as<Conv>() != nullptr ? tap_count(product.as<Conv>()->window) : 1;
+  const std::optional<Convolving> conv = Convolving::of(product);
+  const std::int64_t taps = conv ? tap_count(conv->window) : 1;
   return taps * ceil_div(depth / taps * size_of(element), piece_bytes);
 }
 
 Source::Source(const Problem& problem, const Node& product)
-    : product_(product), left_(problem.operand(product.input(0))), right_(problem.operand(product.input(1))) {
-  if (!multiplies_matrices(product)) table_ = piece_table(product.as<Conv>()->window, left_.layout, pin(right_.layout));
+    : problem_(problem),
+      product_(product),
+      left_(problem.operand(product.input(0))),
+      right_(problem.operand(product.input(1))) {
+  if (multiplies_matrices(product)) return;
+  SizedLayout input = left_.layout;
+  // Such a kernel finds its pixels for itself.
+  if (product.as<DeformConv>() != nullptr) std::ranges::fill(input.strides, 0);
+  table_ = piece_table(Convolving::of(product).value().window, input, pin(right_.layout));
+}
+
+void Source::write_samples(KernelWriter& writer) const {
+  const DeformConv& op = *product_.as<DeformConv>();
+  const MatrixAxes axes = MatrixAxes::pixels(product_.output().rank());
+  writer.include("kernels/cuda/families/mma/samples.cuh");
+  writer.type_template("Source", "Samples");
+  writer.constant("rank", std::ssize(op.window));
+  writer.constant("group_channels", right_.layout.shape[1]);
+  writer.constant("offset_channels", left_.layout.shape[1] / op.offset_groups);
+  writer.constant("has_mask", product_.inputs().size() > 3);
+  writer.type("Geometry", writer.geometry(op.window, left_.layout.shape));
+  // Each pixel's channels are padded to whole pieces.
+  Operand image = left_;
+  const std::int64_t piece_channels = piece_bytes / size_of(image.layout.element);
+  image.layout.shape[1] = round_up(image.layout.shape[1], piece_channels);
+  writer.limit_runs(piece_channels);
+  writer.type("Left", writer.access(image, axes));
+  writer.limit_runs(4);
+  writer.type("Right", writer.access(right_, {{0}, {1}}));
+  writer.type("Table", writer.access(table_.value(), MatrixAxes::last(2)));
+  writer.limit_runs(1);
+  writer.type("Offsets", writer.access(problem_.operand(product_.input(2)), axes));
+  writer.type("Mask", writer.access(problem_.operand(product_.inputs().back()), axes));
 }
 
 void Source::write(KernelWriter& writer) const {
+  if (product_.as<DeformConv>() != nullptr) {
+    write_samples(writer);
+    return;
+  }
   const std::int64_t rank = product_.output().rank();
   const std::int64_t size = size_of(left_.layout.element);
-  const auto* conv = product_.as<Conv>();
+  const std::optional<Convolving> conv = Convolving::of(product_);
   const Size group_channels = right_.layout.shape[1];
-  const bool has_groups = conv != nullptr && conv->groups > 1;
+  const bool has_groups = conv && conv->groups > 1;
   writer.constant("left_alignment", has_groups ? vector_width(group_channels * size, piece_bytes) : piece_bytes);
   writer.limit_runs(4);
   writer.type_template("Source", table_ ? "Windows" : "Matrices");
-  if (conv == nullptr) {
+  if (!conv) {
     const auto stacked = [&](const Operand& operand, std::int64_t depth_axis) {
       Sizes shape = product_.output().sizes();
       std::copy(operand.layout.shape.end() - 2, operand.layout.shape.end(), shape.end() - 2);

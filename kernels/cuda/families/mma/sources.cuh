@@ -18,9 +18,19 @@ struct alignas(16) Piece {
   int16 bytes;
 };
 
+/// A left side whose pieces are copied as they lie.
+template <class P>
+struct Copied {
+  static __forceinline__ void fetch(const auto& arguments, uint8* to, const auto& row, const Piece& piece) {
+    const bool inside = row.sees(piece);
+    start_copy<P::left_alignment>(to, P::Left::start(arguments) + (inside ? row.offset + piece.left_offset : 0),
+                                  inside ? piece.bytes : 0);
+  }
+};
+
 /// Stacks of matrices with the depth innermost.
 template <class P>
-struct Matrices {
+struct Matrices : Copied<P> {
   struct Row {
     int offset;
     static constexpr bool sees(const Piece& /*piece*/) { return true; }
@@ -41,7 +51,7 @@ struct Matrices {
 /// A convolution as an implicit product, whose batch is the group. A row is a window, and a piece is some channels of
 /// one tap. Their offsets come from a table, so the main loop is the same for any window, and divides nothing.
 template <class P>
-struct Windows {
+struct Windows : Copied<P> {
   using G = typename P::Geometry;
 
   struct Row {

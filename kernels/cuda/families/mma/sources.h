@@ -11,7 +11,7 @@ constexpr std::int64_t piece_bytes = 16;
 /// one.
 Size piece_count(const Node& product, const Size& depth, DataType element);
 
-/// The operands of a Conv or a MatMul.
+/// The operands of a Conv, a DeformConv or a MatMul.
 class Source {
  public:
   Source(const Problem& problem, const Node& product);
@@ -20,6 +20,9 @@ class Source {
   void write(KernelWriter& writer) const;
 
  private:
+  void write_samples(KernelWriter& writer) const;
+
+  const Problem& problem_;
   const Node& product_;
   Operand left_;
   Operand right_;
