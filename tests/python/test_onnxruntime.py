@@ -29,6 +29,14 @@ def session_on(device):
     return ort.InferenceSession(TWO_OUTPUTS, providers=[CUDA if device == "cuda" else CPU], tune=False)
 
 
+def test_a_bad_index_is_an_invalid_argument_and_a_run_entry_is_named():
+    session = ort.InferenceSession(model_from("g (float[3,2] x, int64[1] i) => (float[1,2] y) { y = Gather(x, i) }"))
+    with pytest.raises(errors.InvalidArgument, match="index"):
+        session.run(None, {"x": X, "i": np.array([3])})
+    with pytest.warns(RuntimeWarning, match="ignores gpu_graph_id"):
+        ort.RunOptions().add_run_config_entry("gpu_graph_id", "1")
+
+
 def test_a_session_warns_if_it_lacks_the_gpu_that_it_asked_for() -> None:
     contents = model_from("g (float[2] x) => (float[2] y) { y = Neg(x) }")
     program = """

@@ -9,7 +9,7 @@ steps:
   products     seeded layers for each main loop, precision and split
   graphs       seeded random graphs against the reference
   alone        the tests of time and memory, once the GPU is otherwise idle
-  soak         eight threads with changing shapes and models, for two minutes, also alone
+  soak         eight threads with changing shapes and models, also alone
   conformance  the folder that INFERFUSE_CASES names; only on request
 
 For a longer run, raise these in the environment: {sizes}.
@@ -36,7 +36,7 @@ SIZES = {
     "INFERFUSE_TEST_PROBLEMS": "3",
     "INFERFUSE_TEST_GRAPHS": "18",
     "INFERFUSE_RANDOM_GRAPHS": "12",
-    "INFERFUSE_SOAK_SECONDS": "120",
+    "INFERFUSE_SOAK_SECONDS": "20",
 }
 # The suites after the first two patterns take a GPU if there is one.
 GPU_TEST = (

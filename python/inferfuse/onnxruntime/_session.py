@@ -198,7 +198,9 @@ def _translating(invalid: Callable[[str], InvalidError]) -> Iterator[None]:
         }
         if type(error) not in kinds:
             raise
-        raise kinds[type(error)](str(error)) from None
+        is_bad_index = "index is out of range" in str(error) or "is outside an axis" in str(error)
+        kind = errors.InvalidArgument if is_bad_index else kinds[type(error)]
+        raise kind(str(error)) from None
 
 
 def _running(run_options: RunOptions | None) -> contextlib.AbstractContextManager[None]:
