@@ -79,6 +79,7 @@ Patch unroll_beyond(const Site& site, std::int64_t blocks) {
 
 Patch unroll_recurrence(const Site& site) { return unroll_beyond(site, 1); }
 
-Patch unroll_recurrence_beyond_cluster(const Site& site) { return unroll_beyond(site, 8); }
+// Its eight blocks read what they cannot hold more slowly than one block alone does.
+Patch unroll_recurrence_beyond_cluster(const Site& site) { return unroll_beyond(site, 4); }
 
 }  // namespace inferfuse::rules

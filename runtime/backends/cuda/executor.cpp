@@ -6,6 +6,7 @@
 #include "runtime/backends/cuda/bound_program.h"
 #include "runtime/backends/cuda/compare.h"
 #include "runtime/backends/cuda/flags.h"
+#include "runtime/backends/cuda/mailbox.h"
 #include "runtime/plans/recent.h"
 
 namespace inferfuse::cuda {
@@ -31,6 +32,7 @@ class CudaExecutor final : public GpuExecutor {
         stream_(gpu_->open_stream()),
         control_(gpu_->allocate(control_bytes)),
         flags_(*gpu_),
+        mailbox_(*gpu_),
         marker_(gpu_->make_marker()) {
     clear_control(*stream_, control_.get());
   }
@@ -138,9 +140,10 @@ class CudaExecutor final : public GpuExecutor {
     } else {
       settle();
       finish([&] {
-        bound.enqueue(inputs, outputs, stream, false);
+        bound.enqueue(inputs, mailbox_.divert(outputs), stream, false);
         bound.anticipate();
       });
+      mailbox_.deliver();
     }
     return true;
   }
@@ -303,6 +306,7 @@ class CudaExecutor final : public GpuExecutor {
   std::unique_ptr<Stream> stream_;
   DeviceMemory control_;
   HostFlags flags_;
+  Mailbox mailbox_;
   /// What settled work has raised, until wait().
   Flags unreported_;
   bool alarm_ = false;

@@ -83,6 +83,10 @@ void write_heads(KernelWriter& writer, const Problem& problem, const Attention& 
 
 void write_scores(KernelWriter& writer, const Epilogue& epilogue, const MatrixAxes& axes) {
   writer.epilogue(epilogue, axes, "ScoreEpilogue");
+  const auto is_by_key = [](const Operand& mask) {
+    return mask.layout.shape.rbegin()[1].is(1) || mask.layout.strides.rbegin()[1].is(0);
+  };
+  writer.constant("masks_by_key", std::ranges::all_of(epilogue.operands, is_by_key));
   // What the formula is where its masks are 0, if that is a modest positive factor.
   const std::optional<LinearSum> sum = linear_sums(epilogue.expression)[step_before_hiding(epilogue.expression)];
   const auto is_finite = [](const auto& term) { return std::isfinite(static_cast<float>(term.second)); };

@@ -23,22 +23,50 @@ __forceinline__ void hide_missing_keys(int first_key, Patch<float>& scores) {
   }
 }
 
+/// A patch of a mask. One that is the same for all queries, as padding is, takes half the loads and no test for each.
+template <class P, class Mask>
+__forceinline__ Patch<Wide<typename Mask::Stored>> load_mask(const auto& arguments, int first_row, int rows,
+                                                             int first_key) {
+  using Stored = typename Mask::Stored;
+  if constexpr (P::masks_by_key) {
+    constexpr int run = known_multiple<P::keys, 2> ? 2 : 1;
+    Patch<Wide<Stored>> patch{};
+#pragma unroll
+    for (int i = 0; i < 4; i += run) {
+      const int key = smaller(first_key + lane_index() % 4 * 2 + i / 2 * 8 + i % 2, P::keys - run);
+      const auto values = Mask::template load<run>(arguments, rows > 0 ? first_row : 0, key);
+#pragma unroll
+      for (int j = 0; j < run; ++j) patch[i / 2 * 4 + i % 2 + j] = patch[i / 2 * 4 + 2 + i % 2 + j] = values[j];
+    }
+    return patch;
+  } else {
+    return convert<Wide<Stored>>(GlobalPatch<P::keys>{first_row, rows, first_key}.template load<Mask>(arguments));
+  }
+}
+
+template <class P>
+__forceinline__ void hide_missing_keys(int tile, Patch<float> (&scores)[P::tile_keys / patch_size]) {
+  if (known_multiple<P::keys, P::tile_keys> || (tile + 1) * P::tile_keys <= P::keys) return;
+#pragma unroll
+  for (int patch = 0; patch < P::tile_keys / patch_size; ++patch)
+    hide_missing_keys<P>(tile * P::tile_keys + patch * patch_size, scores[patch]);
+}
+
 /// Applies the scale and the masks, and hides keys that do not exist. There are `rows` queries from `first_row` on.
-/// The masks of any others count as 0.
+/// The masks of any others count as 0, unless they are the same for all.
 template <class P, class... Masks>
 __forceinline__ void adjust_scores(const auto& arguments, int first_row, int rows, int tile,
                                    Patch<float> (&scores)[P::tile_keys / patch_size], List<Masks...>) {
 #pragma unroll
   for (int patch = 0; patch < P::tile_keys / patch_size; ++patch) {
     const int first_key = tile * P::tile_keys + patch * patch_size;
-    const GlobalPatch<P::keys> at{first_row, rows, first_key};
     Patch<float>& values = scores[patch];
-    values =
-        P::ScoreEpilogue::apply(values, convert<Wide<typename Masks::Stored>>(at.template load<Masks>(arguments))...);
+    values = P::ScoreEpilogue::apply(values, load_mask<P, Masks>(arguments, first_row, rows, first_key)...);
     // A branch would hold up the next patch's loads.
-    if (is_given<P::keys> || (P::key_tiles - 1) * P::tile_keys + (patch + 1) * patch_size > P::keys)
+    if (!is_given<P::keys> && (P::key_tiles - 1) * P::tile_keys + (patch + 1) * patch_size > P::keys)
       hide_missing_keys<P>(first_key, values);
   }
+  if constexpr (is_given<P::keys>) hide_missing_keys<P>(tile, scores);
 }
 
 /// Like adjust_scores(), but returns a factor that is yet to be applied. Where the formula is no more than that, the
@@ -50,11 +78,7 @@ __forceinline__ float prepare_scores(const auto& arguments, int first_row, int r
     adjust_scores<P>(arguments, first_row, is_clear ? 0 : rows, tile, scores, masks);
     return 1;
   }
-  if (!known_multiple<P::keys, P::tile_keys> && (tile + 1) * P::tile_keys > P::keys) {
-#pragma unroll
-    for (int patch = 0; patch < P::tile_keys / patch_size; ++patch)
-      hide_missing_keys<P>(tile * P::tile_keys + patch * patch_size, scores[patch]);
-  }
+  hide_missing_keys<P>(tile, scores);
   return P::plain_scale;
 }
 

@@ -73,8 +73,12 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const bool has_weights = sizes.has_weights;
   const Size pieces = piece_count(product, sizes.depth, element);
   const PlannedProduct planned = sizes.planned(target);
-  const Workload work{planned, piece_count(product, planned.depth, element).pin(), size_of(element),
-                      element == DataType::float32 && !target.tf32, !has_weights && varies(sizes.depth, target)};
+  const Workload work{planned,
+                      piece_count(product, planned.depth, element).pin(),
+                      size_of(element),
+                      element == DataType::float32 && !target.tf32,
+                      !has_weights && varies(sizes.depth, target),
+                      product.as<DeformConv>() != nullptr};
   const std::int64_t run = has_weights ? vector_width(sizes.columns, 8) : planned_width(sizes.columns, 8, target);
   const Source source(problem, product);
   const Epilogue epilogue(problem, nodes);

@@ -75,8 +75,9 @@ struct MmaKernel {
 
     __forceinline__ void fetch(const auto& arguments, Stage& stage) {
       const int number = threadIdx.x % step_pieces;
-      for_each_line<P::tile_rows>(
-          [&](int i, int line) { Source::fetch(arguments, stage.left.piece(line, number), rows_[i], piece_); });
+      Source::fetch(arguments, rows_, piece_, [&](const auto& visit) {
+        for_each_line<P::tile_rows>([&](int i, int line) { visit(i, stage.left.piece(line, number)); });
+      });
       for_each_line<P::tile_columns>([&](int i, int line) {
         start_copy<piece_bytes>(stage.right.piece(line, number),
                                 P::Right::start(arguments) + (columns_[i] + piece_.right_offset), piece_.bytes);

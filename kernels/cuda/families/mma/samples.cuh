@@ -43,20 +43,35 @@ class Samples {
     return bit_cast<Piece>(P::Table::template load_stored<4>(arguments, index, 0));
   }
 
-  static __forceinline__ void fetch(const auto& arguments, uint8* to, const Row& row, const Piece& piece) {
+  /// All of a thread's pieces are worked out before any is stored, so that their loads overlap.
+  template <int Rows>
+  static __forceinline__ void fetch(const auto& arguments, const Row (&rows)[Rows], const Piece& piece,
+                                    const auto& for_each_line) {
+    Vector<Element, piece_channels> samples[Rows];
+    Watcher watcher;
+    for_each_line(
+        [&](int i, uint8* /*to*/) { watcher.add(samples[i] = convert<Element>(sample(arguments, rows[i], piece))); });
+    for_each_line([&](int i, uint8* to) { *reinterpret_cast<uint4*>(to) = bit_cast<uint4>(samples[i]); });
+    watcher.report<Element>(arguments);
+  }
+
+  static constexpr bool side_by_side = true;
+
+ private:
+  static __forceinline__ Values sample(const auto& arguments, const Row& row, const Piece& piece) {
     const int channel = row.first_channel + piece.left_offset;
     const int tap =
         (piece.z / G::Z::dilation * G::Y::taps + piece.y / G::Y::dilation) * G::X::taps + piece.x / G::X::dilation;
-    const int sample = channel / P::offset_channels * G::taps + tap;
+    const int point = channel / P::offset_channels * G::taps + tap;
     const int starts[] = {row.corner.z + piece.z, row.corner.y + piece.y, row.corner.x + piece.x};
     const int extents[] = {G::Z::input, G::Y::input, G::X::input};
     Neighbours axes[P::rank];
 #pragma unroll
     for (int axis = 0; axis < P::rank; ++axis) {
-      const float offset = P::Offsets::template load<1>(arguments, row.number, sample * P::rank + axis)[0];
+      const float offset = P::Offsets::template load<1>(arguments, row.number, point * P::rank + axis)[0];
       axes[axis] = {offset + starts[3 - P::rank + axis], extents[3 - P::rank + axis]};
     }
-    const float factor = P::has_mask ? P::Mask::template load<1>(arguments, row.number, sample)[0] : 1;
+    const float factor = P::has_mask ? P::Mask::template load<1>(arguments, row.number, point)[0] : 1;
 
     Values sums{};
 #pragma unroll
@@ -67,21 +82,21 @@ class Samples {
       for (int axis = 0; axis < P::rank; ++axis) {
         const int side = corner >> axis & 1;
         pixel = pixel * extents[3 - P::rank + axis] + axes[axis].low + side;
-        weight = weight == 0 || axes[axis].weights[side] == 0 ? 0 : weight * axes[axis].weights[side];
+        weight = (weight == 0) | (axes[axis].weights[side] == 0) ? 0 : weight * axes[axis].weights[side];
       }
-      // A pixel without weight is not read, whatever it holds.
-      Vector<Element, piece_channels> stored{};
-      if (weight != 0) stored = P::Left::template load_stored<piece_channels>(arguments, pixel, channel);
-      const Values values = convert<float>(stored);
+      // A pixel without weight counts as 0, whatever it holds. A branch would hold up the other loads.
+      auto words = bit_cast<Vector<uint32, 4>>(
+          P::Left::template load_stored<piece_channels>(arguments, weight != 0 ? pixel : 0, channel));
+#pragma unroll
+      for (int i = 0; i < 4; ++i) words[i] = weight != 0 ? words[i] : 0;
+      const Values values = convert<float>(bit_cast<Vector<Element, piece_channels>>(words));
 #pragma unroll
       for (int i = 0; i < piece_channels; ++i) sums[i] += weight * values[i];
     }
 #pragma unroll
-    for (int i = 0; i < piece_channels; ++i) sums[i] = i * sizeof(Element) < piece.bytes ? sums[i] * factor : 0;
-    *reinterpret_cast<uint4*>(to) = bit_cast<uint4>(narrow<Element>(arguments, sums));
+    for (int i = 0; i < piece_channels; ++i) sums[i] = i * int(sizeof(Element)) < piece.bytes ? sums[i] * factor : 0;
+    return sums;
   }
-
-  static constexpr bool side_by_side = true;
 };
 
 }  // namespace inferfuse

@@ -21,10 +21,14 @@ struct alignas(16) Piece {
 /// A left side whose pieces are copied as they lie.
 template <class P>
 struct Copied {
-  static __forceinline__ void fetch(const auto& arguments, uint8* to, const auto& row, const Piece& piece) {
-    const bool inside = row.sees(piece);
-    start_copy<P::left_alignment>(to, P::Left::start(arguments) + (inside ? row.offset + piece.left_offset : 0),
-                                  inside ? piece.bytes : 0);
+  /// `for_each_line` gives the number of each of the thread's rows, and where its piece goes.
+  static __forceinline__ void fetch(const auto& arguments, const auto& rows, const Piece& piece,
+                                    const auto& for_each_line) {
+    for_each_line([&](int i, uint8* to) {
+      const bool inside = rows[i].sees(piece);
+      start_copy<P::left_alignment>(to, P::Left::start(arguments) + (inside ? rows[i].offset + piece.left_offset : 0),
+                                    inside ? piece.bytes : 0);
+    });
   }
 };
 

@@ -66,9 +66,11 @@ double estimate(const Workload& work, const Tiling& t, const Target& target) {
   const double products = results * real(t.step_bytes) / 2048 * (work.three_products ? 3 : 1);
   const double reading = real((t.rows * t.warps_across + t.columns * t.warps_down) * t.step_bytes) / 128;
   const double receiving = real((t.rows + t.columns) * t.step_bytes) / 40;
-  const double step = std::max({products, reading, receiving}) + 0.2 * (reading + receiving);
+  const double sampling = work.interpolates ? real(t.rows * t.step_bytes / piece_bytes) * 1.5 : 0;
+  const double step = std::max({products, reading, receiving}) + 0.2 * (reading + receiving) + sampling;
+  const double waiting = work.interpolates ? 1200 + sampling : 80;
   const double block = real(t.part_steps) * (step + 20) + results / (t.parts > 1 ? 3 : 8);
-  const double alone = real(t.part_steps) * std::max(step + 80, 800 / real(t.stages - 1)) + results / 8 + 1500;
+  const double alone = real(t.part_steps) * std::max(step + waiting, 800 / real(t.stages - 1)) + results / 8 + 1500;
   const double adding_up = t.parts > 1 ? 2000 + real(t.parts) * results / 12 : 0;
   return std::max(real(load) * block, real(ceil_div(load, occupancy(work, t, target))) * alone) + adding_up;
 }

@@ -17,6 +17,8 @@ struct Workload {
   /// Whether each product is three, for float32's accuracy.
   bool three_products;
   bool depth_varies;
+  /// Whether threads work out the left side, from pixels that they wait for.
+  bool interpolates = false;
 };
 
 /// kernel.cuh explains the terms.

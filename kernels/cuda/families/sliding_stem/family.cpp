@@ -22,6 +22,7 @@ constexpr std::int64_t max_taps = 7;
 /// The outputs that a row of 128 pixels has all the taps for.
 constexpr std::int64_t max_strip_width = 30;
 constexpr std::int64_t occupancy = 3;
+constexpr std::int64_t max_given_rows = 20;
 
 struct Stem {
   /// Its anchor is the body's input, and its pointwise node, if there is one, works on each element as it is loaded.
@@ -86,7 +87,14 @@ Operand pack_weights(const Constant& weights, DataType element) {
 }
 
 /// The heights of a strip that are worth timing, the most promising first.
-std::vector<std::int64_t> strip_heights(std::int64_t height, std::int64_t columns_of_strips, const Target& target) {
+Sizes strip_heights(const Sizes& output, const Size& across, const Target& target) {
+  if (varies(element_count(output), target)) {
+    // As many strips as run at once, unless those would be so long that a few more made a second round.
+    const Size down = larger(target.multiprocessors * occupancy / (output[0] * across), 1);
+    return {smaller(ceil_div(output[2], down), max_given_rows)};
+  }
+  const std::int64_t height = output[2].pin();
+  const std::int64_t columns_of_strips = (output[0] * across).pin();
   std::vector<std::int64_t> heights;
   for (std::int64_t strips = 1; strips <= height; ++strips) {
     if (heights.empty() || heights.back() != ceil_div(height, strips)) heights.push_back(ceil_div(height, strips));
@@ -106,7 +114,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const DataType element = tensor_core_element(conv.input(0).element(), target).value_or(DataType::float16);
   const Operand weights = pack_weights(*conv.input(1).constant(), element);
   const Sizes& output = stem.pool->output().sizes();
-  const ImageSizes planned = planned_images(output, target);
   const Size across = ceil_div(output[3], max_strip_width);
   const MatrixAxes pixels = MatrixAxes::pixels(4);
   Epilogue on_load = Epilogue::inner(problem, stem.image, element);
@@ -116,14 +123,13 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   epilogue.requantises = true;
 
   std::vector<Kernel> kernels;
-  for (const std::int64_t height :
-       strip_heights(planned.height, planned.images * ceil_div(planned.width, max_strip_width), target)) {
+  for (const Size& height : strip_heights(output, across, target)) {
     KernelWriter writer("sliding_stem", "SlidingStemKernel", target);
     writer.size("strips_down", ceil_div(output[2], height));
     writer.size("strips_across", across);
     writer.constant("channels", conv.input(0).sizes()[1]);
     writer.constant("filters", stem.filters());
-    writer.constant("strip_height", height);
+    writer.size("strip_height", height);
     writer.constant("strip_width", varies(output[3], target) ? max_strip_width : ceil_div(output[3], across));
     writer.use_wgmma(element, warpgroup_threads / 2);
     writer.type("Element", device_type(element));
@@ -133,8 +139,9 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.type("Weights", writer.access(weights, MatrixAxes::last(2)));
     writer.epilogue(on_load, pixels, "OnLoad");
     writer.epilogue(epilogue, pixels);
-    kernels.push_back(writer.finish(fmt::format("rows {}", height), {output[0] * across * ceil_div(output[2], height),
-                                                                     warpgroup_threads, occupancy, 34 * 1024}));
+    kernels.push_back(
+        writer.finish(varies(problem.body, target) ? "" : fmt::format("rows {}", height),
+                      {output[0] * across * ceil_div(output[2], height), warpgroup_threads, occupancy, 34 * 1024}));
   }
   return kernels;
 }

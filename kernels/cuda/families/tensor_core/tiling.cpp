@@ -120,7 +120,9 @@ double estimate(const Workload& work, const Tiling& t, const Target& target) {
   // Each column of tiles reads the left operand again, and all multiprocessors share the L2 cache's bandwidth.
   const double rereading =
       real(tiles * t.rows * work.step_bytes) * steps / real(140 * t.multicast * target.multiprocessors);
-  return start + preparing + exchange + rereading + std::max(throughput, latency) +
+  // A cluster lies within one group of multiprocessors, so wide ones leave some unused, and the last ones wait.
+  const bool waits = t.split > 2 && 11 * t.blocks > 10 * target.multiprocessors * t.occupancy;
+  return (waits ? latency : 0) + start + preparing + exchange + rereading + std::max(throughput, latency) +
          0.075 * std::min(throughput, latency);
 }
 
@@ -132,7 +134,7 @@ std::vector<Tiling> all_tilings(const Workload& work, const Target& target) {
       tilings.push_back({rows, columns, warpgroups, work.products});
     }
   }
-  const auto vary = [&]<class T>(T Tiling::* choice, const std::vector<std::type_identity_t<T>>& others) {
+  const auto vary = [&]<class T>(T Tiling::*choice, const std::vector<std::type_identity_t<T>>& others) {
     for (std::size_t i = 0, count = tilings.size(); i < count; ++i) {
       for (const T other : others) {
         Tiling varied = tilings[i];
