@@ -56,8 +56,7 @@ ReadyStage CarryingRun::make_ready(const PlannedStage& stage) {
                         });
   };
   const auto resume = [this, stage](const Reply& reply, const PlacedTensors& inputs) {
-    return make_ready(model.next_stage(
-        stage, reply, [&] { return memory.fetch(inputs); }, Specialise::no));
+    return make_ready(model.next_stage(stage, reply, [&] { return memory.fetch(inputs); }, Specialise::no));
   };
   return {stage.plan->next, run_once, resume};
 }

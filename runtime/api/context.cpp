@@ -203,23 +203,19 @@ NamedTensors Context::run(const NamedTensors& inputs) {
 }
 
 void Context::run(const InputViews& inputs, const OutputViews& outputs) {
-  state_->run(
-      state_->checked(inputs), [&](TensorTypes) -> const OutputViews& { return outputs; }, std::nullopt);
+  state_->run(state_->checked(inputs), [&](TensorTypes) -> const OutputViews& { return outputs; }, std::nullopt);
 }
 
 void Context::run_making_outputs(const InputViews& inputs, const OutputMaker& make_outputs) {
-  state_->run(
-      state_->checked(inputs), [&](TensorTypes types) { return ask(make_outputs, types); }, std::nullopt);
+  state_->run(state_->checked(inputs), [&](TensorTypes types) { return ask(make_outputs, types); }, std::nullopt);
 }
 
 void Context::enqueue(const InputViews& inputs, const OutputViews& outputs, void* stream) {
-  state_->run(
-      state_->checked(inputs), [&](TensorTypes) -> const OutputViews& { return outputs; }, stream);
+  state_->run(state_->checked(inputs), [&](TensorTypes) -> const OutputViews& { return outputs; }, stream);
 }
 
 void Context::enqueue_making_outputs(const InputViews& inputs, const OutputMaker& make_outputs, void* stream) {
-  state_->run(
-      state_->checked(inputs), [&](TensorTypes types) { return ask(make_outputs, types); }, stream);
+  state_->run(state_->checked(inputs), [&](TensorTypes types) { return ask(make_outputs, types); }, stream);
 }
 
 void Context::wait() {

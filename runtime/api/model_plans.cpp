@@ -126,7 +126,7 @@ PlannedStage Model::State::next_stage(const PlannedStage& previous, const Reply&
       previous.plan->hides_sizes || (reply.answer && !is_sizes));
 }
 
-ProgramPtr Model::State::program_for(const PlannedStage& stage) {
+ProgramPtr Model::State::program_for(const PlannedStage& stage) const {
   if (!stage.plan->has_free_sizes) return stage.plan->program;
   const ForkHold hold = begin_work();
   return with_context([&] { return file; }, [&] { return backend->resize(stage.plan->program, stage.sizes); });

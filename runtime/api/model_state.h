@@ -52,7 +52,7 @@ struct Model::State {
   PlannedStage next_stage(const PlannedStage& previous, const Reply& reply, const Sampler& sample,
                           Specialise specialise);
   /// The program that runs the stage.
-  ProgramPtr program_for(const PlannedStage& stage);
+  ProgramPtr program_for(const PlannedStage& stage) const;
   /// What it would take to make the plans so far again without compiling or tuning.
   KernelArchive archive();
   /// The shapes to save as built_shapes: an engine's own, or else the first that were tuned, or else the first planned.

@@ -20,8 +20,7 @@ ReadyStage PlannedRun::make_ready(const PlannedStage& stage) {
                         });
   };
   const auto resume = [this, stage](const Reply& reply, const PlacedTensors& inputs) {
-    return make_ready(model.next_stage(
-        stage, reply, [&] { return memory.fetch(inputs); }, specialise));
+    return make_ready(model.next_stage(stage, reply, [&] { return memory.fetch(inputs); }, specialise));
   };
   return {stage.plan->next, run_once, resume};
 }

@@ -8,6 +8,8 @@ namespace {
 
 /// One block reads so many weights in about the time that a step's launches take.
 constexpr std::int64_t most_weights_for_a_block = 400'000;
+/// Its eight blocks read what they cannot hold more slowly than one block alone does.
+constexpr std::int64_t most_weights_for_a_cluster = 1'350'000;
 constexpr std::int64_t most_steps = 512;
 
 /// Adds a node for each step of the formula, which later rules join again.
@@ -60,7 +62,7 @@ Value unroll(const Node& node, std::int64_t direction) {
   return concat(rows, 0);
 }
 
-Patch unroll_beyond(const Site& site, std::int64_t blocks) {
+Patch unroll_beyond(const Site& site, std::int64_t most_weights) {
   const Node& node = site.root;
   const auto* op = node.as<Recurrence>();
   if (op == nullptr || op->quantises || node.inputs().size() > op->lengths_input() ||
@@ -68,8 +70,7 @@ Patch unroll_beyond(const Site& site, std::int64_t blocks) {
     return {};
   const Size length = node.input(0).sizes()[0];
   const Sizes& weights = node.input(1).sizes();
-  if (!length.is_constant() || length > most_steps || weights[1] * weights[2] <= blocks * most_weights_for_a_block)
-    return {};
+  if (!length.is_constant() || length > most_steps || weights[1] * weights[2] <= most_weights) return {};
   Values directions;
   for (std::int64_t direction = 0; direction < weights[0]; ++direction) directions.push_back(unroll(node, direction));
   return site.replace_with(concat(directions, 2));
@@ -77,9 +78,8 @@ Patch unroll_beyond(const Site& site, std::int64_t blocks) {
 
 }  // namespace
 
-Patch unroll_recurrence(const Site& site) { return unroll_beyond(site, 1); }
+Patch unroll_recurrence(const Site& site) { return unroll_beyond(site, most_weights_for_a_block); }
 
-// Its eight blocks read what they cannot hold more slowly than one block alone does.
-Patch unroll_recurrence_beyond_cluster(const Site& site) { return unroll_beyond(site, 4); }
+Patch unroll_recurrence_beyond_cluster(const Site& site) { return unroll_beyond(site, most_weights_for_a_cluster); }
 
 }  // namespace inferfuse::rules

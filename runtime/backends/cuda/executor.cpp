@@ -76,8 +76,7 @@ class CudaExecutor final : public GpuExecutor {
     auto shorter = make_bound(*sized, 0);
     while (added.size() < count) {
       auto longer = make_bound(*sized, added.size() + 1);
-      added.push_back(median_difference(
-          *stream_, 15, [&] { longer->enqueue(); }, [&] { shorter->enqueue(); }));
+      added.push_back(median_difference(*stream_, 15, [&] { longer->enqueue(); }, [&] { shorter->enqueue(); }));
       shorter = std::move(longer);
     }
     flags_.take();

@@ -78,52 +78,31 @@ std::vector<KernelCase> deformable_cases() {
 std::vector<KernelCase> halo_cases() {
   const std::string family = "halo";
   return {
-      {"halo_residual", family, fp32,
-       [](T& t) {
-         return residual_block(t, {3, 64, 55, 61}, 32, square(3, 1, 1));
-       }},
+      {"halo_residual", family, fp32, [](T& t) { return residual_block(t, {3, 64, 55, 61}, 32, square(3, 1, 1)); }},
       {"halo_part_of_a_chunk", family, fp32,
        [](T& t) {
          const Value x = image(t, {2, 112, 70, 63});
          return inner(concat({relu(t.conv(slice(x, 1, 16, 88), 24, square(3, 1, 1))), x}, 1));
        }},
-      {"halo_wide", family, fp32,
-       [](T& t) {
-         return residual_block(t, {1, 136, 46, 47}, 264, square(3, 1, 1));
-       }},
+      {"halo_wide", family, fp32, [](T& t) { return residual_block(t, {1, 136, 46, 47}, 264, square(3, 1, 1)); }},
       {"halo_to_channels_first", family, fp16,
-       [](T& t) {
-         return Values{t.biased(t.conv(t.input({2, 20, 75, 71}), 3, {{5, 1, 1, 2, 1}, {3, 1, 2, 0, 3}}))};
-       }},
-      {"halo_volume", family, fp32,
-       [](T& t) {
-         return residual_block(t, {2, 32, 5, 17, 19}, 32, cube(3, 1, 1));
-       }},
+       [](T& t) { return Values{t.biased(t.conv(t.input({2, 20, 75, 71}), 3, {{5, 1, 1, 2, 1}, {3, 1, 2, 0, 3}}))}; }},
+      {"halo_volume", family, fp32, [](T& t) { return residual_block(t, {2, 32, 5, 17, 19}, 32, cube(3, 1, 1)); }},
       {"halo_volume_strided", family, fp32,
-       [](T& t) {
-         return residual_block(t, {2, 40, 7, 21, 34}, 64, cube(3, 2, 1), DataType::bfloat16);
-       }},
+       [](T& t) { return residual_block(t, {2, 40, 7, 21, 34}, 64, cube(3, 2, 1), DataType::bfloat16); }},
       {"halo_volume_of_one_channel", family, fp16,
-       [](T& t) {
-         return Values{t.conv(t.input({1, 1, 4, 9, 18}), 16, cube(3, 1, 1))};
-       }},
+       [](T& t) { return Values{t.conv(t.input({1, 1, 4, 9, 18}), 16, cube(3, 1, 1))}; }},
       {"halo_line_in_groups", family, fp32,
-       [](T& t) {
-         return inner(t.biased(t.conv(image(t, {2, 144, 203}), 144, {{33, 1, 1, 16, 15}}, 3)));
-       }},
+       [](T& t) { return inner(t.biased(t.conv(image(t, {2, 144, 203}), 144, {{33, 1, 1, 16, 15}}, 3))); }},
       {"halo_transposed", family, fp32,
        [](T& t) {
          const Value y = transposed_conv(t, image(t, {2, 48, 13, 18}), 40, square(3, 2, 1), {25, 36});
          return inner(relu(t.biased(y) + image(t, y.shape())));
        }},
       {"halo_transposed_volume", family, fp32,
-       [](T& t) {
-         return inner(transposed_conv(t, image(t, {2, 64, 3, 9, 10}), 32, cube(2, 2, 0), {5, 18, 21}));
-       }},
+       [](T& t) { return inner(transposed_conv(t, image(t, {2, 64, 3, 9, 10}), 32, cube(2, 2, 0), {5, 18, 21})); }},
       {"halo_transposed_line", family, fp16,
-       [](T& t) {
-         return Values{transposed_conv(t, t.input({2, 24, 90}), 10, {{8, 3, 1, 2, 2}}, {271})};
-       }},
+       [](T& t) { return Values{transposed_conv(t, t.input({2, 24, 90}), 10, {{8, 3, 1, 2, 2}}, {271})}; }},
       {"halo_upsampling", family, fp32,
        [](T& t) {
          return inner(t.biased(t.conv(repeated(repeated(image(t, {2, 72, 11, 20}), 2, 2), 3, 2), 64, square(3, 1, 1))));
@@ -140,17 +119,9 @@ std::vector<KernelCase> resampling_cases() {
          return inner(y + image(t, y.shape()));
        }},
       {"resample_to_channels_first", family, fp32,
-       [](T& t) {
-         return Values{blended(t, blended(t, t.channels_last_input({2, 21, 9, 8}), 2, 13, 2), 3, 20, 4)};
-       }},
-      {"resample_many_taps", family, fp32,
-       [](T& t) {
-         return Values{blended(t, t.input({3, 50, 6}), 1, 7, 19)};
-       }},
-      {"resample_channels", family, fp32,
-       [](T& t) {
-         return inner(blended(t, image(t, {3, 116, 4, 5}), 1, 58, 1));
-       }},
+       [](T& t) { return Values{blended(t, blended(t, t.channels_last_input({2, 21, 9, 8}), 2, 13, 2), 3, 20, 4)}; }},
+      {"resample_many_taps", family, fp32, [](T& t) { return Values{blended(t, t.input({3, 50, 6}), 1, 7, 19)}; }},
+      {"resample_channels", family, fp32, [](T& t) { return inner(blended(t, image(t, {3, 116, 4, 5}), 1, 58, 1)); }},
       {"resample_integers", family, fp32,
        [](T& t) { return Values{blended(t, t.input({9}, DataType::int64), 0, 13, 1)}; }},
   };
@@ -164,38 +135,18 @@ std::vector<KernelCase> statistics_cases() {
          return inner(image(t, {2, 24, 212, 215}) * t.input({2, 24, 1, 1}, half) + t.weights({24, 1, 1}, half));
        }},
       {"pointwise_to_channels_first", "pointwise", fp32,
-       [](T& t) {
-         return Values{relu(slice(image(t, {2, 56, 91, 83}), 1, 8, 40))};
-       }},
-      {"pointwise_to_channels_last", "pointwise", fp32,
-       [](T& t) {
-         return inner(t.biased(t.input({3, 48, 61, 65})));
-       }},
-      {"group_norm", family, fp32,
-       [](T& t) {
-         return inner(relu(t.biased(group_norm(image(t, {3, 80, 61, 47}), 8))));
-       },
+       [](T& t) { return Values{relu(slice(image(t, {2, 56, 91, 83}), 1, 8, 40))}; }},
+      {"pointwise_to_channels_last", "pointwise", fp32, [](T& t) { return inner(t.biased(t.input({3, 48, 61, 65}))); }},
+      {"group_norm", family, fp32, [](T& t) { return inner(relu(t.biased(group_norm(image(t, {3, 80, 61, 47}), 8)))); },
        2e-3},
       {"group_norm_of_a_large_image", family, fp32,
-       [](T& t) {
-         return inner(t.biased(group_norm(image(t, {2, 32, 200, 180}), 4)));
-       },
-       2e-3},
+       [](T& t) { return inner(t.biased(group_norm(image(t, {2, 32, 200, 180}), 4))); }, 2e-3},
       {"instance_norm_of_few_pixels", family, fp32,
-       [](T& t) {
-         return Values{group_norm(t.input({2, 3, 2, 1, 3}), 3)};
-       },
-       1e-5},
+       [](T& t) { return Values{group_norm(t.input({2, 3, 2, 1, 3}), 3)}; }, 1e-5},
       {"instance_norm_of_many_channels", family, fp32,
-       [](T& t) {
-         return inner(group_norm(t.channels_last_input({1, 1040, 9, 11}), 1040));
-       },
-       1e-5},
+       [](T& t) { return inner(group_norm(t.channels_last_input({1, 1040, 9, 11}), 1040)); }, 1e-5},
       {"group_norm_far_from_zero", family, fp32,
-       [](T& t) {
-         return inner(group_norm(t.channels_last_input({1, 12, 150, 131}) + 1000, 2));
-       },
-       2e-4},
+       [](T& t) { return inner(group_norm(t.channels_last_input({1, 12, 150, 131}) + 1000, 2)); }, 2e-4},
   };
 }
 

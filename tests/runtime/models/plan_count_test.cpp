@@ -110,9 +110,8 @@ TEST(PlanCounts, OfWindowsThatRoundUp) {
     e = Conv<auto_pad = "SAME_UPPER", strides = [2, 2]>(d, w)
     y = Slice(e, last, least, last, last)
   })";
-  expect_few_plans(text, [](std::minstd_rand& dice) {
-    return Shape{1, 8, 128 + up_to(50, dice), 128 + up_to(50, dice)};
-  });
+  expect_few_plans(text,
+                   [](std::minstd_rand& dice) { return Shape{1, 8, 128 + up_to(50, dice), 128 + up_to(50, dice)}; });
 }
 
 /// Its second stage has four rows for each number over -2.

@@ -139,17 +139,18 @@ TEST(ReusedPlans, AreRightOnTheCpu) {
 
 TEST(ReusedPlans, AreRightForWindowsThatRoundUp) {
   std::minstd_rand dice;
+  const auto below = [&](unsigned end) { return static_cast<std::int64_t>(dice() % end); };
   for (int number = 0; number < 150; ++number) {
     OnnxBuilder model(19);
     std::string x = model.input("x", {DataType::float32, {1, 3, -1, -1}});
     for (int layer = 0; layer < 2; ++layer) {
-      const Shape kernel{1 + std::int64_t(dice() % 4), 1 + std::int64_t(dice() % 4)};
+      const Shape kernel{1 + below(4), 1 + below(4)};
       const std::string type = std::array{"Conv", "MaxPool", "AveragePool"}.at(dice() % 3);
-      OnnxBuilder::Attributes attributes{{"kernel_shape", kernel}, {"strides", Shape{2, 1 + std::int64_t(dice() % 3)}}};
+      OnnxBuilder::Attributes attributes{{"kernel_shape", kernel}, {"strides", Shape{2, 1 + below(3)}}};
       OnnxBuilder::Names inputs{x};
       if (type == "Conv") inputs.push_back(model.initializer(draw_inputs(dice, {3, kernel[0], kernel[1]})[0]));
-      if (type != "Conv") attributes["ceil_mode"] = std::int64_t(dice() % 2);
-      if (type == "AveragePool") attributes["count_include_pad"] = std::int64_t(dice() % 2);
+      if (type != "Conv") attributes["ceil_mode"] = below(2);
+      if (type == "AveragePool") attributes["count_include_pad"] = below(2);
       attributes["auto_pad"] = std::array<std::string, 3>{"SAME_UPPER", "SAME_LOWER", "NOTSET"}.at(dice() % 3);
       x = model.node(type, inputs, attributes);
     }
@@ -158,7 +159,7 @@ TEST(ReusedPlans, AreRightForWindowsThatRoundUp) {
     const OnnxModel onnx(file.path());
     Context context(Model(file.path(), {.device = Device::cpu, .target = number % 2 == 0 ? "" : "sm_90"}));
     for (int run = 0; run < 10; ++run) {
-      const Tensor image = draw_inputs(dice, {1, 2 + std::int64_t(dice() % 19), 2 + std::int64_t(dice() % 19)})[0];
+      const Tensor image = draw_inputs(dice, {1, 2 + below(19), 2 + below(19)})[0];
       const Results expected = reference(onnx, {image});
       const std::string outcome = failure_of([&] {
         const std::vector actual{only(context.run({{"x", image}}))};

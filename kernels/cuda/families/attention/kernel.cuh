@@ -15,6 +15,7 @@ namespace inferfuse {
 template <class P>
 struct AttentionKernel {
   static constexpr int warps = P::threads / warp_size;
+  static constexpr int half_patches = ceil_div(P::tile_keys, 2 * patch_size);
   using Head = HeadProducts<P, warps>;
   using Finisher = typename Head::Finisher;
   using Masks = typename P::ScoreEpilogue::Operands;
@@ -81,13 +82,19 @@ struct AttentionKernel {
       }
       scores.pin();
       typename Head::Weights weights;
-      // A warp beyond the last query only has to take part in the products.
-      if (rows > 0) {
-        const float scale = prepare_scores<P>(arguments, Head::score_row(place), rows, tiles.is_clear(tile), tile,
-                                              scores.patches, Masks{});
-        Head::weigh(softmax, scores, scale, turn == 0, weights, sums);
+      const auto weigh = [&](auto& patches) {
+        const float scale =
+            prepare_scores<P>(arguments, Head::score_row(place), rows, tiles.is_clear(tile), tile, patches, Masks{});
+        Head::weigh(softmax, patches, scale, turn == 0, weights, sums);
+      };
+      if (rows <= 0) {
+        // A warp beyond the last query only has to take part in the products.
+        Head::round_weights(scores.patches, weights);
+      } else if (is_given<P::keys> && P::keys - tile * P::tile_keys <= half_patches * patch_size) {
+        // Tiles cannot be even for every number of keys, so the last may be mostly empty.
+        weigh(reinterpret_cast<Patch<float>(&)[half_patches]>(scores.patches));
       } else {
-        Head::round_weights(scores, weights);
+        weigh(scores.patches);
       }
       Head::pin(sums);
       begin_products();

@@ -66,9 +66,10 @@ struct HeadProducts {
   }
 
   /// Takes a tile's scores into the softmax, and shrinks the sums of any earlier tiles to match.
-  static __forceinline__ void weigh(OnlineSoftmax& softmax, Scores& scores, float scale, bool is_first,
+  template <int Patches>
+  static __forceinline__ void weigh(OnlineSoftmax& softmax, Patch<float> (&scores)[Patches], float scale, bool is_first,
                                     Weights& weights, Sums& sums) {
-    const Vector<float, 2> shrink = softmax.absorb<Element>(scores.patches, scale);
+    const Vector<float, 2> shrink = softmax.absorb<Element>(scores, scale);
 #pragma unroll
     for (auto& part : sums) {
       if (!is_first) scale_rows(part.patches, shrink);
@@ -76,10 +77,13 @@ struct HeadProducts {
     round_weights(scores, weights);
   }
 
-  static __forceinline__ void round_weights(const Scores& scores, Weights& weights) {
+  /// Keys beyond the scores get no weight.
+  template <int Patches>
+  static __forceinline__ void round_weights(const Patch<float> (&scores)[Patches], Weights& weights) {
 #pragma unroll
     for (int patch = 0; patch < P::tile_keys / patch_size; ++patch)
-      weights[patch] = bit_cast<Vector<uint32, 4>>(convert<Element>(scores.patches[patch]));
+      weights[patch] = patch < Patches ? bit_cast<Vector<uint32, 4>>(convert<Element>(scores[patch % Patches]))
+                                       : Vector<uint32, 4>{};
   }
 
   static __forceinline__ void pin(Sums& sums) {

@@ -3,6 +3,7 @@
 
 #include "kernels/cuda/device/epilogue.cuh"
 #include "kernels/cuda/device/global_patch.cuh"
+#include "kernels/cuda/device/team.cuh"
 
 namespace inferfuse {
 
@@ -28,7 +29,17 @@ template <class P, class Mask>
 __forceinline__ Patch<Wide<typename Mask::Stored>> load_mask(const auto& arguments, int first_row, int rows,
                                                              int first_key) {
   using Stored = typename Mask::Stored;
-  if constexpr (P::masks_by_key) {
+  if constexpr (P::masks_by_key && is_given<P::keys> && sizeof(Wide<Stored>) >= 4) {
+    // Each address would need a bound of its own, so the lanes share one load.
+    const int key = smaller(first_key + lane_index() % patch_size, P::keys - 1);
+    const Wide<Stored> own = Mask::template load<1>(arguments, rows > 0 ? first_row : 0, key)[0];
+    Patch<Wide<Stored>> patch{};
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      patch[i / 2 * 4 + i % 2] = patch[i / 2 * 4 + 2 + i % 2] =
+          from_lane(own, lane_index() % 4 * 2 + i / 2 * 8 + i % 2);
+    return patch;
+  } else if constexpr (P::masks_by_key) {
     constexpr int run = known_multiple<P::keys, 2> ? 2 : 1;
     Patch<Wide<Stored>> patch{};
 #pragma unroll
@@ -44,21 +55,21 @@ __forceinline__ Patch<Wide<typename Mask::Stored>> load_mask(const auto& argumen
   }
 }
 
-template <class P>
-__forceinline__ void hide_missing_keys(int tile, Patch<float> (&scores)[P::tile_keys / patch_size]) {
+template <class P, int Patches>
+__forceinline__ void hide_missing_keys(int tile, Patch<float> (&scores)[Patches]) {
   if (known_multiple<P::keys, P::tile_keys> || (tile + 1) * P::tile_keys <= P::keys) return;
 #pragma unroll
-  for (int patch = 0; patch < P::tile_keys / patch_size; ++patch)
+  for (int patch = 0; patch < Patches; ++patch)
     hide_missing_keys<P>(tile * P::tile_keys + patch * patch_size, scores[patch]);
 }
 
 /// Applies the scale and the masks, and hides keys that do not exist. There are `rows` queries from `first_row` on.
 /// The masks of any others count as 0, unless they are the same for all.
-template <class P, class... Masks>
+template <class P, int Patches, class... Masks>
 __forceinline__ void adjust_scores(const auto& arguments, int first_row, int rows, int tile,
-                                   Patch<float> (&scores)[P::tile_keys / patch_size], List<Masks...>) {
+                                   Patch<float> (&scores)[Patches], List<Masks...>) {
 #pragma unroll
-  for (int patch = 0; patch < P::tile_keys / patch_size; ++patch) {
+  for (int patch = 0; patch < Patches; ++patch) {
     const int first_key = tile * P::tile_keys + patch * patch_size;
     Patch<float>& values = scores[patch];
     values = P::ScoreEpilogue::apply(values, load_mask<P, Masks>(arguments, first_row, rows, first_key)...);
@@ -71,9 +82,9 @@ __forceinline__ void adjust_scores(const auto& arguments, int first_row, int row
 
 /// Like adjust_scores(), but returns a factor that is yet to be applied. Where the formula is no more than that, the
 /// softmax can apply it for free.
-template <class P, class... Masks>
+template <class P, int Patches, class... Masks>
 __forceinline__ float prepare_scores(const auto& arguments, int first_row, int rows, bool is_clear, int tile,
-                                     Patch<float> (&scores)[P::tile_keys / patch_size], List<Masks...> masks) {
+                                     Patch<float> (&scores)[Patches], List<Masks...> masks) {
   if (P::plain_scale == 0 || (sizeof...(Masks) > 0 && !is_clear)) {
     adjust_scores<P>(arguments, first_row, is_clear ? 0 : rows, tile, scores, masks);
     return 1;

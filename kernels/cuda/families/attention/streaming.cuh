@@ -147,7 +147,7 @@ struct StreamingAttentionKernel {
 
       shared.key_ring.await(item);
       multiply(start_scores);
-      Head::weigh(softmax, scores, take_scores(0), true, weights, sums);
+      Head::weigh(softmax, scores.patches, take_scores(0), true, weights, sums);
 #pragma unroll 1
       for (int turn = 1; turn < (P::has_spans ? share.tiles : int(P::key_tiles)); ++turn) {
         shared.value_ring.await(item - 1);
@@ -158,7 +158,7 @@ struct StreamingAttentionKernel {
         shared.value_ring.release(item - 1);
         const float scale = take_scores(turn);
         if (!softmax.absorb_with_old_peak<typename P::Element>(scores.patches, scale, weights))
-          Head::weigh(softmax, scores, scale, false, weights, sums);
+          Head::weigh(softmax, scores.patches, scale, false, weights, sums);
       }
       shared.share_ring.release(number);
       shared.value_ring.await(item - 1);

@@ -75,12 +75,13 @@ struct MmaKernel {
 
     __forceinline__ void fetch(const auto& arguments, Stage& stage) {
       const int number = threadIdx.x % step_pieces;
-      Source::fetch(arguments, rows_, piece_, [&](const auto& visit) {
-        for_each_line<P::tile_rows>([&](int i, int line) { visit(i, stage.left.piece(line, number)); });
-      });
       for_each_line<P::tile_columns>([&](int i, int line) {
         start_copy<piece_bytes>(stage.right.piece(line, number),
                                 P::Right::start(arguments) + (columns_[i] + piece_.right_offset), piece_.bytes);
+      });
+      // The left side comes second, since its source may wait for what it loads.
+      Source::fetch(arguments, rows_, piece_, [&](const auto& visit) {
+        for_each_line<P::tile_rows>([&](int i, int line) { visit(i, stage.left.piece(line, number)); });
       });
       next_ += step_pieces;
       look_up(arguments);

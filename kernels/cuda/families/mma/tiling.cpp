@@ -6,6 +6,7 @@
 #include <array>
 #include <numeric>
 #include <set>
+#include <span>
 
 #include "kernels/cuda/codegen/shortlist.h"
 #include "kernels/cuda/families/mma/sources.h"
@@ -29,6 +30,19 @@ constexpr auto tiles = std::to_array<Tiling>({
     {64, 32, 2, 2, 128},
     {32, 32, 2, 2, 128},
     {16, 64, 1, 4, 128},
+});
+
+/// A thread has registers for the pixels of only one or two pieces. Wide tiles interpolate each sample fewer times.
+constexpr auto interpolating_tiles = std::to_array<Tiling>({
+    {64, 256, 2, 8, 128},
+    {32, 256, 1, 8, 128},
+    {64, 128, 2, 8, 128},
+    {64, 128, 2, 4, 64},
+    {32, 128, 2, 4, 128},
+    {64, 64, 2, 4, 64},
+    {32, 64, 2, 4, 128},
+    {64, 32, 4, 2, 64},
+    {64, 16, 4, 1, 64},
 });
 
 constexpr std::int64_t max_parts = 64;
@@ -55,6 +69,8 @@ Tiling partition(const Workload& work, Tiling t, std::int64_t parts, const Targe
   const std::int64_t room = target.shared_bytes_per_block(t.rows * t.columns > 64 * 128 ? 2 : 3);
   t.stages =
       std::min(std::clamp<std::int64_t>(room / ((t.rows + t.columns) * t.step_bytes), 3, max_stages), t.part_steps + 1);
+  // Samples arrive before their step's copies do, and the memory serves them better as a cache.
+  if (work.interpolates) t.stages = 2;
   return t;
 }
 
@@ -99,7 +115,7 @@ std::vector<Tiling> promising_tilings(const Workload& work, const Target& target
   // Workspaces are indexed with 32 bits.
   const std::int64_t workspace_limit = std::min(target.workspace_limit, std::int64_t{1} << 32);
   std::vector<Tiling> fitting;
-  for (const Tiling& tile : tiles) {
+  for (const Tiling& tile : work.interpolates ? std::span<const Tiling>(interpolating_tiles) : tiles) {
     std::set<std::int64_t> seen;
     for (const std::int64_t parts : part_counts(target.split)) {
       Tiling t = partition(work, tile, parts, target);

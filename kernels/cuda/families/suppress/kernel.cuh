@@ -1,6 +1,6 @@
 // Non-maximum suppression. A block takes one class of one image. It sorts the boxes that score high enough, and gives
-// one to each thread. Each warp finds which of its own boxes would hide which. The warps then take turns to settle which
-// of theirs stay, and after each turn the later ones compare their boxes with those.
+// one to each thread. Each warp finds which of its own boxes would hide which. The warps then take turns to settle
+// which of theirs stay, and after each turn the later ones compare their boxes with those.
 #pragma once
 
 #include "kernels/cuda/device/ranking.cuh"

@@ -134,7 +134,7 @@ std::vector<Tiling> all_tilings(const Workload& work, const Target& target) {
       tilings.push_back({rows, columns, warpgroups, work.products});
     }
   }
-  const auto vary = [&]<class T>(T Tiling::*choice, const std::vector<std::type_identity_t<T>>& others) {
+  const auto vary = [&]<class T>(T Tiling::* choice, const std::vector<std::type_identity_t<T>>& others) {
     for (std::size_t i = 0, count = tilings.size(); i < count; ++i) {
       for (const T other : others) {
         Tiling varied = tilings[i];
