@@ -8,6 +8,7 @@
 #include "importers/onnx/assembler.h"
 #include "importers/onnx/control_flow.h"
 #include "importers/onnx/coordinate_slots.h"
+#include "importers/onnx/leading_rows.h"
 #include "importers/onnx/limits.h"
 #include "importers/onnx/loop_building.h"
 #include "importers/onnx/operator_table.h"
@@ -86,6 +87,7 @@ class BytecodeBuilder {
     for (const Slot output : bytecode_.outputs) assembler_.keep_until_here(output);
     assembler_.check_gaps();
     mark_coordinate_slots(bytecode_);
+    limit_to_leading_rows(bytecode_);
     return std::move(bytecode_);
   }
 

@@ -2,6 +2,7 @@
 // so the whole state of a lowering is a position and the slots: it can stop and resume anywhere, even inside a loop.
 #pragma once
 
+#include <limits>
 #include <map>
 #include <optional>
 #include <string_view>
@@ -32,6 +33,8 @@ struct Instruction {
   Slots outputs;
   /// The instruction that follows if it jumps.
   std::size_t target = 0;
+  /// Nothing reads more than so many leading rows of its result.
+  std::int64_t rows_wanted = std::numeric_limits<std::int64_t>::max();
 };
 
 /// The parts of one Loop or Scan.

@@ -83,6 +83,8 @@ class Call {
 
   std::size_t output_count() const;
   bool wants_output(std::size_t index) const;
+  /// Nothing reads more than so many leading rows of its result.
+  std::int64_t rows_wanted() const;
 
   bool has(std::string_view name) const;
   /// Attributes. One without a fallback is required.

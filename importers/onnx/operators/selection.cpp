@@ -91,8 +91,10 @@ Value lower_non_max_suppression(Call& call) {
     boxes = concat({centre_and_size[0] - centre_and_size[1] * 0.5, centre_and_size[0] + centre_and_size[1] * 0.5}, 2);
   }
   // Exporters say "no limit" with the largest int64, which arithmetic on sizes could overflow.
+  // The list's first rows hold at most as many of any class.
+  const std::int64_t most = std::clamp<std::int64_t>(call.rows_wanted(), 1, 1LL << 40);
   const std::int64_t limit =
-      std::clamp<std::int64_t>(call.has_input(2) ? call.read_integer(call.input(2)) : 0, 0, 1LL << 40);
+      std::clamp<std::int64_t>(call.has_input(2) ? call.read_integer(call.input(2)) : 0, 0, most);
   Values inputs{boxes, call.input(1), call.has_input(3) ? reshape(call.input(3), {}) : scalar_like(boxes, 0)};
   if (call.has_input(4)) inputs.push_back(reshape(call.input(4), {}));
   const Value kept = call.keep(inferfuse::apply(Suppress(smaller(limit, boxes.sizes()[1])), inputs));
