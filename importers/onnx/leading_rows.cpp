@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <ranges>
 
 #include "graph/tensors/element.h"
 
@@ -10,7 +11,7 @@ namespace {
 
 constexpr std::int64_t all_rows = std::numeric_limits<std::int64_t>::max();
 
-bool is_a(const Instruction& instruction, std::string_view type) {
+bool has_type(const Instruction& instruction, std::string_view type) {
   return instruction.node->domain.empty() && instruction.node->type == type;
 }
 
@@ -29,7 +30,7 @@ class KnownIntegers {
     }
     for (const Slot slot : bytecode.optional_inputs) constants_.erase(slot);
     for (const Instruction& instruction : bytecode.instructions) {
-      const auto* value = is_a(instruction, "Constant") ? attribute_of<Constant>(instruction, "value") : nullptr;
+      const auto* value = has_type(instruction, "Constant") ? attribute_of<Constant>(instruction, "value") : nullptr;
       if (value != nullptr && instruction.outputs.size() == 1) add(instruction.outputs[0], *value);
     }
   }
@@ -52,11 +53,11 @@ class KnownIntegers {
 
 /// Whether each row of its result comes from the same row of its first input.
 bool keeps_rows(const Instruction& instruction, const KnownIntegers& known) {
-  if (is_a(instruction, "Gather")) {
+  if (has_type(instruction, "Gather")) {
     const auto* axis = attribute_of<std::int64_t>(instruction, "axis");
     return axis != nullptr && *axis > 0;
   }
-  if (!is_a(instruction, "Squeeze")) return false;
+  if (!has_type(instruction, "Squeeze")) return false;
   const auto* axes = attribute_of<Shape>(instruction, "axes");
   return axes != nullptr ? *axes == Shape{1} : known.input(instruction, 1) == 1;
 }
@@ -65,7 +66,7 @@ bool keeps_rows(const Instruction& instruction, const KnownIntegers& known) {
 std::int64_t rows_taken(const Instruction& instruction, const KnownIntegers& known, const Shape& rows_read) {
   if (instruction.outputs.size() != 1 || instruction.outputs[0] == no_slot) return all_rows;
   if (keeps_rows(instruction, known)) return rows_read[instruction.outputs[0]];
-  const bool takes_a_run = is_a(instruction, "Slice") && known.input(instruction, 1) >= 0 &&
+  const bool takes_a_run = has_type(instruction, "Slice") && known.input(instruction, 1) >= 0 &&
                            known.input(instruction, 2) >= 0 && known.input(instruction, 3, 0) == 0 &&
                            known.input(instruction, 4, 1) > 0;
   return takes_a_run ? known.input(instruction, 2) : all_rows;
@@ -74,7 +75,7 @@ std::int64_t rows_taken(const Instruction& instruction, const KnownIntegers& kno
 }  // namespace
 
 void limit_to_leading_rows(Bytecode& bytecode) {
-  const auto suppresses = [](const Instruction& instruction) { return is_a(instruction, "NonMaxSuppression"); };
+  const auto suppresses = [](const Instruction& instruction) { return has_type(instruction, "NonMaxSuppression"); };
   if (std::ranges::none_of(bytecode.instructions, suppresses)) return;
   const KnownIntegers known(bytecode);
   Shape rows_read(bytecode.slots.size());
@@ -82,13 +83,13 @@ void limit_to_leading_rows(Bytecode& bytecode) {
     if (output != no_slot) rows_read[output] = all_rows;
   }
   // A node's result is read only by later instructions: a loop copies what it hands to the next trip.
-  for (auto instruction = bytecode.instructions.rbegin(); instruction != bytecode.instructions.rend(); ++instruction) {
-    if (suppresses(*instruction) && instruction->outputs.size() == 1 && instruction->outputs[0] != no_slot)
-      instruction->rows_wanted = rows_read[instruction->outputs[0]];
-    for (std::size_t i = 0; i < instruction->inputs.size(); ++i) {
-      const Slot input = instruction->inputs[i];
+  for (Instruction& instruction : bytecode.instructions | std::views::reverse) {
+    if (suppresses(instruction) && instruction.outputs.size() == 1 && instruction.outputs[0] != no_slot)
+      instruction.rows_wanted = rows_read[instruction.outputs[0]];
+    for (std::size_t i = 0; i < instruction.inputs.size(); ++i) {
+      const Slot input = instruction.inputs[i];
       if (input != no_slot)
-        rows_read[input] = std::max(rows_read[input], i == 0 ? rows_taken(*instruction, known, rows_read) : all_rows);
+        rows_read[input] = std::max(rows_read[input], i == 0 ? rows_taken(instruction, known, rows_read) : all_rows);
     }
   }
 }
