@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterable, Sequence
-from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -65,8 +64,9 @@ class Library:
         """Whether work on `value` is ordered by `stream` already."""
         return False
 
-    def dense(self, value: Array) -> Array:
-        return value
+    def input(self, info: TensorInfo, value: Array) -> object:
+        """As `export`, but of a dense copy where one is needed and can be made."""
+        return self.export(value) if self.owns(value) or is_on_gpu(value) else host_array(value, info.dtype)
 
     def output(self, info: TensorInfo, shape: Sequence[int]) -> Array:
         return _driver.empty(shape, info.dtype, self._gpu)
@@ -87,6 +87,8 @@ class _NumPy(Library):
 class _Torch(Library):
     def __init__(self, example: Array) -> None:
         self._torch = sys.modules["torch"]
+        # It checks less than a tensor's own method, and so takes a few microseconds less.
+        self._to_dlpack = self._torch.utils.dlpack.to_dlpack
         self._device = example.device
         if example.is_cuda:
             # PyTorch's compiler and Triton ask this way too. The public call takes many times as long.
@@ -95,19 +97,16 @@ class _Torch(Library):
     def owns(self, value: Array) -> bool:
         return isinstance(value, self._torch.Tensor)
 
-    def dense(self, value: Array) -> Array:
-        return (
-            value.detach().contiguous()
-            if self.owns(value) and (value.requires_grad or not value.is_contiguous())
-            else value
-        )
+    def input(self, info: TensorInfo, value: Array) -> object:
+        if isinstance(value, self._torch.Tensor):
+            return self._to_dlpack(value.contiguous())
+        return super().input(info, value)
 
     def output(self, info: TensorInfo, shape: Sequence[int]) -> Array:
-        return self._torch.empty(shape, dtype=getattr(self._torch, info.dtype), device=self._device)
+        return self._torch.empty(size=shape, dtype=getattr(self._torch, info.dtype), device=self._device)
 
     def export(self, value: Array) -> object:
-        # This way checks less, and so takes a few microseconds less.
-        return self._torch.utils.dlpack.to_dlpack(value) if self.owns(value) else super().export(value)
+        return self._to_dlpack(value) if isinstance(value, self._torch.Tensor) else super().export(value)
 
     def reserve(self, values: Iterable[Array]) -> bool:
         stream = self._torch.cuda.current_stream(self._device.index)
@@ -128,9 +127,9 @@ class _CuPy(Library):
     def owns(self, value: Array) -> bool:
         return isinstance(value, self._cupy.ndarray)
 
-    def dense(self, value: Array) -> Array:
+    def input(self, info: TensorInfo, value: Array) -> object:
         with self._device:
-            return value.copy() if self.owns(value) and not value.flags.c_contiguous else value
+            return super().input(info, value.copy() if self.owns(value) and not value.flags.c_contiguous else value)
 
     def output(self, info: TensorInfo, shape: Sequence[int]) -> Array:
         with self._device:
@@ -139,15 +138,18 @@ class _CuPy(Library):
 
 def library_of(values: Iterable[Array]) -> Library:
     """The library of the first value on a GPU, or else PyTorch if it has a part, or else NumPy."""
-    foreign = [value for value in values if not isinstance(value, np.ndarray)]
-    for value in chain(filter(is_on_gpu, foreign), foreign):
-        if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
-            return _Torch(value)
-        if isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ())):
+    tensor = getattr(sys.modules.get("torch"), "Tensor", ())
+    on_host: list[Array] = []
+    for value in values:
+        if isinstance(value, tensor):
+            if value.is_cuda:
+                return _Torch(value)
+            on_host.append(value)
+        elif isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ())):
             return _CuPy(value)
-        if is_on_gpu(value):
+        elif not isinstance(value, np.ndarray) and is_on_gpu(value):
             return Library(gpu_of(value))
-    return _NumPy()
+    return _Torch(on_host[0]) if on_host else _NumPy()
 
 
 def is_numpy(library: Library) -> bool:

@@ -3,7 +3,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import TYPE_CHECKING, SupportsIndex, TypeVar, cast
 
 from inferfuse import _core, _driver
-from inferfuse._arrays import Array, Library, host_array, is_numpy, is_on_gpu, library_of
+from inferfuse._arrays import Array, Library, is_numpy, is_on_gpu, library_of
 from inferfuse._errors import Error, InvalidError
 from inferfuse._tensor_info import TensorInfo
 
@@ -104,7 +104,7 @@ class Context:
         return {info.name: tuple(shape) for info, shape in zip(self._outputs, shapes, strict=True)}
 
     def _views(self, library: Library, values: list[Array], optional: dict[str, Array]) -> list[_core.Input | None]:
-        views: list[_core.Input | None] = [_input(library, *pair) for pair in zip(self._inputs, values, strict=True)]
+        views: list[_core.Input | None] = [_input(library, info, values[i]) for i, info in enumerate(self._inputs)]
         if optional:
             views += [
                 _input(library, info, optional[info.name]) if info.name in optional else None
@@ -137,22 +137,21 @@ class Context:
             _refuse_unknown("output", out.keys(), self._outputs)
         library = library or library_of([*inputs.values(), *out.values()])
         views = self._views(library, values, optional)
-        names = self._output_names
         if is_numpy(library) and not out:
-            return dict(zip(names, self._core.run(views), strict=True))
+            return dict(zip(self._output_names, self._core.run(views), strict=True))
 
-        results = dict(out)
+        results: dict[str, Array] = {}
 
         def make_outputs(shapes: list[list[int]]) -> list[_core.Output]:
-            for info, shape in zip(self._outputs, shapes, strict=True):
+            for i, info in enumerate(self._outputs):
                 if info.name not in results:
-                    results[info.name] = library.output(info, shape)
-            return [_output(library, name, results[name]) for name in names]
+                    results[info.name] = out[info.name] if info.name in out else library.output(info, shapes[i])
+            return [_output(library, name, value) for name, value in results.items()]
 
         self._core.enqueue(views, make_outputs, library.stream)
         # With carried tensors, the core has waited already.
         if self._carried:
-            return {name: results[name] for name in names}
+            return results
         is_alone, self._has_enqueued = not self._has_enqueued, True
         arrays = [*inputs.values(), *results.values()]
         # Nothing orders the host's use of its own memory, and a temporary copy there is about to be freed.
@@ -167,7 +166,7 @@ class Context:
                 self.wait()
         elif self._gpu is not None and not library.reserve(arrays):
             self._loans.add((views, arrays), self._gpu, library.stream)
-        return {name: results[name] for name in names}
+        return results
 
 
 def _size_range(size: int | range) -> _core.SizeRange:
@@ -187,8 +186,7 @@ def _refuse_unknown(role: str, given: Set[str], infos: Sequence[TensorInfo]) -> 
 
 def _input(library: Library, info: TensorInfo, value: Array) -> _core.Input:
     try:
-        is_foreign = library.owns(value) or is_on_gpu(value)
-        return _core.Input(library.export(library.dense(value)) if is_foreign else host_array(value, info.dtype))
+        return _core.Input(library.input(info, value))
     except (TypeError, ValueError, OverflowError, BufferError) as error:
         reason = "it is no array of numbers" if isinstance(error, TypeError) else error
         raise InvalidError(f"input '{info.name}': {reason}") from None

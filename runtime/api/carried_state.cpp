@@ -129,6 +129,23 @@ InputViews CarriedState::begin_run(const InputViews& given) {
   return inputs;
 }
 
+bool CarriedState::resume_run(const InputViews& given, std::span<const std::int64_t> arguments, InputViews& inputs) {
+  std::size_t number = 0;
+  for (std::size_t input = 0; input < inputs.size(); ++input) {
+    const bool is_carried = number < ends_.size() && ends_[number].input == input;
+    const CarriedTensor* tensor = is_carried ? &tensors_[number++].tensor : nullptr;
+    if (is_carried && (!tensor->shape() || !tensor->lies_in(inputs[input]))) return false;
+    const Shape& shape = is_carried ? *tensor->shape() : given[input - number].shape;
+    const std::size_t rank = inputs[input].shape.size();
+    if (!std::ranges::equal(shape, arguments.first(rank))) return false;
+    arguments = arguments.subspan(rank);
+    if (!is_carried) inputs[input] = given[input - number];
+  }
+  for (Slot& slot : tensors_) slot.was_reset = false;
+  given_ = given;
+  return true;
+}
+
 void CarriedState::bind_inputs(const PlannedStage& stage, const Program& program, InputViews& inputs) {
   for (std::size_t number = 0; number < tensors_.size(); ++number) {
     const CarriedUse& use = stage.plan->carried[number];
@@ -150,14 +167,13 @@ std::vector<TensorType> CarriedState::returned(const PlannedStage& stage) const 
   return types;
 }
 
-OutputViews CarriedState::bind_outputs(const PlannedStage& stage, const InputViews& inputs, const OutputViews& given) {
+OutputViews CarriedState::bind_outputs(const PlannedStage& stage, const InputViews& inputs) {
   OutputViews outputs;
   outputs.reserve(stage.plan->results.size());
-  auto next_given = given.begin();
   for (const SizedType& sized : stage.plan->results) {
     const std::optional<std::size_t> number = carriers_[outputs.size()];
     if (!number) {
-      outputs.push_back(*next_given++);
+      outputs.emplace_back();
       continue;
     }
     Slot& slot = tensors_[*number];
@@ -179,6 +195,13 @@ OutputViews CarriedState::bind_outputs(const PlannedStage& stage, const InputVie
   return outputs;
 }
 
+void CarriedState::place_outputs(const OutputViews& given, OutputViews& outputs) const {
+  auto next = given.begin();
+  for (std::size_t output = 0; output < outputs.size(); ++output) {
+    if (!carriers_[output]) outputs[output] = *next++;
+  }
+}
+
 TensorView<void> CarriedState::change_type(std::size_t output, DataType element) {
   return tensors_.at(carriers_[output].value_or(tensors_.size())).tensor.change_type(element);
 }
@@ -191,7 +214,7 @@ void CarriedState::finish_run(const PlannedStage& stage) {
       if (const Shape shape = stage.sizes(*use.empty_result); !is_placeholder(slot, shape))
         slot.tensor.set_zeros(shape);
     } else if (use.in_place) {
-      slot.tensor.grow_to(stage.sizes(*use.in_place));
+      slot.tensor.grow_to(*use.in_place, stage.sizes);
     } else if (!is_placeholder(slot, stage.sizes(stage.plan->results[use.ends.output].shape))) {
       slot.tensor.take_spare();
     }

@@ -27,11 +27,16 @@ class CarriedState {
 
   /// The model's inputs. Carried ones have their types and shapes, and no memory yet.
   InputViews begin_run(const InputViews& given);
+  /// Stands for begin_run() and for binding the carried tensors, if the run has these `arguments` and those tensors lie
+  /// where `inputs` says. It then puts the given inputs there too.
+  bool resume_run(const InputViews& given, std::span<const std::int64_t> arguments, InputViews& inputs);
   void bind_inputs(const PlannedStage& stage, const Program& program, InputViews& inputs);
   /// The types of the last stage's results that the caller gets.
   std::vector<TensorType> returned(const PlannedStage& stage) const;
-  /// The memory for all of the last stage's results.
-  OutputViews bind_outputs(const PlannedStage& stage, const InputViews& inputs, const OutputViews& given);
+  /// The memory for all of the last stage's results, but for those that the caller gets.
+  OutputViews bind_outputs(const PlannedStage& stage, const InputViews& inputs);
+  /// Fills those gaps.
+  void place_outputs(const OutputViews& given, OutputViews& outputs) const;
   /// New memory for an output that the program gives in another type than it took.
   TensorView<void> change_type(std::size_t output, DataType element);
   void finish_run(const PlannedStage& stage);

@@ -1,5 +1,6 @@
 #include "runtime/api/carried_tensor.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -107,6 +108,16 @@ TensorView<void> CarriedTensor::spare(const TensorType& type) {
 void CarriedTensor::take_spare() {
   std::swap(block_, spare_);
   shape_ = block_.type.shape;
+}
+
+void CarriedTensor::grow_to(const Sizes& shape, const SizeValues& value_of) {
+  Shape& own = shape_ ? *shape_ : shape_.emplace();
+  own.resize(shape.size());
+  std::ranges::transform(shape, own.begin(), std::cref(value_of));
+}
+
+bool CarriedTensor::lies_in(const TensorView<const void>& view) const {
+  return block_.memory.get() == view.data && block_.type.element == view.type && block_.type.shape == view.shape;
 }
 
 CarriedTensor::Block CarriedTensor::allocate(const TensorType& type, std::int64_t extra_bytes) const {

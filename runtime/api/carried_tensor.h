@@ -29,7 +29,9 @@ class CarriedTensor {
   /// Other memory, for a run's result.
   TensorView<void> spare(const TensorType& type);
   void take_spare();
-  void grow_to(Shape shape) { shape_ = std::move(shape); }
+  void grow_to(const Sizes& shape, const SizeValues& value_of);
+  /// Whether the view is its block.
+  bool lies_in(const TensorView<const void>& view) const;
 
  private:
   struct Block {

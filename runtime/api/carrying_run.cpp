@@ -19,6 +19,11 @@ std::vector<ProgramPtr> CarryingRun::run() {
 }
 
 void CarryingRun::run_all_stages() {
+  if (std::optional<BoundStage> expected = forecast.take(given, carried, *model.backend)) {
+    programs.push_back(expected->program);
+    run_last(std::move(*expected));
+    return;
+  }
   InputViews inputs = with_context([&] { return model.file; }, [&] { return carried.begin_run(given.items); });
   const auto without_carried = [&] {
     InputViews others = inputs;
@@ -35,7 +40,7 @@ void CarryingRun::run_all_stages() {
         model.onnx, make_ready(first), placed(without_carried()),
         [&](const PlacedTensor& x) { return memory.fetch(x); }, model.host_memory);
   } else {
-    run_last(first, programs.emplace_back(model.program_for(first)), std::move(inputs));
+    run_last(bind_last(first, programs.emplace_back(model.program_for(first)), std::move(inputs)));
   }
 }
 
@@ -44,14 +49,15 @@ ReadyStage CarryingRun::make_ready(const PlannedStage& stage) {
   const auto run_once = [this, stage, program](const PlacedTensors& tensors, std::uint64_t trip) {
     auto inputs = views_of<InputViews>(tensors);
     if (!stage.plan->next && !stage.plan->is_in_loop) {
-      run_last(stage, program, std::move(inputs));
+      run_last(bind_last(stage, program, std::move(inputs)));
       return PlacedTensors();
     }
     return with_context([&] { return model.file; },
                         [&] {
                           PlacedTensors results = memory.make_results(stage);
                           carried.bind_inputs(stage, *program, inputs);
-                          execute(stage, program, inputs, views_of<OutputViews>(results), trip);
+                          BoundStage bound{stage, program, std::move(inputs), views_of<OutputViews>(results)};
+                          execute(bound, trip);
                           return results;
                         });
   };
@@ -61,30 +67,48 @@ ReadyStage CarryingRun::make_ready(const PlannedStage& stage) {
   return {stage.plan->next, run_once, resume};
 }
 
-void CarryingRun::run_last(const PlannedStage& stage, const ProgramPtr& program, InputViews inputs) {
-  const std::vector<TensorType> types = carried.returned(stage);
-  const OutputViews outputs = outputs_for(types);
-  with_context([&] { return model.file; },
-               [&] {
-                 check_outputs(carried.outputs(), types, given.items, outputs);
-                 carried.bind_inputs(stage, *program, inputs);
-                 const OutputViews all = carried.bind_outputs(stage, inputs, outputs);
-                 execute(stage, program, std::move(inputs), all, 0);
-               });
-  carried.finish_run(stage);
+BoundStage CarryingRun::bind_last(PlannedStage stage, ProgramPtr program, InputViews inputs) {
+  OutputViews outputs = with_context([&] { return model.file; },
+                                     [&] {
+                                       carried.bind_inputs(stage, *program, inputs);
+                                       return carried.bind_outputs(stage, inputs);
+                                     });
+  return {std::move(stage), std::move(program), std::move(inputs), std::move(outputs)};
 }
 
-void CarryingRun::execute(const PlannedStage& stage, const ProgramPtr& program, InputViews inputs,
-                          const OutputViews& outputs, std::uint64_t trip) {
-  const std::vector<Tensor> hidden = stage.hidden_inputs([&] { return random_key_in(random_key(), trip); });
-  for (const Tensor& tensor : hidden) inputs.push_back(view_of(tensor));
-  if (executor.run_in_place(program, inputs, outputs, stream)) {
+void CarryingRun::run_last(BoundStage bound) {
+  const std::vector<TensorType> types = carried.returned(bound.stage);
+  const OutputViews outputs = outputs_for(types);
+  const bool has_stayed = with_context([&] { return model.file; },
+                                       [&] {
+                                         check_outputs(carried.outputs(), types, given.items, outputs);
+                                         carried.place_outputs(outputs, bound.outputs);
+                                         return execute(bound, 0, [&] {
+                                           if (programs.size() == 1) forecast.make(bound, *model.backend);
+                                         });
+                                       });
+  carried.finish_run(bound.stage);
+  if (has_stayed) forecast.keep(std::move(bound), given.fed);
+}
+
+bool CarryingRun::execute(BoundStage& bound, std::uint64_t trip, const std::function<void()>& meanwhile) {
+  const std::vector<Tensor> hidden = bound.stage.hidden_inputs([&] { return random_key_in(random_key(), trip); });
+  for (const Tensor& tensor : hidden) bound.inputs.push_back(view_of(tensor));
+  if (executor.run_in_place(bound.program, bound.inputs, bound.outputs, stream)) {
     try {
+      meanwhile();
       if (stream) executor.wait();
-      return;
+      bound.inputs.resize(bound.inputs.size() - hidden.size());
+      return true;
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a second run repairs an overflow, or fails alike.
     }
   }
+  execute_through_host(bound);
+  return false;
+}
+
+void CarryingRun::execute_through_host(const BoundStage& bound) {
+  const auto& [stage, program, inputs, outputs] = bound;
   // This way also brings a carried tensor into the type that the program keeps it in.
   std::vector<Tensor> tensors = fetch(inputs);
   for (const CarriedUse& use : stage.plan->carried) {

@@ -1,7 +1,7 @@
 // One inference of a context that carries tensors. Those stay where they are.
 #pragma once
 
-#include "runtime/api/carried_state.h"
+#include "runtime/api/forecast.h"
 #include "runtime/api/planned_run.h"
 
 namespace inferfuse {
@@ -11,6 +11,7 @@ struct CarryingRun {
   Executor& executor;
   StageMemory& memory;
   CarriedState& carried;
+  Forecast& forecast;
   const Feed<TensorView<const void>>& given;
   /// Gives the caller's memory for results of some types. It is called once.
   std::function<OutputViews(TensorTypes types)> outputs_for;
@@ -24,9 +25,11 @@ struct CarryingRun {
  private:
   void run_all_stages();
   ReadyStage make_ready(const PlannedStage& stage);
-  void run_last(const PlannedStage& stage, const ProgramPtr& program, InputViews inputs);
-  void execute(const PlannedStage& stage, const ProgramPtr& program, InputViews inputs, const OutputViews& outputs,
-               std::uint64_t trip);
+  BoundStage bind_last(PlannedStage stage, ProgramPtr program, InputViews inputs);
+  void run_last(BoundStage bound);
+  /// Calls `meanwhile` when the device has its work. Returns false if the tensors had to go through the host.
+  bool execute(BoundStage& bound, std::uint64_t trip, const std::function<void()>& meanwhile = [] {});
+  void execute_through_host(const BoundStage& bound);
   std::vector<Tensor> fetch(const InputViews& views) const;
 };
 

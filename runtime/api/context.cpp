@@ -46,6 +46,7 @@ struct Context::State {
   std::shared_ptr<Model::State> model;
   std::unique_ptr<Executor> executor;
   CarriedState carried;
+  Forecast forecast;
   StageMemory memory{*executor};
   /// The stages of the latest inference.
   std::vector<ProgramPtr> latest;
@@ -138,7 +139,10 @@ struct Context::State {
   void run(const ViewFeed& inputs, const Outputs& outputs_for, CallerStream stream) {
     if (!carried.is_empty()) {
       const ForkHold hold = model->begin_work();
-      latest = CarryingRun{*model, *executor, memory, carried, inputs, outputs_for, stream, [&] { return next_key(); }}.run();
+      latest =
+          CarryingRun{
+              *model, *executor, memory, carried, forecast, inputs, outputs_for, stream, [&] { return next_key(); }}
+              .run();
       key.reset();
       return;
     }

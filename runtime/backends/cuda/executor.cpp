@@ -167,9 +167,9 @@ class CudaExecutor final : public GpuExecutor {
   }
 
   void wait() override {
+    // Either wait reports a GPU that a caller's graph has made fail.
+    if (!busy_stream_) stream_->synchronise();
     settle();
-    // This reports a GPU that a caller's graph has made fail.
-    stream_->synchronise();
     alarm_ = (std::exchange(unreported_, {}) | flags_.take()).judge();
   }
 

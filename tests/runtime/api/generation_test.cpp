@@ -221,6 +221,28 @@ void expect_padded_beams(Style style, const Options& options) {
   generator.step_rows({{3}, {4}, {5}});
 }
 
+/// After a few even steps a context expects another. Each interruption breaks that in its own way.
+void expect_steady_steps_and_interruptions(Style style, const Options& options) {
+  Generator generator(decoder(style), options);
+  const auto go_on = [&](const std::vector<Shape>& rows = {{1}}) {
+    for (int step = 0; step < 5; ++step) generator.step_rows(rows, true);
+  };
+  // These cross the end of the first room.
+  generator.step(316);
+  go_on();
+  go_on();
+  generator.step(2);
+  go_on();
+  EXPECT_THROW(generator.context.run(Generator::feed(1, {words}, Shape(334, 1), {333})), Error);
+  go_on();
+  generator.reset();
+  go_on({{1}, {2}});
+  generator.context.set_carried("past_k0", generator.context.carried("past_k0"));
+  go_on({{2}, {3}});
+  generator.reorder({1, 0});
+  go_on({{3}, {4}});
+}
+
 void expect_repair(Style style, const Options& options) {
   LogBook log;
   Generator generator(decoder(style, 1e5), log.with(options));
@@ -247,6 +269,10 @@ TEST_P(Generation, MatchesOnePassAcrossGrowthAndAfterReset) {
 TEST_P(Generation, MatchesOnePassWithPaddingAndReorderedRows) {
   for (const Options& options : {on_cpu, played_in_fp16, Options{.device = Device::cpu, .fuse = false}})
     expect_padded_beams(GetParam(), options);
+}
+
+TEST_P(Generation, MatchesOnePassWhenEvenStepsAreInterrupted) {
+  for (const Options& options : {on_cpu, played_in_fp16}) expect_steady_steps_and_interruptions(GetParam(), options);
 }
 
 TEST_P(Generation, WidensACacheThatOverflows) { expect_repair(GetParam(), played_in_fp16); }
@@ -282,6 +308,7 @@ TEST(CarryOnGpu, GenerationMatchesOnePass) {
   for (const Style style : {Style::exported, Style::built}) {
     expect_generation_across_growth(style, options);
     expect_padded_beams(style, options);
+    expect_steady_steps_and_interruptions(style, options);
     expect_repair(style, options);
   }
   expect_refusal_beyond_cache(options);
