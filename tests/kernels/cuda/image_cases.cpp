@@ -167,6 +167,47 @@ std::vector<KernelCase> halo_cases() {
   };
 }
 
+std::vector<KernelCase> quantised_halo_cases() {
+  using enum DataType;
+  const std::string family = "halo";
+  return {
+      {"halo_int8_residual", family, fp32,
+       [](T& t) {
+         const Value x = bytes(t, {3, 64, 55, 61}, int8, 0);
+         return inner(codes(quantised_conv(t, x, 64, square(3, 1, 1)) + x, 8, int8, 0));
+       }},
+      {"halo_uint8_with_unstaged_columns", family, fp32,
+       [](T& t) {
+         const Value y = quantised_conv(t, bytes(t, {2, 32, 70, 63}, uint8, 0), 48, square(3, 1, 1));
+         return inner(codes(relu(y + bytes(t, y.shape(), uint8, 121)), 4, uint8, 0));
+       }},
+      {"halo_bytes_in_part_of_a_chunk", family, fp16,
+       [](T& t) { return inner(quantised_conv(t, bytes(t, {2, 152, 70, 63}, int8, -128), 24, square(3, 1, 1))); }},
+      {"halo_bytes_with_zero_points", family, fp32,
+       [](T& t) {
+         return inner(codes(quantised_conv(t, bytes(t, {2, 40, 72, 65}, uint8, 77), 32, square(3)), 8, uint8, 23));
+       }},
+      {"halo_bytes_in_a_strided_volume", family, fp32,
+       [](T& t) {
+         return inner(codes(quantised_conv(t, bytes(t, {2, 24, 7, 21, 34}, int8, 0), 40, cube(3, 2, 1)), 8, int8, -6));
+       }},
+      {"halo_bytes_in_groups", family, fp32,
+       [](T& t) {
+         return inner(
+             codes(quantised_conv(t, bytes(t, {2, 96, 3, 9, 17}, uint8, 128), 64, cube(3, 1, 1), 2), 8, int8, 0));
+       }},
+      {"halo_whole_numbers_in_float16", family, fp32,
+       [](T& t) {
+         return inner(codes(quantised_conv(t, bytes(t, {2, 32, 70, 63}, uint8, 77), 32, square(3, 1, 1)), 8, uint8, 4));
+       }},
+      {"halo_bytes_with_statistics", family, fp32,
+       [](T& t) {
+         return inner(group_norm(quantised_conv(t, bytes(t, {2, 16, 70, 63}, int8, 0), 40, square(3, 1, 1)), 4));
+       },
+       2e-3},
+  };
+}
+
 std::vector<KernelCase> resampling_cases() {
   const std::string family = "resample";
   return {

@@ -6,9 +6,10 @@ namespace inferfuse::cuda {
 
 std::vector<KernelCase> kernel_cases() {
   std::vector<KernelCase> cases;
-  for (const auto list : {tensor_core_cases, attention_cases, cross_layer_cases, stem_cases, mma_cases, tiled_cases,
-                          depthwise_cases, chain_cases, quantised_cases, window_cases, halo_cases, deformable_cases,
-                          resampling_cases, statistics_cases, packed_cases, token_cases, operator_cases, other_cases}) {
+  for (const auto list :
+       {tensor_core_cases, attention_cases, cross_layer_cases, stem_cases, mma_cases, tiled_cases, depthwise_cases,
+        chain_cases, quantised_cases, window_cases, halo_cases, quantised_halo_cases, deformable_cases,
+        resampling_cases, statistics_cases, packed_cases, token_cases, operator_cases, other_cases}) {
     for (KernelCase& entry : list()) cases.push_back(std::move(entry));
   }
   return cases;

@@ -19,16 +19,6 @@ Values extreme_product(T& t) {
   return {matmul(x, constant(t.graph, make_tensor(DataType::float32, {2, 3}, {1, 0, -0.5, 2, 1, 0})))};
 }
 
-/// Powers of two as scales make many ties, and keep the reference exact.
-Value quantised(Value x, double scale, DataType type, double zero) {
-  return dequantise(cast(pointwise(Primitive::round, {x / scale}) + zero, type), scale, zero);
-}
-
-Value quantised_conv(T& t, Value x, std::int64_t filters, const Window& window, std::int64_t groups = 1) {
-  const Value weights = t.quantised_weights({filters, x.shape()[1] / groups, window[0].size, window[1].size}, 0);
-  return t.biased(apply(Conv(window, groups), {x, weights}));
-}
-
 }  // namespace
 
 std::vector<KernelCase> tensor_core_cases() {

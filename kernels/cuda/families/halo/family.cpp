@@ -5,6 +5,7 @@
 #include <cmath>
 #include <functional>
 
+#include "graph/numerics/quantised.h"
 #include "graph/operators/channel_statistics.h"
 #include "graph/operators/conv.h"
 #include "graph/operators/conv_transpose.h"
@@ -12,6 +13,7 @@
 #include "kernels/cuda/codegen/hopper/limits.h"
 #include "kernels/cuda/codegen/hopper/staging.h"
 #include "kernels/cuda/codegen/parts.h"
+#include "kernels/cuda/codegen/product.h"
 #include "kernels/cuda/families/families.h"
 #include "kernels/cuda/families/halo/tiling.h"
 
@@ -72,8 +74,13 @@ Shape planned_extents(Value value, const Target& target) {
   return {1, 1, side, side};
 }
 
-/// `output` is as extents_of() gives it.
-Workload workload_of(const Node& node, const Shape& output) {
+/// What the tensor cores multiply: the type of the input at `side` 0, and of the weights at 1.
+DataType element_of(const Node& node, int side, const Target& target) {
+  return operand_element(node.input(side), node, target).value_or(DataType::float32);
+}
+
+Workload workload_of(const Node& node, const Target& target) {
+  const Shape output = planned_extents(node.output(), target);
   const Window& window = window_of(node);
   const bool transposed = node.as<Conv>() == nullptr;
   const std::int64_t groups = transposed ? node.as<ConvTranspose>()->groups : node.as<Conv>()->groups;
@@ -88,16 +95,13 @@ Workload workload_of(const Node& node, const Shape& output) {
           groups,
           node.input(0).sizes()[1].pin() / groups,
           node.output().sizes()[1].pin() / groups,
-          window.size() == 1};
-}
-
-DataType element_of(const Node& node, const Target& target) {
-  return tensor_core_element(node.input(0).element(), target).value_or(DataType::float32);
+          window.size() == 1,
+          size_of(element_of(node, 0, target))};
 }
 
 /// Whether the `tensor_core` family, which gathers each tap's pixels anew, is likely to be faster.
 bool suits_gathering(const Node& node, const Target& target) {
-  const Workload work = workload_of(node, planned_extents(node.output(), target));
+  const Workload work = workload_of(node, target);
   const std::int64_t strips =
       ceil_div(work.x.sites(), work.strip_width()) * ceil_div(work.y.sites(), work.strip_height());
   const bool wastes_rows = 5 * work.x.sites() * work.y.sites() < 4 * strips * wgmma_rows;
@@ -113,12 +117,16 @@ std::string decline(const Graph& body, const Target& target) {
   const Layer nodes = match_either(body);
   if (!nodes) return std::string(other_operators);
   const Node& node = *nodes.anchor;
-  if (!target.is_hopper() || !is_short_floating(element_of(node, target))) return "needs Hopper and 16 bits";
+  const DataType element = element_of(node, 0, target);
+  const bool has_bytes = is_quantised_product(node) && is_8_bit(element);
+  if (!target.is_hopper() || !(is_short_floating(element) || has_bytes)) return "needs Hopper, and 16 or 8 bits";
+  if (has_bytes && node.input(0).sizes()[1] <= 4) return "an image of 8-bit pixels";
+  if (may_overflow(node)) return "too deep for 8 bits";
   if (node.input(1).constant() == nullptr) return "the weights are not constant";
   if (window_of(node).size() > 3) return "more than three spatial axes";
   if (target.split.kind == Split::Kind::cluster || target.split.kind == Split::Kind::workspace) return "does not split";
   if (tap_count(window_of(node)) == 1 && window_of(node).size() < 3) return "one tap has no halo";
-  Workload work = workload_of(node, planned_extents(node.output(), target));
+  Workload work = workload_of(node, target);
   if (work.groups > 1 && (work.x.transposed || work.channels % 16 != 0 || work.filters % 16 != 0))
     return "groups of this size";
   const auto suits = [output = extents_of(node.output())](const Extent& axis, std::size_t at) {
@@ -149,7 +157,7 @@ bool defers(const Graph& body, const Target& target) {
 
 std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
   const Node& node = *match_either(body).anchor;
-  const DataType element = element_of(node, target);
+  const DataType element = element_of(node, input == node.input(0) ? 0 : 1, target);
   Axes order = channels_last(input.rank());
   // The images and their planes share one axis of a tensor map.
   if (input == node.input(0)) return Wish{order, input.rank() > 4 ? Wish::Need::matrix : Wish::Need::aligned, element};
@@ -226,8 +234,8 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Operand weights = weight_stack(problem, node);
   const Sizes input = extents_of(node.input(0));
   const Sizes output = extents_of(node.output());
-  Workload work = workload_of(node, planned_extents(node.output(), target));
-  work.staged_bytes = size_of(epilogue.output.layout.element) > 1 ? staged_bytes(epilogue, image_axes(rank)) : 0;
+  Workload work = workload_of(node, target);
+  work.staged_bytes = staged_bytes(epilogue, image_axes(rank));
   if (nodes.statistics != nullptr) work.images_apart = output[0].pin();
   work.norm_channels = nodes.norm_channels();
   work.cost_per_result = epilogue.instructions() + (nodes.statistics != nullptr ? 5 : 0);
@@ -238,10 +246,10 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     KernelWriter writer("halo", "HaloKernel", target);
     writer.map({.tensor = images,
                 .box_rows = tiling.comb_width(work),
-                .box_columns = tiling.chunk_bytes / 2,
+                .box_columns = tiling.chunk_channels(work),
                 .box_planes = tiling.patch_height(work),
                 .row_step = work.x.stride()});
-    writer.map({weights, tiling.columns, tiling.chunk_bytes / 2});
+    writer.map({weights, tiling.columns, tiling.chunk_channels(work)});
     write_axis(writer, "Z", work.z, input[1], output[1], rank > 4);
     write_axis(writer, "Y", work.y, input[2], output[2], rank > 3);
     write_axis(writer, "X", work.x, input[3], output[3], true);
@@ -272,7 +280,8 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
                         tiling.staged ? stager(work, tiling.columns) : Stager{});
     write_statistics(writer, problem, nodes, work, tiling);
     const Size blocks = tiling.blocks(work, output[0] * planes * tiles_down * tiles_across, target);
-    kernels.push_back(writer.finish(tiling.name(), {blocks, tiling.threads(), tiling.occupancy, tiling.shared_bytes}));
+    kernels.push_back(
+        writer.finish(tiling.name(work), {blocks, tiling.threads(), tiling.occupancy, tiling.shared_bytes}));
     if (nodes.statistics != nullptr)
       kernels.back().workspace_bytes = blocks * (tiling.columns / work.norm_channels * 8);
   }
@@ -281,6 +290,11 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family family{.name = "halo", .decline = decline, .wish = wish, .candidates = candidates, .defers = defers};
+const Family family{.name = "halo",
+                    .decline = decline,
+                    .wish = wish,
+                    .candidates = candidates,
+                    .takes_quantised = true,
+                    .defers = defers};
 
 }  // namespace inferfuse::cuda::halo

@@ -29,7 +29,8 @@ struct HaloKernel {
   static constexpr int strips = P::tile_width * P::tile_height / (P::warpgroups * wgmma_rows);
   static constexpr int chunk_channels = P::chunk_bytes / sizeof(Element);
   static constexpr int slices = P::chunk_bytes / wgmma_depth_bytes;
-  static constexpr int last_slices = ceil_div(P::channels, patch_size) - (P::chunks - 1) * slices;
+  static constexpr int last_slices =
+      ceil_div(P::channels * sizeof(Element), wgmma_depth_bytes) - (P::chunks - 1) * slices;
   static constexpr int comb_width = P::tile_width + (X::span - 1) / X::stride;
   static constexpr int patch_height = (P::tile_height - 1) * Y::stride + Y::span;
   static constexpr int most_plane_taps = Y::most_taps * X::most_taps;
@@ -39,7 +40,7 @@ struct HaloKernel {
   /// Each eight sites of a square strip lie a line below the last.
   using Pixels = SharedMatrix<P::chunk_bytes, P::strip_width == wgmma_rows ? 8 : Y::stride * comb_width>;
   using Weights = SharedMatrix<P::chunk_bytes>;
-  using Sums = Accumulators<P::tile_columns>[strips];
+  using Sums = Accumulators<P::tile_columns, SumOf<Element>>[strips];
   using Finisher = WarpEpilogue<P, typename P::Epilogue, strips, P::tile_columns, HaloPlace<P>>;
   using PatchRing = Ring<P::patch_stages>;
   using WeightRing = Ring<P::resident ? 1 : P::weight_stages>;
@@ -240,7 +241,7 @@ struct HaloKernel {
       Sums sums;
       multiply_tile(shared, sums, tile, first_strip, done, turn);
       finisher.finish(
-          arguments, [&](int strip, int patch) { return sums[strip].patches[patch]; },
+          arguments, [&](int strip, int patch) { return convert<float>(sums[strip].patches[patch]); },
           [&](int strip, int patch, const auto& results) {
             if constexpr (P::takes_statistics) statistics.template add<strips>(place, strip, patch, results);
           });

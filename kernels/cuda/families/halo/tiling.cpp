@@ -47,7 +47,7 @@ bool allocate(const Workload& work, Tiling& t, const Target& target) {
   const std::int64_t turns = ceil_div(tile_count(work, t), blocks);
   if (turns == 1 && t.teams > 1) return false;
 
-  t.staged = work.staged_bytes > 0;
+  t.staged = work.staged_bytes > 0 && t.columns * work.staged_bytes % 32 == 0;
   const std::int64_t staging = t.staged           ? t.teams * t.width * t.height * t.columns * work.staged_bytes
                                : takes_statistics ? t.threads() / warp_threads * t.columns * 8
                                                   : 0;
@@ -81,7 +81,7 @@ double estimate(const Workload& work, const Tiling& t, const Target& target) {
   const std::int64_t taps = patch_count(work, t) * plane_taps;
 
   // A narrow product is bound by reading shared memory, which the copies into it take from as well.
-  const std::int64_t instructions = strips * work.z.taps() * plane_taps * ceil_div(2 * work.channels, slice_bytes);
+  const std::int64_t instructions = strips * work.z.taps() * plane_taps * ceil_div(work.pixel_bytes(), slice_bytes);
   const double weights = real(taps * t.columns * t.chunk_bytes);
   const double bytes = real(patch_count(work, t) * patch_bytes(work, t)) + (t.resident ? 0 : weights);
   const double products =
@@ -116,10 +116,12 @@ std::vector<std::int64_t> column_choices(const Workload& work) {
 /// Calls `visit` with each tiling that fits the GPU, until it returns false.
 template <class Visitor>
 void for_each_tiling(const Workload& work, const Target& target, const Visitor& visit) {
-  const std::int64_t depth_bytes = round_up(2 * work.channels, slice_bytes);
+  const std::int64_t depth_bytes = round_up(work.pixel_bytes(), slice_bytes);
   for (const std::int64_t columns : column_choices(work)) {
     for (const std::int64_t chunk_bytes : {128, 64, 32}) {
       if (chunk_bytes >= 2 * depth_bytes) continue;
+      // Halving a chunk of 64 one-byte channels would only double the accelerator's rows and the waits.
+      if (work.element_bytes == 1 && chunk_bytes == 32 && depth_bytes % 64 == 0) continue;
       for (const auto& [across, down] :
            {std::pair{1, 1}, {2, 1}, {1, 2}, {2, 2}, {4, 1}, {4, 2}, {5, 1}, {3, 1}, {3, 2}}) {
         if (work.is_line && down > 1) continue;
@@ -153,9 +155,9 @@ Size Tiling::blocks(const Workload& work, const Size& places, const Target& targ
                  keeps_kind ? most - most % (kinds(work, *this) * work.images_apart) : most);
 }
 
-std::string Tiling::name() const {
-  return fmt::format("{}x{}x{} chunk {} teams {}x{} stages {} occupancy {}{}", height, width, columns, chunk_bytes / 2,
-                     teams, warpgroups, patch_stages, occupancy, resident ? " resident" : "");
+std::string Tiling::name(const Workload& work) const {
+  return fmt::format("{}x{}x{} chunk {} teams {}x{} stages {} occupancy {}{}", height, width, columns,
+                     chunk_channels(work), teams, warpgroups, patch_stages, occupancy, resident ? " resident" : "");
 }
 
 bool can_tile(const Workload& work, const Target& target) {

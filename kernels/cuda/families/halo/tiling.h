@@ -34,6 +34,8 @@ struct Workload {
   std::int64_t filters;
   /// Whether the images have one axis, so that a strip is a line.
   bool is_line;
+  /// Of the input and the weights.
+  std::int64_t element_bytes = 2;
   /// What a result takes in a staging area; 0 if it cannot pass through one.
   std::int64_t staged_bytes = 2;
   /// The epilogue's instructions.
@@ -43,6 +45,7 @@ struct Workload {
   /// The images, if the blocks divide them among themselves so that none has tiles of two.
   std::int64_t images_apart = 1;
 
+  std::int64_t pixel_bytes() const { return channels * element_bytes; }
   std::int64_t strip_width() const { return is_line ? 64 : 8; }
   std::int64_t strip_height() const { return 64 / strip_width(); }
   std::int64_t phases() const { return z.phases() * y.phases() * x.phases(); }
@@ -68,12 +71,13 @@ struct Tiling {
   double cycles = 0;
 
   std::int64_t threads() const;
-  std::int64_t chunks(const Workload& work) const { return ceil_div(2 * work.channels, chunk_bytes); }
+  std::int64_t chunks(const Workload& work) const { return ceil_div(work.pixel_bytes(), chunk_bytes); }
+  std::int64_t chunk_channels(const Workload& work) const { return chunk_bytes / work.element_bytes; }
   std::int64_t comb_width(const Workload& work) const { return width + (work.x.span() - 1) / work.x.stride(); }
   std::int64_t patch_height(const Workload& work) const { return (height - 1) * work.y.stride() + work.y.span(); }
   /// `places` counts the tiles that have the same filters and phase.
   Size blocks(const Workload& work, const Size& places, const Target& target) const;
-  std::string name() const;
+  std::string name(const Workload& work) const;
 };
 
 /// Whether any tiling fits the GPU.
