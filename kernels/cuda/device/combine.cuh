@@ -33,6 +33,11 @@ struct Maximum {
   static __forceinline__ auto combine(auto a, auto b) { return primitive::max(a, b); }
 };
 
+/// Ignores NaN.
+struct MaximumNumber : Maximum {
+  static __forceinline__ float combine(float a, float b) { return fmaxf(a, b); }
+};
+
 struct Minimum {
   template <class T>
   static __forceinline__ T identity() {

@@ -64,6 +64,60 @@ __forceinline__ uint32 pack_pair(float low, float high) {
   return pair;
 }
 
+/// Rounds two floats to even and saturates them to 8 bits each, in one quick instruction. NaN gives 0.
+template <class Byte>
+__forceinline__ uint16 pack_bytes(float low, float high) {
+  const int a = __float2int_rn(high), b = __float2int_rn(low);
+  uint32 pair;
+  if constexpr (is_signed<Byte>) {
+    asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, 0;" : "=r"(pair) : "r"(a), "r"(b));
+  } else {
+    asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, 0;" : "=r"(pair) : "r"(a), "r"(b));
+  }
+  return pair;
+}
+
+template <class Byte, int N>
+__forceinline__ Vector<Byte, N> round_to_bytes(const Vector<float, N>& x) {
+  if constexpr (N == 1) {
+    return {Byte(pack_bytes<Byte>(x[0], x[0]))};
+  } else {
+    Vector<uint16, N / 2> pairs;
+#pragma unroll
+    for (int i = 0; i < N / 2; ++i) pairs[i] = pack_bytes<Byte>(x[2 * i], x[2 * i + 1]);
+    return bit_cast<Vector<Byte, N>>(pairs);
+  }
+}
+
+/// An element of a vector of bytes that still lies beside its neighbour.
+template <class Byte>
+class PairedByte {
+ public:
+  template <int N>
+  __forceinline__ PairedByte(const Vector<Byte, N>& bytes, int index) : place_(index % 2) {
+    if constexpr (N == 1) {
+      pair_ = uint8(bytes[0]);
+    } else {
+      pair_ = bit_cast<Vector<uint16, N / 2>>(bytes)[index / 2];
+    }
+  }
+
+  __forceinline__ operator Byte() const { return Byte(pair_ >> 8 * place_); }
+
+  /// `float(byte) - zero`. A conversion of a byte would take the slow unit of the special functions.
+  __forceinline__ float centred(int zero) const {
+    // A selector of 8 and more repeats the sign of a byte.
+    const uint32 selector = (is_signed<Byte> ? 0x8880 + 0x1110 * place_ : 0x4440) + place_;
+    int wide;
+    asm("prmt.b32 %0, %1, 0, %2;" : "=r"(wide) : "r"(pair_), "r"(selector));
+    return float(wide) - zero;
+  }
+
+ private:
+  uint32 pair_;
+  int place_;
+};
+
 template <class To, class From, int N>
 __forceinline__ Vector<To, N> convert(const Vector<From, N>& x) {
   if constexpr (is_short_float<To> && is_same<From, float> && N > 1) {

@@ -36,17 +36,43 @@ template <class T>
 constexpr bool is_on_chip<OnChip<T>> = true;
 
 /// What happens to a kernel's results: `Formula::apply(result, operands...)` is stored through OutputAccess.
+/// A formula that ends by quantising names the `Byte`, and leaves its last rounding to be done in pairs. It gets its
+/// 8-bit operands in pairs too.
 template <class Formula, class OutputAccess, class... OperandAccesses>
 struct Epilogue {
   using Output = OutputAccess;
   using Operands = List<OperandAccesses...>;
 
+  static constexpr bool rounds_to_bytes = requires { typename Formula::Byte; };
+
+  template <class T, int N>
+  static __forceinline__ auto element(const Vector<T, N>& operand, int index) {
+    if constexpr (rounds_to_bytes && (is_same<T, int8> || is_same<T, uint8>)) {
+      return PairedByte<T>(operand, index);
+    } else {
+      return operand[index];
+    }
+  }
+
+  template <class T, int N, class... Ts>
+  static __forceinline__ auto unrounded(const Vector<T, N>& results, const Vector<Ts, N>&... operands) {
+    Vector<decltype(Formula::apply(results[0], element(operands, 0)...)), N> values;
+#pragma unroll
+    for (int i = 0; i < N; ++i) values[i] = Formula::apply(results[i], element(operands, i)...);
+    return values;
+  }
+
+  static __forceinline__ auto rounded(const auto& values) {
+    if constexpr (rounds_to_bytes) {
+      return round_to_bytes<typename Formula::Byte>(values);
+    } else {
+      return values;
+    }
+  }
+
   template <class T, int N, class... Ts>
   static __forceinline__ auto apply(const Vector<T, N>& results, const Vector<Ts, N>&... operands) {
-    Vector<decltype(Formula::apply(results[0], operands[0]...)), N> values;
-#pragma unroll
-    for (int i = 0; i < N; ++i) values[i] = Formula::apply(results[i], operands[i]...);
-    return values;
+    return rounded(unrounded(results, operands...));
   }
 
   /// Loads the operands of N columns and applies the formula.
@@ -65,8 +91,12 @@ struct Epilogue {
       (HeldOperand<OperandAccesses, N>::hold(arguments, column), ...);
     }
 
+    __forceinline__ auto evaluate_unrounded(const auto& arguments, int row, const auto& results) const {
+      return unrounded(results, HeldOperand<OperandAccesses, N>::get(arguments, row, column_)...);
+    }
+
     __forceinline__ auto evaluate(const auto& arguments, int row, const auto& results) const {
-      return apply(results, HeldOperand<OperandAccesses, N>::get(arguments, row, column_)...);
+      return rounded(evaluate_unrounded(arguments, row, results));
     }
 
    private:

@@ -155,34 +155,25 @@ __forceinline__ float gelu(float x) {
   return fmaf(-a, exp2(fmaf(fit, a, -1)), primitive::max(x, 0.0f));
 }
 
-/// `rounder + round(x * factor)`, limited to what T holds once `zero` is added. Saturating to [0, 1] costs nothing.
-template <class T>
-__forceinline__ float biased_steps(float x, float factor, int zero) {
-  const float below = zero - lowest<T>;
-  const float unit = fminf(__saturatef(fmaf(x, factor / 256, below / 256)), 255.0f / 256);
-  return fmaf(unit, 256, rounder - below);
+/// `x * factor + zero`, for round_to_bytes. Very near a tie, that may round the other way than dividing by the scale
+/// would.
+__forceinline__ float steps(float x, float factor, int zero) {
+  // Adding an odd zero point before rounding would send ties the other way.
+  if (zero % 2 != 0) return fmaf(x, factor, rounder) - (rounder - zero);
+  return zero == 0 ? x * factor : fmaf(x, factor, zero);
 }
 
-/// Within 2^-16 of a step of a tie, these may round the other way than dividing by the scale would.
 template <class T>
 __forceinline__ T quantise(float x, float factor, int zero) {
-  // Adding an odd zero point before rounding would send ties the other way.
-  if (zero % 2 != 0) return __float_as_int(biased_steps<T>(x, factor, zero)) + zero;
-  const float steps = zero == 0 ? x * factor : fmaf(x, factor, zero);
-  // Each of these becomes one quick instruction, unlike the plain conversion to a signed byte.
-  uint32 packed;
-  if constexpr (is_signed<T>) {
-    asm("{ .reg .s32 i; cvt.rni.s32.f32 i, %1; cvt.pack.sat.s8.s32.b32 %0, i, i, 0; }" : "=r"(packed) : "f"(steps));
-  } else {
-    asm("cvt.rni.sat.u8.f32 %0, %1;" : "=r"(packed) : "f"(steps));
-  }
-  return packed;
+  return round_to_bytes<T>(splat<1>(steps(x, factor, zero)))[0];
 }
 
-/// Likewise as a float, less `offset`.
+/// What `quantise` gives, as a float and less `offset`. Saturating to [0, 1] costs nothing.
 template <class T>
 __forceinline__ float quantise_as_float(float x, float factor, int zero, int offset) {
-  return biased_steps<T>(x, factor, zero) - (rounder - zero + offset);
+  const float below = zero - lowest<T>;
+  const float unit = fminf(__saturatef(fmaf(x, factor / 256, below / 256)), 255.0f / 256);
+  return fmaf(unit, 256, rounder - below) - (rounder - zero + offset);
 }
 
 }  // namespace coarse

@@ -95,6 +95,23 @@ std::vector<KernelCase> quantised_cases() {
          const Value sum = quantised(wide + x, 8, uint8, 0);
          return inner(quantised_conv(t, sum, 24, square(1, 2)));
        }},
+      {"quantised_residuals", "tensor_core", fp32,
+       [](T& t) {
+         const Value x = bytes(t, {2, 64, 9, 11}, uint8, 0);
+         const auto sum = [&](DataType type, double zero) {
+           return quantised_conv(t, x, 128, square(1)) + bytes(t, {2, 128, 9, 11}, type, zero);
+         };
+         return Values{inner(codes(relu(sum(uint8, 0)), 2, uint8, 0))[0],
+                       inner(codes(relu(sum(int8, -5)), 2, int8, 0))[0],
+                       inner(codes(min(relu(sum(int8, 0)), 96), 0.5, uint8, 7))[0]};
+       }},
+      {"quantised_with_scales_that_stay", "tensor_core", fp32,
+       [](T& t) {
+         const auto product = [&] { return quantised_conv(t, bytes(t, {1, 32, 9, 7}, int8, 0), 21, square(1)); };
+         const Value y = product();
+         return Values{codes(relu(product()), -2, uint8, 0), codes(max(y, y * 0.25), 2, int8, -3),
+                       codes(abs(product()), 0x1p-50, uint8, 0)};
+       }},
       {"quantised_padded_zero_point", "depthwise", fp32,
        [](T& t) {
          const Value x = quantised(t.channels_last_input({2, 24, 9, 9}) * 40, 0.5, uint8, 77);
@@ -121,6 +138,11 @@ std::vector<KernelCase> quantised_cases() {
          const Value x = quantised(t.input({1, 3, 21, 20}) * 30, 0.5, int8, -1);
          const Value y = quantised(quantised_conv(t, x, 16, square(3, 1, 1)), 4, int8, 6);
          return inner(quantised_conv(t, quantised(max_pool(y, square(2, 2)), 4, int8, 6), 16, square(1)));
+       }},
+      {"quantised_signed_stem", "sliding_stem", fp16,
+       [](T& t) {
+         const Value y = t.biased(t.conv(t.input({2, 3, 37, 40}) * 8, 32, square(7, 2, 3)));
+         return inner(max_pool(codes(y - 64, 2, int8, 5), square(3, 2, 1)));
        }},
       {"quantised_stem", "sliding_stem", fp32,
        [](T& t) {

@@ -14,7 +14,7 @@ __forceinline__ void write_patch(uint32 address, const Patch<Short>& patch) {
                : "memory");
 }
 
-/// The patch of a tile of 16 rows of any type, from `column` on.
+/// The patch of a tile of 16 rows, from `column` on.
 template <class T, class Tile>
 struct SharedPatch {
   Tile& tile;
@@ -37,11 +37,48 @@ struct SharedPatch {
   }
 
  private:
-  using Pair = If<sizeof(T) == 4, uint2, uint16>;
+  using Pair = uint2;
 
   __forceinline__ Pair& pair(int index) const {
     const int byte = (column + index / 2 * 8 + lane_index() % 4 * 2) * sizeof(T);
     return *reinterpret_cast<Pair*>(tile.piece(lane_index() / 4 + index % 2 * 8, byte / 16) + byte % 16);
+  }
+};
+
+/// A patch of bytes is one piece wide, and rows that lie eight apart are swizzled alike. So one address serves all its
+/// pairs. Left to itself, the compiler would keep four, in registers that the sums need.
+template <class T, class Tile>
+  requires(sizeof(T) == 1)
+struct SharedPatch<T, Tile> {
+  Tile& tile;
+  int column;
+
+  __forceinline__ Patch<T> load() const {
+    return bit_cast<Patch<T>>(Vector<uint16, 4>{read<0>(), read<1>(), read<2>(), read<3>()});
+  }
+
+  __forceinline__ void store(const Patch<T>& patch) const {
+    const auto pairs = bit_cast<Vector<uint16, 4>>(patch);
+    write<0>(pairs[0]), write<1>(pairs[1]), write<2>(pairs[2]), write<3>(pairs[3]);
+  }
+
+ private:
+  static constexpr int offset(int pair) { return pair / 2 * 8 + pair % 2 * sizeof(Tile) / 2; }
+
+  __forceinline__ uint32 address() const {
+    return tile.piece_address(lane_index() / 4, column / 16) + lane_index() % 4 * 2;
+  }
+
+  template <int Pair>
+  __forceinline__ uint16 read() const {
+    uint16 bytes;
+    asm volatile("ld.shared.u16 %0, [%1+%2];" : "=h"(bytes) : "r"(address()), "n"(offset(Pair)) : "memory");
+    return bytes;
+  }
+
+  template <int Pair>
+  __forceinline__ void write(uint16 bytes) const {
+    asm volatile("st.shared.u16 [%0+%1], %2;" ::"r"(address()), "n"(offset(Pair)), "h"(bytes) : "memory");
   }
 };
 

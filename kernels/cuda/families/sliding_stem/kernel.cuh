@@ -43,10 +43,11 @@ struct SlidingStemKernel {
 
   using Weights = Vector<uint32, 4>[Conv::Y::taps][products_per_row];
   using Pixels = Loaded<typename P::Input>[advance][P::channels];
-  using Value = If<sizeof(typename Output::Stored) == 1, int32, float>;
+  /// Rounding keeps the order, so only the peaks are quantised. A NaN would not have outlasted that.
+  using Peak = If<P::Epilogue::rounds_to_bytes, MaximumNumber, Maximum>;
   /// A thread's share of a row of the convolution: two filters, for the even and the odd window of each eight.
   struct Row {
-    Vector<Value, 2> pairs[windows / 8][2];
+    Vector<float, 2> pairs[windows / 8][2];
   };
 
   /// The block's first output pixel, and what lies under it.
@@ -109,7 +110,7 @@ struct SlidingStemKernel {
   static __forceinline__ Row nothing() {
     Row row;
 #pragma unroll
-    for (int i = 0; i < windows / 4; ++i) row.pairs[i / 2][i % 2] = splat<2>(Maximum::identity<Value>());
+    for (int i = 0; i < windows / 4; ++i) row.pairs[i / 2][i % 2] = splat<2>(Maximum::identity<float>());
     return row;
   }
 
@@ -134,14 +135,14 @@ struct SlidingStemKernel {
       const Patch<float>& patch = sums.patches[i / 4];
       const int upper = i / 2 % 2 * 4 + i % 2;
       results.pairs[i / 2][i % 2] =
-          convert<Value>(epilogue.evaluate(arguments, 0, Vector<float, 2>{patch[upper], patch[upper + 2]}));
+          convert<float>(epilogue.evaluate_unrounded(arguments, 0, Vector<float, 2>{patch[upper], patch[upper + 2]}));
     }
     return results;
   }
 
   static __forceinline__ void raise(Row& peaks, const Row& row) {
 #pragma unroll
-    for (int i = 0; i < windows / 4; ++i) combine_into<Maximum>(peaks.pairs[i / 2][i % 2], row.pairs[i / 2][i % 2]);
+    for (int i = 0; i < windows / 4; ++i) combine_into<Peak>(peaks.pairs[i / 2][i % 2], row.pairs[i / 2][i % 2]);
   }
 
   /// Pools across: a thread's two windows and the next, which is the even one of the next lane or of the next eight.
@@ -156,19 +157,20 @@ struct SlidingStemKernel {
 #pragma unroll
     for (int i = 0; i < windows / 4; ++i) {
       if (i / 2 * 8 + i % 2 >= windows_left || (i < 2 && first_window + i < 0))
-        peaks.pairs[i / 2][i % 2] = splat<2>(Maximum::identity<Value>());
+        peaks.pairs[i / 2][i % 2] = splat<2>(Maximum::identity<float>());
     }
 #pragma unroll
     for (int eight = 0; eight < ceil_div(P::strip_width, 4); ++eight) {
-      Vector<Value, 2> peak;
+      Vector<float, 2> peak;
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        const Value offered = lane == 0 ? peaks.pairs[(eight + 1) % (windows / 8)][0][i] : peaks.pairs[eight][0][i];
+        const float offered = lane == 0 ? peaks.pairs[(eight + 1) % (windows / 8)][0][i] : peaks.pairs[eight][0][i];
         peak[i] = __shfl_sync(whole_warp, offered, lane + 1, 4);
       }
-      combine_into<Maximum>(peak, peaks.pairs[eight][0]);
-      combine_into<Maximum>(peak, peaks.pairs[eight][1]);
-      if (eight * 4 < pixels_left) Output::store(arguments, first_pixel + eight * 4, filter, peak);
+      combine_into<Peak>(peak, peaks.pairs[eight][0]);
+      combine_into<Peak>(peak, peaks.pairs[eight][1]);
+      if (eight * 4 < pixels_left)
+        Output::store(arguments, first_pixel + eight * 4, filter, P::Epilogue::rounded(peak));
     }
   }
 
