@@ -5,6 +5,7 @@
 #include "graph/numerics/quantised.h"
 #include "graph/support/fail.h"
 #include "graph/tensors/element.h"
+#include "kernels/cuda/codegen/hopper/folded_scale.h"
 
 namespace inferfuse::cuda {
 
@@ -62,8 +63,9 @@ std::int64_t staged_bytes(const Epilogue& epilogue, const StackAxes& axes) {
   return !epilogue.stays_on_chip && stageable(epilogue.output, axes) ? size_of(epilogue.output.layout.element) : 0;
 }
 
-void write_warp_epilogue(KernelWriter& writer, std::string_view name, const Epilogue& epilogue, const MatrixAxes& axes,
+void write_warp_epilogue(KernelWriter& writer, std::string_view name, const Epilogue& given, const MatrixAxes& axes,
                          const Stager& stager, const std::vector<std::string>& computed_operands) {
+  const Epilogue epilogue = with_folded_scale(given);
   const auto access = [&](const Operand& operand, const std::vector<TensorMap>& maps) {
     std::vector<std::string> arguments{writer.access(operand, axes)};
     for (const TensorMap& map : maps) arguments.push_back(writer.map(map));

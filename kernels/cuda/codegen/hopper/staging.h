@@ -45,7 +45,7 @@ inline bool can_stage(const Epilogue& epilogue, const StackAxes& axes) { return 
 using Stager = std::function<std::vector<TensorMap>(const Operand& operand)>;
 
 /// Defines `name` as the Epilogue type for a WarpEpilogue. Without a stager, results leave straight from registers.
-void write_warp_epilogue(KernelWriter& writer, std::string_view name, const Epilogue& epilogue, const MatrixAxes& axes,
+void write_warp_epilogue(KernelWriter& writer, std::string_view name, const Epilogue& given, const MatrixAxes& axes,
                          const Stager& stager, const std::vector<std::string>& computed_operands = {});
 /// Likewise for a stack of matrices, of which a warp finishes `width` columns.
 void write_warp_epilogue(KernelWriter& writer, std::string_view name, const Epilogue& epilogue, const StackAxes& axes,

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "kernels/cuda/codegen/body.h"
+
+namespace inferfuse::cuda {
+
+/// After a quantised product, round(max(x * a + b + y * c, 0) / s) and the like become round(max(x * a' + b' + y * c',
+/// 0)), with the scale in the constants. Any other epilogue is returned as it is.
+Epilogue with_folded_scale(const Epilogue& epilogue);
+
+}  // namespace inferfuse::cuda
