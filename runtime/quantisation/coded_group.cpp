@@ -8,6 +8,7 @@
 
 #include "graph/support/fail.h"
 #include "graph/tensors/element.h"
+#include "runtime/quantisation/tied_scales.h"
 
 namespace inferfuse::quantisation {
 namespace {
@@ -17,13 +18,24 @@ using importer::OnnxEditor;
 /// FLOAT8E4M3FN in TensorProto.DataType.
 constexpr int e4m3 = 17;
 
+bool is_symmetric(Range range) { return range.low == -range.high; }
+
+/// The scale at which 8-bit integers cover the range.
+float integer_scale(Range range) {
+  return is_symmetric(range) ? scale_for(range.magnitude(), largest_int8) : scale_for(range.high - range.low, 255);
+}
+
+Filters filters_of(const Layer& layer) {
+  return with_context([&] { return fmt::format("node '{}'", layer.node->name); },
+                      [&] { return Filters(layer.weights, layer.filter_axis); });
+}
+
 /// A scale and a zero point in a model, and the nodes that use them.
 class Steps {
  public:
   Steps(OnnxEditor& editor, const std::string& name, Range range, bool is_fp8) : editor_(editor) {
-    const bool is_signed = is_fp8 || range.low == -range.high;
-    const float scale = is_signed ? scale_for(range.magnitude(), is_fp8 ? largest_e4m3 : largest_int8)
-                                  : scale_for(range.high - range.low, 255);
+    const bool is_signed = is_fp8 || is_symmetric(range);
+    const float scale = is_fp8 ? scale_for(range.magnitude(), largest_e4m3) : integer_scale(range);
     const Tensor zero =
         make_tensor(is_signed ? DataType::int8 : DataType::uint8, {}, {is_signed ? 0 : std::round(-range.low / scale)});
     scale_ = editor.add_initializer(name + "_scale", make_tensor(DataType::float32, {}, {scale}));
@@ -127,7 +139,7 @@ void CodedGroup::list_observed(std::map<std::string, DataType>& values) const {
   for (const std::string& source : group_.sources) values[source] = type;
   for (const Layer& layer : group_.layers) {
     values[layer.input()] = type;
-    if (layer.is_shortcut) values[layer.node->outputs[0]] = type;
+    if (layer.main_path != nullptr) values[layer.node->outputs[0]] = type;
   }
 }
 
@@ -147,21 +159,48 @@ void CodedGroup::observe(const NamedTensors& values) {
     };
     if (seen.insert(layer.input()).second) look_at(layer.input(), add_input);
     const std::string& result = layer.node->outputs[0];
-    if (layer.is_shortcut) look_at(result, [&](const Tensor& x) { shortcuts_[result].add(x.elements<float>()); });
+    if (layer.main_path != nullptr)
+      look_at(result, [&](const Tensor& x) { shortcuts_[result].add(x.elements<float>()); });
+  }
+}
+
+void CodedGroup::choose_ranges() {
+  if (!group_.is_shared) return;
+  // Kernels pad with 0, so a padded convolution multiplies in 8 bits only if that is the zero point.
+  range_ = histogram_.best_range(std::ranges::any_of(group_.layers, &Layer::is_padded));
+  for (const auto& [result, histogram] : shortcuts_) shortcut_ranges_[result] = histogram.best_range(false);
+}
+
+void CodedGroup::tie_shortcuts(CodedGroup& other) {
+  // One product takes inputs of one type, without zero points.
+  const bool are_unsigned = range_.low == 0 && other.range_.low == 0;
+  const bool are_symmetric = is_symmetric(range_) && is_symmetric(other.range_);
+  if (!are_unsigned && !are_symmetric) return;
+  for (const Layer& shortcut : group_.layers) {
+    const auto main_path = std::ranges::find(other.group_.layers, shortcut.main_path, &Layer::node);
+    if (main_path == other.group_.layers.end()) continue;
+    const Channels& input = inputs_.at(shortcut.input());
+    const Channels& main_input = other.inputs_.at(main_path->input());
+    const auto is_plain = [](const Layer& layer, const Channels& channels) {
+      return layer.weights.shape().size() <= 4 && layer.weights.shape()[1] == std::ssize(channels.squares);
+    };
+    if (!is_plain(shortcut, input) || !is_plain(*main_path, main_input) || shortcut.filters() != main_path->filters())
+      continue;
+    const std::string& result = shortcut.node->outputs[0];
+    const auto scales = tie_scales({Summand{filters_of(shortcut), input, integer_scale(range_)},
+                                    Summand{filters_of(*main_path), main_input, integer_scale(other.range_)}},
+                                   integer_scale(shortcut_ranges_.at(result)));
+    if (!scales) continue;
+    tied_scales_[shortcut.node] = scales->front();
+    other.tied_scales_[main_path->node] = scales->back();
+    shortcut_ranges_.erase(result);
   }
 }
 
 void CodedGroup::encode(int threads) {
   std::vector<Filters> layers;
-  for (const Layer& layer : group_.layers) {
-    with_context([&] { return fmt::format("node '{}'", layer.node->name); },
-                 [&] { layers.emplace_back(layer.weights, layer.filter_axis); });
-  }
-  if (group_.is_shared) {
-    // Kernels pad with 0, so a padded convolution multiplies in 8 bits only if that is the zero point.
-    range_ = histogram_.best_range(std::ranges::any_of(group_.layers, &Layer::is_padded));
-    for (const auto& [result, histogram] : shortcuts_) shortcut_ranges_[result] = histogram.best_range(false);
-  } else {
+  std::ranges::transform(group_.layers, std::back_inserter(layers), filters_of);
+  if (!group_.is_shared) {
     // Fp8 has less need of it, but ONNX Runtime fails on a Clip that leads straight to its QuantizeLinear.
     if (format_ != QuantizedFormat::int4) smooth(layers);
     // A transformer depends on its outliers, so nothing is clipped.
@@ -180,7 +219,8 @@ void CodedGroup::encode(int threads) {
     } else if (format_ == QuantizedFormat::fp8) {
       weights_.push_back(to_fp8(layers[number], stored_axis(layer)));
     } else if (layer.is_conv()) {
-      const auto [codes, scales] = to_int8(layers[number], 0, input, layer.depth() / layer.weights.shape()[1]);
+      const auto [codes, scales] =
+          to_int8(layers[number], 0, input, layer.depth() / layer.weights.shape()[1], tied_scales_[layer.node]);
       weights_.push_back({codes.reshaped(layer.weights.shape()), scales});
     } else {
       weights_.push_back(to_int8(layers[number], stored_axis(layer), input, 1));

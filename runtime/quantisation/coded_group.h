@@ -22,6 +22,10 @@ class CodedGroup {
   /// Adds the values that observe() needs.
   void list_observed(std::map<std::string, DataType>& values) const;
   void observe(const NamedTensors& values);
+  void choose_ranges();
+  /// Lets its shortcuts share their sums with the main paths that are in `other`, where that costs little accuracy.
+  /// Both must have their ranges.
+  void tie_shortcuts(CodedGroup& other);
   void encode(int threads);
   /// Shared groups must be written first, since they rewire the readers of their values, layers included.
   void write(importer::OnnxEditor& editor, const Wiring& wiring) const;
@@ -44,6 +48,8 @@ class CodedGroup {
 
   Range range_;
   std::map<std::string, Range> shortcut_ranges_;
+  /// The weights' scales of the layers that share their sums.
+  std::map<const OnnxNode*, std::vector<float>> tied_scales_;
   /// What each column of the input is multiplied by before it is quantised. The weights undo it.
   std::optional<Tensor> smoothing_;
   std::vector<CodedWeights> weights_;

@@ -105,8 +105,14 @@ void mark_shortcuts(std::vector<Layer>& layers, const Wiring& wiring) {
   for (Layer& layer : layers) {
     const std::vector<const OnnxNode*>& readers = wiring.readers(layer.node->outputs[0]);
     if (!layer.is_conv() || readers.size() != 1 || !is(readers[0], "Add")) continue;
-    if (const auto [first, is_new] = first_operands.emplace(readers[0], &layer); !is_new)
-      (age(layer) < age(*first->second) ? layer : *first->second).is_shortcut = true;
+    if (const auto [first, is_new] = first_operands.emplace(readers[0], &layer); !is_new) {
+      Layer& other = *first->second;
+      if (age(layer) < age(other)) {
+        layer.main_path = other.node;
+      } else {
+        other.main_path = layer.node;
+      }
+    }
   }
 }
 

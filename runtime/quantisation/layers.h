@@ -40,8 +40,8 @@ struct Layer {
   int filter_axis = 0;
   /// Whether `weights` are the transpose of the node's operand.
   bool is_transposed = false;
-  /// Whether its result waits in memory for another layer's, to which it is added.
-  bool is_shortcut = false;
+  /// If it is a shortcut, the convolution to whose result its own is added.
+  const OnnxNode* main_path = nullptr;
   /// Whether it is the last layer and by far the widest, as a language model's layer onto its vocabulary is.
   bool is_head = false;
 

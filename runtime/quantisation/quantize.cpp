@@ -82,6 +82,10 @@ class Quantiser {
   QuantizeReport write(const std::filesystem::path& output) {
     choose_groups();
     calibrate();
+    for (CodedGroup& group : groups_) group.choose_ranges();
+    for (CodedGroup& group : groups_) {
+      for (CodedGroup& other : groups_) group.tie_shortcuts(other);
+    }
     Choice chosen;
     for (CodedGroup& group : groups_) {
       group.encode(options_.threads);

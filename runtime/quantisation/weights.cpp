@@ -58,7 +58,7 @@ std::vector<float> normalised(std::span<const double> importance, std::size_t si
 
 /// `encode` gets a filter's number and its weights in steps, and gives their codes.
 template <class Encode>
-CodedWeights to_bytes(const Filters& filters, int axis, float largest, const Encode& encode) {
+CodedWeights to_bytes(const Filters& filters, int axis, std::span<const float> scales, const Encode& encode) {
   const std::int64_t rows = filters.rows;
   const std::int64_t depth = filters.depth;
   CodedWeights result{{DataType::int8, axis == 0 ? Shape{rows, depth} : Shape{depth, rows}},
@@ -67,7 +67,7 @@ CodedWeights to_bytes(const Filters& filters, int axis, float largest, const Enc
   std::vector<float> steps(depth);
   std::vector<std::int8_t> codes(depth);
   for (std::int64_t filter = 0; filter < rows; ++filter) {
-    const float scale = scale_for(std::abs(largest_in(filters.row(filter))), largest);
+    const float scale = scales[filter];
     result.scales.elements<float>()[filter] = scale;
     std::ranges::transform(filters.row(filter), steps.begin(), [&](float weight) { return weight / scale; });
     encode(filter, steps, codes);
@@ -97,6 +97,13 @@ float scale_for(float magnitude, float largest) {
   return std::max(magnitude / largest, least);
 }
 
+std::vector<float> filter_scales(const Filters& filters, float largest) {
+  std::vector<float> scales(filters.rows);
+  for (std::int64_t filter = 0; filter < filters.rows; ++filter)
+    scales[filter] = scale_for(std::abs(largest_in(filters.row(filter))), largest);
+  return scales;
+}
+
 std::uint8_t to_e4m3(float value) {
   constexpr int least_exponent = -6;
   constexpr int mantissa_bits = 3;
@@ -111,7 +118,9 @@ std::uint8_t to_e4m3(float value) {
 // more than their noise. Each weight leans against the shift so far, the more so the larger its channel's mean is
 // beside its variance. A channel's taps see nearly the same input, so each also makes up for the error of the one
 // before.
-CodedWeights to_int8(const Filters& filters, int axis, const Channels& inputs, std::int64_t taps) {
+CodedWeights to_int8(const Filters& filters, int axis, const Channels& inputs, std::int64_t taps,
+                     std::vector<float> scales) {
+  if (scales.empty()) scales = filter_scales(filters, largest_int8);
   // The shift counts for less than the noise, since later weights can still undo it.
   constexpr double shift_share = 0.1;
   std::vector<double> means;
@@ -138,11 +147,11 @@ CodedWeights to_int8(const Filters& filters, int axis, const Channels& inputs, s
       shift += error * means[channel];
     }
   };
-  return to_bytes(filters, axis, largest_int8, encode);
+  return to_bytes(filters, axis, scales, encode);
 }
 
 CodedWeights to_fp8(const Filters& filters, int axis) {
-  return to_bytes(filters, axis, largest_e4m3,
+  return to_bytes(filters, axis, filter_scales(filters, largest_e4m3),
                   [](std::int64_t, std::span<const float> steps, std::span<std::int8_t> codes) {
                     std::ranges::transform(steps, codes.begin(),
                                            [](float step) { return static_cast<std::int8_t>(to_e4m3(step)); });

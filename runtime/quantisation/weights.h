@@ -38,12 +38,17 @@ float scale_for(float magnitude, float largest);
 /// The bits of the nearest E4M3 number. Ties go to even, and it saturates.
 std::uint8_t to_e4m3(float value);
 
+/// For each filter, the scale at which its largest weight is the code `largest`.
+std::vector<float> filter_scales(const Filters& filters, float largest);
+
 // The next two give a byte for each weight, and a scale for each filter. The codes are a matrix whose `axis` is that of
 // the filters.
 
 /// A weight is not always rounded to the nearest code, but so that errors cancel for inputs like these. Each of their
-/// channels meets `taps` weights in a row, and they may be divided among groups of filters.
-CodedWeights to_int8(const Filters& filters, int axis, const Channels& inputs, std::int64_t taps);
+/// channels meets `taps` weights in a row, and they may be divided among groups of filters. Without `scales`,
+/// each filter gets its finest.
+CodedWeights to_int8(const Filters& filters, int axis, const Channels& inputs, std::int64_t taps,
+                     std::vector<float> scales = {});
 CodedWeights to_fp8(const Filters& filters, int axis);
 
 /// MatMulNBits's weights and scales, for a zero point of 8. Each block's scale is searched for the least squared error,

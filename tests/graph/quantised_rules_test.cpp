@@ -67,6 +67,18 @@ class QuantisedRules : public Rewrite {
   }
 };
 
+TEST_F(QuantisedRules, MergeShortcutNeedsEqualScales) {
+  const auto path = [&](const std::vector<double>& scales) {
+    const Value product = apply(Conv(square(1), 1, true), {bytes({1, 8, 3, 3}), weights({2, 8, 1, 1}, int8)});
+    return biased(product * numbers({2, 1, 1}, scales));
+  };
+  options.has_kernel = has_every_kernel;
+  EXPECT_TRUE(
+      gives(merge_shortcut, {path({0.3, 2}) + path({0.30000003, 2})}, "conv+conv+pointwise pointwise pointwise"));
+  EXPECT_TRUE(leaves(merge_shortcut, {path({0.3, 2}) + path({0.3, 2.001})}));
+  EXPECT_TRUE(leaves(merge_shortcut, {path({0.3, 2}) + conv(input({1, 8, 3, 3}), 2, square(1))}));
+}
+
 TEST_F(QuantisedRules, DropZeroPoint) {
   const auto through = [&](DataType type, double zero) {
     return dequantise(quantise(image(), 0.01, type, zero), 0.01, zero);

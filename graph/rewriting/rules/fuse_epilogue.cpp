@@ -22,8 +22,9 @@ bool takes_epilogue(Value value) {
   if (const auto* fused = node.as<Fused>()) {
     // A merged shortcut ends in the sum of its two products, which is no epilogue.
     const Node& last = fused->body->nodes().back();
+    const auto is_sums = [](Value x) { return is_float_product(x) || is_quantised_product(*x.node); };
     return last.as<Reduce>() != nullptr ||
-           (is_binary(last, Primitive::add) && is_float_product(last.input(0)) && is_float_product(last.input(1)));
+           (is_binary(last, Primitive::add) && std::ranges::all_of(last.inputs(), is_sums));
   }
   return is_float_product(value) || is_quantised_product(node) || has_packed_weights(node) ||
          node.as<Pool>() != nullptr || node.as<Reduce>() != nullptr || node.as<Softmax>() != nullptr ||

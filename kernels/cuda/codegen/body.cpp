@@ -7,6 +7,15 @@
 #include "graph/tensors/element.h"
 
 namespace inferfuse::cuda {
+namespace {
+
+/// Whether it is a quantised product, or the sum of two as in a merged shortcut.
+bool gives_quantised_sums(const Node& node) {
+  const auto is_sums = [](Value x) { return is_quantised_product(*x.node); };
+  return is_quantised_product(node) || (is_binary(node, Primitive::add) && std::ranges::all_of(node.inputs(), is_sums));
+}
+
+}  // namespace
 
 BodyReader::BodyReader(const Graph& body) {
   for (const Node& node : body.nodes()) {
@@ -33,7 +42,7 @@ Anchored with_epilogue(BodyReader& reader, const Node* anchor) {
 
 Epilogue::Epilogue(const Problem& problem, Anchored nodes, std::size_t output_index)
     : output(problem.outputs.at(output_index)),
-      requantises(nodes.anchor != nullptr && is_quantised_product(*nodes.anchor)) {
+      requantises(nodes.anchor != nullptr && gives_quantised_sums(*nodes.anchor)) {
   if (nodes.pointwise == nullptr) {
     result = expression.operand(0, nodes.anchor->output().element());
     return;

@@ -44,8 +44,8 @@ bool multiplies_matrices(const Node& product) {
                          : (conv->groups == 1 && std::ranges::all_of(conv->window, is_one_tap));
 }
 
-bool may_overflow(const Node& product) {
-  return is_8_bit(product.input(0).element()) && ProductSizes::of(product).depth > 65536;
+bool may_overflow(const Node& product, std::int64_t sharers) {
+  return is_8_bit(product.input(0).element()) && ProductSizes::of(product).depth > 65536 / sharers;
 }
 
 std::optional<DataType> operand_element(Value operand, const Node& product, const Target& target) {

@@ -43,8 +43,9 @@ struct ProductSizes : BasicProductSizes<Size> {
 bool shares_right_matrix(const Node& matmul);
 /// Whether it is a MatMul, or a convolution that does no more than one.
 bool multiplies_matrices(const Node& product);
-/// Whether it has 8-bit operands, and so many that its sums could overflow 32 bits.
-bool may_overflow(const Node& product);
+/// Whether it has 8-bit operands, and so many that its sums could overflow 32 bits, if `sharers` such products add to
+/// them.
+bool may_overflow(const Node& product, std::int64_t sharers = 1);
 
 /// The type in which one of its operands is multiplied, or nothing for a type that is not for tensor cores.
 std::optional<DataType> operand_element(Value operand, const Node& product, const Target& target);

@@ -95,6 +95,16 @@ std::vector<KernelCase> quantised_cases() {
          const Value sum = quantised(wide + x, 8, uint8, 0);
          return inner(quantised_conv(t, sum, 24, square(1, 2)));
        }},
+      {"quantised_shortcut", "tensor_core", fp32,
+       [](T& t) {
+         const Value scales = pow(2, t.weights({96, 1, 1, 1}));
+         const auto path = [&](const Shape& shape, const Window& window) {
+           const Value weights = t.weights({96, shape[1], window[0].size, window[1].size}, int8);
+           return t.biased(apply(Conv(window), {bytes(t, shape, uint8, 0), cast(weights, float32) * scales}));
+         };
+         const Value y = path({2, 160, 21, 17}, square(1, 2));
+         return inner(codes(relu(y + path({2, 48, 11, 9}, square(3, 1, 1))), 8, uint8, 0));
+       }},
       {"quantised_residuals", "tensor_core", fp32,
        [](T& t) {
          const Value x = bytes(t, {2, 64, 9, 11}, uint8, 0);

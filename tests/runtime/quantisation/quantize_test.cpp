@@ -118,6 +118,24 @@ TEST_F(Quantize, KeepsEightBitsBetweenConvolutions) {
   }
 }
 
+TEST_F(Quantize, AShortcutSharesItsSumsUnlessThatCostsAccuracy) {
+  // A shortcut with small weights would keep few of their bits.
+  for (const auto& [deviation, launches] : {std::pair{0.1F, 1}, {0.002F, 2}}) {
+    start({1, 3, 8, 8});
+    const std::string x = add("rectified", "Relu", {conv("stem", "x", 3, 64, 3)});
+    const std::string inner = add("inner", "Relu", {conv("first", x, 64, 64, 1)});
+    add("shortcut", "Conv", {x, weights({96, 64, 1, 1}, deviation)});
+    const std::string sum = add("sum", "Add", {conv("second", inner, 64, 96, 1), "shortcut"});
+    conv("y", add("block", "Relu", {sum}), 96, 16, 1);
+    expect_true_error(write(), 0.05);
+
+    const auto is_summand = [](const KernelDetail& kernel) {
+      return std::ranges::count(kernel.onnx_nodes, "second") + std::ranges::count(kernel.onnx_nodes, "shortcut") > 0;
+    };
+    EXPECT_EQ(std::ranges::count_if(gpu_plan(result()).kernels, is_summand), launches);
+  }
+}
+
 TEST_F(Quantize, ReadsEachFormOfAMatrixProductInEachFormat) {
   start({64, 40});
   add("plain", "MatMul", {"x", weights({40, 48})});

@@ -74,7 +74,7 @@ std::string Products::objection(const Target& target) const {
     if (multiplies_float8(*node) && !is_short_floating(target.narrow))
       return "8-bit floats need a precision of 16 bits";
     if (multiplies_float8(*node) && sizes.depth > deepest_float8) return "too deep for 8-bit floats";
-    if (may_overflow(*node)) return "too deep for 8 bits";
+    if (may_overflow(*node, std::ssize(nodes))) return "too deep for 8 bits";
     if (std::string reason = objection_to_source(*node, *element); !reason.empty()) return reason;
   }
   return {};
