@@ -79,6 +79,19 @@ TEST_F(QuantisedRules, MergeShortcutNeedsEqualScales) {
   EXPECT_TRUE(leaves(merge_shortcut, {path({0.3, 2}) + conv(input({1, 8, 3, 3}), 2, square(1))}));
 }
 
+TEST_F(QuantisedRules, ViewsOfRowsPassAProductOfFloat8) {
+  const auto product = [&] {
+    const auto encoded = [](Value x) { return pointwise(Primitive::e4m3_code, {x}); };
+    const Value sums =
+        apply(MatMul(Float8::e4m3, Float8::e4m3), {encoded(input({2, 8, 16})), encoded(weights({16, 4}))});
+    return sums * weights({4}) + weights({4});
+  };
+  EXPECT_TRUE(gives(transpose_before_matmul, {transpose(product(), {1, 0, 2})},
+                    "pointwise transpose matmul pointwise pointwise"));
+  EXPECT_TRUE(gives(slice_before_work, {slice(product(), 1, 0, 1)}, "slice pointwise matmul pointwise pointwise"));
+  EXPECT_TRUE(gives(slice_before_work, {slice(product(), 2, 0, 1)}, "pointwise matmul pointwise slice pointwise"));
+}
+
 TEST_F(QuantisedRules, DropZeroPoint) {
   const auto through = [&](DataType type, double zero) {
     return dequantise(quantise(image(), 0.01, type, zero), 0.01, zero);

@@ -1,4 +1,5 @@
 #include "graph/ir/build.h"
+#include "graph/numerics/quantised.h"
 #include "graph/operators/views.h"
 #include "graph/rewriting/rules/match.h"
 #include "graph/rewriting/rules/rules.h"
@@ -31,16 +32,21 @@ Patch transpose_before_matmul(const Site& site) {
   if (site.absorb<Reshape>(product) != nullptr) product = product.node->input(0);
   const auto biased = site.can_absorb(product) ? match_with_constant(*product.node, Primitive::add) : std::nullopt;
   if (biased) product = biased->variable;
-  if (!is_inner_product(product) || !site.can_absorb(product) || product.sizes().back() != rows.back()) return {};
-  if (biased &&
-      (biased->constant.rank() == 0 || element_count(biased->constant.sizes()) != biased->constant.sizes().back()))
+  const auto scaled = site.can_absorb(product) ? match_with_constant(*product.node, Primitive::mul) : std::nullopt;
+  if (scaled) product = scaled->variable;
+  if (!(scaled ? multiplies_float8(*product.node) : is_inner_product(product)) || !site.can_absorb(product) ||
+      product.sizes().back() != rows.back())
     return {};
+  const auto is_per_column = [](Value x) { return x.rank() > 0 && element_count(x.sizes()) == x.sizes().back(); };
+  if ((biased && !is_per_column(biased->constant)) || (scaled && !is_per_column(scaled->constant))) return {};
 
   const Value x = product.node->input(0);
   rows.back() = x.sizes().back();
-  const Value moved = x.graph().add(
-      product.node->op(), {transpose(reshape(x, rows), transposition->permutation), product.node->input(1)})[0];
-  return site.replace_with(biased ? moved + reshape(biased->constant, {biased->constant.sizes().back()}) : moved);
+  Value moved = x.graph().add(product.node->op(),
+                              {transpose(reshape(x, rows), transposition->permutation), product.node->input(1)})[0];
+  const auto as_row = [](Value numbers) { return reshape(numbers, {numbers.sizes().back()}); };
+  if (scaled) moved = moved * as_row(scaled->constant);
+  return site.replace_with(biased ? moved + as_row(biased->constant) : moved);
 }
 
 }  // namespace inferfuse::rules

@@ -11,10 +11,12 @@
 namespace inferfuse::rules {
 namespace {
 
+bool multiplies_rows(Value value) { return is_inner_product(value) || multiplies_float8(*value.node); }
+
 /// Whether each index of `axis` is computed from that index of the inputs alone.
 bool is_separable(Value value, std::int64_t axis) {
   if (const auto* norm = value.node->as<Norm>()) return std::ranges::count(norm->axes, axis) == 0;
-  return value.node->as<Pointwise>() != nullptr || (is_inner_product(value) && axis < value.rank() - 1);
+  return value.node->as<Pointwise>() != nullptr || (multiplies_rows(value) && axis < value.rank() - 1);
 }
 
 }  // namespace
@@ -28,9 +30,13 @@ Patch slice_before_work(const Site& site) {
     return {};
 
   Values inputs = whole.node->inputs();
-  // The sums of 8-bit floats are scaled in their own kernel.
-  if (std::ranges::any_of(inputs, [](Value input) { return multiplies_float8(*input.node); })) return {};
-  for (Value& input : std::span(inputs).first(is_inner_product(whole) ? 1 : inputs.size())) {
+  // The sums of 8-bit floats are scaled in their own kernel, so the slice must get past that too.
+  const auto keeps_all_sums = [&](Value x) {
+    return multiplies_float8(*x.node) &&
+           !(site.can_absorb(x) && x.sizes() == whole.sizes() && is_separable(x, part->axis));
+  };
+  if (std::ranges::any_of(inputs, keeps_all_sums)) return {};
+  for (Value& input : std::span(inputs).first(multiplies_rows(whole) ? 1 : inputs.size())) {
     const std::int64_t axis = part->axis - (whole.rank() - input.rank());
     if (axis >= 0 && input.sizes()[axis] > 1) input = slice(input, axis, part->start, part->size, part->step);
   }
