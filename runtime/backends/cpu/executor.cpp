@@ -78,8 +78,9 @@ class CpuExecutor final : public Executor {
     launch_all(schedule, [&](std::size_t step) {
       after_launch(step, [&] {
         std::vector<Tensor> results;
-        for (const Operand& place : schedule.steps[step]->results)
-          results.push_back(gather_elements(place.start(addresses_), place.layout));
+        const Memory memory = schedule.steps[step].memory_in(addresses_);
+        for (const Operand& place : schedule.steps[step].launch->results)
+          results.push_back(gather_elements(place.start(memory), place.layout));
         return results;
       });
     });
@@ -158,12 +159,14 @@ class CpuExecutor final : public Executor {
   void launch_all(const Schedule& schedule, const Observer& after_step) {
     // The parent's helpers do not exist in a forked child.
     if (std::exchange(forks_, fork_count()) != fork_count()) crew_ = std::make_unique<Crew>(process_cores(), threads_);
+    for (const auto [buffer, original] : schedule.aliases) addresses_[buffer] = addresses_[original];
     const Crew::Shift shift(*crew_);
-    for (std::size_t step = 0; step < schedule.steps.size(); ++step) {
+    for (std::size_t number = 0; number < schedule.steps.size(); ++number) {
       checkpoint();
-      const Launch& launch = *schedule.steps[step];
-      with_context([&] { return namer_(launch.info.origins); }, [&] { launch.kernel->run(addresses_, *crew_); });
-      after_step(step);
+      const Schedule::Step& step = schedule.steps[number];
+      with_context([&] { return namer_(*step.origins); },
+                   [&] { step.launch->kernel->run(step.memory_in(addresses_), *crew_); });
+      after_step(number);
     }
   }
 

@@ -1,39 +1,161 @@
 #include "runtime/backends/cpu/resizable.h"
 
-#include <limits>
+#include <algorithm>
 
 #include "runtime/backends/cpu/places.h"
 
 namespace inferfuse::cpu {
-namespace {
 
-/// Those of the whole graph's inputs that a part takes. Each is the buffer of its own number.
-std::vector<Operand> given_inputs(const GraphPart& part, const Graph& graph) {
-  std::vector<Operand> inputs;
-  inputs.reserve(part.inputs.size());
-  for (const std::size_t number : part.inputs)
-    inputs.push_back({Layout::dense(graph.inputs()[inputs.size()].type()), static_cast<BufferId>(number)});
-  return inputs;
-}
+/// Puts the schedule for one shape together. Each part's buffers follow those of the part before it.
+class Resizable::Assembly {
+ public:
+  Assembly(const Resizable& plan, const SizeValues& sizes, WeightStore& weights)
+      : plan_(plan), sizes_(sizes), weights_(weights), crossed_(plan.crossed_) {
+    const SplitGraph& parts = plan.parts_;
+    whole_->inputs.reserve(parts.inputs.size());
+    for (const SizedType& type : parts.inputs) whole_->inputs.push_back(sizes(type));
+    whole_->outputs.resize(parts.output_count);
+    whole_->holdings = {plan.fixed_};
+    add_part(parts.fixed, *plan.fixed_);
+    arenas_.push_back({plan.fixed_->memory.bytes, 0, parts.last_rank});
+    for (const GraphPart& part : parts.varying) add_varying_part(part, set_up(part));
 
-/// The copies that lay out a part's outputs come after all nodes.
-std::size_t rank_of(const GraphPart& part, const Launch& launch) {
-  return launch.node < part.ranks.size() ? part.ranks[launch.node] : std::numeric_limits<std::size_t>::max();
-}
+    std::ranges::stable_sort(steps_, {}, &RankedStep::rank);
+    whole_->steps.resize(steps_.size());
+    std::ranges::transform(steps_, whole_->steps.begin(), &RankedStep::step);
+    place_arenas();
+  }
 
-}  // namespace
+  ProgramPtr take() { return std::move(whole_); }
+
+ private:
+  struct RankedStep {
+    int rank;
+    Schedule::Step step;
+  };
+
+  struct SetUp {
+    const GraphPart* part;
+    const Schedule* schedule;
+  };
+
+  /// Whether two parts of one kind find their inputs in the same layouts.
+  bool take_alike(const GraphPart& one, const GraphPart& other) const {
+    return std::ranges::equal(one.takes, other.takes, [&](Crossing x, Crossing y) {
+      const Operand* a = crossed_[x].place;
+      const Operand* b = crossed_[y].place;
+      return a == b || (a != nullptr && b != nullptr && a->layout == b->layout && a->constant == b->constant);
+    });
+  }
+
+  /// A schedule whose first buffers stand for the part's inputs, and the next for its deliveries.
+  const Schedule& set_up(const GraphPart& part) {
+    for (const SetUp& known : set_ups_) {
+      if (known.part->kind == part.kind && take_alike(*known.part, part)) return *known.schedule;
+    }
+    const std::shared_ptr<const Graph> graph = part.graph->with_sizes(std::cref(sizes_));
+    Surroundings around{.returned = part.outputs.size()};
+    for (const Crossing taken : part.takes) {
+      const Operand* place = crossed_[taken].place;
+      Operand& input = around.inputs.emplace_back(
+          place != nullptr ? *place : Operand{Layout::dense(graph->inputs()[around.first_buffer].type())});
+      if (crossed_[taken].buffer >= 0) input.buffer = around.first_buffer;
+      ++around.first_buffer;
+    }
+    for (const Crossing delivered : part.delivers)
+      around.deliveries.push_back({crossed_[delivered].place->layout, around.first_buffer++});
+    const std::shared_ptr<const Schedule> schedule = make_schedule(graph, plan_.target_, weights_, std::move(around));
+    whole_->holdings.push_back(schedule);
+    return *set_ups_.emplace_back(SetUp{&part, schedule.get()}).schedule;
+  }
+
+  /// Returns the number that its first buffer gets.
+  BufferId add_part(const GraphPart& part, const Schedule& schedule) {
+    std::vector<std::int64_t>& offsets = whole_->memory.offsets;
+    const BufferId first = first_buffers_.emplace_back(static_cast<BufferId>(offsets.size()));
+    offsets.insert(offsets.end(), schedule.memory.offsets.begin(), schedule.memory.offsets.end());
+    whole_->holdings.push_back(part.origins);
+    int rank = 0;
+    for (const Schedule::Step& step : schedule.steps) {
+      // The copies that lay out its outputs come last, whichever nodes they serve.
+      rank = std::max(rank, part.ranks[step.node]);
+      steps_.push_back({rank, {step.launch, &(*part.origins)[step.node], step.node, first}});
+    }
+    for (std::size_t i = 0; i < part.outputs.size(); ++i) {
+      Operand& place = (whole_->outputs[part.outputs[i]] = schedule.outputs[i]).place;
+      if (place.buffer >= 0) place.buffer += first;
+    }
+    return first;
+  }
+
+  void add_varying_part(const GraphPart& part, const Schedule& schedule) {
+    const BufferId first = add_part(part, schedule);
+    BufferId first_own = 0;
+    for (const std::vector<Crossing>* crossings : {&part.takes, &part.delivers}) {
+      for (const Crossing crossing : *crossings) {
+        const BufferId buffer = first + first_own++;
+        if (crossed_[crossing].buffer >= 0) whole_->aliases.push_back({buffer, crossed_[crossing].buffer});
+      }
+    }
+    for (std::size_t i = 0; i < part.lends.size(); ++i) {
+      const Operand& place = schedule.outputs[part.outputs.size() + i].place;
+      crossed_[part.lends[i]] = {&place, place.buffer >= 0 ? first + place.buffer : place.buffer};
+    }
+
+    Lifetime& arena = arenas_.emplace_back(Lifetime{schedule.memory.bytes});
+    if (const std::span steps = std::span(steps_).last(schedule.steps.size()); !steps.empty())
+      arena = {arena.bytes, steps.front().rank, steps.back().rank};
+    const auto lies_in_arena = [&](const Schedule::Output& output) {
+      return !output.owns_buffer && output.place.buffer >= first_own;
+    };
+    if (std::ranges::any_of(schedule.outputs, lies_in_arena)) arena.last = plan_.parts_.last_rank;
+  }
+
+  /// Each part's arena is one block of the whole's.
+  void place_arenas() {
+    const ArenaPlan blocks = plan_arena(arenas_);
+    std::vector<std::int64_t>& offsets = whole_->memory.offsets;
+    first_buffers_.push_back(static_cast<BufferId>(offsets.size()));
+    for (std::size_t part = 0; part < arenas_.size(); ++part) {
+      for (BufferId id = first_buffers_[part]; id < first_buffers_[part + 1]; ++id) offsets[id] += blocks.offsets[part];
+    }
+    whole_->memory.bytes = blocks.bytes;
+  }
+
+  const Resizable& plan_;
+  const SizeValues& sizes_;
+  WeightStore& weights_;
+  std::vector<Crossed> crossed_;
+  std::vector<SetUp> set_ups_;
+  std::vector<RankedStep> steps_;
+  /// These have an entry for each part. The lifetimes are in ranks.
+  std::vector<BufferId> first_buffers_;
+  std::vector<Lifetime> arenas_;
+  std::shared_ptr<Schedule> whole_ = std::make_shared<Schedule>();
+};
 
 Resizable::Resizable(const Graph& graph, const Target& target, WeightStore& weights)
-    : parts_(split_by_sizes(graph)), target_(target) {
+    : parts_(split_by_sizes(graph)), target_(target), crossed_(parts_.crossing_count) {
   const GraphPart& part = parts_.fixed;
-  Surroundings around{given_inputs(part, *part.graph), static_cast<BufferId>(graph.inputs().size()),
-                      part.outputs.size()};
-  for (const Value taken : std::span(part.graph->inputs()).subspan(part.inputs.size()))
-    around.inputs.push_back(deliveries_.emplace_back(Operand{Layout::dense(taken.type()), around.first_buffer++}));
+  Surroundings around{.returned = part.outputs.size()};
+  for (; around.first_buffer < std::ssize(parts_.inputs); ++around.first_buffer)
+    crossed_[around.first_buffer].buffer = around.first_buffer;
+  for (const Crossing taken : part.takes) {
+    Layout layout = Layout::dense(part.graph->inputs()[around.inputs.size()].type());
+    if (taken >= parts_.inputs.size()) {
+      const Operand& delivery = deliveries_.emplace_back(Operand{layout, around.first_buffer++});
+      crossed_[taken] = {&delivery, delivery.buffer};
+    }
+    around.inputs.push_back({std::move(layout), crossed_[taken].buffer});
+  }
   fixed_ = make_schedule(part.graph, target, weights, std::move(around));
   for (const Operand& delivery : deliveries_) {
     fixed_->memory.offsets[delivery.buffer] = fixed_->memory.bytes;
     fixed_->memory.bytes += round_up(bytes_spanned(delivery.layout), arena_alignment);
+  }
+  for (std::size_t i = 0; i < part.lends.size(); ++i) {
+    const Operand& place = fixed_->outputs[part.outputs.size() + i].place;
+    crossed_[part.lends[i]] = {&place, place.buffer};
   }
 }
 
@@ -42,45 +164,12 @@ ProgramPtr Resizable::at(const SizeValues& sizes, WeightStore& weights) const {
     const std::scoped_lock lock(mutex_);
     if (const ProgramPtr* known = schedules_.find(sizes)) return *known;
   }
-  const GraphPart& part = parts_.varying;
-  const std::shared_ptr<const Graph> graph = part.graph->with_sizes(std::cref(sizes));
-  Surroundings around{given_inputs(part, *graph), static_cast<BufferId>(fixed_->memory.offsets.size()),
-                      part.outputs.size(), deliveries_};
-  for (const Schedule::Output& given : std::span(fixed_->outputs).subspan(parts_.fixed.outputs.size()))
-    around.inputs.push_back(given.place);
   WeightStore borrower(&weights);
-  ProgramPtr schedule = merged_with(*make_schedule(graph, target_, borrower, std::move(around)));
+  ProgramPtr schedule = Assembly(*this, sizes, borrower).take();
 
   const std::scoped_lock lock(mutex_);
   packed_.insert(borrower.borrowed().begin(), borrower.borrowed().end());
   return schedules_.find_or_make(sizes, [&] { return std::move(schedule); });
-}
-
-std::shared_ptr<const Schedule> Resizable::merged_with(const Schedule& varying) const {
-  const auto whole = std::make_shared<Schedule>();
-  whole->graphs = {fixed_->graphs[0], varying.graphs[0]};
-  whole->charges = {fixed_->charges[0], varying.charges[0]};
-  whole->inputs.assign(varying.inputs.begin(), varying.inputs.begin() + std::ssize(parts_.varying.inputs));
-
-  whole->steps.reserve(fixed_->steps.size() + varying.steps.size());
-  auto next = fixed_->steps.begin();
-  for (const auto& launch : varying.steps) {
-    while (next != fixed_->steps.end() && rank_of(parts_.fixed, **next) < rank_of(parts_.varying, *launch))
-      whole->steps.push_back(*next++);
-    whole->steps.push_back(launch);
-  }
-  whole->steps.insert(whole->steps.end(), next, fixed_->steps.end());
-
-  whole->outputs.resize(parts_.fixed.outputs.size() + parts_.varying.outputs.size());
-  for (std::size_t i = 0; i < parts_.fixed.outputs.size(); ++i)
-    whole->outputs[parts_.fixed.outputs[i]] = fixed_->outputs[i];
-  for (std::size_t i = 0; i < parts_.varying.outputs.size(); ++i)
-    whole->outputs[parts_.varying.outputs[i]] = varying.outputs[i];
-
-  whole->memory = {fixed_->memory.offsets, fixed_->memory.bytes + varying.memory.bytes};
-  for (const std::int64_t offset : std::span(varying.memory.offsets).subspan(fixed_->memory.offsets.size()))
-    whole->memory.offsets.push_back(fixed_->memory.bytes + offset);
-  return whole;
 }
 
 }  // namespace inferfuse::cpu

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <mutex>
 #include <set>
 
@@ -10,7 +11,8 @@
 namespace inferfuse::cpu {
 
 /// An optimised graph with free sizes. The nodes that those do not touch are scheduled once. For each shape the others
-/// are scheduled again, which only sets up loops, and the two lists of launches are merged. Thread-safe.
+/// are scheduled again, which only sets up loops, and the lists of launches are merged. Parts that are alike, such as
+/// each layer's attention, run the same launches on their own buffers. Thread-safe.
 class Resizable final : public Program {
  public:
   Resizable(const Graph& graph, const Target& target, WeightStore& weights);
@@ -21,14 +23,24 @@ class Resizable final : public Program {
   ArenaPlan arena() const override { return {}; }
 
  private:
-  std::shared_ptr<const Schedule> merged_with(const Schedule& varying) const;
+  /// Where a value that passes between parts lies.
+  struct Crossed {
+    /// As the part that decides it sees it. Null for an input of the whole, which is row-major.
+    const Operand* place = nullptr;
+    /// Among the whole's buffers.
+    BufferId buffer = -1;
+  };
+
+  class Assembly;
 
   SplitGraph parts_;
   Target target_;
-  /// Where the varying part leaves what it hands over.
-  std::vector<Operand> deliveries_;
+  /// Where the varying parts leave what they deliver.
+  std::deque<Operand> deliveries_;
   /// Its arena also holds those.
   std::shared_ptr<Schedule> fixed_;
+  /// All but those that a varying part lends.
+  std::vector<Crossed> crossed_;
   mutable std::mutex mutex_;
   mutable Recent<SizeValues, ProgramPtr> schedules_{16};
   /// Each packing of a weight that any shape has used, so that none is made twice.

@@ -1,6 +1,7 @@
 #include "runtime/backends/cpu/schedule.h"
 
 #include <algorithm>
+#include <deque>
 #include <utility>
 
 #include "graph/operators/concat.h"
@@ -69,19 +70,19 @@ class Scheduler {
     std::size_t delivered = 0;
     for (const Node& node : graph.nodes()) {
       checkpoint();
-      origins_ = node.origins();
+      node_ = &node;
       if (node.op()) add_node(node);
       for (; delivered < around.deliveries.size() && handed_over[delivered].node->serial() <= node.serial();
            ++delivered)
         copy(handed_over[delivered], input(handed_over[delivered]), around.deliveries[delivered]);
-      if (node.op()) ++nodes_done_;
     }
     for (const Value output : std::span(graph.outputs()).first(around.returned)) {
-      origins_ = output.node->origins();
+      node_ = output.node;
       schedule_->outputs.push_back({input_as(output, Layout::dense(output.type()))});
     }
     for (const Value output : handed_over.subspan(delivered)) schedule_->outputs.push_back({input(output)});
     place_buffers(around);
+    schedule_->holdings.push_back(launches_);
   }
 
   std::shared_ptr<Schedule> take() { return std::move(schedule_); }
@@ -135,15 +136,15 @@ class Scheduler {
   /// The kernel stores `results` at `places`, and touches no other buffers than those of `operands`.
   void launch(std::string operation, KernelPtr kernel, std::span<const Operand> operands, std::vector<Layout> reads,
               const Values& results, std::span<const Operand> places) {
-    LaunchInfo info{std::move(operation), kernel->implementation(), origins_, {}, std::move(reads)};
+    LaunchInfo info{std::move(operation), kernel->implementation(), {}, {}, std::move(reads)};
     for (const Operand& operand : operands) places_.use(operand, step());
     for (std::size_t i = 0; i < results.size(); ++i) {
       places_.use(places[i], step());
       info.results.push_back(places_.resolve(results[i]));
       info.writes.push_back(places[i].layout);
     }
-    schedule_->steps.push_back(std::make_shared<Launch>(
-        Launch{std::move(info), std::move(kernel), {places.begin(), places.end()}, nodes_done_}));
+    launches_->push_back({std::move(info), std::move(kernel), {places.begin(), places.end()}});
+    schedule_->steps.push_back({&launches_->back(), &node_->origins(), node_->serial()});
   }
 
   void copy(Value value, const Operand& from, const Operand& to) {
@@ -284,9 +285,9 @@ class Scheduler {
   const Target& target_;
   WeightStore& weights_;
   Places places_;
-  /// Those of the node at hand.
-  Origins origins_;
-  std::size_t nodes_done_ = 0;
+  /// The one at hand, outside any fused node's body.
+  const Node* node_ = nullptr;
+  std::shared_ptr<std::deque<Launch>> launches_ = std::make_shared<std::deque<Launch>>();
   std::shared_ptr<Schedule> schedule_ = std::make_shared<Schedule>();
 };
 
@@ -295,7 +296,7 @@ class Scheduler {
 std::vector<LaunchInfo> Schedule::launches() const {
   std::vector<LaunchInfo> list;
   list.reserve(steps.size());
-  for (const auto& step : steps) list.push_back(step->info);
+  for (const Step& step : steps) list.emplace_back(step.launch->info).origins = *step.origins;
   return list;
 }
 
@@ -303,10 +304,10 @@ std::shared_ptr<Schedule> make_schedule(std::shared_ptr<const Graph> graph, cons
                                         std::optional<Surroundings> around) {
   std::shared_ptr<Schedule> schedule =
       Scheduler(*graph, target, weights, around ? std::move(*around) : alone(*graph)).take();
-  schedule->graphs = {std::move(graph)};
+  schedule->holdings.push_back(std::move(graph));
   // About what a launch takes on the heap, with its share of the graph.
   constexpr std::int64_t launch_bytes = 8 << 10;
-  schedule->charges = {weights.budget().charge(std::ssize(schedule->steps) * launch_bytes)};
+  schedule->holdings.push_back(weights.budget().charge(std::ssize(schedule->steps) * launch_bytes));
   return schedule;
 }
 

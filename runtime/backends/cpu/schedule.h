@@ -7,12 +7,11 @@
 namespace inferfuse::cpu {
 
 struct Launch {
+  /// Without origins, which are the step's.
   LaunchInfo info;
   KernelPtr kernel;
   /// Where it leaves `info.results`.
   std::vector<Operand> results;
-  /// How many of the graph's operators come before the one that it serves.
-  std::size_t node = 0;
 };
 
 /// A graph as kernels to run in order. Its first buffers are the caller's inputs, some others are outputs, and the rest
@@ -25,14 +24,31 @@ struct Schedule final : Program {
     bool owns_buffer = false;
   };
 
-  /// They hold the values that the launches name.
-  std::vector<std::shared_ptr<const Graph>> graphs;
+  struct Step {
+    /// Several steps may share it. Its `info` then names the values of the first.
+    const Launch* launch = nullptr;
+    const Origins* origins = nullptr;
+    /// The serial of the node that it serves.
+    std::int64_t node = 0;
+    /// The buffer that the launch knows as number 0.
+    BufferId first_buffer = 0;
+
+    Memory memory_in(Memory all) const { return all.subspan(first_buffer); }
+  };
+
+  /// A buffer that has no memory of its own, and the earlier one that it stands for.
+  struct Alias {
+    BufferId buffer;
+    BufferId original;
+  };
+
   std::vector<TensorType> inputs;
-  std::vector<std::shared_ptr<const Launch>> steps;
+  std::vector<Step> steps;
   std::vector<Output> outputs;
   ArenaPlan memory;
-  /// For its launches and graphs.
-  std::vector<MemoryBudget::Charge> charges;
+  std::vector<Alias> aliases;
+  /// All that the steps point to, and the charge for that memory.
+  std::vector<std::shared_ptr<const void>> holdings;
 
   std::vector<LaunchInfo> launches() const override;
   ArenaPlan arena() const override { return memory; }
@@ -46,7 +62,7 @@ struct Surroundings {
   BufferId first_buffer = 0;
   /// So many of its first outputs are the caller's. The others are handed over.
   std::size_t returned = 0;
-  /// Where to put those as soon as they are computed. If this is empty, they stay where they lie until the end.
+  /// Where to put the first of those as soon as they are computed. The rest stay where they lie until the end.
   std::vector<Operand> deliveries;
 };
 

@@ -44,7 +44,7 @@ std::vector<Tensor> run_guarded(const Schedule& schedule, Tensors inputs, Crew& 
   for (std::size_t i = 0; i < inputs.size(); ++i) std::ranges::copy(inputs[i].bytes(), memory[i]);
 
   const Crew::Shift shift(crew);
-  for (const auto& step : schedule.steps) step->kernel->run(memory, crew);
+  for (const auto& step : schedule.steps) step.launch->kernel->run(memory, crew);
   EXPECT_TRUE(std::ranges::all_of(buffers, &GuardedBuffer::guards_are_whole));
   std::vector<Tensor> outputs;
   outputs.reserve(schedule.outputs.size());
@@ -80,7 +80,7 @@ void expect_right(const Expectation& expectation, TestGraph& test) {
       WeightStore weights;
       const auto schedule = make_schedule(graph, {&routines, threads, exact}, weights);
       std::string kernels;
-      for (const auto& step : schedule->steps) kernels += "; " + step->info.implementation;
+      for (const auto& step : schedule->steps) kernels += "; " + step.launch->info.implementation;
       SCOPED_TRACE(std::string(routines.name) + " on " + std::to_string(threads) + kernels);
       EXPECT_TRUE(expectation.family.empty() ||
                   kernels.find("; " + std::string(expectation.family)) != std::string::npos);
