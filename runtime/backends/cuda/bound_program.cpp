@@ -37,8 +37,9 @@ BoundProgram::BoundProgram(const SizedProgram& sized, std::size_t count, Workpla
       keys_(count),
       is_stale_(count, true),
       is_unrecorded_(count),
-      is_cut_(!program_->schedule.arena.bytes.is_constant() &&
-              std::ranges::all_of(program_->schedule.tasks, [](const Task& task) { return task.order.stream == 0; })) {
+      has_free_sizes_(!program_->schedule.arena.bytes.is_constant()) {
+  const bool is_cut = has_free_sizes_ && std::ranges::all_of(program_->schedule.tasks,
+                                                             [](const Task& task) { return task.order.stream == 0; });
   const ChosenKernels& kernels = program_->kernels;
   for (std::size_t task = 0; task < count; ++task) {
     if (const std::optional<LoadedKernel>& loaded = kernels[task]) {
@@ -46,7 +47,7 @@ BoundProgram::BoundProgram(const SizedProgram& sized, std::size_t count, Workpla
       keys_[task] = LaunchKey(loaded->kernel);
     }
     if (task == 0 || !kernels[task] || !kernels[task - 1] ||
-        (is_cut_ && task == 3 * segments_.back().begin + first_graph_length))
+        (is_cut && task == 3 * segments_.back().begin + first_graph_length))
       segments_.push_back({task});
     segments_.back().end = task + 1;
   }
@@ -125,7 +126,7 @@ void BoundProgram::resize(const SizeValues& sizes, const DeviceMemory& memory) {
 }
 
 void BoundProgram::anticipate() {
-  if (!is_cut_) return;
+  if (!has_free_sizes_) return;
   const bool is_steady = expected_sizes_ == arena_.sizes();
   expected_sizes_ = arena_.sizes().extrapolated_from(latest_sizes_);
   latest_sizes_ = arena_.sizes();
@@ -181,7 +182,7 @@ void BoundProgram::replay(Segment& segment, Stream& stream) {
 }
 
 void BoundProgram::replay(Stream& stream) {
-  if (is_cut_) {
+  if (has_free_sizes_) {
     const auto tasks = std::views::iota(std::size_t{0}, launches_.size());
     const auto changes = std::ranges::count_if(tasks, [&](std::size_t task) { return has_changed(task); });
     direct_runs_ = 3 * changes > 2 * std::ssize(tasks) ? runs_before_patching : std::max(direct_runs_ - 1, 0);

@@ -87,8 +87,8 @@ class BoundProgram {
   std::vector<bool> is_stale_;
   /// For each task, whether its launch is newer than its segment's recording.
   std::vector<bool> is_unrecorded_;
-  /// Whether sizes are free and there is one stream. Only then do kernels ever run outside a graph.
-  bool is_cut_;
+  /// Only with those do kernels ever run outside a graph, all on one stream.
+  bool has_free_sizes_;
   /// How many more runs launch the kernels one by one.
   int direct_runs_ = 0;
   /// Those of the latest run, and the guess that followed it.

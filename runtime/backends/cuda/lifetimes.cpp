@@ -119,6 +119,7 @@ SizedArena place_buffers(const Schedule& schedule, const Sizes& sizes, std::span
   SizedArena arena = sizes.are_constant() ? SizedArena{plan.offsets, plan.bytes, plan.buffers}
                                           : stack_like(plan, sizes, carried_buffers(schedule));
   arena.offsets = select_axes(arena.offsets, hosts);
+  arena.hosts = std::move(hosts);
   return arena;
 }
 

@@ -1,7 +1,7 @@
 #include "runtime/backends/cuda/parallel_streams.h"
 
-#include <algorithm>
 #include <array>
+#include <cstdlib>
 
 #include "runtime/backends/cuda/lifetimes.h"
 
@@ -48,10 +48,20 @@ class StreamAssignment {
   bool conflict(const Access& earlier, const Access& later) const {
     // Each element of a buffer is written once, so the parts of a concatenation are independent.
     if (earlier.buffer == later.buffer) return earlier.writes && !later.writes;
-    const auto start = [&](const Access& access) { return schedule_.arena.offsets[access.buffer]; };
-    const auto end = [&](const Access& access) { return start(access) + schedule_.sizes[access.buffer]; };
-    return heeds_arena_ && (earlier.writes || later.writes) &&
-           std::max(start(earlier), start(later)) < std::min(end(earlier), end(later));
+    return heeds_arena_ && (earlier.writes || later.writes) && may_share_memory(earlier.buffer, later.buffer);
+  }
+
+  bool may_share_memory(BufferId a, BufferId b) const {
+    const SizedArena& arena = schedule_.arena;
+    if (has_fixed_buffers_) {
+      const auto end = [&](BufferId buffer) { return arena.offsets[buffer] + schedule_.sizes[buffer]; };
+      return std::max(arena.offsets[a], arena.offsets[b]) < std::min(end(a), end(b));
+    }
+    // At some sizes, any two may that are not needed at once.
+    const Lifetime& first = arena.buffers[arena.hosts[a]];
+    const Lifetime& second = arena.buffers[arena.hosts[b]];
+    return first.bytes > 0 && second.bytes > 0 &&
+           (arena.hosts[a] == arena.hosts[b] || first.last < second.first || second.last < first.first);
   }
 
   bool must_follow(int earlier, int later) const {
@@ -93,6 +103,7 @@ class StreamAssignment {
 
   const Schedule& schedule_;
   bool heeds_arena_;
+  bool has_fixed_buffers_ = schedule_.sizes.are_constant();
   std::vector<std::vector<Access>> accesses_;
   std::vector<StreamOrder> orders_;
   /// As each task ends.
@@ -105,12 +116,27 @@ bool has_branches(const StreamAssignment& assignment) {
   return std::ranges::any_of(assignment.orders(), [](const StreamOrder& order) { return order.stream > 0; });
 }
 
-}  // namespace
+/// Whether the streams shorten the longest chain of launches by `share`. Waiting for another stream counts as half a
+/// launch, since the kernel cannot start early.
+bool shortens_by(const StreamAssignment& assignment, double share) {
+  std::vector<double> ends;
+  std::array<double, max_streams> tails{};
+  for (const StreamOrder& order : assignment.orders()) {
+    double& tail = tails.at(order.stream);
+    for (const std::size_t awaited : order.awaited) tail = std::max(tail, ends[awaited] + 0.5);
+    ends.push_back(++tail);
+  }
+  return std::ranges::max(tails) <= (1 - share) * static_cast<double>(ends.size());
+}
 
-std::optional<Schedule> with_parallel_streams(const Schedule& schedule) {
+/// Without a `least_gain`, any branch will do.
+std::optional<Schedule> find_streams(const Schedule& schedule, std::optional<double> least_gain) {
+  const auto is_of_use = [&](const StreamAssignment& assignment) {
+    return has_branches(assignment) && (!least_gain || shortens_by(assignment, *least_gain));
+  };
   if (std::ranges::any_of(schedule.tasks, &Task::runs_on_host)) return std::nullopt;
   const StreamAssignment ideal(schedule, false);
-  if (!has_branches(ideal)) return std::nullopt;
+  if (!is_of_use(ideal)) return std::nullopt;
 
   const auto count = static_cast<int>(schedule.tasks.size());
   std::vector<int> overlaps_until(count);
@@ -121,9 +147,28 @@ std::optional<Schedule> with_parallel_streams(const Schedule& schedule) {
   Schedule parallel = schedule;
   parallel.arena = place_buffers(schedule, schedule.sizes, overlaps_until);
   const StreamAssignment possible(parallel, true);
-  if (!has_branches(possible)) return std::nullopt;
+  if (!is_of_use(possible)) return std::nullopt;
   for (int task = 0; task < count; ++task) parallel.tasks[task].order = possible.orders()[task];
   return parallel;
+}
+
+}  // namespace
+
+std::optional<Schedule> with_parallel_streams(const Schedule& schedule) {
+  return std::getenv("INFERFUSE_ONE_STREAM") == nullptr ? find_streams(schedule, std::nullopt) : std::nullopt;
+}
+
+void add_promising_streams(Schedule& schedule) {
+  // Larger tensors keep the GPU busy anyway. With more tasks, a second arena would use up too many of a trace's terms.
+  constexpr std::int64_t most_bytes = 64 << 20;
+  constexpr std::size_t most_tasks = 256;
+  constexpr double least_gain = 0.08;
+  if (schedule.arena.bytes.is_constant() || std::getenv("INFERFUSE_ONE_STREAM") != nullptr ||
+      schedule.arena.bytes.sample() > most_bytes || schedule.tasks.size() > most_tasks)
+    return;
+  const bool is_forced = std::getenv("INFERFUSE_PARALLEL_STREAMS") != nullptr;
+  if (auto parallel = find_streams(schedule, is_forced ? std::nullopt : std::optional(least_gain)))
+    schedule = std::move(*parallel);
 }
 
 }  // namespace inferfuse::cuda

@@ -10,4 +10,8 @@ namespace inferfuse::cuda {
 /// run in order. Absent if no two tasks could overlap, or if one runs on the host.
 std::optional<Schedule> with_parallel_streams(const Schedule& schedule);
 
+/// Does that to a schedule of free sizes, which no single timing could decide for, if its launches are short and
+/// clearly fewer of them would then wait for each other.
+void add_promising_streams(Schedule& schedule);
+
 }  // namespace inferfuse::cuda

@@ -50,6 +50,8 @@ struct SizedArena {
   /// Where sizes are free, the inputs that are changed in place lie from here up. Their owner usually lends its memory,
   /// and a KV cache is too large to reserve room for twice.
   Size bytes_below_carried = bytes;
+  /// For each buffer, the one whose place it takes, or itself.
+  Axes hosts;
 };
 
 struct Schedule {

@@ -20,7 +20,7 @@ constexpr int chain_length = 8;
 /// How many of a group's fastest are tried in context, if they are no more than so much slower alone.
 constexpr std::size_t max_finalists = 10;
 constexpr double finalist_margin = 1.5;
-constexpr std::chrono::seconds time_in_context(8);
+constexpr std::chrono::seconds time_in_context(5);
 /// The shares of the whole schedule's time that a library's kernel must save, for it makes each later start wait for
 /// that library, and that streams must save, for they take more memory.
 constexpr double library_margin = 0.02;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <set>
 #include <utility>
@@ -246,22 +247,26 @@ bool wants_parallel_streams(const Schedule& serial, const Schedule& parallel, co
 }  // namespace
 
 int affordable_breadth(const Schedule& schedule, Target target) {
-  constexpr std::size_t kernel_budget = 300;
+  // Up to this many distinct products get the full breadth. Beyond it, all their kernels grow as its square root.
+  constexpr double few_products = 16;
+  constexpr int least_breadth = 6;
   const int widest = std::exchange(target.breadth, 1);
   std::set<std::string> distinct;
   for (const Task& task : schedule.tasks) {
     if (!task.runs_on_host() && std::ranges::any_of(task.body->nodes(), is_product))
       distinct.insert(task.candidates(target).front().source);
   }
-  return std::clamp(static_cast<int>(kernel_budget / std::max<std::size_t>(distinct.size(), 1)), widest * 3 / 4,
-                    widest);
+  const double share = std::sqrt(few_products / std::max(static_cast<double>(distinct.size()), few_products));
+  return std::max(static_cast<int>(widest * share), std::min(widest, least_breadth));
 }
 
 ChosenKernels choose_kernels(Schedule& schedule, const TuningRequest& request, const TuningTools& tools) {
   ChosenKernels chosen = Chooser(schedule, request, tools).choose();
-  if (request.bucket != nullptr) return chosen;
-  std::optional<Schedule> parallel =
-      std::getenv("INFERFUSE_ONE_STREAM") == nullptr ? with_parallel_streams(schedule) : std::nullopt;
+  if (request.bucket != nullptr) {
+    add_promising_streams(schedule);
+    return chosen;
+  }
+  std::optional<Schedule> parallel = with_parallel_streams(schedule);
   if (parallel && wants_parallel_streams(schedule, *parallel, chosen, request.samples.value(), tools))
     schedule = std::move(*parallel);
   return chosen;
