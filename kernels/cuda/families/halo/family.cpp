@@ -104,13 +104,18 @@ bool suits_gathering(const Node& node, const Target& target) {
   const Workload work = workload_of(node, target);
   const std::int64_t strips =
       ceil_div(work.x.sites(), work.strip_width()) * ceil_div(work.y.sites(), work.strip_height());
+  // Where all tiles run at once with their weights loaded early, the time is that of fetching one patch.
+  const bool is_plain = work.x.window.dilation <= 2 && !work.is_line;
+  if (is_plain && work.pixel_bytes() * work.x.stride() * work.y.stride() <= 256 && tap_count(window_of(node)) <= 9 &&
+      work.images * strips * ceil_div(work.groups * work.filters, 32) <= 2 * target.multiprocessors)
+    return false;
   const bool wastes_rows = 5 * work.x.sites() * work.y.sites() < 4 * strips * wgmma_rows;
   const bool leaves_gpu_idle = work.images * strips * ceil_div(work.groups * work.filters, 64) < target.multiprocessors;
   // The planned sides of an image that varies say nothing of what its tiles waste, which in a small one is most.
   const Sizes extents = extents_of(node.output());
   const Size pixels = extents[2] * extents[3];
   if (!pixels.is_constant() && work.channels >= 128 && !reaches(pixels, 128 * 128, target)) return true;
-  return wastes_rows || leaves_gpu_idle || work.x.stride() > 1 || work.x.window.dilation > 2 || work.is_line;
+  return wastes_rows || leaves_gpu_idle || work.x.stride() > 1 || !is_plain;
 }
 
 std::string decline(const Graph& body, const Target& target) {

@@ -70,7 +70,7 @@ bool allocate(const Workload& work, Tiling& t, const Target& target) {
   return true;
 }
 
-/// The cycles of the busiest multiprocessor. The constants are estimates for an H100, not fitted to timings.
+/// The cycles of the busiest multiprocessor. The constants are estimates for Hopper, and those of the start are fitted.
 double estimate(const Workload& work, const Tiling& t, const Target& target) {
   const auto real = [](std::int64_t n) { return static_cast<double>(n); };
   const std::int64_t tiles = tile_count(work, t);
@@ -98,7 +98,11 @@ double estimate(const Workload& work, const Tiling& t, const Target& target) {
   const double throughput = load * std::max(products, receiving) * starved + epilogue;
   const double latency =
       std::max(turns * main_loop + epilogue, std::ceil(turns / real(t.teams)) * (main_loop + epilogue));
-  const double start = 2500 + real(patch_bytes(work, t)) / 36 + (t.resident ? weights / 36 / real(t.occupancy) : 0);
+  // A block that fills the multiprocessor keeps the next kernel's out, and needlessly short chunks arrive late.
+  const double delay =
+      (t.occupancy == 1 ? 100 : 0) + (t.chunk_bytes < 64 && work.pixel_bytes() > t.chunk_bytes ? 200 : 0);
+  const double start =
+      2500 + delay + real(patch_bytes(work, t)) / 36 + (t.resident ? weights / 72 / real(t.occupancy) : 0);
   return start + std::max(throughput, latency) + 0.1 * std::min(throughput, latency);
 }
 

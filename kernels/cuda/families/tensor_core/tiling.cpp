@@ -114,7 +114,7 @@ double estimate(const Workload& work, const Tiling& t, const Target& target) {
                                   std::ceil(turns / real(t.teams)) * (steps * step_latency + epilogue));
   // Weights that do not fit the ring are loaded late, but a block that fills the multiprocessor keeps the next one out.
   const double start =
-      2500 + (t.occupancy == 1 ? 200 : 0) + (t.stages < std::min<double>(steps, 8) && turns == 1 ? 200 : 0);
+      2500 + (t.occupancy == 1 ? 200 : 0) + (t.stages < std::min<double>(steps, 8) && turns == 1 ? 600 : 0);
   const double preparing =
       (t.resident ? steps * real(weight_tile_bytes(work, t)) / 45 : 0) + (t.multicast > 1 ? 250 : 0);
   // Each column of tiles reads the left operand again, and all multiprocessors share the L2 cache's bandwidth.

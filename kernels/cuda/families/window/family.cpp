@@ -126,6 +126,8 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     const bool fits = has_room(output.back(), tile.width) && has_room(height_of(output), tile.height);
     if (channels % tile.vector != 0 || (pixels > 1 && !(tileable && fits)) || (weights + pixels) * tile.vector > 168)
       continue;
+    // With free sizes a window's bounds cost so much that a thread should have four channels.
+    if (!output.are_constant() && channels % 4 == 0 && pixels == 1 && tile.vector < 4 && weights == 0) continue;
     const std::int64_t blocks =
         planned_size(element_count(output) / output[1], target) * channels / (pixels * tile.vector * threads);
     (blocks >= 2 * target.multiprocessors ? filling : sparse).push_back(tile);
