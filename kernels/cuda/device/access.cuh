@@ -21,6 +21,7 @@ template <class Inner, class... Outer>
 struct Strided {
   /// Whether every position has the same offset.
   static constexpr bool is_uniform = known_equal<Inner::stride, 0> && sizeof...(Outer) == 0;
+  static constexpr auto inner_stride = Inner::stride;
 
   static __forceinline__ int offset(uint32 position) {
     if constexpr (sizeof...(Outer) == 0) {

@@ -35,28 +35,33 @@ struct FewQueriesKernel {
   /// The lines of one head.
   template <class Source, int Width>
   struct Lines {
+    static constexpr auto stride = Source::Rows::inner_stride;
     const Element* start;
-    int stride;
+    int width = Width;
     int count;
 
     __forceinline__ Lines(const auto& arguments, int head, int length)
-        : start(Source::start(arguments) + Source::Rows::offset(head * length)),
-          stride(length > 1 ? Source::Rows::offset(1) : 0),
-          count(length) {}
+        : start(Source::start(arguments) + Source::Rows::offset(head * length)), count(length) {}
+
+    /// Makes this the first line and column, so that later addresses differ from `start` only by constants.
+    __forceinline__ void skip(int lines, int columns) {
+      start += int64(lines) * stride + columns;
+      count -= lines;
+      width -= columns;
+    }
 
     /// Zeros where there is none.
     __forceinline__ Piece load(int line, int column) const {
       uint4 piece{};
-      if (line < count && (Width % 64 == 0 || column < Width))
-        piece = *reinterpret_cast<const uint4*>(start + line * stride + column);
+      if (line < count && (Width % 64 == 0 || column < width))
+        piece = *reinterpret_cast<const uint4*>(start + (line * stride + column));
       return bit_cast<Piece>(piece);
     }
 
-    __forceinline__ void prefetch(int tile) const {
-      const int line = tile * P::tile_keys + lane_index() % P::tile_keys;
+    __forceinline__ void prefetch(int line) const {
 #pragma unroll
       for (int column = 0; column < Width; column += 64) {
-        if (line < count) prefetch_line(start + line * stride + column);
+        if (line < count) prefetch_line(start + (line * stride + column + width - Width));
       }
     }
   };
@@ -65,11 +70,18 @@ struct FewQueriesKernel {
   struct Across {
     Piece upper[slices], lower[slices];
 
+    static __forceinline__ void skip_to_lane(auto& lines, int first) {
+      lines.skip(first + lane_index() / 4, lane_index() % 4 * 8);
+    }
+
+    /// The line of a tile, counted from there, that the lane prefetches.
+    static __forceinline__ int line_ahead() { return lane_index() % 4 * 8 % P::tile_keys; }
+
     __forceinline__ void load(const auto& lines, int first) {
 #pragma unroll
       for (int slice = 0; slice < slices; ++slice) {
-        upper[slice] = lines.load(first + lane_index() / 4, 32 * slice + lane_index() % 4 * 8);
-        lower[slice] = lines.load(first + lane_index() / 4 + 8, 32 * slice + lane_index() % 4 * 8);
+        upper[slice] = lines.load(first, 32 * slice);
+        lower[slice] = lines.load(first + 8, 32 * slice);
       }
     }
 
@@ -83,11 +95,15 @@ struct FewQueriesKernel {
   struct Down {
     Piece pieces[chunks][4];
 
+    static __forceinline__ void skip_to_lane(auto& lines, int first) {
+      lines.skip(first + lane_index() % 4 * 2, lane_index() / 4 * 8);
+    }
+
+    static __forceinline__ int line_ahead() { return (lane_index() / 8 * 8 + lane_index() / 4 % 2) % P::tile_keys; }
+
     __forceinline__ void load(const auto& lines, int first) {
 #pragma unroll
-      for (int i = 0; i < 4 * chunks; ++i)
-        pieces[i / 4][i % 4] =
-            lines.load(first + lane_index() % 4 * 2 + i % 2 + i / 2 % 2 * 8, i / 4 * 64 + lane_index() / 4 * 8);
+      for (int i = 0; i < 4 * chunks; ++i) pieces[i / 4][i % 4] = lines.load(first + i % 2 + i / 2 % 2 * 8, i / 4 * 64);
     }
 
     __forceinline__ Fragment operand(int patch) const {
@@ -181,15 +197,18 @@ struct FewQueriesKernel {
   static __forceinline__ void run(const auto& arguments) {
     const int head = blockIdx.x / P::blocks_per_head;
     const int warp = warp_index();
-    const Lines<typename P::Keys, P::key_width> key_lines(arguments, head, P::keys);
-    const Lines<typename P::Values, P::columns> value_lines(arguments, head, P::keys);
+    Lines<typename P::Keys, P::key_width> key_lines(arguments, head, P::keys);
+    Lines<typename P::Values, P::columns> value_lines(arguments, head, P::keys);
     const VisibleTiles<P, patch_size> tiles(arguments, blockIdx.x, 0, P::rows);
     let_next_kernel_start();
+    Across::skip_to_lane(key_lines, tiles[warp] * P::tile_keys);
+    Down::skip_to_lane(value_lines, tiles[warp] * P::tile_keys);
     // The weights of a whole token have pushed a cache's lines out of the L2.
-    key_lines.prefetch(tiles[warp]);
-    value_lines.prefetch(tiles[warp]);
+    key_lines.prefetch(Across::line_ahead());
+    value_lines.prefetch(Down::line_ahead());
 
-    const Lines<typename P::Queries, P::key_width> query_lines(arguments, head, P::rows);
+    Lines<typename P::Queries, P::key_width> query_lines(arguments, head, P::rows);
+    Across::skip_to_lane(query_lines, 0);
     OnlineSoftmax softmax;
     Patch<float> sums[4 * chunks]{};
 #pragma unroll 1
@@ -201,15 +220,15 @@ struct FewQueriesKernel {
       Down values[patches];
       queries.load(query_lines, 0);
 #pragma unroll
-      for (int patch = 0; patch < patches; ++patch)
-        keys[patch].load(key_lines, tile * P::tile_keys + patch * patch_size);
+      for (int patch = 0; patch < patches; ++patch) keys[patch].load(key_lines, patch * patch_size);
       prefetch_masks<P>(arguments, head * P::rows, tile, Masks{});
 #pragma unroll
-      for (int patch = 0; patch < patches; ++patch)
-        values[patch].load(value_lines, tile * P::tile_keys + patch * patch_size);
+      for (int patch = 0; patch < patches; ++patch) values[patch].load(value_lines, patch * patch_size);
+      key_lines.skip(warps * P::tile_keys, 0);
+      value_lines.skip(warps * P::tile_keys, 0);
       if (turn + warps < tiles.count()) {
-        key_lines.prefetch(tile + warps);
-        value_lines.prefetch(tile + warps);
+        key_lines.prefetch(Across::line_ahead());
+        value_lines.prefetch(Down::line_ahead());
       }
 
       Patch<float> scores[patches]{};
