@@ -79,6 +79,25 @@ TEST_F(QuantisedRules, MergeShortcutNeedsEqualScales) {
   EXPECT_TRUE(leaves(merge_shortcut, {path({0.3, 2}) + conv(input({1, 8, 3, 3}), 2, square(1))}));
 }
 
+TEST_F(QuantisedRules, MergeShortcutJoinsChannelsWithoutAKernel) {
+  const auto path = [&](Value x, const Window& window = square(1), std::optional<double> zero = {}) {
+    Values operands{x, weights({2, x.shape()[1], window[0].size, window[1].size}, int8)};
+    if (zero) operands.push_back(numbers({}, {*zero}));
+    return apply(Conv(window, 1, true), operands) * numbers({2, 1, 1}, {0.3, 2});
+  };
+  const auto x = [&](DataType type = int8) { return bytes({2, 8, 3, 3}, type); };
+  options.has_kernel = [](const Graph&) { return false; };
+  EXPECT_TRUE(gives(merge_shortcut, {path(bytes({2, 5, 6, 5}), square(1, 2)) + path(x())},
+                    "slice slice concat conv pointwise"));
+  EXPECT_TRUE(gives(merge_shortcut, {path(x(), square(1), 0) + path(x(), square(1), 0)}, "concat conv pointwise"));
+  EXPECT_TRUE(leaves(merge_shortcut, {path(x(), square(1), 0) + path(x(), square(1), 3)}));
+  EXPECT_TRUE(leaves(merge_shortcut, {path(x()) + path(x(uint8))}));
+  EXPECT_TRUE(leaves(merge_shortcut, {path(x()) + path(x(), square(3, 1, 1))}));
+  EXPECT_TRUE(leaves(merge_shortcut, {path(x()) + path(bytes({2, 8, 1, 1}), square(1, 1, 1))}));
+  // Together, these could overflow 32 bits.
+  EXPECT_TRUE(leaves(merge_shortcut, {path(bytes({1, 17000, 1, 1})) + path(bytes({1, 17000, 1, 1}))}));
+}
+
 TEST_F(QuantisedRules, ViewsOfRowsPassAProductOfFloat8) {
   const auto product = [&] {
     const auto encoded = [](Value x) { return pointwise(Primitive::e4m3_code, {x}); };

@@ -189,7 +189,7 @@ Patch fuse_epilogue(const Site& site);
 
 // Fusions across layers. They apply only where the back end has a kernel for the result.
 /// (conv(x, w) + b) + (conv(y, v) + c)  ->  one product over the channels of both, + (b + c). Quantised ones must have
-/// the same scales.
+/// the same scales. Without a kernel for that, two 1x1 convolutions of bytes become one of concat(x, y).
 Patch merge_shortcut(const Site& site);
 /// 1x1 conv(x * gate(x), w)  ->  x (w * gate(x)) for each image, if the weights are far smaller than an image
 Patch gate_into_weights(const Site& site);

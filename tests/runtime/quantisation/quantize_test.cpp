@@ -82,8 +82,8 @@ class Quantize : public testing::Test {
     EXPECT_EQ(report.bytes, file_size(result()));
   }
 
-  PlanDetail gpu_plan(const std::filesystem::path& path) const {
-    return inspect(Model(path, {.precision = Precision::fp16, .target = "sm_90"}), samples.read(0)).plan;
+  PlanDetail gpu_plan(const std::filesystem::path& path, const char* target = "sm_90") const {
+    return inspect(Model(path, {.precision = Precision::fp16, .target = target}), samples.read(0)).plan;
   }
 
   OnnxBuilder builder;
@@ -132,7 +132,8 @@ TEST_F(Quantize, AShortcutSharesItsSumsUnlessThatCostsAccuracy) {
     const auto is_summand = [](const KernelDetail& kernel) {
       return std::ranges::count(kernel.onnx_nodes, "second") + std::ranges::count(kernel.onnx_nodes, "shortcut") > 0;
     };
-    EXPECT_EQ(std::ranges::count_if(gpu_plan(result()).kernels, is_summand), launches);
+    for (const char* target : {"sm_90", "sm_80"})
+      EXPECT_EQ(std::ranges::count_if(gpu_plan(result(), target).kernels, is_summand), launches) << target;
   }
 }
 
