@@ -76,6 +76,12 @@ def test_pytorch_tensors_stay_where_they_are(device: str) -> None:
     np.testing.assert_array_equal(out.cpu().numpy(), expected)
 
 
+def test_takes_a_tensor_that_pytorch_negates_lazily() -> None:
+    torch = pytest.importorskip("torch")
+    x = torch.tensor([1 + 2j]).conj().imag
+    assert inferfuse.Model(NEGATE, device="cpu").run({"x": x})["y"].tolist() == [2]
+
+
 def test_joins_pytorchs_stream_and_graph() -> None:
     torch = pytest.importorskip("torch")
     model = gpu_model()
