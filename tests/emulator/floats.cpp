@@ -42,6 +42,7 @@ template <class F>
 Action decode_basic(const Statement& s) {
   using T = F::Number;
   const std::string& name = s.name();
+  if (name == "add") return on_numbers<F>(s, [](T a, T b, T) { return a + b; });
   if (name == "fma") return on_numbers<F>(s, [](T a, T b, T c) { return std::fma(a, b, c); });
   if (name == "abs") return on_numbers<F>(s, [](T a, auto...) { return std::abs(a); });
   if (name != "min" && name != "max") return {};
@@ -57,7 +58,6 @@ Action decode_wide(const Statement& s) {
   const std::string& name = s.name();
   if (name == "setp") return compare_numbers<F>(s);
   if (name == "testp" && s.has("finite")) return lanewise(s, [](Word a, auto...) { return std::isfinite(F::read(a)); });
-  if (name == "add") return on_numbers<F>(s, [](T a, T b, T) { return a + b; });
   if (name == "sub") return on_numbers<F>(s, [](T a, T b, T) { return a - b; });
   if (name == "mul") return on_numbers<F>(s, [](T a, T b, T) { return a * b; });
   if (name == "div") return on_numbers<F>(s, [](T a, T b, T) { return a / b; });

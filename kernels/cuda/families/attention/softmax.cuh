@@ -104,6 +104,27 @@ __forceinline__ void scale_rows(Patch<float> (&patches)[Patches], const Vector<f
   for_each_in_rows(patches, [&](float& value, int row) { value *= factors[row]; });
 }
 
+__forceinline__ uint32 add_halves(uint32 a, uint32 b) {
+  asm("add.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
+/// A thread's part of one row's total, for half the instructions that float32 takes. Adding in a tree rounds no weight
+/// more than five times.
+template <int Patches>
+__forceinline__ float total_of_halves(const Vector<uint32, 4> (&weights)[Patches], int row) {
+  uint32 sums[Patches];
+#pragma unroll
+  for (int i = 0; i < Patches; ++i) sums[i] = add_halves(weights[i][row], weights[i][row + 2]);
+#pragma unroll
+  for (int step = 1; step < Patches; step *= 2) {
+#pragma unroll
+    for (int i = 0; i + step < Patches; i += 2 * step) sums[i] = add_halves(sums[i], sums[i + step]);
+  }
+  const auto both = convert<float>(bit_cast<Vector<float16, 2>>(sums[0]));
+  return both[0] + both[1];
+}
+
 /// The state of the two rows that a thread shares with the rest of its quad: the largest score so far, and the total of
 /// the weights. The quick exponential suits float32 too, since its error grows only where the weight vanishes.
 class OnlineSoftmax {
@@ -180,10 +201,11 @@ class OnlineSoftmax {
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         exact[i] = primitive::coarse::exp2(fmaf(scores[patch][i], scale * log2_e, peak_[row_in_patch(i)] * -log2_e));
-        total[row_in_patch(i)] += exact[i];
+        if (!is_same<Element, float16>) total[row_in_patch(i)] += exact[i];
       }
       weights[patch] = bit_cast<Vector<uint32, 4>>(convert<Element>(exact));
     }
+    if constexpr (is_same<Element, float16>) total = {total_of_halves(weights, 0), total_of_halves(weights, 1)};
     const bool fits = total[0] + total[1] <= largest_total && fmaxf(fabsf(peak_[0]), fabsf(peak_[1])) <= large_peak;
     if (__any_sync(whole_warp, !fits)) return false;
     total_[0] += total[0];

@@ -115,14 +115,16 @@ struct StreamingAttentionKernel {
     uint32 item = 0;
     uint32 turns = 0;
 
-    /// Starts some products when it is this warpgroup's turn, and waits for them.
-    __forceinline__ void multiply(const auto& start) {
+    /// Starts two products when it is this warpgroup's turn, and waits for them. The next turn begins with the second,
+    /// so that the tensor cores do not idle while it is handed over.
+    __forceinline__ void multiply(const auto& start_first, const auto& start_second) {
       const int warpgroup = warp / warpgroup_warps;
       shared.turn[warpgroup].wait(turns++ - (warpgroup == 0 ? 1 : 0));
       begin_products();
-      start();
-      commit_products();
+      start_first();
       if (lane_index() == 0) shared.turn[(warpgroup + 1) % warpgroups].arrive();
+      start_second();
+      commit_products();
       wait_for_products();
     }
 
@@ -146,14 +148,14 @@ struct StreamingAttentionKernel {
       };
 
       shared.key_ring.await(item);
-      multiply(start_scores);
+      multiply([] {}, start_scores);
       Head::weigh(softmax, scores.patches, take_scores(0), true, weights, sums);
 #pragma unroll 1
       for (int turn = 1; turn < (P::has_spans ? share.tiles : int(P::key_tiles)); ++turn) {
         shared.value_ring.await(item - 1);
         shared.key_ring.await(item);
         Head::pin(sums);
-        multiply([&] { start_sums(), start_scores(); });
+        multiply(start_sums, start_scores);
         Head::pin(sums);
         shared.value_ring.release(item - 1);
         const float scale = take_scores(turn);
@@ -163,7 +165,7 @@ struct StreamingAttentionKernel {
       shared.share_ring.release(number);
       shared.value_ring.await(item - 1);
       Head::pin(sums);
-      multiply(start_sums);
+      multiply([] {}, start_sums);
       Head::pin(sums);
       shared.value_ring.release(item - 1);
       Head::finish(arguments, finisher, softmax, sums);
