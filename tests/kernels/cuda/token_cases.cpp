@@ -81,6 +81,21 @@ std::vector<KernelCase> token_cases() {
       {"streamed_packed_row", "streamed_row", fp16,
        [](T& t) { return Values{packed_product(t, normed_row(t, 1280, true), {{4, 32, 1280}, false}, 2601, false)}; },
        1e-5},
+      {"streamed_row_of_two_bits_and_any_magnitude", "streamed_row", fp16,
+       [](T& t) {
+         const Value x = t.input({1, 1024});
+         return Values{packed_product(t, x * x * x * 1e-20, {{2, 32, 1024}, false}, 3300, true)};
+       },
+       1e-5},
+      {"streamed_packed_row_in_short_blocks", "streamed_row", fp16,
+       [](T& t) { return Values{packed_product(t, t.input({1, 1152}), {{4, 16, 1152}, false}, 2900, false)}; }},
+      {"streamed_packed_row_with_a_nan", "streamed_row", fp16,
+       [](T& t) {
+         std::vector<double> row(1024, 1);
+         row[77] = std::numeric_limits<double>::quiet_NaN();
+         return Values{packed_product(t, t.input(make_tensor(DataType::float32, {1, 1024}, row)),
+                                      {{4, 32, 1024}, false}, 3300, false)};
+       }},
       {"streamed_packed_row_with_zeros", "streamed_row", fp16,
        [](T& t) {
          // In 16 bits a sigmoid's gate is approximate, by as much as this case tolerates.

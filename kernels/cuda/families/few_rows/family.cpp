@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "graph/operators/conv.h"
@@ -13,8 +14,9 @@ namespace inferfuse::cuda::few_rows {
 namespace {
 
 constexpr std::int64_t max_rows = 8;
-constexpr std::int64_t threads = 256;
 constexpr std::int64_t max_loads = 8;
+/// Of 16 bytes of weights, for each multiprocessor.
+constexpr std::int64_t most_spread_vectors = 2048;
 
 WithPrologue match_nodes(const Graph& body) {
   return match<Conv>(body) ? WithPrologue{{}, match<Conv>(body)} : match_with_prologue<MatMul>(body);
@@ -53,13 +55,18 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const std::int64_t rank = product.output().rank();
   const MatrixAxes axes = is_conv ? MatrixAxes::pixels(rank) : MatrixAxes::last(rank);
   const std::int64_t vectors = ceil_div(sizes.depth.pin() * size_of(right.layout.element), 16);
-  // Each block repeats the prologue, so it should have several columns.
-  const std::int64_t most_lanes = nodes.has_prologue() ? 32 : threads;
   // The others are the heads of networks of images.
   const Carveout carveout = nodes.has_prologue() || (!is_conv && rank > 2) ? Carveout::for_tokens : Carveout::most;
+  // A token's small product ends soonest in many short threads. Each block repeats a prologue, so with one it should
+  // have several columns.
+  const bool is_spread = carveout == Carveout::for_tokens && !nodes.has_prologue() && sizes.rows == 1 &&
+                         sizes.columns * vectors <= most_spread_vectors * target.multiprocessors;
+  const std::int64_t threads = is_spread ? 128 : 256;
+  const std::int64_t most_lanes = nodes.has_prologue() ? 32 : threads;
 
   std::vector<Kernel> kernels;
-  for (const std::int64_t share : {max_loads, max_loads / 2, max_loads / 4}) {
+  for (const std::int64_t share : is_spread ? std::array{max_loads / 2, max_loads, max_loads / 4}
+                                            : std::array{max_loads, max_loads / 2, max_loads / 4}) {
     const auto wanted = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(ceil_div(vectors, share)));
     const std::int64_t lanes = std::clamp(wanted, max_rows, most_lanes);
     const std::string variant = fmt::format("lanes {}", lanes);

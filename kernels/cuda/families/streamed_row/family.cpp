@@ -21,6 +21,9 @@ constexpr std::int64_t most_shared_bytes = 77 << 10;
 constexpr std::int64_t least_weights = 24 << 10;
 /// Shorter runs of adjacent columns would take the copy engine longer to start than to move.
 constexpr std::int64_t least_run_bytes = 2 << 10;
+/// What a block has the L2 cache fetch beyond its ring before its turn. More, or any for packed weights, holds up the
+/// kernels before it.
+constexpr std::int64_t cached_bytes = 48 << 10;
 
 struct Plan {
   /// Without pieces, the product's epilogue stores the results.
@@ -57,7 +60,7 @@ std::optional<Plan> match_work(const Graph& body, const Target& target) {
 bool can_stream(const Node& product, const Target& target) {
   const auto* packed = product.as<PackedMatMul>();
   if (packed == nullptr) return bytes_of_column(product, target) % 16 == 0;
-  // The way in which the kernel widens codes narrows the row's range, though far less than float16 does.
+  // The kernel rounds the row, though far less than float16 would.
   return target.narrow == DataType::float16 && packed->packing.depth % (8 * packed->packing.block) == 0;
 }
 
@@ -79,7 +82,8 @@ std::optional<Plan> plan_for(const Graph& body, const Target& target) {
     return std::nullopt;
   plan.slices = std::min<std::int64_t>(std::bit_ceil<std::uint64_t>(ceil_div(plan.depth, slice_depth)), warps);
   const std::int64_t least_stage = warps / plan.slices * plan.column_bytes;
-  plan.team_columns = std::clamp<std::int64_t>(std::bit_floor<std::uint64_t>(largest_stage / least_stage), 1, 4);
+  plan.team_columns = std::clamp<std::int64_t>(std::bit_floor<std::uint64_t>(largest_stage / least_stage), 1,
+                                               packed != nullptr ? 2 : 4);
   plan.block_columns = round_up(ceil_div(plan.columns, target.multiprocessors), plan.distance() > 0 ? 2 : 1);
   const std::int64_t stage = plan.team_columns * least_stage;
   const std::int64_t fixed = plan.slices * plan.block_columns * 4 + 256;
@@ -128,6 +132,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   writer.constant("team_columns", plan.team_columns);
   writer.constant("block_columns", plan.block_columns);
   writer.constant("stages", plan.stages);
+  writer.constant("cached_columns", product.as<PackedMatMul>() != nullptr ? 0 : cached_bytes / plan.column_bytes);
   writer.constant("prologue_bytes", nodes.shared_bytes());
   writer.constant("is_packed", product.as<PackedMatMul>() != nullptr);
   if (const auto* packed = product.as<PackedMatMul>()) {

@@ -48,7 +48,7 @@ struct StreamedRowKernel {
   static __forceinline__ int items() { return ceil_div(Columns::count(), stage_columns); }
 
   /// Starts one copy for each run of adjacent columns in the places from `first` on.
-  static __forceinline__ void fill(const auto& arguments, Stage& stage, int first, int count, Barrier& arrival) {
+  static __forceinline__ void fill(const auto& arguments, Stage& stage, int first, int count, auto&& arrival) {
     if constexpr (P::distance == 0) {
       stage.template load<P>(arguments, 0, Columns::column(first), count, arrival);
     } else {
@@ -127,7 +127,13 @@ struct StreamedRowKernel {
       publish_to_async_units();
     }
     __syncthreads();
-    if (warp == warps) stream(arguments, shared, 0, smaller(early_stages, items()));
+    if (warp == warps) {
+      stream(arguments, shared, 0, smaller(early_stages, items()));
+      // The memory would stand idle during the short kernels before this one.
+      constexpr int first = early_stages * stage_columns;
+      const int count = smaller(P::cached_columns, Columns::count() - first);
+      if (count > 0 && elect_one()) fill(arguments, shared.stages[0], first, count, CacheOnly{});
+    }
     const int own_place = smaller(threadIdx.x, Columns::count() - 1);
     P::Epilogue::prefetch_constants(arguments, Columns::column(own_place));
     LeftRows<P>::prefetch(arguments);
