@@ -99,7 +99,7 @@ class _Torch(Library):
 
     def input(self, info: TensorInfo, value: Array) -> object:
         if isinstance(value, self._torch.Tensor):
-            return self._to_dlpack(value.contiguous().resolve_neg())
+            return self._to_dlpack((value.resolve_neg() if value.is_neg() else value).contiguous())
         return super().input(info, value)
 
     def output(self, info: TensorInfo, shape: Sequence[int]) -> Array:

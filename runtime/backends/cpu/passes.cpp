@@ -31,7 +31,7 @@ Passes cpu_passes(bool has_vnni) {
         {"patches-to-matmul", patches_to_matmul},
         {"extend-concat", extend_concat}}},
       common_passes::folding(),
-      {"products", {{"merge-sibling-matmuls", merge_sibling_matmuls}}},
+      {"products", {{"merge-shortcut", merge_shortcut}, {"merge-sibling-matmuls", merge_sibling_matmuls}}},
       common_passes::norms(),
       common_passes::pointwise(),
       common_passes::requantising(),

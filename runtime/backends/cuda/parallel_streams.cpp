@@ -1,5 +1,6 @@
 #include "runtime/backends/cuda/parallel_streams.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 

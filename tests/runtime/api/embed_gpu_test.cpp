@@ -252,7 +252,8 @@ TEST_F(EmbedOnGpu, TheLibrariesServeCapturesNewPointersAndThreadsInLanes) {
 TEST_F(EmbedOnGpu, DependentLaunchAndParallelStreamsChangeNoBit) {
   const char* chosen = std::getenv("INFERFUSE_TEST_MODEL");
   const std::string contents = chosen != nullptr ? contents_of(chosen) : branching_model();
-  for (const KernelSet kernels : {KernelSet::own, KernelSet::portable}) {
+  for (const auto& [kernels, is_warmed_up] :
+       {std::pair{KernelSet::own, true}, {KernelSet::own, false}, {KernelSet::portable, true}}) {
     std::optional<Tensor> expected;
     for (const char* variable : {"INFERFUSE_ONE_STREAM", "INFERFUSE_PARALLEL_STREAMS"}) {
       for (const bool is_serial : {true, false}) {
@@ -264,7 +265,7 @@ TEST_F(EmbedOnGpu, DependentLaunchAndParallelStreamsChangeNoBit) {
         const NamedTensors inputs = sample_for(model, 0);
         const NamedTensors others = sample_for(model, 1);
         Context context(model);
-        context.warm_up({only(inputs).shape()});
+        if (is_warmed_up) context.warm_up({only(inputs).shape()});
         // Other inputs in between keep a stale result from passing for a fresh one.
         for (int run = 0; run < 20; ++run) {
           context.run(others);
