@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdlib>
 
+#include "graph/operators/update.h"
 #include "runtime/backends/cuda/lifetimes.h"
 
 namespace inferfuse::cuda {
@@ -24,6 +25,9 @@ std::vector<Access> accesses_of(const Task& task) {
       if (const auto* buffer = std::get_if<BufferId>(&operand.memory)) accesses.push_back({*buffer, writes});
     }
   }
+  // An update overwrites what was copied there, and a copy of a constant is not among its inputs.
+  if (task.body->outputs()[0].node->as<Update>() != nullptr)
+    accesses.push_back({std::get<BufferId>(task.outputs[0].memory), false});
   return accesses;
 }
 

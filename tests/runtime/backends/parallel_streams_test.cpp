@@ -5,6 +5,7 @@
 
 #include <set>
 
+#include "graph/operators/update.h"
 #include "tests/fixtures/gpu/gpu_harness.h"
 #include "tests/fixtures/random_graph.h"
 
@@ -124,6 +125,13 @@ TEST(ParallelStreams, LeaveNoRaceAtAnyOfAPlansSizes) {
     served += sizes ? 1 : 0;
   }
   EXPECT_GE(served, 3);
+}
+
+TEST(ParallelStreams, UpdateAConstantOnlyAfterItIsCopied) {
+  TestGraph t;
+  const Value part = t.conv(t.input({1, 8, 2, 4}), 8, square(1));
+  t.graph.set_outputs({apply(Update(2, 6), {t.weights({1, 8, 6, 4}), part, t.input(make_integers({1}, {3}))})});
+  expect_no_race(with_parallel_streams(plan(t.graph, {80})).value());
 }
 
 TEST(ParallelStreams, DoNotPromiseMuchForBranchesOfOneLaunch) {
