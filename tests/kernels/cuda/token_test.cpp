@@ -109,6 +109,15 @@ TEST_F(LlamaLayers, StreamNoColumnsThatAnotherBlockWouldNeed) {
   EXPECT_THAT(families(plan(graph, hopper(DataType::float32))), testing::ElementsAre("streamed_row", "pointwise"));
 }
 
+TEST_F(LlamaLayers, OfferEachVariantOfASmallProductOnce) {
+  graph.set_outputs({project(input({1, 1, 3072}), 64)});
+  std::vector<std::string> variants;
+  for (const Kernel& kernel : plan(graph, hopper()).tasks.back().candidates(hopper())) {
+    if (kernel.family == "few_rows") variants.push_back(kernel.variant);
+  }
+  EXPECT_THAT(variants, testing::ElementsAre("lanes 128", "lanes 64"));
+}
+
 TEST_F(LlamaLayers, SplitALongCacheAmongBlocks) {
   graph.set_outputs(
       {apply(Attention(0.125), {input({1, 4, 1, head}), input({1, 2, 4096, head}), input({1, 2, 4096, head})})});

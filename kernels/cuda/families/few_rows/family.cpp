@@ -70,7 +70,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     const auto wanted = static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(ceil_div(vectors, share)));
     const std::int64_t lanes = std::clamp(wanted, max_rows, most_lanes);
     const std::string variant = fmt::format("lanes {}", lanes);
-    if (!kernels.empty() && kernels.back().variant == variant) continue;
+    if (std::ranges::count(kernels, variant, &Kernel::variant) > 0) continue;
     KernelWriter writer("few_rows", "FewRowsKernel", target);
     writer.constant("rows", sizes.rows);
     writer.constant("columns", sizes.columns);
