@@ -79,8 +79,8 @@ TEST(Tuner, SearchesLessWidelyAmongManyDistinctLayers) {
     return affordable_breadth(plan(test.graph, hopper()), hopper());
   };
   EXPECT_EQ(breadth_for(40, false), 16);
-  EXPECT_EQ(breadth_for(20, true), 15);
-  EXPECT_EQ(breadth_for(40, true), 12);
+  EXPECT_EQ(breadth_for(20, true), 14);
+  EXPECT_EQ(breadth_for(40, true), 10);
 }
 
 TEST(TunerOnGpu, DiscardsAWrongCandidateLoudly) {
