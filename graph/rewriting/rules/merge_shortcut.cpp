@@ -28,6 +28,7 @@ std::optional<Value> in_one_kernel(const Site& site, const Values& convs) {
   Values inputs;
   Values products;
   for (const Value conv : convs) {
+    if (conv.node->inputs().size() > 2) return std::nullopt;
     inputs.push_back(conv.node->input(0));
     const Value x = body->add_input(inputs.back().sized_type());
     const Value weights = body->add_constant(*conv.node->input(1).constant());

@@ -6,6 +6,7 @@
 #include "graph/numerics/roles.h"
 #include "graph/operators/product.h"
 #include "graph/support/fail.h"
+#include "runtime/backends/cuda/parallel_streams.h"
 #include "runtime/backends/cuda/placement.h"
 #include "runtime/backends/cuda/survey.h"
 
@@ -162,7 +163,7 @@ ProgramPtr GpuBackend::make_program(std::unique_ptr<Graph> graph, const Target& 
   if (target.narrow != DataType::float16 || !has_float32(*graph)) {
     auto program = std::make_shared<CudaProgram>(std::move(graph), target, std::move(rewrites));
     program->report_host_tasks(options_, namer_);
-    add_kernels(*program, tuning);
+    complete(*program, tuning);
     return program;
   }
   auto program = std::make_shared<RepairableProgram>();
@@ -172,6 +173,12 @@ ProgramPtr GpuBackend::make_program(std::unique_ptr<Graph> graph, const Target& 
   if (tuning.bucket != nullptr) program->bucket = tuning.bucket->shared_from_this();
   add_version(*program, std::move(graph), tuning);
   return program;
+}
+
+void GpuBackend::complete(CudaProgram& program, const TuningRequest& tuning) {
+  add_kernels(program, tuning);
+  // Streams need a larger arena, which could make the limit refuse a run.
+  if (options_.memory_limit == 0) add_promising_streams(program.schedule);
 }
 
 void GpuBackend::add_version(const RepairableProgram& program, std::unique_ptr<Graph> graph,
@@ -192,7 +199,7 @@ void GpuBackend::add_version(const RepairableProgram& program, std::unique_ptr<G
     }
     post_watches(planned->schedule, *planned->graph, program.target, weights_, applied.has_own_nans);
     if (is_first || !options_.fallback) planned->report_host_tasks(options_, namer_);
-    add_kernels(*planned, tuning);
+    complete(*planned, tuning);
     program.add({planned, applied});
     return;
   }

@@ -76,6 +76,8 @@ class GpuBackend : public Backend {
   const OriginNamer& namer() const { return namer_; }
 
  private:
+  /// Gives the program its kernels, and then any streams.
+  void complete(CudaProgram& program, const TuningRequest& tuning);
   /// Chooses and loads the program's kernels.
   virtual void add_kernels(CudaProgram& program, const TuningRequest& tuning) = 0;
   virtual std::unique_ptr<GpuExecutor> make_plain_executor() = 0;

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "graph/support/fail.h"
-#include "runtime/backends/cuda/parallel_streams.h"
 #include "runtime/backends/cuda/placement.h"
 #include "runtime/backends/passes.h"
 
@@ -60,7 +59,6 @@ void CudaProgram::adopt(std::vector<LoadedKernel> loaded) {
     kernels.push_back(task.runs_on_host() ? std::nullopt : std::optional(std::move(*next++)));
   }
   schedule.reserve_workspaces(workspaces);
-  add_promising_streams(schedule);
 }
 
 std::vector<LaunchInfo> CudaProgram::launches_at(const SizeValues& value_of) const {

@@ -30,7 +30,7 @@ struct CudaProgram final : Program {
 
   /// The cost model's favourite for each task that runs on the GPU.
   std::vector<Kernel> first_candidates() const;
-  /// Takes those as its kernels, makes room for their workspaces, and may let branches run side by side.
+  /// Takes those as its kernels, and makes room for their workspaces.
   void adopt(std::vector<LoadedKernel> loaded);
 
   std::vector<LaunchInfo> launches_at(const SizeValues& value_of) const;

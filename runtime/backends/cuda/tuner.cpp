@@ -262,10 +262,7 @@ int affordable_breadth(const Schedule& schedule, Target target) {
 
 ChosenKernels choose_kernels(Schedule& schedule, const TuningRequest& request, const TuningTools& tools) {
   ChosenKernels chosen = Chooser(schedule, request, tools).choose();
-  if (request.bucket != nullptr) {
-    add_promising_streams(schedule);
-    return chosen;
-  }
+  if (request.bucket != nullptr) return chosen;
   std::optional<Schedule> parallel = with_parallel_streams(schedule);
   if (parallel && wants_parallel_streams(schedule, *parallel, chosen, request.samples.value(), tools))
     schedule = std::move(*parallel);

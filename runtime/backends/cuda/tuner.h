@@ -26,8 +26,8 @@ int affordable_breadth(const Schedule& schedule, Target target);
 
 /// Picks a kernel for each task: the one that the engine or the cache has for this model of GPU, or else the fastest
 /// of those that agree, or without tuning the first. A task whose candidates are all refused goes to the host.
-/// The schedule gets the workspaces that the chosen kernels need, and streams if those are faster or, for a bucket,
-/// promise to be. A bucket's kernels are timed at the sizes of its trace's request.
+/// The schedule gets the workspaces that the chosen kernels need, and, unless it is a bucket's, streams if those are
+/// faster. A bucket's kernels are timed at the sizes of its trace's request.
 ChosenKernels choose_kernels(Schedule& schedule, const TuningRequest& request, const TuningTools& tools);
 
 }  // namespace inferfuse::cuda

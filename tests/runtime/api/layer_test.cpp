@@ -122,7 +122,7 @@ TEST(LayerOnHost, RandomLayersMatchPlainLoops) {
 TEST(LayerOnHost, ChannelsLastIsOneLaunchWithItsWholeEpilogue) {
   for (const bool constant_weights : {true, false}) {
     const Layer layer = checked(residual_block(), constant_weights);
-    EXPECT_THAT(launches(layer), ElementsAre(StartsWith("tensor_core")));
+    EXPECT_THAT(launches(layer), ElementsAre(StartsWith(constant_weights ? "halo" : "tensor_core")));
     EXPECT_EQ(layer.workspace_bytes(), 0);
   }
   EXPECT_THAT(launches(checked(residual_block(), true, {.kernels = KernelSet::portable, .target = "sm_90"})),
@@ -135,14 +135,14 @@ TEST(LayerOnHost, ViewsIntoWiderTensorsNeedNoCopy) {
   block.output.strides = {1, 37, 6, 1};
   block.output.alignment = 2;
   block.residual->strides = {0, 1, 0, 33};
-  EXPECT_THAT(launches(checked(block)), ElementsAre(StartsWith("tensor_core")));
+  EXPECT_THAT(launches(checked(block)), ElementsAre(StartsWith("halo")));
 }
 
 TEST(LayerOnHost, AnInputThatKernelsCannotUseGoesThroughTheWorkspace) {
   LayerDescriptor block = residual_block();
   block.input.alignment = 8;
   const Layer layer = checked(block);
-  EXPECT_THAT(launches(layer), ElementsAre("copy", StartsWith("tensor_core")));
+  EXPECT_THAT(launches(layer), ElementsAre("copy", StartsWith("halo")));
   EXPECT_EQ(layer.workspace_bytes(), 2 * 32 * 6 * 6);
   EXPECT_THAT(refusal_of([&] { checked(block, true, {.workspace_limit = 2000, .target = "sm_90"}); }),
               HasSubstr("needs 2304 bytes of workspace"));
@@ -180,7 +180,7 @@ TEST(LayerOnHost, IntegersAreMultipliedAndRequantisedInOneLaunch) {
 TEST(LayerOnHost, ATransposedConvolutionCropsThroughItsPadding) {
   LayerDescriptor block = residual_block();
   block.product = transposed_convolution;
-  EXPECT_THAT(launches(checked(block)), ElementsAre(StartsWith("tensor_core")));
+  EXPECT_THAT(launches(checked(block)), ElementsAre(StartsWith("halo")));
   block.strides = {2, 2};
   block.output_padding = {1, 1};
   block.residual = block.output = TensorDescriptor{float16, {1, 32, 12, 12}}.ordered(nhwc);

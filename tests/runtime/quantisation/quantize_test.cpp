@@ -134,6 +134,11 @@ TEST_F(Quantize, AShortcutSharesItsSumsUnlessThatCostsAccuracy) {
     };
     for (const char* target : {"sm_90", "sm_80"})
       EXPECT_EQ(std::ranges::count_if(gpu_plan(result(), target).kernels, is_summand), launches) << target;
+    const Model on_cpu(result(), {.device = Device::cpu});
+    const auto is_product = [&](const KernelDetail& kernel) {
+      return is_summand(kernel) && kernel.operation.starts_with("conv");
+    };
+    EXPECT_EQ(std::ranges::count_if(inspect(on_cpu, samples.read(0)).plan.kernels, is_product), launches);
   }
 }
 
