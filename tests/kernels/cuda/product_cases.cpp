@@ -27,7 +27,7 @@ std::vector<KernelCase> tensor_core_cases() {
       {"conv_1x1_residual", family, fp32, [](T& t) { return residual_block(t, {3, 72, 17, 19}, 264, square(1)); }},
       {"conv_1x1_deep", family, fp32, [](T& t) { return residual_block(t, {1, 1032, 7, 7}, 120, square(1)); }},
       {"conv_3x3_residual", family, fp32,
-       [](T& t) { return residual_block(t, {5, 64, 13, 11}, 128, square(3, 1, 1)); }},
+       [](T& t) { return residual_block(t, {5, 80, 13, 11}, 128, square(3, 1, 1)); }},
       {"conv_3x3_strided", family, fp32,
        [](T& t) { return inner(t.biased(t.conv(image(t, {2, 136, 15, 14}), 40, square(3, 2, 1)))); }},
       {"conv_narrow", family, fp32,

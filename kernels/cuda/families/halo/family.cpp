@@ -104,10 +104,12 @@ bool suits_gathering(const Node& node, const Target& target) {
   const Workload work = workload_of(node, target);
   const std::int64_t strips =
       ceil_div(work.x.sites(), work.strip_width()) * ceil_div(work.y.sites(), work.strip_height());
-  // Where all tiles run at once with their weights loaded early, the time is that of fetching one patch.
   const bool is_plain = work.x.window.dilation <= 2 && !work.is_line;
-  if (is_plain && work.pixel_bytes() * work.x.stride() * work.y.stride() <= 256 && tap_count(window_of(node)) <= 9 &&
-      work.images * strips * ceil_div(work.groups * work.filters, 32) <= 2 * target.multiprocessors)
+  // Where all tiles run at once with their weights loaded early, the time is that of fetching one patch.
+  const bool has_few_weights = work.groups == 1 && tap_count(window_of(node)) <= 9 && work.pixel_bytes() % 64 == 0 &&
+                               work.pixel_bytes() * work.x.stride() * work.y.stride() <= 256;
+  if (is_plain && has_few_weights && !work.x.transposed &&
+      work.images * strips * ceil_div(work.filters, 32) <= 2 * target.multiprocessors)
     return false;
   const bool wastes_rows = 5 * work.x.sites() * work.y.sites() < 4 * strips * wgmma_rows;
   const bool leaves_gpu_idle = work.images * strips * ceil_div(work.groups * work.filters, 64) < target.multiprocessors;
