@@ -101,7 +101,14 @@ struct GivingUp {};
 bool gives_up_at(int number, const std::function<void()>& call) {
   const Interruptible scope([&] {
     if (number-- == 0) throw GivingUp();
-    std::this_thread::sleep_for(std::chrono::milliseconds(15));
+    // Checkpoints go by this clock, which on a busy machine can lag behind a sleep.
+    const auto coarse_now = [] {
+      timespec now{};
+      clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+      return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
+    };
+    const auto end = coarse_now() + std::chrono::milliseconds(15);
+    while (coarse_now() < end) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   });
   try {
     call();
