@@ -54,6 +54,8 @@ std::vector<std::pair<Idiom, Pattern>> list_idioms() {
     for (const Pattern& gelu : {x * half * gate, x * gate * half, x * (gate * half)}) {
       idioms.emplace_back(Idiom::gelu, gelu);
     }
+    // The half may have moved past the next product.
+    idioms.emplace_back(Idiom::twice_gelu, x * gate);
   }
   return idioms;
 }

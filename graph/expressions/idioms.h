@@ -14,6 +14,7 @@ enum class Idiom : std::uint8_t {
   swish,
   hard_swish,
   gelu,
+  twice_gelu,
   quantise_int8,
   quantise_uint8,
   rescale_int8,

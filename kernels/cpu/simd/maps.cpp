@@ -52,6 +52,8 @@ Vector gelu(Vector x) {
   return x * clamp(t * 0.5F * erf_ratio(t * t) + 0.5F, 0, 1);
 }
 
+Vector twice_gelu(Vector x) { return gelu(x) * 2; }
+
 Map find_cast(DataType type) {
   switch (type) {
     case DataType::boolean: return map<is_not_zero>;
@@ -77,6 +79,7 @@ Map find_idiom(Idiom idiom) {
     case Idiom::hard_swish: return map<hard_swish>;
     case Idiom::hard_swish_of_six: return map<hard_swish_of_six>;
     case Idiom::gelu: return map<gelu>;
+    case Idiom::twice_gelu: return map<twice_gelu>;
     case Idiom::quantise_int8: return quantise_tile<std::int8_t>;
     case Idiom::quantise_uint8: return quantise_tile<std::uint8_t>;
     case Idiom::rescale_int8: return map<rescale<std::int8_t>>;

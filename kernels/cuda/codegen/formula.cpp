@@ -90,9 +90,13 @@ std::optional<std::string> requantising_code(const Step& step, const std::vector
 std::optional<std::string> coarse_idiom_code(const std::vector<Step>& steps, int number) {
   const bool is_float = is_floating(steps[number].type) && steps[number].type != DataType::float64;
   const std::optional<IdiomMatch> match = is_float ? match_idiom(steps, number) : std::nullopt;
-  if (!match || (match->idiom != Idiom::swish && match->idiom != Idiom::gelu)) return std::nullopt;
-  return fmt::format("primitive::coarse::{}(t{})", match->idiom == Idiom::swish ? "swish" : "gelu",
-                     match->arguments[0]);
+  if (!match) return std::nullopt;
+  const std::string_view name = match->idiom == Idiom::swish        ? "swish"
+                                : match->idiom == Idiom::gelu       ? "gelu<1>"
+                                : match->idiom == Idiom::twice_gelu ? "gelu<2>"
+                                                                    : "";
+  if (name.empty()) return std::nullopt;
+  return fmt::format("primitive::coarse::{}(t{})", name, match->arguments[0]);
 }
 
 std::string step_code(const Step& step, const std::vector<Step>& steps, bool coarse, bool requantises) {

@@ -144,7 +144,9 @@ __forceinline__ float swish(float x) {
   return fmaf(half, slope, half);
 }
 
-/// max(x, 0) - |x| * erfc(|x| / sqrt(2)) / 2, by the same fit.
+/// Once or twice (x + |x| - |x| * erfc(|x| / sqrt(2))) / 2, by the same fit. As in the usual formula, minus infinity
+/// gives NaN, which the watch for overflows relies on.
+template <int Times>
 __forceinline__ float gelu(float x) {
   constexpr float r = 0.70710678f;
   // Beyond 16 the second term is zero, and infinity times that would not be.
@@ -152,7 +154,8 @@ __forceinline__ float gelu(float x) {
   const float fit =
       (((-0.0029441582f * r / 4 * a + 0.029590044f / 4) * a - 0.14866564f * r / 2) * a - 0.91850936f / 2) * a -
       1.6278890f * r;
-  return fmaf(-a, exp2(fmaf(fit, a, -1)), primitive::max(x, 0.0f));
+  const float half = Times / 2.0f * x;
+  return fmaf(-a, exp2(fmaf(fit, a, Times - 2)), half + ::fabs(half));
 }
 
 /// `x * factor + zero`, for round_to_bytes. Very near a tie, that may round the other way than dividing by the scale

@@ -136,7 +136,7 @@ std::vector<KernelCase> other_cases() {
        [](T& t) { return every_primitive(t, half, {P::exp, P::sigmoid, P::erf}); }, 1e-3},
       {"coarse_activations", "pointwise", fp16,
        [](T& t) {
-         std::vector<double> values{NAN, INFINITY};
+         std::vector<double> values{NAN, INFINITY, -INFINITY};
          for (int i = -400; i <= 400; ++i) values.push_back(i / 20.0);
          const Value x = t.input(make_tensor(DataType::float32, {std::ssize(values), 1}, values));
          // Only a value on its way to a product is narrowed. Below zero all results are small, and so is the tolerance.
@@ -145,6 +145,7 @@ std::vector<KernelCase> other_cases() {
          for (const Value y : {x, inferfuse::min(x, 0)}) {
            results.push_back(narrowed(y * sigmoid(y)));
            results.push_back(narrowed(y * 0.5 * (erf(y / std::numbers::sqrt2) + 1)));
+           results.push_back(narrowed(y * (erf(y * (std::numbers::sqrt2 / 2)) + 1)));
          }
          return results;
        },
