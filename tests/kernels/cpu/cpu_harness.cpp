@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/rewriting/rules/match_integers.h"
+#include "graph/tensors/element.h"
 #include "runtime/backends/cpu/executor.h"
 #include "runtime/backends/cpu/schedule.h"
 #include "runtime/backends/passes.h"
@@ -63,11 +64,15 @@ std::vector<Tensor> run_in_place(Executor& executor, const ProgramPtr& program, 
     std::ranges::fill(bytes, poison);
     output_views.push_back({like.type(), like.shape(), bytes.data()});
   }
-  EXPECT_TRUE(executor.run_in_place(program, input_views, output_views, {}));
+  EXPECT_TRUE(executor.run_in_place(program, input_views, {output_views}, {}));
   return outputs;
 }
 
 }  // namespace
+
+Value numbers(TestGraph& test, const std::vector<double>& values, DataType type) {
+  return test.input(make_tensor(type, {std::ssize(values)}, values));
+}
 
 void expect_right(const Expectation& expectation, TestGraph& test) {
   const std::vector<Tensor> expected = evaluate(test.graph, test.inputs);

@@ -18,6 +18,9 @@ struct Expectation {
   double least_magnitude = 0;
 };
 
+/// An input of one axis, with these values.
+Value numbers(TestGraph& test, const std::vector<double>& values, DataType type = DataType::float32);
+
 /// Compares the graph's outputs with the reference's, for every instruction set of this processor, on one thread and on
 /// three. Each plan runs in its arena, in the caller's memory, and with every buffer poisoned and between guards.
 void expect_right(const Expectation& expectation, TestGraph& test);

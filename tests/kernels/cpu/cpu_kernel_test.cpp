@@ -3,7 +3,6 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
-#include <numbers>
 
 #include "graph/operators/conv.h"
 #include "graph/operators/convolution.h"
@@ -20,12 +19,12 @@
 #include "runtime/backends/cpu/schedule.h"
 #include "tests/fixtures/random_graph.h"
 #include "tests/kernels/cpu/cpu_harness.h"
+#include "tests/kernels/packed_operands.h"
 
 namespace inferfuse::cpu {
 namespace {
 
 using T = TestGraph;
-using P = Primitive;
 constexpr DataType half = DataType::float16;
 
 Value matmul(Value a, Value b) { return apply(MatMul(), {a, b}); }
@@ -35,10 +34,6 @@ Values residual_block(T& t, const Shape& shape, std::int64_t filters, const Wind
                       DataType type = DataType::float32) {
   const Value y = t.biased(t.conv(t.channels_last_input(shape, type), filters, window, groups));
   return {relu(y + t.channels_last_input(y.shape(), type))};
-}
-
-Value numbers(T& t, const std::vector<double>& values, DataType type = DataType::float32) {
-  return t.input(make_tensor(type, {std::ssize(values)}, values));
 }
 
 WindowAxis random_axis(T& t, std::int64_t input_size) {
@@ -169,51 +164,6 @@ TEST(CpuWeights, OutliveTheirNeighboursInASlab) {
     EXPECT_EQ(std::count(pieces[number].get(), pieces[number].get() + size, static_cast<std::byte>(number)), size);
 }
 
-/// Random values from `low` to `high`.
-Tensor draw(T& t, DataType type, const Shape& shape, std::int64_t low, std::int64_t high) {
-  std::vector<std::int64_t> values(element_count(shape));
-  for (std::int64_t& value : values) value = t.between(low, high);
-  return make_integers(shape, values).cast(type);
-}
-
-/// Bytes less a zero point, all near the largest difference that there can be.
-Value centred(T& t, const Shape& shape, DataType type) {
-  return cast(t.input(draw(t, DataType::uint8, shape, 240, 255)), type) -
-         cast(t.input(draw(t, DataType::uint8, {}, 0, 3)), type);
-}
-
-TEST(CpuIntegerProducts, AreExactBeyondWhatAFloatHolds) {
-  constexpr DataType int32 = DataType::int32;
-  for (const std::int64_t depth : {40, 401, 1500}) {
-    for (const bool converted : {false, true}) {
-      const auto finish = [&](T& t, Value sums) {
-        return Values{converted ? cast(sums + t.weights({1}, int32), DataType::float32) * 0.1 : sums};
-      };
-      expect_right({"product"}, [&](T& t) {
-        return finish(
-            t, matmul(centred(t, {2, 3, depth}, int32), constant(t.graph, draw(t, int32, {depth, 9}, 200, 255))));
-      });
-      expect_right({"product"}, [&](T& t) {
-        return finish(t, matmul(centred(t, {2, 3, depth}, int32), centred(t, {2, depth, 9}, int32)));
-      });
-      expect_right({"product"}, [&](T& t) {
-        const Value weights = constant(t.graph, draw(t, DataType::float64, {5, depth / 5, 3, 3}, -128, -100));
-        const Value x = centred(t, {1, depth / 5, 14, 14}, DataType::float64);
-        return finish(t, cast(apply(Conv(square(3, 1, 1)), {x, weights}), int32));
-      });
-    }
-  }
-}
-
-TEST(CpuIntegerProducts, LeaveOtherNumbersToTheReference) {
-  expect_right({"reference"}, [](T& t) {
-    const Value fractions = t.weights({40, 9}, DataType::float64) + 0x1p-30;
-    const Value large = t.weights({40, 9}, DataType::int32) * 1000001;
-    return Values{matmul(centred(t, {3, 40}, DataType::float64), fractions),
-                  matmul(centred(t, {3, 40}, DataType::int32), large)};
-  });
-}
-
 TEST(CpuWinograd, ConvolvesInPatchesOfFourAndOfTwo) {
   const auto check = [](std::string_view family, const Shape& shape, std::int64_t filters, const Window& window) {
     expect_right({family, 1e-5}, [&](T& t) { return residual_block(t, shape, filters, window); });
@@ -259,8 +209,8 @@ TEST(CpuWindow, HasFixedFormsForTheUsualSizes) {
 TEST(CpuWindow, TakesTheMaximumOfIntegers) {
   for (const std::int64_t pad : {1, 3}) {
     expect_right({pad == 1 ? "window" : "reference"}, [&](T& t) {
-      return Values{
-          apply(Pool(Pool::Kind::max, square(3, 2, pad)), {t.input(draw(t, DataType::int8, {1, 19, 9, 20}, -128, 0))})};
+      return Values{apply(Pool(Pool::Kind::max, square(3, 2, pad)),
+                          {t.input(integers_between(t, DataType::int8, {1, 19, 9, 20}, -128, 0))})};
     });
   }
 }
@@ -348,96 +298,6 @@ TEST(CpuCopies, PadAndRearrangeEveryWidthOfElement) {
           t.weights({2}, type)};
     });
   }
-}
-
-TEST(CpuPointwise, ComputesEveryPrimitiveOnSpecialValues) {
-  for (const DataType type : {DataType::float32, half, DataType::bfloat16}) {
-    for (auto number = static_cast<int>(P::add); number <= static_cast<int>(P::less_equal); ++number) {
-      const auto primitive = static_cast<P>(number);
-      SCOPED_TRACE(to_string(primitive));
-      expect_right({"pointwise", type == DataType::float32 ? 1e-6
-                                 : type == half            ? 1e-3
-                                                           : 8e-3},
-                   [&](T& t) {
-                     const std::vector<double> values{0,    1,   -1,   2,   -3,       7,        0.5,
-                                                      -2.5, 1.5, 0.01, NAN, INFINITY, -INFINITY};
-                     std::vector<Term> arguments{numbers(t, values, type)};
-                     if (arity(primitive) == 2)
-                       arguments.emplace_back(reshape(numbers(t, values, type), {std::ssize(values), 1}));
-                     return Values{pointwise(primitive, arguments)};
-                   });
-    }
-  }
-}
-
-TEST(CpuPointwise, ApproximatesFunctionsToAFewUnitsInTheLastPlace) {
-  std::vector<double> values;
-  for (int i = -4000; i <= 4000; ++i) values.push_back(i == 0 ? 1e-20 : 80 * std::pow(i / 4000.0, 3));
-  for (const P primitive : {P::exp, P::sigmoid, P::tanh, P::erf, P::sin, P::cos}) {
-    SCOPED_TRACE(to_string(primitive));
-    // The quotient by the exact value makes the comparison relative for each element.
-    expect_right({"pointwise", 5e-7}, [&](T& t) {
-      const Value exact = pointwise(primitive, {constant(t.graph, make_tensor(DataType::float32, {8001}, values))});
-      return Values{pointwise(primitive, {numbers(t, values)}) / exact};
-    });
-  }
-}
-
-TEST(CpuPointwise, KeepsSinesAccurateFarOutAndNearTheirZeros) {
-  std::vector<double> values;
-  for (int i = 1; i <= 1000; ++i)
-    values.push_back(std::numbers::pi / 2 * std::round(std::pow(1.015, i)) * (i % 3 - 0.5) * 2);
-  for (const P primitive : {P::sin, P::cos}) {
-    expect_right({"pointwise", 5e-7}, [&](T& t) {
-      const Value exact = pointwise(primitive, {constant(t.graph, make_tensor(DataType::float32, {1000}, values))});
-      return Values{pointwise(primitive, {numbers(t, values)}) / exact};
-    });
-  }
-}
-
-TEST(CpuPointwise, SaturatesGeluAndTheErrorFunctionExactly) {
-  expect_right({"pointwise"}, [](T& t) {
-    const std::vector<double> values{-INFINITY, -1e30, -1e6, -7, 0, 7, 1e6, 1e30, INFINITY, NAN};
-    const Value x = numbers(t, values);
-    return Values{x * 0.5 * (erf(x / std::numbers::sqrt2) + 1), erf(numbers(t, values))};
-  });
-}
-
-TEST(CpuPointwise, ComputesActivationsAsIdioms) {
-  expect_right({"pointwise", 1e-6}, [](T& t) {
-    const auto fresh = [&] { return t.input({3, 700}) * 1.7 + t.input({3, 1}); };
-    const Value a = fresh();
-    const Value b = fresh();
-    const Value c = fresh();
-    const Value d = fresh();
-    const Value e = 0.5 + 1.5 * fresh();
-    const Value f = fresh();
-    return Values{a * sigmoid(a),
-                  b * min(relu(b * 0.2 + 0.5), 1),
-                  where(less(c, 0), c * t.weights({700}), c),
-                  d * 0.5 * (erf(d / std::numbers::sqrt2) + 1),
-                  e * min(relu(e + 3), 6) / 6,
-                  f * (min(relu(f + 3), 6) / 6),
-                  pointwise(P::pow, {fresh(), 3.0})};
-  });
-}
-
-TEST(CpuPointwise, CastsAndQuantisesExactly) {
-  for (const DataType type : {DataType::boolean, DataType::int8, DataType::uint8, DataType::int16, DataType::uint16,
-                              DataType::int32, half, DataType::bfloat16}) {
-    expect_right({}, [&](T& t) {
-      const std::vector<double> values{0, -1.9, 2.5, 3.5, 300, -1e20, 1e20, NAN, 2049, 1e-7};
-      return Values{cast(numbers(t, values), type), cast(cast(numbers(t, values), type), DataType::float32),
-                    cast(pointwise(P::round, {numbers(t, values) / 0.1}) + 3, type)};
-    });
-  }
-}
-
-TEST(CpuPointwise, LetsIntegersWrap) {
-  expect_right({}, [](T& t) {
-    const Value x = numbers(t, {-128, -1, 100, 127}, DataType::int8);
-    return Values{x + x, x * x, -x, cast(x, DataType::uint8), numbers(t, {16777217, -5}, DataType::int32) + 2};
-  });
 }
 
 TEST(CpuSchedule, InterleavesPhasesInTheLayoutOfTheNextConvolution) {

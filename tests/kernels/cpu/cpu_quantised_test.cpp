@@ -77,6 +77,43 @@ TEST(CpuPackedTables, AreGatheredBeforeTheyAreWidened) {
   EXPECT_EQ(kernel_names(t.graph).back(), "dequantise");
 }
 
+/// Bytes less a zero point, all near the largest difference that there can be.
+Value centred(TestGraph& t, const Shape& shape, DataType type) {
+  return cast(t.input(integers_between(t, uint8, shape, 240, 255)), type) -
+         cast(t.input(integers_between(t, uint8, {}, 0, 3)), type);
+}
+
+TEST(CpuIntegerProducts, AreExactBeyondWhatAFloatHolds) {
+  for (const std::int64_t depth : {40, 401, 1500}) {
+    for (const bool converted : {false, true}) {
+      const auto finish = [&](TestGraph& t, Value sums) {
+        return Values{converted ? cast(sums + t.weights({1}, int32), float32) * 0.1 : sums};
+      };
+      expect_right({"product"}, [&](TestGraph& t) {
+        return finish(t, apply(MatMul(), {centred(t, {2, 3, depth}, int32),
+                                          constant(t.graph, integers_between(t, int32, {depth, 9}, 200, 255))}));
+      });
+      expect_right({"product"}, [&](TestGraph& t) {
+        return finish(t, apply(MatMul(), {centred(t, {2, 3, depth}, int32), centred(t, {2, depth, 9}, int32)}));
+      });
+      expect_right({"product"}, [&](TestGraph& t) {
+        const Value weights = constant(t.graph, integers_between(t, float64, {5, depth / 5, 3, 3}, -128, -100));
+        const Value x = centred(t, {1, depth / 5, 14, 14}, float64);
+        return finish(t, cast(apply(Conv(square(3, 1, 1)), {x, weights}), int32));
+      });
+    }
+  }
+}
+
+TEST(CpuIntegerProducts, LeaveOtherNumbersToTheReference) {
+  expect_right({"reference"}, [](TestGraph& t) {
+    const Value fractions = t.weights({40, 9}, float64) + 0x1p-30;
+    const Value large = t.weights({40, 9}, int32) * 1000001;
+    return Values{apply(MatMul(), {centred(t, {3, 40}, float64), fractions}),
+                  apply(MatMul(), {centred(t, {3, 40}, int32), large})};
+  });
+}
+
 /// Any 8-bit integers with any zero point.
 Value dequantised(TestGraph& t, const Shape& shape, bool is_constant) {
   const DataType type = t.between(0, 1) == 0 ? int8 : uint8;
