@@ -8,6 +8,7 @@
 #include "graph/operators/moments.h"
 #include "graph/operators/norm.h"
 #include "graph/operators/pointwise.h"
+#include "graph/operators/pool.h"
 #include "graph/operators/product.h"
 #include "graph/operators/reduce.h"
 #include "graph/operators/resample.h"
@@ -167,6 +168,8 @@ void trace_infinities(const Node& node, InfinitiesOf& noticed, WeightCheck& weig
     before.add(after);
   } else if (node.as<Resample>() != nullptr) {
     trace_pick(node, after, before);
+  } else if (const auto* pool = node.as<Pool>(); pool != nullptr && covers(pool->window, node.input(0).sizes())) {
+    before.add(pool->kind == Pool::Kind::max ? Infinities::positive : after);
   } else if (mixes_first_input(node)) {
     if (after == Infinities::both || makes_both_signs(node, weights)) before.add(Infinities::both);
   }

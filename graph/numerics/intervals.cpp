@@ -13,6 +13,7 @@
 #include "graph/operators/pool.h"
 #include "graph/operators/product.h"
 #include "graph/operators/recurrence.h"
+#include "graph/operators/reduce.h"
 #include "graph/operators/softmax.h"
 #include "graph/operators/views.h"
 #include "graph/tensors/element.h"
@@ -71,6 +72,13 @@ Interval after_step(const std::vector<Step>& steps, const std::vector<Interval>&
 Interval after_norm(const Sizes& shape, const Axes& axes) {
   const Size count = element_count(select_axes(shape, axes));
   return Interval::within(std::sqrt(count.is_constant() ? static_cast<double>(count.pin()) : 0x1p31));
+}
+
+/// Whether each result lies between zero and some of the inputs.
+bool stays_within_inputs(const Node& node) {
+  // The extreme of no elements is an infinity.
+  if (const auto* reduce = node.as<Reduce>()) return reduce->kind == Reduce::Kind::mean;
+  return node.as<View>() != nullptr || node.as<Pool>() != nullptr || node.as<Concat>() != nullptr;
 }
 
 /// How many terms each sum of a product by these weights has at most.
@@ -132,7 +140,7 @@ void trace_intervals(const Node& node, IntervalsOf& intervals, WeightCheck& weig
     result = after_norm(x.sizes(), {x.rank() - 1});
   } else if (const auto* softmax = node.as<Softmax>(); softmax != nullptr && !softmax->logarithm) {
     result = {0, 1};
-  } else if (node.as<View>() != nullptr || node.as<Pool>() != nullptr || node.as<Concat>() != nullptr) {
+  } else if (stays_within_inputs(node)) {
     result = hull_with_zero(of_inputs());
   } else if (node.as<Recurrence>() != nullptr) {
     result = after_recurrence(node, of_inputs());

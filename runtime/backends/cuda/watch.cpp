@@ -76,37 +76,44 @@ class Poster {
       trace_infinities(node, noticed_, weights_);
       return;
     }
-    InfinitiesOf inner = trace_body(*task);
-    if (has_blind_spot(*task, inner)) {
+    if (has_blind_spot(*task)) {
       task->watch = what_;
       for (std::size_t i = 0; i < task->results.size(); ++i) {
         if (what_ == Watch::infinity_or_nan && is_narrowed(task->results[i], task->outputs[i]))
           noticed_[task->results[i]].add(Infinities::both);
       }
-      inner = trace_body(*task);
     }
     // A library's activations may drop a NaN.
     if (is_library(task->choice.family)) return;
+    InfinitiesOf inner = trace_body(*task, {});
     for (const auto& [inside, outside] : inputs_inside(node, *task)) noticed_[outside].add(inner[inside]);
   }
 
  private:
-  InfinitiesOf trace_body(const Task& task) {
+  /// If a value is `rounded` on chip but stored as float32, later kernels never see what that rounding did.
+  InfinitiesOf trace_body(const Task& task, const Values& rounded) {
     InfinitiesOf inner;
-    for (std::size_t i = 0; i < task.results.size(); ++i) inner[task.body->outputs()[i]] = noticed_[task.results[i]];
+    for (std::size_t i = 0; i < task.results.size(); ++i) {
+      const Value output = task.body->outputs()[i];
+      if (is_narrowed(task.results[i], task.outputs[i]) || std::ranges::count(rounded, output) == 0)
+        inner[output] = noticed_[task.results[i]];
+    }
     for (const Node& member : task.body->nodes() | std::views::reverse) trace_infinities(member, inner, weights_);
     return inner;
   }
 
-  bool has_blind_spot(const Task& task, InfinitiesOf& inner) {
+  bool has_blind_spot(const Task& task) {
+    const Values rounded = rounded_on_chip(task);
     for (std::size_t i = 0; i < task.results.size(); ++i) {
       const Value result = task.results[i];
+      // A second product in the same kernel takes the very numbers that are stored.
+      if (std::ranges::count(rounded, task.body->outputs()[i]) > 0) continue;
       if (is_narrowed(result, task.outputs[i]) && noticed_[result].everywhere() < possible_overflow(intervals_[result]))
         return true;
     }
-    return std::ranges::any_of(rounded_on_chip(task), [&](Value value) {
-      return inner[value].everywhere() < possible_overflow(intervals_[value]);
-    });
+    InfinitiesOf inner = trace_body(task, rounded);
+    return std::ranges::any_of(
+        rounded, [&](Value value) { return inner[value].everywhere() < possible_overflow(intervals_[value]); });
   }
 
   Watch what_;

@@ -36,6 +36,66 @@ TEST(Overflow, TravelsThroughConvolutionsWithReLUs) {
   EXPECT_LT(net.error_on(net.load(narrowed())), tolerance);
 }
 
+TEST(Overflow, TravelsThroughAPoolOnlyIfNoWindowCanDropIt) {
+  const auto network = [](const std::string& pool, const std::string& activation, std::int64_t stride, double gain) {
+    Network net;
+    const Name large = net.conv(net.conv(net.take({1, 64, 12, 12}), {64, 64, 3, 3}, gain), {64, 64, 3, 3}, gain);
+    const Name x =
+        net.node(pool, {net.then(activation, large)}, {{"kernel_shape", Shape{2, 2}}, {"strides", Shape(2, stride)}});
+    net.output(net.conv(net.conv(x, {64, 64, 3, 3}, 1 / (gain * gain)), {8, 64, 3, 3}));
+    return net;
+  };
+  const std::int64_t fewest = count_watchers(network("MaxPool", "Relu", 2, 1));
+  EXPECT_EQ(count_watchers(network("AveragePool", "Identity", 2, 1)), fewest);
+  EXPECT_EQ(count_watchers(network("MaxPool", "Identity", 2, 1)), fewest + 1) << "minus infinity never wins";
+  EXPECT_EQ(count_watchers(network("MaxPool", "Relu", 3, 1)), fewest + 1) << "some pixels lie in no window";
+  for (const char* pool : {"MaxPool", "AveragePool"}) {
+    const Network net = network(pool, "Relu", 2, up);
+    EXPECT_LT(net.error_on(net.load(narrowed())), tolerance) << pool;
+  }
+}
+
+TEST(Overflow, InAnImageTravelsThroughItsStemAndPool) {
+  const auto network = [](double size) {
+    Network net;
+    Tensor image = net.draw(DataType::float32, {2, 3, 64, 64}, -1, 1);
+    image.elements<float>()[777] = static_cast<float>(size);
+    const Name stem = net.then("Relu", net.conv(net.take(image), {64, 3, 7, 7}, 1, 2));
+    const Name x =
+        net.node("MaxPool", {stem}, {{"kernel_shape", Shape{3, 3}}, {"strides", Shape{2, 2}}, {"pads", Shape(4, 1)}});
+    net.output(net.conv(net.then("Relu", net.conv(x, {64, 64, 3, 3})), {8, 64, 3, 3}));
+    return net;
+  };
+  EXPECT_EQ(count_watchers(network(1)), 1) << "the last to round anything";
+  for (const double size : {1e5, -1e5}) {
+    const Network net = network(size);
+    EXPECT_LT(net.error_on(net.load(narrowed())), tolerance) << size;
+  }
+}
+
+TEST(Overflow, IsNotWatchedForInTheMeanOfClippedValues) {
+  const auto watches_mean = [](const std::string& activation) {
+    Network net;
+    const Name x = net.then(activation, net.conv(net.take({8, 64, 12, 12}), {64, 64, 3, 3}));
+    net.output(net.dense(net.then("Flatten", net.then("GlobalAveragePool", x)), 64, 8));
+    return std::ranges::any_of(net.kernels(net.load(narrowed())), [](const KernelDetail& kernel) {
+      return kernel.operation == "reduce" && kernel.source.starts_with("#define WATCH ");
+    });
+  };
+  EXPECT_FALSE(watches_mean("HardSigmoid"));
+  EXPECT_TRUE(watches_mean("Relu"));
+}
+
+TEST(Overflow, OnChipIsSeenAlthoughThatValueIsStoredAsFloat32) {
+  Network net;
+  const Name hidden = net.then("Relu", net.dense(net.take({20000, 32}, up), 32, 128, up));
+  const Name small = net.dense(hidden, 128, 32, down * down);
+  net.output(hidden);
+  net.output(small);
+  const auto small_on = [&](const Options& options) { return Context(net.load(options)).run(net.inputs).at(small); };
+  EXPECT_LT(difference(small_on(narrowed()), small_on({.device = Device::cpu})).relative, tolerance);
+}
+
 Name normed(Network& net, const Name& x, std::int64_t width) {
   return net.node("LayerNormalization", {x, net.initializer(net.draw(DataType::float32, {width}, 1, 2))});
 }

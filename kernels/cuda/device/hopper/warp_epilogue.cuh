@@ -94,7 +94,9 @@ class WarpEpilogue<Shape, E, Strips, Width, Place, List<Operands...>> {
   }
 
   /// Applies the formula to each `sums(strip, patch)` and stores the results, which it also gives to
-  /// `keep(strip, patch, results)` before they are rounded.
+  /// `keep(strip, patch, results)` before they are rounded. If that rounds them to another type than the output's, it
+  /// is Kept, and they are watched in it.
+  template <class Kept = typename Output::Stored>
   __forceinline__ void finish(const auto& arguments, const auto& sums, const auto& keep) {
     if constexpr (is_small) (add_up_moments<Operands>(), ...);
     if constexpr (stages_operand) {
@@ -103,7 +105,8 @@ class WarpEpilogue<Shape, E, Strips, Width, Place, List<Operands...>> {
       reclaim_staging();
     }
     // Other results are watched by their Access.
-    constexpr bool watches = is_watched<typename Output::Stored> && (stages_output || is_on_chip<Output>);
+    constexpr bool watches =
+        is_watched<Kept> && (stages_output || is_on_chip<Output> || !is_same<Kept, typename Output::Stored>);
     RowWatchers watchers[Strips];
 #pragma unroll
     for (int patch = 0; patch < patches; ++patch) {
@@ -112,7 +115,7 @@ class WarpEpilogue<Shape, E, Strips, Width, Place, List<Operands...>> {
         const auto exact = E::apply(sums(strip, patch), operand<Operands>(arguments, sums, strip, patch)...);
         const auto results = convert<typename Output::Stored>(exact);
         keep(strip, patch, exact);
-        if constexpr (watches) watch_patch(watchers[strip], patch, results);
+        if constexpr (watches) watch_patch(watchers[strip], patch, convert<Kept>(exact));
         if constexpr (stages_output) {
           staged_patch<typename Output::Stored>(strip, patch).store(results);
         } else {
@@ -129,7 +132,7 @@ class WarpEpilogue<Shape, E, Strips, Width, Place, List<Operands...>> {
         commit_stores();
       }
     }
-    if constexpr (watches) report_rows(arguments, watchers);
+    if constexpr (watches) report_rows<Kept>(arguments, watchers);
   }
 
   __forceinline__ void finish(const auto& arguments, const auto& sums) {
@@ -236,12 +239,13 @@ class WarpEpilogue<Shape, E, Strips, Width, Place, List<Operands...>> {
     }
   }
 
+  template <class T>
   __forceinline__ void report_rows(const auto& arguments, const RowWatchers (&watchers)[Strips]) const {
 #pragma unroll
     for (int i = 0; i < 2 * Strips; ++i) {
       // A block's share of a split tile may lie past the last column altogether.
       const bool exists = place_.column < Shape::columns && global_patch(i / 2, 0).has_row(i % 2 == 1);
-      watchers[i / 2].rows[i % 2].template report<typename Output::Stored>(arguments, !exists);
+      watchers[i / 2].rows[i % 2].template report<T>(arguments, !exists);
     }
   }
 

@@ -202,7 +202,7 @@ struct ChainKernel {
         if (chunk == chunks - 1) shared.input_ring.release(turn);
 
         Vector<uint32, 4> left[chunk_patches];
-        hidden_finisher.finish(
+        hidden_finisher.template finish<Element>(
             arguments, [&](int /*strip*/, int patch) { return hidden.patches[patch]; },
             [&](int /*strip*/, int patch, const auto& results) {
               left[patch] = bit_cast<Vector<uint32, 4>>(convert<Element>(results));
