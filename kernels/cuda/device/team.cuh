@@ -29,6 +29,23 @@ __forceinline__ float exchange_sums(float first, float second, int distance) {
   return (upper ? second : first) + __shfl_xor_sync(whole_warp, upper ? first : second, distance);
 }
 
+/// Among each four lanes, element `i` of lane `j` trades places with element `j` of lane `i`.
+template <int N>
+__forceinline__ void transpose_in_quad(Vector<Vector<float, N>, 4>& rows) {
+#pragma unroll
+  for (int distance = 1; distance < 4; distance *= 2) {
+    const bool upper = threadIdx.x & distance;
+#pragma unroll
+    for (int i = 0; i < 2 * N; ++i) {
+      const int row = i / N * (3 - distance);
+      float &first = rows[row][i % N], &second = rows[row + distance][i % N];
+      const float other = __shfl_xor_sync(whole_warp, upper ? first : second, distance);
+      first = upper ? other : first;
+      second = upper ? second : other;
+    }
+  }
+}
+
 template <class T>
 struct Scanned {
   /// The values of the earlier threads, combined.

@@ -89,6 +89,8 @@ std::vector<KernelCase> token_cases() {
        1e-5},
       {"streamed_packed_row_in_short_blocks", "streamed_row", fp16,
        [](T& t) { return Values{packed_product(t, t.input({1, 1152}), {{4, 16, 1152}, false}, 2900, false)}; }},
+      {"streamed_packed_row_without_a_prologue", "streamed_row", fp16,
+       [](T& t) { return Values{packed_product(t, t.input({1, 2304}), {{4, 32, 2304}, false}, 1500, false)}; }},
       {"streamed_packed_row_with_a_nan", "streamed_row", fp16,
        [](T& t) {
          std::vector<double> row(1024, 1);

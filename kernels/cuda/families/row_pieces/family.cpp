@@ -9,8 +9,8 @@
 namespace inferfuse::cuda::row_pieces {
 namespace {
 
-/// Each block repeats the prologue, so few large ones finish soonest.
-constexpr std::int64_t threads = 512;
+/// Smaller blocks would repeat the prologue more often, and larger ones would leave most multiprocessors idle.
+constexpr std::int64_t threads = 256;
 constexpr std::int64_t most_results = 2;
 /// For each multiprocessor. More would not all be loaded before the kernel's turn comes.
 constexpr std::int64_t most_weight_bytes = 64 << 10;

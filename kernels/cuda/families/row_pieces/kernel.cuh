@@ -82,6 +82,8 @@ struct RowPiece {
       (operands.fetch_constants(arguments, element), ...);
       LeftRows<P>::prefetch(arguments);
       wait_for_earlier_kernels();
+      // Any sooner, a queue of waiting kernels fills the GPU, and the blocks of each crowd into what room is left.
+      let_next_kernel_start();
       (operands.fetch(arguments, element), ...);
       place.fetch(arguments);
       LeftRows<P>::prepare(arguments);
@@ -102,7 +104,6 @@ struct RowPiecesKernel {
   static_assert(P::lanes <= warp_size);
 
   static __forceinline__ void run(const auto& arguments) {
-    let_next_kernel_start();
     [&]<class... Pieces>(List<Pieces...>) { (Pieces::template run<P>(arguments), ...); }(typename P::Pieces());
   }
 };

@@ -45,6 +45,30 @@ struct StreamedRowKernel {
   }
   static __forceinline__ bool exists(int unit) { return units % (P::slices * warp_size) == 0 || unit < units; }
 
+  /// Whether the row lies in global memory, with a whole line of the cache for each unit.
+  static constexpr bool units_fill_lines() {
+    if constexpr (!P::has_prologue) return P::unit * sizeof(typename P::Left::Stored) >= 128;
+    return false;
+  }
+
+  /// The row's numbers for a unit. The warp's lanes must ask for consecutive ones.
+  static __forceinline__ Vector<float, P::unit> load_unit(const auto& arguments, int unit) {
+    if constexpr (!units_fill_lines()) {
+      return LeftRows<P>::template load<P::unit>(arguments, 0, smaller(unit, units - 1) * P::unit);
+    } else {
+      // A load takes a turn for each line that it touches, so each four lanes fetch their units together.
+      using Quarter = Vector<float, P::unit / 4>;
+      Vector<Quarter, 4> quarters;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int first = smaller(unit / 4 * 4 + i, units - 1) * P::unit + unit % 4 * (P::unit / 4);
+        quarters[i] = LeftRows<P>::template load<P::unit / 4>(arguments, 0, first);
+      }
+      transpose_in_quad(quarters);
+      return bit_cast<Vector<float, P::unit>>(quarters);
+    }
+  }
+
   static __forceinline__ int items() { return ceil_div(Columns::count(), stage_columns); }
 
   /// Starts one copy for each run of adjacent columns in the places from `first` on.
@@ -121,7 +145,7 @@ struct StreamedRowKernel {
   static __forceinline__ void run(const auto& arguments) {
     Shared& shared = dynamic_shared<Shared>();
     const int warp = warp_index();
-    let_next_kernel_start();
+    if (!P::is_packed) let_next_kernel_start();
     if (warp == 0) {
       shared.ring.initialise();
       publish_to_async_units();
@@ -138,13 +162,13 @@ struct StreamedRowKernel {
     P::Epilogue::prefetch_constants(arguments, Columns::column(own_place));
     LeftRows<P>::prefetch(arguments);
     wait_for_earlier_kernels();
+    // Packed weights take much arithmetic, and blocks that start any sooner often end up two to a multiprocessor.
+    if (P::is_packed) let_next_kernel_start();
     const auto finish_own = column_finisher<P>(arguments, own_place, typename P::Pieces{});
     LeftRows<P>::prepare(arguments);
     Slice left;
 #pragma unroll
-    for (int i = 0; i < lane_units; ++i)
-      left[i] = Stage::ready(
-          LeftRows<P>::template load<P::unit>(arguments, 0, smaller(own_unit(warp, i), units - 1) * P::unit));
+    for (int i = 0; i < lane_units; ++i) left[i] = Stage::ready(load_unit(arguments, own_unit(warp, i)));
     if constexpr (early_stages < P::stages) {
       publish_to_async_units();
       __syncthreads();
