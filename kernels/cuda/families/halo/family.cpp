@@ -245,6 +245,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   work.staged_bytes = staged_bytes(epilogue, image_axes(rank));
   if (nodes.statistics != nullptr) work.images_apart = output[0].pin();
   work.norm_channels = nodes.norm_channels();
+  work.is_bucket = varies(problem.body, target);
   work.cost_per_result = epilogue.instructions() + (nodes.statistics != nullptr ? 5 : 0);
 
   std::vector<Kernel> kernels;

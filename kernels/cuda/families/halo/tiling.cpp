@@ -103,7 +103,9 @@ double estimate(const Workload& work, const Tiling& t, const Target& target) {
       (t.occupancy == 1 ? 100 : 0) + (t.chunk_bytes < 64 && work.pixel_bytes() > t.chunk_bytes ? 200 : 0);
   const double start =
       2500 + delay + real(patch_bytes(work, t)) / 36 + (t.resident ? weights / 72 / real(t.occupancy) : 0);
-  return start + std::max(throughput, latency) + 0.1 * std::min(throughput, latency);
+  // Free sizes make each patch take longer to address.
+  const double addressing = work.is_bucket ? 300 * real(patch_count(work, t)) * turns : 0;
+  return start + addressing + std::max(throughput, latency) + 0.1 * std::min(throughput, latency);
 }
 
 /// The widths of tile that waste few of the tensor cores' columns. None takes filters of two groups.

@@ -44,6 +44,8 @@ struct Workload {
   std::int64_t norm_channels = 0;
   /// The images, if the blocks divide them among themselves so that none has tiles of two.
   std::int64_t images_apart = 1;
+  /// Whether the kernel takes sizes as arguments.
+  bool is_bucket = false;
 
   std::int64_t pixel_bytes() const { return channels * element_bytes; }
   std::int64_t strip_width() const { return is_line ? 64 : 8; }

@@ -112,9 +112,12 @@ double estimate(const Workload& work, const Tiling& t, const Target& target) {
   const double throughput = load * std::max({steps * step, steps * receiving + traffic, arithmetic}) + epilogue;
   const double latency = std::max(turns * steps * step_latency + epilogue,
                                   std::ceil(turns / real(t.teams)) * (steps * step_latency + epilogue));
-  // Weights that do not fit the ring are loaded late, but a block that fills the multiprocessor keeps the next one out.
+  // Weights that do not fit the ring are loaded late, but a block that fills the multiprocessor keeps the next kernel
+  // out. Free sizes make a kernel slower to start, so that costs more, unless large weights need the deepest ring.
+  const bool has_large_weights = work.columns * work.steps * work.step_bytes > 1 << 20;
+  const double keeping_out = work.is_bucket && !has_large_weights ? 700 : 200;
   const double start =
-      2500 + (t.occupancy == 1 ? 200 : 0) + (t.stages < std::min<double>(steps, 8) && turns == 1 ? 600 : 0);
+      2500 + (t.occupancy == 1 ? keeping_out : 0) + (t.stages < std::min<double>(steps, 8) && turns == 1 ? 600 : 0);
   const double preparing =
       (t.resident ? steps * real(weight_tile_bytes(work, t)) / 45 : 0) + (t.multicast > 1 ? 250 : 0);
   // Each column of tiles reads the left operand again, and all multiprocessors share the L2 cache's bandwidth.
