@@ -1,6 +1,7 @@
 #include "kernels/cuda/codegen/compiler.h"
 #include "kernels/cuda/gpu.h"
 #include "kernels/cuda/toolkit/nvrtc.h"
+#include "runtime/backends/cuda/device_store.h"
 #include "runtime/engines/engine_file.h"
 #include "tests/driver/fake_driver.h"
 #include "tests/runtime/api/embed_support.h"
@@ -210,6 +211,24 @@ TEST_F(OnFakeDriver, RivalsAreCompiledInBatchesAndTheWinnerAlone) {
   EXPECT_THAT(tuned, Contains("tiled_kernel1"));
   EXPECT_EQ(tuned.back(), "tiled_kernel");
   EXPECT_THAT(functions_of_a_start(), ElementsAre("tiled_kernel"));
+}
+
+TEST_F(OnFakeDriver, OnlyFavouritesAreCompiledOnceTheTimeIsUp) {
+  const auto kernel = [](int number) {
+    return cuda::Kernel{.family = "idle",
+                        .source = fmt::format("extern \"C\" __global__ void idle_kernel() {{}} // {}", number)};
+  };
+  const auto refusals = [&](int seconds) {
+    cuda::DeviceStore store(cuda::Gpu::open(0), cuda::DiskCache::standard(), on_gpu);
+    std::vector<std::string> reasons;
+    // The last is a runner-up in one task, and the favourite of another.
+    const cuda::OnTrial on_trial{{{1, 0}, {2, 1}, {3, 1}}, seconds};
+    for (const cuda::LoadedKernel& loaded : store.load({kernel(0), kernel(1), kernel(2), kernel(1)}, on_trial))
+      reasons.push_back(loaded.refusal);
+    return reasons;
+  };
+  EXPECT_THAT(refusals(0), ElementsAre("", "", HasSubstr("no time"), ""));
+  EXPECT_THAT(refusals(3600), testing::Each(""));
 }
 
 TEST_F(OnFakeDriver, AnEngineNeedsNoCompilingOrTuning) {

@@ -12,7 +12,7 @@ namespace inferfuse::cuda {
 namespace {
 
 /// A larger batch saves little more, and nothing can interrupt it.
-constexpr std::int64_t largest_batch = 12;
+constexpr std::int64_t largest_batch = 8;
 
 /// With the macros that configure those headers.
 std::string_view includes_of(const Kernel& kernel) {

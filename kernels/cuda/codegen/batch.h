@@ -15,7 +15,7 @@ namespace inferfuse::cuda {
 using Batch = std::vector<const Kernel*>;
 
 /// Deals out distinct kernels so that `threads` threads, which take the batches in order, finish at about the same
-/// time.
+/// time. Within a batch they keep their order.
 std::vector<Batch> make_batches(std::span<const Kernel* const> kernels, int threads);
 
 /// What to compile for a batch. For a batch of one, that is the kernel's own source.

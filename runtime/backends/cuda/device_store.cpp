@@ -1,5 +1,8 @@
 #include "runtime/backends/cuda/device_store.h"
 
+#include <algorithm>
+#include <ctime>
+#include <limits>
 #include <set>
 
 #include "graph/support/checkpoint.h"
@@ -10,6 +13,10 @@
 
 namespace inferfuse::cuda {
 namespace {
+
+/// In the process's processor time.
+using Deadline = std::clock_t;
+constexpr Deadline never = std::numeric_limits<Deadline>::max();
 
 std::vector<const Constant*> constants_of(const Kernel& kernel) {
   std::vector<const Constant*> constants;
@@ -86,15 +93,45 @@ class DeviceStore::Loading {
     });
   }
 
-  /// No kernel may be in two batches.
-  void need(const Batch& batch) {
+  void need_code(std::span<const Kernel> kernels, const OnTrial& on_trial) {
+    constexpr int not_on_trial = -1;
+    std::multimap<int, const Kernel*> by_rank;
+    for (std::size_t i = 0; i < kernels.size(); ++i) {
+      if (const Kernel* compiled = compiled_part(kernels[i]))
+        by_rank.emplace(on_trial.ranks.contains(i) ? on_trial.ranks.at(i) : not_on_trial, compiled);
+    }
+    std::set<Digest> seen;
+    std::vector<const Kernel*> to_batch;
+    std::map<const Kernel*, int> ranks;
+    for (const auto& [rank, kernel] : by_rank) {
+      const Digest identity = store_.compiler_.identify(*kernel);
+      if (!seen.insert(identity).second) continue;
+      ranks[kernel] = rank;
+      if (rank != not_on_trial && store_.archived_code(identity) == nullptr) {
+        to_batch.push_back(kernel);
+      } else {
+        need(Batch{kernel});
+      }
+    }
+    std::vector<Batch> batches = make_batches(to_batch, thread_count(store_.options_.threads));
+    const auto best_rank = [&](const Batch& batch) { return ranks.at(batch.front()); };
+    std::ranges::stable_sort(batches, {}, best_rank);
+    const Deadline deadline = std::clock() + on_trial.seconds * CLOCKS_PER_SEC;
+    for (const Batch& batch : batches) need(batch, best_rank(batch) > 0 ? deadline : never);
+  }
+
+  /// No kernel may be in two batches. Nothing begins after the deadline.
+  void need(const Batch& batch, Deadline deadline = never) {
     Kernel whole = joined(batch);
     const Digest identity = store_.compiler_.identify(whole);
     for (std::size_t position = 0; position < batch.size(); ++position)
       places_[store_.compiler_.identify(*batch[position])] = {identity, position};
-    const bool is_missing = need(identity, [&store = store_, batch, whole = std::move(whole), identity] {
-      return std::make_shared<std::vector<Function>>(store.load_code(batch, whole, identity));
-    });
+    const bool is_missing = need(
+        identity,
+        [&store = store_, batch, whole = std::move(whole), identity] {
+          return std::make_shared<std::vector<Function>>(store.load_code(batch, whole, identity));
+        },
+        deadline);
     if (is_missing && store_.archived_code(identity) == nullptr) to_compile_ += std::ssize(batch);
   }
 
@@ -114,6 +151,10 @@ class DeviceStore::Loading {
       const std::scoped_lock progress_lock(progress_mutex);
       if (options.progress) options.progress(to_compile_ > 0 ? "compiling" : "loading", ++done, std::ssize(jobs_));
     });
+    // Once and for all, since another thread may yet fill one in.
+    if (std::erase_if(needed_, [](const auto& entry) { return !entry.second->is_filled; }) > 0)
+      log(options, LogLevel::info,
+          "tuning leaves out its least promising kernels, which would take too long to compile");
   }
 
   DeviceMemory memory_of(const Constant& constant) const {
@@ -121,19 +162,23 @@ class DeviceStore::Loading {
     return {slot, static_cast<std::byte*>(slot->object.get())};
   }
 
+  /// Null if its deadline came first.
   std::shared_ptr<void> handle_of(const Kernel& kernel) const {
     const auto& [batch, position] = places_.at(store_.compiler_.identify(kernel));
+    if (!needed_.contains(batch)) return nullptr;
     const std::shared_ptr<Slot>& slot = needed_.at(batch);
     return {slot, static_cast<std::vector<Function>*>(slot->object.get())->at(position).handle.get()};
   }
 
  private:
   /// Returns whether that has added a job.
-  bool need(const Digest& key, std::function<std::shared_ptr<void>()> make) {
+  bool need(const Digest& key, std::function<std::shared_ptr<void>()> make, Deadline deadline = never) {
     const auto [entry, is_new] = needed_.try_emplace(key, store_.slot_for(key));
-    const bool is_missing = is_new && !entry->second->is_filled;
-    if (is_missing) jobs_.emplace_back([&slot = *entry->second, make = std::move(make)] { slot.fill(make); });
-    return is_missing;
+    if (!is_new || entry->second->is_filled) return false;
+    jobs_.emplace_back([&slot = *entry->second, make = std::move(make), deadline] {
+      if (std::clock() < deadline) slot.fill(make);
+    });
+    return true;
   }
 
   DeviceStore& store_;
@@ -144,25 +189,9 @@ class DeviceStore::Loading {
   std::int64_t to_compile_ = 0;
 };
 
-std::vector<LoadedKernel> DeviceStore::load(std::vector<Kernel> kernels, const std::vector<bool>& on_trial) {
+std::vector<LoadedKernel> DeviceStore::load(std::vector<Kernel> kernels, const OnTrial& on_trial) {
   Loading loading(*this);
-  std::set<Digest> seen;
-  std::vector<const Kernel*> to_batch;
-  for (const bool batches : {false, true}) {
-    for (std::size_t i = 0; i < kernels.size(); ++i) {
-      const Kernel* compiled = compiled_part(kernels[i]);
-      if (compiled == nullptr || batches != (i < on_trial.size() && on_trial[i])) continue;
-      const Digest identity = compiler_.identify(*compiled);
-      if (!seen.insert(identity).second) continue;
-      if (batches && archived_code(identity) == nullptr) {
-        to_batch.push_back(compiled);
-      } else {
-        loading.need(Batch{compiled});
-      }
-    }
-  }
-  for (const Batch& batch : make_batches(to_batch, thread_count(options_.threads))) loading.need(batch);
-
+  loading.need_code(kernels, on_trial);
   std::map<std::string, Suggestions> suggestions;
   for (const Kernel& kernel : kernels) {
     for (const Constant* constant : constants_of(kernel)) loading.need(*constant);
@@ -187,7 +216,10 @@ std::vector<LoadedKernel> DeviceStore::load(std::vector<Kernel> kernels, const s
   std::vector<LoadedKernel> loaded;
   for (Kernel& kernel : kernels) {
     LoadedKernel& entry = loaded.emplace_back();
-    if (const Kernel* compiled = compiled_part(kernel)) entry.function.handle = loading.handle_of(*compiled);
+    if (const Kernel* compiled = compiled_part(kernel)) {
+      entry.function.handle = loading.handle_of(*compiled);
+      if (!entry.function.handle) entry.refusal = "there was no time to compile it";
+    }
     for (const Constant* constant : constants_of(kernel))
       entry.constants[constant->digest()] = loading.memory_of(*constant);
     entry.kernel = std::move(kernel);

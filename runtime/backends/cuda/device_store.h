@@ -19,8 +19,17 @@ struct LoadedKernel {
   Kernel kernel;
   Function function;
   std::map<Digest, DeviceMemory> constants;
-  /// Why it cannot be launched after all; empty if it can. Only a library's kernel is ever refused.
+  /// Why it cannot be launched after all; empty if it can. Only a library's kernel or one on trial is ever refused.
   std::string refusal;
+};
+
+/// The kernels that are loaded only to be timed. They are compiled in batches, which is sooner.
+struct OnTrial {
+  /// By a kernel's position, how many of its task and family are expected to be faster.
+  std::map<std::size_t, int> ranks;
+  /// They are compiled by rank. Once the process has spent so much processor time on that, those that have not been
+  /// begun are refused, but for the favourites.
+  int seconds = 0;
 };
 
 /// Puts code and constants on a GPU, each once however many kernels and plans use it. It is thread-safe.
@@ -35,8 +44,7 @@ class DeviceStore {
   const std::optional<KernelArchive>& engine() const { return engine_; }
 
   /// Compiles and packs what is missing, in parallel. A library's kernel gets the workspace that the library asks for.
-  /// Kernels that are marked in `on_trial` are compiled in batches, which is sooner.
-  std::vector<LoadedKernel> load(std::vector<Kernel> kernels, const std::vector<bool>& on_trial = {});
+  std::vector<LoadedKernel> load(std::vector<Kernel> kernels, const OnTrial& on_trial = {});
   /// Gives kernels that were on trial code of their own, which is what a later start finds in the cache.
   void end_trial(std::span<LoadedKernel* const> winners);
   /// The kernels' machine code, as an archive holds it.

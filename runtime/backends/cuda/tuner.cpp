@@ -21,6 +21,8 @@ namespace {
 
 /// A choice is a kernel's name. That of a library's kernel may have a second line, which names its stand-in.
 constexpr char stand_in_mark = '\n';
+/// Of processor time, for one plan's candidates. On 16 cores that keeps a first run under half a minute.
+constexpr int seconds_to_compile = 90;
 
 Digest extended(const Digest& digest, const Kernel& kernel, const Compiler& compiler) {
   const Kernel* compiled = compiled_part(kernel);
@@ -139,12 +141,14 @@ class Chooser {
   bool load_next() {
     std::vector<Kernel> kernels;
     std::vector<std::size_t> owners;
-    std::vector<bool> on_trial;
+    OnTrial on_trial{.seconds = seconds_to_compile};
     for (std::size_t task = 0; task < searches_.size(); ++task) {
       if (!loaded_[task].empty() || searches_[task].untried.empty()) continue;
       std::ranges::move(searches_[task].take_next(tunes_), std::back_inserter(kernels));
       searches_[task].had_rivals = kernels.size() - owners.size() > 1;
-      on_trial.resize(kernels.size(), searches_[task].had_rivals);
+      std::map<std::string_view, int> counts;
+      for (std::size_t i = owners.size(); i < kernels.size() && searches_[task].had_rivals; ++i)
+        on_trial.ranks[i] = kernels[i].library ? 0 : counts[kernels[i].family]++;
       owners.resize(kernels.size(), task);
     }
     if (kernels.empty()) return false;
