@@ -77,24 +77,29 @@ BoundStage CarryingRun::bind_last(PlannedStage stage, ProgramPtr program, InputV
 }
 
 void CarryingRun::run_last(BoundStage bound) {
-  const std::vector<TensorType> types = carried.returned(bound.stage);
-  const OutputViews outputs = outputs_for(types);
-  const bool has_stayed = with_context([&] { return model.file; },
-                                       [&] {
-                                         check_outputs(carried.outputs(), types, given.items, outputs);
-                                         carried.place_outputs(outputs, bound.outputs);
-                                         return execute(bound, 0, [&] {
-                                           if (programs.size() == 1) forecast.make(bound, *model.backend);
-                                         });
-                                       });
+  carried.place_outputs(OutputViews(carried.outputs().size()), bound.outputs);
+  bool has_outputs = false;
+  const auto ask_for_outputs = [&] {
+    if (std::exchange(has_outputs, true)) return;
+    const std::vector<TensorType> types = carried.returned(bound.stage);
+    const OutputViews outputs = outputs_for(types);
+    check_outputs(carried.outputs(), types, given.items, outputs);
+    carried.place_outputs(outputs, bound.outputs);
+  };
+  const auto look_ahead = [&] {
+    if (programs.size() == 1) forecast.make(bound, *model.backend);
+  };
+  const bool has_stayed =
+      with_context([&] { return model.file; }, [&] { return execute(bound, 0, ask_for_outputs, look_ahead); });
   carried.finish_run(bound.stage);
   if (has_stayed) forecast.keep(std::move(bound), given.fed);
 }
 
-bool CarryingRun::execute(BoundStage& bound, std::uint64_t trip, const std::function<void()>& meanwhile) {
+bool CarryingRun::execute(BoundStage& bound, std::uint64_t trip, const std::function<void()>& complete_outputs,
+                          const std::function<void()>& meanwhile) {
   const std::vector<Tensor> hidden = bound.stage.hidden_inputs([&] { return random_key_in(random_key(), trip); });
   for (const Tensor& tensor : hidden) bound.inputs.push_back(view_of(tensor));
-  if (executor.run_in_place(bound.program, bound.inputs, bound.outputs, stream)) {
+  if (executor.run_in_place(bound.program, bound.inputs, {bound.outputs, complete_outputs}, stream)) {
     try {
       meanwhile();
       if (stream) executor.wait();
@@ -103,6 +108,7 @@ bool CarryingRun::execute(BoundStage& bound, std::uint64_t trip, const std::func
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a second run repairs an overflow, or fails alike.
     }
   }
+  complete_outputs();
   execute_through_host(bound);
   return false;
 }

@@ -27,8 +27,11 @@ struct CarryingRun {
   ReadyStage make_ready(const PlannedStage& stage);
   BoundStage bind_last(PlannedStage stage, ProgramPtr program, InputViews inputs);
   void run_last(BoundStage bound);
-  /// Calls `meanwhile` when the device has its work. Returns false if the tensors had to go through the host.
-  bool execute(BoundStage& bound, std::uint64_t trip, const std::function<void()>& meanwhile = [] {});
+  /// Calls `complete_outputs` once the stage's outputs are needed, and `meanwhile` when the device has all its work.
+  /// Returns false if the tensors had to go through the host.
+  bool execute(
+      BoundStage& bound, std::uint64_t trip, const std::function<void()>& complete_outputs = [] {},
+      const std::function<void()>& meanwhile = [] {});
   void execute_through_host(const BoundStage& bound);
   std::vector<Tensor> fetch(const InputViews& views) const;
 };

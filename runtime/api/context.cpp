@@ -122,7 +122,7 @@ struct Context::State {
   bool run_in_place(const PlannedStage& stage, const InputViews& inputs, const OutputViews& outputs,
                     CallerStream stream) {
     const std::vector<Tensor> hidden = stage.hidden_inputs([&] { return next_key(); });
-    if (hidden.empty()) return executor->run_in_place(latest[0], inputs, outputs, stream);
+    if (hidden.empty()) return executor->run_in_place(latest[0], inputs, {outputs}, stream);
     if (executor->is_capturing(stream)) {
       if (stage.plan->is_random)
         invalid("a model that draws random numbers cannot be captured, since every replay would draw the same");
@@ -131,7 +131,7 @@ struct Context::State {
     // CUDA has read pageable memory by the time that an asynchronous copy from it returns.
     InputViews all = inputs;
     for (const Tensor& tensor : hidden) all.push_back(view_of(tensor));
-    return executor->run_in_place(latest[0], all, outputs, stream);
+    return executor->run_in_place(latest[0], all, {outputs}, stream);
   }
 
   /// `outputs_for` gives the views for results of some types. It is called once.

@@ -42,7 +42,7 @@ PlacedTensors PlannedRun::execute(const PlannedStage& stage, const ProgramPtr& p
   if (runs_in_place(stage)) {
     PlacedTensors results = outputs != nullptr ? PlacedTensors() : memory.make_results(stage);
     const OutputViews views = outputs != nullptr ? *outputs : views_of<OutputViews>(results);
-    if (executor.run_in_place(program, views_of<InputViews>(inputs), views, {})) return results;
+    if (executor.run_in_place(program, views_of<InputViews>(inputs), {views}, {})) return results;
   }
   // This way also runs what has no kernel, and repairs an overflow.
   return placed(executor.run(program, memory.fetch(inputs)));

@@ -65,6 +65,19 @@ struct MemoryCopy {
   std::int64_t bytes;
 };
 
+/// The memory for a run's outputs. A device can start without those that the caller takes time to make.
+struct OutputPlaces {
+  /// Some may have a null pointer as yet.
+  const OutputViews& known;
+  /// If set, it fills those in. It must do nothing when it is called again.
+  std::function<void()> complete;
+
+  const OutputViews& all() const {
+    if (complete) complete();
+    return known;
+  }
+};
+
 inline TensorView<const void> view_of(const Tensor& tensor) {
   return {tensor.type(), tensor.shape(), tensor.bytes().data()};
 }
@@ -86,8 +99,8 @@ class Executor {
 
   /// Runs the program straight in the caller's memory. If it cannot, it returns false and does nothing.
   /// An output that the program makes in an input's memory must be given that memory.
-  virtual bool run_in_place(const ProgramPtr& /*program*/, const InputViews& /*inputs*/, const OutputViews& /*outputs*/,
-                            CallerStream /*stream*/) {
+  virtual bool run_in_place(const ProgramPtr& /*program*/, const InputViews& /*inputs*/,
+                            const OutputPlaces& /*outputs*/, CallerStream /*stream*/) {
     return false;
   }
   /// Whether its work goes into a graph of the caller's.

@@ -145,6 +145,37 @@ TEST_F(GraphsOnHopper, PatchOnlyTheLaunchesThatALongerCacheChanges) {
   EXPECT_EQ(driver.uploads, 200 - 6);
 }
 
+TEST_F(GraphsOnHopper, StartAStepBeforeItsOutputsAreMade) {
+  if (const std::string reason = failure_of([] { nvrtc::version(); }); reason != "no error") GTEST_SKIP() << reason;
+  OnnxBuilder model;
+  std::string x = model.input("x", {DataType::float32, {1, 8}});
+  const std::string cache = model.input("cache", {DataType::float32, {-1, 8}});
+  const std::string longer = model.node("Concat", {cache, model.node("Neg", {x})}, {{"axis", std::int64_t{0}}});
+  model.output(longer);
+  x = model.node("Add", {x, model.node("ReduceMax", {longer})});
+  for (int i = 0; i < 30; ++i) x = model.node("Relu", {x});
+  model.output(x);
+  Context context(model_in(model.bytes(), {.device = Device::cuda, .fuse = false, .threads = 1}), {{cache, longer}});
+  const DeviceMemory memory = gpu->allocate(4096);
+  std::size_t started = 0;
+  const auto step = [&](std::int64_t offset, const Shape& shape) {
+    driver.launches.clear();
+    const auto make = [&](const std::vector<Shape>& /*shapes*/) {
+      started = driver.launches.size();
+      return OutputViews{{DataType::float32, shape, memory.get() + offset, Location::device}};
+    };
+    context.enqueue_making_outputs({{DataType::float32, {1, 8}, memory.get(), Location::device}}, make, nullptr);
+    EXPECT_THAT(driver.launches.back(), testing::Contains(memory.get() + offset));
+  };
+  for (std::int64_t i = 1; i < 8; ++i) step(256 * i, {1, 8});
+  EXPECT_THAT(started, testing::AllOf(testing::Gt(0), testing::Lt(driver.launches.size())));
+  const int waits = driver.synchronisations;
+  EXPECT_THAT(failure_of([&] { step(256, {1, 9}); }), testing::HasSubstr("its buffer is float32[1,9]"));
+  EXPECT_GT(driver.synchronisations, waits) << "the caller may free its inputs now";
+  step(512, {1, 8});
+  EXPECT_EQ(context.carried(cache).shape(), (Shape{8, 8}));
+}
+
 TEST_F(GraphsOnHopper, AreLeftAloneUntilSizesThatChangeMostLaunchesSettle) {
   if (const std::string reason = failure_of([] { nvrtc::version(); }); reason != "no error") GTEST_SKIP() << reason;
   const std::string text = "g (float[rows, 8] x) => (float[] y) { a = Relu(x)  b = Relu(a)  y = Relu(b) }";

@@ -86,11 +86,12 @@ class CpuExecutor final : public Executor {
     });
   }
 
-  bool run_in_place(const ProgramPtr& program, const InputViews& inputs, const OutputViews& outputs,
+  bool run_in_place(const ProgramPtr& program, const InputViews& inputs, const OutputPlaces& places,
                     CallerStream /*stream*/) override {
     const auto is_usable = [](const auto& view) {
       return view.location == Location::host && std::bit_cast<std::uintptr_t>(view.data) % size_of(view.type) == 0;
     };
+    const OutputViews& outputs = places.all();
     if (!std::ranges::all_of(inputs, is_usable) || !std::ranges::all_of(outputs, is_usable)) return false;
     const Schedule& schedule = schedule_of(program);
     bind_arena(schedule);

@@ -92,29 +92,57 @@ void BoundProgram::leave_callers_memory() {
   for (Edge& edge : edges_) move(edge, nullptr);
 }
 
-void BoundProgram::enqueue(const InputViews& inputs, const OutputViews& outputs, Stream& stream, bool is_capturing) {
-  const Schedule& schedule = program_->schedule;
-  const std::span output_edges = std::span(edges_).subspan(inputs.size());
-  for (std::size_t i = 0; i < inputs.size(); ++i) move(edges_[i], usable_address(inputs[i].data, inputs[i].location));
-  for (std::size_t i = 0; i < outputs.size(); ++i)
-    move(output_edges[i], usable_address(outputs[i].data, outputs[i].location));
+void BoundProgram::enqueue() {
+  rewind();
+  replay_until(launches_.size(), place_.stream);
+}
 
-  const auto copy = [&](void* to, const void* from, const Operand& operand) {
-    if (to != from) stream.copy(to, from, bytes_of(operand, arena_.sizes()));
-  };
-  for (std::size_t i = 0; i < inputs.size(); ++i)
-    copy(arena_.address_of(schedule.inputs[i]), inputs[i].data, schedule.inputs[i]);
-  if (is_capturing) {
-    // A graph cannot be launched into a capture.
-    for (std::size_t task = 0; task < launches_.size(); ++task) refresh(task);
-    stream.capture(launches_);
-  } else {
-    replay(stream);
+void BoundProgram::begin(const InputViews& inputs, const OutputViews& outputs, Stream& stream) {
+  take_inputs(inputs, stream);
+  const std::size_t first_blocked = place_outputs(outputs);
+  rewind();
+  replay_until(first_blocked, stream);
+}
+
+void BoundProgram::end(const OutputViews& outputs, Stream& stream) {
+  place_outputs(outputs);
+  replay_until(launches_.size(), stream);
+  copy_outputs(outputs, stream);
+}
+
+void BoundProgram::capture(const InputViews& inputs, const OutputViews& outputs, Stream& stream) {
+  take_inputs(inputs, stream);
+  place_outputs(outputs);
+  // A graph cannot be launched into a capture.
+  for (std::size_t task = 0; task < launches_.size(); ++task) refresh(task);
+  stream.capture(launches_);
+  copy_outputs(outputs, stream);
+}
+
+void BoundProgram::take_inputs(const InputViews& inputs, Stream& stream) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) move(edges_[i], usable_address(inputs[i].data, inputs[i].location));
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Operand& input = program_->schedule.inputs[i];
+    if (std::byte* place = arena_.address_of(input); place != inputs[i].data)
+      stream.copy(place, inputs[i].data, bytes_of(input, arena_.sizes()));
   }
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const std::optional<Tensor>& constant = output_edges[i].constant;
-    copy(outputs[i].data, constant ? constant->bytes().data() : arena_.address_of(schedule.outputs[i]),
-         schedule.outputs[i]);
+}
+
+std::size_t BoundProgram::place_outputs(const OutputViews& outputs) {
+  std::size_t first_blocked = launches_.size();
+  for (std::size_t i = 0; Edge & edge : std::span(edges_).last(outputs.size())) {
+    const TensorView<void>& output = outputs[i++];
+    move(edge, usable_address(output.data, output.location));
+    if (output.data == nullptr && !edge.users.empty()) first_blocked = std::min(first_blocked, edge.users.front());
+  }
+  return first_blocked;
+}
+
+void BoundProgram::copy_outputs(const OutputViews& outputs, Stream& stream) const {
+  for (std::size_t i = 0; const Edge& edge : std::span(edges_).last(outputs.size())) {
+    const Operand& output = program_->schedule.outputs[i];
+    const void* from = edge.constant ? edge.constant->bytes().data() : arena_.address_of(output);
+    if (void* to = outputs[i++].data; to != from) stream.copy(to, from, bytes_of(output, arena_.sizes()));
   }
 }
 
@@ -181,13 +209,17 @@ void BoundProgram::replay(Segment& segment, Stream& stream) {
   stream.replay(segment.recording);
 }
 
-void BoundProgram::replay(Stream& stream) {
-  if (has_free_sizes_) {
-    const auto tasks = std::views::iota(std::size_t{0}, launches_.size());
-    const auto changes = std::ranges::count_if(tasks, [&](std::size_t task) { return has_changed(task); });
-    direct_runs_ = 3 * changes > 2 * std::ssize(tasks) ? runs_before_patching : std::max(direct_runs_ - 1, 0);
-  }
-  for (Segment& segment : segments_) {
+void BoundProgram::rewind() {
+  next_segment_ = 0;
+  if (!has_free_sizes_) return;
+  const auto tasks = std::views::iota(std::size_t{0}, launches_.size());
+  const auto changes = std::ranges::count_if(tasks, [&](std::size_t task) { return has_changed(task); });
+  direct_runs_ = 3 * changes > 2 * std::ssize(tasks) ? runs_before_patching : std::max(direct_runs_ - 1, 0);
+}
+
+void BoundProgram::replay_until(std::size_t task, Stream& stream) {
+  while (next_segment_ < segments_.size() && segments_[next_segment_].end <= task) {
+    Segment& segment = segments_[next_segment_++];
     if (launches_[segment.begin].kernel == nullptr) {
       arena_.run_on_host(program_->schedule.tasks[segment.begin]);
     } else {

@@ -33,10 +33,13 @@ class BoundProgram {
   /// Keeps the inputs and outputs in the arena, as they are at first.
   void leave_callers_memory();
   /// Adds the tasks to the workplace's stream.
-  void enqueue() { replay(place_.stream); }
-  /// Adds a whole inference to `stream`. Kernels use the caller's memory where they can, and the rest is copied. There
-  /// may be no host tasks.
-  void enqueue(const InputViews& inputs, const OutputViews& outputs, Stream& stream, bool is_capturing);
+  void enqueue();
+  /// These two add a whole inference to `stream`: the first as much as needs no output with a null pointer. Kernels use
+  /// the caller's memory where they can, and the rest is copied. There may be no host tasks.
+  void begin(const InputViews& inputs, const OutputViews& outputs, Stream& stream);
+  void end(const OutputViews& outputs, Stream& stream);
+  /// Adds a whole inference to a stream that is capturing.
+  void capture(const InputViews& inputs, const OutputViews& outputs, Stream& stream);
   /// To be called while the GPU works on a run. If the sizes have been changing by steady steps, as a decoder's do, it
   /// gives the graphs the arguments of the next. That only saves time: the next run still checks them.
   void anticipate();
@@ -66,13 +69,20 @@ class BoundProgram {
   void add_edge(const Operand& operand);
   /// Puts an edge at `address` or, given null, in the arena.
   void move(Edge& edge, std::byte* address);
+  void take_inputs(const InputViews& inputs, Stream& stream);
+  /// Returns the first task that needs an output with a null pointer.
+  std::size_t place_outputs(const OutputViews& outputs);
+  void copy_outputs(const OutputViews& outputs, Stream& stream) const;
   bool has_changed(std::size_t task);
   /// Makes the task's launch again, if it has changed.
   const Launch& refresh(std::size_t task);
   /// Does that for all of the segment's tasks, also in its recording.
   void refresh(const Segment& segment);
   void replay(Segment& segment, Stream& stream);
-  void replay(Stream& stream);
+  /// Starts a run, and decides whether it goes by the graphs.
+  void rewind();
+  /// Goes on with the run, for the segments that lie wholly before this task.
+  void replay_until(std::size_t task, Stream& stream);
 
   std::shared_ptr<const CudaProgram> program_;
   Workplace place_;
@@ -81,6 +91,7 @@ class BoundProgram {
   std::vector<Launch> launches_;
   std::vector<LaunchKey> keys_;
   std::vector<Segment> segments_;
+  std::size_t next_segment_ = 0;
   /// The inputs, then the outputs.
   std::vector<Edge> edges_;
   /// For each task, whether its buffers or sizes may have changed since its launch was made.

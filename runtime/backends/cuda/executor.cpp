@@ -1,8 +1,8 @@
 #include <chrono>
-#include <unordered_map>
 #include <utility>
 
 #include "graph/support/fail.h"
+#include "runtime/backends/cuda/address_check.h"
 #include "runtime/backends/cuda/bound_program.h"
 #include "runtime/backends/cuda/compare.h"
 #include "runtime/backends/cuda/flags.h"
@@ -33,6 +33,7 @@ class CudaExecutor final : public GpuExecutor {
         control_(gpu_->allocate(control_bytes)),
         flags_(*gpu_),
         mailbox_(*gpu_),
+        check_address_(*gpu_),
         marker_(gpu_->make_marker()) {
     clear_control(*stream_, control_.get());
   }
@@ -112,7 +113,7 @@ class CudaExecutor final : public GpuExecutor {
     flags_.take();
   }
 
-  bool run_in_place(const ProgramPtr& program, const InputViews& inputs, const OutputViews& outputs,
+  bool run_in_place(const ProgramPtr& program, const InputViews& inputs, const OutputPlaces& outputs,
                     CallerStream caller) override {
     const auto sized = SizedProgram::of(program);
     const ChosenKernels& kernels = sized->program->kernels;
@@ -122,24 +123,28 @@ class CudaExecutor final : public GpuExecutor {
     Stream& stream = stream_for(caller);
     if (stream.is_capturing()) {
       if (bytes_for(*sized) > capacity_) refuse_capture();
-      bind_for_capture(*sized).enqueue(inputs, outputs, stream, true);
+      bind_for_capture(*sized).capture(inputs, outputs.all(), stream);
       return true;
     }
 
-    for (const auto& input : inputs) check_location(input);
-    for (const auto& output : outputs) check_location(output);
+    check_address_(inputs);
+    check_address_(caller ? outputs.known : outputs.all());
     BoundProgram& bound = find_bound(*sized, BoundProgram::bytes_for(*sized, inputs));
     if (caller) {
       const std::uint64_t id = stream.id();
       if (busy_stream_ && busy_stream_ != id) stream.follow(marker_);
-      bound.enqueue(inputs, outputs, stream, false);
+      bound.begin(inputs, outputs.known, stream);
+      if (outputs.complete) complete_during_run(outputs, stream);
+      bound.end(outputs.known, stream);
       stream.mark(marker_);
       busy_stream_ = id;
       bound.anticipate();
     } else {
       settle();
       finish([&] {
-        bound.enqueue(inputs, mailbox_.divert(outputs), stream, false);
+        const OutputViews diverted = mailbox_.divert(outputs.known);
+        bound.begin(inputs, diverted, stream);
+        bound.end(diverted, stream);
         bound.anticipate();
       });
       mailbox_.deliver();
@@ -177,8 +182,7 @@ class CudaExecutor final : public GpuExecutor {
 
   std::shared_ptr<std::byte> allocate(std::int64_t bytes) override {
     DeviceMemory memory = gpu_->allocate(bytes);
-    std::erase_if(allocated_, [](const auto& entry) { return entry.second.expired(); });
-    allocated_[memory.get()] = memory;
+    check_address_.trust(memory);
     stream_->clear(memory.get(), bytes);
     stream_->synchronise();
     return memory;
@@ -204,26 +208,22 @@ class CudaExecutor final : public GpuExecutor {
         "on the GPU");
   }
 
-  /// Whether allocate() gave it. That spares a decoder's many carried tensors a question to the driver each.
-  bool is_own(const void* address) const {
-    const auto found = allocated_.find(address);
-    return found != allocated_.end() && !found->second.expired();
-  }
-
-  /// A kernel that followed a bad pointer would end the whole process's use of the GPU.
-  template <class Data>
-  void check_location(const TensorView<Data>& view) const {
-    if (view.location == Location::device && element_count(view.shape) > 0 && !is_own(view.data) &&
-        !gpu_->holds(view.data))
-      invalid("a tensor is said to be on the device, and {} is no address of the model's GPU",
-              static_cast<const void*>(view.data));
+  /// If the outputs cannot be had, it waits for the work that has begun, whose inputs the caller may then free.
+  void complete_during_run(const OutputPlaces& outputs, Stream& stream) {
+    try {
+      check_address_(outputs.all());
+    } catch (...) {
+      stream.synchronise();
+      flags_.take();
+      throw;
+    }
   }
 
   template <class Data>
   void copy_now(void* to, const void* from, const TensorView<Data>& view, CallerStream caller) {
     Stream& stream = stream_for(caller);
     if (stream.is_capturing()) refuse_capture();
-    check_location(view);
+    check_address_(view);
     stream.copy(to, from, element_count(view.shape) * size_of(view.type));
     stream.synchronise();
   }
@@ -306,12 +306,12 @@ class CudaExecutor final : public GpuExecutor {
   DeviceMemory control_;
   HostFlags flags_;
   Mailbox mailbox_;
+  AddressCheck check_address_;
   /// What settled work has raised, until wait().
   Flags unreported_;
   bool alarm_ = false;
   DeviceMemory memory_;
   std::int64_t capacity_ = 0;
-  std::unordered_map<const void*, std::weak_ptr<std::byte>> allocated_;
   Recent<std::shared_ptr<const CudaProgram>, std::shared_ptr<BoundProgram>> bound_{64};
   /// Callers' graphs point into their code, weights and memory.
   std::map<std::pair<ProgramPtr, const std::byte*>, std::shared_ptr<BoundProgram>> captured_;

@@ -101,7 +101,7 @@ class HostExecutor final : public GpuExecutor {
   }
 
   /// As on a GPU, the alarm of enqueued work is pending until the next wait().
-  bool run_in_place(const ProgramPtr& program, const InputViews& inputs, const OutputViews& outputs,
+  bool run_in_place(const ProgramPtr& program, const InputViews& inputs, const OutputPlaces& outputs,
                     CallerStream stream) override {
     if (!stream || std::ranges::any_of(schedule_of(program).tasks, &Task::runs_on_host) ||
         !SizedProgram::of(program)->program->takes_types_of(inputs))
@@ -109,7 +109,7 @@ class HostExecutor final : public GpuExecutor {
     std::vector<Tensor> tensors;
     for (const TensorView<const void>& input : inputs) tensors.push_back(fetch(input, stream));
     tensors = play(*SizedProgram::of(program), tensors, enqueued_);
-    for (std::size_t i = 0; i < tensors.size(); ++i) deliver(view_of(tensors[i]), outputs[i], stream);
+    for (std::size_t i = 0; i < tensors.size(); ++i) deliver(view_of(tensors[i]), outputs.all()[i], stream);
     return true;
   }
 

@@ -53,7 +53,7 @@ class RepairingExecutor final : public Executor {
   }
 
   /// Where it returns false, the caller goes through run().
-  bool run_in_place(const ProgramPtr& program, const InputViews& inputs, const OutputViews& outputs,
+  bool run_in_place(const ProgramPtr& program, const InputViews& inputs, const OutputPlaces& outputs,
                     CallerStream stream) override {
     if (!stream) {
       collect_flags();

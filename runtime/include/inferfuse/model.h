@@ -132,7 +132,7 @@ using InputViews = std::vector<TensorView<const void>>;
 /// In the order of Context::outputs(). They overlap neither each other nor an input.
 using OutputViews = std::vector<TensorView<void>>;
 
-/// Gives the memory for outputs of these shapes.
+/// Gives the memory for outputs of these shapes. Some of the run's work may be on its stream already.
 using OutputMaker = std::function<OutputViews(const std::vector<Shape>& shapes)>;
 
 /// The sizes from `least` to `most`, `step` apart.

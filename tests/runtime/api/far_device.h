@@ -22,13 +22,13 @@ class FarExecutor final : public Executor {
   }
 
   /// It declines every third time, as a GPU does after an overflow.
-  bool run_in_place(const ProgramPtr& program, const InputViews& inputs, const OutputViews& outputs,
+  bool run_in_place(const ProgramPtr& program, const InputViews& inputs, const OutputPlaces& outputs,
                     CallerStream stream) override {
     if (++runs_ % 3 == 0) return false;
     std::vector<Tensor> tensors;
     for (const TensorView<const void>& input : inputs) tensors.push_back(fetch(input, stream));
     const std::vector<Tensor> results = near_->run(program, tensors);
-    for (std::size_t i = 0; i < results.size(); ++i) deliver(view_of(results[i]), outputs[i], stream);
+    for (std::size_t i = 0; i < results.size(); ++i) deliver(view_of(results[i]), outputs.all()[i], stream);
     return true;
   }
 
