@@ -7,8 +7,8 @@ from pathlib import Path
 from matplotlib import pyplot, rcParams
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
-# The rows of race.py: a case without a precision, three times, and the speed-up.
-ROW = re.compile(r"^\| (\w+):(\d+) \|(?:[^|]*\|){3} ([\d.]+) \|", re.MULTILINE)
+# The rows of race.py: a case without a precision, times with their errors, and the speed-up.
+ROW = re.compile(r"^\| (\w+):(\d+) \|(?: [\d.]+ \(\S+\) \|)+ ([\d.]+) \|", re.MULTILINE)
 
 
 def main() -> None:
@@ -21,7 +21,7 @@ def main() -> None:
     axes.invert_yaxis()
     axes.margins(x=0.1, y=0.01)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.set_xlabel("Speed-up over the faster of PyTorch's two ways, in fp16")
+    axes.set_xlabel("Speed-up over PyTorch, in fp16 on an H100")
     figure.savefig(DOCS / "performance.svg", metadata={"Date": None, "Creator": None})
 
 
