@@ -48,8 +48,9 @@ bool embeds_tokens(const Node& node) {
   return table.size() == 2 && table[1] >= least_width && !element_count(node.input(1).sizes()).is(1);
 }
 
-/// Whether the result fits float16 about as well as the operands for which `fits` holds.
-bool expression_fits(const Expression& expression, const std::vector<bool>& operand_fits) {
+/// Whether the result fits float16 about as well as the operands that do. Integers of 8 bits count as such if they
+/// stand for a layer's results.
+bool expression_fits(const Expression& expression, const std::vector<bool>& operand_fits, bool bytes_fit = false) {
   const std::vector<Step>& steps = expression.steps();
   std::vector<bool> fits;
   for (const Step& step : steps) {
@@ -77,6 +78,9 @@ bool expression_fits(const Expression& expression, const std::vector<bool>& oper
       case max:
         fits.push_back(fits[a] && fits[b]);
         break;
+      case Primitive::cast:
+        fits.push_back(bytes_fit && is_8_bit(steps[a].type));
+        break;
       case neg:
       case Primitive::abs:
         fits.push_back(fits[a]);
@@ -89,21 +93,31 @@ bool expression_fits(const Expression& expression, const std::vector<bool>& oper
   return fits.back();
 }
 
-/// Whether it scales a quantised product's sums by constants, with any quantised residual and ReLU, and so gives what a
-/// product of floats would.
-bool dequantises_sums(const Node& node) {
+/// Whether the expression's result is 8-bit integers, less a number and times another. Narrowing would round those.
+bool ends_by_dequantising(const Expression& expression) {
+  const std::vector<Step>& steps = expression.steps();
+  const Step* step = &steps.back();
+  for (const Primitive primitive : {Primitive::mul, Primitive::sub}) {
+    if (step->primitive == primitive && steps[step->arguments[1]].primitive == Primitive::literal)
+      step = &steps[step->arguments[0]];
+  }
+  return step->primitive == Primitive::cast && is_8_bit(steps[step->arguments[0]].type);
+}
+
+/// Whether it scales a quantised product's sums by constants, and so gives what a product of floats would, and what it
+/// then does keeps that range.
+bool dequantises_sums(const Node& node, const std::set<Value>& fitting) {
   const auto* pointwise = node.as<Pointwise>();
   const auto is_sums = [](Value input) { return is_quantised_product(*input.node); };
-  const auto is_given = [&](Value input) {
-    return is_sums(input) || is_8_bit(input.element()) || input.constant() != nullptr;
-  };
-  const auto is_plain = [](const Step& step) {
-    using enum Primitive;
-    return std::ranges::count(std::array{operand, literal, cast, add, sub, mul, max}, step.primitive) > 0;
-  };
-  return pointwise != nullptr && std::ranges::any_of(node.inputs(), is_sums) &&
-         std::ranges::all_of(node.inputs(), is_given) && pointwise->expression.contains(Primitive::mul) &&
-         std::ranges::all_of(pointwise->expression.steps(), is_plain);
+  if (pointwise == nullptr || std::ranges::none_of(node.inputs(), is_sums)) return false;
+  std::vector<bool> inputs_fit;
+  for (const Value input : node.inputs()) {
+    inputs_fit.push_back(is_sums(input) || is_8_bit(input.element()) || input.constant() != nullptr ||
+                         fitting.contains(input));
+  }
+  const Expression& expression = pointwise->expression;
+  return expression.contains(Primitive::mul) && !ends_by_dequantising(expression) &&
+         expression_fits(expression, inputs_fit, true);
 }
 
 /// Whether the results of `node` fit float16, given which of its variable inputs do. Adds those that fit to the set.
@@ -116,7 +130,7 @@ void find_fitting_results(const Node& node, std::set<Value>& fitting) {
     for (const Node& member : fused->body->nodes()) {
       if (member.op()) find_fitting_results(member, inner);
       // Its epilogue scales the sums to those of the float product.
-      if (multiplies_float8(member) || dequantises_sums(member)) inner.insert(member.output());
+      if (multiplies_float8(member) || dequantises_sums(member, inner)) inner.insert(member.output());
     }
     for (const Value output : node.outputs()) {
       if (inner.contains(fused->body->outputs()[output.index])) fitting.insert(output);

@@ -41,7 +41,7 @@ SIZES = {
 # The suites after the first two patterns take a GPU if there is one.
 GPU_TEST = (
     r"OnGpu|OnTheGpu$|^(Overflow|Sites/|In16Bits/|HiddenKeys|OptionalInputs|RandomNumbers|Transformers"
-    r"|IntegerModels|NarrowModels|Loops\.GiveWhat)"
+    r"|IntegerModels|QuantisedPlans|NarrowModels|Loops\.GiveWhat)"
 )
 # An emulated GPU has no meaningful times, and runs none of NVIDIA's libraries, PyTorch or CuPy.
 NOT_EMULATED_STEPS = ["python", "alone"]

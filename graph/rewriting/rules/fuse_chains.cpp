@@ -87,6 +87,21 @@ Patch fuse_pool(const Site& site) {
   return fuse_if_supported(site, {conv, &site.root});
 }
 
+Patch fuse_image_prologue(const Site& site) {
+  if (!starts_with<Conv>(site.root) || site.absorb<Pointwise>(site.root.input(0)) == nullptr) return {};
+  return fuse_if_supported(site, {site.root.input(0).node, &site.root});
+}
+
+Patch quantise_beside_norm(const Site& site) {
+  if (site.root.as<Pointwise>() == nullptr || size_of(site.root.output().element()) > 1) return {};
+  for (const Value input : site.root.inputs()) {
+    const Node& norm = *input.node;
+    if (site.may_join(norm) && starts_with<Norm>(norm) && root_is_first_user(site, norm))
+      return fuse_if_supported(site, {&norm, &site.root});
+  }
+  return {};
+}
+
 Patch dequantise_in_reduction(const Site& site) {
   if (site.root.as<Reduce>() == nullptr || site.absorb<Pointwise>(site.root.input(0)) == nullptr) return {};
   const Node& widening = *site.root.input(0).node;
@@ -105,8 +120,10 @@ Patch fuse_gate(const Site& site) {
   for (const Value input : site.root.inputs()) {
     const Node* excite = link<Conv>(site, input);
     const Node* squeeze = link_before<Conv>(site, excite);
-    if (const Node* mean = link_before<Reduce>(site, squeeze))
-      return fuse_if_supported(site, {mean, squeeze, excite, &site.root});
+    // A mean of 8-bit integers starts with their conversion.
+    const Node* mean = link_before<Reduce>(site, squeeze);
+    if (mean == nullptr) mean = link_before<Pointwise>(site, squeeze);
+    if (mean != nullptr) return fuse_if_supported(site, {mean, squeeze, excite, &site.root});
   }
   return {};
 }

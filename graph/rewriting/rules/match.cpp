@@ -7,6 +7,7 @@
 #include "graph/operators/matmul.h"
 #include "graph/operators/pointwise.h"
 #include "graph/operators/product.h"
+#include "graph/operators/views.h"
 
 namespace inferfuse::rules {
 
@@ -39,6 +40,8 @@ bool is_inner_product(Value value) {
   return node.as<MatMul>() != nullptr && is_float_product(value) && node.input(1).constant() != nullptr &&
          node.input(1).rank() == 2;
 }
+
+bool is_reversible_view(const Node& node) { return node.as<Reshape>() != nullptr || node.as<Transpose>() != nullptr; }
 
 Value with_rank(Value value, std::int64_t rank) {
   Sizes shape = value.sizes();

@@ -11,6 +11,9 @@
 
 namespace inferfuse::rules {
 
+/// A kernel for a 1x1 convolution and the depthwise one after it moves so many channels at a time.
+constexpr std::int64_t expansion_channel_unit = 8;
+
 /// Whether the value comes from a Conv or a MatMul of floats.
 bool is_float_product(Value value);
 
@@ -41,6 +44,9 @@ const T* leading(const Node& node) {
 
 /// Whether the value is a matrix product with constant weights of rank 2.
 bool is_inner_product(Value value);
+
+/// Whether the node is a reshape or a transposition.
+bool is_reversible_view(const Node& node);
 
 /// `value` with leading axes of size 1 added.
 Value with_rank(Value value, std::int64_t rank);

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "graph/ir/build.h"
+#include "graph/numerics/quantised.h"
 #include "graph/operators/pointwise.h"
 #include "graph/operators/reduce.h"
 #include "graph/operators/resample.h"
@@ -12,13 +13,12 @@
 namespace inferfuse::rules {
 namespace {
 
-bool is_reversible_view(const Node& node) { return node.as<Reshape>() != nullptr || node.as<Transpose>() != nullptr; }
-
 /// Whether pointwise work on `value` could join its producer.
 bool is_joinable(const Site& site, Value value) {
   const Node& node = *value.node;
-  const bool is_total = node.as<Reduce>() != nullptr && element_count(value.sizes()).is(1);
-  return (is_float_product(value) || node.as<Pointwise>() != nullptr || node.as<Resample>() != nullptr || is_total) &&
+  const bool is_sums = is_float_product(value) || is_quantised_product(node);
+  return (is_sums || node.as<Pointwise>() != nullptr || node.as<Resample>() != nullptr ||
+          node.as<Reduce>() != nullptr) &&
          site.can_absorb(value);
 }
 

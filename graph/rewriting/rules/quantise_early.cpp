@@ -6,6 +6,7 @@
 #include "graph/numerics/quantised.h"
 #include "graph/operators/concat.h"
 #include "graph/operators/gather.h"
+#include "graph/operators/pool.h"
 #include "graph/operators/views.h"
 #include "graph/rewriting/rules/match_integers.h"
 #include "graph/rewriting/rules/rules.h"
@@ -80,7 +81,10 @@ Patch quantise_before_branches(const Site& site) {
   if (!site.options.fuse || x.element() != DataType::float32 || site.root.outputs().size() > 1) return {};
   Values found;
   int visits_left = 32;
-  if (!find_quantisations(x, found, visits_left) || found.size() < 2) return {};
+  if (!find_quantisations(x, found, visits_left)) return {};
+  // A single quantisation can be the epilogue of a pool, but that would read floats.
+  const bool is_pooled = site.root.as<Pointwise>() != nullptr && site.root.uses()[0].user->as<Pool>() != nullptr;
+  if (found.size() < (is_pooled ? 1 : 2)) return {};
   const std::optional<Quantising> q = match_quantising(found[0]);
   const auto is_alike = [&](Value integers) {
     const std::optional<Quantising> other = match_quantising(integers);

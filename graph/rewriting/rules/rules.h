@@ -32,6 +32,8 @@ Patch merge_quantised_siblings(const Site& site);
 Patch invert_scales(const Site& site);
 /// mean(d(x)), mean((d(x) - mean(d(x)))^2)  ->  formulas of the exact sums of x and of x^2
 Patch sum_integer_moments(const Site& site);
+/// mean(d(x))  ->  d(mean(x)), if others use d(x) too, so that no floats are stored
+Patch average_integers(const Site& site);
 /// d(x)  ->  float16(x - zero) * scale, if any user of x needs that, so that x is stored only once
 Patch share_in_float16(const Site& site);
 /// d(x) d(w)  ->  (x w) * scales
@@ -203,12 +205,16 @@ Patch fuse_products(const Site& site);
 Patch pair_products(const Site& site);
 /// pool(conv(x)), or pool(conv(f(x)))  ->  one kernel
 Patch fuse_pool(const Site& site);
+/// conv(f(x)), for an image x  ->  one kernel
+Patch fuse_image_prologue(const Site& site);
 /// f(norm(x)) w, or f(x) w, for one row x  ->  one kernel
 Patch fuse_prologue(const Site& site);
 /// f(x), g(y), ..., and the copy of a slice that is appended  ->  one kernel, if they are small and independent
 Patch share_launch(const Site& site);
 /// Such work on views of x w, for one row x, and the updates in place that take its results  ->  one kernel
 Patch fuse_row_pieces(const Site& site);
+/// norm(x), q(norm(x))  ->  one kernel that stores both
+Patch quantise_beside_norm(const Site& site);
 /// reduce(f(x)) for x of 8 bits  ->  one kernel, so that no floats are stored
 Patch dequantise_in_reduction(const Site& site);
 /// softmax(f(q k)) v  ->  one kernel

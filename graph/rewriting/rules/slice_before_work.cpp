@@ -2,6 +2,7 @@
 
 #include "graph/ir/build.h"
 #include "graph/numerics/quantised.h"
+#include "graph/operators/matmul.h"
 #include "graph/operators/norm.h"
 #include "graph/operators/pointwise.h"
 #include "graph/operators/views.h"
@@ -11,7 +12,11 @@
 namespace inferfuse::rules {
 namespace {
 
-bool multiplies_rows(Value value) { return is_inner_product(value) || multiplies_float8(*value.node); }
+bool multiplies_rows(Value value) {
+  const Node& node = *value.node;
+  return is_inner_product(value) ||
+         (is_quantised_product(node) && node.as<MatMul>() != nullptr && node.input(1).rank() == 2);
+}
 
 /// Whether each index of `axis` is computed from that index of the inputs alone.
 bool is_separable(Value value, std::int64_t axis) {
@@ -30,9 +35,9 @@ Patch slice_before_work(const Site& site) {
     return {};
 
   Values inputs = whole.node->inputs();
-  // The sums of 8-bit floats are scaled in their own kernel, so the slice must get past that too.
+  // A quantised product's sums are scaled in its own kernel, so the slice must get past that too.
   const auto keeps_all_sums = [&](Value x) {
-    return multiplies_float8(*x.node) &&
+    return is_quantised_product(*x.node) &&
            !(site.can_absorb(x) && x.sizes() == whole.sizes() && is_separable(x, part->axis));
   };
   if (std::ranges::any_of(inputs, keeps_all_sums)) return {};

@@ -1,4 +1,4 @@
-// A kernel for a 1x1 convolution and the depthwise one after it moves channels eight at a time.
+// Lets a 1x1 convolution and the depthwise one after it be one kernel, whatever their number of channels.
 #include <algorithm>
 #include <map>
 
@@ -11,8 +11,6 @@
 
 namespace inferfuse::rules {
 namespace {
-
-constexpr std::int64_t channel_unit = 8;
 
 /// The same work with the last of the `channels` repeated until there are `wider`. Null unless it is convolutions and
 /// pointwise nodes on one input. Unlike zeros, a real channel's values raise no alarm that the model would not.
@@ -38,7 +36,8 @@ std::shared_ptr<Graph> with_more_channels(const Graph& body, std::int64_t channe
         inputs.back() = result->add_constant(*pick(inputs.back(), axis, indices).constant());
     }
     const bool is_depthwise = conv != nullptr && conv->groups > 1;
-    copies[node.output()] = is_depthwise ? apply(Conv(conv->window, wider), inputs) : result->add(node.op(), inputs)[0];
+    copies[node.output()] =
+        is_depthwise ? apply(Conv(conv->window, wider, conv->quantised), inputs) : result->add(node.op(), inputs)[0];
   }
   result->set_outputs({copies.at(body.outputs()[0])});
   result->erase_unused();
@@ -49,17 +48,19 @@ std::shared_ptr<Graph> with_more_channels(const Graph& body, std::int64_t channe
 
 Patch widen_expansion(const Site& site) {
   const Conv* filter = leading<Conv>(site.root);
-  if (filter == nullptr || filter->quantised || !site.can_absorb(site.root.input(0))) return {};
+  if (filter == nullptr || !site.can_absorb(site.root.input(0))) return {};
   const Node& first = *site.root.input(0).node;
   const Conv* expansion = leading<Conv>(first);
   const std::int64_t channels = filter->groups;
-  if (channels < channel_unit || channels % channel_unit == 0 || expansion == nullptr || expansion->groups > 1 ||
-      site.root.input(0).sizes()[1] != channels || site.root.output().sizes()[1] != channels)
+  if (channels < expansion_channel_unit || channels % expansion_channel_unit == 0 || expansion == nullptr ||
+      expansion->groups > 1 || site.root.input(0).sizes()[1] != channels || site.root.output().sizes()[1] != channels)
     return {};
   const Region region = extract_region({&first, &site.root});
   const auto is_filter = [](const Node& node) { return node.as<Conv>() != nullptr; };
   if (std::ranges::count_if(region.body->nodes(), is_filter) != 2) return {};
-  const std::shared_ptr<Graph> body = with_more_channels(*region.body, channels, round_up(channels, channel_unit));
+  // The next product needs pixels that are 16 bytes apart.
+  const std::int64_t unit = expansion_channel_unit * (size_of(site.root.output().element()) == 1 ? 2 : 1);
+  const std::shared_ptr<Graph> body = with_more_channels(*region.body, channels, round_up(channels, unit));
   if (body == nullptr || !site.has_kernel(*body)) return {};
   Slice real_channels(1, 0, channels);
   real_channels.drops_repeats = true;

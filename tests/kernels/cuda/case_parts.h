@@ -53,9 +53,10 @@ inline Value quantised_conv(TestGraph& t, Value x, std::int64_t filters, const W
 
 // product_cases.cpp
 std::vector<KernelCase> tensor_core_cases();
-std::vector<KernelCase> quantised_cases();
 std::vector<KernelCase> mma_cases();
 std::vector<KernelCase> tiled_cases();
+// quantised_cases.cpp
+std::vector<KernelCase> quantised_cases();
 // attention_cases.cpp
 std::vector<KernelCase> attention_cases();
 // fused_cases.cpp

@@ -1,10 +1,9 @@
-// The kernel cases of single convolutions and matrix products, also quantised ones.
+// The kernel cases of single convolutions and matrix products.
 
 #include <cmath>
 #include <numbers>
 
 #include "graph/operators/conv.h"
-#include "graph/operators/reduce.h"
 #include "graph/tensors/element.h"
 #include "tests/kernels/cuda/case_parts.h"
 
@@ -81,85 +80,6 @@ std::vector<KernelCase> tensor_core_cases() {
        }},
       {"matmul_broadcast_batch", family, bf16,
        [](T& t) { return Values{matmul(t.input({2, 1, 33, 17}), t.weights({3, 17, 9}))}; }},
-  };
-}
-
-std::vector<KernelCase> quantised_cases() {
-  using enum DataType;
-  return {
-      {"quantised_block", "tensor_core", fp32,
-       [](T& t) {
-         const Value x = quantised(t.channels_last_input({3, 160, 11, 13}) * 40, 0.25, int8, -128);
-         const Value narrow = quantised(quantised_conv(t, x, 48, square(3, 1, 1)), 8, int8, 3);
-         const Value wide = quantised(quantised_conv(t, narrow, 160, square(1)), 32, int8, -7);
-         const Value sum = quantised(wide + x, 8, uint8, 0);
-         return inner(quantised_conv(t, sum, 24, square(1, 2)));
-       }},
-      {"quantised_shortcut", "tensor_core", fp32,
-       [](T& t) {
-         const Value scales = pow(2, t.weights({96, 1, 1, 1}));
-         const auto path = [&](const Shape& shape, const Window& window) {
-           const Value weights = t.weights({96, shape[1], window[0].size, window[1].size}, int8);
-           return t.biased(apply(Conv(window), {bytes(t, shape, uint8, 0), cast(weights, float32) * scales}));
-         };
-         const Value y = path({2, 160, 21, 17}, square(1, 2));
-         return inner(codes(relu(y + path({2, 48, 11, 9}, square(3, 1, 1))), 8, uint8, 0));
-       }},
-      {"quantised_residuals", "tensor_core", fp32,
-       [](T& t) {
-         const Value x = bytes(t, {2, 64, 9, 11}, uint8, 0);
-         const auto sum = [&](DataType type, double zero) {
-           return quantised_conv(t, x, 128, square(1)) + bytes(t, {2, 128, 9, 11}, type, zero);
-         };
-         return Values{inner(codes(relu(sum(uint8, 0)), 2, uint8, 0))[0],
-                       inner(codes(relu(sum(int8, -5)), 2, int8, 0))[0],
-                       inner(codes(min(relu(sum(int8, 0)), 96), 0.5, uint8, 7))[0]};
-       }},
-      {"quantised_with_scales_that_stay", "tensor_core", fp32,
-       [](T& t) {
-         const auto product = [&] { return quantised_conv(t, bytes(t, {1, 32, 9, 7}, int8, 0), 21, square(1)); };
-         const Value y = product();
-         return Values{codes(relu(product()), -2, uint8, 0), codes(max(y, y * 0.25), 2, int8, -3),
-                       codes(abs(product()), 0x1p-50, uint8, 0)};
-       }},
-      {"quantised_padded_zero_point", "depthwise", fp32,
-       [](T& t) {
-         const Value x = quantised(t.channels_last_input({2, 24, 9, 9}) * 40, 0.5, uint8, 77);
-         const Value y = quantised(quantised_conv(t, x, 40, square(3, 2, 1)), 16, int8, 5);
-         return inner(quantised(quantised_conv(t, y, 40, square(3, 1, 1), 40), 32, int8, 1));
-       }},
-      {"quantised_inner_product", "tensor_core", fp16,
-       [](T& t) {
-         const Value x = quantised(t.input({2, 35, 300}) * 50, 1, uint8, 128);
-         return Values{matmul(x, transpose(t.quantised_weights({52, 300}, 0), {1, 0}))};
-       }},
-      {"quantised_expansion_beyond_float16", "window", fp32,
-       [](T& t) {
-         const Value x = quantised(t.channels_last_input({1, 4, 9, 9}) * 64000, 1024, int8, 0);
-         return inner(t.conv(relu(quantised_conv(t, x, 24, square(1))), 24, square(3, 1, 1), 24));
-       }},
-      {"quantised_mean", "reduce", fp32,
-       [](T& t) {
-         const Value x = quantised(t.channels_last_input({3, 40, 4, 8}) * 40, 0.5, int8, 3);
-         return Values{apply(Reduce(Reduce::Kind::mean, {2, 3}), {x}) * 2};
-       }},
-      {"quantised_signed_pool", "stem", fp32,
-       [](T& t) {
-         const Value x = quantised(t.input({1, 3, 21, 20}) * 30, 0.5, int8, -1);
-         const Value y = quantised(quantised_conv(t, x, 16, square(3, 1, 1)), 4, int8, 6);
-         return inner(quantised_conv(t, quantised(max_pool(y, square(2, 2)), 4, int8, 6), 16, square(1)));
-       }},
-      {"quantised_signed_stem", "sliding_stem", fp16,
-       [](T& t) {
-         const Value y = t.biased(t.conv(t.input({2, 3, 37, 40}) * 8, 32, square(7, 2, 3)));
-         return inner(max_pool(codes(y - 64, 2, int8, 5), square(3, 2, 1)));
-       }},
-      {"quantised_stem", "sliding_stem", fp32,
-       [](T& t) {
-         const Value x = quantised(t.input({2, 3, 37, 40}) * 30, 0.5, int8, -1);
-         const Value y = quantised(quantised_conv(t, x, 32, square(7, 2, 3)), 4, int8, -128);
-         return inner(quantised_conv(t, quantised(max_pool(y, square(3, 2, 1)), 4, int8, -128), 16, square(1)));
-       }},
   };
 }
 

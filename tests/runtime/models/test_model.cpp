@@ -40,6 +40,18 @@ TestModel::Name TestModel::integers(const Shape& values) {
   return initializer(make_integers({std::ssize(values)}, values));
 }
 
+cuda::Target TestModel::hopper(Precision precision) const {
+  cuda::Target target = cuda::hopper(precision == Precision::fp16 ? DataType::float16 : DataType::float32);
+  target.hides_sizes = has_free_sizes;
+  return target;
+}
+
+std::vector<std::string> TestModel::launches(Precision precision) const {
+  const TemporaryModel file = save();
+  const Stage stage = OnnxModel(file.path()).lower(types_of(inputs_));
+  return operations(cuda::plan(*stage.graph, hopper(precision)));
+}
+
 cuda::Schedule TestModel::expect_right_everywhere(double tolerance, Precision precision) const {
   const TemporaryModel file = save();
   const Stage stage = OnnxModel(file.path()).lower(types_of(inputs_));
@@ -59,8 +71,7 @@ cuda::Schedule TestModel::expect_right_everywhere(double tolerance, Precision pr
         << (kernels == KernelSet::own ? "with all kernels" : "with the portable kernels");
   }
 
-  cuda::Target target = cuda::hopper(precision == Precision::fp16 ? DataType::float16 : DataType::float32);
-  target.hides_sizes = has_free_sizes;
+  const cuda::Target target = hopper(precision);
   cuda::Schedule schedule = cuda::plan(*stage.graph, target);
   if (!gpu && cuda::why_no_compiler().empty()) cuda::expect_compiles(schedule, target, 1);
   return schedule;

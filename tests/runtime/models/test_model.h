@@ -26,11 +26,15 @@ class TestModel : public OnnxBuilder {
   /// Compares the reference evaluation with the CPU's results, and with a GPU's without fallback. Where there is no
   /// GPU, its plan is played on the host and its kernels are compiled. Returns the schedule for an H100.
   cuda::Schedule expect_right_everywhere(double tolerance, Precision precision = Precision::fp32) const;
+  /// The operators of each launch in that schedule, without running anything.
+  std::vector<std::string> launches(Precision precision) const;
 
   /// Whether later inputs leave their sizes open, so that kernels take them as arguments.
   bool has_free_sizes = false;
 
  private:
+  cuda::Target hopper(Precision precision) const;
+
   std::mt19937 random_{1};
   std::vector<Tensor> inputs_;
 };

@@ -56,7 +56,7 @@ std::string decline(const Graph& body, const Target& target) {
   const Node& expansion = *layers.expansion.anchor;
   if (expansion.as<Conv>()->groups > 1 || expansion.as<Conv>()->window != Window(2) ||
       expansion.input(1).constant() == nullptr || !layers.expansion.has_per_channel_epilogue() ||
-      layers.expansion.result().sized_type() != expansion.output().sized_type()) {
+      layers.expansion.result().sizes() != expansion.output().sizes()) {
     return "not a plain 1x1 convolution";
   }
   const std::int64_t depth = layers.input().sizes()[1].pin();

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "graph/numerics/quantised.h"
 #include "graph/operators/conv.h"
+#include "graph/operators/pointwise.h"
 #include "graph/operators/reduce.h"
 #include "kernels/cuda/codegen/writer.h"
 #include "kernels/cuda/families/families.h"
@@ -14,13 +16,16 @@ constexpr std::int64_t max_threads = 512;
 constexpr std::int64_t max_parts = 8;
 
 struct Gate {
-  const Node* mean = nullptr;
+  /// Converts an image of 8 bits, if it is one.
+  const Node* widening = nullptr;
+  Anchored mean;
   Anchored squeeze;
   Anchored excite;
   /// The excitation's result is its anchor.
   Anchored scale;
 
-  Value image() const { return mean->input(0); }
+  Value image() const { return mean.anchor->input(0); }
+  Value stored_image() const { return widening != nullptr ? widening->input(0) : image(); }
   std::int64_t channels() const { return image().sizes()[1].pin(); }
   std::int64_t squeezed() const { return squeeze.result().sizes()[1].pin(); }
   std::int64_t share(std::int64_t parts) const { return round_up(ceil_div(channels(), parts), 8); }
@@ -28,12 +33,15 @@ struct Gate {
 
 Gate match_gate(const Graph& body) {
   BodyReader reader(body);
-  Gate gate{reader.take<Reduce>(), with_epilogue(reader, reader.take<Conv>()),
-            with_epilogue(reader, reader.take<Conv>())};
-  if (gate.mean == nullptr || !gate.excite) return {};
+  Gate gate{reader.take<Pointwise>(), with_epilogue(reader, reader.take<Reduce>()),
+            with_epilogue(reader, reader.take<Conv>()), with_epilogue(reader, reader.take<Conv>())};
+  if (!gate.mean || !gate.excite) return {};
+  if (gate.widening != nullptr && (gate.image().node != gate.widening || !is_unary(*gate.widening, Primitive::cast) ||
+                                   !is_8_bit(gate.stored_image().element()) || gate.widening->uses().size() > 1))
+    return {};
   gate.scale = with_epilogue(reader, gate.excite.result().node);
   const bool chained =
-      gate.squeeze.anchor->input(0) == gate.mean->output() && gate.excite.anchor->input(0) == gate.squeeze.result();
+      gate.squeeze.anchor->input(0) == gate.mean.result() && gate.excite.anchor->input(0) == gate.squeeze.result();
   return chained && gate.scale.pointwise != nullptr && reader.finished() && body.outputs().size() == 1 ? gate : Gate{};
 }
 
@@ -55,19 +63,21 @@ bool fits(const Gate& gate, std::int64_t parts, std::int64_t threads, const Targ
 
 std::string decline(const Graph& body, const Target& target) {
   const Gate gate = match_gate(body);
-  if (gate.mean == nullptr) return std::string(other_operators);
+  if (!gate.mean) return std::string(other_operators);
 
   if (!target.is_hopper()) return "needs Hopper";
-  const Reduce& mean = *gate.mean->as<Reduce>();
+  const Reduce& mean = *gate.mean.anchor->as<Reduce>();
   if (mean.kind != Reduce::Kind::mean || gate.image().rank() != 4 || mean.axes != Axes{2, 3})
     return "another reduction";
+  if (gate.mean.pointwise != nullptr && gate.mean.pointwise->inputs().size() > 1) return "the means have an operand";
   for (const Anchored& layer : {gate.squeeze, gate.excite}) {
     const Conv& conv = *layer.anchor->as<Conv>();
     const bool is_dense = conv.groups == 1 && conv.window == Window(2) && layer.anchor->input(1).constant() != nullptr;
-    if (!is_dense || !layer.has_per_channel_epilogue() || layer.result().element() != gate.image().element())
-      return "not a plain dense layer";
+    // Whole numbers of 8 bits lose nothing in the weights' type, nor on their way between the layers.
+    const bool keeps_type = conv.quantised || layer.anchor->output().element() == gate.image().element();
+    if (!is_dense || !keeps_type || !layer.has_per_channel_epilogue()) return "not a plain dense layer";
   }
-  const Sizes& means = gate.mean->output().sizes();
+  const Sizes& means = gate.mean.result().sizes();
   const Sizes& scaled = gate.scale.result().sizes();
   if (gate.excite.result().sizes() != means || scaled.size() != 4 || scaled[0] != means[0] || scaled[1] != means[1])
     return "the shapes differ";
@@ -108,10 +118,11 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
       writer.constant("channels", gate.channels());
       writer.constant("squeezed", gate.squeezed());
       writer.constant("parts", parts);
-      writer.type("Input", writer.access(problem.operand(gate.image()), pixels));
+      writer.type("Input", writer.access(problem.operand(gate.stored_image()), pixels));
       writer.type("SqueezeWeights", writer.access(problem.operand(gate.squeeze.anchor->input(1)), pixels));
       writer.type("ExciteWeights",
                   writer.access(problem.operand(gate.excite.anchor->input(1)), MatrixAxes::along({0}, 4)));
+      writer.epilogue(Epilogue::inner(problem, gate.mean, DataType::float32), pixels, "MeanEpilogue");
       writer.epilogue(Epilogue::inner(problem, gate.squeeze, DataType::float32), pixels, "SqueezeEpilogue");
       writer.epilogue(Epilogue::inner(problem, gate.excite, DataType::float32), pixels, "ExciteEpilogue");
       writer.epilogue(Epilogue(problem, gate.scale), pixels);
@@ -125,6 +136,6 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
 
 }  // namespace
 
-const Family family{"gate", decline, wish, candidates};
+const Family family{"gate", decline, wish, candidates, true};
 
 }  // namespace inferfuse::cuda::gate

@@ -85,7 +85,8 @@ struct GateKernel {
     if (threadIdx.x < own_channels()) {
       float sum = 0;
       for (const auto& part : shared.part_sums) sum += part[threadIdx.x];
-      shared.means[threadIdx.x / vector][threadIdx.x % vector] = sum / int(P::pixels);
+      shared.means[threadIdx.x / vector][threadIdx.x % vector] =
+          P::MeanEpilogue::apply(splat<1>(sum / int(P::pixels)))[0];
     }
     __syncthreads();
   }

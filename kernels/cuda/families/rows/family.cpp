@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "graph/operators/norm.h"
+#include "graph/operators/pointwise.h"
 #include "graph/operators/softmax.h"
 #include "kernels/cuda/codegen/writer.h"
 #include "kernels/cuda/families/families.h"
@@ -20,17 +21,38 @@ struct Share {
   std::int64_t turns;
 };
 
-Anchored match_either(const Graph& body) { return match<Softmax>(body) ? match<Softmax>(body) : match<Norm>(body); }
+struct Rows {
+  Anchored nodes;
+  /// Pointwise work on their result that gives a second output, such as its quantisation. May be null.
+  const Node* second = nullptr;
+};
+
+Rows match_rows(const Graph& body) {
+  BodyReader reader(body);
+  const Node* softmax = reader.take<Softmax>();
+  Rows rows{{softmax != nullptr ? softmax : reader.take<Norm>()}};
+  if (!rows.nodes) return {};
+  if (body.outputs()[0] != rows.nodes.result()) rows.nodes.pointwise = reader.take<Pointwise>();
+  rows.second = reader.take<Pointwise>();
+  const Value first = rows.nodes.result();
+  if (!reader.finished()) return {};
+  if (rows.second == nullptr) return body.outputs() == Values{first} ? rows : Rows{};
+  const auto is_at_hand = [&](Value x) { return x == first || !x.node->op(); };
+  const bool follows = body.outputs() == Values{first, rows.second->output()} &&
+                       rows.second->output().sizes() == first.sizes() &&
+                       std::ranges::all_of(rows.second->inputs(), is_at_hand);
+  return follows ? rows : Rows{};
+}
 
 std::string decline(const Graph& body, const Target& /*target*/) {
-  const Anchored nodes = match_either(body);
+  const Anchored nodes = match_rows(body).nodes;
   if (!nodes) return std::string(other_operators);
   const auto* norm = nodes.anchor->as<Norm>();
   return norm != nullptr && !std::isfinite(norm->epsilon) ? "epsilon is not finite" : "";
 }
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
-  const Anchored nodes = match_either(problem.body);
+  const auto [nodes, second] = match_rows(problem.body);
   const auto* softmax = nodes.anchor->as<Softmax>();
   const auto* norm = nodes.anchor->as<Norm>();
   const Operand& input = problem.operand(nodes.anchor->input(0));
@@ -77,6 +99,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.limit_runs(vector);
     writer.type("Input", writer.access(input, axes));
     writer.epilogue(Epilogue(problem, nodes), axes);
+    if (second != nullptr) writer.epilogue(Epilogue(problem, {nodes.result().node, second}, 1), axes, "SecondEpilogue");
     const std::int64_t threads = team > warp_size ? team : 4 * warp_size;
     kernels.push_back(writer.finish(variant, {ceil_div(rows, threads / team * turns), threads}));
   }

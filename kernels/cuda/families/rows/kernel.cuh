@@ -105,6 +105,11 @@ struct RowsKernel {
   static constexpr int teams = P::threads / P::team;
   static constexpr bool holds_constants = Part::pieces * P::vector <= 32;
 
+  static __forceinline__ void store(const auto& arguments, int row, int column, const auto& results) {
+    Epilogue::Output::store(arguments, row, column, results);
+    if constexpr (requires { typename P::SecondEpilogue; }) P::SecondEpilogue::finish(arguments, row, column, results);
+  }
+
   static __forceinline__ void run(const auto& arguments) {
     const int block = arguments.backwards ? P::blocks - 1 - blockIdx.x : blockIdx.x;
     const auto row_at = [&](int turn) -> int { return (block * P::turns + turn) * teams + threadIdx.x / P::team; };
@@ -128,9 +133,9 @@ struct RowsKernel {
 #pragma unroll
         for (int i = 0; i < P::vector; ++i) values[i] = transform(values[i]);
         if constexpr (holds_constants) {
-          Epilogue::Output::store(arguments, row, column, epilogues[piece].evaluate(arguments, row, values));
+          store(arguments, row, column, epilogues[piece].evaluate(arguments, row, values));
         } else {
-          Epilogue::finish(arguments, row, column, values);
+          store(arguments, row, column, Epilogue::evaluate(arguments, row, column, values));
         }
       });
     }

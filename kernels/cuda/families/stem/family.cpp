@@ -1,10 +1,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 
 #include "graph/ir/build.h"
 #include "graph/operators/conv.h"
 #include "graph/operators/pad.h"
+#include "graph/operators/pointwise.h"
 #include "graph/operators/pool.h"
 #include "graph/tensors/element.h"
 #include "kernels/cuda/codegen/hopper/limits.h"
@@ -22,9 +24,12 @@ constexpr std::int64_t max_filters = 128;
 constexpr std::int64_t max_wide_filters = 96;
 
 struct Stem {
+  /// Works on each element of the image as it is loaded. May be null.
+  const Node* on_load = nullptr;
   Anchored conv;
   const Node* pool = nullptr;
 
+  Value stored_image() const { return (on_load != nullptr ? on_load : conv.anchor)->input(0); }
   const Window& window() const { return conv.anchor->as<Conv>()->window; }
   /// Without a pool, the window of one pixel.
   Window pool_window() const { return pool != nullptr ? pool->as<Pool>()->window : Window(2); }
@@ -48,9 +53,16 @@ struct Tiling {
 
 Stem match_stem(const Graph& body) {
   BodyReader reader(body);
-  const Anchored conv = with_epilogue(reader, reader.take<Conv>());
-  const Stem stem{conv, reader.take<Pool>()};
-  return reader.finished() && body.outputs().size() == 1 ? stem : Stem{};
+  const Stem stem{reader.take<Pointwise>(), with_epilogue(reader, reader.take<Conv>()), reader.take<Pool>()};
+  if (!stem.conv || !reader.finished() || body.outputs().size() != 1) return {};
+  return stem.on_load == nullptr || stem.conv.anchor->input(0).node == stem.on_load ? stem : Stem{};
+}
+
+/// The padding is loaded as zeros, and goes through that work too.
+bool fits_load(const Node& work) {
+  const DataType stored = work.input(0).element();
+  return work.inputs().size() == 1 && work.uses().size() == 1 && size_of(stored) <= 4 &&
+         to_doubles(work.op()->evaluate(std::array{Tensor(stored, {})})[0])[0] == 0;
 }
 
 std::string decline(const Graph& body, const Target& target) {
@@ -62,6 +74,7 @@ std::string decline(const Graph& body, const Target& target) {
   if (!target.is_hopper() || !(is_wide || is_short_floating(stem.element(target)))) return "needs Hopper and floats";
   if (input.rank() != 4 || input.sizes()[1] > pixel_channels || stem.conv.anchor->as<Conv>()->groups > 1)
     return "not an image";
+  if (stem.on_load != nullptr && !fits_load(*stem.on_load)) return "the work on the image";
   if (stem.conv.anchor->input(1).constant() == nullptr) return "the weights are not constant";
   if (stem.filters() % (size_of(stem.conv.result().element()) == 1 ? 16 : 8) != 0 ||
       stem.filters() > (is_wide ? max_wide_filters : max_filters))
@@ -184,7 +197,9 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.type("Element", device_type(element));
     writer.type("Conv", writer.geometry(stem.window(), conv.input(0).sizes()));
     writer.type("Pool", writer.geometry(stem.pool_window(), conv.output().sizes()));
-    writer.type("Input", writer.access(problem.operand(conv.input(0)), MatrixAxes::pixels(4)));
+    writer.type("Input", writer.access(problem.operand(stem.stored_image()), MatrixAxes::pixels(4)));
+    writer.epilogue(Epilogue::inner(problem, {stem.stored_image().node, stem.on_load}, element), MatrixAxes::pixels(4),
+                    "OnLoad");
     for (const Operand& term : terms) writer.map({term, tile_filters, step_bytes / size_of(element)});
     Epilogue epilogue(problem, stem.conv);
     // Operands of 16 bits move a result further than the inverse of a scale does.

@@ -2,7 +2,7 @@
 // and the max-pool that may follow. Nothing in between touches global memory.
 //
 // For each tile of the output, a block
-//   1. converts the input pixels under it into shared memory, four channels each;
+//   1. converts or quantises the input pixels under it into shared memory, four channels each;
 //   2. multiplies on the tensor cores, where a thread's operand is one whole pixel, so four taps make one product (two
 //   in float32);
 //   3. leaves the finished convolution in shared memory, and pools from there.
@@ -87,7 +87,8 @@ struct StemKernel<P, List<Operands...>> {
     for (int i = 0; i < pixels_per_thread; ++i) {
       Vector<float, 4> pixel{};
 #pragma unroll
-      for (int channel = 0; channel < P::channels; ++channel) pixel[channel] = pixels[i][channel].value();
+      for (int channel = 0; channel < P::channels; ++channel)
+        pixel[channel] = P::OnLoad::apply(splat<1>(pixels[i][channel].value()))[0];
       const int index = i * P::threads + threadIdx.x;
       if (index < input_pixels) shared.input[index] = bit_cast<PixelBits>(narrow<Element>(arguments, pixel));
     }

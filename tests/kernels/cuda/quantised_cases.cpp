@@ -1,0 +1,135 @@
+// The kernel cases of models in 8-bit integers.
+
+#include "graph/operators/norm.h"
+#include "graph/operators/reduce.h"
+#include "tests/kernels/cuda/case_parts.h"
+
+namespace inferfuse::cuda {
+namespace {
+
+using enum Arithmetic;
+using T = TestGraph;
+
+Values quantised_expansion(T& t, std::int64_t channels, std::int64_t wide) {
+  using enum DataType;
+  const Value x = quantised(t.channels_last_input({2, channels, 9, 11}) * 40, 0.5, int8, 7);
+  const Value y = quantised(quantised_conv(t, x, wide, square(1)), 16, int8, -20);
+  return inner(codes(quantised_conv(t, y, wide, square(3, 1, 1), wide), 64, int8, 1));
+}
+
+/// Squeeze-and-excite. The number of pixels must be a power of two, for the means to be exact.
+Values quantised_gate(T& t, Value x, std::int64_t squeezed) {
+  using enum DataType;
+  const Value means = quantised(apply(Reduce(Reduce::Kind::mean, {2, 3}), {x}), 0.125, int8, 3);
+  const Value hidden = quantised(relu(quantised_conv(t, means, squeezed, square(1))), 0.5, uint8, 0);
+  const Value gates = quantised(quantised_conv(t, hidden, x.shape()[1], square(1)) * 0x1p-8, 0x1p-6, int8, -2);
+  return inner(codes(x * gates, 0.25, int8, 5));
+}
+
+/// Each row has as many ones as minus ones, so its norm is exact.
+Values norm_and_its_codes(T& t, const Shape& shape) {
+  using enum DataType;
+  std::vector<double> signs(element_count(shape));
+  for (std::size_t i = 0; i < signs.size(); i += 2) signs[i + 1] = -(signs[i] = t.between(0, 1) == 0 ? 1 : -1);
+  const Value x = t.input(make_tensor(float32, shape, signs));
+  const auto per_column = [&] { return t.weights({shape.back()}); };
+  const Value y = apply(Norm({x.rank() - 1}, 0), {x}) * per_column() + per_column();
+  return {y, codes(y * per_column(), 0.25, uint8, 100)};
+}
+
+}  // namespace
+
+std::vector<KernelCase> quantised_cases() {
+  using enum DataType;
+  return {
+      {"quantised_block", "tensor_core", fp32,
+       [](T& t) {
+         const Value x = quantised(t.channels_last_input({3, 160, 11, 13}) * 40, 0.25, int8, -128);
+         const Value narrow = quantised(quantised_conv(t, x, 48, square(3, 1, 1)), 8, int8, 3);
+         const Value wide = quantised(quantised_conv(t, narrow, 160, square(1)), 32, int8, -7);
+         const Value sum = quantised(wide + x, 8, uint8, 0);
+         return inner(quantised_conv(t, sum, 24, square(1, 2)));
+       }},
+      {"quantised_shortcut", "tensor_core", fp32,
+       [](T& t) {
+         const Value scales = pow(2, t.weights({96, 1, 1, 1}));
+         const auto path = [&](const Shape& shape, const Window& window) {
+           const Value weights = t.weights({96, shape[1], window[0].size, window[1].size}, int8);
+           return t.biased(apply(Conv(window), {bytes(t, shape, uint8, 0), cast(weights, float32) * scales}));
+         };
+         const Value y = path({2, 160, 21, 17}, square(1, 2));
+         return inner(codes(relu(y + path({2, 48, 11, 9}, square(3, 1, 1))), 8, uint8, 0));
+       }},
+      {"quantised_residuals", "tensor_core", fp32,
+       [](T& t) {
+         const Value x = bytes(t, {2, 64, 9, 11}, uint8, 0);
+         const auto sum = [&](DataType type, double zero) {
+           return quantised_conv(t, x, 128, square(1)) + bytes(t, {2, 128, 9, 11}, type, zero);
+         };
+         return Values{inner(codes(relu(sum(uint8, 0)), 2, uint8, 0))[0],
+                       inner(codes(relu(sum(int8, -5)), 2, int8, 0))[0],
+                       inner(codes(min(relu(sum(int8, 0)), 96), 0.5, uint8, 7))[0]};
+       }},
+      {"quantised_with_scales_that_stay", "tensor_core", fp32,
+       [](T& t) {
+         const auto product = [&] { return quantised_conv(t, bytes(t, {1, 32, 9, 7}, int8, 0), 21, square(1)); };
+         const Value y = product();
+         return Values{codes(relu(product()), -2, uint8, 0), codes(max(y, y * 0.25), 2, int8, -3),
+                       codes(abs(product()), 0x1p-50, uint8, 0)};
+       }},
+      {"quantised_padded_zero_point", "depthwise", fp32,
+       [](T& t) {
+         const Value x = quantised(t.channels_last_input({2, 24, 9, 9}) * 40, 0.5, uint8, 77);
+         const Value y = quantised(quantised_conv(t, x, 40, square(3, 2, 1)), 16, int8, 5);
+         return inner(quantised(quantised_conv(t, y, 40, square(3, 1, 1), 40), 32, int8, 1));
+       }},
+      {"quantised_inner_product", "tensor_core", fp16,
+       [](T& t) {
+         const Value x = quantised(t.input({2, 35, 300}) * 50, 1, uint8, 128);
+         return Values{matmul(x, transpose(t.quantised_weights({52, 300}, 0), {1, 0}))};
+       }},
+      {"quantised_expansion_beyond_float16", "window", fp32,
+       [](T& t) {
+         const Value x = quantised(t.channels_last_input({1, 4, 9, 9}) * 64000, 1024, int8, 0);
+         return inner(t.conv(relu(quantised_conv(t, x, 24, square(1))), 24, square(3, 1, 1), 24));
+       }},
+      {"quantised_mean", "reduce", fp32,
+       [](T& t) {
+         const Value x = quantised(t.channels_last_input({3, 40, 4, 8}) * 40, 0.5, int8, 3);
+         return Values{apply(Reduce(Reduce::Kind::mean, {2, 3}), {x}) * 2};
+       }},
+      {"quantised_signed_pool", "stem", fp32,
+       [](T& t) {
+         const Value x = quantised(t.input({1, 3, 21, 20}) * 30, 0.5, int8, -1);
+         const Value y = quantised(quantised_conv(t, x, 16, square(3, 1, 1)), 4, int8, 6);
+         return inner(quantised_conv(t, quantised(max_pool(y, square(2, 2)), 4, int8, 6), 16, square(1)));
+       }},
+      {"quantised_signed_stem", "sliding_stem", fp16,
+       [](T& t) {
+         const Value y = t.biased(t.conv(t.input({2, 3, 37, 40}) * 8, 32, square(7, 2, 3)));
+         return inner(max_pool(codes(y - 64, 2, int8, 5), square(3, 2, 1)));
+       }},
+      {"quantised_stem", "sliding_stem", fp32,
+       [](T& t) {
+         const Value x = quantised(t.input({2, 3, 37, 40}) * 30, 0.5, int8, -1);
+         const Value y = quantised(quantised_conv(t, x, 32, square(7, 2, 3)), 4, int8, -128);
+         return inner(quantised_conv(t, quantised(max_pool(y, square(3, 2, 1)), 4, int8, -128), 16, square(1)));
+       }},
+      {"quantised_image", "stem", fp16,
+       [](T& t) {
+         const Value x = quantised(t.input({2, 3, 21, 20}) * 30.25, 0.5, int8, 9);
+         return inner(codes(quantised_conv(t, x, 32, square(3, 2, 1)), 8, int8, 6));
+       }},
+      {"scaled_image_of_bytes", "stem", fp32,
+       [](T& t) { return inner(t.conv(bytes(t, {2, 3, 9, 20}, uint8, 0), 24, square(3, 1, 1))); }},
+      {"quantised_expansion", "depthwise", fp32, [](T& t) { return quantised_expansion(t, 24, 72); }},
+      {"quantised_expansion_of_odd_channels", "depthwise", fp16, [](T& t) { return quantised_expansion(t, 20, 36); }},
+      {"quantised_gate", "gate", fp16, [](T& t) { return quantised_gate(t, bytes(t, {3, 40, 4, 8}, int8, -9), 10); }},
+      {"quantised_gate_of_floats", "gate", fp32,
+       [](T& t) { return quantised_gate(t, t.channels_last_input({2, 136, 16, 16}) * 8, 4); }},
+      {"norm_with_its_quantisation", "rows", fp32, [](T& t) { return norm_and_its_codes(t, {3, 5, 72}); }},
+      {"long_norm_with_its_quantisation", "rows", fp32, [](T& t) { return norm_and_its_codes(t, {2, 40000}); }},
+  };
+}
+
+}  // namespace inferfuse::cuda

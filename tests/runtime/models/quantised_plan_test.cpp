@@ -1,0 +1,149 @@
+// Common blocks as other quantisers write them, with every result rounded to 8 bits. Each must be exact, and take no
+// more launches on Hopper than the same block in floats.
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <utility>
+
+#include "tests/fixtures/gpu/gpu_harness.h"
+#include "tests/runtime/models/test_model.h"
+
+namespace inferfuse {
+namespace {
+
+/// The same seed gives the same layers, with or without the quantiser's nodes. All scales are powers of two.
+class BlockModel : public TestModel {
+ public:
+  BlockModel(std::uint32_t seed, bool quantises) : dice_(seed), quantises_(quantises) {
+    type_ = choose({0, 1}) == 0 ? DataType::int8 : DataType::uint8;
+  }
+
+  void stem_and_pool() {
+    const Name y = node("Relu", {conv(image(3), 3, 32, 3)});
+    const Name pooled = node("MaxPool", {y}, {{"kernel_shape", Shape{2, 2}}, {"strides", Shape{2, 2}}});
+    output(conv(rounded(pooled, step), 32, 16, 1));
+  }
+
+  /// As in EfficientNet and MobileNetV3.
+  void inverted_residual() {
+    const std::int64_t channels = choose({16, 32});
+    const std::int64_t wide = channels + choose({0, 16, 64});
+    const Name x = conv(image(3), 3, channels, 3);
+    const Name expanded = rounded(node("Relu", {conv(x, channels, wide, 1)}), step / 2);
+    Name y = conv(expanded, 1, wide, choose({3, 5}), wide);
+    if (const std::int64_t squeezed = choose({0, 4, 10}); squeezed > 0) {
+      const Name hidden = conv(rounded(node("GlobalAveragePool", {y}), step / 4), wide, squeezed, 1);
+      const Name gates = node("HardSigmoid", {conv(hidden, squeezed, wide, 1)}, {{"alpha", 0.25F}});
+      y = rounded(node("Mul", {y, rounded(gates, 0x1p-7)}), step);
+    }
+    const Name sum = rounded(node("Add", {x, conv(y, wide, channels, 1)}), 2 * step);
+    const Name means = rounded(node("Flatten", {node("GlobalAveragePool", {sum})}), step / 4);
+    output(node("MatMul", {means, weights({channels, 24})}));
+  }
+
+  /// As in ShuffleNet, whose moves keep their input's scale and zero point.
+  void shuffle() {
+    const std::int64_t half = choose({16, 20, 28});
+    const Name first = conv(image(3), 3, 16, 3);
+    Name x = conv(first, 16, 2 * half, 1);
+    for (int unit = 0; unit < 2; ++unit) {
+      const Name cut = moved(node("Reshape", {x, integers({0, 2, half, 8, 8})}));
+      const Name mixed = moved(node("Transpose", {cut}, {{"perm", Shape{0, 2, 1, 3, 4}}}));
+      x = moved(node("Reshape", {mixed, integers({0, 2 * half, 8, 8})}));
+      const auto part = [&](std::int64_t start) {
+        return moved(node("Slice", {x, integers({start}), integers({start + half}), integers({1})}));
+      };
+      const double zero = zero_;
+      const Name kept = part(0);
+      const Name branch = conv(conv(part(half), half, half, 1), 1, half, 3, half);
+      const Name last = node("Conv", {branch, weights({half, half, 1, 1})});
+      zero_ = zero;
+      x = moved(node("Concat", {kept, moved(last)}, {{"axis", 1}}));
+    }
+    output(conv(x, 2 * half, 16, 1));
+  }
+
+  /// One product gives Q, K and V, as in torch.nn.MultiheadAttention.
+  void packed_attention() {
+    const std::int64_t tokens = choose({9, 16});
+    const Name x = rounded(feed(draw(DataType::float32, {2, tokens, 32}, -4, 4)), step);
+    const Name y = rounded(node("MatMul", {x, weights({32, 96})}), step);
+    const Name cut = moved(node("Reshape", {y, integers({2, tokens, 3, 2, 16})}));
+    const Name all = moved(node("Transpose", {cut}, {{"perm", Shape{2, 0, 3, 1, 4}}}));
+    const auto part = [&](double index) { return moved(node("Gather", {all, number(index, DataType::int64)})); };
+    const Name values = part(2);
+    const Name first = part(0);
+    const Name keys = moved(node("Transpose", {part(1)}, {{"perm", Shape{0, 1, 3, 2}}}));
+    const Name queries = rounded(node("Mul", {first, number(0.5)}), step / 2);
+    const Name scores = node("MatMul", {queries, rounded(node("Mul", {keys, number(0.5)}), step)});
+    output(node("MatMul", {rounded(node("Softmax", {rounded(scores, step)}), 0x1p-7), values}));
+  }
+
+ private:
+  static constexpr double step = 0x1p-4;
+
+  std::int64_t choose(const Shape& choices) { return choices[dice_() % choices.size()]; }
+
+  Name dequantised(const Name& integers, double scale, double zero, DataType type) {
+    return node("DequantizeLinear", {integers, number(scale), number(zero, type)});
+  }
+
+  Name rounded(const Name& x, double scale) {
+    zero_ = static_cast<double>(choose({-128, -37, 0, 11}) + (type_ == DataType::uint8 ? 128 : 0));
+    scale_ = scale;
+    return moved(x);
+  }
+
+  /// Rounds with the latest scale and zero point.
+  Name moved(const Name& x) {
+    if (!quantises_) return x;
+    return dequantised(node("QuantizeLinear", {x, number(scale_), number(zero_, type_)}), scale_, zero_, type_);
+  }
+
+  Name image(std::int64_t channels) {
+    return rounded(feed(draw(DataType::float32, {choose({1, 2}), channels, 8, 8}, -4, 4)), step);
+  }
+
+  Name weights(const Shape& shape) {
+    const auto terms = static_cast<double>(shape.size() == 2 ? shape[0] : element_count(shape) / shape[0]);
+    const double scale = std::exp2(-6 - std::round(std::log2(terms) / 2));
+    return dequantised(initializer(draw(DataType::int8, shape, -127, 127)), scale, 0, DataType::int8);
+  }
+
+  Name conv(const Name& x, std::int64_t depth, std::int64_t filters, std::int64_t size, std::int64_t groups = 1) {
+    const Attributes attributes{{"pads", Shape(4, size / 2)}, {"group", groups}};
+    return rounded(node("Conv", {x, weights({filters, depth, size, size})}, attributes), step);
+  }
+
+  std::minstd_rand dice_;
+  bool quantises_;
+  DataType type_;
+  double scale_ = 1;
+  double zero_ = 0;
+};
+
+void expect_exact_in_as_few_launches(void (BlockModel::*block)()) {
+  for (std::uint32_t seed = 1; std::cmp_less_equal(seed, cuda::setting("INFERFUSE_TEST_BLOCKS", 3)); ++seed) {
+    SCOPED_TRACE(seed);
+    BlockModel floats(seed * 7919, false);
+    BlockModel bytes(seed * 7919, true);
+    (floats.*block)();
+    (bytes.*block)();
+    const std::vector<std::string> plain = floats.launches(Precision::fp16);
+    EXPECT_THAT(operations(bytes.expect_right_everywhere(0, Precision::fp16)),
+                testing::SizeIs(testing::Le(plain.size())))
+        << testing::PrintToString(plain);
+  }
+}
+
+TEST(QuantisedPlans, OfAStemAndItsPool) { expect_exact_in_as_few_launches(&BlockModel::stem_and_pool); }
+
+TEST(QuantisedPlans, OfAnInvertedResidual) { expect_exact_in_as_few_launches(&BlockModel::inverted_residual); }
+
+TEST(QuantisedPlans, OfAChannelShuffle) { expect_exact_in_as_few_launches(&BlockModel::shuffle); }
+
+TEST(QuantisedPlans, OfPackedAttention) { expect_exact_in_as_few_launches(&BlockModel::packed_attention); }
+
+}  // namespace
+}  // namespace inferfuse
