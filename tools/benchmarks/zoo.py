@@ -144,6 +144,9 @@ def export(root: Path, case: str) -> None:
 
 
 def export_all(root: Path, cases: list[str]) -> None:
+    for case in cases:
+        if case.endswith(":dynamic") and case.split(":")[0] in WORKLOADS:
+            sys.exit(f"{case}: only BERT and the classifiers have that form; race_shapes.py exports others")
     plain = list(dict.fromkeys(case if case.endswith(":dynamic") else ":".join(case.split(":")[:2]) for case in cases))
     with ProcessPoolExecutor(min(len(plain), 8), mp_context=get_context("spawn")) as pool:
         for group in (plain, cases):
