@@ -141,19 +141,22 @@ class Context:
             return dict(zip(self._output_names, self._core.run(views), strict=True))
 
         results: dict[str, Array] = {}
+        # A model may list an output twice, and the core fills a buffer for each.
+        buffers: list[Array] = []
 
         def make_outputs(shapes: list[list[int]]) -> list[_core.Output]:
-            for i, info in enumerate(self._outputs):
-                if info.name not in results:
-                    results[info.name] = out[info.name] if info.name in out else library.output(info, shapes[i])
-            return [_output(library, name, value) for name, value in results.items()]
+            for i, info in enumerate(() if buffers else self._outputs):
+                is_given = info.name in out and info.name not in results
+                buffers.append(out[info.name] if is_given else library.output(info, shapes[i]))
+                results.setdefault(info.name, buffers[i])
+            return [_output(library, name, buffers[i]) for i, name in enumerate(self._output_names)]
 
         self._core.enqueue(views, make_outputs, library.stream)
         # With carried tensors, the core has waited already.
         if self._carried:
             return results
         is_alone, self._has_enqueued = not self._has_enqueued, True
-        arrays = [*inputs.values(), *results.values()]
+        arrays = [*inputs.values(), *buffers]
         # Nothing orders the host's use of its own memory, and a temporary copy there is about to be freed.
         if wait or not all(map(is_on_gpu, arrays)):
             try:

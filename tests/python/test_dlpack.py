@@ -46,6 +46,17 @@ def test_takes_any_producer_on_the_host_and_respects_read_only_memory() -> None:
         model.run({"x": out}, out={"y": Producer(frozen)})
 
 
+def test_an_output_that_the_model_lists_twice_is_returned_once() -> None:
+    text = "g (float[N] x) => (float[N] y, float[N] z, float[N] y) { y = Neg(x)  z = Abs(x) }"
+    model = inferfuse.Model(model_from(text), device="cpu")
+    x = np.array([1, -2], np.float32)
+    out = np.zeros(2, np.float32)
+    for given in ({}, {"y": out}, {"z": np.zeros(2, np.float32)}):
+        results = model.run({"x": x}, out=given)
+        assert {name: value.tolist() for name, value in results.items()} == {"y": [-1, 2], "z": [1, 2]}
+    assert out.tolist() == [-1, 2]
+
+
 def test_takes_any_producer_on_the_gpu_and_keeps_it_for_enqueued_work() -> None:
     skip_without_gpu()
     context = inferfuse.Context(inferfuse.Model(NEGATE, device="cuda", tune=False))
