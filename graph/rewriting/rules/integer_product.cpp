@@ -168,6 +168,8 @@ Value Centred::as(DataType type) const {
   return zero ? cast(integers, type) - cast(*zero, type) : cast(integers, type);
 }
 
+std::optional<double> Centred::zero_as_number() const { return zero ? as_number(*zero) : 0; }
+
 std::optional<Centred> centre_constant(Value numbers, const Node& product, int side) {
   // Every new input shape asks again, and a weight remembers summaries such as these.
   const auto bound = [&](Reduce::Kind kind, Value x) {
@@ -189,7 +191,7 @@ std::optional<Centred> centre_constant(Value numbers, const Node& product, int s
 
 std::optional<Value> multiply_centred(const Site& site, const Node& product, const Centred& x, const Centred& weights,
                                       DataType type) {
-  const double zero = x.zero ? as_number(*x.zero).value_or(0) : 0;
+  const double zero = x.zero_as_number().value_or(0);
   // Exact sums take more parts in float16, and only a quantisation can give float16 without a launch.
   const bool prefers_float16 = type == float32 && x.integers.node->as<Pointwise>() != nullptr &&
                                weights.integers.constant() != nullptr && saves_launch_in_float16(product, x, weights);
@@ -210,7 +212,7 @@ bool saves_launch_in_float16(const Node& product, const Centred& x, const Centre
   // At an H100's peak rates, 8 bits would save at most two microseconds on either, which is about what a launch costs.
   constexpr std::int64_t max_weights = std::int64_t{1} << 22;
   constexpr std::int64_t max_multiplications = std::int64_t{1} << 31;
-  const bool pads_at_run_time = x.zero && !as_number(*x.zero) && is_padded(product);
+  const bool pads_at_run_time = !x.zero_as_number() && is_padded(product);
   if (!weights.zero && !pads_at_run_time) return false;
   const Size terms = element_count(select_axes(product.input(1).sizes(), summed_axes(product, 1)));
   return element_count(product.input(1).sizes()) <= max_weights &&

@@ -19,6 +19,8 @@ struct Centred {
 
   static Centred with_number(Value integers, double zero);
   Value as(DataType type) const;
+  /// The zero point, if it is one constant for all.
+  std::optional<double> zero_as_number() const;
 };
 
 /// A constant that stands for input `side` of `product` as int8 and a zero point, if its numbers are whole and span at

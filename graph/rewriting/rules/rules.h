@@ -8,6 +8,8 @@ namespace inferfuse::rules {
 // In these, q quantises and d dequantises.
 /// q(x) - zero, for a zero point of -128 in int8 or 128 in uint8  ->  q(x) with none, in the other type
 Patch drop_zero_point(const Site& site);
+/// float(int32((x - a) (w - b)) + bias)  ->  d(x) d(w) + bias with scales of 1, for constant w or in attention
+Patch dequantise_operands(const Site& site);
 /// q(d(x))  ->  x, if both have the same parameters
 Patch drop_requantisation(const Site& site);
 /// max pool(d(x))  ->  d(max pool(x))

@@ -31,6 +31,7 @@ Passes cuda_passes(bool has_clusters) {
       {"widening", {{"widen-packed", widen_packed}}},
       {"integers",
        {{"drop-zero-point", drop_zero_point},
+        {"dequantise-operands", dequantise_operands},
         {"drop-requantisation", drop_requantisation},
         {"pool-integers", pool_integers},
         {"move-integers", move_integers},

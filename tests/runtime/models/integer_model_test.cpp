@@ -228,6 +228,12 @@ TEST_F(IntegerModels, DynamicQuantisationSurvivesFloat16WithTinyScales) {
   EXPECT_EQ(operations(schedule).back(), "matmul+pointwise");
 }
 
+TEST_F(IntegerModels, AQLinearMatMulOfTwoActivationsMultipliesBytes) {
+  const auto operand = [&](const Shape& shape) { return quantised(feed(bytes(int8, shape)), 0x1p-4, 0, int8); };
+  output(qlinear("QLinearMatMul", {operand({17, 80}), operand({80, 32})}, quantised("", 4, 0, int8))[0], int8);
+  EXPECT_THAT(products(), ElementsAre(int8));
+}
+
 TEST_F(IntegerModels, WideIntegersMultiplyAndAverageWithoutTheHost) {
   has_free_sizes = true;
   const Name product =

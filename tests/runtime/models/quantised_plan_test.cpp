@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <map>
 #include <utility>
 
 #include "tests/fixtures/gpu/gpu_harness.h"
@@ -12,10 +13,12 @@
 namespace inferfuse {
 namespace {
 
-/// The same seed gives the same layers, with or without the quantiser's nodes. All scales are powers of two.
+enum class Format : std::uint8_t { floats, qdq, qlinear };
+
+/// The same seed gives the same layers in each format. All scales are powers of two.
 class BlockModel : public TestModel {
  public:
-  BlockModel(std::uint32_t seed, bool quantises) : dice_(seed), quantises_(quantises) {
+  BlockModel(std::uint32_t seed, Format format) : dice_(seed), format_(format) {
     type_ = choose({0, 1}) == 0 ? DataType::int8 : DataType::uint8;
   }
 
@@ -68,7 +71,7 @@ class BlockModel : public TestModel {
   void packed_attention() {
     const std::int64_t tokens = choose({9, 16});
     const Name x = rounded(feed(draw(DataType::float32, {2, tokens, 32}, -4, 4)), step);
-    const Name y = rounded(node("MatMul", {x, weights({32, 96})}), step);
+    const Name y = product("MatMul", x, weights({32, 96}));
     const Name cut = moved(node("Reshape", {y, integers({2, tokens, 3, 2, 16})}));
     const Name all = moved(node("Transpose", {cut}, {{"perm", Shape{2, 0, 3, 1, 4}}}));
     const auto part = [&](double index) { return moved(node("Gather", {all, number(index, DataType::int64)})); };
@@ -76,8 +79,8 @@ class BlockModel : public TestModel {
     const Name first = part(0);
     const Name keys = moved(node("Transpose", {part(1)}, {{"perm", Shape{0, 1, 3, 2}}}));
     const Name queries = rounded(node("Mul", {first, number(0.5)}), step / 2);
-    const Name scores = node("MatMul", {queries, rounded(node("Mul", {keys, number(0.5)}), step)});
-    output(node("MatMul", {rounded(node("Softmax", {rounded(scores, step)}), 0x1p-7), values}));
+    const Name scores = product("MatMul", queries, rounded(node("Mul", {keys, number(0.5)}), step));
+    output(product("MatMul", rounded(node("Softmax", {scores}), 0x1p-7), values));
   }
 
  private:
@@ -86,18 +89,33 @@ class BlockModel : public TestModel {
   std::int64_t choose(const Shape& choices) { return choices[dice_() % choices.size()]; }
 
   Name dequantised(const Name& integers, double scale, double zero, DataType type) {
-    return node("DequantizeLinear", {integers, number(scale), number(zero, type)});
+    const Names operands{integers, number(scale), number(zero, type)};
+    return integers_.emplace(node("DequantizeLinear", operands), operands).first->first;
+  }
+
+  void choose_parameters(double scale) {
+    zero_ = static_cast<double>(choose({-128, -37, 0, 11}) + (type_ == DataType::uint8 ? 128 : 0));
+    scale_ = scale;
   }
 
   Name rounded(const Name& x, double scale) {
-    zero_ = static_cast<double>(choose({-128, -37, 0, 11}) + (type_ == DataType::uint8 ? 128 : 0));
-    scale_ = scale;
+    choose_parameters(scale);
     return moved(x);
+  }
+
+  /// A Conv or a MatMul, with its result rounded.
+  Name product(const std::string& type, const Name& left, const Name& right, const Attributes& attributes = {}) {
+    choose_parameters(step);
+    if (format_ != Format::qlinear) return moved(node(type, {left, right}, attributes));
+    Names operands = integers_.at(left);
+    operands.insert(operands.end(), integers_.at(right).begin(), integers_.at(right).end());
+    operands.insert(operands.end(), {number(scale_), number(zero_, type_)});
+    return dequantised(node("QLinear" + type, operands, attributes), scale_, zero_, type_);
   }
 
   /// Rounds with the latest scale and zero point.
   Name moved(const Name& x) {
-    if (!quantises_) return x;
+    if (format_ == Format::floats) return x;
     return dequantised(node("QuantizeLinear", {x, number(scale_), number(zero_, type_)}), scale_, zero_, type_);
   }
 
@@ -113,11 +131,13 @@ class BlockModel : public TestModel {
 
   Name conv(const Name& x, std::int64_t depth, std::int64_t filters, std::int64_t size, std::int64_t groups = 1) {
     const Attributes attributes{{"pads", Shape(4, size / 2)}, {"group", groups}};
-    return rounded(node("Conv", {x, weights({filters, depth, size, size})}, attributes), step);
+    return product("Conv", x, weights({filters, depth, size, size}), attributes);
   }
 
   std::minstd_rand dice_;
-  bool quantises_;
+  Format format_;
+  /// The integers, the scale and the zero point behind each dequantised tensor.
+  std::map<Name, Names> integers_;
   DataType type_;
   double scale_ = 1;
   double zero_ = 0;
@@ -126,14 +146,17 @@ class BlockModel : public TestModel {
 void expect_exact_in_as_few_launches(void (BlockModel::*block)()) {
   for (std::uint32_t seed = 1; std::cmp_less_equal(seed, cuda::setting("INFERFUSE_TEST_BLOCKS", 3)); ++seed) {
     SCOPED_TRACE(seed);
-    BlockModel floats(seed * 7919, false);
-    BlockModel bytes(seed * 7919, true);
-    (floats.*block)();
-    (bytes.*block)();
-    const std::vector<std::string> plain = floats.launches(Precision::fp16);
-    EXPECT_THAT(operations(bytes.expect_right_everywhere(0, Precision::fp16)),
-                testing::SizeIs(testing::Le(plain.size())))
-        << testing::PrintToString(plain);
+    const auto build = [&](Format format) {
+      BlockModel model(seed * 7919, format);
+      (model.*block)();
+      return model;
+    };
+    const std::vector<std::string> plain = build(Format::floats).launches(Precision::fp16);
+    for (const Format format : {Format::qdq, Format::qlinear}) {
+      EXPECT_THAT(operations(build(format).expect_right_everywhere(0, Precision::fp16)),
+                  testing::SizeIs(testing::Le(plain.size())))
+          << (format == Format::qdq ? "QDQ" : "QLinear") << " beside " << testing::PrintToString(plain);
+    }
   }
 }
 
