@@ -9,6 +9,7 @@
 #include "graph/operators/packed.h"
 #include "graph/operators/pointwise.h"
 #include "graph/operators/pool.h"
+#include "graph/operators/product.h"
 #include "graph/operators/reduce.h"
 #include "graph/operators/softmax.h"
 #include "graph/rewriting/rules/match.h"
@@ -32,6 +33,13 @@ const Node* link(const Site& site, Value value) {
 template <class T>
 const Node* link_before(const Site& site, const Node* node) {
   return node != nullptr ? link<T>(site, node->input(0)) : nullptr;
+}
+
+/// With or without an epilogue.
+bool is_only_a_norm(const Node& node) {
+  const auto* fused = node.as<Fused>();
+  return starts_with<Norm>(node) &&
+         (fused == nullptr || (node.outputs().size() == 1 && std::ranges::none_of(fused->body->nodes(), is_product)));
 }
 
 /// Whether no other user of `node` comes before the root, which is where a fusion of the two would go.
@@ -93,10 +101,11 @@ Patch fuse_image_prologue(const Site& site) {
 }
 
 Patch quantise_beside_norm(const Site& site) {
-  if (site.root.as<Pointwise>() == nullptr || size_of(site.root.output().element()) > 1) return {};
+  if (site.root.as<Pointwise>() == nullptr || !is_8_bit(site.root.output().element())) return {};
   for (const Value input : site.root.inputs()) {
     const Node& norm = *input.node;
-    if (site.may_join(norm) && starts_with<Norm>(norm) && root_is_first_user(site, norm))
+    if (site.may_join(norm) && is_only_a_norm(norm) && input.sizes() == site.root.output().sizes() &&
+        root_is_first_user(site, norm))
       return fuse_if_supported(site, {&norm, &site.root});
   }
   return {};

@@ -37,7 +37,11 @@ bool Anchored::has_per_channel_epilogue() const {
 }
 
 Anchored with_epilogue(BodyReader& reader, const Node* anchor) {
-  return {anchor, anchor != nullptr ? reader.take<Pointwise>() : nullptr};
+  BodyReader ahead = reader;
+  const Node* pointwise = anchor != nullptr ? ahead.take<Pointwise>() : nullptr;
+  if (pointwise == nullptr || pointwise->output().sizes() != anchor->output().sizes()) return {anchor};
+  reader = ahead;
+  return {anchor, pointwise};
 }
 
 Epilogue::Epilogue(const Problem& problem, Anchored nodes, std::size_t output_index)

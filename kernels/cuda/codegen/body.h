@@ -39,7 +39,8 @@ struct Anchored {
   bool has_per_channel_epilogue() const;
 };
 
-/// Takes the pointwise node that is `anchor`'s epilogue, if one follows.
+/// Takes the pointwise node that is `anchor`'s epilogue, if one follows. A kernel goes through the anchor's results, so
+/// work that broadcasts them is none.
 Anchored with_epilogue(BodyReader& reader, const Node* anchor);
 
 /// Matches a whole body that is a T with an optional epilogue.

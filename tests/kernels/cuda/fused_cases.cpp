@@ -108,6 +108,8 @@ std::vector<KernelCase> stem_cases() {
        5e-7},
       {"stem_plain", "stem", fp16,
        [](T& t) { return Values{relu(t.biased(t.conv(t.input({2, 1, 33, 20}), 24, square(3, 1, 1))))}; }},
+      {"stem_after_work_that_would_change_the_padding", "pointwise", fp16,
+       [](T& t) { return Values{t.conv(t.input({1, 3, 9, 12}) + 1, 8, square(3, 1, 1))}; }},
       {"stem_patches", "stem", bf16,
        [](T& t) { return inner(t.conv(t.channels_last_input({2, 4, 32, 36}), 96, square(4, 4))); }},
       {"stem_overhanging_pool", "stem", fp16,

@@ -27,11 +27,18 @@ Values quantised_gate(T& t, Value x, std::int64_t squeezed) {
 }
 
 /// Each row has as many ones as minus ones, so its norm is exact.
+Value signs(T& t, const Shape& shape) {
+  std::vector<double> numbers(element_count(shape));
+  for (std::size_t i = 0; i < numbers.size(); i += 2) {
+    numbers[i] = t.between(0, 1) == 0 ? 1 : -1;
+    numbers[i + 1] = -numbers[i];
+  }
+  return t.input(make_tensor(DataType::float32, shape, numbers));
+}
+
 Values norm_and_its_codes(T& t, const Shape& shape) {
   using enum DataType;
-  std::vector<double> signs(element_count(shape));
-  for (std::size_t i = 0; i < signs.size(); i += 2) signs[i + 1] = -(signs[i] = t.between(0, 1) == 0 ? 1 : -1);
-  const Value x = t.input(make_tensor(float32, shape, signs));
+  const Value x = signs(t, shape);
   const auto per_column = [&] { return t.weights({shape.back()}); };
   const Value y = apply(Norm({x.rank() - 1}, 0), {x}) * per_column() + per_column();
   return {y, codes(y * per_column(), 0.25, uint8, 100)};
@@ -128,6 +135,21 @@ std::vector<KernelCase> quantised_cases() {
       {"quantised_gate_of_floats", "gate", fp32,
        [](T& t) { return quantised_gate(t, t.channels_last_input({2, 136, 16, 16}) * 8, 4); }},
       {"norm_with_its_quantisation", "rows", fp32, [](T& t) { return norm_and_its_codes(t, {3, 5, 72}); }},
+      {"norm_broadcast_into_bytes", "rows", fp32,
+       [](T& t) {
+         const Value y = apply(Norm({1}, 0), {signs(t, {1, 4})});
+         return Values{codes(y + t.input({6, 4}), 0.5, int8, 3)};
+       }},
+      {"chain_with_its_quantisation", "chain", fp16,
+       [](T& t) {
+         // Only a product's result is known to fit 16 bits, as a chain's norm needs.
+         std::vector<double> identity(256);
+         for (std::size_t i = 0; i < identity.size(); i += 17) identity[i] = 1;
+         const Value same = matmul(signs(t, {12800, 16}), constant(t.graph, make_tensor(float32, {16, 16}, identity)));
+         const Value x = apply(Norm({1}, 0), {same});
+         const Value y = matmul(relu(matmul(x, t.weights({16, 64}))), t.weights({64, 16}));
+         return Values{y, codes(y, 8, int8, 3)};
+       }},
       {"long_norm_with_its_quantisation", "rows", fp32, [](T& t) { return norm_and_its_codes(t, {2, 40000}); }},
   };
 }

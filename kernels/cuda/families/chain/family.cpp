@@ -56,7 +56,8 @@ Chain match_chain(const Graph& body) {
     return std::ranges::count_if(value.node->uses(), [&](const Use& use) { return !body.is_output(use); });
   };
   const bool chained = chain.last().input(0) == chain.hidden() && uses_within(chain.hidden()) == 1 &&
-                       body.outputs().back() == chain.second.result.result();
+                       body.outputs().back() == chain.second.result.result() &&
+                       (body.outputs().size() == 1 || body.outputs() == Values{chain.hidden(), body.outputs().back()});
   const bool norm_feeds = chain.norm == nullptr ||
                           (chain.norm->uses().size() == 1 && chain.first.nodes[0]->input(0) == chain.norm->output());
   return chained && norm_feeds ? chain : Chain{};

@@ -39,7 +39,7 @@ Gate match_gate(const Graph& body) {
   if (gate.widening != nullptr && (gate.image().node != gate.widening || !is_unary(*gate.widening, Primitive::cast) ||
                                    !is_8_bit(gate.stored_image().element()) || gate.widening->uses().size() > 1))
     return {};
-  gate.scale = with_epilogue(reader, gate.excite.result().node);
+  gate.scale = {gate.excite.result().node, reader.take<Pointwise>()};
   const bool chained =
       gate.squeeze.anchor->input(0) == gate.mean.result() && gate.excite.anchor->input(0) == gate.squeeze.result();
   return chained && gate.scale.pointwise != nullptr && reader.finished() && body.outputs().size() == 1 ? gate : Gate{};

@@ -32,7 +32,7 @@ Rows match_rows(const Graph& body) {
   const Node* softmax = reader.take<Softmax>();
   Rows rows{{softmax != nullptr ? softmax : reader.take<Norm>()}};
   if (!rows.nodes) return {};
-  if (body.outputs()[0] != rows.nodes.result()) rows.nodes.pointwise = reader.take<Pointwise>();
+  if (body.outputs()[0] != rows.nodes.result()) rows.nodes = with_epilogue(reader, rows.nodes.anchor);
   rows.second = reader.take<Pointwise>();
   const Value first = rows.nodes.result();
   if (!reader.finished()) return {};
