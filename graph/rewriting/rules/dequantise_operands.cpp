@@ -10,7 +10,7 @@ namespace inferfuse::rules {
 namespace {
 
 /// Whether a softmax lies a few steps of pointwise work or views away, going by `next`, which may give null.
-bool leads_to_softmax(const Node* node, const Node* (*next)(const Node&)) {
+bool meets_softmax(const Node* node, const Node* (*next)(const Node&)) {
   constexpr int max_steps = 48;
   for (int steps = 0; steps < max_steps && node != nullptr; ++steps) {
     if (node->as<Pointwise>() == nullptr && !is_reversible_view(*node)) return node->as<Softmax>() != nullptr;
@@ -21,8 +21,8 @@ bool leads_to_softmax(const Node* node, const Node* (*next)(const Node&)) {
 
 /// Any other product of two activations is better left to the tensor cores' integers.
 bool is_in_attention(const Node& sums, Value left) {
-  return leads_to_softmax(&sums, [](const Node& node) -> const Node* { return node.uses()[0].user; }) ||
-         leads_to_softmax(left.node, [](const Node& node) -> const Node* { return node.input(0).node; });
+  return meets_softmax(&sums, [](const Node& node) -> const Node* { return node.uses()[0].user; }) ||
+         meets_softmax(left.node, [](const Node& node) -> const Node* { return node.input(0).node; });
 }
 
 std::optional<Value> as_dequantised(const Centred& operand) {

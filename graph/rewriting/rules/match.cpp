@@ -7,7 +7,6 @@
 #include "graph/operators/matmul.h"
 #include "graph/operators/pointwise.h"
 #include "graph/operators/product.h"
-#include "graph/operators/views.h"
 
 namespace inferfuse::rules {
 
@@ -42,6 +41,11 @@ bool is_inner_product(Value value) {
 }
 
 bool is_reversible_view(const Node& node) { return node.as<Reshape>() != nullptr || node.as<Transpose>() != nullptr; }
+
+const Slice* fixed_run(const Node& node, std::int64_t axis) {
+  const auto* part = node.as<Slice>();
+  return part != nullptr && part->axis == axis && part->step == 1 && !part->has_free_sizes() ? part : nullptr;
+}
 
 Value with_rank(Value value, std::int64_t rank) {
   Sizes shape = value.sizes();

@@ -7,6 +7,7 @@
 #include "graph/expressions/expression.h"
 #include "graph/operators/fused.h"
 #include "graph/operators/pointwise.h"
+#include "graph/operators/views.h"
 #include "graph/rewriting/rewrite.h"
 
 namespace inferfuse::rules {
@@ -47,6 +48,9 @@ bool is_inner_product(Value value);
 
 /// Whether the node is a reshape or a transposition.
 bool is_reversible_view(const Node& node);
+
+/// The node's operator, if it takes a fixed run of positions along `axis`.
+const Slice* fixed_run(const Node& node, std::int64_t axis);
 
 /// `value` with leading axes of size 1 added.
 Value with_rank(Value value, std::int64_t rank);
