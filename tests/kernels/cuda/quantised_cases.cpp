@@ -135,11 +135,6 @@ std::vector<KernelCase> quantised_cases() {
       {"quantised_gate_of_floats", "gate", fp32,
        [](T& t) { return quantised_gate(t, t.channels_last_input({2, 136, 16, 16}) * 8, 4); }},
       {"norm_with_its_quantisation", "rows", fp32, [](T& t) { return norm_and_its_codes(t, {3, 5, 72}); }},
-      {"norm_with_its_float8_codes", "rows", fp32,
-       [](T& t) {
-         const Value y = apply(Norm({1}, 0), {signs(t, {9, 768})}) * t.weights({768}) + t.weights({768});
-         return Values{y, pointwise(Primitive::e4m3_code, {y * t.weights({768})})};
-       }},
       {"norm_broadcast_into_bytes", "rows", fp32,
        [](T& t) {
          const Value y = apply(Norm({1}, 0), {signs(t, {1, 4})});

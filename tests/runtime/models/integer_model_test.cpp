@@ -234,6 +234,19 @@ TEST_F(IntegerModels, AQLinearMatMulOfTwoActivationsMultipliesBytes) {
   EXPECT_THAT(products(), ElementsAre(int8));
 }
 
+TEST_F(IntegerModels, SumsThatAreNotScaledAtOnceKeepFloat32) {
+  const auto expose = [&](const Name& left, const Name& right) {
+    const Name sums = node("Cast", {node("MatMulInteger", {left, right})}, {{"to", 1}});
+    output(node("Neg", {sums}));
+    output(node("Relu", {sums}));
+  };
+  // Equal scores give exact probabilities.
+  const Name scores = node("MatMul", {feed(Tensor(float32, {9, 8})), feed(Tensor(float32, {8, 32}))});
+  expose(node("QuantizeLinear", {node("Softmax", {scores}), number(1.0 / 32 / 99)}), feed(bytes(uint8, {32, 16})));
+  expose(feed(bytes(uint8, {9, 8})), initializer(bytes(int8, {8, 16})));
+  EXPECT_THAT(products(0, Precision::fp16), Each(uint8));
+}
+
 TEST_F(IntegerModels, WideIntegersMultiplyAndAverageWithoutTheHost) {
   has_free_sizes = true;
   const Name product =

@@ -260,6 +260,21 @@ TEST_F(NarrowModels, EightBitFloatsAreMultipliedAsSuchOnHopper) {
   EXPECT_THAT(types_on("sm_80", Precision::fp16), Contains("float16"));
 }
 
+TEST_F(NarrowModels, ANormAlsoStoresItsEightBitFloatsOnHopper) {
+  // Each row has as many ones as minus ones, so its norm is exact.
+  const Name halves = node("Sign", {feed(draw(float32, {130, 32}, -1, 1.1))});
+  const Name signs = node("Concat", {halves, node("Neg", {halves})}, {{"axis", 1}});
+  const Name x = node("LayerNormalization", {signs, initializer(draw(int64, {64}, 1, 3).cast(float32))});
+  const Name zero = narrow(e4m3, make_integers({}, {0}));
+  const Name rounded = node("DequantizeLinear", {node("QuantizeLinear", {x, number(0.5), zero}), number(0.5), zero});
+  const Name weights = node("DequantizeLinear", {narrow(e4m3, draw(int64, {64, 64}, 0x38, 0x3c)), number(0.125)});
+  output(node("Add", {x, node("MatMul", {rounded, weights})}));
+  const cuda::Schedule schedule = expect_right_everywhere(2e-3, Precision::fp16);
+  const cuda::Task& norm = schedule.tasks.rbegin()[1];
+  EXPECT_THAT(norm.operation, testing::StartsWith("norm"));
+  EXPECT_EQ(norm.outputs.size(), 2);
+}
+
 TEST_F(NarrowModels, EightBitFloatsAreRightWithFewRows) {
   const Name zero = narrow(e4m3, make_integers({}, {0}));
   for (const std::int64_t rows : {1, 4, 32}) {
