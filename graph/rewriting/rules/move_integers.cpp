@@ -1,8 +1,9 @@
-// A quantised model moves its tensors as floats, between a dequantisation and a quantisation. These rules move the
-// integers instead.
+// A quantised model moves and pools its tensors as floats, between a dequantisation and a quantisation. These rules
+// do that to the integers instead.
 #include "graph/ir/build.h"
 #include "graph/operators/concat.h"
 #include "graph/operators/pool.h"
+#include "graph/operators/reduce.h"
 #include "graph/rewriting/rules/match_integers.h"
 #include "graph/rewriting/rules/rules.h"
 
@@ -26,6 +27,13 @@ Patch pool_integers(const Site& site) {
 
 Patch move_integers(const Site& site) {
   return site.root.as<Pool>() == nullptr ? pick_before_dequantising(site) : Patch{};
+}
+
+Patch average_integers(const Site& site) {
+  const auto* mean = site.root.as<Reduce>();
+  if (mean == nullptr || mean->kind != Reduce::Kind::mean || site.can_absorb(site.root.input(0))) return {};
+  const std::optional<Quantised> x = match_dequantised(site, site.root.input(0));
+  return x ? site.replace_with((apply(*mean, {cast(x->integers, DataType::float32)}) - x->zero) * x->scale) : Patch{};
 }
 
 Patch quantise_before_concat(const Site& site) {

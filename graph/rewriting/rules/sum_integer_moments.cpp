@@ -53,11 +53,4 @@ Patch sum_integer_moments(const Site& site) {
           {variance->output(), cast((squares * count - exact_total * exact_total) * (factor * factor), float32)}};
 }
 
-Patch average_integers(const Site& site) {
-  const auto* mean = site.root.as<Reduce>();
-  if (mean == nullptr || mean->kind != Reduce::Kind::mean || site.can_absorb(site.root.input(0))) return {};
-  const std::optional<Quantised> x = match_dequantised(site, site.root.input(0));
-  return x ? site.replace_with((apply(*mean, {cast(x->integers, float32)}) - x->zero) * x->scale) : Patch{};
-}
-
 }  // namespace inferfuse::rules

@@ -7,21 +7,23 @@ namespace inferfuse {
 
 Passes cuda_passes(bool has_clusters) {
   using namespace rules;
+  const auto with_picks = [](std::vector<Rule> list) {
+    list.insert(list.end(), {{"pick-rolled-slices", pick_rolled_slices},
+                             {"pick-regrouped-rows", pick_regrouped_rows},
+                             {"compose-picks", compose_picks},
+                             {"slice-of-pick", slice_of_pick},
+                             {"pick-from-longer-concat", pick_from_longer_concat}});
+    return list;
+  };
   return {
       {"attention", {{"recognise-grouped-attention", recognise_grouped_attention}, {"mirror-halves", mirror_halves}}},
-      {"moves",
-       {{"split-attention", split_attention},
-        {"split-conv-transpose", split_conv_transpose},
-        {"unroll-recurrence", has_clusters ? unroll_recurrence_beyond_cluster : unroll_recurrence},
-        {"drop-neutral-affine", drop_neutral_affine},
-        {"merge-resamplings", merge_resamplings},
-        {"rejoin-slices", rejoin_slices},
-        {"slice-of-concat", slice_of_concat},
-        {"pick-rolled-slices", pick_rolled_slices},
-        {"pick-regrouped-rows", pick_regrouped_rows},
-        {"compose-picks", compose_picks},
-        {"slice-of-pick", slice_of_pick},
-        {"pick-from-longer-concat", pick_from_longer_concat}}},
+      {"moves", with_picks({{"split-attention", split_attention},
+                            {"split-conv-transpose", split_conv_transpose},
+                            {"unroll-recurrence", has_clusters ? unroll_recurrence_beyond_cluster : unroll_recurrence},
+                            {"drop-neutral-affine", drop_neutral_affine},
+                            {"merge-resamplings", merge_resamplings},
+                            {"rejoin-slices", rejoin_slices},
+                            {"slice-of-concat", slice_of_concat}})},
       // Merging then lets all layers share the work on a mask.
       {"masks", {{"guard-into-softmax", guard_into_softmax}}, true},
       {"packed", {{"multiply-packed", multiply_packed}, {"gather-packed", gather_packed}}},
@@ -40,12 +42,7 @@ Passes cuda_passes(bool has_clusters) {
         {"rejoin-slices", rejoin_slices}}},
       {"branches", {{"quantise-before-branches", quantise_before_branches}, {"rejoin-slices", rejoin_slices}}},
       // A quantiser may have put its nodes between the steps of a shuffle or a roll.
-      {"picks",
-       {{"pick-rolled-slices", pick_rolled_slices},
-        {"pick-regrouped-rows", pick_regrouped_rows},
-        {"compose-picks", compose_picks},
-        {"slice-of-pick", slice_of_pick},
-        {"pick-from-longer-concat", pick_from_longer_concat}}},
+      {"picks", with_picks({})},
       {"sharing", {{"share-in-float16", share_in_float16}}, true},
       {"scales", {{"multiply-integers", multiply_integers}, {"sum-integers-as-floats", sum_integers_as_floats}}},
       {"sums", {{"sum-integers-exactly", sum_integers_exactly}, {"multiply-float8", multiply_float8}}, true},
