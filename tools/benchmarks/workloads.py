@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
+from detectors import Detector, Yolo11, unit
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -38,66 +39,6 @@ def deeplab() -> nn.Module:
     from torchvision.models.segmentation import deeplabv3_resnet50
 
     return Pick(deeplabv3_resnet50(weights_backbone=None), "out")
-
-
-def unit(inputs: int, outputs: int, size: int = 1, stride: int = 1) -> nn.Module:
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs), nn.SiLU()
-    )
-
-
-class PartialStage(nn.Module):
-    def __init__(self, inputs: int, outputs: int, depth: int = 1) -> None:
-        super().__init__()
-        half = outputs // 2
-        self.first, self.last = unit(inputs, outputs), unit((2 + depth) * half, outputs)
-        self.blocks = nn.ModuleList(nn.Sequential(unit(half, half, 3), unit(half, half, 3)) for _ in range(depth))
-
-    def forward(self, x: Tensor) -> Tensor:
-        parts = list(self.first(x).chunk(2, 1))
-        for block in self.blocks:
-            parts.append(parts[-1] + block(parts[-1]))
-        return self.last(torch.cat(parts, 1))
-
-
-class Detector(nn.Module):
-    """A one-stage detector of YOLOv8-s's shape, with its box decoding."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.to8 = nn.Sequential(
-            unit(3, 32, 3, 2), unit(32, 64, 3, 2), PartialStage(64, 64), unit(64, 128, 3, 2), PartialStage(128, 128, 2)
-        )
-        self.to16 = nn.Sequential(unit(128, 256, 3, 2), PartialStage(256, 256, 2))
-        self.to32 = nn.Sequential(unit(256, 512, 3, 2), PartialStage(512, 512), unit(512, 256))
-        self.pooled = unit(1024, 512)
-        self.mix = nn.ModuleList(PartialStage(*sizes) for sizes in ((768, 256), (384, 128), (384, 256), (768, 512)))
-        self.down = nn.ModuleList(unit(width, width, 3, 2) for width in (128, 256))
-        self.boxes, self.classes = (
-            nn.ModuleList(
-                nn.Sequential(unit(c, width, 3), unit(width, width, 3), nn.Conv2d(width, outputs, 1))
-                for c in (128, 256, 512)
-            )
-            for width, outputs in ((64, 64), (128, 80))
-        )
-        self.register_buffer("bins", torch.arange(16.0).view(1, 16, 1, 1))
-
-    def forward(self, image: Tensor) -> Tensor:
-        fine = self.to8(image)
-        middle = self.to16(fine)
-        pools = [self.to32(middle)]
-        for _ in range(3):
-            pools.append(functional.max_pool2d(pools[-1], 5, 1, 2))
-        coarse = self.pooled(torch.cat(pools, 1))
-        middle = self.mix[0](torch.cat([functional.interpolate(coarse, scale_factor=2), middle], 1))
-        fine = self.mix[1](torch.cat([functional.interpolate(middle, scale_factor=2), fine], 1))
-        middle = self.mix[2](torch.cat([self.down[0](fine), middle], 1))
-        coarse = self.mix[3](torch.cat([self.down[1](middle), coarse], 1))
-        levels = zip((fine, middle, coarse), self.boxes, self.classes, strict=True)
-        raw = torch.cat([torch.cat([box(x), kind(x)], 1).flatten(2) for x, box, kind in levels], 2)
-        sides = functional.conv2d(raw[:, :64].unflatten(1, (4, 16)).transpose(1, 2).softmax(1), self.bins)[:, 0]
-        near, far = sides.chunk(2, 1)
-        return torch.cat([(far - near) / 2, (near + far) / 16, raw[:, 64:].sigmoid()], 1)
 
 
 class UNet3d(nn.Module):
@@ -299,6 +240,7 @@ WHISPER_SMALL = {"d_model": 768, "encoder_layers": 12, "encoder_attention_heads"
 
 WORKLOADS = {
     "detector": Workload(Detector, floats(3, 640, 640)),
+    "yolo11": Workload(Yolo11, floats(3, 640, 640)),
     "deeplab": Workload(deeplab, floats(3, 520, 520)),
     "unet3d": Workload(UNet3d, floats(1, 128, 128, 128)),
     "vae_decoder": Workload(vae_decoder, floats(4, 64, 64)),
