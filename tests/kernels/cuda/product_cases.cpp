@@ -72,6 +72,11 @@ std::vector<KernelCase> tensor_core_cases() {
          return Values{y * 0.5 * (erf(y / std::numbers::sqrt2) + 1)};
        },
        1e-3},
+      // Tiles are large, and steps many, so the residual is fetched in parts.
+      {"inner_product_deep_residual", family, fp32,
+       [](T& t) {
+         return Values{matmul(t.input({530, 456}, half), t.weights({456, 384}, half)) + t.input({530, 384}, half)};
+       }},
       {"matmul_batched", family, fp32,
        [](T& t) {
          const Value keys = transpose(t.input({2, 72, 3, 40}, half), {0, 2, 3, 1});

@@ -85,12 +85,18 @@ class WarpEpilogue<Shape, E, Strips, Width, Place, List<Operands...>> {
   }
 
   /// Starts fetching a tile's operands. It waits for earlier kernels, once the constants are on their way.
+  /// If it DefersResidual, fetch_residual() must follow.
+  template <bool DefersResidual = false>
   __forceinline__ void begin(const auto& arguments, const Place& place) {
     place_ = place;
     ((Operands::is_constant ? fetch<Operands>(arguments) : void()), ...);
     wait_for_earlier_kernels();
-    ((Operands::is_constant ? void() : fetch<Operands>(arguments)), ...);
+    ((Operands::is_constant || (DefersResidual && is_staged<Operands>) ? void() : fetch<Operands>(arguments)), ...);
     if constexpr (!is_small) (add_up_moments<Operands>(), ...);
+  }
+
+  __forceinline__ void fetch_residual(const auto& arguments) {
+    ((is_staged<Operands> ? fetch<Operands>(arguments) : void()), ...);
   }
 
   /// Applies the formula to each `sums(strip, patch)` and stores the results, which it also gives to
@@ -122,15 +128,8 @@ class WarpEpilogue<Shape, E, Strips, Width, Place, List<Operands...>> {
           global_patch(strip, patch).template store<Output>(arguments, results);
         }
       }
-    }
-    if constexpr (stages_output) {
-      publish_to_async_units();
-      __syncwarp();
-      if (elect_one()) {
-        for_each_box(
-            [&](Box& box, Coordinates at) { store_tile(&box, arguments.maps[Output::map + place_.map_offset()], at); });
-        commit_stores();
-      }
+      // Boxes leave as they fill, so that the last tile's stores overlap its arithmetic.
+      if ((patch + 1) * patch_size % box_columns == 0) store_boxes(arguments, patch * patch_size / box_columns);
     }
     if constexpr (watches) report_rows<Kept>(arguments, watchers);
   }
@@ -182,9 +181,12 @@ class WarpEpilogue<Shape, E, Strips, Width, Place, List<Operands...>> {
       reclaim_staging();
       if (elect_one()) {
         arrival_.arrive_expecting(sizeof(Boxes));
-        for_each_box([&](Box& box, Coordinates at) {
-          load_tile(&box, arguments.maps[A::map + place_.map_offset()], at, arrival_);
-        });
+#pragma unroll
+        for (int across = 0; across < Width / box_columns; ++across) {
+          for_each_strip(across, [&](Box& box, Coordinates at) {
+            load_tile(&box, arguments.maps[A::map + place_.map_offset()], at, arrival_);
+          });
+        }
       }
       __syncwarp();
     } else if constexpr (is_preloaded<A>) {
@@ -258,13 +260,24 @@ class WarpEpilogue<Shape, E, Strips, Width, Place, List<Operands...>> {
     return {staging_.boxes[strip][patch * patch_size / box_columns], patch * patch_size % box_columns};
   }
 
-  __forceinline__ void for_each_box(const auto& visit) {
+  /// Visits box number `across` of each strip.
+  __forceinline__ void for_each_strip(int across, const auto& visit) {
 #pragma unroll
-    for (int strip = 0; strip < Strips; ++strip) {
-#pragma unroll
-      for (int box = 0; box < Width / box_columns; ++box) {
-        visit(staging_.boxes[strip][box], place_.box_corner(strip, place_.column + box * box_columns));
+    for (int strip = 0; strip < Strips; ++strip)
+      visit(staging_.boxes[strip][across], place_.box_corner(strip, place_.column + across * box_columns));
+  }
+
+  __forceinline__ void store_boxes(const auto& arguments, int across) {
+    if constexpr (stages_output) {
+      publish_to_async_units();
+      __syncwarp();
+      if (elect_one()) {
+        for_each_strip(across, [&](Box& box, Coordinates at) {
+          store_tile(&box, arguments.maps[Output::map + place_.map_offset()], at);
+        });
+        commit_stores();
       }
+      __syncwarp();
     }
   }
 

@@ -65,6 +65,11 @@ struct TensorCoreKernel {
   using RightTile = SwizzledTile<P::tile_columns, P::step_bytes>[Sums::terms];
   using Queue = Ring<P::stages, P::multicast>;
   static constexpr int right_maps = Sums::terms * P::products;
+  /// A large tile's residual would hold up its operands in the copy engine. So each warp fetches its part at another
+  /// step, and the last a few steps before it is needed.
+  static constexpr int residual_steps = Schedule::most_steps - 4;
+  static constexpr bool spreads_residual =
+      P::split == 1 && residual_steps >= 2 && P::tile_rows * Schedule::width >= 64 * 128;
 
   struct Shared {
     LeftTile left[P::stages];
@@ -179,7 +184,8 @@ struct TensorCoreKernel {
     }
   }
 
-  static __forceinline__ void multiply_tile(Shared& shared, Sums& sums, int first_row, int turn) {
+  static __forceinline__ void multiply_tile(Shared& shared, Sums& sums, int first_row, int turn,
+                                            const auto& after_step) {
     const int team = turn % P::teams;
     uint32 item = turn * Schedule::steps();
     if (P::teams > 1 && turn > 0) shared.turn[team].wait((turn - 1) / P::teams);
@@ -189,6 +195,7 @@ struct TensorCoreKernel {
       sums.template add<ceil_div(Sources::filled_bytes, wgmma_depth_bytes)>(
           shared.left[Queue::stage(item)], first_row, shared.right[P::resident ? step : Queue::stage(item)], step == 0);
       if (step >= Sums::lag) shared.ring.release(item - Sums::lag);
+      after_step(step);
     }
     if (P::teams > 1 && lane_index() == 0) shared.turn[(team + 1) % P::teams].arrive();
     sums.settle();
@@ -207,10 +214,12 @@ struct TensorCoreKernel {
       place.row += first_row + warp % warpgroup_warps * patch_size;
       const TilePlace summed = place;
       place.column += Share::first_column(Schedule::rank());
-      if (finishes) finisher.begin(arguments, place);
+      if (finishes) finisher.template begin<spreads_residual>(arguments, place);
       if (P::resident && turn < P::teams) shared.weights_loaded.wait(0);
       Sums products;
-      multiply_tile(shared, products, first_row, turn);
+      multiply_tile(shared, products, first_row, turn, [&](int step) {
+        if (spreads_residual && step == team_warp * residual_steps / team_warps) finisher.fetch_residual(arguments);
+      });
       const auto& sums = Sources::template mend<strips, wgmma_rows>(arguments, products, summed, Schedule::first_step(),
                                                                     Schedule::steps());
 
