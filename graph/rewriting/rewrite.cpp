@@ -66,13 +66,14 @@ void erase_leftovers(Graph& graph, std::vector<Node*>& added, const Patch& patch
   });
 }
 
-/// The new nodes that compute get the origins of the old ones. A view may move on and a constant may be shared, and
-/// they would take those to the work of other kernels.
+/// The new nodes that compute get the origins of the old ones, unless the rule has given them some. A view may move on
+/// and a constant may be shared, and they would take those to the work of other kernels.
 void hand_on_origins(const std::vector<Node*>& added, const Origins& origins, const Node& root) {
   const auto computes = [](const Node* node) { return node->op() && node->as<View>() == nullptr; };
   const bool any_computes = std::ranges::any_of(added, computes);
   for (Node* node : added) {
-    if (node->op()) node->add_origins(any_computes && !computes(node) ? root.origins() : origins);
+    if (node->op() && node->origins().empty())
+      node->add_origins(any_computes && !computes(node) ? root.origins() : origins);
   }
 }
 
