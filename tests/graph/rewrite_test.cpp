@@ -52,18 +52,6 @@ TEST_F(Rewrite, FusePrologue) {
   EXPECT_TRUE(leaves(fuse_prologue, {project(returned, 5), returned}));
 }
 
-TEST_F(Rewrite, ShareLaunch) {
-  const Value x = input({4, 6});
-  const Value large = input({200, 200});
-  EXPECT_TRUE(gives(share_launch, {tanh(x), exp(transpose(x, {1, 0}))}, "transpose pointwise+pointwise"));
-  const Values caches{input({9, 3}), input({9, 3})};
-  const auto append = [&](int part) { return apply(Append(0, 2), {caches[part], slice(x, 1, 3 * part, 3)}); };
-  EXPECT_TRUE(gives(share_launch, {append(0), append(1)}, "slice slice pointwise+pointwise append append"));
-  EXPECT_TRUE(leaves(share_launch, {tanh(transpose(exp(x), {1, 0}))}));
-  EXPECT_TRUE(leaves(share_launch, {tanh(x), exp(project(x, 3))}));
-  EXPECT_TRUE(leaves(share_launch, {tanh(x), exp(large)}));
-}
-
 TEST_F(Rewrite, PadIntoConv) {
   const auto padded = [&](const Shape& before, Value fill) { return pad(image(), before, {0, 0, 0, 3}, fill); };
   EXPECT_TRUE(gives(pad_into_conv, {conv(padded({0, 0, 2, 1}, numbers({}, {0})), 3, square(3, 2, 1))}, "conv"));
@@ -350,18 +338,6 @@ TEST_F(Rewrite, ExtendConcat) {
   graph.set_outputs({});
   graph.erase_unused();
   EXPECT_TRUE(leaves(extend_concat, {first(3, 2), first(2, 2), first(4, 3)}));
-}
-
-TEST_F(Rewrite, SliceBeforeWork) {
-  const auto second_row = [](Value x) { return slice(x, 2, 1, 1); };
-  EXPECT_TRUE(gives(slice_before_work, {second_row(project(apply(Norm({3}, 1e-5F), {image()}), 5) + weights({6, 1}))},
-                    "slice norm matmul pointwise"));
-  EXPECT_TRUE(gives(slice_before_work, {second_row(image() * input({4, 1, 6}))}, "slice pointwise"));
-  EXPECT_TRUE(leaves(slice_before_work, {second_row(apply(Norm({2, 3}, 1e-5F), {image()}))}));
-  EXPECT_TRUE(leaves(slice_before_work, {slice(project(image(), 8), 3, 0, 1)}));
-  EXPECT_TRUE(leaves(slice_before_work, {slice(tanh(image()), 2, 0, 3)}));
-  const Value shared = tanh(image());
-  EXPECT_TRUE(leaves(slice_before_work, {second_row(shared), shared}));
 }
 
 TEST_F(Rewrite, FuseExpansion) {

@@ -28,6 +28,28 @@ TEST_F(TokenRules, MergePackedSiblings) {
   EXPECT_TRUE(leaves(rules::merge_sibling_matmuls, {viewed(project(x, 8)), first()}));
 }
 
+TEST_F(TokenRules, ShareLaunch) {
+  const Value x = input({4, 6});
+  const Value large = input({200, 200});
+  EXPECT_TRUE(gives(rules::share_launch, {tanh(x), exp(transpose(x, {1, 0}))}, "transpose pointwise+pointwise"));
+  const Values caches{input({9, 3}), input({9, 3})};
+  const auto append = [&](int part) { return apply(Append(0, 2), {caches[part], slice(x, 1, 3 * part, 3)}); };
+  EXPECT_TRUE(gives(rules::share_launch, {append(0), append(1)}, "slice slice pointwise+pointwise append append"));
+  EXPECT_TRUE(leaves(rules::share_launch, {tanh(transpose(exp(x), {1, 0}))}));
+  EXPECT_TRUE(leaves(rules::share_launch, {tanh(x), exp(project(x, 3))}));
+  EXPECT_TRUE(leaves(rules::share_launch, {tanh(x), exp(large)}));
+}
+
+TEST_F(TokenRules, ShareLaunchOfLargeSlicesOfOneProduct) {
+  const Value x = input({300, 2});
+  const auto part = [](Value whole, int number) { return slice(whole, 1, 120 * number, 120); };
+  const Value all = project(x, 240);
+  EXPECT_TRUE(
+      gives(rules::share_launch, {tanh(part(all, 0)), -part(all, 1)}, "matmul slice slice pointwise+pointwise"));
+  const Values two{project(x, 240), project(x, 240)};
+  EXPECT_TRUE(leaves(rules::share_launch, {tanh(part(two[0], 0)), -part(two[1], 1)}));
+}
+
 TEST_F(TokenRules, PairPackedProducts) {
   const Value x = input({1, 32});
   EXPECT_TRUE(optimises_to({tanh(packed(x, 8)) * packed(x, 8)}, "packed_matmul+packed_matmul+pointwise"));

@@ -18,11 +18,6 @@ constexpr std::size_t max_views = 32;
 /// Looking further would take quadratic time.
 constexpr std::size_t max_distance_to_update = 32;
 
-Value behind_views(Value value) {
-  while (value.node->as<View>() != nullptr) value = value.node->input(0);
-  return value;
-}
-
 bool is_among(const Node* node, const Nodes& nodes) { return std::ranges::count(nodes, node) > 0; }
 
 /// The root, and then the updates in place that can move up to it, with any reshape in between. Each writes one

@@ -42,6 +42,11 @@ bool is_inner_product(Value value) {
 
 bool is_reversible_view(const Node& node) { return node.as<Reshape>() != nullptr || node.as<Transpose>() != nullptr; }
 
+Value behind_views(Value value) {
+  while (value.node->as<View>() != nullptr) value = value.node->input(0);
+  return value;
+}
+
 const Slice* fixed_run(const Node& node, std::int64_t axis) {
   const auto* part = node.as<Slice>();
   return part != nullptr && part->axis == axis && part->step == 1 && !part->has_free_sizes() ? part : nullptr;

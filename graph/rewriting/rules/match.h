@@ -49,6 +49,9 @@ bool is_inner_product(Value value);
 /// Whether the node is a reshape or a transposition.
 bool is_reversible_view(const Node& node);
 
+/// The value itself, unless it is a view.
+Value behind_views(Value value);
+
 /// The node's operator, if it takes a fixed run of positions along `axis`.
 const Slice* fixed_run(const Node& node, std::int64_t axis);
 

@@ -122,7 +122,7 @@ Patch pointwise_before_view(const Site& site);
 Patch extend_concat(const Site& site);
 /// f(x, broadcast(c))  ->  f(x, c), and likewise for a constant that is gathered with repeated indices
 Patch drop_repeats(const Site& site);
-/// slice(f(x))  ->  f(slice(x)), so that f skips what nothing uses
+/// slice(f(x))  ->  f(slice(x)), so that f skips what nothing uses. It may be a whole layer, back to its queries.
 Patch slice_before_work(const Site& site);
 
 /// reshape(transpose(reshape(x)))  ->  transpose(reshape(x)), which strides can express more often
@@ -211,7 +211,8 @@ Patch fuse_pool(const Site& site);
 Patch fuse_image_prologue(const Site& site);
 /// f(norm(x)) w, or f(x) w, for one row x  ->  one kernel
 Patch fuse_prologue(const Site& site);
-/// f(x), g(y), ..., and the copy of a slice that is appended  ->  one kernel, if they are small and independent
+/// f(x), g(y), ..., and the copy of a slice that is appended  ->  one kernel, if they are independent, and small or on
+/// slices of one product
 Patch share_launch(const Site& site);
 /// Such work on views of x w, for one row x, and the updates in place that take its results  ->  one kernel
 Patch fuse_row_pieces(const Site& site);

@@ -1,9 +1,12 @@
-// Small pointwise work takes the time of its launch, so pieces that do not depend on each other share one.
+// Small pointwise work takes the time of its launch, so pieces that do not depend on each other share one. So does work
+// of any size on the slices of one product, such as a prompt's queries, keys and values.
 #include <algorithm>
 #include <map>
 #include <set>
 
 #include "graph/ir/build.h"
+#include "graph/operators/matmul.h"
+#include "graph/operators/moments.h"
 #include "graph/operators/update.h"
 #include "graph/operators/views.h"
 #include "graph/rewriting/rules/match.h"
@@ -21,11 +24,22 @@ bool is_small_work(Value result) {
   return result.sizes().are_constant() && element_count(result.sizes()) <= max_shared_elements;
 }
 
-/// Whether appending `part` takes a copy, since its producer cannot leave a slice in another place.
-bool is_appended_slice(Value part) {
-  if (part.node->uses().size() > 1) return false;
+bool is_view_of_slice(Value part) {
   while (part.node->as<View>() != nullptr && part.node->as<Slice>() == nullptr) part = part.node->input(0);
   return part.node->as<Slice>() != nullptr;
+}
+
+/// Whether appending `part` takes a copy, since its producer cannot leave a slice in another place.
+bool is_appended_slice(Value part) { return part.node->uses().size() == 1 && is_view_of_slice(part); }
+
+/// The matrix product of whose result the node reads a slice; null if there is none.
+const Node* sliced_product(const Node& node) {
+  for (const Value input : node.inputs()) {
+    const Node& source = *behind_views(input).node;
+    if (is_view_of_slice(input) && (leading<MatMul>(source) != nullptr || leading<Standardise>(source) != nullptr))
+      return &source;
+  }
+  return nullptr;
 }
 
 /// Gathers pieces of work into one body, whose inputs all lie before the root.
@@ -92,20 +106,24 @@ OperatorPtr identity_of(DataType type) {
 
 Patch share_launch(const Site& site) {
   const bool appends = site.root.as<Append>() != nullptr;
-  if (!site.options.fuse || (!appends && site.root.as<Pointwise>() == nullptr) ||
-      !is_small_work(appends ? site.root.input(1) : site.root.output()))
-    return {};
+  if (!site.options.fuse || (!appends && site.root.as<Pointwise>() == nullptr)) return {};
+  const bool is_small = is_small_work(appends ? site.root.input(1) : site.root.output());
+  const Node* product = sliced_product(site.root);
+  if (!is_small && product == nullptr) return {};
+  const auto belongs = [&](const Node& node, Value result) {
+    return is_small ? is_small_work(result) : sliced_product(node) == product;
+  };
   Graph& graph = site.root.output().graph();
   SharedBody body(graph);
   const auto is_at_hand = [&](Value value) { return body.is_at_hand(value); };
   const Node* node = &site.root;
   for (int i = 0; i < max_nodes_ahead && node != nullptr && body.size() < max_pieces; ++i, node = graph.next(*node)) {
-    if (node->as<Pointwise>() != nullptr && is_small_work(node->output()) && site.may_join(*node) &&
+    if (node->as<Pointwise>() != nullptr && belongs(*node, node->output()) && site.may_join(*node) &&
         !overlap(node->origins(), site.options.keep_float32) && std::ranges::all_of(node->inputs(), is_at_hand)) {
       body.add(node->op(), node->inputs(), node->output());
     } else if (node->as<Append>() != nullptr) {
       const Value part = node->input(1);
-      if (is_at_hand(part) && is_small_work(part) && is_appended_slice(part))
+      if (is_at_hand(part) && belongs(*node, part) && is_appended_slice(part))
         body.add(identity_of(part.element()), {part}, part);
     }
     body.pass(*node);

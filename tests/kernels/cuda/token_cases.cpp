@@ -38,6 +38,17 @@ Values rotated_and_cached(TestGraph& t, const std::function<Value()>& make_row, 
           cached(1, slice(heads, 1, count - shared, shared))};
 }
 
+/// Each table's rows serve all heads, and one of them both texts.
+Values rotated_prompt(TestGraph& t) {
+  const Values tables{t.input({2, 1, 131, 2, 32}), t.weights({131, 2, 32})};
+  const Value heads = reshape(matmul(t.input({2, 131, 8}), t.weights({8, 320})), {2, 131, 5, 2, 32});
+  const auto turned = [&](std::int64_t first, std::int64_t count) {
+    const Value x = transpose(slice(heads, 2, first, count), {0, 2, 1, 3, 4});
+    return reshape(x * tables[0] + slice(x, 3, 1, 2, -1) * tables[1], {2, count, 131, 64});
+  };
+  return {turned(0, 3), turned(3, 2)};
+}
+
 }  // namespace
 
 std::vector<KernelCase> token_cases() {
@@ -188,6 +199,7 @@ std::vector<KernelCase> token_cases() {
          const auto product = [&] { return packed_product(t, x, {{4, 32, 1024}, false}, 1703, true); };
          return Values{relu(product()) - product()};
        }},
+      {"rotations_of_a_prompt", "pointwise", fp32, rotated_prompt, 1e-6},
       {"pieces_in_one_launch", "pointwise", fp32,
        [](T& t) {
          const Value x = t.input({3, 700});

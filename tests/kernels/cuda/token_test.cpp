@@ -130,6 +130,13 @@ TEST_F(LlamaLayers, ShareTheSpansOfALongPromptsMask) {
   EXPECT_THAT(launches(300, 3), testing::Contains("key_spans").Times(1));
 }
 
+TEST_F(LlamaLayers, RotateAndStoreAPromptsHeadsInOneLaunch) {
+  const std::vector<std::string> all = launches(200, 1);
+  const auto attention = std::ranges::find(all, "attention");
+  ASSERT_GE(attention - all.begin(), 2);
+  EXPECT_THAT(std::vector(attention - 2, attention), testing::ElementsAre("tensor_core", "pointwise"));
+}
+
 TEST_F(LlamaLayers, NeedNoSpansForAShortPrompt) {
   EXPECT_THAT(launches(200, 1), testing::Not(testing::Contains("key_spans")));
 }

@@ -85,8 +85,27 @@ std::optional<Deal> across_a_transposition(std::vector<SizedLayout> layouts, con
   return Deal{"across", std::move(layouts), vector};
 }
 
-/// One of a body's results, and its layouts. Their axes are in the order of the output's memory, and as few as all
-/// tensors allow.
+/// Brings the rows together that read the same row of a table, as all heads of a token do in a rotary embedding. The
+/// table then comes from the L1 cache.
+void group_repeats(std::vector<SizedLayout>& layouts) {
+  constexpr std::int64_t least_row = 64;
+  const Sizes shape = layouts[0].shape;
+  std::int64_t row_axis = std::ssize(shape);
+  for (std::int64_t row = 1; row < least_row; row *= shape[row_axis].pin()) {
+    if (row_axis == 0 || !shape[--row_axis].is_constant()) return;
+  }
+  const auto keeps_place = [&](std::int64_t axis) {
+    return std::ranges::none_of(layouts, [&](const SizedLayout& layout) {
+      return layout.strides[axis].is(0) && !layout.strides[row_axis - 1].is(0) && !layout.strides.back().is(0);
+    });
+  };
+  Axes order = all_axes(std::ssize(shape));
+  std::stable_partition(order.begin(), order.begin() + row_axis, keeps_place);
+  for (SizedLayout& layout : layouts) layout = layout.transposed(order);
+}
+
+/// One of a body's results, and its layouts. Their axes are as few as all tensors allow, and in the order of the
+/// output's memory, but for group_repeats().
 struct Piece {
   Epilogue epilogue;
   std::vector<SizedLayout> layouts;
@@ -96,6 +115,7 @@ struct Piece {
     for (const Operand& operand : epilogue.operands) layouts.push_back(operand.layout);
     for (SizedLayout& layout : layouts) layout = layout.transposed(epilogue.output.layout.order());
     coalesce(layouts);
+    group_repeats(layouts);
   }
 };
 
