@@ -24,6 +24,15 @@ std::int64_t planned_size(const Size& size, const Target& target, std::int64_t l
   return top;
 }
 
+std::int64_t planned_rows(const Size& rows, const Target& target) {
+  constexpr std::int64_t least_cut_top = 2048, largest_cut_top = 4096;
+  const std::int64_t top = planned_size(rows, target);
+  if (rows.is_constant() || top < least_cut_top || top > largest_cut_top) return top;
+  // That is near the geometric middle, and 11 divides the 132 multiprocessors of an H100.
+  const std::int64_t middle = top * 11 / 16;
+  return rows <= middle ? middle : top;
+}
+
 bool reaches(const Size& size, std::int64_t threshold, const Target& target) {
   if (size.is_constant()) return planned_size(size, target) >= threshold;
   const std::int64_t unit = size.known_divisor();

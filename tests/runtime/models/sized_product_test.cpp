@@ -35,6 +35,22 @@ TEST(ReusedPlans, OfADeepProductAreRightOnTheGpu) {
   EXPECT_TRUE(!cuda::Gpu::open(0)->target().is_hopper() || std::ranges::any_of(gpu.kernels(), is_split));
 }
 
+TEST(ProductBuckets, AreHalvedWhereTilesAreFew) {
+  TestModel model;
+  const Tensor weights = model.draw(DataType::float32, {16, 16});
+  model.output(model.node("MatMul", {model.input("x", {DataType::float32, {-1, 16}}), model.initializer(weights)}));
+  const TemporaryModel file = model.save();
+  std::int64_t rows = 0;
+  std::vector<std::int64_t> starts;
+  const auto note = [&](LogLevel, std::string_view message) {
+    if (message.starts_with("a new plan")) starts.push_back(rows);
+  };
+  Context context(Model(file.path(), {.precision = Precision::fp16, .target = "sm_90", .log = note}));
+  const std::vector<float> elements(8193 * 16);
+  for (rows = 600; rows <= 8193; ++rows) context.output_shapes({{DataType::float32, {rows, 16}, elements.data()}});
+  EXPECT_THAT(starts, testing::ElementsAre(600, 1025, 1409, 2049, 2817, 4097, 8193));
+}
+
 TEST(ReusedPlans, OfATunedRangeComeBackFromAnEngineOnTheGpu) {
   if (const std::string reason = cuda::why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
   if (!is_in_shard(2)) return;

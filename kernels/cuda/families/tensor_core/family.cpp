@@ -78,11 +78,14 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
 
   const Size batches = extent(axes.outer_batch) * extent(axes.inner_batch);
   const Size rows = extent(axes.matrix.rows);
-  Workload work{planned_size(batches, target, 1), planned_size(rows, target), extent(axes.matrix.columns).pin()};
+  const bool is_matmul = products.nodes[0]->as<MatMul>() != nullptr;
+  Workload work{planned_size(batches, target, 1), is_matmul ? planned_rows(rows, target) : planned_size(rows, target),
+                extent(axes.matrix.columns).pin()};
   const std::int64_t columns = work.columns;
   work.products = products.result.partner != nullptr ? 2 : 1;
   work.columns *= work.products;
   work.is_bucket = varies(batches * rows, target);
+  work.is_matmul = is_matmul;
   for (const Source& source : sources) {
     work.steps += source.steps();
     work.step_bytes = std::max(work.step_bytes, source.shortest_step_bytes());

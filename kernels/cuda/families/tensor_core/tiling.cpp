@@ -7,6 +7,7 @@
 #include <cmath>
 #include <tuple>
 
+#include "kernels/cuda/codegen/buckets.h"
 #include "kernels/cuda/codegen/hopper/limits.h"
 #include "kernels/cuda/codegen/shortlist.h"
 #include "kernels/cuda/codegen/writer.h"
@@ -86,6 +87,32 @@ bool allocate(const Workload& work, Tiling& t, const Target& target) {
   return !has_twin && t.stages >= std::min<std::int64_t>(steps * turns, steps > 2 ? 3 : 2);
 }
 
+bool has_large_weights(const Workload& work) { return work.columns * work.steps * work.step_bytes > 1 << 20; }
+
+bool is_transformer_layer(const Workload& work) {
+  return work.is_matmul && !work.three_products && has_large_weights(work);
+}
+
+/// What a transformer's product loses beyond the model below, among neighbours that have large weights to fetch too.
+/// It is fitted to the products of BERT and ViT for 48 to 3,456 rows, timed in their places on an H100.
+double cycles_among_layers(const Workload& work, const Tiling& t, double step, const Target& target) {
+  if (!is_transformer_layer(work)) return 0;
+  const auto real = [](std::int64_t n) { return static_cast<double>(n); };
+  // The next kernel fetches its weights early only if it finds half of the multiprocessors free.
+  const double crowding = 2 * t.blocks > target.multiprocessors ? 2200 : 0;
+  // Blocks that start early bunch up on the few that are free.
+  const double bunching = t.occupancy > 1 ? 0.75 * real(ceil_div(work.steps, t.split)) * step *
+                                                std::min(real(t.blocks) / real(target.multiprocessors), 1.0)
+                                          : 0;
+  // The copy engine takes about three cycles for each row of a box, however short. Direct stores are slower still.
+  const std::int64_t row_bytes = t.finished_columns() * work.staged_bytes;
+  const std::int64_t tiles_each = ceil_div(tile_count(work, t) * t.cluster_blocks(), target.multiprocessors);
+  const double storing = t.staged ? 3 * real(tiles_each * t.rows * row_bytes * (1 + work.residuals)) *
+                                        (1 / real(vector_width(row_bytes, 128)) - 1.0 / 128)
+                                  : 800;
+  return crowding + bunching + storing + (t.resident ? 2000 : 0) + 400 * std::log2(real(t.split));
+}
+
 /// The cycles of the busiest multiprocessor. The constants are fitted to an H100.
 double estimate(const Workload& work, const Tiling& t, const Target& target) {
   const auto real = [](std::int64_t n) { return static_cast<double>(n); };
@@ -114,19 +141,20 @@ double estimate(const Workload& work, const Tiling& t, const Target& target) {
                                   std::ceil(turns / real(t.teams)) * (steps * step_latency + epilogue));
   // Weights that do not fit the ring are loaded late, but a block that fills the multiprocessor keeps the next kernel
   // out. Free sizes make a kernel slower to start, so that costs more, unless large weights need the deepest ring.
-  const bool has_large_weights = work.columns * work.steps * work.step_bytes > 1 << 20;
-  const double keeping_out = work.is_bucket && !has_large_weights ? 700 : 200;
+  const double keeping_out = work.is_bucket && !has_large_weights(work) ? 700 : 200;
   const double start =
       2500 + (t.occupancy == 1 ? keeping_out : 0) + (t.stages < std::min<double>(steps, 8) && turns == 1 ? 600 : 0);
   const double preparing =
       (t.resident ? steps * real(weight_tile_bytes(work, t)) / 45 : 0) + (t.multicast > 1 ? 250 : 0);
   // Each column of tiles reads the left operand again, and all multiprocessors share the L2 cache's bandwidth.
+  // Multicast spares a transformer's product nothing of that until it has many rows.
+  const std::int64_t sharers = is_transformer_layer(work) && work.batches * work.rows <= 4096 ? 1 : t.multicast;
   const double rereading =
-      real(tiles * t.rows * work.step_bytes) * steps / real(140 * t.multicast * target.multiprocessors);
+      real(tiles * t.rows * work.step_bytes) * steps / real(140 * sharers * target.multiprocessors);
   // A cluster lies within one group of multiprocessors, so wide ones leave some unused, and the last ones wait.
   const bool waits = t.split > 2 && 11 * t.blocks > 10 * target.multiprocessors * t.occupancy;
   return (waits ? latency : 0) + start + preparing + exchange + rereading + std::max(throughput, latency) +
-         0.075 * std::min(throughput, latency);
+         0.075 * std::min(throughput, latency) + cycles_among_layers(work, t, step, target);
 }
 
 /// Every tiling that fits the GPU.

@@ -35,6 +35,8 @@ struct Workload {
   std::int64_t products = 1;
   /// Whether the tiling must also suit fewer rows.
   bool is_bucket = false;
+  /// Whether it is no convolution.
+  bool is_matmul = false;
 };
 
 /// kernel.cuh explains the terms.
