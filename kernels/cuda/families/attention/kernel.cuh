@@ -18,7 +18,6 @@ struct AttentionKernel {
   static constexpr int half_patches = ceil_div(P::tile_keys, 2 * patch_size);
   using Head = HeadProducts<P, warps>;
   using Finisher = typename Head::Finisher;
-  using Masks = typename P::ScoreEpilogue::Operands;
   using Tiles = VisibleTiles<P, Head::tile_queries>;
 
   struct Shared {
@@ -66,7 +65,8 @@ struct AttentionKernel {
 #pragma unroll(P::unrolled_tiles)
     for (int turn = 0; turn < tiles.count(); ++turn) {
       const int tile = tiles[turn];
-      if (rows > 0 && !tiles.is_clear(tile)) prefetch_masks<P>(arguments, Head::score_row(place), tile, Masks{});
+      const ScoreTile<P> masks(arguments, {Head::score_row(place), rows, tile}, tiles.is_clear(tile));
+      masks.prefetch(arguments);
       __syncwarp();
       if (turn == 0) shared.queries_loaded.wait(pass);
       shared.ring.await(turn);
@@ -83,8 +83,7 @@ struct AttentionKernel {
       scores.pin();
       typename Head::Weights weights;
       const auto weigh = [&](auto& patches) {
-        const float scale =
-            prepare_scores<P>(arguments, Head::score_row(place), rows, tiles.is_clear(tile), tile, patches, Masks{});
+        const float scale = masks.prepare(arguments, patches);
         Head::weigh(softmax, patches, scale, turn == 0, weights, sums);
       };
       if (rows <= 0) {

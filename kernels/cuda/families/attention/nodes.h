@@ -33,7 +33,7 @@ std::optional<Wish> attention_wish(const Graph& body, Value input, const Target&
 
 /// Defines the Accesses to the queries, keys and values, each with the lines of all heads one below the other.
 void write_heads(KernelWriter& writer, const Problem& problem, const Attention& nodes);
-/// Defines what softmax.cuh does to the first product's results.
+/// Defines what scores.cuh does to the first product's results.
 void write_scores(KernelWriter& writer, const Epilogue& epilogue, const MatrixAxes& axes);
 
 }  // namespace inferfuse::cuda

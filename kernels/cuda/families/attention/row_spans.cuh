@@ -26,12 +26,11 @@ class RowSpans {
     }
   }
 
-  /// As prepare_scores().
+  /// As ScoreTile::prepare().
   __forceinline__ float prepare(const auto& arguments, int tile,
                                 Patch<float> (&scores)[P::tile_keys / patch_size]) const {
     const bool are_plain = P::has_spans && are_plain_;
-    const float scale =
-        prepare_scores<P>(arguments, first_row_, rows_, are_plain, tile, scores, typename P::ScoreEpilogue::Operands{});
+    const float scale = ScoreTile<P>(arguments, {first_row_, rows_, tile}, are_plain).prepare(arguments, scores);
     const int start = tile * P::tile_keys;
     if (are_plain && __any_sync(whole_warp, larger(first_[0], first_[1]) > start ||
                                                 smaller(end_[0], end_[1]) < start + P::tile_keys)) {

@@ -1,97 +1,9 @@
 // What lies between attention's two products. A warp has 16 queries, and takes their scores a tile of keys at a time.
 #pragma once
 
-#include "kernels/cuda/device/epilogue.cuh"
-#include "kernels/cuda/device/global_patch.cuh"
-#include "kernels/cuda/device/team.cuh"
+#include "kernels/cuda/families/attention/scores.cuh"
 
 namespace inferfuse {
-
-/// Brings a tile of one row of each mask into the L1 cache. Often all rows are the same.
-template <class P, class... Masks>
-__forceinline__ void prefetch_masks(const auto& arguments, int row, int tile, List<Masks...>) {
-  const int key = tile * P::tile_keys + lane_index() * P::tile_keys / warp_size;
-  if (key >= P::keys) return;
-  const auto prefetch = [](const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address) : "memory"); };
-  (prefetch(Masks::address(arguments, row, key)), ...);
-}
-
-template <class P>
-__forceinline__ void hide_missing_keys(int first_key, Patch<float>& scores) {
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    if (first_key + lane_index() % 4 * 2 + i / 4 * 8 + i % 2 >= P::keys) scores[i] = -infinity();
-  }
-}
-
-/// A patch of a mask. One that is the same for all queries, as padding is, takes half the loads and no test for each.
-template <class P, class Mask>
-__forceinline__ Patch<Wide<typename Mask::Stored>> load_mask(const auto& arguments, int first_row, int rows,
-                                                             int first_key) {
-  using Stored = typename Mask::Stored;
-  if constexpr (P::masks_by_key && is_given<P::keys> && sizeof(Wide<Stored>) >= 4) {
-    // Each address would need a bound of its own, so the lanes share one load.
-    const int key = smaller(first_key + lane_index() % patch_size, P::keys - 1);
-    const Wide<Stored> own = Mask::template load<1>(arguments, rows > 0 ? first_row : 0, key)[0];
-    Patch<Wide<Stored>> patch{};
-#pragma unroll
-    for (int i = 0; i < 4; ++i)
-      patch[i / 2 * 4 + i % 2] = patch[i / 2 * 4 + 2 + i % 2] =
-          from_lane(own, lane_index() % 4 * 2 + i / 2 * 8 + i % 2);
-    return patch;
-  } else if constexpr (P::masks_by_key) {
-    constexpr int run = known_multiple<P::keys, 2> ? 2 : 1;
-    Patch<Wide<Stored>> patch{};
-#pragma unroll
-    for (int i = 0; i < 4; i += run) {
-      const int key = smaller(first_key + lane_index() % 4 * 2 + i / 2 * 8 + i % 2, P::keys - run);
-      const auto values = Mask::template load<run>(arguments, rows > 0 ? first_row : 0, key);
-#pragma unroll
-      for (int j = 0; j < run; ++j) patch[i / 2 * 4 + i % 2 + j] = patch[i / 2 * 4 + 2 + i % 2 + j] = values[j];
-    }
-    return patch;
-  } else {
-    return convert<Wide<Stored>>(GlobalPatch<P::keys>{first_row, rows, first_key}.template load<Mask>(arguments));
-  }
-}
-
-template <class P, int Patches>
-__forceinline__ void hide_missing_keys(int tile, Patch<float> (&scores)[Patches]) {
-  if (known_multiple<P::keys, P::tile_keys> || (tile + 1) * P::tile_keys <= P::keys) return;
-#pragma unroll
-  for (int patch = 0; patch < Patches; ++patch)
-    hide_missing_keys<P>(tile * P::tile_keys + patch * patch_size, scores[patch]);
-}
-
-/// Applies the scale and the masks, and hides keys that do not exist. There are `rows` queries from `first_row` on.
-/// The masks of any others count as 0, unless they are the same for all.
-template <class P, int Patches, class... Masks>
-__forceinline__ void adjust_scores(const auto& arguments, int first_row, int rows, int tile,
-                                   Patch<float> (&scores)[Patches], List<Masks...>) {
-#pragma unroll
-  for (int patch = 0; patch < Patches; ++patch) {
-    const int first_key = tile * P::tile_keys + patch * patch_size;
-    Patch<float>& values = scores[patch];
-    values = P::ScoreEpilogue::apply(values, load_mask<P, Masks>(arguments, first_row, rows, first_key)...);
-    // A branch would hold up the next patch's loads.
-    if (!is_given<P::keys> && (P::key_tiles - 1) * P::tile_keys + (patch + 1) * patch_size > P::keys)
-      hide_missing_keys<P>(first_key, values);
-  }
-  if constexpr (is_given<P::keys>) hide_missing_keys<P>(tile, scores);
-}
-
-/// Like adjust_scores(), but returns a factor that is yet to be applied. Where the formula is no more than that, the
-/// softmax can apply it for free.
-template <class P, int Patches, class... Masks>
-__forceinline__ float prepare_scores(const auto& arguments, int first_row, int rows, bool is_clear, int tile,
-                                     Patch<float> (&scores)[Patches], List<Masks...> masks) {
-  if (P::plain_scale == 0 || (sizeof...(Masks) > 0 && !is_clear)) {
-    adjust_scores<P>(arguments, first_row, is_clear ? 0 : rows, tile, scores, masks);
-    return 1;
-  }
-  hide_missing_keys<P>(tile, scores);
-  return P::plain_scale;
-}
 
 template <int Patches>
 __forceinline__ void for_each_in_rows(Patch<float> (&patches)[Patches], const auto& visit) {

@@ -15,7 +15,6 @@ namespace inferfuse {
 template <class P>
 struct FewQueriesKernel {
   using Element = typename P::Queries::Stored;
-  using Masks = typename P::ScoreEpilogue::Operands;
   /// Eight elements of a line.
   using Piece = Vector<uint32, 4>;
   static constexpr int warps = P::threads / warp_size;
@@ -221,7 +220,8 @@ struct FewQueriesKernel {
       queries.load(query_lines, 0);
 #pragma unroll
       for (int patch = 0; patch < patches; ++patch) keys[patch].load(key_lines, patch * patch_size);
-      prefetch_masks<P>(arguments, head * P::rows, tile, Masks{});
+      const ScoreTile<P> masks(arguments, {head * P::rows, P::rows, tile}, false);
+      masks.prefetch(arguments);
 #pragma unroll
       for (int patch = 0; patch < patches; ++patch) values[patch].load(value_lines, patch * patch_size);
       key_lines.skip(warps * P::tile_keys, 0);
@@ -236,7 +236,7 @@ struct FewQueriesKernel {
       for (int i = 0; i < 2 * slices * patches; ++i)
         multiply_add<Element>(scores[i % patches], queries.operand(i / patches),
                               keys[i % patches].operand(i / patches));
-      const float scale = prepare_scores<P>(arguments, head * P::rows, P::rows, false, tile, scores, Masks{});
+      const float scale = masks.prepare(arguments, scores);
       drop_lower_rows(scores);
       const Vector<float, 2> shrink = softmax.absorb<Element>(scores, scale);
       drop_lower_rows(scores);

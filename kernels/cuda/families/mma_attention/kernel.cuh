@@ -166,8 +166,7 @@ struct MmaAttentionKernel {
         Patch<float> scores[score_patches];
         multiply_keys(shared, stage, first_query, scores);
         use_scores(stage, scores,
-                   prepare_scores<P>(arguments, first_row, rows, tiles.is_clear(tile), tile, scores,
-                                     typename P::ScoreEpilogue::Operands{}));
+                   ScoreTile<P>(arguments, {first_row, rows, tile}, tiles.is_clear(tile)).prepare(arguments, scores));
       }
     };
 
