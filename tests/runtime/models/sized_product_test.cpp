@@ -47,8 +47,8 @@ TEST(ProductBuckets, AreHalvedWhereTilesAreFew) {
   };
   Context context(Model(file.path(), {.precision = Precision::fp16, .target = "sm_90", .log = note}));
   const std::vector<float> elements(8193 * 16);
-  for (rows = 600; rows <= 8193; ++rows) context.output_shapes({{DataType::float32, {rows, 16}, elements.data()}});
-  EXPECT_THAT(starts, testing::ElementsAre(600, 1025, 1409, 2049, 2817, 4097, 8193));
+  for (rows = 2; rows <= 8193; ++rows) context.output_shapes({{DataType::float32, {rows, 16}, elements.data()}});
+  EXPECT_THAT(starts, testing::ElementsAre(2, 65, 129, 257, 513, 1025, 1409, 2049, 2817, 4097, 8193));
 }
 
 TEST(ReusedPlans, OfATunedRangeComeBackFromAnEngineOnTheGpu) {

@@ -39,12 +39,18 @@ bool allocate(Tiling& tiling, const Attention& nodes, std::int64_t keys, const T
 
 /// The keys in even tiles. The most promising comes first.
 std::vector<Tiling> tilings(const Attention& nodes, const Target& target) {
-  // Where the keys vary, one kernel serves any number. For a short sequence, its tiles leave room for three blocks.
+  const Sizes& scores = nodes.softmax->output().sizes();
+  const Size queries = element_count(std::span(scores).first(scores.size() - 1));
+  const auto each_gets = [&](std::int64_t count) { return reaches(queries, count * target.multiprocessors, target); };
+  // Where the keys vary, one kernel serves any number. For many short sequences, its tiles leave room for three blocks.
   const Size& given_keys = nodes.keys().sizes().back();
   const bool keys_vary = varies(given_keys, target);
   const std::int64_t keys = keys_vary ? long_sequence : given_keys.pin();
   const std::int64_t narrow = nodes.head_width() <= chunk ? 112 : 64;
-  const std::int64_t usual = keys_vary && !reaches(given_keys, long_sequence, target) ? narrow : 128;
+  const bool is_short = keys_vary && !reaches(given_keys, long_sequence, target);
+  // A short text alone is all latency, so it takes the narrowest tile that holds it.
+  const bool is_tiny = is_short && !each_gets(8) && given_keys <= 64;
+  const std::int64_t usual = is_tiny ? 64 : is_short && each_gets(128) ? narrow : 128;
   std::vector<Tiling> list;
   const auto offer = [&](std::int64_t warpgroups, std::int64_t widest, bool streams) {
     if (std::ssize(list) >= target.breadth || (warpgroups > 1 && nodes.queries().sizes().rbegin()[1] <= wgmma_rows))
@@ -53,11 +59,8 @@ std::vector<Tiling> tilings(const Attention& nodes, const Target& target) {
     const auto is_same = [&](const Tiling& t) { return t.name() == tiling.name(); };
     if (std::ranges::none_of(list, is_same) && allocate(tiling, nodes, keys, target)) list.push_back(tiling);
   };
-  const Sizes& scores = nodes.softmax->output().sizes();
-  const Size queries = element_count(std::span(scores).first(scores.size() - 1));
-  const auto each_gets = [&](std::int64_t count) { return reaches(queries, count * target.multiprocessors, target); };
   // Large blocks are fastest over a long sequence, if there are enough. Smaller ones skip more of what a mask hides.
-  if (usual == 128 && keys >= long_sequence && each_gets(64)) {
+  if (!is_short && keys >= long_sequence && each_gets(64)) {
     if (!nodes.has_spans() && each_gets(128)) offer(3, 128, true);
     offer(2, 128, true);
   }

@@ -98,8 +98,9 @@ bool is_transformer_layer(const Workload& work) {
 double cycles_among_layers(const Workload& work, const Tiling& t, double step, const Target& target) {
   if (!is_transformer_layer(work)) return 0;
   const auto real = [](std::int64_t n) { return static_cast<double>(n); };
-  // The next kernel fetches its weights early only if it finds half of the multiprocessors free.
-  const double crowding = 2 * t.blocks > target.multiprocessors ? 2200 : 0;
+  // The next kernel fetches its weights early only if it finds half of the multiprocessors free. With few rows
+  // it needs no more than those.
+  const double crowding = 2 * t.blocks <= target.multiprocessors ? 0 : work.batches * work.rows <= 128 ? 3400 : 2200;
   // Blocks that start early bunch up on the few that are free.
   const double bunching = t.occupancy > 1 ? 0.75 * real(ceil_div(work.steps, t.split)) * step *
                                                 std::min(real(t.blocks) / real(target.multiprocessors), 1.0)
