@@ -26,6 +26,14 @@ TEST_F(SliceBeforeWork, TakesWorkThatGoesRowByRow) {
   EXPECT_TRUE(leaves(slice_before_work, {second_row(shared), shared}));
 }
 
+TEST_F(SliceBeforeWork, LeavesAQuantisedProductsZeroPointAndBiasWhole) {
+  Values operands{input({2, 8, 8}, DataType::int8), weights({8, 8}, DataType::int8), numbers({}, {3})};
+  const auto first_row = [&] { return slice(apply(MatMul(true), operands) * 0.5, 1, 0, 1); };
+  EXPECT_TRUE(gives(slice_before_work, {first_row()}, "slice matmul pointwise"));
+  operands = {operands[0], weights({8, 8}, DataType::int8), numbers({}, {3}), weights({8}, DataType::int32)};
+  EXPECT_TRUE(gives(slice_before_work, {first_row()}, "slice matmul pointwise"));
+}
+
 TEST_F(SliceBeforeWork, LeavesViewsOfOtherWork) {
   EXPECT_TRUE(leaves(slice_before_work, {slice(transpose(reshape(product(), {8, 6, 6}), {1, 0, 2}), 0, 1, 1)}));
   EXPECT_TRUE(leaves(slice_before_work, {slice(reshape(tanh(image()), {2, 24, 6}), 1, 1, 1)}));

@@ -41,14 +41,15 @@ std::optional<Cuts> cuts_of(const Node& node, std::int64_t axis) {
     const std::int64_t own = axis - (rank - input.rank());
     return own >= 0 && (input.sizes()[own].is(node.output().sizes()[axis]) || input.sizes()[own] > 1) ? own : -1;
   };
+  Cuts cuts(node.inputs().size(), -1);
   if (node.as<MatMul>() != nullptr) {
-    const bool is_of_rows = axis == rank - 2 || (axis < rank - 2 && node.input(1).rank() == 2);
-    return is_of_rows ? std::optional(Cuts{cut_of(node.input(0)), -1}) : std::nullopt;
+    if (axis > rank - 2 || (axis < rank - 2 && node.input(1).rank() > 2)) return std::nullopt;
+    cuts[0] = cut_of(node.input(0));
+    return cuts;
   }
   const auto spares_axis = [&](const auto* op) { return op != nullptr && std::ranges::count(op->axes, axis) == 0; };
   if (node.as<Pointwise>() == nullptr && !spares_axis(node.as<Norm>()) && !spares_axis(node.as<Softmax>()))
     return std::nullopt;
-  Cuts cuts(node.inputs().size());
   std::ranges::transform(node.inputs(), cuts.begin(), cut_of);
   return cuts;
 }

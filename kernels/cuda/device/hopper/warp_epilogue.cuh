@@ -96,7 +96,7 @@ class WarpEpilogue<Shape, E, Strips, Width, Place, List<Operands...>> {
   }
 
   __forceinline__ void fetch_residual(const auto& arguments) {
-    ((is_staged<Operands> ? fetch<Operands>(arguments) : void()), ...);
+    ((is_staged<Operands> && !Operands::is_constant ? fetch<Operands>(arguments) : void()), ...);
   }
 
   /// Applies the formula to each `sums(strip, patch)` and stores the results, which it also gives to
