@@ -59,8 +59,8 @@ class SparedWork {
  public:
   SparedWork(const Site& site, const Slice& part) : site_(site), part_(part) {
     note_use(site.root.input(0), part.axis);
-    for (std::size_t i = 0; i < members_.size(); ++i) {
-      const Member member = members_[i];
+    for (std::size_t done = 0; done < members_.size();) {
+      const Member member = members_[done++];
       for (std::size_t slot = 0; slot < member.cuts.size(); ++slot)
         note_use(member.node->input(slot), member.cuts[slot]);
     }

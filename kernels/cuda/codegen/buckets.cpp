@@ -25,7 +25,8 @@ std::int64_t planned_size(const Size& size, const Target& target, std::int64_t l
 }
 
 std::int64_t planned_rows(const Size& rows, const Target& target) {
-  constexpr std::int64_t least_cut_top = 2048, largest_cut_top = 4096;
+  constexpr std::int64_t least_cut_top = 2048;
+  constexpr std::int64_t largest_cut_top = 4096;
   const std::int64_t top = planned_size(rows, target, first_bucket_rows / 2);
   if (rows.is_constant() || top < least_cut_top || top > largest_cut_top) return top;
   // That is near the geometric middle, and 11 divides the 132 multiprocessors of an H100.

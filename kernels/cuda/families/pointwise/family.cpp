@@ -91,8 +91,8 @@ void group_repeats(std::vector<SizedLayout>& layouts) {
   constexpr std::int64_t least_row = 64;
   const Sizes shape = layouts[0].shape;
   std::int64_t row_axis = std::ssize(shape);
-  for (std::int64_t row = 1; row < least_row; row *= shape[row_axis].pin()) {
-    if (row_axis == 0 || !shape[--row_axis].is_constant()) return;
+  for (std::int64_t row = 1; row < least_row; row *= shape[--row_axis].pin()) {
+    if (row_axis == 0 || !shape[row_axis - 1].is_constant()) return;
   }
   const auto keeps_place = [&](std::int64_t axis) {
     return std::ranges::none_of(layouts, [&](const SizedLayout& layout) {
