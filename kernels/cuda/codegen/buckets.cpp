@@ -24,10 +24,12 @@ std::int64_t planned_size(const Size& size, const Target& target, std::int64_t l
   return top;
 }
 
-std::int64_t planned_rows(const Size& rows, const Target& target) {
+std::int64_t planned_rows(const Sizes& axes, const Target& target) {
   constexpr std::int64_t least_cut_top = 2048;
   constexpr std::int64_t largest_cut_top = 4096;
-  const std::int64_t top = planned_size(rows, target, first_bucket_rows / 2);
+  const Size rows = element_count(axes);
+  const bool has_one_free_axis = std::ranges::count_if(axes, &Size::is_constant) + 1 >= std::ssize(axes);
+  const std::int64_t top = planned_size(rows, target, first_bucket_rows / (has_one_free_axis ? 2 : 1));
   if (rows.is_constant() || top < least_cut_top || top > largest_cut_top) return top;
   // That is near the geometric middle, and 11 divides the 132 multiprocessors of an H100.
   const std::int64_t middle = top * 11 / 16;

@@ -20,9 +20,11 @@ constexpr std::int64_t first_bucket_rows = 128;
 /// power of two, so that the multiples of one expression change their buckets together. All up to `least` are one
 /// bucket.
 std::int64_t planned_size(const Size& size, const Target& target, std::int64_t least = first_bucket_rows);
-/// Like planned_size(), for the rows of a matrix product. Where those make about one tile for each multiprocessor,
-/// fewer rows in tiles of the same size take no less time. So those buckets are cut in two, and so is the first.
-std::int64_t planned_rows(const Size& rows, const Target& target);
+/// Like planned_size(), for the rows of a matrix product, which are the elements of some axes. Where they make about
+/// one tile for each multiprocessor, fewer rows in tiles of the same size take no less time. So those buckets are cut
+/// in two. So is the first, if only one axis is free. Batches of such short texts are rare, and a rare bucket would get
+/// its first visit long after a service has warmed up.
+std::int64_t planned_rows(const Sizes& axes, const Target& target);
 /// Whether planned_size() is `threshold` or more. It guards that answer alone.
 bool reaches(const Size& size, std::int64_t threshold, const Target& target);
 

@@ -35,20 +35,31 @@ TEST(ReusedPlans, OfADeepProductAreRightOnTheGpu) {
   EXPECT_TRUE(!cuda::Gpu::open(0)->target().is_hopper() || std::ranges::any_of(gpu.kernels(), is_split));
 }
 
-TEST(ProductBuckets, AreHalvedWhereTilesAreFew) {
+/// The numbers of rows at which a product of so many texts, which the model may leave open, needs a new plan.
+std::vector<std::int64_t> bucket_starts(std::int64_t texts) {
   TestModel model;
   const Tensor weights = model.draw(DataType::float32, {16, 16});
-  model.output(model.node("MatMul", {model.input("x", {DataType::float32, {-1, 16}}), model.initializer(weights)}));
+  const TensorType declared{DataType::float32, {texts > 1 ? -1 : 1, -1, 16}};
+  model.output(model.node("MatMul", {model.input("x", declared), model.initializer(weights)}));
   const TemporaryModel file = model.save();
-  std::int64_t rows = 0;
+  std::int64_t length = 0;
   std::vector<std::int64_t> starts;
   const auto note = [&](LogLevel, std::string_view message) {
-    if (message.starts_with("a new plan")) starts.push_back(rows);
+    if (message.starts_with("a new plan")) starts.push_back(texts * length);
   };
   Context context(Model(file.path(), {.precision = Precision::fp16, .target = "sm_90", .log = note}));
-  const std::vector<float> elements(8193 * 16);
-  for (rows = 2; rows <= 8193; ++rows) context.output_shapes({{DataType::float32, {rows, 16}, elements.data()}});
-  EXPECT_THAT(starts, testing::ElementsAre(2, 65, 129, 257, 513, 1025, 1409, 2049, 2817, 4097, 8193));
+  const std::vector<float> elements(std::size_t{5000} * 16);
+  for (length = 2; texts * length <= 5000; ++length)
+    context.output_shapes({{DataType::float32, {texts, length, 16}, elements.data()}});
+  return starts;
+}
+
+TEST(ProductBuckets, AreHalvedWhereTilesAreFew) {
+  EXPECT_THAT(bucket_starts(1), testing::ElementsAre(2, 65, 129, 257, 513, 1025, 1409, 2049, 2817, 4097));
+}
+
+TEST(ProductBuckets, OfSeveralTextsStartWith128Rows) {
+  EXPECT_THAT(bucket_starts(2), testing::ElementsAre(4, 130, 258, 514, 1026, 1410, 2050, 2818, 4098));
 }
 
 TEST(ReusedPlans, OfATunedRangeComeBackFromAnEngineOnTheGpu) {

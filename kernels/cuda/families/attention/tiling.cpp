@@ -49,7 +49,8 @@ std::vector<Tiling> tilings(const Attention& nodes, const Target& target) {
   const std::int64_t narrow = nodes.head_width() <= chunk ? 112 : 64;
   const bool is_short = keys_vary && !reaches(given_keys, long_sequence, target);
   // A short text alone is all latency, so it takes the narrowest tile that holds it.
-  const bool is_tiny = is_short && !each_gets(8) && given_keys <= 64;
+  const bool is_alone = element_count(std::span(scores).first(scores.size() - 2)).is_constant();
+  const bool is_tiny = is_short && is_alone && !each_gets(8) && given_keys <= 64;
   const std::int64_t usual = is_tiny ? 64 : is_short && each_gets(128) ? narrow : 128;
   std::vector<Tiling> list;
   const auto offer = [&](std::int64_t warpgroups, std::int64_t widest, bool streams) {

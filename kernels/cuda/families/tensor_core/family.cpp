@@ -73,13 +73,15 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
   Epilogue epilogue(problem, products.result);
   if (norm) norm->correct(epilogue);
   const StackAxes axes = result_axes(*products.nodes[0]);
-  const auto extent = [&](const Axes& part) { return element_count(select_axes(epilogue.output.layout.shape, part)); };
+  const auto sizes_of = [&](const Axes& part) { return select_axes(epilogue.output.layout.shape, part); };
+  const auto extent = [&](const Axes& part) { return element_count(sizes_of(part)); };
   const std::vector<Source> sources = products.sources(problem, target);
 
   const Size batches = extent(axes.outer_batch) * extent(axes.inner_batch);
   const Size rows = extent(axes.matrix.rows);
   const bool is_matmul = products.nodes[0]->as<MatMul>() != nullptr;
-  Workload work{planned_size(batches, target, 1), is_matmul ? planned_rows(rows, target) : planned_size(rows, target),
+  Workload work{planned_size(batches, target, 1),
+                is_matmul ? planned_rows(sizes_of(axes.matrix.rows), target) : planned_size(rows, target),
                 extent(axes.matrix.columns).pin()};
   const std::int64_t columns = work.columns;
   work.products = products.result.partner != nullptr ? 2 : 1;
