@@ -1,6 +1,8 @@
 #include "graph/numerics/infinities.h"
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
 #include "graph/numerics/magnitude.h"
 #include "graph/numerics/quantised.h"
@@ -47,16 +49,33 @@ Infinities before_step(const Step& step, int argument, Infinities noticed) {
 
 void raise(Infinities& known, Infinities found) { known = std::max(known, found); }
 
+/// What is noticed in one operand of an expression, if `after` is in its result.
+Infinities before_steps(const std::vector<Step>& steps, std::size_t operand, Infinities after) {
+  // For each step, the answer if only its positive infinity were noticed, and if both were.
+  std::vector<std::array<Infinities, 2>> answers;
+  const auto answer = [&](std::size_t step, Infinities noticed) {
+    return noticed == Infinities::none ? noticed : answers[step][noticed == Infinities::both ? 1 : 0];
+  };
+  const auto through = [&](const Step& step, Infinities noticed) {
+    if (step.primitive == Primitive::operand)
+      return std::cmp_equal(step.arguments[0], operand) ? noticed : Infinities::none;
+    // Either side may be chosen, so both must pass it on, as those of a leaky ReLU do.
+    if (step.primitive == Primitive::select)
+      return std::min(answer(step.arguments[1], noticed), answer(step.arguments[2], noticed));
+    Infinities found = Infinities::none;
+    for (int i = 0; i < arity(step.primitive); ++i)
+      raise(found, answer(step.arguments.at(i), before_step(step, i, noticed)));
+    return found;
+  };
+  for (const Step& step : steps)
+    answers.push_back({through(step, Infinities::positive), through(step, Infinities::both)});
+  return answer(steps.size() - 1, after);
+}
+
 void trace_expression(const Node& node, InfinitiesOf& noticed) {
-  const std::vector<Step>& steps = node.as<Pointwise>()->expression.steps();
-  std::vector<Infinities> in_step(steps.size());
-  in_step.back() = noticed[node.output()].everywhere();
-  for (std::size_t i = steps.size(); i-- > 0;) {
-    const Step& step = steps[i];
-    if (step.primitive == Primitive::operand) noticed[node.input(step.arguments[0])].add(in_step[i]);
-    for (int j = 0; j < arity(step.primitive); ++j)
-      raise(in_step[step.arguments.at(j)], before_step(step, j, in_step[i]));
-  }
+  const Infinities after = noticed[node.output()].everywhere();
+  for (std::size_t operand = 0; operand < node.inputs().size(); ++operand)
+    noticed[node.input(operand)].add(before_steps(node.as<Pointwise>()->expression.steps(), operand, after));
 }
 
 /// Whether each pixel lies under some tap.

@@ -36,6 +36,23 @@ TEST(Overflow, TravelsThroughConvolutionsWithReLUs) {
   EXPECT_LT(net.error_on(net.load(narrowed())), tolerance);
 }
 
+TEST(Overflow, TravelsThroughAChoiceOnlyIfBothSidesPassItOn) {
+  const auto network = [](const std::string& activation, double size) {
+    Network net;
+    Name x = net.take({1, 64, 8, 8}, size);
+    for (const double gain : {1.0, up, down, down}) x = net.then(activation, net.conv(x, {64, 64, 3, 3}, gain));
+    net.output(net.conv(x, {8, 64, 1, 1}));
+    return net;
+  };
+  const std::int64_t fewest = count_watchers(network("Identity", 1));
+  EXPECT_EQ(count_watchers(network("LeakyRelu", 1)), fewest);
+  for (const char* activation : {"LeakyRelu", "ThresholdedRelu", "Elu"}) {
+    const Network net = network(activation, 4 * up);
+    EXPECT_LT(net.error_on(net.load(narrowed())), tolerance) << activation;
+  }
+  EXPECT_GT(count_watchers(network("ThresholdedRelu", 1)), fewest) << "it turns a NaN into zero";
+}
+
 TEST(Overflow, TravelsThroughAPoolOnlyIfNoWindowCanDropIt) {
   const auto network = [](const std::string& pool, const std::string& activation, std::int64_t stride, double gain) {
     Network net;
