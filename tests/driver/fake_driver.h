@@ -30,9 +30,12 @@ struct FakeDriver {
   bool library_refuses = false;
   /// How long a library's kernel takes in a graph, where any other takes 1. Its first argument is null.
   float library_milliseconds = 2;
+  /// If set, how long a graph takes that ends with these arguments.
+  double (*graph_milliseconds)(const Arguments& last) = nullptr;
 
   int library_questions = 0;
   int instantiations = 0;
+  int graph_launches = 0;
   int event_waits = 0;
   /// How often the host has waited for a stream or an event.
   int synchronisations = 0;

@@ -267,6 +267,7 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   const Lock lock;
   if (is_capturing(stream)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   CUgraph_st& graph = *reinterpret_cast<CUgraph>(executable);
+  ++fake_driver().graph_launches;
   if (graph.milliseconds > 0 && shared().timed.contains(stream)) {
     // Emulating it again would take long, and give the same time.
     shared().clock_milliseconds += graph.milliseconds;
@@ -276,7 +277,9 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     graph.milliseconds = shared().clock_milliseconds - start;
   } else if (!graph.nodes.empty()) {
     std::ranges::for_each(graph.nodes, execute);
-    shared().clock_milliseconds += std::ranges::max_element(graph.nodes, {}, &CUgraphNode_st::end)->end;
+    const CUgraphNode_st& last = *std::ranges::max_element(graph.nodes, {}, &CUgraphNode_st::end);
+    const auto milliseconds_of = fake_driver().graph_milliseconds;
+    shared().clock_milliseconds += milliseconds_of != nullptr ? milliseconds_of(last.arguments) : last.end;
   }
   return CUDA_SUCCESS;
 }

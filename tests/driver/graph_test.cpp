@@ -191,6 +191,32 @@ TEST_F(GraphsOnHopper, AreLeftAloneUntilSizesThatChangeMostLaunchesSettle) {
   EXPECT_THAT(patches, ElementsAre(0, 0, 0, 0, 0, 3, 0, 0));
 }
 
+TEST_F(GraphsOnHopper, AreCutForNewSizesAndWholeForRepeatedOnes) {
+  if (const std::string reason = failure_of([] { nvrtc::version(); }); reason != "no error") GTEST_SKIP() << reason;
+  OnnxBuilder model;
+  std::string x = model.input("x", {DataType::float32, {1, 8}});
+  for (int i = 0; i < 30; ++i) x = model.node("Relu", {x});
+  model.output(model.node("Add", {x, model.input("rows", {DataType::float32, {-1, 8}})}));
+  Context context(model_in(model.bytes(), {.device = Device::cuda, .fuse = false, .threads = 1}));
+  const auto graphs_for = [&](std::int64_t rows) {
+    driver.launches.clear();
+    driver.graph_launches = 0;
+    context.run({{"x", Tensor(DataType::float32, {1, 8})}, {"rows", Tensor(DataType::float32, {rows, 8})}});
+    EXPECT_EQ(driver.launches.size(), 31);
+    return driver.graph_launches;
+  };
+  graphs_for(9);
+  const int instantiations = driver.instantiations;
+  for (int run = 0; run < 3; ++run) graphs_for(9);
+  for (const std::int64_t rows : {4, 7, 9, 4}) {
+    EXPECT_EQ(graphs_for(rows), 2);
+    const FakeDriver::Arguments cut = driver.launches.back();
+    EXPECT_EQ(graphs_for(rows), 1);
+    EXPECT_EQ(driver.launches.back(), cut);
+  }
+  EXPECT_EQ(driver.instantiations, instantiations);
+}
+
 TEST_F(GraphsOnHopper, KeepACacheOnceAndNarrowFromTheStart) {
   if (const std::string reason = failure_of([] { nvrtc::version(); }); reason != "no error") GTEST_SKIP() << reason;
   OnnxBuilder model;

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <bit>
 #include <ranges>
+#include <utility>
 
 namespace inferfuse::cuda {
 namespace {
 
-/// New sizes take the host a microsecond or two for each launch. So a plan that has free ones is recorded in graphs
-/// that grow from this length, and the GPU runs each while the host patches the next.
+/// New sizes take the host a microsecond or two for each launch. So a plan that has free ones is also recorded in
+/// graphs that grow from this length, and the GPU runs each while the host patches the next. Each cut idles the GPU for
+/// about 5 microseconds, so sizes that repeat take the uncut graph.
 constexpr std::size_t first_graph_length = 18;
 /// A graph that was patched throughout starts later than its kernels would one by one. So new sizes that change most
 /// launches get a graph only once they have run this often in a row.
@@ -36,21 +38,18 @@ BoundProgram::BoundProgram(const SizedProgram& sized, std::size_t count, Workpla
       launches_(count),
       keys_(count),
       is_stale_(count, true),
-      is_unrecorded_(count),
+      serials_(count),
       has_free_sizes_(!program_->schedule.arena.bytes.is_constant()) {
-  const bool is_cut = has_free_sizes_ && std::ranges::all_of(program_->schedule.tasks,
-                                                             [](const Task& task) { return task.order.stream == 0; });
-  const ChosenKernels& kernels = program_->kernels;
   for (std::size_t task = 0; task < count; ++task) {
-    if (const std::optional<LoadedKernel>& loaded = kernels[task]) {
+    if (const std::optional<LoadedKernel>& loaded = program_->kernels[task]) {
       launches_[task].kernel = &loaded->kernel;
       keys_[task] = LaunchKey(loaded->kernel);
     }
-    if (task == 0 || !kernels[task] || !kernels[task - 1] ||
-        (is_cut && task == 3 * segments_.back().begin + first_graph_length))
-      segments_.push_back({task});
-    segments_.back().end = task + 1;
   }
+  segments_ = divide(false);
+  const auto is_serial = [](const Task& task) { return task.order.stream == 0; };
+  if (has_free_sizes_ && std::ranges::all_of(program_->schedule.tasks, is_serial)) pieces_ = divide(true);
+  if (pieces_.size() == segments_.size()) pieces_.clear();
   for (const Operand& input : program_->schedule.inputs) add_edge(input);
   for (const Operand& output : program_->schedule.outputs) add_edge(output);
 }
@@ -64,6 +63,18 @@ std::int64_t BoundProgram::bytes_for(const SizedProgram& sized, const InputViews
       return Arena::bytes_for(schedule, sized.sizes);
   }
   return below_carried + control_bytes;
+}
+
+std::vector<BoundProgram::Segment> BoundProgram::divide(bool cuts) const {
+  const ChosenKernels& kernels = program_->kernels;
+  std::vector<Segment> segments;
+  for (std::size_t task = 0; task < launches_.size(); ++task) {
+    if (task == 0 || !kernels[task] || !kernels[task - 1] ||
+        (cuts && task == 3 * segments.back().begin + first_graph_length))
+      segments.push_back({task});
+    segments.back().end = task + 1;
+  }
+  return segments;
 }
 
 Launch BoundProgram::bind(std::size_t task) const {
@@ -151,6 +162,7 @@ void BoundProgram::resize(const SizeValues& sizes, const DeviceMemory& memory) {
   place_.memory = memory;
   arena_.resize(sizes, memory.get());
   is_stale_.assign(is_stale_.size(), true);
+  is_resized_ = true;
 }
 
 void BoundProgram::anticipate() {
@@ -161,7 +173,7 @@ void BoundProgram::anticipate() {
   if (!is_steady || !expected_sizes_ || expected_sizes_ == latest_sizes_) return;
   resize(*expected_sizes_, place_.memory);
   for (Edge& edge : edges_) move(edge, edge.address);
-  for (const Segment& segment : segments_) {
+  for (Segment& segment : for_new_sizes()) {
     refresh(segment);
     if (segment.recording.handle) place_.stream.preload(segment.recording);
   }
@@ -183,18 +195,24 @@ const Launch& BoundProgram::refresh(std::size_t task) {
     launches_[task] = bind(task);
     keys_[task].update(arena_);
     is_stale_[task] = false;
-    is_unrecorded_[task] = true;
+    serials_[task] = ++launches_made_;
   }
   return launches_[task];
 }
 
-void BoundProgram::refresh(const Segment& segment) {
+void BoundProgram::refresh(Segment& segment) {
   for (std::size_t task = segment.begin; task < segment.end; ++task) {
     refresh(task);
-    if (segment.recording.handle && is_unrecorded_[task])
+    if (segment.recording.handle && serials_[task] > segment.launches_seen)
       place_.gpu.patch(segment.recording, task - segment.begin, launches_[task]);
-    is_unrecorded_[task] = false;
   }
+  segment.launches_seen = launches_made_;
+}
+
+void BoundProgram::record(Segment& segment) {
+  if (segment.recording.handle || launches_[segment.begin].kernel == nullptr) return;
+  refresh(segment);
+  segment.recording = place_.stream.record(std::span(launches_).subspan(segment.begin, segment.end - segment.begin));
 }
 
 void BoundProgram::replay(Segment& segment, Stream& stream) {
@@ -203,14 +221,13 @@ void BoundProgram::replay(Segment& segment, Stream& stream) {
     for (const std::size_t task : tasks) stream.launch(refresh(task));
     return;
   }
+  record(segment);
   refresh(segment);
-  if (!segment.recording.handle)
-    segment.recording = place_.stream.record(std::span(launches_).subspan(segment.begin, tasks.size()));
   stream.replay(segment.recording);
 }
 
 void BoundProgram::rewind() {
-  next_segment_ = 0;
+  route_ = std::exchange(is_resized_, false) ? for_new_sizes() : segments_;
   if (!has_free_sizes_) return;
   const auto tasks = std::views::iota(std::size_t{0}, launches_.size());
   const auto changes = std::ranges::count_if(tasks, [&](std::size_t task) { return has_changed(task); });
@@ -218,14 +235,18 @@ void BoundProgram::rewind() {
 }
 
 void BoundProgram::replay_until(std::size_t task, Stream& stream) {
-  while (next_segment_ < segments_.size() && segments_[next_segment_].end <= task) {
-    Segment& segment = segments_[next_segment_++];
+  while (!route_.empty() && route_.front().end <= task) {
+    Segment& segment = route_.front();
+    route_ = route_.subspan(1);
     if (launches_[segment.begin].kernel == nullptr) {
       arena_.run_on_host(program_->schedule.tasks[segment.begin]);
     } else {
       replay(segment, stream);
     }
   }
+  // No later request is to wait for a graph.
+  if (!route_.empty()) return;
+  for (Segment& segment : segments_) record(segment);
 }
 
 }  // namespace inferfuse::cuda

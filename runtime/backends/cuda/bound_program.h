@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "runtime/backends/cuda/arena.h"
 #include "runtime/backends/cuda/launch_key.h"
 #include "runtime/backends/cuda/program.h"
@@ -49,8 +51,10 @@ class BoundProgram {
   struct Segment {
     std::size_t begin = 0;
     std::size_t end = 0;
-    /// Made on first use.
+    /// Made in the first run.
     Recording recording;
+    /// How many launches had been made when the recording was last brought up to date.
+    std::uint64_t launches_seen = 0;
   };
 
   /// An input or an output.
@@ -65,6 +69,9 @@ class BoundProgram {
     std::optional<Tensor> constant;
   };
 
+  std::vector<Segment> divide(bool cuts) const;
+  /// Those that a run with new sizes takes.
+  std::vector<Segment>& for_new_sizes() { return pieces_.empty() ? segments_ : pieces_; }
   Launch bind(std::size_t task) const;
   void add_edge(const Operand& operand);
   /// Puts an edge at `address` or, given null, in the arena.
@@ -77,7 +84,8 @@ class BoundProgram {
   /// Makes the task's launch again, if it has changed.
   const Launch& refresh(std::size_t task);
   /// Does that for all of the segment's tasks, also in its recording.
-  void refresh(const Segment& segment);
+  void refresh(Segment& segment);
+  void record(Segment& segment);
   void replay(Segment& segment, Stream& stream);
   /// Starts a run, and decides whether it goes by the graphs.
   void rewind();
@@ -91,13 +99,19 @@ class BoundProgram {
   std::vector<Launch> launches_;
   std::vector<LaunchKey> keys_;
   std::vector<Segment> segments_;
-  std::size_t next_segment_ = 0;
+  /// The same tasks in shorter graphs; empty if none would be.
+  std::vector<Segment> pieces_;
+  /// What is left of the run, in one of those two.
+  std::span<Segment> route_;
+  /// Whether the next run has other sizes than the last.
+  bool is_resized_ = true;
   /// The inputs, then the outputs.
   std::vector<Edge> edges_;
   /// For each task, whether its buffers or sizes may have changed since its launch was made.
   std::vector<bool> is_stale_;
-  /// For each task, whether its launch is newer than its segment's recording.
-  std::vector<bool> is_unrecorded_;
+  std::uint64_t launches_made_ = 0;
+  /// For each task, which of those its launch is.
+  std::vector<std::uint64_t> serials_;
   /// Only with those do kernels ever run outside a graph, all on one stream.
   bool has_free_sizes_;
   /// How many more runs launch the kernels one by one.
