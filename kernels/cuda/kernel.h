@@ -74,6 +74,10 @@ enum class Carveout : std::uint8_t {
   most = 100,
 };
 
+/// When a kernel lets the next one start, on Hopper. Kernels that all do so at once queue up many deep. Each then has
+/// long to load its weights, but its blocks crowd into what room is left.
+enum class Release : std::uint8_t { at_once, after_wait };
+
 struct LibraryCall;
 
 struct Kernel {
@@ -87,6 +91,8 @@ struct Kernel {
   std::int64_t cluster_blocks = 1;
   std::int64_t shared_bytes = 0;
   Carveout carveout = Carveout::any;
+  /// An argument, so the tuner changes it without compiling.
+  Release release = Release::at_once;
   std::vector<Operand> pointers;
   std::vector<TensorMap> maps;
   /// What it takes as arguments in place of constants. Each fits an int.

@@ -1,7 +1,10 @@
+#include <bit>
+
 #include "kernels/cuda/codegen/compiler.h"
 #include "kernels/cuda/gpu.h"
 #include "kernels/cuda/toolkit/nvrtc.h"
 #include "runtime/backends/cuda/device_store.h"
+#include "runtime/backends/cuda/verdict.h"
 #include "runtime/engines/engine_file.h"
 #include "tests/driver/fake_driver.h"
 #include "tests/runtime/api/embed_support.h"
@@ -213,6 +216,27 @@ TEST_F(OnFakeDriver, RivalsAreCompiledInBatchesAndTheWinnerAlone) {
   EXPECT_THAT(functions_of_a_start(), ElementsAre("tiled_kernel"));
 }
 
+/// For a kernel without tensor maps.
+bool releases_at_once(const FakeDriver::Arguments& arguments) {
+  return std::bit_cast<std::array<std::int32_t, 2>>(arguments[2])[1] != 0;
+}
+
+TEST_F(OnFakeDriver, TheFasterReleaseIsFoundAndRemembered) {
+  const std::string product =
+      OnnxBuilder("g (float[64,64] a, float[64,64] b) => (float[64,64] y) { y = MatMul(a, b) }").bytes();
+  const auto starts_releasing_at_once = [&](const std::string& gpu_name) {
+    driver.gpu_name = engine.path().string() + gpu_name;
+    Context(model_in(product, {.device = Device::cuda, .kernels = KernelSet::portable, .threads = 1})).warm_up();
+    return releases_at_once(driver.launches.back());
+  };
+  driver.architecture = 90;
+  driver.graph_milliseconds = [](const FakeDriver::Arguments& last) { return releases_at_once(last) ? 0.003 : 0.002; };
+  EXPECT_FALSE(starts_releasing_at_once("first"));
+  driver.graph_milliseconds = [](const FakeDriver::Arguments& last) { return releases_at_once(last) ? 0.002 : 0.003; };
+  EXPECT_FALSE(starts_releasing_at_once("first"));
+  EXPECT_TRUE(starts_releasing_at_once("second"));
+}
+
 TEST_F(OnFakeDriver, OnlyFavouritesAreCompiledOnceTheTimeIsUp) {
   const auto kernel = [](int number) {
     return cuda::Kernel{.family = "idle",
@@ -250,7 +274,7 @@ TEST_F(OnFakeDriver, AnEngineNeedsNoCompilingOrTuning) {
     const Model loaded(engine.path(), log.with(on_gpu));
     Context context(loaded);
     context.warm_up();
-    EXPECT_EQ(context.kernels().at(0).implementation, kernels.choices.begin()->second);
+    EXPECT_EQ(context.kernels().at(0).implementation, cuda::Verdict::from_text(kernels.choices.begin()->second).name);
     EXPECT_EQ(driver.instantiations, 1);
     EXPECT_THAT(log.lines, IsEmpty());
     const std::string before = contents_of(engine.path());

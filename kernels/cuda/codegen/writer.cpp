@@ -184,6 +184,7 @@ Kernel KernelWriter::finish(std::string variant, const Launch& launch) {
   kernel_.cluster_blocks = launch.cluster_blocks;
   kernel_.shared_bytes = launch.shared_bytes;
   kernel_.carveout = launch.carveout;
+  kernel_.release = launch.release;
   const std::string sizes =
       !kernel_.sizes.empty() ? fmt::format("#define SIZES_PARAMETER \"{}_kernel_param_0\"\n#define SIZES_OFFSET {}\n",
                                            kernel_.family, offset_of_sizes(kernel_))

@@ -89,6 +89,7 @@ class KernelWriter {
     std::int64_t shared_bytes = 0;
     std::int64_t cluster_blocks = 1;
     Carveout carveout = shared_bytes > 0 ? Carveout::most : Carveout::any;
+    Release release = Release::at_once;
   };
 
   /// Also defines the size `blocks`, and the constants `threads` and `shared_bytes`.

@@ -107,6 +107,7 @@ struct Arguments {
 
   __forceinline__ void* pointer(int slot) const { return plain.pointer(slot); }
   __forceinline__ Flags& flags() const { return plain.flags(); }
+  __forceinline__ bool releases_at_once() const { return plain.releases_at_once(); }
 };
 
 template <int Pointers, int Sizes>
@@ -116,7 +117,9 @@ struct Arguments<Pointers, 0, Sizes> {
   int* counters;
   /// Asks a kernel to work through its tiles last to first. Consecutive kernels alternate, so that each starts on
   /// what the previous one wrote last, which is still in the L2 cache.
-  int64 backwards;
+  int backwards;
+  /// See Release in kernels/cuda/kernel.h.
+  int release_at_once;
   void* pointers[Pointers];
   /// See given.cuh.
   uint32 sizes[larger(Sizes, 1)];
@@ -127,20 +130,22 @@ struct Arguments<Pointers, 0, Sizes> {
     return address;
   }
   __forceinline__ Flags& flags() const { return *fault; }
+  __forceinline__ bool releases_at_once() const { return release_at_once; }
 };
 
 // Programmatic dependent launch lets a kernel start while earlier ones still run. Until it has waited, it may read
 // constants and nothing else, and write no global memory. Every kernel must wait, or the order of the whole chain
-// is lost.
-__forceinline__ void let_next_kernel_start() {
+// is lost. It releases the next kernel with the first of these calls if it was launched so, and else with the second.
+__forceinline__ void let_next_kernel_start(const auto& arguments) {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
+  if (arguments.releases_at_once()) asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
 __forceinline__ void wait_for_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 

@@ -128,7 +128,8 @@ class DriverGpu final : public Gpu {
       append(launch.arguments, encode_tensor_map(map, address(map.tensor), value_of));
     append(launch.arguments, binding.fault);
     append(launch.arguments, binding.counters);
-    append(launch.arguments, std::int64_t{binding.backwards});
+    append(launch.arguments, std::int32_t{binding.backwards});
+    append(launch.arguments, std::int32_t{kernel.release == Release::at_once});
     for (const Operand& operand : kernel.pointers) append(launch.arguments, address(operand));
     for (const Size& size : kernel.sizes) append(launch.arguments, given_size(value_of(size)));
     // The struct has room for one size at least.

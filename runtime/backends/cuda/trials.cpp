@@ -25,6 +25,10 @@ constexpr std::chrono::seconds time_in_context(5);
 /// that library, and that streams must save, for they take more memory.
 constexpr double library_margin = 0.02;
 constexpr double streams_margin = 0.01;
+/// When kernels release each other moves a launch by a microsecond at most. So that is only tried where the mean launch
+/// takes under this many milliseconds, and a gain under this share of the whole counts as noise.
+constexpr double brief_launch = 0.03;
+constexpr double release_margin = 0.001;
 
 double least_milliseconds(Stream& stream, const Recording& recording) {
   return std::ranges::min(stream.time(4, [&](int) { stream.replay(recording); }));
@@ -62,7 +66,7 @@ class Backup {
 
 class Trials {
  public:
-  Trials(const Schedule& schedule, const std::vector<std::vector<LoadedKernel>>& candidates, Tensors samples,
+  Trials(const Schedule& schedule, std::vector<std::vector<LoadedKernel>>& candidates, Tensors samples,
          const SizeValues& sizes, const TuningTools& tools)
       : schedule_(schedule),
         candidates_(candidates),
@@ -102,7 +106,11 @@ class Trials {
     // Every group's runner-up gets its turn before any third, so that running out of time costs little.
     const auto deadline = std::chrono::steady_clock::now() + time_in_context;
     Recording best = record_all();
-    const double handicap = library_margin * least_milliseconds(*stream_, best);
+    const double whole = least_milliseconds(*stream_, best);
+    const double handicap = library_margin * whole;
+    const bool releases_matter =
+        tools_.target.architecture >= 90 && whole < brief_launch * static_cast<double>(launches_.size());
+    if (releases_matter) try_other_releases(groups, release_margin * whole, best);
     for (std::size_t place = 1; place < max_finalists; ++place) {
       for (Group& group : groups) {
         if (place < group.ranking.size() && std::chrono::steady_clock::now() < deadline)
@@ -110,6 +118,7 @@ class Trials {
         advance();
       }
     }
+    if (releases_matter) try_other_releases(groups, release_margin * whole, best);
   }
 
  private:
@@ -195,6 +204,45 @@ class Trials {
     });
   }
 
+  /// Most challengers lose clearly, so only those that gain what is `needed` are timed twice.
+  double gain(const Recording& best, const Recording& challenger, double needed) {
+    const auto in = [&](int pairs) {
+      return median_difference(*stream_, pairs, [&] { stream_->replay(best); }, [&] { stream_->replay(challenger); });
+    };
+    const double gained = in(5);
+    return gained > needed ? in(11) : gained;
+  }
+
+  void try_other_releases(const std::vector<Group>& groups, double needed, Recording& best) {
+    for (const Group& group : groups) {
+      checkpoint();
+      if (!is_own(group, group.ranking[0])) continue;
+      const Release before = candidate(group, group.ranking[0]).kernel.release;
+      set_release(group, before == Release::at_once ? Release::after_wait : Release::at_once);
+      const Recording challenger = record_all();
+      const double gained = gain(best, challenger, needed);
+      log(tools_.options, LogLevel::debug,
+          fmt::format("task {}: {:+.2f} us in context for releasing the next {}", group.tasks[0], -gained * 1000,
+                      before == Release::at_once ? "after the wait" : "at once"));
+      if (gained > needed) {
+        best = challenger;
+      } else {
+        set_release(group, before);
+      }
+    }
+  }
+
+  /// For the group's current choice, and its other candidates of that family.
+  void set_release(const Group& group, Release release) {
+    const std::string family = candidate(group, group.ranking[0]).kernel.family;
+    for (const std::size_t task : group.tasks) {
+      for (LoadedKernel& loaded : candidates_[task]) {
+        if (loaded.kernel.family == family) loaded.kernel.release = release;
+      }
+    }
+    adopt(group);
+  }
+
   /// Times the whole schedule with the group's candidate at `place` against `best`, and keeps the faster. Against one
   /// of ours, a library's kernel counts as `handicap` slower than it is.
   void challenge(Group& group, std::size_t place, double handicap, Recording& best) {
@@ -203,12 +251,7 @@ class Trials {
     std::swap(ranking[0], ranking[place]);
     adopt(group);
     const Recording challenger = record_all();
-    // Most challengers lose clearly, so only winners are timed twice.
-    const auto gain = [&](int pairs) {
-      return median_difference(*stream_, pairs, [&] { stream_->replay(best); }, [&] { stream_->replay(challenger); });
-    };
-    double gained = gain(5);
-    if (gained > needed) gained = gain(11);
+    const double gained = gain(best, challenger, needed);
     log(tools_.options, LogLevel::debug,
         fmt::format("task {}: {:+.2f} us in context for {}", group.tasks[0], -gained * 1000,
                     candidate(group, ranking[0]).kernel.name()));
@@ -233,7 +276,7 @@ class Trials {
   }
 
   const Schedule& schedule_;
-  const std::vector<std::vector<LoadedKernel>>& candidates_;
+  std::vector<std::vector<LoadedKernel>>& candidates_;
   const TuningTools& tools_;
   std::unique_ptr<Stream> stream_;
   DeviceMemory memory_;
@@ -244,7 +287,7 @@ class Trials {
 }  // namespace
 
 void rank_candidates(std::vector<Group>& groups, const Schedule& schedule,
-                     const std::vector<std::vector<LoadedKernel>>& candidates, Tensors samples, const SizeValues& sizes,
+                     std::vector<std::vector<LoadedKernel>>& candidates, Tensors samples, const SizeValues& sizes,
                      const TuningTools& tools) {
   Trials trials(schedule, candidates, samples, sizes, tools);
   trials.check(groups);

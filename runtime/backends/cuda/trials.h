@@ -17,9 +17,10 @@ struct Group {
 
 /// Ranks each group's candidates, without those that give wrong answers. `candidates` has a list for each task.
 /// They are timed alone, and the best of them again within the whole schedule, because a kernel's speed depends on
-/// what its neighbours leave in the cache and on whether it can overlap with them.
+/// what its neighbours leave in the cache and on whether it can overlap with them. It also sets when the winners
+/// release the next kernel.
 void rank_candidates(std::vector<Group>& groups, const Schedule& schedule,
-                     const std::vector<std::vector<LoadedKernel>>& candidates, Tensors samples, const SizeValues& sizes,
+                     std::vector<std::vector<LoadedKernel>>& candidates, Tensors samples, const SizeValues& sizes,
                      const TuningTools& tools);
 
 /// Whether the kernels run clearly faster as `parallel` than as `serial`.

@@ -15,12 +15,11 @@
 #include "kernels/cuda/families/libraries/call.h"
 #include "runtime/backends/cuda/parallel_streams.h"
 #include "runtime/backends/cuda/trials.h"
+#include "runtime/backends/cuda/verdict.h"
 
 namespace inferfuse::cuda {
 namespace {
 
-/// A choice is a kernel's name. That of a library's kernel may have a second line, which names its stand-in.
-constexpr char stand_in_mark = '\n';
 /// Of processor time, for one plan's candidates. On 16 cores that keeps a first run under half a minute.
 constexpr int seconds_to_compile = 90;
 
@@ -50,7 +49,7 @@ struct Search {
   std::vector<Kernel> untried;
   /// Stands for all of them. Absent if there is no choice to make.
   std::optional<Digest> key;
-  std::string earlier;
+  Verdict earlier;
   bool follows_earlier = false;
   /// Whether several were loaded at once, and so are on trial.
   bool had_rivals = false;
@@ -59,11 +58,10 @@ struct Search {
 
   /// Removes and returns the candidates to load next.
   std::vector<Kernel> take_next(bool tunes) {
-    const std::size_t mark = earlier.find(stand_in_mark);
-    auto first = std::ranges::find(untried, earlier.substr(0, mark), &Kernel::name);
-    if (first == untried.end() && mark != std::string::npos)
-      first = std::ranges::find(untried, earlier.substr(mark + 1), &Kernel::name);
+    auto first = std::ranges::find(untried, earlier.name, &Kernel::name);
+    if (first == untried.end()) first = std::ranges::find(untried, earlier.stand_in, &Kernel::name);
     follows_earlier = first != untried.end();
+    if (follows_earlier && earlier.release) first->release = *earlier.release;
     if (!follows_earlier) first = untried.begin();
     auto last = tunes && !follows_earlier ? untried.end() : first + 1;
     // Where the libraries come first, ours are only there for what they refuse.
@@ -101,7 +99,7 @@ class Chooser {
         if (kernel.library && tools.target.libraries == Libraries::preferred) require(kernel.library->library);
         search.key = extended(*search.key, kernel, tools.store.compiler());
       }
-      search.earlier = earlier_choice(*search.key, tools);
+      search.earlier = Verdict::from_text(earlier_choice(*search.key, tools));
     }
   }
 
@@ -175,9 +173,8 @@ class Chooser {
       const auto group = std::ranges::find(groups, *search.key, &Group::key);
       (group != groups.end() ? *group : groups.emplace_back(Group{*search.key})).tasks.push_back(task);
     } else if (search.follows_earlier) {
-      remember(*search.key, search.earlier, false, tools_);
-      const std::string name = search.earlier.substr(search.earlier.find(stand_in_mark) + 1);
-      const auto stand_in = std::ranges::find(search.untried, name, &Kernel::name);
+      remember(*search.key, search.earlier.text(), false, tools_);
+      const auto stand_in = std::ranges::find(search.untried, search.earlier.stand_in, &Kernel::name);
       if (stand_in != search.untried.end()) give_stand_in(loaded_[task][0].kernel, *stand_in);
     } else if (search.key && (tunes_ || request_.bucket == nullptr)) {
       // A bucket's favourite is no choice: a later warm-up may yet tune it.
@@ -201,10 +198,10 @@ class Chooser {
 
   void keep_winner(const Group& group) {
     const std::vector<LoadedKernel>& list = loaded_[group.tasks[0]];
-    std::string choice = list[group.ranking[0]].kernel.name();
-    if (group.best_own && group.best_own != group.ranking[0])
-      choice += stand_in_mark + list[*group.best_own].kernel.name();
-    remember(group.key, choice, true, tools_);
+    Verdict verdict{list[group.ranking[0]].kernel.name()};
+    if (group.best_own && tools_.target.architecture >= 90) verdict.release = list[*group.best_own].kernel.release;
+    if (group.best_own && group.best_own != group.ranking[0]) verdict.stand_in = list[*group.best_own].kernel.name();
+    remember(group.key, verdict.text(), true, tools_);
     for (const std::size_t task : group.tasks) {
       LoadedKernel winner = loaded_[task][group.ranking[0]];
       if (group.best_own) give_stand_in(winner.kernel, loaded_[task][*group.best_own].kernel);

@@ -19,7 +19,7 @@ struct ArgExtremeKernel {
   static __forceinline__ void run(const auto& arguments) {
     const int line = blockIdx.x * (P::threads / P::team) + threadIdx.x / P::team;
     const int member = threadIdx.x % P::team;
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     wait_for_earlier_kernels();
     if (line >= P::lines) return;
 

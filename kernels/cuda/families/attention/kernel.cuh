@@ -116,7 +116,7 @@ struct AttentionKernel {
     const uint32 block = share_at<P>(blockIdx.x, P::blocks, arguments.plain.backwards);
     const TilePlace head = Head::template place_of<P::passes * Head::tile_queries>(block);
 
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     if (warp == 0) {
       shared.ring.initialise(warps);
       if (lane_index() == 0) shared.queries_loaded.initialise(1);

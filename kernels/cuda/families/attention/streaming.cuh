@@ -42,7 +42,7 @@ struct StreamingAttentionKernel {
   static __forceinline__ void run(const auto& arguments) {
     Shared& shared = dynamic_shared<Shared>();
     const int warp = warp_index();
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     if (warp == 0) {
       shared.share_ring.initialise(warps);
       shared.key_ring.initialise(warps);

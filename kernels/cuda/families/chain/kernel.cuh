@@ -57,7 +57,7 @@ struct ChainKernel {
   static __forceinline__ void run(const auto& arguments) {
     Shared& shared = dynamic_shared<Shared>();
     const int warp = warp_index();
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     if (warp == 0) {
       shared.input_ring.initialise(consumer_warps);
       shared.first_ring.initialise(consumer_warps);

@@ -16,7 +16,7 @@ struct MaskPart {
   Scanned<int> counts;
 
   explicit __forceinline__ MaskPart(const auto& arguments) {
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     wait_for_earlier_kernels();
 #pragma unroll
     for (int i = 0; i < P::share; ++i) {

@@ -37,7 +37,7 @@ struct DeformKernel {
     const int thread = blockIdx.x * P::threads + threadIdx.x;
     const int row = P::follows_channels ? thread / P::vectors : thread % P::rows;
     const int filter = (P::follows_channels ? thread % P::vectors : thread / P::rows) * P::vector;
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     wait_for_earlier_kernels();
     if (row >= P::rows || filter >= P::vectors * P::vector) return;
 

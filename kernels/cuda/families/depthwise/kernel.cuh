@@ -97,7 +97,7 @@ struct DepthwiseKernel {
     const int first_channel = blockIdx.x % chunks * P::chunk;
     const int channel = first_channel + threadIdx.x % team * P::vector;
     const int existing_channel = smaller(channel, P::channels - P::vector);
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     Source source(arguments, dynamic_shared<typename Source::Shared>(), first_channel);
     Weights weights;
 #pragma unroll

@@ -14,7 +14,7 @@ struct DequantiseKernel {
     const int thread = blockIdx.x * P::threads + threadIdx.x;
     const int row = thread / units;
     const int first = thread % units * Unit::size;
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     wait_for_earlier_kernels();
     if (row >= P::rows) return;
 

@@ -199,7 +199,7 @@ struct FewQueriesKernel {
     Lines<typename P::Keys, P::key_width> key_lines(arguments, head, P::keys);
     Lines<typename P::Values, P::columns> value_lines(arguments, head, P::keys);
     const VisibleTiles<P, patch_size> tiles(arguments, blockIdx.x, 0, P::rows);
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     Across::skip_to_lane(key_lines, tiles[warp] * P::tile_keys);
     Down::skip_to_lane(value_lines, tiles[warp] * P::tile_keys);
     // The weights of a whole token have pushed a cache's lines out of the L2.

@@ -74,7 +74,7 @@ struct FewRowsKernel {
   static __forceinline__ void run(const auto& arguments) {
     const int index = (blockIdx.x * P::threads + threadIdx.x) / P::lanes;
     const int column = smaller(index, P::columns - 1);
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     if (!P::Right::is_constant) wait_for_earlier_kernels();
     Weights weights;
     fetch(arguments, column, 0, weights);

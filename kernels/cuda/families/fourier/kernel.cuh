@@ -132,7 +132,7 @@ class FourierKernel {
 
  public:
   static __forceinline__ void run(const auto& arguments) {
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     wait_for_earlier_kernels();
     FourierKernel block(arguments);
     for (int frame = blockIdx.x; frame < P::transforms; frame += P::blocks) block.run_frame(arguments, frame);

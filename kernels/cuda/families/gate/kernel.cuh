@@ -166,7 +166,7 @@ struct GateKernel {
   static __forceinline__ void run(const auto& arguments) {
     Shared& shared = dynamic_shared<Shared>();
     const int image = (arguments.backwards ? P::blocks - 1 - blockIdx.x : blockIdx.x) / P::parts;
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     if constexpr (P::parts > 1) {
       if (threadIdx.x == 0) {
         const auto expect = [](Barrier& barrier, int floats) {

@@ -72,7 +72,7 @@ struct HaloKernel {
   static __forceinline__ void run(const auto& arguments) {
     Shared& shared = dynamic_shared<Shared>();
     const int warp = warp_index();
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     if (warp == 0) initialise_barriers(shared);
     if (warp == consumer_warps && elect_one()) {
       prefetch_map(arguments.maps[image_map]);

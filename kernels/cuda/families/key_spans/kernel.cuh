@@ -11,7 +11,7 @@ struct KeySpansKernel {
   static __forceinline__ void run(const auto& arguments) {
     const int row = (blockIdx.x * P::threads + threadIdx.x) / warp_size;
     const int lane = threadIdx.x % warp_size;
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     wait_for_earlier_kernels();
     if (row >= P::rows) return;
 

@@ -266,7 +266,7 @@ struct MmaKernel {
   static __forceinline__ void run(const auto& arguments) {
     Shared& shared = dynamic_shared<Shared>();
     const Place place = Place::of_block();
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     sum_tile(arguments, shared, place);
     const auto own = [&](int row) { return reinterpret_cast<const Run&>(shared.sums[row][run_column()]); };
     if constexpr (P::parts == 1) {

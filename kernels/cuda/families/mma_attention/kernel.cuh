@@ -148,7 +148,7 @@ struct MmaAttentionKernel {
     const int first_row = head * P::rows + block_row + first_query;
     const int rows = known_multiple<P::rows, tile_queries> ? patch_size : P::rows - block_row - first_query;
 
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     wait_for_earlier_kernels();
     shared.queries.template fetch<typename P::Queries, P::threads>(arguments, head, P::rows, block_row);
     const VisibleTiles<P, tile_queries> tiles(arguments, block, head * P::rows + block_row, P::rows - block_row);

@@ -101,7 +101,7 @@ struct PackedRowsKernel {
   }
 
   static __forceinline__ void run(const auto& arguments) {
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     const int first_column = blockIdx.x * block_columns + own_column();
     Units units;
     fetch(arguments, first_column, 0, units);

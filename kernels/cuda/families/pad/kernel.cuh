@@ -30,7 +30,7 @@ struct PadKernel {
 
   static __forceinline__ void run(const auto& arguments) {
     const uint32 position = blockIdx.x * P::threads + threadIdx.x;
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     wait_for_earlier_kernels();
     if (position < P::elements)
       P::Output::store(arguments, position, 0, element(arguments, position, typename P::Axes{}));

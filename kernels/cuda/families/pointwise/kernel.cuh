@@ -21,7 +21,7 @@ template <class P>
 struct PointwiseKernel {
   static __forceinline__ void run(const auto& arguments) {
     const uint32 block = arguments.backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     wait_for_earlier_kernels();
     [&]<class... Pieces>(List<Pieces...>) {
       (Pieces::template run<P::threads>(arguments, block), ...);

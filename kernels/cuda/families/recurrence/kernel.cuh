@@ -172,7 +172,7 @@ class RecurrenceKernel {
  public:
   static __forceinline__ void run(const auto& arguments) {
     const RecurrenceKernel block(arguments);
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     if constexpr (P::cluster > 1) block.exchange().initialise();
     if (!P::Weights::is_constant) wait_for_earlier_kernels();
     const Weights weights(arguments, block.direction_, block.first_unit_, block.units_);

@@ -18,7 +18,7 @@ struct ReduceKernel {
     const int lane = P::rows_are_contiguous ? threadIdx.x / P::slices : threadIdx.x % P::lanes;
     const int slice = P::rows_are_contiguous ? threadIdx.x % P::slices : threadIdx.x / P::lanes;
     const int column = (blockIdx.x * P::lanes + lane) * P::vector;
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     wait_for_earlier_kernels();
 
     Values totals = splat<P::vector>(How::template identity<T>());

@@ -9,7 +9,7 @@ template <class P>
 struct ReinterpretKernel {
   static __forceinline__ void run(const auto& arguments) {
     const uint32 position = blockIdx.x * P::threads + threadIdx.x;
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     wait_for_earlier_kernels();
     if (position >= P::elements) return;
     // A float32 may be stored in 16 bits.

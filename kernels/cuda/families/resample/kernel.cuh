@@ -85,7 +85,7 @@ struct ResampleKernel {
     const uint32 row = thread / P::vectors_per_row;
     // Columns with taps of their own are dealt out in turns, so that neighbouring threads read neighbouring taps.
     const int column = thread % P::vectors_per_row * (P::keeps_columns ? P::vector : 1);
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     wait_for_earlier_kernels();
     if (row >= P::rows) return;
     const Values values = sample(arguments, row, column, 0, 1, typename P::OuterAxes{});

@@ -82,8 +82,6 @@ struct RowPiece {
       (operands.fetch_constants(arguments, element), ...);
       LeftRows<P>::prefetch(arguments);
       wait_for_earlier_kernels();
-      // Any sooner, a queue of waiting kernels fills the GPU, and the blocks of each crowd into what room is left.
-      let_next_kernel_start();
       (operands.fetch(arguments, element), ...);
       place.fetch(arguments);
       LeftRows<P>::prepare(arguments);

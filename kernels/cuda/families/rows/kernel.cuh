@@ -113,7 +113,7 @@ struct RowsKernel {
   static __forceinline__ void run(const auto& arguments) {
     const int block = arguments.backwards ? P::blocks - 1 - blockIdx.x : blockIdx.x;
     const auto row_at = [&](int turn) -> int { return (block * P::turns + turn) * teams + threadIdx.x / P::team; };
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     typename Epilogue::template ForColumns<P::vector> epilogues[holds_constants ? Part::pieces : 1];
     if constexpr (holds_constants)
       Part::for_each_column([&](int piece, int column) { epilogues[piece].hold(arguments, column); });

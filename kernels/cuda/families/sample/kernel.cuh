@@ -27,7 +27,7 @@ struct Sampler {
     const int thread = blockIdx.x * P::threads + threadIdx.x;
     point = P::follows_channels ? thread / P::vectors : thread % P::points;
     channel = (P::follows_channels ? thread % P::vectors : thread / P::points) * P::vector;
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     wait_for_earlier_kernels();
   }
 

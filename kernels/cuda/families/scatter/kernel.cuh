@@ -51,7 +51,7 @@ struct ScatterKernel {
 
   static __forceinline__ void run(const auto& arguments) {
     const int warp = (blockIdx.x * P::threads + threadIdx.x) / warp_size;
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     wait_for_earlier_kernels();
     if (warp >= P::tiles) return;
     const int first_row = warp / P::tiles_across * P::tile_rows;

@@ -181,7 +181,7 @@ struct SlidingStemKernel {
                        int(block / P::strips_across % P::strips_down) * P::strip_height,
                        int(block % P::strips_across) * P::strip_width}};
     const int filter = threadIdx.x / 4 * 2;
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     Weights weights;
 #pragma unroll
     for (int i = 0; i < Conv::Y::taps * products_per_row; ++i) {

@@ -20,7 +20,7 @@ struct SortKernel {
     __shared__ Entry on_chip[P::room_on_chip];
     Entry* const list =
         P::room <= P::room_on_chip ? on_chip : workspace_of<Entry, P>(arguments) + int64{blockIdx.x} * P::room;
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     wait_for_earlier_kernels();
 
     const auto row = [&](const auto& visit) {

@@ -114,7 +114,7 @@ struct StatisticsKernel {
     const uint32 block = arguments.backwards ? P::blocks - 1 - blockIdx.x : blockIdx.x;
     const int image = block / P::parts;
     const int part = block % P::parts;
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     wait_for_earlier_kernels();
     read_part(arguments, shared, image, part);
     __syncthreads();

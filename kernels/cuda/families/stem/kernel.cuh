@@ -203,7 +203,7 @@ struct StemKernel<P, List<Operands...>> {
 
   static __forceinline__ void run(const auto& arguments) {
     Shared& shared = dynamic_shared<Shared>();
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     if (threadIdx.x == 0) {
       shared.weights_loaded.initialise(1);
       publish_to_async_units();

@@ -150,11 +150,14 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.epilogue(Epilogue(problem, nodes.product), axes);
     writer.type("Pieces", "List<>");
   }
+  // Packed weights take much arithmetic, and blocks that start early often end up two to a multiprocessor.
+  const bool is_long_stream = product.as<PackedMatMul>() == nullptr && plan.columns * plan.column_bytes > 4 << 20;
   return {writer.finish("", {.blocks = ceil_div(plan.columns, plan.block_columns),
                              .threads = 32 * (warps + 1),
                              .occupancy = 2,
                              .shared_bytes = plan.shared_bytes,
-                             .carveout = Carveout::for_tokens})};
+                             .carveout = Carveout::for_tokens,
+                             .release = is_long_stream ? Release::at_once : Release::after_wait})};
 }
 
 }  // namespace

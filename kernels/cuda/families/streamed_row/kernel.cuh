@@ -145,7 +145,7 @@ struct StreamedRowKernel {
   static __forceinline__ void run(const auto& arguments) {
     Shared& shared = dynamic_shared<Shared>();
     const int warp = warp_index();
-    if (!P::is_packed) let_next_kernel_start();
+    let_next_kernel_start(arguments);
     if (warp == 0) {
       shared.ring.initialise();
       publish_to_async_units();
@@ -162,8 +162,6 @@ struct StreamedRowKernel {
     P::Epilogue::prefetch_constants(arguments, Columns::column(own_place));
     LeftRows<P>::prefetch(arguments);
     wait_for_earlier_kernels();
-    // Packed weights take much arithmetic, and blocks that start any sooner often end up two to a multiprocessor.
-    if (P::is_packed) let_next_kernel_start();
     const auto finish_own = column_finisher<P>(arguments, own_place, typename P::Pieces{});
     LeftRows<P>::prepare(arguments);
     Slice left;

@@ -91,7 +91,7 @@ struct SuppressKernel {
     const Lists lists(arguments);
     const int warp = threadIdx.x / warp_size;
     const uint32 earlier_lanes = first_bits(threadIdx.x % warp_size);
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     wait_for_earlier_kernels();
 
     const OverlapTest test(P::MostOverlap::template load<1>(arguments, 0, 0)[0]);

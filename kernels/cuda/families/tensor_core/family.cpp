@@ -129,8 +129,12 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
     write_warp_epilogue(writer, "Epilogue", epilogue, axes, tiling.finished_columns(), tiling.staged,
                         norm ? norm->write(writer, problem) : std::vector<std::string>{});
     writer.type("MomentWriter", moment_writer(writer, problem, layer));
-    kernels.push_back(writer.finish(tiling.name(), {clusters * tiling.cluster_blocks(), tiling.threads(),
-                                                    tiling.occupancy, tiling.shared_bytes, tiling.cluster_blocks()}));
+    kernels.push_back(writer.finish(tiling.name(), {.blocks = clusters * tiling.cluster_blocks(),
+                                                    .threads = tiling.threads(),
+                                                    .occupancy = tiling.occupancy,
+                                                    .shared_bytes = tiling.shared_bytes,
+                                                    .cluster_blocks = tiling.cluster_blocks(),
+                                                    .release = Release::after_wait}));
   }
   return kernels;
 }

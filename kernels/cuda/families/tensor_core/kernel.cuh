@@ -88,7 +88,7 @@ struct TensorCoreKernel {
   static __forceinline__ void run(const auto& arguments) {
     Shared& shared = dynamic_shared<Shared>();
     const int warp = warp_index();
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     if (warp == 0) initialise_barriers(shared);
     if (warp == consumer_warps && elect_one()) {
       Sources::prefetch_maps(arguments);

@@ -174,7 +174,7 @@ struct TiledKernel {
 
     Courier courier(batch, first_row, first_column);
     Sums sums{};
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     wait_for_earlier_kernels();
     courier.fetch(arguments, 0);
     for (int depth = 0, turn = 0; depth < P::depth; depth += P::step, turn ^= 1) {

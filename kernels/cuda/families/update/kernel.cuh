@@ -11,7 +11,7 @@ struct UpdateKernel {
     const uint32 thread = blockIdx.x * P::threads + threadIdx.x;
     const uint32 row = thread / P::vectors_per_row;
     const int column = thread % P::vectors_per_row * P::vector;
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     wait_for_earlier_kernels();
     if (row >= P::rows) return;
 

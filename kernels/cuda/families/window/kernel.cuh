@@ -114,7 +114,7 @@ struct WindowKernel {
     const uint32 plane = tile / P::tiles_across / P::tiles_down;
     const Pixel corner{int(plane / Z::output), Z::start(plane % Z::output), Y::start(y), X::start(x)};
 
-    let_next_kernel_start();
+    let_next_kernel_start(arguments);
     const Operation operation(arguments, channel);
     P::Epilogue::prefetch_constants(arguments, channel);
     wait_for_earlier_kernels();
