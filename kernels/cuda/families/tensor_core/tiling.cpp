@@ -94,24 +94,23 @@ bool is_transformer_layer(const Workload& work) {
 }
 
 /// What a transformer's product loses beyond the model below, among neighbours that have large weights to fetch too.
-/// It is fitted to the products of BERT and ViT for 48 to 3,456 rows, timed in their places on an H100.
+/// It is fitted to whole runs of BERT for 16 to 960 rows on an H100.
 double cycles_among_layers(const Workload& work, const Tiling& t, double step, const Target& target) {
   if (!is_transformer_layer(work)) return 0;
   const auto real = [](std::int64_t n) { return static_cast<double>(n); };
-  // The next kernel fetches its weights early only if it finds half of the multiprocessors free. With few rows
-  // it needs no more than those.
-  const double crowding = 2 * t.blocks <= target.multiprocessors ? 0 : work.batches * work.rows <= 128 ? 3400 : 2200;
-  // Blocks that start early bunch up on the few that are free.
-  const double bunching = t.occupancy > 1 ? 0.75 * real(ceil_div(work.steps, t.split)) * step *
-                                                std::min(real(t.blocks) / real(target.multiprocessors), 1.0)
-                                          : 0;
-  // The copy engine takes about three cycles for each row of a box, however short. Direct stores are slower still.
+  const std::int64_t tiles = tile_count(work, t) * t.cluster_blocks();
+  const double share = std::min(real(std::min(t.blocks, tiles)) / real(target.multiprocessors), 1.0);
+  // The next kernel fetches its weights early only where it finds room, and it needs about half of the GPU.
+  const double crowding = 3300 * std::clamp(4 * share - 2, 0.0, 1.0) + (t.occupancy == 1 ? 1150 : 0);
+  // Blocks that start early bunch up on the multiprocessors that are free.
+  const double bunching = t.occupancy > 1 ? 0.37 * real(ceil_div(work.steps, t.split)) * step * share : 0;
+  // The copy engine takes about eight cycles for each row of a box, however short. Direct stores are slower still.
   const std::int64_t row_bytes = t.finished_columns() * work.staged_bytes;
-  const std::int64_t tiles_each = ceil_div(tile_count(work, t) * t.cluster_blocks(), target.multiprocessors);
-  const double storing = t.staged ? 3 * real(tiles_each * t.rows * row_bytes * (1 + work.residuals)) *
+  const std::int64_t tiles_each = ceil_div(tiles, target.multiprocessors);
+  const double storing = t.staged ? 8 * real(tiles_each * t.rows * row_bytes * (1 + work.residuals)) *
                                         (1 / real(vector_width(row_bytes, 128)) - 1.0 / 128)
-                                  : 800;
-  return crowding + bunching + storing + (t.resident ? 2000 : 0) + 400 * std::log2(real(t.split));
+                                  : 1500;
+  return crowding + bunching + storing + (t.resident ? 1600 : 0) + 580 * std::log2(real(t.split));
 }
 
 /// The cycles of the busiest multiprocessor. The constants are fitted to an H100.
