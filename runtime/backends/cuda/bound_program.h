@@ -103,7 +103,7 @@ class BoundProgram {
   std::vector<Segment> pieces_;
   /// What is left of the run, in one of those two.
   std::span<Segment> route_;
-  /// Whether the next run has other sizes than the last.
+  /// Whether the sizes or the arena have been changed since the last run began.
   bool is_resized_ = true;
   /// The inputs, then the outputs.
   std::vector<Edge> edges_;

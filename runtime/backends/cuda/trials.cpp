@@ -21,6 +21,8 @@ constexpr int chain_length = 8;
 constexpr std::size_t max_finalists = 10;
 constexpr double finalist_margin = 1.5;
 constexpr std::chrono::seconds time_in_context(5);
+/// For each of the two passes over the releases.
+constexpr std::chrono::seconds time_for_releases(1);
 /// The shares of the whole schedule's time that a library's kernel must save, for it makes each later start wait for
 /// that library, and that streams must save, for they take more memory.
 constexpr double library_margin = 0.02;
@@ -103,14 +105,14 @@ class Trials {
       adopt(group);
       advance();
     }
-    // Every group's runner-up gets its turn before any third, so that running out of time costs little.
-    const auto deadline = std::chrono::steady_clock::now() + time_in_context;
     Recording best = record_all();
     const double whole = least_milliseconds(*stream_, best);
     const double handicap = library_margin * whole;
     const bool releases_matter =
         tools_.target.architecture >= 90 && whole < brief_launch * static_cast<double>(launches_.size());
     if (releases_matter) try_other_releases(groups, release_margin * whole, best);
+    // Every group's runner-up gets its turn before any third, so that running out of time costs little.
+    const auto deadline = std::chrono::steady_clock::now() + time_in_context;
     for (std::size_t place = 1; place < max_finalists; ++place) {
       for (Group& group : groups) {
         if (place < group.ranking.size() && std::chrono::steady_clock::now() < deadline)
@@ -213,10 +215,12 @@ class Trials {
     return gained > needed ? in(11) : gained;
   }
 
-  void try_other_releases(const std::vector<Group>& groups, double needed, Recording& best) {
-    for (const Group& group : groups) {
+  void try_other_releases(std::vector<Group>& groups, double needed, Recording& best) {
+    const auto deadline = std::chrono::steady_clock::now() + time_for_releases;
+    for (Group& group : groups) {
       checkpoint();
-      if (!is_own(group, group.ranking[0])) continue;
+      if (!is_own(group, group.ranking[0]) || std::chrono::steady_clock::now() > deadline) continue;
+      group.has_tried_releases = true;
       const Release before = candidate(group, group.ranking[0]).kernel.release;
       set_release(group, before == Release::at_once ? Release::after_wait : Release::at_once);
       const Recording challenger = record_all();

@@ -13,6 +13,7 @@ struct Group {
   std::vector<std::size_t> ranking;
   /// The best of our own, if there is one.
   std::optional<std::size_t> best_own;
+  bool has_tried_releases = false;
 };
 
 /// Ranks each group's candidates, without those that give wrong answers. `candidates` has a list for each task.

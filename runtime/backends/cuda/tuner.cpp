@@ -199,7 +199,7 @@ class Chooser {
   void keep_winner(const Group& group) {
     const std::vector<LoadedKernel>& list = loaded_[group.tasks[0]];
     Verdict verdict{list[group.ranking[0]].kernel.name()};
-    if (group.best_own && tools_.target.architecture >= 90) verdict.release = list[*group.best_own].kernel.release;
+    if (group.best_own && group.has_tried_releases) verdict.release = list[*group.best_own].kernel.release;
     if (group.best_own && group.best_own != group.ranking[0]) verdict.stand_in = list[*group.best_own].kernel.name();
     remember(group.key, verdict.text(), true, tools_);
     for (const std::size_t task : group.tasks) {

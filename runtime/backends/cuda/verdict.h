@@ -13,7 +13,7 @@ struct Verdict {
   std::string name;
   /// For a library's kernel, the best of ours.
   std::string stand_in;
-  /// That of our kernel, if it was timed on a GPU that has dependent launch.
+  /// That of our kernel, if both ways were timed.
   std::optional<Release> release;
 
   std::string text() const;

@@ -88,7 +88,8 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   return {writer.finish("", {.blocks = blocks,
                              .threads = threads,
                              .shared_bytes = match.nodes.shared_bytes(),
-                             .carveout = Carveout::for_tokens})};
+                             .carveout = Carveout::for_tokens,
+                             .release = Release::after_wait})};
 }
 
 }  // namespace

@@ -102,6 +102,7 @@ struct RowPiecesKernel {
   static_assert(P::lanes <= warp_size);
 
   static __forceinline__ void run(const auto& arguments) {
+    let_next_kernel_start(arguments);
     [&]<class... Pieces>(List<Pieces...>) { (Pieces::template run<P>(arguments), ...); }(typename P::Pieces());
   }
 };
