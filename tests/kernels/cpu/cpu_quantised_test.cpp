@@ -134,6 +134,15 @@ TEST(CpuEightBits, MultiplyMatricesExactly) {
   }
 }
 
+TEST(CpuEightBits, MultiplyRowsOfEveryLengthUpToAVector) {
+  for (std::int64_t depth = 5; depth <= 33; ++depth) {
+    SCOPED_TRACE(depth);
+    TestGraph t(depth);
+    t.graph.set_outputs({apply(MatMul(), {dequantised(t, {3, depth}, false), dequantised(t, {depth, 9}, true)})});
+    expect_right({"product of integers"}, t);
+  }
+}
+
 TEST(CpuEightBits, ConvolveExactlyAndQuantiseAgain) {
   for (std::uint32_t seed = 0; seed < 16; ++seed) {
     SCOPED_TRACE(seed);

@@ -25,6 +25,17 @@ inline std::uint32_t unsigned_zero(const IntegerProduct& product) {
   return product.zero + (product.is_signed ? 128 : 0);
 }
 
+/// Zeros follow the `count` bytes. The loads may overlap, but touch no others.
+inline std::uint64_t load_up_to_eight(const std::byte* from, std::int64_t count) {
+  const auto at = [&]<class T>(T /*type*/, std::int64_t place) {
+    return std::uint64_t{load_as<T>(from + place)} << 8 * place;
+  };
+  if (count >= 8) return at(std::uint64_t{}, 0);
+  if (count >= 4) return at(std::uint32_t{}, 0) | at(std::uint32_t{}, count - 4);
+  if (count >= 2) return at(std::uint16_t{}, 0) | at(std::uint16_t{}, count - 2);
+  return count == 1 ? at(std::uint8_t{}, 0) : 0;
+}
+
 /// Touches no more than `count` bytes, which are fewer than the vector has.
 template <class Bytes>
 Bytes load_some_bytes(const std::byte* from, std::int64_t count) {
@@ -33,9 +44,13 @@ Bytes load_some_bytes(const std::byte* from, std::int64_t count) {
 #elif defined(__AVX512F__)
   return __builtin_bit_cast(Bytes, _mm256_maskz_loadu_epi8((1U << count) - 1, from));
 #else
-  Bytes bytes{};
-  std::memcpy(&bytes, from, count);
-  return bytes;
+  // A vector that is put together in memory has to wait until its parts have reached the cache.
+  using Quads [[gnu::vector_size(sizeof(Words))]] = std::uint64_t;
+  Quads quads{};
+#pragma GCC unroll 4
+  for (std::int64_t first = 0; first < std::int64_t{sizeof(Bytes)}; first += 8)
+    quads[first / 8] = load_up_to_eight(from + first, count - first);
+  return load_as<Bytes>(&quads);
 #endif
 }
 
