@@ -132,11 +132,13 @@ Patch multiply_bytes(const Site& site) {
   return scaled && sums ? site.replace_with(*sums * scaled->scales) : Patch{};
 }
 
-Patch multiply_bytes_unless_winograd(const Site& site) {
+Patch multiply_bytes_without_vnni(const Site& site) {
   const auto* conv = site.root.as<Conv>();
   const auto is_plain = [](const WindowAxis& axis) { return axis.size == 3 && axis.stride == 1 && axis.dilation == 1; };
   if (conv != nullptr && conv->groups == 1 && conv->window.size() == 2 && std::ranges::all_of(conv->window, is_plain))
     return {};
+  // Widening an image's short runs of taps costs more than the narrower products save.
+  if (conv != nullptr && depth_of(site.root) <= 4 && tap_count(conv->window) <= 25) return {};
   return multiply_bytes(site);
 }
 

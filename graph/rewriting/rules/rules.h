@@ -52,8 +52,8 @@ Patch sum_integers_exactly(const Site& site);
 /// (x - a) (w - b), or d(x) d(w), for constant w  ->  one product of 8-bit integers that takes x's zero point, for a
 /// back end with kernels for that
 Patch multiply_bytes(const Site& site);
-/// The same, but leaves in float the 3x3 convolutions that Winograd's algorithm may take
-Patch multiply_bytes_unless_winograd(const Site& site);
+/// The same, but leaves in float an image's small convolutions, and the 3x3 ones that Winograd's algorithm may take
+Patch multiply_bytes_without_vnni(const Site& site);
 
 // In these, u is the dequantisation of packed weights.
 /// x transpose(u(w))  ->  one product that reads w

@@ -19,7 +19,7 @@ Passes cpu_passes(bool has_vnni) {
       {"tables", {{"gather-before-view", gather_before_view}}},
       {"integers",
        {{"drop-requantisation", drop_requantisation},
-        {"multiply-bytes", has_vnni ? multiply_bytes : multiply_bytes_unless_winograd},
+        {"multiply-bytes", has_vnni ? multiply_bytes : multiply_bytes_without_vnni},
         {"skip-integer-sums", skip_integer_sums}}},
       {"sums", {{"sum-in-parts", sum_in_parts}}, true},
       {"algebra",

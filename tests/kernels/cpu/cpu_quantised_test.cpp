@@ -1,10 +1,14 @@
 // The CPU's products of packed weights and of integers.
 
+#include <algorithm>
 #include <cmath>
 
+#include "graph/numerics/quantised.h"
 #include "graph/operators/conv.h"
+#include "graph/operators/fused.h"
 #include "graph/operators/gather.h"
 #include "graph/operators/matmul.h"
+#include "runtime/backends/passes.h"
 #include "tests/kernels/cpu/cpu_harness.h"
 #include "tests/kernels/packed_operands.h"
 
@@ -169,6 +173,23 @@ TEST(CpuEightBits, ConvolveAnImagesColours) {
     t.graph.set_outputs({apply(Conv(window), {x, dequantised(t, {t.between(2, 40), colours, 5, 5}, true)})});
     expect_right({"product of integers"}, t);
   }
+}
+
+TEST(CpuEightBits, LeaveAnImagesSmallFiltersInFloatWithoutVnni) {
+  const auto takes_integers = [](std::int64_t size, bool has_vnni) {
+    TestGraph t;
+    const Value x = dequantised(t, {1, 3, 12, 12}, false);
+    t.graph.set_outputs({apply(Conv(square(size, 2, 1)), {x, dequantised(t, {16, 3, size, size}, true)})});
+    optimise(t.graph, cpu_passes(has_vnni), {});
+    return std::ranges::any_of(t.graph.nodes(), [](const Node& node) {
+      const auto* fused = node.as<Fused>();
+      return fused != nullptr ? std::ranges::any_of(fused->body->nodes(), is_quantised_product)
+                              : is_quantised_product(node);
+    });
+  };
+  EXPECT_TRUE(takes_integers(3, true));
+  EXPECT_FALSE(takes_integers(3, false));
+  EXPECT_TRUE(takes_integers(7, false));
 }
 
 TEST(CpuEightBits, AreRoundedAsByADivisionOnBothSidesOfEveryTie) {
