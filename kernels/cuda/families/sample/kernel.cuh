@@ -23,7 +23,7 @@ struct Sampler {
   int channel;
 
   /// Neighbouring threads follow whichever is contiguous in the image.
-  __forceinline__ Sampler() {
+  __forceinline__ explicit Sampler(const auto& arguments) {
     const int thread = blockIdx.x * P::threads + threadIdx.x;
     point = P::follows_channels ? thread / P::vectors : thread % P::points;
     channel = (P::follows_channels ? thread % P::vectors : thread / P::points) * P::vector;
@@ -84,7 +84,7 @@ struct SampleKernel {
   static __forceinline__ double rounded_product(double a, double b) { return __dmul_rn(a, b); }
 
   static __forceinline__ void run(const auto& arguments) {
-    const Sampler<P> sampler;
+    const Sampler<P> sampler(arguments);
     if (sampler.is_idle()) return;
     Tap taps[rank][P::taps];
 #pragma unroll
@@ -157,7 +157,7 @@ struct RegionsKernel {
 
   static __forceinline__ void run(const auto& arguments) {
     using How = If<P::maximum != 0, Maximum, Sum>;
-    const Sampler<P> sampler;
+    const Sampler<P> sampler(arguments);
     if (sampler.is_idle()) return;
     const int region = sampler.point / P::places;
     const int image = image_of(arguments, region);
