@@ -3,14 +3,17 @@
 #include <algorithm>
 
 #include "graph/numerics/quantised.h"
+#include "graph/operators/norm.h"
 #include "graph/operators/pointwise.h"
+#include "graph/operators/softmax.h"
 #include "graph/tensors/element.h"
 
 namespace inferfuse::cuda {
 namespace {
 
-/// Whether it is a quantised product, or the sum of two as in a merged shortcut.
-bool gives_quantised_sums(const Node& node) {
+/// Whether it is a norm, a softmax, a quantised product, or the sum of two products as in a merged shortcut.
+bool has_own_last_bits(const Node& node) {
+  if (node.as<Norm>() != nullptr || node.as<Softmax>() != nullptr) return true;
   const auto is_sums = [](Value x) { return is_quantised_product(*x.node); };
   return is_quantised_product(node) || (is_binary(node, Primitive::add) && std::ranges::all_of(node.inputs(), is_sums));
 }
@@ -46,7 +49,7 @@ Anchored with_epilogue(BodyReader& reader, const Node* anchor) {
 
 Epilogue::Epilogue(const Problem& problem, Anchored nodes, std::size_t output_index)
     : output(problem.outputs.at(output_index)),
-      requantises(nodes.anchor != nullptr && gives_quantised_sums(*nodes.anchor)) {
+      requantises(nodes.anchor != nullptr && has_own_last_bits(*nodes.anchor)) {
   if (nodes.pointwise == nullptr) {
     result = expression.operand(0, nodes.anchor->output().element());
     return;

@@ -63,7 +63,8 @@ struct Epilogue {
   /// For a result that stays on the chip, only the element type counts.
   Operand output;
   bool stays_on_chip = false;
-  /// It follows a quantised product, and so may multiply by the inverse of a scale instead of dividing.
+  /// The last bits of its input are not those of the model anyway, as after a quantised product or a norm. So a
+  /// quantiser may multiply by the inverse of its scale instead of dividing.
   bool requantises = false;
   /// How many more operands follow those, which the kernel works out for itself.
   int computed_operands = 0;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "graph/expressions/float8.h"
 #include "graph/expressions/idioms.h"
@@ -14,13 +15,40 @@
 namespace inferfuse::cuda {
 namespace {
 
-/// Whether an error far below the rounding of a narrow output stays that small: nothing rounds or compares on the way.
-bool tolerates_coarse_functions(const Epilogue& epilogue) {
+/// How far a step may stray, since the next rounding hides it.
+enum class Slack : std::uint8_t {
+  none,
+  /// A quantiser follows whose ties are inexact already. Quick functions err no more.
+  last_bits,
+  /// Rounding to 16 bits, here or earlier, errs more than an activation's short way too.
+  short_float,
+};
+
+std::vector<Slack> slack_of_steps(const Epilogue& epilogue, const Target& target) {
   using enum Primitive;
   constexpr std::array jumps{cast, Primitive::floor, Primitive::ceil, Primitive::round, rem, equal, less, less_equal};
-  const bool is_narrow = is_short_floating(epilogue.output.layout.element) ||
-                         format_encoded_by(epilogue.expression.steps().back().primitive);
-  return is_narrow && std::ranges::none_of(jumps, [&](Primitive jump) { return epilogue.expression.contains(jump); });
+  const std::vector<Step>& steps = epilogue.expression.steps();
+  const auto arguments_of = [](const Step& step) { return std::span(step.arguments).first(arity(step.primitive)); };
+  std::vector<bool> follows_result;
+  for (const Step& step : steps) {
+    follows_result.push_back(step.primitive == operand
+                                 ? step.arguments[0] == epilogue.result
+                                 : std::ranges::any_of(arguments_of(step), [&](int x) { return follows_result[x]; }));
+  }
+  std::vector slack(steps.size(), Slack::short_float);
+  if (!is_short_floating(epilogue.output.layout.element) && !format_encoded_by(steps.back().primitive))
+    slack.back() = Slack::none;
+  const Slack before_quantiser = is_short_floating(target.narrow) ? Slack::short_float : Slack::last_bits;
+  for (std::size_t i = steps.size(); i-- > 0;) {
+    const Step& step = steps[i];
+    if (step.type == DataType::float64) slack[i] = Slack::none;
+    const bool quantises = epilogue.requantises && step.primitive == Primitive::round && follows_result[i];
+    const Slack left = quantises                                       ? before_quantiser
+                       : std::ranges::count(jumps, step.primitive) > 0 ? Slack::none
+                                                                       : slack[i];
+    for (const int argument : arguments_of(step)) slack[argument] = std::min(slack[argument], left);
+  }
+  return slack;
 }
 
 std::string literal_code(const Step& step) {
@@ -57,6 +85,10 @@ std::optional<Quantiser> match_quantiser(const Step& step, const std::vector<Ste
     quantiser.source = quotient.arguments[0];
     quantiser.factor = 1 / argument(quotient, 1).number();
   }
+  while (takes_number(steps[quantiser.source], Primitive::mul)) {
+    quantiser.factor *= argument(steps[quantiser.source], 1).number();
+    quantiser.source = steps[quantiser.source].arguments[0];
+  }
   if (!std::isnormal(static_cast<float>(quantiser.factor)) ||
       !std::isnormal(static_cast<float>(quantiser.factor / 256)))
     return std::nullopt;
@@ -88,8 +120,7 @@ std::optional<std::string> requantising_code(const Step& step, const std::vector
 
 /// The short way to the last step of an activation.
 std::optional<std::string> coarse_idiom_code(const std::vector<Step>& steps, int number) {
-  const bool is_float = is_floating(steps[number].type) && steps[number].type != DataType::float64;
-  const std::optional<IdiomMatch> match = is_float ? match_idiom(steps, number) : std::nullopt;
+  const std::optional<IdiomMatch> match = is_floating(steps[number].type) ? match_idiom(steps, number) : std::nullopt;
   if (!match) return std::nullopt;
   const std::string_view name = match->idiom == Idiom::swish        ? "swish"
                                 : match->idiom == Idiom::gelu       ? "gelu<1>"
@@ -99,24 +130,21 @@ std::optional<std::string> coarse_idiom_code(const std::vector<Step>& steps, int
   return fmt::format("primitive::coarse::{}(t{})", name, match->arguments[0]);
 }
 
-std::string step_code(const Step& step, const std::vector<Step>& steps, bool coarse, bool requantises) {
+std::string step_code(const Step& step, const std::vector<Step>& steps, Slack slack) {
   const auto [a, b, c] = step.arguments;
   if (step.primitive == Primitive::operand) return fmt::format("x{}", a);
   if (step.primitive == Primitive::literal) return literal_code(step);
   if (step.primitive == Primitive::cast) return fmt::format("primitive::cast<{}>(t{})", device_type(step.type), a);
 
-  coarse = coarse && is_floating(step.type) && step.type != DataType::float64;
+  const bool coarse = slack != Slack::none && is_floating(step.type);
   if (coarse && step.primitive == Primitive::div && steps[b].primitive == Primitive::literal &&
       std::isnormal(static_cast<float>(1 / steps[b].number()))) {
     return fmt::format("t{} * (1 / t{})", a, b);
   }
   const bool has_coarse_form =
       step.primitive == Primitive::sigmoid || step.primitive == Primitive::exp || step.primitive == Primitive::erf;
-  // A quantiser's ties are inexact already, and these forms' errors are no larger.
   std::string code =
-      fmt::format("primitive::{}{}(",
-                  (coarse || (requantises && step.type == DataType::float32)) && has_coarse_form ? "coarse::" : "",
-                  to_string(step.primitive));
+      fmt::format("primitive::{}{}(", coarse && has_coarse_form ? "coarse::" : "", to_string(step.primitive));
   for (int i = 0; i < arity(step.primitive); ++i) code += fmt::format("{}t{}", i > 0 ? ", " : "", step.arguments.at(i));
   return code + ')';
 }
@@ -129,18 +157,14 @@ std::string formula_struct(std::string_view name, const Epilogue& epilogue, cons
     parameters += fmt::format(", auto x{}", epilogue.result >= 0 && i >= epilogue.result ? i + 1 : i);
   }
   const std::vector<Step>& steps = epilogue.expression.steps();
-  const bool coarse = tolerates_coarse_functions(epilogue);
-  // Where 16 bits are allowed, their rounding moves a quantiser's ties further than an activation's short way does.
-  const bool is_rough =
-      epilogue.requantises && is_8_bit(epilogue.expression.type()) && is_short_floating(target.narrow);
+  const std::vector<Slack> slack = slack_of_steps(epilogue, target);
   const auto last_quantiser = epilogue.requantises ? match_quantiser(steps.back(), steps) : std::nullopt;
   std::string lines;
   for (int i = 0; i < std::ssize(steps) - (last_quantiser ? 1 : 0); ++i) {
-    std::optional<std::string> shortcut = coarse || is_rough ? coarse_idiom_code(steps, i) : std::nullopt;
+    std::optional<std::string> shortcut = slack[i] == Slack::short_float ? coarse_idiom_code(steps, i) : std::nullopt;
     if (!shortcut && epilogue.requantises) shortcut = requantising_code(steps[i], steps);
     lines += fmt::format("      const Wide<{}> t{} = {};\n", device_type(steps[i].type), i,
-                         shortcut.value_or(step_code(steps[i], steps, coarse,
-                                                     epilogue.requantises && is_8_bit(epilogue.expression.type()))));
+                         shortcut.value_or(step_code(steps[i], steps, slack[i])));
   }
   const std::string byte =
       last_quantiser ? fmt::format("    using Byte = {};\n", device_type(last_quantiser->type)) : "";

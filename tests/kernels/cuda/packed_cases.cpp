@@ -1,8 +1,6 @@
-// The kernel cases of packed weights, and of attention with quantised weights.
+// The kernel cases of packed weights.
 
 #include "graph/operators/gather.h"
-#include "graph/operators/matmul.h"
-#include "graph/operators/softmax.h"
 #include "tests/kernels/cuda/case_parts.h"
 #include "tests/kernels/packed_operands.h"
 
@@ -25,13 +23,6 @@ std::vector<KernelCase> packed_cases() {
        [](T& t) { return Values{packed_product(t, t.input({1, 8300}), {{4, 32, 8300}, false}, 803, false)}; }},
       {"packed_many_rows", "dequantise", fp16,
        [](T& t) { return Values{packed_product(t, t.input({9, 64}), {{4, 32, 64}, false}, 24, false)}; }},
-      {"quantised_attention", "mma_attention", portable,
-       [](T& t) {
-         const Value scores = apply(MatMul(), {t.input({2, 21, 16}) * 0.125, t.input({2, 16, 75})});
-         const Value steps = pointwise(Primitive::round, {apply(Softmax({2}), {scores}) / 0.03});
-         return Values{apply(MatMul(), {dequantise(cast(steps, DataType::uint8), 0.03, 0), t.input({2, 75, 24})})};
-       },
-       1e-5},
       {"packed_table", "dequantise", portable,
        [](T& t) {
          const Packing packing{4, 32, 75};

@@ -14,7 +14,7 @@ constexpr std::int64_t max_head_width = 128;
 std::string decline(const Graph& body, const Target& target) {
   const Attention nodes = match_attention(body);
   const bool fits =
-      nodes.scores && nodes.quantiser == nullptr && target.is_hopper() && nodes.objection().empty() &&
+      nodes.scores && target.is_hopper() && nodes.objection().empty() &&
       is_short_floating(tensor_core_element(nodes.queries().element(), target).value_or(DataType::float32)) &&
       nodes.softmax->output().rank() <= 4 && nodes.head_width() <= max_head_width;
   return fits ? "" : std::string(other_operators);
@@ -28,7 +28,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
                             axes.transposed().stack_of(problem.operand(nodes.keys()), shape),
                             axes.stack_of(problem.operand(nodes.values()), shape)};
   const DataType element = operands[0].layout.element;
-  const Epilogue epilogue(problem, nodes.output);
+  const Epilogue epilogue = output_epilogue(problem, nodes);
 
   std::vector<Kernel> kernels;
   for (const Tiling& tiling : promising_tilings(nodes, target)) {
@@ -62,7 +62,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.use_wgmma(element, chunk);
     writer.limit_runs(1);
     shares.write(writer, problem);
-    write_scores(writer, Epilogue::inner(problem, nodes.scores, element), axes.flattened());
+    write_scores(writer, problem, nodes, axes.flattened());
     writer.limit_runs(2);
     write_warp_epilogue(writer, "Epilogue", epilogue, axes, round_up(shape.back().pin(), chunk),
                         can_stage(epilogue, axes));

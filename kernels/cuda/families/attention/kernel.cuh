@@ -4,6 +4,9 @@
 // row keeps its largest score so far and the total of its weights, and rescales its sums when the largest grows.
 // If all keys fit in shared memory at once, the block may make several passes over them, each with further queries.
 //
+// A quantised weight can only be rounded once its row's total is known. Unless one tile holds all keys, the block
+// first surveys them for that.
+//
 // These blocks are small and start quickly. streaming.cuh has the skeleton for much work.
 #pragma once
 
@@ -37,11 +40,18 @@ struct AttentionKernel {
                                          shared.queries_loaded);
   }
 
-  /// A turn counts the visible tiles.
+  /// The first turns survey the visible tiles, if that is needed, and the others go through them for good.
+  static __forceinline__ int surveys_of(const Tiles& tiles) {
+    return P::quantises_weights && tiles.count() > 1 ? tiles.count() : 0;
+  }
+  static __forceinline__ int tile_at(const Tiles& tiles, int turn) {
+    return tiles[P::quantises_weights && turn >= surveys_of(tiles) ? turn - surveys_of(tiles) : turn];
+  }
+
   static __forceinline__ void load_keys(const auto& arguments, Shared& shared, TilePlace head, const Tiles& tiles,
                                         int turn) {
     Barrier& arrival = shared.ring.arrival(turn);
-    const int first = tiles[turn] * P::tile_keys;
+    const int first = tile_at(tiles, turn) * P::tile_keys;
     shared.ring.reserve(turn, sizeof shared.keys[0] + sizeof shared.values[0]);
     Head::template load<Head::key_map>(arguments, shared.keys[turn % P::stages], head, first, arrival);
     Head::template load<Head::value_map>(arguments, shared.values[turn % P::stages], head, first, arrival);
@@ -53,18 +63,20 @@ struct AttentionKernel {
     place.row += pass * Head::tile_queries + warp * patch_size;
     finisher.begin(arguments, place);
     const Tiles tiles(arguments, block, Head::score_row(head), P::rows - head.row);
+    const int surveys = surveys_of(tiles);
+    const int turns = surveys + tiles.count();
     if (pass == 0 && warp == 0 && elect_one()) {
       load_queries(arguments, shared, head, 0);
-      for (int turn = 0; turn < P::stages && turn < tiles.count(); ++turn)
-        load_keys(arguments, shared, head, tiles, turn);
+      for (int turn = 0; turn < P::stages && turn < turns; ++turn) load_keys(arguments, shared, head, tiles, turn);
     }
 
     const int rows = known_multiple<P::rows, Head::tile_queries> ? patch_size : P::rows - place.row;
     OnlineSoftmax softmax;
     typename Head::Sums sums{};
 #pragma unroll(P::unrolled_tiles)
-    for (int turn = 0; turn < tiles.count(); ++turn) {
-      const int tile = tiles[turn];
+    for (int turn = 0; turn < turns; ++turn) {
+      const int tile = tile_at(tiles, turn);
+      const bool is_survey = P::quantises_weights && turn < surveys;
       const ScoreTile<P> masks(arguments, {Head::score_row(place), rows, tile}, tiles.is_clear(tile));
       masks.prefetch(arguments);
       __syncwarp();
@@ -75,7 +87,7 @@ struct AttentionKernel {
       Head::start_scores(shared.queries, warp, shared.keys[turn % P::stages], scores);
       commit_products();
       wait_for_products();
-      if (pass + 1 < P::passes && turn + 1 == tiles.count()) {
+      if (pass + 1 < P::passes && turn + 1 == turns) {
         __syncthreads();
         if (warp == 0 && elect_one()) load_queries(arguments, shared, head, pass + 1);
         __syncwarp();
@@ -84,7 +96,17 @@ struct AttentionKernel {
       typename Head::Weights weights;
       const auto weigh = [&](auto& patches) {
         const float scale = masks.prepare(arguments, patches);
-        Head::weigh(softmax, patches, scale, turn == 0, weights, sums);
+        if constexpr (P::quantises_weights != 0) {
+          if (is_survey || surveys == 0) {
+            softmax.absorb<float>(patches, scale);
+          } else {
+            softmax.weigh(patches, scale);
+          }
+          if (!is_survey) quantise_weights<P>(softmax, patches);
+          Head::round_weights(patches, weights);
+        } else {
+          Head::weigh(softmax, patches, scale, turn == 0, weights, sums);
+        }
       };
       if (rows <= 0) {
         // A warp beyond the last query only has to take part in the products.
@@ -95,13 +117,15 @@ struct AttentionKernel {
       } else {
         weigh(scores.patches);
       }
-      Head::pin(sums);
-      begin_products();
-      Head::start_sums(weights, shared.values[turn % P::stages], sums);
-      commit_products();
-      wait_for_products();
-      Head::pin(sums);
-      if (turn + P::stages < tiles.count()) {
+      if (!is_survey) {
+        Head::pin(sums);
+        begin_products();
+        Head::start_sums(weights, shared.values[turn % P::stages], sums);
+        commit_products();
+        wait_for_products();
+        Head::pin(sums);
+      }
+      if (turn + P::stages < turns) {
         shared.ring.release(turn);
         __syncwarp();
         if (warp == 0 && elect_one()) load_keys(arguments, shared, head, tiles, turn + P::stages);

@@ -81,8 +81,14 @@ void write_heads(KernelWriter& writer, const Problem& problem, const Attention& 
   writer.type("Values", heads_of(writer, problem.operand(nodes.values()), shape, false));
 }
 
-void write_scores(KernelWriter& writer, const Epilogue& epilogue, const MatrixAxes& axes) {
+void write_scores(KernelWriter& writer, const Problem& problem, const Attention& nodes, const MatrixAxes& axes) {
+  const DataType element = problem.operand(nodes.queries()).layout.element;
+  Epilogue epilogue = Epilogue::inner(problem, nodes.scores, element);
+  epilogue.requantises = true;
   writer.epilogue(epilogue, axes, "ScoreEpilogue");
+  writer.constant("quantises_weights", nodes.quantiser != nullptr);
+  if (nodes.quantiser != nullptr)
+    writer.epilogue(Epilogue::inner(problem, {nodes.softmax, nodes.quantiser}, element), axes, "WeightEpilogue");
   const auto is_by_key = [](const Operand& mask) {
     return mask.layout.shape.rbegin()[1].is(1) || mask.layout.strides.rbegin()[1].is(0);
   };
@@ -94,6 +100,12 @@ void write_scores(KernelWriter& writer, const Epilogue& epilogue, const MatrixAx
       sum && sum->offset == 0 && sum->factors.contains(epilogue.result) && std::ranges::all_of(sum->factors, is_finite);
   const double scale = is_plain ? sum->factors.at(epilogue.result) : 0;
   writer.real_constant("plain_scale", scale > 1e-9 && scale < 1e9 ? static_cast<float>(scale) : 0);
+}
+
+Epilogue output_epilogue(const Problem& problem, const Attention& nodes) {
+  Epilogue epilogue(problem, nodes.output);
+  epilogue.requantises = true;
+  return epilogue;
 }
 
 }  // namespace inferfuse::cuda

@@ -33,7 +33,9 @@ std::optional<Wish> attention_wish(const Graph& body, Value input, const Target&
 
 /// Defines the Accesses to the queries, keys and values, each with the lines of all heads one below the other.
 void write_heads(KernelWriter& writer, const Problem& problem, const Attention& nodes);
-/// Defines what scores.cuh does to the first product's results.
-void write_scores(KernelWriter& writer, const Epilogue& epilogue, const MatrixAxes& axes);
+/// Defines what scores.cuh does to the first product's results, and any quantiser of the weights.
+void write_scores(KernelWriter& writer, const Problem& problem, const Attention& nodes, const MatrixAxes& axes);
+/// What happens to the second product's results.
+Epilogue output_epilogue(const Problem& problem, const Attention& nodes);
 
 }  // namespace inferfuse::cuda

@@ -95,7 +95,9 @@ struct HeadProducts {
                                      Sums& sums) {
     const auto normalise = softmax.template normaliser<P::guarded>();
 #pragma unroll
-    for (auto& part : sums) normalise(part.patches);
+    for (auto& part : sums) {
+      if (!P::quantises_weights) normalise(part.patches);
+    }
     finisher.finish(arguments, [&](int /*strip*/, int patch) { return sums[patch / 4].patches[patch % 4]; });
   }
 };

@@ -151,4 +151,12 @@ class OnlineSoftmax {
   Vector<float, 2> total_{};
 };
 
+/// For a softmax whose results the model rounds. It must have absorbed all keys.
+template <class P, int Patches>
+__forceinline__ void quantise_weights(const OnlineSoftmax& softmax, Patch<float> (&weights)[Patches]) {
+  softmax.template normaliser<P::guarded>()(weights);
+#pragma unroll
+  for (int patch = 0; patch < Patches; ++patch) weights[patch] = P::WeightEpilogue::apply(weights[patch]);
+}
+
 }  // namespace inferfuse

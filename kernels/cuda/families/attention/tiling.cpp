@@ -11,6 +11,7 @@ namespace {
 
 constexpr std::int64_t long_sequence = 1024;
 constexpr std::int64_t most_streaming_stages = 4;
+constexpr std::int64_t widest_tile = 208;
 
 /// Sets the stages, the shared memory and the occupancy. Returns whether the tiling fits.
 bool allocate(Tiling& tiling, const Attention& nodes, std::int64_t keys, const Target& target) {
@@ -51,9 +52,15 @@ std::vector<Tiling> tilings(const Attention& nodes, const Target& target) {
   // A short text alone is all latency, so it takes the narrowest tile that holds it.
   const bool is_alone = element_count(std::span(scores).first(scores.size() - 2)).is_constant();
   const bool is_tiny = is_short && is_alone && !each_gets(8) && given_keys <= 64;
-  const std::int64_t usual = is_tiny ? 64 : is_short && each_gets(128) ? narrow : 128;
+  // With quantised weights, a single tile spares a survey of the keys.
+  const bool is_quantised = nodes.quantiser != nullptr;
+  const std::int64_t usual = is_quantised && keys <= widest_tile           ? widest_tile
+                             : is_tiny                                     ? 64
+                             : is_short && each_gets(128) && !is_quantised ? narrow
+                                                                           : 128;
   std::vector<Tiling> list;
   const auto offer = [&](std::int64_t warpgroups, std::int64_t widest, bool streams) {
+    if (streams && is_quantised) return;
     if (std::ssize(list) >= target.breadth || (warpgroups > 1 && nodes.queries().sizes().rbegin()[1] <= wgmma_rows))
       return;
     Tiling tiling{warpgroups, round_up(ceil_div(keys, ceil_div(keys, widest)), wgmma_column_unit), streams};
@@ -66,11 +73,11 @@ std::vector<Tiling> tilings(const Attention& nodes, const Target& target) {
     offer(2, 128, true);
   }
   for (const std::int64_t warpgroups : {1, 2}) {
-    for (const std::int64_t widest : {usual, std::int64_t{usual == 64 ? 128 : 64}, std::int64_t{208}})
+    for (const std::int64_t widest : {usual, std::int64_t{usual == 64 ? 128 : 64}, widest_tile})
       offer(warpgroups, widest, false);
   }
   if (std::ssize(list) >= target.breadth || !each_gets(64)) return list;
-  for (const auto& [warpgroups, widest] : {std::pair{3, 128}, {3, 96}, {2, 128}, {2, 208}})
+  for (const auto& [warpgroups, widest] : {std::pair{3, 128}, {3, 96}, {2, 128}, {2, int{widest_tile}}})
     offer(warpgroups, widest, true);
   return list;
 }
@@ -84,7 +91,8 @@ std::vector<Tiling> with_passes(std::vector<Tiling> list, const Attention& nodes
   for (std::size_t i = 0; i < count; ++i) {
     Tiling tiling = list[i];
     tiling.passes = ceil_div(scores.rbegin()[1], tiling.warpgroups * wgmma_rows);
-    if (tiling.passes > 1 && !tiling.streams && tiling.stages * tiling.keys >= scores.back() &&
+    const std::int64_t held_tiles = nodes.quantiser != nullptr ? 1 : tiling.stages;
+    if (tiling.passes > 1 && !tiling.streams && held_tiles * tiling.keys >= scores.back() &&
         heads > target.multiprocessors / 2)
       list.push_back(tiling);
   }

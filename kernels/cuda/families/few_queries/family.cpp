@@ -47,7 +47,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   writer.limit_runs(1);
   shares.write(writer, problem);
   write_heads(writer, problem, nodes);
-  write_scores(writer, Epilogue::inner(problem, nodes.scores, problem.operand(nodes.queries()).layout.element), axes);
+  write_scores(writer, problem, nodes, axes);
   writer.epilogue(Epilogue(problem, nodes.output), axes);
   Kernel kernel = writer.finish(fmt::format("{}x{}", warps, tile_keys),
                                 {shares.blocks(), warps * 32, 1, warps * part_bytes, 1, Carveout::for_tokens});

@@ -78,12 +78,9 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.limit_runs(1);
     shares.write(writer, problem);
     write_heads(writer, problem, nodes);
-    write_scores(writer, Epilogue::inner(problem, nodes.scores, element), axes);
-    writer.constant("quantises_weights", nodes.quantiser != nullptr);
-    if (nodes.quantiser != nullptr)
-      writer.epilogue(Epilogue::inner(problem, {nodes.softmax, nodes.quantiser}, element), axes, "WeightEpilogue");
+    write_scores(writer, problem, nodes, axes);
     writer.limit_runs(2);
-    writer.epilogue(Epilogue(problem, nodes.output), axes);
+    writer.epilogue(output_epilogue(problem, nodes), axes);
     kernels.push_back(writer.finish(fmt::format("{}x{}", tiling.warps * patch_size, tiling.keys),
                                     {shares.blocks(), tiling.warps * warp_threads, 0, tiling.shared_bytes}));
     kernels.back().workspace_bytes = shares.workspace_bytes();

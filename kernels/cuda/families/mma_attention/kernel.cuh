@@ -175,13 +175,10 @@ struct MmaAttentionKernel {
     if constexpr (P::quantises_weights != 0) {
       // A weight can only be rounded once its row's total is known, which takes a first pass through the keys.
       for_each_tile([&](const Stage& /*stage*/, auto& scores, float scale) { softmax.absorb<float>(scores, scale); });
-      const auto normalise = softmax.template normaliser<P::guarded>();
       __syncthreads();
       for_each_tile([&](const Stage& stage, auto& scores, float scale) {
         softmax.weigh(scores, scale);
-        normalise(scores);
-#pragma unroll
-        for (int patch = 0; patch < score_patches; ++patch) scores[patch] = P::WeightEpilogue::apply(scores[patch]);
+        quantise_weights<P>(softmax, scores);
         multiply_values(stage, scores, splat<2>(1.0f), totals);
       });
     } else {
