@@ -3,6 +3,7 @@
 #include "graph/rewriting/rules/expose_attention.h"
 
 #include <algorithm>
+#include <span>
 
 #include "graph/ir/build.h"
 #include "graph/operators/matmul.h"
@@ -15,8 +16,8 @@
 namespace inferfuse::rules {
 namespace {
 
-/// How many nodes are followed in search of the next part of an attention.
-constexpr std::size_t max_path_length = 8;
+/// How many nodes are followed in search of the next part of an attention. A quantiser takes seven.
+constexpr std::size_t max_path_length = 32;
 
 bool is_float_matmul(Value value) { return value.node->as<MatMul>() != nullptr && is_float_product(value); }
 
@@ -39,13 +40,21 @@ Value with_batch(Value matrices, Sizes batch) {
   return reshape(matrices, batch);
 }
 
-/// Views, and products with numbers, that lead from `source` to some value.
+bool maps_each_element(const Node& node) { return node.as<Pointwise>() != nullptr && node.inputs().size() == 1; }
+
+/// Does the pointwise work among the steps.
+Value without_views(Value x, std::span<const Node* const> steps) {
+  for (const Node* step : steps) x = rearranges(*step) ? x : x.graph().add(step->op(), {x})[0];
+  return x;
+}
+
+/// Views, and pointwise work without other operands, that lead from `source` to some value.
 struct Path {
   Value source;
   std::vector<const Node*> steps;
 
   Path(const Site& site, Value end) : source(end) {
-    while (steps.size() < max_path_length && (rearranges(*source.node) || scales(*source.node)) &&
+    while (steps.size() < max_path_length && (rearranges(*source.node) || maps_each_element(*source.node)) &&
            site.can_absorb(source.node->input(0))) {
       steps.insert(steps.begin(), source.node);
       source = source.node->input(0);
@@ -64,9 +73,15 @@ struct Path {
     return coalesced(*layout).strides == Sizes{1};
   }
 
-  Value scale(Value x) const {
-    for (const Node* step : steps) x = rearranges(*step) ? x : x.graph().add(step->op(), {x})[0];
-    return x;
+  bool has_views() const {
+    return std::ranges::any_of(steps, [](const Node* step) { return rearranges(*step); });
+  }
+
+  /// How many steps come before those that commute with a product.
+  std::size_t nonlinear_steps() const {
+    std::size_t count = steps.size();
+    while (count > 0 && (rearranges(*steps[count - 1]) || scales(*steps[count - 1]))) --count;
+    return count;
   }
 };
 
@@ -76,6 +91,21 @@ bool leads_to_softmax(const Node* node) {
     if (node->as<Pointwise>() == nullptr) return is_row_softmax(*node);
   }
   return false;
+}
+
+/// Whether the value is a matrix product, after views and pointwise work with other operands too.
+bool follows_product(const Site& site, Value x) {
+  for (std::size_t distance = 0; distance < max_path_length && !is_float_matmul(x); ++distance) {
+    if (!rearranges(*x.node) && x.node->as<Pointwise>() == nullptr) return false;
+    // A mask is seldom as large as the scores.
+    const auto is_scores = [&](Value input) {
+      return element_count(input.sizes()) == element_count(x.sizes()) && site.can_absorb(input);
+    };
+    const auto next = std::ranges::find_if(x.node->inputs(), is_scores);
+    if (next == x.node->inputs().end()) return false;
+    x = *next;
+  }
+  return is_float_matmul(x);
 }
 
 }  // namespace
@@ -101,6 +131,17 @@ std::optional<Value> match_nan_guard(Value value) {
   return matches ? std::optional(guarded) : std::nullopt;
 }
 
+Patch softmax_before_reshape(const Site& site) {
+  if (!site.options.fuse || !is_row_softmax(site.root) || !site.can_absorb(site.root.input(0))) return {};
+  const Path path(site, site.root.input(0));
+  if (!path.has_views() || path.source.node->as<Pointwise>() == nullptr || !path.keeps_matrices(false) ||
+      !follows_product(site, path.source))
+    return {};
+  const Softmax softmax({path.source.rank() - 1}, false, site.root.as<Softmax>()->guarded);
+  return site.replace_with(
+      reshape(apply(softmax, {without_views(path.source, path.steps)}), site.root.output().sizes()));
+}
+
 Patch align_scores(const Site& site) {
   if (!site.options.fuse || !rearranges(site.root) || !leads_to_softmax(&site.root)) return {};
   const Path path(site, site.root.output());
@@ -112,7 +153,7 @@ Patch align_scores(const Site& site) {
   const Sizes batch = batch_of(site.root.output());
   const Values operands{with_batch(is_straight ? left : transposed(right), batch),
                         with_batch(is_straight ? right : transposed(left), batch)};
-  return site.replace_with(path.scale(apply(MatMul(), operands)));
+  return site.replace_with(without_views(apply(MatMul(), operands), path.steps));
 }
 
 Patch align_values(const Site& site) {
@@ -122,8 +163,12 @@ Patch align_values(const Site& site) {
   for (const int side : {0, 1}) {
     const Path path(site, site.root.input(side));
     if (path.steps.empty() || !is_row_softmax(*path.source.node) || !path.keeps_matrices(side == 1)) continue;
+    const std::size_t early = path.nonlinear_steps();
+    if (early > 0 && !path.has_views()) continue;
+    const Value weights = without_views(path.source, std::span(path.steps).first(early));
     const Value values = side == 0 ? site.root.input(1) : transposed(site.root.input(0));
-    const Value mixed = path.scale(apply(MatMul(), {path.source, with_batch(values, batch_of(path.source))}));
+    const Value mixed = without_views(apply(MatMul(), {weights, with_batch(values, batch_of(weights))}),
+                                      std::span(path.steps).subspan(early));
     const Value regrouped = with_batch(mixed, batch_of(values));
     return site.replace_with(side == 0 ? regrouped : transposed(regrouped));
   }
@@ -136,7 +181,7 @@ Patch unflatten_softmax(const Site& site) {
   std::vector<const Node*> steps;
   Value x = site.root.input(0);
   const auto is_softmax = [](const Node* node) { return is_row_softmax(*node); };
-  for (; steps.size() < 2 * max_path_length && site.can_absorb(x) && x.node->inputs().size() == 1 &&
+  for (; steps.size() < max_path_length && site.can_absorb(x) && x.node->inputs().size() == 1 &&
          (x.node->as<Pointwise>() != nullptr || is_softmax(x.node));
        x = x.node->input(0))
     steps.insert(steps.begin(), x.node);

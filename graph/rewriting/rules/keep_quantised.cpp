@@ -27,24 +27,13 @@ struct ScaledSums {
   Value scales;
 };
 
-/// Also matches whole numbers in float16, as share_in_float16 leaves them.
-std::optional<Quantised> match_left_operand(const Site& site) {
-  const Value x = site.root.input(0);
-  const auto scaled = x.element() == float32 ? match_with_number(*x.node, Primitive::mul) : std::nullopt;
-  if (scaled && site.may_join(*x.node) && is_unary(*scaled->variable.node, Primitive::cast)) {
-    const Value narrow = scaled->variable.node->input(0);
-    if (narrow.element() == float16) return Quantised{narrow, 0, scaled->number};
-  }
-  return match_dequantised(site, x);
-}
-
 /// Matches the root.
 std::optional<ScaledSums> match_scaled_sums(const Site& site) {
   const Value result = site.root.output();
   const bool is_conv = site.root.as<Conv>() != nullptr;
   if (!is_float_product(result) || site.root.input(1).constant() == nullptr || !(is_conv || is_inner_product(result)))
     return std::nullopt;
-  const auto x = match_left_operand(site);
+  const auto x = match_scaled_whole_numbers(site, site.root.input(0));
   const auto factors = x ? as_quantised(*site.root.input(1).constant()) : std::nullopt;
   if (!x || !factors) return std::nullopt;
   const Value scales = result.graph().add_constant(factors->scales);

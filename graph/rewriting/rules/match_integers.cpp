@@ -85,6 +85,15 @@ std::optional<Quantised> match_dequantised(const Site& site, Value value) {
   return Quantised{*integers, zero, scaled->number};
 }
 
+std::optional<Quantised> match_scaled_whole_numbers(const Site& site, Value value) {
+  const auto scaled = value.element() == float32 ? match_with_number(*value.node, Primitive::mul) : std::nullopt;
+  if (scaled && site.may_join(*value.node) && is_unary(*scaled->variable.node, Primitive::cast)) {
+    const Value narrow = scaled->variable.node->input(0);
+    if (narrow.element() == float16) return Quantised{narrow, 0, scaled->number};
+  }
+  return match_dequantised(site, value);
+}
+
 std::optional<WithNumber> match_saturation(Value value) {
   if (!is_unary(*value.node, Primitive::cast) || !is_8_bit(value.element())) return std::nullopt;
   const WithNumber sum = split_offset(value.node->input(0), Primitive::add);

@@ -29,6 +29,8 @@ struct Quantised {
 };
 
 std::optional<Quantised> match_dequantised(const Site& site, Value value);
+/// Also matches whole numbers in float16, as share_in_float16 leaves them.
+std::optional<Quantised> match_scaled_whole_numbers(const Site& site, Value value);
 
 /// Matches the 8 bits of `rounded + zero`, and gives those two.
 std::optional<WithNumber> match_saturation(Value value);

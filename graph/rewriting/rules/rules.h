@@ -148,9 +148,11 @@ Patch recognise_grouped_attention(const Site& site);
 Patch split_attention(const Site& site);
 /// concat(-x[half:], x[:half])  ->  x with its halves mirrored * signs, so that a rotary embedding is all pointwise
 Patch mirror_halves(const Site& site);
+/// softmax(reshape(reshape(q k) + mask))  ->  reshape(softmax(reshape(q k) + mask)), as BART's attention needs
+Patch softmax_before_reshape(const Site& site);
 /// softmax(f(view(q k)))  ->  softmax(f(view(q) view(k))), if the view regroups or transposes whole matrices
 Patch align_scores(const Site& site);
-/// view(softmax(x)) v  ->  view(softmax(x) view(v)), likewise
+/// view(softmax(x)) v  ->  view(softmax(x) view(v)), likewise, and with any quantiser of the softmax
 Patch align_values(const Site& site);
 /// reshape(softmax(reshape(x)))  ->  softmax(x), if the rows stay as they are. ONNX's version converter leaves that.
 Patch unflatten_softmax(const Site& site);

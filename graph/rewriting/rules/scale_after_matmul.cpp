@@ -53,7 +53,7 @@ Patch ungated_scale_after_matmul(const Site& site) {
 Patch dequantise_after_matmul(const Site& site) {
   // Whole numbers are exact in 16 bits, where the dequantised ones would be rounded.
   if (std::ranges::any_of(site.root.inputs(), [](Value x) { return x.constant() != nullptr; })) return {};
-  return move_scale(site, [&](Value x, double /*factor*/) { return match_dequantised(site, x).has_value(); });
+  return move_scale(site, [&](Value x, double /*factor*/) { return match_scaled_whole_numbers(site, x).has_value(); });
 }
 
 }  // namespace inferfuse::rules
