@@ -14,6 +14,13 @@ bool is_quantised_product(const Node& node) {
   return node.as<MatMul>() != nullptr && node.as<MatMul>()->quantised;
 }
 
+bool gives_quantised(const Node& node) {
+  const auto* pointwise = node.as<Pointwise>();
+  const DataType type = node.output().element();
+  return pointwise != nullptr &&
+         (is_8_bit(type) || (type == DataType::float16 && pointwise->expression.contains(Primitive::round)));
+}
+
 bool multiplies_float8(const Node& node) { return node.as<MatMul>() != nullptr && node.as<MatMul>()->formats; }
 
 std::optional<QuantisedWeights> as_quantised(const Constant& weights) {

@@ -52,8 +52,11 @@ std::optional<Value> right_operand(const Site& site, const IntegerSums& sums) {
   const bool is_conv = product->as<Conv>() != nullptr;
   if (product->input(1).constant() == nullptr) {
     // Any other product of two activations is better left to the tensor cores' integers.
-    const bool is_in_attention =
-        !is_conv && (leads_through_attention(site.root, only_user) || leads_through_attention(*product, first_operand));
+    const auto holds_weights = [](Value operand) {
+      return operand.node->op() && leads_through_attention(*operand.node, first_operand);
+    };
+    const bool is_in_attention = !is_conv && (leads_through_attention(site.root, only_user) ||
+                                              std::ranges::any_of(product->inputs(), holds_weights));
     return is_in_attention ? as_dequantised(weights) : std::nullopt;
   }
   const Value floats = weights.as(DataType::float32) * 1;

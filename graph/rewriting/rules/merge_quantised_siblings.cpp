@@ -99,11 +99,16 @@ Value end_of_epilogue(const Node* node) {
   return node->output();
 }
 
-/// Whether the value is a quantised product's sums, or is made of those by pointwise work on its first operand.
+/// Whether the value is a quantised product's sums, or is made of those by moves and by moves and pointwise work.
 bool is_made_of_sums(Value value) {
-  constexpr int max_nodes = 32;
-  for (int nodes = 0; nodes < max_nodes && value.node->as<Pointwise>() != nullptr; ++nodes)
-    value = value.node->input(0);
+  constexpr int max_nodes = 64;
+  const auto passes_on = [](const Node& node) {
+    return node.as<Pointwise>() != nullptr || node.as<View>() != nullptr || node.as<Concat>() != nullptr;
+  };
+  for (int nodes = 0; nodes < max_nodes && passes_on(*value.node); ++nodes) {
+    const Node& node = *value.node;
+    value = node.input(node.input(0).constant() != nullptr ? node.inputs().size() - 1 : 0);
+  }
   return is_quantised_product(*value.node);
 }
 

@@ -220,6 +220,10 @@ Patch share_launch(const Site& site);
 Patch fuse_row_pieces(const Site& site);
 /// norm(x), q(norm(x))  ->  one kernel that stores both
 Patch quantise_beside_norm(const Site& site);
+/// conv(x), q(conv(x))  ->  likewise
+Patch quantise_beside_conv(const Site& site);
+/// q(concat(a, b))  ->  concat(q(a), q(b)), if that rule then takes each part
+Patch quantise_parts_apart(const Site& site);
 /// reduce(f(x)) for x of 8 bits  ->  one kernel, so that no floats are stored
 Patch dequantise_in_reduction(const Site& site);
 /// softmax(f(q k)) v  ->  one kernel

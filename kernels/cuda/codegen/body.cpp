@@ -18,6 +18,14 @@ bool has_own_last_bits(const Node& node) {
   return is_quantised_product(node) || (is_binary(node, Primitive::add) && std::ranges::all_of(node.inputs(), is_sums));
 }
 
+bool is_float(Value value) { return is_floating(value.element()) && value.element() != DataType::float64; }
+
+/// Whether it is a float constant that, broadcast to `rank`, varies only along axis 1.
+bool is_per_channel(Value x, std::int64_t rank) {
+  const std::int64_t axis = x.rank() - rank + 1;
+  return x.constant() != nullptr && is_float(x) && element_count(x.sizes()) == (axis >= 0 ? x.sizes()[axis] : 1);
+}
+
 }  // namespace
 
 BodyReader::BodyReader(const Graph& body) {
@@ -27,16 +35,9 @@ BodyReader::BodyReader(const Graph& body) {
 }
 
 bool Anchored::has_per_channel_epilogue() const {
-  const auto is_float = [](Value value) {
-    return is_floating(value.element()) && value.element() != DataType::float64;
-  };
-  const auto is_per_channel = [&](Value x) {
-    const std::int64_t axis = x.rank() - result().rank() + 1;
-    return x.node == anchor ||
-           (x.constant() != nullptr && is_float(x) && element_count(x.sizes()) == (axis >= 0 ? x.sizes()[axis] : 1));
-  };
+  const auto is_known = [&](Value x) { return x.node == anchor || is_per_channel(x, result().rank()); };
   return (is_float(result()) || is_8_bit(result().element())) &&
-         (pointwise == nullptr || std::ranges::all_of(pointwise->inputs(), is_per_channel));
+         (pointwise == nullptr || std::ranges::all_of(pointwise->inputs(), is_known));
 }
 
 Anchored with_epilogue(BodyReader& reader, const Node* anchor) {
@@ -45,6 +46,19 @@ Anchored with_epilogue(BodyReader& reader, const Node* anchor) {
   if (pointwise == nullptr || pointwise->output().sizes() != anchor->output().sizes()) return {anchor};
   reader = ahead;
   return {anchor, pointwise};
+}
+
+const Node* take_quantised_copy(BodyReader& reader, const Anchored& conv) {
+  BodyReader ahead = reader;
+  const Node* copy = ahead.take<Pointwise>();
+  if (copy == nullptr || !conv || !gives_quantised(*copy)) return nullptr;
+  const Value result = conv.result();
+  const auto is_known = [&](Value x) { return x == result || is_per_channel(x, result.rank()); };
+  if (copy->output().sizes() != result.sizes() || std::ranges::count(copy->inputs(), result) != 1 ||
+      !std::ranges::all_of(copy->inputs(), is_known))
+    return nullptr;
+  reader = ahead;
+  return copy;
 }
 
 Epilogue::Epilogue(const Problem& problem, Anchored nodes, std::size_t output_index)
@@ -80,6 +94,12 @@ Epilogue Epilogue::inner(const Problem& problem, Anchored nodes, DataType elemen
   Epilogue epilogue(problem, nodes);
   epilogue.output.layout.element = element;
   epilogue.stays_on_chip = true;
+  return epilogue;
+}
+
+Epilogue Epilogue::of_copy(const Problem& problem, Anchored first, const Node& copy) {
+  Epilogue epilogue(problem, {first.result().node, &copy}, 1);
+  epilogue.requantises = has_own_last_bits(*first.anchor);
   return epilogue;
 }
 

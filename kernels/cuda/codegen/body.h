@@ -43,6 +43,10 @@ struct Anchored {
 /// work that broadcasts them is none.
 Anchored with_epilogue(BodyReader& reader, const Node* anchor);
 
+/// Takes the pointwise node that quantises a convolution's result once more, if one follows and its other operands are
+/// float constants that vary only with the channel.
+const Node* take_quantised_copy(BodyReader& reader, const Anchored& conv);
+
 /// Matches a whole body that is a T with an optional epilogue.
 template <class T>
 Anchored match(const Graph& body) {
@@ -73,6 +77,8 @@ struct Epilogue {
   Epilogue(const Problem& problem, Anchored nodes, std::size_t output_index = 0);
   /// The epilogue of an inner operator of a body, whose result the kernel holds as `element`.
   static Epilogue inner(const Problem& problem, Anchored nodes, DataType element);
+  /// That of a body's second output, for which `copy` quantises the results of `first` once more.
+  static Epilogue of_copy(const Problem& problem, Anchored first, const Node& copy);
 
   /// Roughly what one result costs.
   double instructions() const;

@@ -8,8 +8,8 @@
 
 #include "graph/expressions/float8.h"
 #include "graph/expressions/idioms.h"
-#include "graph/numerics/quantised.h"
 #include "graph/tensors/element.h"
+#include "kernels/cuda/codegen/quantiser.h"
 #include "kernels/cuda/codegen/writer.h"
 
 namespace inferfuse::cuda {
@@ -55,67 +55,6 @@ std::string literal_code(const Step& step) {
   if (!is_floating(step.type)) return fmt::format("{:#x}ull", static_cast<std::uint64_t>(step.bits));
   if (std::isfinite(step.number())) return fmt::format("{:#}", step.number());
   return fmt::format("__longlong_as_double({:#x}ull)", static_cast<std::uint64_t>(step.bits));
-}
-
-/// `cast(round(x * factor) + zero)`, to 8 bits.
-struct Quantiser {
-  DataType type;
-  /// The step that gives x.
-  int source;
-  double factor;
-  int zero;
-
-  std::string arguments() const { return fmt::format("t{}, {:#}, {}", source, factor, zero); }
-};
-
-std::optional<Quantiser> match_quantiser(const Step& step, const std::vector<Step>& steps) {
-  if (step.primitive != Primitive::cast || !is_8_bit(step.type)) return std::nullopt;
-  const auto argument = [&](const Step& of, int index) { return steps[of.arguments.at(index)]; };
-  const auto takes_number = [&](const Step& of, Primitive primitive) {
-    return of.primitive == primitive && argument(of, 1).primitive == Primitive::literal;
-  };
-  const Step sum = argument(step, 0);
-  const double zero = takes_number(sum, Primitive::add) ? argument(sum, 1).number() : 0;
-  const Step rounded = takes_number(sum, Primitive::add) ? argument(sum, 0) : sum;
-  if (rounded.primitive != Primitive::round || rounded.type != DataType::float32) return std::nullopt;
-  if (zero != std::round(zero) || std::abs(zero) > 255) return std::nullopt;
-
-  Quantiser quantiser{step.type, rounded.arguments[0], 1, static_cast<int>(zero)};
-  if (const Step quotient = argument(rounded, 0); takes_number(quotient, Primitive::div)) {
-    quantiser.source = quotient.arguments[0];
-    quantiser.factor = 1 / argument(quotient, 1).number();
-  }
-  while (takes_number(steps[quantiser.source], Primitive::mul)) {
-    quantiser.factor *= argument(steps[quantiser.source], 1).number();
-    quantiser.source = steps[quantiser.source].arguments[0];
-  }
-  if (!std::isnormal(static_cast<float>(quantiser.factor)) ||
-      !std::isnormal(static_cast<float>(quantiser.factor / 256)))
-    return std::nullopt;
-  // Saturation does the work of a ReLU.
-  const Step& source = steps[quantiser.source];
-  if (step.type == DataType::uint8 && zero == 0 && quantiser.factor > 0 && takes_number(source, Primitive::max) &&
-      argument(source, 1).number() == 0)
-    quantiser.source = source.arguments[0];
-  return quantiser;
-}
-
-/// The short way to a step that quantises, or that takes 8 bits to float32 and subtracts a zero point.
-std::optional<std::string> requantising_code(const Step& step, const std::vector<Step>& steps) {
-  if (const auto quantiser = match_quantiser(step, steps))
-    return fmt::format("primitive::coarse::quantise<{}>({})", device_type(step.type), quantiser->arguments());
-  const bool subtracts = step.primitive == Primitive::sub && steps[step.arguments[1]].primitive == Primitive::literal;
-  const Step& widened = subtracts ? steps[step.arguments[0]] : step;
-  if (widened.primitive != Primitive::cast || widened.type != DataType::float32) return std::nullopt;
-  const Step& narrow = steps[widened.arguments[0]];
-  const double offset = subtracts ? steps[step.arguments[1]].number() : 0;
-  if (!is_8_bit(narrow.type) || offset != std::round(offset) || std::abs(offset) > 255) return std::nullopt;
-  if (const auto quantiser = match_quantiser(narrow, steps)) {
-    return fmt::format("primitive::coarse::quantise_as_float<{}>({}, {})", device_type(narrow.type),
-                       quantiser->arguments(), static_cast<int>(offset));
-  }
-  if (narrow.primitive != Primitive::operand || !match_quantiser(steps.back(), steps)) return std::nullopt;
-  return fmt::format("x{}.centred({})", narrow.arguments[0], static_cast<int>(offset));
 }
 
 /// The short way to the last step of an activation.
@@ -168,8 +107,7 @@ std::string formula_struct(std::string_view name, const Epilogue& epilogue, cons
   }
   const std::string byte =
       last_quantiser ? fmt::format("    using Byte = {};\n", device_type(last_quantiser->type)) : "";
-  const std::string result = last_quantiser ? fmt::format("primitive::coarse::steps({})", last_quantiser->arguments())
-                                            : fmt::format("t{}", steps.size() - 1);
+  const std::string result = last_quantiser ? last_quantiser->unrounded() : fmt::format("t{}", steps.size() - 1);
   return fmt::format(
       "  struct {} {{\n{}    static __forceinline__ auto apply({}) {{\n{}      return {};\n    }}\n  }};\n", name, byte,
       parameters, lines, result);

@@ -56,9 +56,9 @@ struct Epilogue {
 
   template <class T, int N, class... Ts>
   static __forceinline__ auto unrounded(const Vector<T, N>& results, const Vector<Ts, N>&... operands) {
-    Vector<decltype(Formula::apply(results[0], element(operands, 0)...)), N> values;
+    Vector<decltype(Formula::apply(element(results, 0), element(operands, 0)...)), N> values;
 #pragma unroll
-    for (int i = 0; i < N; ++i) values[i] = Formula::apply(results[i], element(operands, i)...);
+    for (int i = 0; i < N; ++i) values[i] = Formula::apply(element(results, i), element(operands, i)...);
     return values;
   }
 

@@ -18,6 +18,9 @@ struct GlobalPatch {
 
   /// Whether the upper or the lower of this lane's two rows exists.
   __forceinline__ bool has_row(bool is_lower) const { return lane_index() / 4 < (is_lower ? lower_rows : rows); }
+  __forceinline__ int row_of_lane(bool is_lower) const {
+    return row + lane_index() / 4 * step + (is_lower ? lower_offset : 0);
+  }
 
   template <class A>
   __forceinline__ Patch<typename A::Stored> load(const auto& arguments) const {
@@ -39,10 +42,8 @@ struct GlobalPatch {
 #pragma unroll
     for (int element = 0; element < 8; element += run) {
       const bool is_lower = row_in_patch(element) == 1;
-      const int down = lane_index() / 4;
       const int across = column + lane_index() % 4 * 2 + element / 4 * 8 + element % 2;
-      if (has_row(is_lower) && across < Columns)
-        visit(element / run, row + down * step + (is_lower ? lower_offset : 0), across);
+      if (has_row(is_lower) && across < Columns) visit(element / run, row_of_lane(is_lower), across);
     }
   }
 };

@@ -166,17 +166,13 @@ __forceinline__ float steps(float x, float factor, int zero) {
   return zero == 0 ? x * factor : fmaf(x, factor, zero);
 }
 
-template <class T>
-__forceinline__ T quantise(float x, float factor, int zero) {
-  return round_to_bytes<T>(splat<1>(steps(x, factor, zero)))[0];
-}
+/// `round(x * factor)`. Beyond 2^22 it is only near that.
+__forceinline__ float whole_steps(float x, float factor) { return fmaf(x, factor, rounder) - rounder; }
 
-/// What `quantise` gives, as a float and less `offset`. Saturating to [0, 1] costs nothing.
-template <class T>
-__forceinline__ float quantise_as_float(float x, float factor, int zero, int offset) {
-  const float below = zero - lowest<T>;
-  const float unit = fminf(__saturatef(fmaf(x, factor / 256, below / 256)), 255.0f / 256);
-  return fmaf(unit, 256, rounder - below) - (rounder - zero + offset);
+/// `clamp(round(x * factor), low, high) + offset`, for bounds at most 255 apart. Saturating to [0, 1] costs nothing.
+__forceinline__ float bounded_steps(float x, float factor, int low, int high, int offset) {
+  const float unit = fminf(__saturatef(fmaf(x, factor / 256, low / -256.0f)), (high - low) / 256.0f);
+  return fmaf(unit, 256, rounder + low) - (rounder - offset);
 }
 
 }  // namespace coarse

@@ -100,6 +100,8 @@ Passes cuda_passes(bool has_clusters) {
       {"spans", {{"span-keys", span_keys}}, true},
       {"gates", {{"fuse-row-pieces", fuse_row_pieces}}},
       {"prologues", {{"fuse-prologue", fuse_prologue}, {"fuse-image-prologue", fuse_image_prologue}}},
+      {"apart", {{"quantise-parts-apart", quantise_parts_apart}}},
+      {"copies", {{"quantise-beside-conv", quantise_beside_conv}}},
       {"launches", {{"quantise-beside-norm", quantise_beside_norm}, {"share-launch", share_launch}}},
       {"pieces", {{"fuse-row-pieces", fuse_row_pieces}}},
   };

@@ -1,5 +1,7 @@
 // The kernel cases of models in 8-bit integers.
 
+#include <cmath>
+
 #include "graph/operators/norm.h"
 #include "graph/operators/reduce.h"
 #include "tests/kernels/cuda/case_parts.h"
@@ -24,6 +26,36 @@ Values quantised_gate(T& t, Value x, std::int64_t squeezed) {
   const Value hidden = quantised(relu(quantised_conv(t, means, squeezed, square(1))), 0.5, uint8, 0);
   const Value gates = quantised(quantised_conv(t, hidden, x.shape()[1], square(1)) * 0x1p-8, 0x1p-6, int8, -2);
   return inner(codes(x * gates, 0.25, int8, 5));
+}
+
+/// Seeded scales, bounds and quantisers in a row, which a formula folds into each other.
+Values quantiser_chains(T& t) {
+  using enum DataType;
+  Values results;
+  for (int chain = 0; chain < 10; ++chain) {
+    Value x = quantised_conv(t, bytes(t, {1, 32, 9, 7}, int8, 0), 32, square(1));
+    const auto power = [&] { return std::exp2(t.between(-1, 2)) * (t.between(0, 7) == 0 ? -1 : 1); };
+    for (std::int64_t links = t.between(1, 3); links > 0; --links) {
+      if (t.between(0, 1) == 0) x = max(x, t.between(-300, 40) / 4.0);
+      if (t.between(0, 1) == 0) x = min(x * power(), t.between(-40, 300) / 4.0);
+      const DataType type = t.between(0, 1) == 0 ? int8 : uint8;
+      const auto zero = static_cast<double>(t.between(0, 255) - (type == int8 ? 128 : 0));
+      x = links == 1 && chain % 2 == 0 ? codes(x, power(), type, zero) : quantised(x, power(), type, zero);
+    }
+    results.push_back(inner(x)[0]);
+  }
+  return results;
+}
+
+/// A convolution's quantised result, and that once more with a scale for each channel.
+template <int Filters, int Size, int Side, DataType Copy>
+Values with_quantised_copy(T& t) {
+  using enum DataType;
+  const Value x = bytes(t, {2, 32, Side, Side + 3}, int8, 0);
+  const Value y = codes(quantised_conv(t, x, Filters, square(Size, 1, Size / 2)), 8, int8, -3);
+  const Value copy =
+      codes(dequantise(y, 8, -3) * t.weights({Filters, 1, 1}) + t.weights({Filters, 1, 1}), 2, uint8, 101);
+  return {inner(y)[0], inner(Copy == uint8 ? copy : cast(cast(copy, float32) - 101, Copy))[0]};
 }
 
 /// Each row has as many ones as minus ones, so its norm is exact.
@@ -84,6 +116,11 @@ std::vector<KernelCase> quantised_cases() {
          return Values{codes(relu(product()), -2, uint8, 0), codes(max(y, y * 0.25), 2, int8, -3),
                        codes(abs(product()), 0x1p-50, uint8, 0)};
        }},
+      {"quantiser_chains", "tensor_core", fp32, quantiser_chains},
+      {"quantised_copy", "tensor_core", fp32, with_quantised_copy<104, 1, 37, uint8>},
+      {"quantised_copy_of_odd_columns", "tensor_core", fp32, with_quantised_copy<21, 1, 5, uint8>},
+      {"quantised_copy_in_float16", "tensor_core", fp16, with_quantised_copy<64, 1, 9, float16>},
+      {"halo_with_a_quantised_copy", "halo", fp32, with_quantised_copy<64, 3, 61, uint8>},
       {"quantised_padded_zero_point", "depthwise", fp32,
        [](T& t) {
          const Value x = quantised(t.channels_last_input({2, 24, 9, 9}) * 40, 0.5, uint8, 77);

@@ -157,9 +157,7 @@ TEST_F(IntegerModels, ADetectorsBlockInTheQdqFormatKeepsItsEpilogues) {
   output(unit(qdq(joined, 0x1p-3, -110), {32, 96, 1, 1}));
   EXPECT_THAT(products(), ElementsAre(int8, float16, int8));
   std::erase_if(schedule.tasks, [](const cuda::Task& task) { return task.operation == "copy"; });
-  // The split tensor takes the concatenation's scale in a launch of its own.
-  EXPECT_THAT(operations(schedule),
-              testing::UnorderedElementsAre("conv+pointwise", "conv+pointwise", "pointwise", "conv+pointwise"));
+  EXPECT_THAT(operations(schedule), ElementsAre("conv+pointwise+pointwise", "conv+pointwise", "conv+pointwise"));
 }
 
 TEST_F(IntegerModels, QuantisedAttentionIsTwoLaunchesAndExactInFloat16) {

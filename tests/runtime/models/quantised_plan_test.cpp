@@ -83,6 +83,26 @@ class BlockModel : public TestModel {
     output(product("MatMul", rounded(node("Softmax", {scores}), 0x1p-7), values));
   }
 
+  /// As in YOLO11 and in the VAEs of diffusion models, the values come first and the weights are transposed.
+  void attention_of_pixels() {
+    const Name x = conv(image(3), 3, 32, 3);
+    const auto project = [&] { return moved(node("Reshape", {conv(x, 32, 32, 1), integers({0, 32, 64})})); };
+    const auto transposed = [&](const Name& y) { return node("Transpose", {y}, {{"perm", Shape{0, 2, 1}}}); };
+    const Name queries = moved(transposed(project()));
+    const Name scores = product("MatMul", queries, project());
+    const Name weights = rounded(transposed(node("Softmax", {scores})), 0x1p-7);
+    const Name mixed = product("MatMul", project(), weights);
+    output(conv(moved(node("Reshape", {mixed, integers({0, 32, 8, 8})})), 32, 16, 1));
+  }
+
+  /// As in YOLOv8, each part also has a user that needs another scale than the whole.
+  void growing_concatenation() {
+    Names parts{conv(conv(image(3), 3, 16, 3), 16, 32, 1)};
+    for (std::int64_t units = choose({1, 2, 3}); units > 0; --units)
+      parts.push_back(rounded(node("Relu", {conv(parts.back(), 32, 32, 3)}), step / 2));
+    output(conv(rounded(node("Concat", parts, {{"axis", 1}}), 2 * step), 32 * std::ssize(parts), 16, 1));
+  }
+
  private:
   static constexpr double step = 0x1p-4;
 
@@ -165,6 +185,10 @@ TEST(QuantisedPlans, OfAStemAndItsPool) { expect_exact_in_as_few_launches(&Block
 TEST(QuantisedPlans, OfAnInvertedResidual) { expect_exact_in_as_few_launches(&BlockModel::inverted_residual); }
 
 TEST(QuantisedPlans, OfAChannelShuffle) { expect_exact_in_as_few_launches(&BlockModel::shuffle); }
+
+TEST(QuantisedPlans, OfAGrowingConcatenation) { expect_exact_in_as_few_launches(&BlockModel::growing_concatenation); }
+
+TEST(QuantisedPlans, OfAttentionOverPixels) { expect_exact_in_as_few_launches(&BlockModel::attention_of_pixels); }
 
 TEST(QuantisedPlans, OfPackedAttention) { expect_exact_in_as_few_launches(&BlockModel::packed_attention); }
 

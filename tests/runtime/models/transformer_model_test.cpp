@@ -191,6 +191,15 @@ TEST_F(Transformers, AttentionWithItsHeadsInTheBatch) {
   expect_one_attention(node("MatMul", {reshape(weights, {batch * heads, length, length}), stacked()}));
 }
 
+TEST_F(Transformers, AttentionWithItsHeadsInTheBatchExceptForTheMask) {
+  const Name x = feed(draw(float32, tokens));
+  const auto stacked = [&] { return reshape(transpose(in_heads(x), {0, 2, 1, 3}), {batch * heads, length, width}); };
+  const Name products = node("MatMul", {mul(stacked(), number(0.25)), transpose(stacked(), {0, 2, 1})});
+  const Name masked = add(reshape(products, {batch, heads, length, length}), mask(-8));
+  const Name weights = node("Softmax", {reshape(masked, {batch * heads, length, length})});
+  expect_one_attention(node("MatMul", {weights, stacked()}));
+}
+
 TEST_F(Transformers, AttentionOfKerasInEinsums) {
   const Name x = feed(draw(float32, tokens));
   const Name products =

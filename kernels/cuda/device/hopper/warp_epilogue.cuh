@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/cuda/device/epilogue.cuh"
+#include "kernels/cuda/device/hopper/quantised_copy.cuh"
 #include "kernels/cuda/device/hopper/row_moments.cuh"
 
 namespace inferfuse {
@@ -90,6 +91,7 @@ class WarpEpilogue<Shape, E, Strips, Width, Place, List<Operands...>> {
   __forceinline__ void begin(const auto& arguments, const Place& place) {
     place_ = place;
     ((Operands::is_constant ? fetch<Operands>(arguments) : void()), ...);
+    copy_.fetch(arguments, place.column);
     wait_for_earlier_kernels();
     ((Operands::is_constant || (DefersResidual && is_staged<Operands>) ? void() : fetch<Operands>(arguments)), ...);
     if constexpr (!is_small) (add_up_moments<Operands>(), ...);
@@ -121,6 +123,7 @@ class WarpEpilogue<Shape, E, Strips, Width, Place, List<Operands...>> {
         const auto exact = E::apply(sums(strip, patch), operand<Operands>(arguments, sums, strip, patch)...);
         const auto results = convert<typename Output::Stored>(exact);
         keep(strip, patch, exact);
+        copy_.add(arguments, global_patch(strip, patch), strip, patch, exact);
         if constexpr (watches) watch_patch(watchers[strip], patch, convert<Kept>(exact));
         if constexpr (stages_output) {
           staged_patch<typename Output::Stored>(strip, patch).store(results);
@@ -291,6 +294,7 @@ class WarpEpilogue<Shape, E, Strips, Width, Place, List<Operands...>> {
   Place place_;
   int tiles_done_ = 0;
   AllHeld held_;
+  QuantisedCopy<Shape, Strips, Width> copy_;
 };
 
 }  // namespace inferfuse

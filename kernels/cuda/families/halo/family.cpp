@@ -27,8 +27,9 @@ constexpr std::int64_t max_plane_phases = 12;
 constexpr std::int64_t most_normed_images = 4;
 
 struct Layer : Anchored {
-  /// Of the result; it may be null.
+  /// These are of the result, and at most one is not null.
   const Node* statistics = nullptr;
+  const Node* copy = nullptr;
 
   std::int64_t norm_channels() const {
     return statistics != nullptr ? result().sizes()[1].pin() / statistics->as<ChannelStatistics>()->groups : 0;
@@ -38,10 +39,12 @@ struct Layer : Anchored {
 Layer match_either(const Graph& body) {
   BodyReader reader(body);
   const Node* conv = reader.take<Conv>();
-  const Layer layer{with_epilogue(reader, conv != nullptr ? conv : reader.take<ConvTranspose>()),
-                    reader.take<ChannelStatistics>()};
+  Layer layer{with_epilogue(reader, conv != nullptr ? conv : reader.take<ConvTranspose>()),
+              reader.take<ChannelStatistics>()};
+  if (layer.statistics == nullptr) layer.copy = take_quantised_copy(reader, layer);
   if (!layer || !reader.finished()) return {};
   Values outputs{layer.result()};
+  if (layer.copy != nullptr) outputs.push_back(layer.copy->output());
   if (layer.statistics != nullptr) {
     if (layer.statistics->input(0) != layer.result()) return {};
     outputs.insert(outputs.end(), {layer.statistics->output(0), layer.statistics->output(1)});
@@ -237,6 +240,8 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   const Node& node = *nodes.anchor;
   const std::int64_t rank = node.output().rank();
   const Epilogue epilogue(problem, nodes);
+  const auto copy =
+      nodes.copy != nullptr ? std::optional(Epilogue::of_copy(problem, nodes, *nodes.copy)) : std::nullopt;
   const Operand images = image_axes(rank).stack_of(problem.operand(node.input(0)));
   const Operand weights = weight_stack(problem, node);
   const Sizes input = extents_of(node.input(0));
@@ -246,7 +251,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
   if (nodes.statistics != nullptr) work.images_apart = output[0].pin();
   work.norm_channels = nodes.norm_channels();
   work.is_bucket = varies(problem.body, target);
-  work.cost_per_result = epilogue.instructions() + (nodes.statistics != nullptr ? 5 : 0);
+  work.cost_per_result = epilogue.instructions() + (nodes.statistics != nullptr ? 5 : copy ? copy->instructions() : 0);
 
   std::vector<Kernel> kernels;
   for (const Tiling& tiling :
@@ -286,6 +291,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.use_wgmma(images.layout.element, tiling.columns);
     write_warp_epilogue(writer, "Epilogue", epilogue, MatrixAxes::pixels(rank),
                         tiling.staged ? stager(work, tiling.columns) : Stager{});
+    if (copy) writer.epilogue(*copy, MatrixAxes::pixels(rank), "CopyEpilogue");
     write_statistics(writer, problem, nodes, work, tiling);
     const Size blocks = tiling.blocks(work, output[0] * planes * tiles_down * tiles_across, target);
     kernels.push_back(

@@ -99,7 +99,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.limit_runs(vector);
     writer.type("Input", writer.access(input, axes));
     writer.epilogue(Epilogue(problem, nodes), axes);
-    if (second != nullptr) writer.epilogue(Epilogue(problem, {nodes.result().node, second}, 1), axes, "SecondEpilogue");
+    if (second != nullptr) writer.epilogue(Epilogue::of_copy(problem, nodes, *second), axes, "SecondEpilogue");
     const std::int64_t threads = team > warp_size ? team : 4 * warp_size;
     kernels.push_back(writer.finish(variant, {ceil_div(rows, threads / team * turns), threads}));
   }

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "graph/operators/conv.h"
 #include "graph/operators/matmul.h"
 #include "graph/operators/moments.h"
 #include "graph/tensors/element.h"
@@ -17,6 +18,8 @@ struct Match {
   const Node* standardise = nullptr;
   Products products;
   const Node* moments = nullptr;
+  /// A convolution's quantised copy; it may be null.
+  const Node* copy = nullptr;
 
   std::int64_t moments_group() const { return moments != nullptr ? moments->as<Moments>()->group : 1; }
 };
@@ -24,7 +27,12 @@ struct Match {
 Match match_body(const Graph& body) {
   BodyReader reader(body);
   Match layer{reader.take<Standardise>(), Products::take(reader), reader.take<Moments>()};
-  if (!layer.products || !reader.finished() || body.outputs()[0] != layer.products.result.result()) return {};
+  if (!layer.products) return {};
+  if (layer.moments == nullptr && layer.products.nodes[0]->as<Conv>() != nullptr)
+    layer.copy = take_quantised_copy(reader, layer.products.result);
+  if (!reader.finished() || body.outputs()[0] != layer.products.result.result()) return {};
+  if (layer.copy != nullptr)
+    return body.outputs().size() == 2 && body.outputs()[1] == layer.copy->output() ? layer : Match{};
   if (body.outputs().size() == 1) layer.moments = nullptr;
   return body.outputs().size() == (layer.moments != nullptr ? 2 : 1) ? layer : Match{};
 }
@@ -72,6 +80,8 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
   const Problem problem = norm ? norm->restate(given, target) : given;
   Epilogue epilogue(problem, products.result);
   if (norm) norm->correct(epilogue);
+  const auto copy =
+      layer.copy != nullptr ? std::optional(Epilogue::of_copy(problem, products.result, *layer.copy)) : std::nullopt;
   const StackAxes axes = result_axes(*products.nodes[0]);
   const auto sizes_of = [&](const Axes& part) { return select_axes(epilogue.output.layout.shape, part); };
   const auto extent = [&](const Axes& part) { return element_count(sizes_of(part)); };
@@ -97,7 +107,7 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
   work.staged_bytes = staged_bytes(epilogue, axes);
   work.three_products = sources[0].takes_three_products();
   work.span = sources[0].span();
-  work.cost_per_result = epilogue.instructions();
+  work.cost_per_result = epilogue.instructions() + (copy ? copy->instructions() : 0);
   work.column_group = layer.moments_group();
   work.residuals = std::ranges::count(epilogue.operands, nullptr, &Operand::constant) - (work.products - 1);
 
@@ -128,6 +138,7 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
     write_sources(writer, sources, {tiling.rows / tiling.multicast, tiling.columns / work.products, work.step_bytes});
     write_warp_epilogue(writer, "Epilogue", epilogue, axes, tiling.finished_columns(), tiling.staged,
                         norm ? norm->write(writer, problem) : std::vector<std::string>{});
+    if (copy) writer.epilogue(*copy, axes.flattened(), "CopyEpilogue");
     writer.type("MomentWriter", moment_writer(writer, problem, layer));
     kernels.push_back(writer.finish(tiling.name(), {.blocks = clusters * tiling.cluster_blocks(),
                                                     .threads = tiling.threads(),
