@@ -5,6 +5,7 @@
 #include "graph/numerics/quantised.h"
 #include "graph/operators/norm.h"
 #include "graph/operators/pointwise.h"
+#include "graph/operators/product.h"
 #include "graph/operators/softmax.h"
 #include "graph/tensors/element.h"
 
@@ -63,7 +64,8 @@ const Node* take_quantised_copy(BodyReader& reader, const Anchored& conv) {
 
 Epilogue::Epilogue(const Problem& problem, Anchored nodes, std::size_t output_index)
     : output(problem.outputs.at(output_index)),
-      requantises(nodes.anchor != nullptr && has_own_last_bits(*nodes.anchor)) {
+      requantises(nodes.anchor != nullptr && has_own_last_bits(*nodes.anchor)),
+      follows_product(nodes.anchor != nullptr && is_product(*nodes.anchor)) {
   if (nodes.pointwise == nullptr) {
     result = expression.operand(0, nodes.anchor->output().element());
     return;
@@ -100,6 +102,7 @@ Epilogue Epilogue::inner(const Problem& problem, Anchored nodes, DataType elemen
 Epilogue Epilogue::of_copy(const Problem& problem, Anchored first, const Node& copy) {
   Epilogue epilogue(problem, {first.result().node, &copy}, 1);
   epilogue.requantises = has_own_last_bits(*first.anchor);
+  epilogue.follows_product = is_product(*first.anchor);
   return epilogue;
 }
 

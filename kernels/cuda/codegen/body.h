@@ -70,6 +70,8 @@ struct Epilogue {
   /// The last bits of its input are not those of the model anyway, as after a quantised product or a norm. So a
   /// quantiser may multiply by the inverse of its scale instead of dividing.
   bool requantises = false;
+  /// Operands of 16 bits move a product's result further than that, so in such a precision it holds for these too.
+  bool follows_product = false;
   /// How many more operands follow those, which the kernel works out for itself.
   int computed_operands = 0;
 

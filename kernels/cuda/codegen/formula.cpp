@@ -24,6 +24,10 @@ enum class Slack : std::uint8_t {
   short_float,
 };
 
+bool requantises(const Epilogue& epilogue, const Target& target) {
+  return epilogue.requantises || (epilogue.follows_product && is_short_floating(target.narrow));
+}
+
 std::vector<Slack> slack_of_steps(const Epilogue& epilogue, const Target& target) {
   using enum Primitive;
   constexpr std::array jumps{cast, Primitive::floor, Primitive::ceil, Primitive::round, rem, equal, less, less_equal};
@@ -42,7 +46,7 @@ std::vector<Slack> slack_of_steps(const Epilogue& epilogue, const Target& target
   for (std::size_t i = steps.size(); i-- > 0;) {
     const Step& step = steps[i];
     if (step.type == DataType::float64) slack[i] = Slack::none;
-    const bool quantises = epilogue.requantises && step.primitive == Primitive::round && follows_result[i];
+    const bool quantises = requantises(epilogue, target) && step.primitive == Primitive::round && follows_result[i];
     const Slack left = quantises                                       ? before_quantiser
                        : std::ranges::count(jumps, step.primitive) > 0 ? Slack::none
                                                                        : slack[i];
@@ -97,11 +101,11 @@ std::string formula_struct(std::string_view name, const Epilogue& epilogue, cons
   }
   const std::vector<Step>& steps = epilogue.expression.steps();
   const std::vector<Slack> slack = slack_of_steps(epilogue, target);
-  const auto last_quantiser = epilogue.requantises ? match_quantiser(steps.back(), steps) : std::nullopt;
+  const auto last_quantiser = requantises(epilogue, target) ? match_quantiser(steps.back(), steps) : std::nullopt;
   std::string lines;
   for (int i = 0; i < std::ssize(steps) - (last_quantiser ? 1 : 0); ++i) {
     std::optional<std::string> shortcut = slack[i] == Slack::short_float ? coarse_idiom_code(steps, i) : std::nullopt;
-    if (!shortcut && epilogue.requantises) shortcut = requantising_code(steps[i], steps);
+    if (!shortcut && requantises(epilogue, target)) shortcut = requantising_code(steps[i], steps);
     lines += fmt::format("      const Wide<{}> t{} = {};\n", device_type(steps[i].type), i,
                          shortcut.value_or(step_code(steps[i], steps, slack[i])));
   }

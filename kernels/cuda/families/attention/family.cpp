@@ -29,6 +29,8 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
                             axes.stack_of(problem.operand(nodes.values()), shape)};
   const DataType element = operands[0].layout.element;
   const Epilogue epilogue = output_epilogue(problem, nodes);
+  // The staging area has two bytes for each result.
+  const std::int64_t staged = staged_bytes(epilogue, axes);
 
   std::vector<Kernel> kernels;
   for (const Tiling& tiling : promising_tilings(nodes, target)) {
@@ -65,7 +67,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     write_scores(writer, problem, nodes, axes.flattened());
     writer.limit_runs(2);
     write_warp_epilogue(writer, "Epilogue", epilogue, axes, round_up(shape.back().pin(), chunk),
-                        can_stage(epilogue, axes));
+                        staged == 1 || staged == 2);
     const Size blocks = tiling.streams ? smaller(shares.blocks(), target.multiprocessors) : shares.blocks();
     kernels.push_back(writer.finish(tiling.name(), {blocks, tiling.threads(), tiling.occupancy, tiling.shared_bytes}));
   }

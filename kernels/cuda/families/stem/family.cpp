@@ -177,6 +177,8 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     terms = {high, low};
   }
   const std::int64_t tile_filters = round_up(stem.filters(), wgmma_column_unit);
+  Epilogue on_load = Epilogue::inner(problem, {stem.stored_image().node, stem.on_load}, element);
+  on_load.requantises = is_quantised_product(conv);
 
   std::vector<Kernel> kernels;
   for (const Tiling& tiling : rank_tilings(stem, problem.outputs[0].layout, target)) {
@@ -198,13 +200,9 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.type("Conv", writer.geometry(stem.window(), conv.input(0).sizes()));
     writer.type("Pool", writer.geometry(stem.pool_window(), conv.output().sizes()));
     writer.type("Input", writer.access(problem.operand(stem.stored_image()), MatrixAxes::pixels(4)));
-    writer.epilogue(Epilogue::inner(problem, {stem.stored_image().node, stem.on_load}, element), MatrixAxes::pixels(4),
-                    "OnLoad");
+    writer.epilogue(on_load, MatrixAxes::pixels(4), "OnLoad");
     for (const Operand& term : terms) writer.map({term, tile_filters, step_bytes / size_of(element)});
-    Epilogue epilogue(problem, stem.conv);
-    // Operands of 16 bits move a result further than the inverse of a scale does.
-    epilogue.requantises |= is_short_floating(target.narrow);
-    writer.epilogue(epilogue, MatrixAxes::pixels(4));
+    writer.epilogue(Epilogue(problem, stem.conv), MatrixAxes::pixels(4));
     kernels.push_back(writer.finish(fmt::format("{}x{} warpgroups {} occupancy {}", tiling.height, tiling.width,
                                                 tiling.warpgroups, tiling.occupancy),
                                     {smaller(tiles, target.multiprocessors * tiling.occupancy),
