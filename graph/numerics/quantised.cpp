@@ -16,9 +16,9 @@ bool is_quantised_product(const Node& node) {
 
 bool gives_quantised(const Node& node) {
   const auto* pointwise = node.as<Pointwise>();
+  if (pointwise == nullptr) return false;
   const DataType type = node.output().element();
-  return pointwise != nullptr &&
-         (is_8_bit(type) || (type == DataType::float16 && pointwise->expression.contains(Primitive::round)));
+  return is_8_bit(type) || (type == DataType::float16 && pointwise->expression.contains(Primitive::round));
 }
 
 bool multiplies_float8(const Node& node) { return node.as<MatMul>() != nullptr && node.as<MatMul>()->formats; }

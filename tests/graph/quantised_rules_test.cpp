@@ -195,7 +195,7 @@ TEST_F(QuantisedRules, QuantiseBeforeSplit) {
   EXPECT_TRUE(leaves(quantise_before_split, halves(1)));
 }
 
-TEST_F(QuantisedRules, PartsThatOthersNeedAreQuantisedAgainInOneLaunch) {
+TEST_F(QuantisedRules, PartsThatOthersNeedAreQuantisedAgainByTheirConvolutions) {
   const auto stored = [&](std::int64_t channels, double scale) {
     return quantise(conv(image(), channels, square(1)), scale, int8, 5);
   };
@@ -205,9 +205,15 @@ TEST_F(QuantisedRules, PartsThatOthersNeedAreQuantisedAgainInOneLaunch) {
       concat({dequantise(slice(split, 1, 0, 16), 0.25, 5), dequantise(slice(split, 1, 16, 16), 0.25, 5),
               dequantise(other, 0.5, 5), conv(image(), 16, square(1))},
              1);
-  EXPECT_THAT(
-      launches({quantise(joined, 0.7, uint8, 100), pool(split), pool(other)}),
-      testing::UnorderedElementsAre("conv+pointwise", "conv+pointwise", "conv+pointwise", "pointwise", "pool", "pool"));
+  EXPECT_THAT(launches({quantise(joined, 0.7, uint8, 100), pool(split), pool(other)}),
+              testing::UnorderedElementsAre("conv+pointwise+pointwise", "conv+pointwise+pointwise", "conv+pointwise",
+                                            "pool", "pool"));
+}
+
+TEST_F(QuantisedRules, AConvolutionsResultMayBeReturnedBesideItsCopy) {
+  const Value y = quantise(conv(image(), 16, square(1)), 0.25, int8, 5);
+  EXPECT_THAT(launches({y, pool(y), quantise(dequantise(y, 0.25, 5), 0.7, uint8, 100)}),
+              testing::UnorderedElementsAre("conv+pointwise+pointwise", "pool"));
 }
 
 TEST_F(QuantisedRules, RequantisePartsTogetherAddsNoCopy) {

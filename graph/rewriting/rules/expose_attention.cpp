@@ -3,7 +3,6 @@
 #include "graph/rewriting/rules/expose_attention.h"
 
 #include <algorithm>
-#include <span>
 
 #include "graph/ir/build.h"
 #include "graph/operators/matmul.h"
@@ -42,12 +41,6 @@ Value with_batch(Value matrices, Sizes batch) {
 
 bool maps_each_element(const Node& node) { return node.as<Pointwise>() != nullptr && node.inputs().size() == 1; }
 
-/// Does the pointwise work among the steps.
-Value without_views(Value x, std::span<const Node* const> steps) {
-  for (const Node* step : steps) x = rearranges(*step) ? x : x.graph().add(step->op(), {x})[0];
-  return x;
-}
-
 /// Views, and pointwise work without other operands, that lead from `source` to some value.
 struct Path {
   Value source;
@@ -77,11 +70,14 @@ struct Path {
     return std::ranges::any_of(steps, [](const Node* step) { return rearranges(*step); });
   }
 
-  /// How many steps come before those that commute with a product.
-  std::size_t nonlinear_steps() const {
-    std::size_t count = steps.size();
-    while (count > 0 && (rearranges(*steps[count - 1]) || scales(*steps[count - 1]))) --count;
-    return count;
+  bool is_linear() const {
+    return std::ranges::all_of(steps, [](const Node* step) { return rearranges(*step) || scales(*step); });
+  }
+
+  /// Does its pointwise work on `x`.
+  Value without_views(Value x) const {
+    for (const Node* step : steps) x = rearranges(*step) ? x : x.graph().add(step->op(), {x})[0];
+    return x;
   }
 };
 
@@ -93,19 +89,16 @@ bool leads_to_softmax(const Node* node) {
   return false;
 }
 
-/// Whether the value is a matrix product, after views and pointwise work with other operands too.
-bool follows_product(const Site& site, Value x) {
-  for (std::size_t distance = 0; distance < max_path_length && !is_float_matmul(x); ++distance) {
-    if (!rearranges(*x.node) && x.node->as<Pointwise>() == nullptr) return false;
+/// Whether the value is pointwise work, with other operands too, on a product that align_scores can rid of its views.
+bool masks_regrouped_product(const Site& site, Value x) {
+  for (std::size_t distance = 0; distance < max_path_length && x.node->as<Pointwise>() != nullptr; ++distance) {
     // A mask is seldom as large as the scores.
-    const auto is_scores = [&](Value input) {
-      return element_count(input.sizes()) == element_count(x.sizes()) && site.can_absorb(input);
-    };
+    const auto is_scores = [&](Value input) { return input.sizes() == x.sizes() && site.can_absorb(input); };
     const auto next = std::ranges::find_if(x.node->inputs(), is_scores);
     if (next == x.node->inputs().end()) return false;
     x = *next;
   }
-  return is_float_matmul(x);
+  return is_float_matmul(Path(site, x).source);
 }
 
 }  // namespace
@@ -135,11 +128,10 @@ Patch softmax_before_reshape(const Site& site) {
   if (!site.options.fuse || !is_row_softmax(site.root) || !site.can_absorb(site.root.input(0))) return {};
   const Path path(site, site.root.input(0));
   if (!path.has_views() || path.source.node->as<Pointwise>() == nullptr || !path.keeps_matrices(false) ||
-      !follows_product(site, path.source))
+      !masks_regrouped_product(site, path.source))
     return {};
   const Softmax softmax({path.source.rank() - 1}, false, site.root.as<Softmax>()->guarded);
-  return site.replace_with(
-      reshape(apply(softmax, {without_views(path.source, path.steps)}), site.root.output().sizes()));
+  return site.replace_with(reshape(apply(softmax, {path.without_views(path.source)}), site.root.output().sizes()));
 }
 
 Patch align_scores(const Site& site) {
@@ -153,7 +145,7 @@ Patch align_scores(const Site& site) {
   const Sizes batch = batch_of(site.root.output());
   const Values operands{with_batch(is_straight ? left : transposed(right), batch),
                         with_batch(is_straight ? right : transposed(left), batch)};
-  return site.replace_with(without_views(apply(MatMul(), operands), path.steps));
+  return site.replace_with(path.without_views(apply(MatMul(), operands)));
 }
 
 Patch align_values(const Site& site) {
@@ -163,12 +155,12 @@ Patch align_values(const Site& site) {
   for (const int side : {0, 1}) {
     const Path path(site, site.root.input(side));
     if (path.steps.empty() || !is_row_softmax(*path.source.node) || !path.keeps_matrices(side == 1)) continue;
-    const std::size_t early = path.nonlinear_steps();
-    if (early > 0 && !path.has_views()) continue;
-    const Value weights = without_views(path.source, std::span(path.steps).first(early));
+    if (!path.is_linear() && !path.has_views()) continue;
+    // Without its scale, a quantiser's result might not fit 16 bits.
+    const Value weights = path.is_linear() ? path.source : path.without_views(path.source);
     const Value values = side == 0 ? site.root.input(1) : transposed(site.root.input(0));
-    const Value mixed = without_views(apply(MatMul(), {weights, with_batch(values, batch_of(weights))}),
-                                      std::span(path.steps).subspan(early));
+    const Value product = apply(MatMul(), {weights, with_batch(values, batch_of(weights))});
+    const Value mixed = path.is_linear() ? path.without_views(product) : product;
     const Value regrouped = with_batch(mixed, batch_of(values));
     return site.replace_with(side == 0 ? regrouped : transposed(regrouped));
   }

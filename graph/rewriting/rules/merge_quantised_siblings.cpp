@@ -99,7 +99,7 @@ Value end_of_epilogue(const Node* node) {
   return node->output();
 }
 
-/// Whether the value is a quantised product's sums, or is made of those by moves and by moves and pointwise work.
+/// Whether the value is a quantised product's sums, or is made of those by moves and pointwise work.
 bool is_made_of_sums(Value value) {
   constexpr int max_nodes = 64;
   const auto passes_on = [](const Node& node) {

@@ -120,7 +120,7 @@ std::vector<KernelCase> quantised_cases() {
       {"quantised_copy", "tensor_core", fp32, with_quantised_copy<104, 1, 37, uint8>},
       {"quantised_copy_of_odd_columns", "tensor_core", fp32, with_quantised_copy<21, 1, 5, uint8>},
       {"quantised_copy_in_float16", "tensor_core", fp16, with_quantised_copy<64, 1, 9, float16>},
-      {"halo_with_a_quantised_copy", "halo", fp32, with_quantised_copy<64, 3, 61, uint8>},
+      {"halo_with_a_quantised_copy", "halo", fp32, with_quantised_copy<64, 3, 77, uint8>},
       {"quantised_padded_zero_point", "depthwise", fp32,
        [](T& t) {
          const Value x = quantised(t.channels_last_input({2, 24, 9, 9}) * 40, 0.5, uint8, 77);

@@ -200,6 +200,21 @@ TEST_F(Transformers, AttentionWithItsHeadsInTheBatchExceptForTheMask) {
   expect_one_attention(node("MatMul", {weights, stacked()}));
 }
 
+TEST_F(Transformers, WeightsThatAreRoundedFinelyKeepTheirScale) {
+  const Name x = feed(draw(float32, tokens));
+  const Name steps = node("Round", {mul(node("Softmax", {mul(scores(x), number(64))}), number(1e5))});
+  const Name weights = reshape(node("Div", {steps, number(1e5)}), {batch * heads, length, length});
+  output(node("MatMul", {weights, feed(draw(float32, {batch * heads, length, width}))}));
+  EXPECT_THAT(operations(expect_right_everywhere(5e-2, Precision::fp16)),
+              testing::Contains("matmul+pointwise+softmax+pointwise+matmul"));
+}
+
+TEST_F(Transformers, WeightsBeyondFloat16AreNotRoundedWithinAttention) {
+  const Name x = feed(draw(float32, tokens));
+  output(mix(node("Round", {mul(node("Softmax", {scores(x)}), number(1e5))}), x));
+  EXPECT_THAT(launches(Precision::fp16), Each(Not(HasSubstr("softmax+pointwise+matmul"))));
+}
+
 TEST_F(Transformers, AttentionOfKerasInEinsums) {
   const Name x = feed(draw(float32, tokens));
   const Name products =

@@ -14,11 +14,14 @@ namespace inferfuse::cuda {
 namespace {
 
 /// Whether the pointwise node rounds its one operand. Zero must stay zero, since keys past the end have that weight.
+/// The largest weight must fit float16, since no watch sees it.
 bool quantises(const Node& node) {
   const Expression& expression = node.as<Pointwise>()->expression;
   if (node.inputs().size() > 1 || !expression.contains(Primitive::round)) return false;
-  const Tensor zero(node.input(0).element(), {});
-  return to_doubles(interpret(expression, {&zero, 1}, {}))[0] == 0;
+  constexpr double largest_float16 = 65504;
+  const Tensor ends = make_tensor(node.input(0).element(), {2}, {0, 1});
+  const std::vector<double> results = to_doubles(interpret(expression, {&ends, 1}, {2}));
+  return results[0] == 0 && std::abs(results[1]) <= largest_float16;
 }
 
 std::string heads_of(KernelWriter& writer, const Operand& operand, Sizes result, bool is_transposed) {
