@@ -89,16 +89,15 @@ bool leads_to_softmax(const Node* node) {
   return false;
 }
 
-/// Whether the value is pointwise work, with other operands too, on a product that align_scores can rid of its views.
-bool masks_regrouped_product(const Site& site, Value x) {
+/// What the pointwise work that ends in `x` starts from. A mask or a bias is smaller than the scores, or comes second.
+Value before_masks(const Site& site, Value x) {
   for (std::size_t distance = 0; distance < max_path_length && x.node->as<Pointwise>() != nullptr; ++distance) {
-    // A mask is seldom as large as the scores.
     const auto is_scores = [&](Value input) { return input.sizes() == x.sizes() && site.can_absorb(input); };
     const auto next = std::ranges::find_if(x.node->inputs(), is_scores);
-    if (next == x.node->inputs().end()) return false;
+    if (next == x.node->inputs().end()) break;
     x = *next;
   }
-  return is_float_matmul(Path(site, x).source);
+  return x;
 }
 
 }  // namespace
@@ -127,11 +126,30 @@ std::optional<Value> match_nan_guard(Value value) {
 Patch softmax_before_reshape(const Site& site) {
   if (!site.options.fuse || !is_row_softmax(site.root) || !site.can_absorb(site.root.input(0))) return {};
   const Path path(site, site.root.input(0));
-  if (!path.has_views() || path.source.node->as<Pointwise>() == nullptr || !path.keeps_matrices(false) ||
-      !masks_regrouped_product(site, path.source))
+  // The fastest kernel takes two batch axes. A constant mask with more is better moved before its reshape.
+  if (!path.has_views() || path.source.rank() > 4 || path.source.node->as<Pointwise>() == nullptr ||
+      !path.keeps_matrices(false) || !is_float_matmul(Path(site, before_masks(site, path.source)).source))
     return {};
   const Softmax softmax({path.source.rank() - 1}, false, site.root.as<Softmax>()->guarded);
   return site.replace_with(reshape(apply(softmax, {path.without_views(path.source)}), site.root.output().sizes()));
+}
+
+Patch reshape_before_bias(const Site& site) {
+  if (!site.options.fuse || site.root.as<Reshape>() == nullptr || !leads_to_softmax(&site.root)) return {};
+  const Value biased = site.root.input(0);
+  const Value result = site.root.output();
+  if (site.absorb<Pointwise>(biased) == nullptr || biased.rank() < 3 || result.rank() < 3 ||
+      !std::equal(result.sizes().end() - 2, result.sizes().end(), biased.sizes().end() - 2) ||
+      !is_float_matmul(before_masks(site, biased)))
+    return {};
+  Values operands;
+  for (const Value input : biased.node->inputs()) {
+    const Value operand = with_rank(input, biased.rank());
+    const bool is_shared = element_count(batch_of(operand)).is(1);
+    if (!is_shared && batch_of(operand) != batch_of(biased)) return {};
+    operands.push_back(with_batch(operand, is_shared ? Sizes(result.rank() - 2, 1) : batch_of(result)));
+  }
+  return site.replace_with(result.graph().add(biased.node->op(), operands)[0]);
 }
 
 Patch align_scores(const Site& site) {

@@ -150,6 +150,8 @@ Patch split_attention(const Site& site);
 Patch mirror_halves(const Site& site);
 /// softmax(reshape(reshape(q k) + mask))  ->  reshape(softmax(reshape(q k) + mask)), as BART's attention needs
 Patch softmax_before_reshape(const Site& site);
+/// softmax(f(reshape(q k + bias)))  ->  softmax(f(reshape(q k) + reshape(bias))), as DeBERTa's needs
+Patch reshape_before_bias(const Site& site);
 /// softmax(f(view(q k)))  ->  softmax(f(view(q) view(k))), if the view regroups or transposes whole matrices
 Patch align_scores(const Site& site);
 /// view(softmax(x)) v  ->  view(softmax(x) view(v)), likewise, and with any quantiser of the softmax

@@ -200,6 +200,15 @@ TEST_F(Transformers, AttentionWithItsHeadsInTheBatchExceptForTheMask) {
   expect_one_attention(node("MatMul", {weights, stacked()}));
 }
 
+TEST_F(Transformers, AttentionWithABiasWhileItsHeadsAreInTheBatch) {
+  const Name x = feed(draw(float32, tokens));
+  const auto stacked = [&] { return reshape(transpose(in_heads(x), {0, 2, 1, 3}), {batch * heads, length, width}); };
+  const Name products = mul(node("MatMul", {stacked(), transpose(stacked(), {0, 2, 1})}), number(0.25));
+  const Name biased = add(products, feed(draw(float32, {batch * heads, 1, length})));
+  const Name weights = node("Softmax", {add(reshape(biased, {batch, heads, length, length}), mask(-8))});
+  expect_one_attention(node("MatMul", {reshape(weights, {batch * heads, length, length}), stacked()}));
+}
+
 TEST_F(Transformers, WeightsThatAreRoundedFinelyKeepTheirScale) {
   const Name x = feed(draw(float32, tokens));
   const Name steps = node("Round", {mul(node("Softmax", {mul(scores(x), number(64))}), number(1e5))});
