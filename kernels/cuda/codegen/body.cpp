@@ -19,12 +19,13 @@ bool has_own_last_bits(const Node& node) {
   return is_quantised_product(node) || (is_binary(node, Primitive::add) && std::ranges::all_of(node.inputs(), is_sums));
 }
 
-bool is_float(Value value) { return is_floating(value.element()) && value.element() != DataType::float64; }
+bool computes_in_float32(Value value) { return is_floating(value.element()) && value.element() != DataType::float64; }
 
 /// Whether it is a float constant that, broadcast to `rank`, varies only along axis 1.
 bool is_per_channel(Value x, std::int64_t rank) {
   const std::int64_t axis = x.rank() - rank + 1;
-  return x.constant() != nullptr && is_float(x) && element_count(x.sizes()) == (axis >= 0 ? x.sizes()[axis] : 1);
+  return x.constant() != nullptr && computes_in_float32(x) &&
+         element_count(x.sizes()) == (axis >= 0 ? x.sizes()[axis] : 1);
 }
 
 }  // namespace
@@ -37,7 +38,7 @@ BodyReader::BodyReader(const Graph& body) {
 
 bool Anchored::has_per_channel_epilogue() const {
   const auto is_known = [&](Value x) { return x.node == anchor || is_per_channel(x, result().rank()); };
-  return (is_float(result()) || is_8_bit(result().element())) &&
+  return (computes_in_float32(result()) || is_8_bit(result().element())) &&
          (pointwise == nullptr || std::ranges::all_of(pointwise->inputs(), is_known));
 }
 

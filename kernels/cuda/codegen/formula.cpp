@@ -34,6 +34,7 @@ std::vector<Slack> slack_of_steps(const Epilogue& epilogue, const Target& target
   const std::vector<Step>& steps = epilogue.expression.steps();
   const auto arguments_of = [](const Step& step) { return std::span(step.arguments).first(arity(step.primitive)); };
   std::vector<bool> follows_result;
+  follows_result.reserve(steps.size());
   for (const Step& step : steps) {
     follows_result.push_back(step.primitive == operand
                                  ? step.arguments[0] == epilogue.result
