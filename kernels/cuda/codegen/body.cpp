@@ -19,8 +19,6 @@ bool has_own_last_bits(const Node& node) {
   return is_quantised_product(node) || (is_binary(node, Primitive::add) && std::ranges::all_of(node.inputs(), is_sums));
 }
 
-bool computes_in_float32(Value value) { return is_floating(value.element()) && value.element() != DataType::float64; }
-
 /// Whether it is a float constant that, broadcast to `rank`, varies only along axis 1.
 bool is_per_channel(Value x, std::int64_t rank) {
   const std::int64_t axis = x.rank() - rank + 1;
@@ -29,6 +27,8 @@ bool is_per_channel(Value x, std::int64_t rank) {
 }
 
 }  // namespace
+
+bool computes_in_float32(Value value) { return is_floating(value.element()) && value.element() != DataType::float64; }
 
 BodyReader::BodyReader(const Graph& body) {
   for (const Node& node : body.nodes()) {

@@ -8,6 +8,9 @@
 
 namespace inferfuse::cuda {
 
+/// Whether it holds floats of at most 32 bits.
+bool computes_in_float32(Value value);
+
 /// Takes a body's nodes one by one.
 class BodyReader {
  public:

@@ -18,13 +18,12 @@ bool WithPrologue::fits() const {
   if (!has_prologue()) return true;
   const Value row = prologue.result();
   const Node* norm = prologue.anchor;
-  const auto is_float = [](Value x) { return is_floating(x.element()) && x.element() != DataType::float64; };
   if (product.anchor->input(0) != row || row.node->uses().size() > (product.partner != nullptr ? 2 : 1) ||
-      !is_float(row) || product.anchor->input(1).constant() == nullptr ||
+      !computes_in_float32(row) || product.anchor->input(1).constant() == nullptr ||
       !element_count(row.sizes()).is(row.sizes().back()) || !row.sizes().back().is_constant() ||
       row.sizes().back() > longest_shared_row)
     return false;
-  return norm == nullptr || (norm->as<Norm>()->axes == Axes{row.rank() - 1} && is_float(norm->output()) &&
+  return norm == nullptr || (norm->as<Norm>()->axes == Axes{row.rank() - 1} && computes_in_float32(norm->output()) &&
                              (norm == row.node || (norm->uses().size() == 1 && norm->uses()[0].user == row.node)) &&
                              norm->output().sizes() == row.sizes());
 }
