@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/numerics/quantised.h"
 #include "graph/operators/pointwise.h"
 
 namespace inferfuse::cpu {
@@ -81,7 +82,8 @@ Epilogue::Epilogue(const Assignment& assignment, const Routines& routines, const
       formula_(assignment.expression, routines, head_.step, operands_in_place()),
       extent_{output_.rows.count(), assignment.output.layout.shape.back()},
       run_length_(output_.rows.run_length()),
-      finish_suffices_(formula_.result().kind == Kind::given && output_.is_matrix()) {
+      finish_suffices_(formula_.result().kind == Kind::given && output_.is_matrix()),
+      ends_in_output_(last_instruction_can_store()) {
   for (const Access& access : operands_) run_length_ = std::gcd(run_length_, access.rows.run_length());
 }
 
@@ -100,10 +102,20 @@ std::vector<bool> Epilogue::operands_in_place() const {
   return in_place;
 }
 
+bool Epilogue::last_instruction_can_store() const {
+  if (formula_.instructions().empty()) return false;
+  return output_.is_adjacent_floats() || (formula_.instructions().back().quantiser && output_.column_stride == 1 &&
+                                          is_8_bit(output_.operand.layout.element));
+}
+
 double Epilogue::work() const {
   const double vectors =
       static_cast<double>(extent_.rows) * static_cast<double>(ceil_div(extent_.columns, routines_->lanes));
-  return 4 * vectors * static_cast<double>(formula_.instructions().size() + 1);
+  const std::vector<Formula::Instruction>& instructions = formula_.instructions();
+  // A quantiser's loop does the work of three.
+  const auto quantisers =
+      std::ranges::count_if(instructions, [](const auto& one) { return one.quantiser.has_value(); });
+  return 4 * vectors * static_cast<double>(std::ssize(instructions) + 2 * quantisers + 1);
 }
 
 Finish Epilogue::finish_for(Memory memory, const Block& block, Tile scratch) const {
@@ -118,9 +130,11 @@ Finish Epilogue::finish_for(Memory memory, const Block& block, Tile scratch) con
 }
 
 void Epilogue::store(Memory memory, const Block& block, Source results) const {
+  const bool needs_temporary = !ends_in_output_ || formula_.instructions().size() > 1;
   for (std::int64_t column = 0; column < block.extent.columns; column += Formula::tile_size) {
     const std::int64_t columns = std::min(Formula::tile_size, block.extent.columns - column);
-    const std::int64_t max_rows = Formula::tile_size / round_up(columns, routines_->lanes);
+    const std::int64_t max_rows =
+        needs_temporary ? Formula::tile_size / round_up(columns, routines_->lanes) : block.extent.rows;
     for (std::int64_t row = 0; row < block.extent.rows;) {
       const std::int64_t rows =
           std::min({max_rows, block.extent.rows - row, run_length_ - (block.row + row) % run_length_});
@@ -160,18 +174,22 @@ void Epilogue::evaluate(Memory memory, const Block& block, Source results) const
   };
 
   const std::vector<Formula::Instruction>& instructions = formula_.instructions();
-  const bool ends_in_output = !instructions.empty() && output_.is_adjacent_floats();
   for (const auto& instruction : instructions) {
-    const auto& [map, arguments, temporary] = instruction;
-    const bool is_stored = ends_in_output && &instruction == &instructions.back();
-    const Tile to = is_stored ? output_.floats_at(memory, block) : Tile{temporaries[temporary].data(), stride};
-    if (map != nullptr) {
-      map({read(arguments[0]), read(arguments[1]), read(arguments[2])}, to, block.extent);
+    const auto& [map, quantiser, arguments, temporary] = instruction;
+    const StridedTile to =
+        ends_in_output_ && &instruction == &instructions.back()
+            ? output_.at(memory, block)
+            : StridedTile{reinterpret_cast<std::byte*>(temporaries[temporary].data()), DataType::float32, stride, 1};
+    const Tile floats{reinterpret_cast<float*>(to.data), to.row_stride};
+    if (quantiser) {
+      routines_->quantise(*quantiser, {read(arguments[0]), read(arguments[1]), read(arguments[2])}, to, block.extent);
+    } else if (map != nullptr) {
+      map({read(arguments[0]), read(arguments[1]), read(arguments[2])}, floats, block.extent);
     } else {
-      routines_->load(operands_[arguments[0].number].at(memory, block), to, block.extent);
+      routines_->load(operands_[arguments[0].number].at(memory, block), floats, block.extent);
     }
   }
-  if (!ends_in_output) routines_->store(read(formula_.result()), output_.at(memory, block), block.extent);
+  if (!ends_in_output_) routines_->store(read(formula_.result()), output_.at(memory, block), block.extent);
 }
 
 }  // namespace inferfuse::cpu

@@ -76,8 +76,9 @@ class Epilogue {
   };
 
   std::vector<bool> operands_in_place() const;
+  bool last_instruction_can_store() const;
   Finish finish_for(Memory memory, const Block& block, Tile scratch) const;
-  /// The block fits a temporary, and its rows are evenly spaced in every operand.
+  /// The block fits any temporary that it needs, and its rows are evenly spaced in every operand.
   void evaluate(Memory memory, const Block& block, Source results) const;
 
   const Routines* routines_;
@@ -89,6 +90,7 @@ class Epilogue {
   /// Divides the run length of every operand's rows.
   std::int64_t run_length_;
   bool finish_suffices_;
+  bool ends_in_output_;
 };
 
 }  // namespace inferfuse::cpu

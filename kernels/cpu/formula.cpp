@@ -7,6 +7,7 @@
 
 #include "graph/numerics/quantised.h"
 #include "graph/tensors/element.h"
+#include "kernels/cpu/quantiser.h"
 
 namespace inferfuse::cpu {
 namespace {
@@ -79,6 +80,8 @@ Step simplified(Step step, const std::vector<Step>& steps) {
 struct Call {
   Map map = nullptr;
   std::vector<int> arguments;
+  /// Stands in place of the map. Its second and third arguments may be missing, as -1.
+  std::optional<Quantiser> quantiser;
 };
 
 Call call_for(const std::vector<Step>& steps, int number, const Routines& routines) {
@@ -186,7 +189,9 @@ Formula::Formula(const Expression& expression, const Routines& routines, int giv
   uses[stand_in.back()] = 1;
   for (int number = stand_in.back(); number >= 0; --number) {
     if (uses[number] == 0 || arity(steps[number].primitive) == 0) continue;
-    calls[number] = call_for(steps, number, routines);
+    const std::optional<QuantiserMatch> match = match_quantiser(steps, number);
+    calls[number] = match ? Call{nullptr, {match->arguments.begin(), match->arguments.end()}, match->quantiser}
+                          : call_for(steps, number, routines);
     if (const int byte = bytes[number]; byte >= 0) {
       // A quantised activation is a long way from one byte to another.
       ByteTables tabulated(steps, byte, routines);
@@ -196,14 +201,16 @@ Formula::Formula(const Expression& expression, const Routines& routines, int giv
         tables[number] = add_literals(table);
       }
     }
-    for (const int argument : calls[number].arguments) ++uses[argument];
+    for (const int argument : calls[number].arguments) {
+      if (argument >= 0) ++uses[argument];
+    }
   }
 
   std::vector<Slot> slots(steps.size());
   std::vector<int> free;
-  const auto emit = [&](Map map, const std::array<Slot, 3>& arguments) {
+  const auto emit = [&](const Call& call, const std::array<Slot, 3>& arguments) {
     if (free.empty()) free.push_back(temporaries_++);
-    instructions_.push_back({map, arguments, free.back()});
+    instructions_.push_back({call.map, call.quantiser, arguments, free.back()});
     free.pop_back();
     return Slot{Slot::Kind::temporary, instructions_.back().temporary};
   };
@@ -213,23 +220,28 @@ Formula::Formula(const Expression& expression, const Routines& routines, int giv
     if (number == given) {
       slots[number] = {Slot::Kind::given};
     } else if (step.primitive == Primitive::literal) {
-      std::array<float, max_lanes> copies{};
-      copies.fill(static_cast<float>(step.number()));
-      slots[number] = add_literals(copies);
+      slots[number] = add_number(static_cast<float>(step.number()));
     } else if (step.primitive == Primitive::operand) {
       const Slot operand{Slot::Kind::operand, step.arguments[0]};
-      slots[number] = in_place[operand.number] ? operand : emit(nullptr, {operand});
+      slots[number] = in_place[operand.number] ? operand : emit({}, {operand});
     } else {
       std::array<Slot, 3> arguments;
-      for (std::size_t i = 0; const int argument : calls[number].arguments) {
-        const Slot slot = arguments.at(i++) = slots[argument];
-        if (--uses[argument] == 0 && slot.kind == Slot::Kind::temporary) free.push_back(slot.number);
+      for (std::size_t i = 0; i < calls[number].arguments.size(); ++i) {
+        const int argument = calls[number].arguments[i];
+        const Slot slot = arguments.at(i) = argument >= 0 ? slots[argument] : add_number(i == 1 ? 1 : 0);
+        if (slot.kind == Slot::Kind::temporary && --uses[argument] == 0) free.push_back(slot.number);
       }
       if (tables.contains(number)) arguments[1] = tables[number];
-      slots[number] = emit(calls[number].map, arguments);
+      slots[number] = emit(calls[number], arguments);
     }
   }
   result_ = slots[stand_in.back()];
+}
+
+Formula::Slot Formula::add_number(float number) {
+  std::array<float, max_lanes> copies{};
+  copies.fill(number);
+  return add_literals(copies);
 }
 
 Formula::Slot Formula::add_literals(std::span<const float> numbers) {

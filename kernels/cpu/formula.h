@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "kernels/cpu/routines.h"
@@ -24,8 +25,9 @@ class Formula {
   };
 
   struct Instruction {
-    /// Null to load the operand that is the first argument.
+    /// With neither of these two, it loads the operand that is the first argument.
     Map map;
+    std::optional<Quantiser> quantiser;
     std::array<Slot, 3> arguments;
     int temporary;
   };
@@ -42,6 +44,7 @@ class Formula {
   const float* literal(int number) const { return &literals_[number]; }
 
  private:
+  Slot add_number(float number);
   Slot add_literals(std::span<const float> numbers);
 
   std::vector<Instruction> instructions_;

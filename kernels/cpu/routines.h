@@ -46,6 +46,20 @@ struct StridedTile {
 /// Applies one primitive to whole tiles. Booleans and integers are held as floats.
 using Map = void (*)(const std::array<Source, 3>& arguments, Tile result, Extent extent);
 
+/// Rounds to a grid: `round(clamp(x, low, high) / step) * factor + offset`, with `in_place_of_nan` for a NaN.
+struct Quantiser {
+  /// The steps beyond which a division's remainder could overflow or vanish.
+  static constexpr float least_step = 0x1p-60F;
+  static constexpr float largest_step = 0x1p60F;
+
+  float low;
+  float high;
+  float in_place_of_nan;
+  float step;
+  float factor;
+  float offset;
+};
+
 /// What happens to sums while they are in registers: `output = clamp(sum + bias + addend, low, high)`.
 struct Finish {
   Tile output;
@@ -136,6 +150,9 @@ struct Routines {
   Map (*find_idiom)(Idiom idiom);
   /// Its first argument holds 8-bit integers, and the second's data are the 256 results for their bytes.
   Map look_up;
+  /// Quantises `x * a + b` of its arguments, to adjacent floats or 8-bit integers.
+  void (*quantise)(const Quantiser& quantiser, const std::array<Source, 3>& arguments, const StridedTile& to,
+                   Extent extent);
   void (*load)(const StridedTile& from, Tile to, Extent extent);
   void (*store)(Source from, const StridedTile& to, Extent extent);
 

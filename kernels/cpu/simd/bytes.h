@@ -27,30 +27,6 @@ Vector rescale(Vector x, Vector factor, Vector zero) {
 
 inline Vector dequantise(Vector x, Vector zero, Vector scale) { return (x - zero) * scale; }
 
-/// The Map of `quantise`. With one ordinary scale it needs no division: by Markstein's theorem, a product with the
-/// inverse that is corrected once, with fused multiply-adds, is the correctly rounded quotient.
-template <class T>
-[[gnu::flatten]] void quantise_tile(const std::array<Source, 3>& arguments, Tile result, Extent extent) {
-#ifdef __AVX2__
-  const float scale = *arguments[1].data;
-  const float zero = *arguments[2].data;
-  if (is_number(arguments[1]) && is_number(arguments[2]) && scale > 0x1p-60F && scale < 0x1p60F &&
-      __builtin_fabsf(zero) < 256 && zero == __builtin_truncf(zero)) {
-    const Vector inverse = splat(1 / scale);
-    const float low = (std::numeric_limits<T>::min() - zero) * scale;
-    const float high = (std::numeric_limits<T>::max() - zero) * scale;
-    fill_tile(result, extent, [=, from = arguments[0]](const auto& read) {
-      const Vector x = clamp(read(from), low, high);
-      const Vector rough = x * inverse;
-      const Vector quotient = fused_multiply_add(fused_multiply_add(rough, splat(-scale), x), inverse, rough);
-      return from_bits(bits_of(round(quotient) + (zero + 0.0F)) & ~is_nan(x));
-    });
-    return;
-  }
-#endif
-  map<quantise<T>>(arguments, result, extent);
-}
-
 /// The entries of a table of `Count` floats that the low bits of the indices choose.
 template <int Count>
 Vector entries(const float* table, Integers indices) {

@@ -10,6 +10,8 @@ const Routines& routines();
 Map find_map(Primitive primitive, DataType type);
 Map find_idiom(Idiom idiom);
 void look_up(const std::array<Source, 3>& arguments, Tile result, Extent extent);
+void quantise_tile(const Quantiser& quantiser, const std::array<Source, 3>& arguments, const StridedTile& to,
+                   Extent extent);
 /// Rounds to float16 or bfloat16.
 Map find_rounding(DataType type);
 void load_tile(const StridedTile& from, Tile to, Extent extent);

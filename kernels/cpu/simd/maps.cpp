@@ -80,8 +80,8 @@ Map find_idiom(Idiom idiom) {
     case Idiom::hard_swish_of_six: return map<hard_swish_of_six>;
     case Idiom::gelu: return map<gelu>;
     case Idiom::twice_gelu: return map<twice_gelu>;
-    case Idiom::quantise_int8: return quantise_tile<std::int8_t>;
-    case Idiom::quantise_uint8: return quantise_tile<std::uint8_t>;
+    case Idiom::quantise_int8: return map<quantise<std::int8_t>>;
+    case Idiom::quantise_uint8: return map<quantise<std::uint8_t>>;
     case Idiom::rescale_int8: return map<rescale<std::int8_t>>;
     case Idiom::rescale_uint8: return map<rescale<std::uint8_t>>;
   }

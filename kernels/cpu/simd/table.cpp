@@ -9,6 +9,7 @@ const Routines& routines() {
       .find_map = find_map,
       .find_idiom = find_idiom,
       .look_up = look_up,
+      .quantise = quantise_tile,
       .load = load_tile,
       .store = store_tile,
       .multiply = multiply,

@@ -95,6 +95,41 @@ TEST(CpuPointwise, CastsAndQuantisesExactly) {
   }
 }
 
+/// Values at and beside the ties of a grid and beyond its ends, and some that are no numbers.
+std::vector<double> around_ties(TestGraph& t, float step, std::int64_t count) {
+  std::vector<double> values{NAN, INFINITY, -INFINITY, -0.0};
+  while (std::ssize(values) < count) {
+    const float tie = (static_cast<float>(t.between(-300, 300)) + 0.5F) * step;
+    values.push_back(std::nextafter(tie, tie * static_cast<float>(t.between(0, 2))));
+  }
+  values.resize(count);
+  return values;
+}
+
+TEST(CpuPointwise, QuantisesExactlyWhateverItTakesIntoTheLoop) {
+  for (std::uint32_t seed = 0; seed < 300; ++seed) {
+    SCOPED_TRACE(seed);
+    TestGraph t(seed);
+    const auto chance = [&] { return t.between(0, 1) == 1; };
+    const DataType type = chance() ? DataType::int8 : DataType::uint8;
+    const auto zero = static_cast<double>(chance() ? 0 : t.between(0, 255) - (type == DataType::int8 ? 128 : 0));
+    const float step = static_cast<float>(t.between(1, 9999)) * 1.37e-4F;
+    const Shape shape{t.between(1, 70), t.between(1, 70)};
+    Value x = t.input(make_tensor(DataType::float32, shape, around_ties(t, step, shape[0] * shape[1])));
+    // These products are exact, so it does not matter whether a sum fuses with them.
+    if (chance())
+      x = chance() ? x * -2
+                   : x * constant(t.graph, make_tensor(DataType::float32, {shape[1]}, std::vector(shape[1], 0.5)));
+    if (chance()) x = x + t.weights({shape[1]});
+    for (std::int64_t clamps = t.between(0, 3); clamps > 0; --clamps)
+      x = pointwise(chance() ? Primitive::max : Primitive::min, {x, static_cast<double>(t.between(-99, 99))});
+    x = cast(pointwise(Primitive::round, {x / step}) + zero, type);
+    if (chance()) x = dequantise(x, t.between(0, 3) == 0 ? -0.3 : step, t.between(0, 3) == 0 ? 7 : zero);
+    t.graph.set_outputs({chance() ? x : transpose(x, {1, 0})});
+    expect_right({"pointwise"}, t);
+  }
+}
+
 TEST(CpuPointwise, LetsIntegersWrap) {
   expect_right({}, [](TestGraph& t) {
     const Value x = numbers(t, {-128, -1, 100, 127}, DataType::int8);

@@ -164,12 +164,21 @@ struct InnerProduct {
     using Bytes = NarrowOf<std::uint8_t>;
     using Quads [[gnu::vector_size(sizeof(Words))]] = std::uint64_t;
     const auto zero = static_cast<std::int16_t>(unsigned_zero(product));
-    join_runs<Bytes>(product, row, scratch, [&](Bytes bytes) { return widen(bytes) - zero; });
+    const auto convert = [&](Bytes bytes) { return widen(bytes) - zero; };
     Words terms{};
     Words totals{};
-    for (const std::byte* a = scratch; a < scratch + 2 * product.runs * product.run_length; a += sizeof(Words)) {
-      terms = add_pairs(terms, load_as<Words>(a), load_as<Quads>(a) >> 32);
-      if (product.adds_to_weights) totals = add_pairs(totals, load_as<Words>(a), Shorts{} + 1);
+    const auto add_up = [&](Shorts a) {
+      terms = add_pairs(terms, a, __builtin_bit_cast(Quads, a) >> 32);
+      totals = add_pairs(totals, a, Shorts{} + 1);
+      return a;
+    };
+    // Where vectors neither overlap nor fall short, each integer passes just once.
+    if (product.run_length % sizeof(Bytes) == 0) {
+      join_runs<Bytes>(product, row, scratch, [&](Bytes bytes) { return add_up(convert(bytes)); });
+    } else {
+      join_runs<Bytes>(product, row, scratch, convert);
+      for (std::int64_t k = 0; k < product.runs * product.run_length; k += sizeof(Bytes))
+        add_up(load_as<Shorts>(scratch + 2 * k));
     }
     return {scratch, sum_lanes(terms), product.adds_to_weights ? sum_lanes(totals) : 0};
   }

@@ -89,7 +89,9 @@ void add_column_terms(std::int8_t* panel, std::int64_t width, std::int64_t depth
   }
 }
 
-[[gnu::flatten]] void multiply_integers(const IntegerProduct& product) {
+[[gnu::flatten]] void multiply_integers(const IntegerProduct& shared) {
+  // No store to the scratch can change a copy, so it stays in registers.
+  const IntegerProduct product = shared;
   // The rows are shared out evenly, because a last tile of one or two would wait on its own sums.
   const std::int64_t tiles = (product.rows + InnerProduct::max_rows - 1) / InnerProduct::max_rows;
   const std::int64_t least_height = product.rows / tiles;
@@ -100,7 +102,7 @@ void add_column_terms(std::int8_t* panel, std::int64_t width, std::int64_t depth
       rows[row] = InnerProduct::prepare(product, product.left + product.row_offsets[top + row],
                                         product.scratch + row * product.scratch_stride);
     }
-    multiply_integer_rows(product, height, rows.data(), product.sums.data + top * product.sums.stride);
+    multiply_integer_rows(shared, height, rows.data(), product.sums.data + top * product.sums.stride);
     top += height;
   }
 }
