@@ -133,8 +133,8 @@ class IntegerKernel final : public Kernel {
         panels_(request, right),
         epilogue_(Assignment::of(request, request.output(order)).transposed(order), routines_),
         team_(request.target.threads, work()),
-        grid_(left_.rows.count(), panels_.count(),
-              std::clamp(block_size / (group_panels() * panels_.width()), TaskGrid::row_grain, max_block_rows),
+        grid_(left_.rows.count(), routines_.quantised->tile_rows, panels_.count(),
+              std::clamp(block_size / (group_panels() * panels_.width()), least_block_rows, max_block_rows),
               group_panels(), team_.size()),
         sums_(request, team_, grid_.max_rows() * grid_.max_panels() * panels_.width()),
         rows_(request, team_, IntegerProduct::scratch_rows * scratch_stride() / 4) {
@@ -160,11 +160,12 @@ class IntegerKernel final : public Kernel {
   }
 
  private:
+  static constexpr std::int64_t least_block_rows = 12;
   static constexpr std::int64_t max_block_rows = 252;
   /// The sums of a block stay in the first-level cache until their epilogue, and a group of panels in the second.
   static constexpr std::int64_t block_size = 3072;
   static constexpr std::int64_t group_bytes = 200 << 10;
-  static constexpr std::int64_t max_group_columns = block_size / TaskGrid::row_grain;
+  static constexpr std::int64_t max_group_columns = block_size / least_block_rows;
 
   std::int64_t group_panels() const {
     return std::clamp<std::int64_t>(group_bytes / panels_.panel_bytes(), 1,

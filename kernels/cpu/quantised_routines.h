@@ -63,6 +63,8 @@ struct IntegerProduct {
 struct QuantisedRoutines {
   /// How many integers one instruction multiplies in each lane: four with VNNI, and otherwise two.
   std::int64_t steps_in_word;
+  /// The rows that multiply_integers takes at a time.
+  std::int64_t tile_rows;
   /// Fills in the first row of a panel, from its weights.
   void (*add_column_terms)(std::int8_t* panel, std::int64_t width, std::int64_t depth);
   void (*multiply_integers)(const IntegerProduct& product);

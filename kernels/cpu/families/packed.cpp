@@ -31,7 +31,7 @@ class PackedKernel final : public Kernel {
         epilogue_(
             Epilogue::with_finish(Assignment::of(request, request.output(all_axes(x_.layout.rank()))), routines_)),
         team_(request.target.threads, work()),
-        grid_(rows_.count(), weights_.count(), max_block_rows, group_columns() / width(), team_.size()),
+        grid_(rows_.count(), row_grain, weights_.count(), max_block_rows, group_columns() / width(), team_.size()),
         sums_(request, team_, grid_.max_rows() * grid_.max_panels() * width()) {
     if (method_ == Method::widened) {
       widened_ = Scratch(request, team_, max_chunk_depth * grid_.max_panels() * width());
@@ -56,6 +56,7 @@ class PackedKernel final : public Kernel {
  private:
   enum class Method : std::uint8_t { rows, rounded_rows, widened };
 
+  static constexpr std::int64_t row_grain = 12;
   static constexpr std::int64_t max_block_rows = 264;
   static constexpr std::int64_t max_chunk_depth = 320;
 

@@ -6,6 +6,7 @@ namespace inferfuse::cpu::INFERFUSE_INSTRUCTION_SET {
 const QuantisedRoutines& quantised_routines() {
   static constexpr QuantisedRoutines table{
       .steps_in_word = InnerProduct::steps_in_word,
+      .tile_rows = InnerProduct::max_rows,
       .add_column_terms = add_column_terms,
       .multiply_integers = multiply_integers,
       .widen_panel = widen_panel,
