@@ -49,9 +49,13 @@ std::vector<Tiling> tilings(const Attention& nodes, const Target& target) {
   const std::int64_t keys = keys_vary ? long_sequence : given_keys.pin();
   const std::int64_t narrow = nodes.head_width() <= chunk ? 112 : 64;
   const bool is_short = keys_vary && !reaches(given_keys, long_sequence, target);
-  // A short text alone is all latency, so it takes the narrowest tile that holds it.
+  // A few short texts are all latency, so they take the narrowest tile that holds them. In a batch, those are the
+  // products' first bucket.
   const bool is_alone = element_count(std::span(scores).first(scores.size() - 2)).is_constant();
-  const bool is_tiny = is_short && is_alone && !each_gets(8) && given_keys <= 64;
+  const auto are_few = [&] {
+    return is_alone ? !each_gets(8) : queries <= first_bucket_rows * queries.known_divisor();
+  };
+  const bool is_tiny = is_short && are_few() && given_keys <= 64;
   // With quantised weights, a single tile spares a survey of the keys.
   const bool is_quantised = nodes.quantiser != nullptr;
   const std::int64_t usual = is_quantised && keys <= widest_tile           ? widest_tile
