@@ -48,6 +48,8 @@ struct Target {
   /// Whether the graph was lowered with a size pinned, so that a constant in it may be another for the next shape.
   /// Kernels then take all sizes but those of weights as arguments, and the plans for those shapes share them.
   bool hides_sizes = false;
+  /// Whether a product that shares_first_bucket() may count on `few_rows_limit`.
+  bool has_few_rows = false;
   Libraries libraries = Libraries::unused;
   std::int64_t workspace_limit = std::int64_t{256} << 20;
   Split split;

@@ -96,6 +96,32 @@ TEST_F(NewShapes, NeverTuneAndCompileOncePerBucket) {
   EXPECT_EQ(driver.instantiations, instantiations + 1);
 }
 
+TEST_F(NewShapes, OfSeveralTextsFindKernelsAndGraphsForBothHalvesOfTheFirstBucket) {
+  driver.architecture = 90;
+  options.precision = Precision::fp16;
+  OnnxBuilder builder;
+  const std::string x = builder.input("x", {DataType::float32, {-1, -1, 3072}});
+  builder.output(builder.node("MatMul", {x, builder.initializer(Tensor(DataType::float32, {3072, 768}))}));
+  const TemporaryModel engine("");
+  const auto product_for = [](Context& context, std::int64_t length) {
+    context.run({{"x", Tensor(DataType::float32, {2, length, 3072})}});
+    return context.kernels().back().implementation;
+  };
+  for (const auto& [first, second] : {std::pair{32, 33}, {33, 32}}) {
+    const Model model = model_in(builder.bytes(), options);
+    Context context(model);
+    const std::string product = product_for(context, first);
+    model.save_engine(engine.path());
+    const int instantiations = driver.instantiations;
+    EXPECT_THAT(during([&, length = second] { EXPECT_NE(product_for(context, length), product); }), IsEmpty());
+    EXPECT_EQ(driver.instantiations, instantiations);
+    EXPECT_EQ(product_for(context, first), product);
+  }
+  const EmptyCache cache;
+  Context loaded(Model(engine.path(), options));
+  EXPECT_THAT(during([&] { EXPECT_NE(product_for(loaded, 2), product_for(loaded, 64)); }), Not(Contains("compiling")));
+}
+
 TEST_F(NewShapes, AreForeseenIfTheyGrowSteadily) {
   Context context(model_in(embedding_model(), options));
   std::vector<float> x(longest * width);

@@ -12,6 +12,10 @@ namespace {
 
 std::int64_t power_above(std::int64_t n) { return static_cast<std::int64_t>(std::bit_ceil<std::uint64_t>(n)); }
 
+bool has_several_free(const Sizes& axes) {
+  return std::ranges::count_if(axes, &Size::is_constant) + 1 < std::ssize(axes);
+}
+
 }  // namespace
 
 std::int64_t planned_size(const Size& size, const Target& target, std::int64_t least) {
@@ -28,12 +32,16 @@ std::int64_t planned_rows(const Sizes& axes, const Target& target) {
   constexpr std::int64_t least_cut_top = 2048;
   constexpr std::int64_t largest_cut_top = 4096;
   const Size rows = element_count(axes);
-  const bool has_one_free_axis = std::ranges::count_if(axes, &Size::is_constant) + 1 >= std::ssize(axes);
-  const std::int64_t top = planned_size(rows, target, first_bucket_rows / (has_one_free_axis ? 2 : 1));
+  if (target.has_few_rows && shares_first_bucket(axes, target)) return few_rows_limit;
+  const std::int64_t top = planned_size(rows, target, has_several_free(axes) ? first_bucket_rows : few_rows_limit);
   if (rows.is_constant() || top < least_cut_top || top > largest_cut_top) return top;
   // That is near the geometric middle, and 11 divides the 132 multiprocessors of an H100.
   const std::int64_t middle = top * 11 / 16;
   return rows <= middle ? middle : top;
+}
+
+bool shares_first_bucket(const Sizes& axes, const Target& target) {
+  return has_several_free(axes) && planned_size(element_count(axes), target) == first_bucket_rows;
 }
 
 bool reaches(const Size& size, std::int64_t threshold, const Target& target) {

@@ -15,6 +15,8 @@ inline bool varies(const Graph& body, const Target& target) { return body.has_fr
 
 /// Fewer rows than this leave most of any GPU idle, so they share a bucket.
 constexpr std::int64_t first_bucket_rows = 128;
+/// One tile of a product on Hopper.
+constexpr std::int64_t few_rows_limit = 64;
 
 /// The size itself if it cannot vary, or else the top of its bucket. For a free size that is its known divisor times a
 /// power of two, so that the multiples of one expression change their buckets together. All up to `least` are one
@@ -22,9 +24,11 @@ constexpr std::int64_t first_bucket_rows = 128;
 std::int64_t planned_size(const Size& size, const Target& target, std::int64_t least = first_bucket_rows);
 /// Like planned_size(), for the rows of a matrix product, which are the elements of some axes. Where they make about
 /// one tile for each multiprocessor, fewer rows in tiles of the same size take no less time. So those buckets are cut
-/// in two. So is the first, if only one axis is free. Batches of such short texts are rare, and a rare bucket would get
-/// its first visit long after a service has warmed up.
+/// in two. So is the first, at `few_rows_limit`, if only one axis is free.
 std::int64_t planned_rows(const Sizes& axes, const Target& target);
+/// Whether such rows lie in a first bucket that is not cut. Batches of short texts are rare, and a rare bucket would
+/// get its first visit long after a service has warmed up. So one plan holds the kernels for both halves.
+bool shares_first_bucket(const Sizes& axes, const Target& target);
 /// Whether planned_size() is `threshold` or more. It guards that answer alone.
 bool reaches(const Size& size, std::int64_t threshold, const Target& target);
 

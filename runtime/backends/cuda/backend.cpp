@@ -44,12 +44,20 @@ class CudaBackend final : public GpuBackend {
 
  private:
   void add_kernels(CudaProgram& program, const TuningRequest& tuning) override {
-    if (program.target.is_tuned || tuning.bucket != nullptr) {
-      choose_for(program, tuning);
-    } else {
-      program.adopt(store_.load(program.first_candidates()));
+    if (!program.target.is_tuned && tuning.bucket == nullptr) {
+      program.adopt(load(program.first_candidates()));
+      return;
     }
-    if (!program.target.is_tuned) keep_code(program.kernels);
+    choose_for(program, tuning);
+    for (const std::optional<LoadedKernel>& loaded : program.kernels) {
+      if (loaded && !program.target.is_tuned) keep_code(*loaded);
+    }
+  }
+
+  std::vector<LoadedKernel> load(std::vector<Kernel> kernels) override {
+    std::vector<LoadedKernel> all = store_.load(std::move(kernels));
+    for (const LoadedKernel& loaded : all) keep_code(loaded);
+    return all;
   }
 
   void choose_for(CudaProgram& program, const TuningRequest& tuning) {
@@ -96,15 +104,12 @@ class CudaBackend final : public GpuBackend {
     return result;
   }
 
-  /// Keeps a bucket's kernels loaded for later plans, when their own plan and constants have gone.
-  void keep_code(const ChosenKernels& kernels) {
+  /// Keeps a bucket's kernel loaded for later plans, when its own plan and constants have gone.
+  void keep_code(const LoadedKernel& loaded) {
     const std::scoped_lock lock(kept_mutex_);
-    for (const std::optional<LoadedKernel>& loaded : kernels) {
-      if (!loaded) continue;
-      kept_.find_or_make(loaded->function.handle.get(), [&] {
-        return LoadedKernel{{loaded->kernel.family, loaded->kernel.variant, loaded->kernel.source}, loaded->function};
-      });
-    }
+    kept_.find_or_make(loaded.function.handle.get(), [&] {
+      return LoadedKernel{{loaded.kernel.family, loaded.kernel.variant, loaded.kernel.source}, loaded.function};
+    });
   }
 
   std::shared_ptr<Gpu> gpu_;

@@ -103,6 +103,11 @@ void BoundProgram::leave_callers_memory() {
   for (Edge& edge : edges_) move(edge, nullptr);
 }
 
+void BoundProgram::record_graphs() {
+  for (Segment& piece : pieces_) record(piece);
+  for (Segment& segment : segments_) record(segment);
+}
+
 void BoundProgram::enqueue() {
   rewind();
   replay_until(launches_.size(), place_.stream);

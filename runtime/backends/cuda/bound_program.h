@@ -34,6 +34,8 @@ class BoundProgram {
   void vacate() { place_.memory.reset(); }
   /// Keeps the inputs and outputs in the arena, as they are at first.
   void leave_callers_memory();
+  /// Makes the graphs that its first run would.
+  void record_graphs();
   /// Adds the tasks to the workplace's stream.
   void enqueue();
   /// These two add a whole inference to `stream`: the first as much as needs no output with a null pointer. Kernels use

@@ -268,6 +268,16 @@ class CudaExecutor final : public GpuExecutor {
     capacity_ = bytes;
   }
 
+  /// So that no later request in the bucket waits for a graph.
+  void prepare_alternative(SizedProgram sized) {
+    sized.program = sized.alternative;
+    bound_.find_or_make(sized.program, [&] {
+      const auto bound = make_bound(sized);
+      bound->record_graphs();
+      return bound;
+    });
+  }
+
   BoundProgram& find_bound(const SizedProgram& sized, std::int64_t needed) {
     if (needed > capacity_) {
       const bool may_grow_again = !sized.program->schedule.arena.bytes.is_constant();
@@ -276,6 +286,7 @@ class CudaExecutor final : public GpuExecutor {
     BoundProgram& bound = *bound_.find_or_make(sized.program, [&] {
       // The program that makes room for this one may still be running.
       settle();
+      if (sized.alternative) prepare_alternative(sized);
       return make_bound(sized);
     });
     bound.resize(sized.sizes, memory_);

@@ -6,6 +6,7 @@
 #include "graph/numerics/roles.h"
 #include "graph/operators/product.h"
 #include "graph/support/fail.h"
+#include "kernels/cuda/codegen/buckets.h"
 #include "runtime/backends/cuda/parallel_streams.h"
 #include "runtime/backends/cuda/placement.h"
 #include "runtime/backends/cuda/survey.h"
@@ -98,6 +99,10 @@ ProgramPtr GpuBackend::resize(const ProgramPtr& program, const SizeValues& sizes
   sized->program = repairable ? repairable->latest().program : std::dynamic_pointer_cast<const CudaProgram>(program);
   sized->sizes = sizes;
   sized->repairable = repairable;
+  sized->alternative = sized->program->for_few_rows;
+  const auto are_few = [&](const Size& rows) { return sizes(rows) <= few_rows_limit; };
+  if (sized->alternative && std::ranges::all_of(sized->program->rows, are_few))
+    std::swap(sized->program, sized->alternative);
   return sized;
 }
 
@@ -179,6 +184,7 @@ void GpuBackend::complete(CudaProgram& program, const TuningRequest& tuning) {
   add_kernels(program, tuning);
   // Streams need a larger arena, which could make the limit refuse a run.
   if (options_.memory_limit == 0) add_promising_streams(program.schedule);
+  program.add_version_for_few_rows([&](std::vector<Kernel> kernels) { return load(std::move(kernels)); });
 }
 
 void GpuBackend::add_version(const RepairableProgram& program, std::unique_ptr<Graph> graph,

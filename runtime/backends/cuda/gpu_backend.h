@@ -76,10 +76,12 @@ class GpuBackend : public Backend {
   const OriginNamer& namer() const { return namer_; }
 
  private:
-  /// Gives the program its kernels, and then any streams.
+  /// Gives the program its kernels, then any streams, and then its version for few rows.
   void complete(CudaProgram& program, const TuningRequest& tuning);
   /// Chooses and loads the program's kernels.
   virtual void add_kernels(CudaProgram& program, const TuningRequest& tuning) = 0;
+  /// Loads a bucket's kernels.
+  virtual std::vector<LoadedKernel> load(std::vector<Kernel> kernels) = 0;
   virtual std::unique_ptr<GpuExecutor> make_plain_executor() = 0;
   /// For CudaPrograms.
   virtual KernelArchive archive_kernels(const std::vector<ProgramPtr>& /*programs*/) { return {}; }

@@ -40,9 +40,14 @@ class PlanningBackend final : public GpuBackend {
 
  private:
   void add_kernels(CudaProgram& program, const TuningRequest& /*tuning*/) override {
-    std::vector<LoadedKernel> kernels;
-    for (Kernel& kernel : program.first_candidates()) kernels.push_back({std::move(kernel)});
-    program.adopt(std::move(kernels));
+    program.adopt(load(program.first_candidates()));
+  }
+
+  std::vector<LoadedKernel> load(std::vector<Kernel> kernels) override {
+    std::vector<LoadedKernel> loaded;
+    loaded.reserve(kernels.size());
+    for (Kernel& kernel : kernels) loaded.push_back({std::move(kernel)});
+    return loaded;
   }
 
   std::unique_ptr<GpuExecutor> make_plain_executor() override { return make_playing_executor(budget_); }

@@ -61,6 +61,26 @@ void CudaProgram::adopt(std::vector<LoadedKernel> loaded) {
   schedule.reserve_workspaces(workspaces);
 }
 
+void CudaProgram::add_version_for_few_rows(const std::function<std::vector<LoadedKernel>(std::vector<Kernel>)>& load) {
+  Target narrower = target;
+  narrower.has_few_rows = true;
+  std::vector<std::size_t> tasks;
+  std::vector<Kernel> others;
+  for (std::size_t task = 0; task < kernels.size(); ++task) {
+    if (!kernels[task] || !kernels[task]->kernel.rows) continue;
+    Kernel other = std::move(schedule.tasks[task].candidates(narrower).front());
+    if (other.source == kernels[task]->kernel.source || !other.workspace_bytes.is(0)) continue;
+    rows.push_back(*kernels[task]->kernel.rows);
+    tasks.push_back(task);
+    others.push_back(std::move(other));
+  }
+  if (tasks.empty()) return;
+  auto version = std::make_shared<CudaProgram>(*this);
+  for (std::size_t i = 0; LoadedKernel & loaded : load(std::move(others)))
+    version->kernels[tasks[i++]] = std::move(loaded);
+  for_few_rows = std::move(version);
+}
+
 std::vector<LaunchInfo> CudaProgram::launches_at(const SizeValues& value_of) const {
   std::vector<LaunchInfo> list;
   for (std::size_t i = 0; i < kernels.size(); ++i) {

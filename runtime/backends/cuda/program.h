@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "runtime/backends/backend.h"
@@ -12,12 +13,16 @@ namespace inferfuse::cuda {
 using ChosenKernels = std::vector<std::optional<LoadedKernel>>;
 
 struct CudaProgram final : Program {
-  std::unique_ptr<Graph> graph;
+  std::shared_ptr<Graph> graph;
   Target target;
   Schedule schedule;
   ChosenKernels kernels;
   /// An earlier plan for the same work, which has no kernels.
   std::shared_ptr<const CudaProgram> predecessor;
+  /// The same program with other kernels for some products, which serve while none of `rows` is above
+  /// `few_rows_limit`. It may be null.
+  std::shared_ptr<const CudaProgram> for_few_rows;
+  Sizes rows;
 
   /// Optimises and schedules the graph, which needs no GPU. The kernels are left to choose.
   CudaProgram(std::unique_ptr<Graph> lowered, const Target& planned_for, RewriteOptions rewrites);
@@ -32,6 +37,8 @@ struct CudaProgram final : Program {
   std::vector<Kernel> first_candidates() const;
   /// Takes those as its kernels, and makes room for their workspaces.
   void adopt(std::vector<LoadedKernel> loaded);
+  /// Makes `for_few_rows` of a program that is complete, if any kernel would differ.
+  void add_version_for_few_rows(const std::function<std::vector<LoadedKernel>(std::vector<Kernel>)>& load);
 
   std::vector<LaunchInfo> launches_at(const SizeValues& value_of) const;
   std::vector<LaunchInfo> launches() const override { return launches_at({}); }
@@ -47,6 +54,8 @@ struct SizedProgram final : Program {
   SizeValues sizes;
   /// The program that `program` is a version of, if it can be repaired.
   ProgramPtr repairable;
+  /// The program that runs other sizes of the same plan; null if there is none.
+  std::shared_ptr<const CudaProgram> alternative;
 
   /// Takes a SizedProgram, or a CudaProgram whose sizes are constant.
   static std::shared_ptr<const SizedProgram> of(const ProgramPtr& either);

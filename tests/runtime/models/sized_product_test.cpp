@@ -62,6 +62,32 @@ TEST(ProductBuckets, OfSeveralTextsStartWith128Rows) {
   EXPECT_THAT(bucket_starts(2), testing::ElementsAre(4, 130, 258, 514, 1026, 1410, 2050, 2818, 4098));
 }
 
+TEST(ReusedPlans, OfSeveralTextsChangeTheirKernelsAt64RowsOnTheGpu) {
+  if (const std::string reason = cuda::why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
+  if (!is_in_shard(3)) return;
+  TestModel model;
+  const Tensor weights = model.draw(DataType::float32, {3072, 768}, -0.02, 0.02);
+  model.output(
+      model.node("MatMul", {model.input("x", {DataType::float32, {-1, -1, 3072}}), model.initializer(weights)}));
+  const TemporaryModel file = model.save();
+  // Each half is also the one that makes the plan.
+  for (const std::vector<std::int64_t>& lengths : {std::vector<std::int64_t>{33, 32, 64, 5}, {3, 33}}) {
+    Context gpu(Model(file.path(), {.device = Device::cuda, .precision = Precision::fp16}));
+    std::set<std::string> products;
+    for (const std::int64_t length : lengths) {
+      const std::vector inputs{model.draw(DataType::float32, {2, length, 3072})};
+      EXPECT_TRUE(all_close(std::vector{gpu.run({{"x", inputs[0]}}).begin()->second},
+                            run_model(file, inputs, {.device = Device::cpu}), 1e-2))
+          << length;
+      products.insert(gpu.kernels().back().implementation);
+    }
+    const cuda::Target target = cuda::Gpu::open(0)->target();
+    if (target.is_hopper() && target.multiprocessors == 132) {
+      EXPECT_EQ(products.size(), 2);
+    }
+  }
+}
+
 TEST(ReusedPlans, OfATunedRangeComeBackFromAnEngineOnTheGpu) {
   if (const std::string reason = cuda::why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
   if (!is_in_shard(2)) return;

@@ -146,6 +146,7 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
                                                     .shared_bytes = tiling.shared_bytes,
                                                     .cluster_blocks = tiling.cluster_blocks(),
                                                     .release = Release::after_wait}));
+    if (is_matmul && shares_first_bucket(sizes_of(axes.matrix.rows), target)) kernels.back().rows = rows;
   }
   return kernels;
 }
