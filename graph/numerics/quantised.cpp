@@ -14,6 +14,8 @@ bool is_quantised_product(const Node& node) {
   return node.as<MatMul>() != nullptr && node.as<MatMul>()->quantised;
 }
 
+bool has_zero_point(const Node& node) { return is_quantised_product(node) && node.inputs().size() > 2; }
+
 bool gives_quantised(const Node& node) {
   const auto* pointwise = node.as<Pointwise>();
   if (pointwise == nullptr) return false;

@@ -11,6 +11,8 @@ constexpr bool is_8_bit(DataType type) { return type == DataType::int8 || type =
 
 /// Whether the node is a Conv or a MatMul of integers, or of the codes of 8-bit floats, that gives float32.
 bool is_quantised_product(const Node& node);
+/// Whether it is one that takes its left operand's zero point as an input.
+bool has_zero_point(const Node& node);
 /// Whether it is pointwise work that gives 8 bits, or that rounds and gives float16, in which some products take those.
 bool gives_quantised(const Node& node);
 bool multiplies_float8(const Node& node);

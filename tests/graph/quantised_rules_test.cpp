@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "graph/numerics/quantised.h"
 #include "graph/operators/conv.h"
 #include "graph/operators/gather.h"
 #include "graph/operators/softmax.h"
@@ -91,12 +92,14 @@ TEST_F(QuantisedRules, MultiplyIntegers) {
   };
   EXPECT_TRUE(gives(multiply_integers, {convolved(0, 1, 0)}, "conv pointwise"));
   EXPECT_TRUE(gives(multiply_integers, {convolved(7, 0, 0)}, "conv pointwise pointwise"));
-  EXPECT_TRUE(gives(multiply_integers, {convolved(7, 1, 0)}, "pointwise pointwise pointwise conv pointwise"));
+  EXPECT_TRUE(gives(multiply_integers, {convolved(7, 1, 0)}, "conv pointwise"));
   EXPECT_TRUE(leaves(multiply_integers, {convolved(0, 1, 1)}));
   const auto x = [&] { return dequantise(input({3, 6}, uint8), 0.3, 9); };
   EXPECT_TRUE(gives(multiply_integers, {matmul(x(), transpose(quantised_weights({5, 6}, 0), {1, 0}))},
                     "matmul pointwise pointwise"));
   EXPECT_TRUE(leaves(multiply_integers, {project(x(), 5)}));
+  options.has_kernel = [](const Graph& body) { return std::ranges::none_of(body.nodes(), has_zero_point); };
+  EXPECT_TRUE(gives(multiply_integers, {convolved(7, 1, 0)}, "pointwise pointwise pointwise conv pointwise"));
 }
 
 TEST_F(QuantisedRules, OfTwoQuantisedBranchesOneIsStoredIn8Bits) {

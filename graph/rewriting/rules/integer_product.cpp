@@ -35,6 +35,22 @@ bool is_padded(const Node& product) {
   return product.as<Conv>() != nullptr && std::ranges::any_of(product.as<Conv>()->window, pads);
 }
 
+/// Whether the other 8-bit type has its 0 at this zero point.
+bool is_zero_of_other_sign(DataType type, double zero) { return zero == (type == int8 ? -128 : 128); }
+
+/// Whether the back end has a kernel for a convolution like this one that takes the zero point off before it pads.
+bool has_kernel_with_zero_point(const Site& site, const Node& product, DataType type) {
+  if (product.input(1).constant() == nullptr) return false;
+  // Only the shapes and the types matter.
+  Graph trial;
+  const Conv& conv = *product.as<Conv>();
+  const Value weights = broadcast(constant(trial, Tensor(int8, {})), product.input(1).sizes());
+  const Values operands{trial.add_input({type, product.input(0).sizes()}), weights,
+                        constant(trial, Tensor(float32, {}))};
+  trial.set_outputs({apply(Conv(conv.window, conv.groups, true), operands)});
+  return site.has_kernel(trial);
+}
+
 /// The same numbers in the other 8-bit type.
 Centred with_other_sign(const Centred& x) {
   const double shift = x.integers.element() == int8 ? 128 : -128;
@@ -87,8 +103,15 @@ class Multiplier {
     if (weights.integers.element() == uint8) weights = with_other_sign(weights);
     if (weights.zero && conv_ && conv_->groups > 1) return std::nullopt;
     if (x.zero && is_padded(product_)) {
-      // Kernels pad with 0, which must then be the zero point.
-      x = as_number(*x.zero) ? with_other_sign(x) : Centred{take_padding(x.integers, *x.zero), x.zero};
+      // Kernels pad with 0, which must be the zero point unless they take that off themselves.
+      const std::optional<double> zero = as_number(*x.zero);
+      if (!zero) {
+        x.integers = take_padding(x.integers, *x.zero);
+      } else if (is_zero_of_other_sign(x.integers.element(), *zero)) {
+        x = with_other_sign(x);
+      } else {
+        zero_ = reshape(*std::exchange(x.zero, std::nullopt), {});
+      }
     }
 
     std::optional<Value> sums = multiply(x.integers, weights.integers);
@@ -120,7 +143,8 @@ class Multiplier {
     return broadcast(scalar_like(weights, 1), conv_ ? shape : Sizes{weights.sizes().rbegin()[1], 1});
   }
 
-  std::optional<Value> if_supported(const Values& operands) const {
+  std::optional<Value> if_supported(Values operands) const {
+    if (zero_) operands.push_back(*zero_);
     const OperatorPtr op = conv_ ? OperatorPtr(std::make_shared<Conv>(*conv_)) : std::make_shared<MatMul>(true);
     Graph trial;
     Values leaves;
@@ -155,6 +179,8 @@ class Multiplier {
   const Node& product_;
   DataType type_;
   std::optional<Conv> conv_;
+  /// The zero point, if the products take it.
+  std::optional<Value> zero_;
 };
 
 }  // namespace
@@ -195,17 +221,18 @@ std::optional<Value> multiply_centred(const Site& site, const Node& product, con
   // Exact sums take more parts in float16, and only a quantisation can give float16 without a launch.
   const bool prefers_float16 = type == float32 && x.integers.node->as<Pointwise>() != nullptr &&
                                weights.integers.constant() != nullptr && saves_launch_in_float16(product, x, weights);
-  if (is_8_bit(x.integers.element()) && !needs_float16(product, x.integers.element(), zero) && !prefers_float16) {
+  if (is_8_bit(x.integers.element()) && !needs_float16(site, product, x.integers.element(), zero) && !prefers_float16) {
     if (const std::optional<Value> sums = Multiplier(site, product, type).in_8_bits(x, weights)) return sums;
   }
   return Multiplier(site, product, type).in_float16(x, weights);
 }
 
-bool needs_float16(const Node& product, DataType type, double zero) {
+bool needs_float16(const Site& site, const Node& product, DataType type, double zero) {
   // Tensor cores take 32 channels of 8 bits at a time, so a depthwise filter or an image's colours would waste them.
   if (product.as<Conv>() != nullptr && product.input(1).sizes()[1] <= 4) return true;
-  // Padding with a zero point that neither 8-bit type has as its 0 would take a launch.
-  return is_padded(product) && zero != 0 && zero != (type == int8 ? -128 : 128);
+  // Without such a kernel, padding with a zero point that neither 8-bit type has as its 0 would take a launch.
+  return is_padded(product) && zero != 0 && !is_zero_of_other_sign(type, zero) &&
+         !has_kernel_with_zero_point(site, product, type);
 }
 
 bool saves_launch_in_float16(const Node& product, const Centred& x, const Centred& weights) {

@@ -1,4 +1,5 @@
-// Writes a product of 8-bit integers with zero points in terms of quantised products, which have none.
+// Writes a product of 8-bit integers with zero points in terms of quantised products. Only a padded one keeps a zero
+// point.
 #pragma once
 
 #include <optional>
@@ -33,7 +34,7 @@ std::optional<Value> multiply_centred(const Site& site, const Node& product, con
                                       DataType type);
 
 /// Whether multiply_centred takes whole numbers in float16, for a left operand of `type` with this constant zero point.
-bool needs_float16(const Node& product, DataType type, double zero);
+bool needs_float16(const Site& site, const Node& product, DataType type, double zero);
 
 /// Whether the product is too short to be worth the launch that 8 bits would add: one that sums the activations for the
 /// weights' zero point, or one that pads with a zero point that is no constant. The weights must be constants.

@@ -80,7 +80,7 @@ bool multiplies_in_float16(const Site& site, const Node& node, const Quantised& 
   const Constant* weights = is_product ? node.input(1).constant() : nullptr;
   const std::optional<QuantisedWeights> factors = weights != nullptr ? as_quantised(*weights) : std::nullopt;
   if (!factors) return false;
-  if (needs_float16(node, x.integers.element(), x.zero) || expands_for_depthwise(site, node)) return true;
+  if (needs_float16(site, node, x.integers.element(), x.zero) || expands_for_depthwise(site, node)) return true;
   const auto centred = centre_constant(x.integers.graph().add_constant(factors->integers), node, 1);
   return centred && saves_launch_in_float16(node, x.centred(), *centred);
 }

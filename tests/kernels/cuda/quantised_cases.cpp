@@ -58,6 +58,29 @@ Values with_quantised_copy(T& t) {
   return {inner(y)[0], inner(Copy == uint8 ? copy : cast(cast(copy, float32) - 101, Copy))[0]};
 }
 
+/// Seeded windows whose padding stands for a zero point. Some reach past both ends of the image, or hold only padding.
+template <int Axes, int Side>
+Values padded_with_zero_points(T& t) {
+  Values results;
+  for (int layer = 0; layer < 4; ++layer) {
+    Shape shape{t.between(1, 2), 16 * t.between(1, 3)};
+    Window window;
+    for (int axis = 0; axis < Axes; ++axis) {
+      const std::int64_t size = t.between(2, Axes == 3 ? 3 : 5);
+      const std::int64_t dilation = t.between(1, 2);
+      const std::int64_t before = t.between(0, Axes == 3 ? 2 : 4);
+      const std::int64_t after = t.between(axis == 0 ? 1 : 0, Axes == 3 ? 1 : 3);
+      window.push_back({size, t.between(1, 2), dilation, before, after});
+      shape.push_back(std::max(t.between(1, Side), window.back().span() - before - after));
+    }
+    const bool is_signed = layer % 2 == 0;
+    const auto zero = static_cast<double>(t.between(1, 127) * (is_signed ? -1 : 2) + 1);
+    const Value x = bytes(t, shape, is_signed ? DataType::int8 : DataType::uint8, zero);
+    results.push_back(inner(quantised_conv(t, x, t.between(1, 70), window))[0]);
+  }
+  return results;
+}
+
 /// Each row has as many ones as minus ones, so its norm is exact.
 Value signs(T& t, const Shape& shape) {
   std::vector<double> numbers(element_count(shape));
@@ -127,6 +150,18 @@ std::vector<KernelCase> quantised_cases() {
          const Value y = quantised(quantised_conv(t, x, 40, square(3, 2, 1)), 16, int8, 5);
          return inner(quantised(quantised_conv(t, y, 40, square(3, 1, 1), 40), 32, int8, 1));
        }},
+      {"zero_points_in_lines", "tensor_core", fp32, padded_with_zero_points<1, 90>},
+      {"zero_points_in_tiny_images", "tensor_core", fp32, padded_with_zero_points<2, 3>},
+      {"zero_points_in_images", "tensor_core", fp32, padded_with_zero_points<2, 40>},
+      {"zero_points_in_volumes", "halo", fp32, padded_with_zero_points<3, 12>},
+      {"zero_point_of_a_large_image", "halo", fp16,
+       [](T& t) {
+         return inner(codes(quantised_conv(t, bytes(t, {2, 64, 61, 70}, int8, -111), 72, square(3, 1, 1)), 8, int8, 9));
+       }},
+      {"zero_point_of_a_deep_product", "tensor_core", fp32,
+       [](T& t) { return inner(quantised_conv(t, bytes(t, {1, 512, 5, 7}, uint8, 19), 64, square(3, 1, 1))); }},
+      {"zero_point_in_groups", "tensor_core", fp32,
+       [](T& t) { return inner(quantised_conv(t, bytes(t, {2, 256, 7, 6}, int8, 50), 256, square(3, 1, 1), 32)); }},
       {"quantised_inner_product", "tensor_core", fp16,
        [](T& t) {
          const Value x = quantised(t.input({2, 35, 300}) * 50, 1, uint8, 128);

@@ -136,11 +136,11 @@ TEST_F(IntegerModels, AResidualBlockKeepsEightBitsBetweenItsLayers) {
   EXPECT_THAT(operations(schedule), Each("conv+pointwise"));
 }
 
-TEST_F(IntegerModels, ShallowFiltersAndMiddlingZeroPointsTakeWholeNumbersInFloat16) {
+TEST_F(IntegerModels, OfPaddedFiltersWithMiddlingZeroPointsOnlyShallowOnesTakeFloat16) {
   const auto middling = [&] { return quantised("", 0.5, 90, uint8); };
   const Names stem = conv(quantised(feed(bytes(uint8, {1, 3, 12, 12})), 1, 114, uint8), {16, 3, 3, 3}, middling());
   output(conv(conv(stem, {16, 1, 3, 3}, middling(), 16), {8, 16, 3, 3}, middling())[0], uint8);
-  EXPECT_THAT(products(), ElementsAre(float16, float16, float16));
+  EXPECT_THAT(products(), ElementsAre(float16, float16, uint8));
 }
 
 TEST_F(IntegerModels, ADetectorsBlockInTheQdqFormatKeepsItsEpilogues) {
@@ -155,7 +155,7 @@ TEST_F(IntegerModels, ADetectorsBlockInTheQdqFormatKeepsItsEpilogues) {
   const Name sum = qdq(node("Add", {second, unit(second, {32, 32, 3, 3})}), 0x1p-3, -110);
   const Name joined = node("Concat", {qdq("first", 0x1p-4, -119), second, sum}, {{"axis", 1}});
   output(unit(qdq(joined, 0x1p-3, -110), {32, 96, 1, 1}));
-  EXPECT_THAT(products(), ElementsAre(int8, float16, int8));
+  EXPECT_THAT(products(), ElementsAre(int8, int8, int8));
   std::erase_if(schedule.tasks, [](const cuda::Task& task) { return task.operation == "copy"; });
   EXPECT_THAT(operations(schedule), ElementsAre("conv+pointwise+pointwise", "conv+pointwise", "conv+pointwise"));
 }

@@ -16,6 +16,9 @@ class DirectSums {
   static constexpr int terms = 1;
   static constexpr int lag = 1;
 
+  /// For sums that do not start from 0. No call of `add` is then the first.
+  __forceinline__ auto& accumulators() { return sums_; }
+
   template <int Slices, int Rows, int RowBytes>
   __forceinline__ void add(const SwizzledTile<Rows, RowBytes>& left, int first_row, const auto& right, bool is_first) {
     using Matrix = SharedMatrix<RowBytes>;

@@ -12,6 +12,7 @@
 #include "graph/tensors/element.h"
 #include "kernels/cuda/codegen/hopper/limits.h"
 #include "kernels/cuda/codegen/hopper/staging.h"
+#include "kernels/cuda/codegen/hopper/zero_point.h"
 #include "kernels/cuda/codegen/parts.h"
 #include "kernels/cuda/codegen/product.h"
 #include "kernels/cuda/families/families.h"
@@ -134,6 +135,7 @@ std::string decline(const Graph& body, const Target& target) {
   if (may_overflow(node)) return "too deep for 8 bits";
   if (node.input(1).constant() == nullptr) return "the weights are not constant";
   if (window_of(node).size() > 3) return "more than three spatial axes";
+  if (std::string reason = objection_to_zero_point(node); !reason.empty()) return reason;
   if (target.split.kind == Split::Kind::cluster || target.split.kind == Split::Kind::workspace) return "does not split";
   if (tap_count(window_of(node)) == 1 && window_of(node).size() < 3) return "one tap has no halo";
   Workload work = workload_of(node, target);
@@ -289,6 +291,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.constant("resident", tiling.resident);
     writer.type("Element", device_type(images.layout.element));
     writer.use_wgmma(images.layout.element, tiling.columns);
+    write_zero_point(writer, node);
     write_warp_epilogue(writer, "Epilogue", epilogue, MatrixAxes::pixels(rank),
                         tiling.staged ? stager(work, tiling.columns) : Stager{});
     if (copy) writer.epilogue(*copy, MatrixAxes::pixels(rank), "CopyEpilogue");

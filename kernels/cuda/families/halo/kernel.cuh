@@ -33,6 +33,7 @@ struct HaloKernel {
       ceil_div(P::channels * sizeof(Element), wgmma_depth_bytes) - (P::chunks - 1) * slices;
   static constexpr int comb_width = P::tile_width + (X::span - 1) / X::stride;
   static constexpr int patch_height = (P::tile_height - 1) * Y::stride + Y::span;
+  static constexpr bool has_zero_point = requires { typename P::ZeroPoint; };
   static constexpr int most_plane_taps = Y::most_taps * X::most_taps;
 
   using Comb = SwizzledTile<patch_height * comb_width, P::chunk_bytes>;
@@ -158,7 +159,7 @@ struct HaloKernel {
         const int pixel =
             Tile::strip_y(first_strip + strip) * Y::stride * comb_width + Tile::strip_x(first_strip + strip);
         Wgmma<Element, P::tile_columns>::multiply(sums[strip], left.from_row(pixel).slice(slice), right.slice(slice),
-                                                  !is_first || slice > 0);
+                                                  has_zero_point || !is_first || slice > 0);
       }
     }
   }
@@ -236,9 +237,10 @@ struct HaloKernel {
         continue;
       }
       const HaloPlace<P> place{tile.column, tile, first_strip, warp % warpgroup_warps};
+      Sums sums;
+      if constexpr (has_zero_point) P::ZeroPoint::template start<P>(arguments, place, sums);
       finisher.begin(arguments, place);
       if (P::resident && turn < P::teams) shared.weight_ring.await(0);
-      Sums sums;
       multiply_tile(shared, sums, tile, first_strip, done, turn);
       finisher.finish(
           arguments, [&](int strip, int patch) { return convert<float>(sums[strip].patches[patch]); },

@@ -5,6 +5,7 @@
 #include "graph/operators/moments.h"
 #include "graph/tensors/element.h"
 #include "kernels/cuda/codegen/hopper/limits.h"
+#include "kernels/cuda/codegen/hopper/zero_point.h"
 #include "kernels/cuda/families/families.h"
 #include "kernels/cuda/families/tensor_core/folded_norm.h"
 #include "kernels/cuda/families/tensor_core/products.h"
@@ -136,6 +137,7 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
     writer.use_wgmma(products.multiplied_type(sources[0].element()), tiling.columns);
     writer.type("Element", products.multiplied_type(sources[0].element()));
     write_sources(writer, sources, {tiling.rows / tiling.multicast, tiling.columns / work.products, work.step_bytes});
+    write_zero_point(writer, *products.nodes[0]);
     write_warp_epilogue(writer, "Epilogue", epilogue, axes, tiling.finished_columns(), tiling.staged,
                         norm ? norm->write(writer, problem) : std::vector<std::string>{});
     if (copy) writer.epilogue(*copy, axes.flattened(), "CopyEpilogue");

@@ -63,6 +63,7 @@ struct TensorCoreKernel {
   using Sums = If<P::three_products, ThreeProductSums<P::tile_columns>,
                   DirectSums<typename P::Element, P::tile_columns, strips>>;
   using RightTile = SwizzledTile<P::tile_columns, P::step_bytes>[Sums::terms];
+  static constexpr bool has_zero_point = requires { typename P::ZeroPoint; };
   using Queue = Ring<P::stages, P::multicast>;
   static constexpr int right_maps = Sums::terms * P::products;
   /// A large tile's residual would hold up its operands in the copy engine. So each warp fetches its part at another
@@ -193,7 +194,8 @@ struct TensorCoreKernel {
     for (int step = 0; step < Schedule::steps(); ++step, ++item) {
       shared.ring.await(item);
       sums.template add<ceil_div(Sources::filled_bytes, wgmma_depth_bytes)>(
-          shared.left[Queue::stage(item)], first_row, shared.right[P::resident ? step : Queue::stage(item)], step == 0);
+          shared.left[Queue::stage(item)], first_row, shared.right[P::resident ? step : Queue::stage(item)],
+          step == 0 && !has_zero_point);
       if (step >= Sums::lag) shared.ring.release(item - Sums::lag);
       after_step(step);
     }
@@ -214,9 +216,12 @@ struct TensorCoreKernel {
       place.row += first_row + warp % warpgroup_warps * patch_size;
       const TilePlace summed = place;
       place.column += Share::first_column(Schedule::rank());
+      Sums products;
+      if constexpr (has_zero_point)
+        P::ZeroPoint::template start<P>(arguments, MatrixPlace(summed), products.accumulators(),
+                                        Schedule::first_step() == 0);
       if (finishes) finisher.template begin<spreads_residual>(arguments, place);
       if (P::resident && turn < P::teams) shared.weights_loaded.wait(0);
-      Sums products;
       multiply_tile(shared, products, first_row, turn, [&](int step) {
         if (spreads_residual && step == team_warp * residual_steps / team_warps) finisher.fetch_residual(arguments);
       });

@@ -5,6 +5,7 @@
 #include "graph/operators/matmul.h"
 #include "graph/operators/pointwise.h"
 #include "graph/tensors/element.h"
+#include "kernels/cuda/codegen/hopper/zero_point.h"
 #include "kernels/cuda/codegen/product.h"
 
 namespace inferfuse::cuda::tensor_core {
@@ -75,6 +76,8 @@ std::string Products::objection(const Target& target) const {
       return "8-bit floats need a precision of 16 bits";
     if (multiplies_float8(*node) && sizes.depth > deepest_float8) return "too deep for 8-bit floats";
     if (may_overflow(*node, std::ssize(nodes))) return "too deep for 8 bits";
+    if (has_zero_point(*node) && nodes.size() > 1) return "a zero point in a sum of products";
+    if (std::string reason = objection_to_zero_point(*node); !reason.empty()) return reason;
     if (std::string reason = objection_to_source(*node, *element); !reason.empty()) return reason;
   }
   return {};
