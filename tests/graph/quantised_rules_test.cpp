@@ -116,6 +116,14 @@ TEST_F(QuantisedRules, DequantiseInReduction) {
   EXPECT_TRUE(optimises_to({mean(widened(uint8) * 0.5, {0}) + 1}, "pointwise+reduce+pointwise"));
 }
 
+TEST_F(QuantisedRules, DequantiseInRows) {
+  const auto widened = [&](DataType type) { return cast(input({3, 8}, type), float32); };
+  EXPECT_TRUE(gives(dequantise_in_rows, {apply(Softmax({1}), {widened(uint8)})}, "pointwise+softmax"));
+  EXPECT_TRUE(leaves(dequantise_in_rows, {apply(Softmax({1}), {widened(int32)})}));
+  const Value returned = widened(int8);
+  EXPECT_TRUE(leaves(dequantise_in_rows, {apply(Softmax({1}), {returned}), returned}));
+}
+
 TEST_F(QuantisedRules, SiblingsKeepTheirOwnScalesZeroPointsAndTypes) {
   const Value x = bytes({3, 8});
   const auto scaled = [&] { return (sums(x) - weights({16})) * (weights({1, 16}) * 0.013); };
@@ -257,7 +265,7 @@ TEST_F(QuantisedRules, ANormWhoseVarianceIsQuantisedTakesThreeLaunches) {
     return deviation / sqrt((quantises_variance ? rounded(variance, 0.05, uint8, 0) : variance) + 1e-5);
   };
   EXPECT_THAT(launches({normalised(true)}), ElementsAre("pointwise+reduce", "pointwise+reduce+pointwise", "pointwise"));
-  EXPECT_THAT(launches({normalised(false)}), ElementsAre("pointwise", "norm"));
+  EXPECT_THAT(launches({normalised(false)}), ElementsAre("pointwise+norm"));
 }
 
 TEST_F(QuantisedRules, UnflattenSoftmax) {

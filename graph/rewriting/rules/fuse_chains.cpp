@@ -54,6 +54,14 @@ bool root_is_first_user(const Site& site, const Node& node) {
   return next == &site.root;
 }
 
+/// Fuses the root with the work that makes its first input from 8-bit integers.
+Patch fuse_dequantisation(const Site& site) {
+  if (site.absorb<Pointwise>(site.root.input(0)) == nullptr) return {};
+  const Node& widening = *site.root.input(0).node;
+  const bool reads_bytes = widening.inputs().size() == 1 && is_8_bit(widening.input(0).element());
+  return reads_bytes ? fuse_if_supported(site, {&widening, &site.root}) : Patch{};
+}
+
 }  // namespace
 
 Patch fuse_expansion(const Site& site) {
@@ -112,10 +120,11 @@ Patch quantise_beside_norm(const Site& site) {
 }
 
 Patch dequantise_in_reduction(const Site& site) {
-  if (site.root.as<Reduce>() == nullptr || site.absorb<Pointwise>(site.root.input(0)) == nullptr) return {};
-  const Node& widening = *site.root.input(0).node;
-  const bool reads_bytes = widening.inputs().size() == 1 && is_8_bit(widening.input(0).element());
-  return reads_bytes ? fuse_if_supported(site, {&widening, &site.root}) : Patch{};
+  return site.root.as<Reduce>() != nullptr ? fuse_dequantisation(site) : Patch{};
+}
+
+Patch dequantise_in_rows(const Site& site) {
+  return starts_with<Softmax>(site.root) || starts_with<Norm>(site.root) ? fuse_dequantisation(site) : Patch{};
 }
 
 Patch fuse_attention(const Site& site) {

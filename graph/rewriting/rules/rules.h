@@ -228,6 +228,8 @@ Patch quantise_beside_conv(const Site& site);
 Patch quantise_parts_apart(const Site& site);
 /// reduce(f(x)) for x of 8 bits  ->  one kernel, so that no floats are stored
 Patch dequantise_in_reduction(const Site& site);
+/// softmax(f(x)) or norm(f(x)) for x of 8 bits, with any epilogue  ->  one kernel
+Patch dequantise_in_rows(const Site& site);
 /// softmax(f(q k)) v  ->  one kernel
 Patch fuse_attention(const Site& site);
 /// softmax(f(q k) + mask) v  ->  the same kernel, told by key spans(mask) which keys to skip, for a long sequence

@@ -104,7 +104,7 @@ Passes cuda_passes(bool has_clusters) {
       {"apart", {{"quantise-parts-apart", quantise_parts_apart}}},
       {"copies", {{"quantise-beside-conv", quantise_beside_conv}}},
       {"launches", {{"quantise-beside-norm", quantise_beside_norm}, {"share-launch", share_launch}}},
-      {"pieces", {{"fuse-row-pieces", fuse_row_pieces}}},
+      {"pieces", {{"fuse-row-pieces", fuse_row_pieces}, {"dequantise-in-rows", dequantise_in_rows}}},
   };
 }
 

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "graph/numerics/quantised.h"
 #include "graph/operators/norm.h"
 #include "graph/operators/pointwise.h"
 #include "graph/operators/softmax.h"
@@ -25,13 +26,22 @@ struct Rows {
   Anchored nodes;
   /// Pointwise work on their result that gives a second output, such as its quantisation. May be null.
   const Node* second = nullptr;
+  /// The dequantisation of their input. May be null.
+  const Node* widening = nullptr;
+
+  Value input() const { return (widening != nullptr ? widening : nodes.anchor)->input(0); }
 };
 
 Rows match_rows(const Graph& body) {
   BodyReader reader(body);
+  const Node* widening = reader.take<Pointwise>();
   const Node* softmax = reader.take<Softmax>();
-  Rows rows{{softmax != nullptr ? softmax : reader.take<Norm>()}};
+  Rows rows{.nodes = {softmax != nullptr ? softmax : reader.take<Norm>()}, .widening = widening};
   if (!rows.nodes) return {};
+  if (widening != nullptr && (widening->inputs().size() > 1 || !is_8_bit(widening->input(0).element()) ||
+                              !computes_in_float32(widening->output()) || widening->uses().size() > 1 ||
+                              rows.nodes.anchor->input(0).node != widening))
+    return {};
   if (body.outputs()[0] != rows.nodes.result()) rows.nodes = with_epilogue(reader, rows.nodes.anchor);
   rows.second = reader.take<Pointwise>();
   const Value first = rows.nodes.result();
@@ -52,10 +62,11 @@ std::string decline(const Graph& body, const Target& /*target*/) {
 }
 
 std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
-  const auto [nodes, second] = match_rows(problem.body);
+  const Rows matched = match_rows(problem.body);
+  const auto [nodes, second, widening] = matched;
   const auto* softmax = nodes.anchor->as<Softmax>();
   const auto* norm = nodes.anchor->as<Norm>();
-  const Operand& input = problem.operand(nodes.anchor->input(0));
+  const Operand& input = problem.operand(matched.input());
   // Both sets of axes follow the input's memory.
   MatrixAxes axes;
   for (const std::int64_t axis : input.layout.order()) {
@@ -98,6 +109,9 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     }
     writer.limit_runs(vector);
     writer.type("Input", writer.access(input, axes));
+    if (widening != nullptr)
+      writer.epilogue(Epilogue::inner(problem, {matched.input().node, widening}, widening->output().element()), axes,
+                      "OnLoad");
     writer.epilogue(Epilogue(problem, nodes), axes);
     if (second != nullptr) writer.epilogue(Epilogue::of_copy(problem, nodes, *second), axes, "SecondEpilogue");
     const std::int64_t threads = team > warp_size ? team : 4 * warp_size;

@@ -7,11 +7,22 @@
 
 namespace inferfuse {
 
+/// Turns what is stored into the numbers of the rows. Only 8-bit integers need a formula for that.
+template <class P>
+__forceinline__ auto on_load(const auto& stored) {
+  const auto wide = convert<Wide<typename P::Input::Stored>>(stored);
+  if constexpr (requires { typename P::OnLoad; }) {
+    return P::OnLoad::apply(wide);
+  } else {
+    return wide;
+  }
+}
+
 /// One thread's part of a row. A short part stays in registers; a long one is read again by each pass.
 template <class P>
 class RowPart {
  public:
-  using T = Wide<typename P::Input::Stored>;
+  using T = If<sizeof(typename P::Input::Stored) == 1, float, Wide<typename P::Input::Stored>>;
   using Values = Vector<T, P::vector>;
   static constexpr int pieces = P::pieces;
   static constexpr bool held = pieces * P::vector <= 64;
@@ -34,7 +45,7 @@ class RowPart {
   }
 
   __forceinline__ Values values(const auto& arguments, int piece, int column) const {
-    return held ? convert<T>(pieces_[piece]) : P::Input::template load<P::vector>(arguments, row_, column);
+    return on_load<P>(held ? pieces_[piece] : P::Input::template load_stored<P::vector>(arguments, row_, column));
   }
 
   /// Combines `term` of every element of the row, and gives the result to the whole team.
