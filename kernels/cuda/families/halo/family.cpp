@@ -110,7 +110,8 @@ bool suits_gathering(const Node& node, const Target& target) {
       ceil_div(work.x.sites(), work.strip_width()) * ceil_div(work.y.sites(), work.strip_height());
   const bool is_plain = work.x.window.dilation <= 2 && !work.is_line;
   // Where all tiles run at once with their weights loaded early, the time is that of fetching one patch.
-  const bool has_few_weights = work.groups == 1 && tap_count(window_of(node)) <= 9 && work.pixel_bytes() % 64 == 0 &&
+  const bool fills_chunks = work.pixel_bytes() % (work.element_bytes == 1 ? 16 : 64) == 0;
+  const bool has_few_weights = work.groups == 1 && tap_count(window_of(node)) <= 9 && fills_chunks &&
                                work.pixel_bytes() * work.x.stride() * work.y.stride() <= 256;
   if (is_plain && has_few_weights && !work.x.transposed &&
       work.images * strips * ceil_div(work.filters, 32) <= 2 * target.multiprocessors)

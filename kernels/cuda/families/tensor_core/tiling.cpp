@@ -101,7 +101,8 @@ double cycles_among_layers(const Workload& work, const Tiling& t, double step, c
   const std::int64_t tiles = tile_count(work, t) * t.cluster_blocks();
   const double share = std::min(real(std::min(t.blocks, tiles)) / real(target.multiprocessors), 1.0);
   // The next kernel fetches its weights early only where it finds room, and it needs about half of the GPU.
-  const double crowding = 3300 * std::clamp(4 * share - 2, 0.0, 1.0) + (t.occupancy == 1 ? 1150 : 0);
+  // A few blocks leave it that even if each fills its multiprocessor.
+  const double crowding = 3300 * std::clamp(4 * share - 2, 0.0, 1.0) + (t.occupancy == 1 && share > 0.3 ? 1150 : 0);
   // Blocks that start early bunch up on the multiprocessors that are free.
   const double bunching = t.occupancy > 1 ? 0.37 * real(ceil_div(work.steps, t.split)) * step * share : 0;
   // The copy engine takes about eight cycles for each row of a box, however short. Direct stores are slower still.
@@ -132,7 +133,9 @@ double estimate(const Workload& work, const Tiling& t, const Target& target) {
 
   const double results = real(t.rows * t.finished_columns());
   const double traffic = results * real((work.staged_bytes > 0 ? work.staged_bytes : 2) * (1 + work.residuals)) / 32;
-  const double arithmetic = results * (work.cost_per_result + (t.staged ? 1 : 4)) / 128;
+  // A direct store of bytes fills only a quarter of each sector that it touches.
+  const double store = t.staged ? 1 : work.staged_bytes == 1 ? 30 : 4;
+  const double arithmetic = results * (work.cost_per_result + store) / 128;
   const double epilogue = arithmetic * (t.warpgroups > 1 ? 1.2 : 1.6) + 300 + real(work.residuals) * 200;
   const double exchange = t.split > 1 ? 500 + real(t.rows * t.columns) / 4 : 0;
 
