@@ -90,6 +90,27 @@ Value round_and_saturate(Value x, Value lowest) {
   return min(max(rounded, lowest), lowest + 255);
 }
 
+/// The zero points, if all that is left after a rounding to the numbers from `lowest` on is to move those into `type`.
+std::optional<std::vector<double>> final_zero_points(std::span<const Links> rest, const Shape& sizes,
+                                                     const std::vector<double>& lowest, DataType type) {
+  if (!is_8_bit(type)) return std::nullopt;
+  std::vector<double> zeros;
+  for (std::size_t part = 0; part < rest.size(); ++part) {
+    const Links& links = rest[part];
+    if (links.size() > 1 || (!links.empty() && links[0].primitive != Primitive::add)) return std::nullopt;
+    std::ranges::copy(links.empty() ? std::vector<double>(sizes[part]) : links[0].numbers, std::back_inserter(zeros));
+  }
+  const auto fills_type = [&](double low, double zero) { return low + zero == lowest_of(type); };
+  return std::ranges::equal(lowest, zeros, fills_type) ? std::optional(zeros) : std::nullopt;
+}
+
+/// The conversion saturates, so this needs no bounds.
+Value quantise_with(Value x, Value zeros, DataType type) {
+  const Value steps = pointwise(Primitive::round, {x}) + zeros;
+  // A second rounding changes nothing, and tells a kernel that the zero points are whole.
+  return cast(zeros.rank() > 0 ? pointwise(Primitive::round, {steps}) : steps, type);
+}
+
 }  // namespace
 
 std::optional<std::vector<double>> numbers_along(Value constant, Value like, std::int64_t axis) {
@@ -136,7 +157,11 @@ bool fit_side_by_side(std::span<const Rescaling> parts) {
 
 Value side_by_side(std::span<const Rescaling> parts, Value sources, std::int64_t axis, DataType type) {
   std::vector<Links> pending;
-  for (const Rescaling& part : parts) pending.push_back(with_roundings(part, most_roundings(parts), axis));
+  Shape sizes;
+  for (const Rescaling& part : parts) {
+    pending.push_back(with_roundings(part, most_roundings(parts), axis));
+    sizes.push_back(part.result.sizes()[axis].pin());
+  }
   Value x = cast(sources, float32);
   // Each round takes one link from the parts that have it next, and gives the others a neutral number. All round at
   // once.
@@ -155,10 +180,12 @@ Value side_by_side(std::span<const Rescaling> parts, Value sources, std::int64_t
         numbers.insert(numbers.end(), pending[i].front().numbers.begin(), pending[i].front().numbers.end());
         pending[i].erase(pending[i].begin());
       } else {
-        numbers.insert(numbers.end(), parts[i].result.sizes()[axis].pin(), neutral);
+        numbers.insert(numbers.end(), sizes[i], neutral);
       }
     }
     if (primitive == Primitive::round) {
+      if (const auto zeros = final_zero_points(pending, sizes, numbers, type))
+        return quantise_with(x, constant_along(*zeros, x, axis), type);
       x = round_and_saturate(x, constant_along(numbers, x, axis));
     } else if (std::ranges::count(numbers, neutral) < std::ssize(numbers)) {
       x = pointwise(primitive, {x, constant_along(numbers, x, axis)});

@@ -42,6 +42,26 @@ std::optional<Widening> match_widening(const Step& step, const std::vector<Step>
   return Widening{bytes, static_cast<int>(offset.value_or(0))};
 }
 
+/// The short way to `round(x) + y` or `round(x) - y`. It errs only for an `x` beyond 2^22, so a bound must follow.
+std::optional<std::string> shifted_steps_code(const Step& step, const std::vector<Step>& steps) {
+  if ((step.primitive != Primitive::add && step.primitive != Primitive::sub) || step.type != DataType::float32)
+    return std::nullopt;
+  const Step& rounding = steps[step.arguments[0]];
+  if (rounding.primitive != Primitive::round) return std::nullopt;
+  return fmt::format("primitive::coarse::whole_steps(t{}, 1) {} t{}", rounding.arguments[0],
+                     step.primitive == Primitive::add ? '+' : '-', step.arguments[1]);
+}
+
+/// The same for that between 0 and 255, as in a quantiser whose bounds vary with the column.
+std::optional<std::string> bounded_steps_code(const Step& step, const std::vector<Step>& steps) {
+  if (number_of(step, Primitive::min, steps) != 255) return std::nullopt;
+  const Step& raised = steps[step.arguments[0]];
+  if (number_of(raised, Primitive::max, steps) != 0) return std::nullopt;
+  const std::optional<std::string> shifted = shifted_steps_code(steps[raised.arguments[0]], steps);
+  return shifted ? std::optional(fmt::format("primitive::min(primitive::max({}, 0.0f), 255.0f)", *shifted))
+                 : std::nullopt;
+}
+
 /// Takes in that the source lies between two numbers. Returns false, and changes nothing, if no result would be left.
 bool narrow(Quantiser& quantiser, double least, double most) {
   const double factor = static_cast<float>(quantiser.factor);
@@ -97,7 +117,7 @@ std::optional<Quantiser> match_quantiser(const Step& step, const std::vector<Ste
   go_back();
   while (fold_scale(quantiser, steps[at], steps) || fold_bound(quantiser, steps[at], steps)) go_back();
 
-  quantiser.source = fmt::format("t{}", at);
+  quantiser.source = shifted_steps_code(steps[at], steps).value_or(fmt::format("t{}", at));
   const std::optional<Widening> widening = match_widening(steps[at], steps);
   const std::optional<Quantiser> earlier = widening ? match_quantiser(widening->bytes, steps) : std::nullopt;
   if (widening && earlier && earlier->zero == widening->offset && narrow(quantiser, earlier->low, earlier->high))
@@ -108,6 +128,7 @@ std::optional<Quantiser> match_quantiser(const Step& step, const std::vector<Ste
 std::optional<std::string> requantising_code(const Step& step, const std::vector<Step>& steps) {
   if (const auto quantiser = match_quantiser(step, steps))
     return fmt::format("round_to_bytes<{}>(splat<1>({}))[0]", device_type(step.type), quantiser->unrounded());
+  if (std::optional<std::string> bounded = bounded_steps_code(step, steps)) return bounded;
   const std::optional<Widening> widening = match_widening(step, steps);
   if (!widening) return std::nullopt;
   if (const auto quantiser = match_quantiser(widening->bytes, steps)) {

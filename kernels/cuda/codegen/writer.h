@@ -44,6 +44,8 @@ class KernelWriter {
   /// The skeleton is the class template `skeleton` in kernels/cuda/families/FAMILY/kernel.cuh.
   KernelWriter(std::string_view family, std::string_view skeleton, const Target& target);
 
+  const Target& target() const { return target_; }
+
   /// It pins the value.
   void constant(std::string_view name, const Size& value, std::source_location place = std::source_location::current());
   /// Defines a member that is a Given if the size may vary, or else a constant.

@@ -4,6 +4,7 @@
 
 #include "graph/operators/norm.h"
 #include "graph/operators/reduce.h"
+#include "graph/operators/softmax.h"
 #include "tests/kernels/cuda/case_parts.h"
 
 namespace inferfuse::cuda {
@@ -79,6 +80,17 @@ Values padded_with_zero_points(T& t) {
     results.push_back(inner(quantised_conv(t, x, t.between(1, 70), window))[0]);
   }
   return results;
+}
+
+/// The halves of a layer's result, each with a quantiser of its own, and both once more in a concatenation.
+Values halves_with_their_own_zero_points(T& t) {
+  using enum DataType;
+  const Value y = quantised(quantised_conv(t, bytes(t, {2, 32, 9, 7}, int8, -37), 64, square(1)), 8, int8, 5);
+  const Value first = codes(slice(y, 1, 0, 32), 16, int8, -101);
+  const Value second = codes(slice(y, 1, 32, 32), 4, int8, 40);
+  const Value next = codes(quantised_conv(t, dequantise(second, 4, 40), 32, square(1)), 64, int8, 3);
+  return inner(concat(
+      {codes(dequantise(first, 16, -101), 32, int8, 3), codes(dequantise(second, 4, 40), 32, int8, 3), next}, 1));
 }
 
 /// Each row has as many ones as minus ones, so its norm is exact.
@@ -162,6 +174,14 @@ std::vector<KernelCase> quantised_cases() {
        [](T& t) { return inner(quantised_conv(t, bytes(t, {1, 512, 5, 7}, uint8, 19), 64, square(3, 1, 1))); }},
       {"zero_point_in_groups", "tensor_core", fp32,
        [](T& t) { return inner(quantised_conv(t, bytes(t, {2, 256, 7, 6}, int8, 50), 256, square(3, 1, 1), 32)); }},
+      {"halves_with_their_own_zero_points", "tensor_core", fp16, halves_with_their_own_zero_points},
+      {"zero_points_folded_into_biases", "tensor_core", fp16,
+       [](T& t) {
+         const Value x = bytes(t, {2, 48, 9, 7}, uint8, 201);
+         const Value one_scale = apply(Conv(square(1)), {x, cast(t.weights({48, 48, 1, 1}, int8), float32) * 0.5});
+         return Values{inner(codes(quantised_conv(t, x, 48, square(1)) + x, 2, int8, -9))[0],
+                       inner(codes(t.biased(one_scale), 4, uint8, 100))[0]};
+       }},
       {"quantised_inner_product", "tensor_core", fp16,
        [](T& t) {
          const Value x = quantised(t.input({2, 35, 300}) * 50, 1, uint8, 128);
@@ -207,6 +227,10 @@ std::vector<KernelCase> quantised_cases() {
       {"quantised_gate_of_floats", "gate", fp32,
        [](T& t) { return quantised_gate(t, t.channels_last_input({2, 136, 16, 16}) * 8, 4); }},
       {"norm_with_its_quantisation", "rows", fp32, [](T& t) { return norm_and_its_codes(t, {3, 5, 72}); }},
+      {"softmax_of_bytes", "rows", fp32,
+       [](T& t) { return Values{apply(Softmax({1}), {bytes(t, {2, 24, 5, 7}, uint8, 99)})}; }, 1e-5},
+      {"norm_of_a_long_row_of_bytes", "rows", fp32,
+       [](T& t) { return Values{apply(Norm({1}, 1e-5), {bytes(t, {2, 40001}, int8, -3)}) * 2}; }, 1e-5},
       {"norm_broadcast_into_bytes", "rows", fp32,
        [](T& t) {
          const Value y = apply(Norm({1}, 0), {signs(t, {1, 4})});

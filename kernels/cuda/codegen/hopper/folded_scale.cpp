@@ -13,6 +13,55 @@ namespace {
 constexpr double least_folded_scale = 0x1p-40;
 constexpr double largest_folded_scale = 0x1p40;
 
+std::int64_t uses_of(const std::vector<Step>& steps, int number) {
+  std::int64_t uses = 0;
+  for (const Step& step : steps)
+    uses += std::count(step.arguments.begin(), step.arguments.begin() + arity(step.primitive), number);
+  return uses;
+}
+
+/// Null unless the step is an operand that is a constant.
+Operand* constant_operand(Epilogue& epilogue, const Step& step) {
+  const int position = step.arguments[0];
+  if (step.primitive != Primitive::operand || position == epilogue.result) return nullptr;
+  Operand& operand = epilogue.operands.at(position > epilogue.result ? position - 1 : position);
+  return operand.constant() != nullptr ? &operand : nullptr;
+}
+
+/// The steps `a`, `b` and `c` of `(result - a) * b + c`, if nothing else uses any step on the way.
+std::optional<std::array<int, 3>> match_centred_sums(const Epilogue& epilogue) {
+  const std::vector<Step>& steps = epilogue.expression.steps();
+  int at = static_cast<int>(std::ranges::find(steps, Step{Primitive::operand, DataType::float32, {epilogue.result}}) -
+                            steps.begin());
+  std::array<int, 3> others{};
+  for (std::size_t i = 0; const Primitive primitive : {Primitive::sub, Primitive::mul, Primitive::add}) {
+    const auto user = std::ranges::find_if(
+        steps, [&](const Step& step) { return step.primitive == primitive && step.arguments[0] == at; });
+    if (user == steps.end() || uses_of(steps, at) > 1) return std::nullopt;
+    others.at(i++) = user->arguments[1];
+    at = static_cast<int>(user - steps.begin());
+  }
+  return uses_of(steps, others[0]) == 1 && uses_of(steps, others[2]) == 1 ? std::optional(others) : std::nullopt;
+}
+
+/// With 0 in place of one of its operands.
+Epilogue without_operand(const Epilogue& epilogue, int dropped) {
+  Epilogue rest = epilogue;
+  rest.expression = {};
+  const auto renumbered = [&](int position) { return position > dropped ? position - 1 : position; };
+  std::vector<int> operands(epilogue.operands.size() + 1);
+  for (const Step& step : epilogue.expression.steps()) {
+    if (step.primitive != Primitive::operand) continue;
+    const int position = step.arguments[0];
+    operands[position] = position == dropped ? rest.expression.literal(0, step.type)
+                                             : rest.expression.operand(renumbered(position), step.type);
+  }
+  rest.expression.inline_expression(epilogue.expression, operands);
+  rest.operands.erase(rest.operands.begin() + (dropped > epilogue.result ? dropped - 1 : dropped));
+  rest.result = renumbered(epilogue.result);
+  return rest;
+}
+
 class ScaleFolder {
  public:
   ScaleFolder(const Epilogue& epilogue, double scale)
@@ -25,7 +74,7 @@ class ScaleFolder {
     const Step& step = steps_[number];
     if (step.primitive == Primitive::literal)
       return numbers_.emplace(std::pair{user, index}, step.number() / scale_).second;
-    if (step.type != DataType::float32 || uses_of(number) > 1) return false;
+    if (step.type != DataType::float32 || uses_of(steps_, number) > 1) return false;
     switch (step.primitive) {
       case Primitive::operand:
         return divide_operand(number);
@@ -66,27 +115,12 @@ class ScaleFolder {
     return expression.apply(step.primitive, arguments);
   }
 
-  std::int64_t uses_of(int number) const {
-    std::int64_t uses = 0;
-    for (const Step& step : steps_)
-      uses += std::count(step.arguments.begin(), step.arguments.begin() + arity(step.primitive), number);
-    return uses;
-  }
-
-  /// Null unless the step is an operand that is a constant.
-  Operand* constant_operand(int number) {
-    const int position = steps_[number].arguments[0];
-    if (steps_[number].primitive != Primitive::operand || position == folded_.result) return nullptr;
-    Operand& operand = folded_.operands.at(position > folded_.result ? position - 1 : position);
-    return operand.constant() != nullptr ? &operand : nullptr;
-  }
-
   bool is_constant(int number) {
-    return steps_[number].primitive == Primitive::literal || constant_operand(number) != nullptr;
+    return steps_[number].primitive == Primitive::literal || constant_operand(folded_, steps_[number]) != nullptr;
   }
 
   bool divide_operand(int number) {
-    Operand* operand = constant_operand(number);
+    Operand* operand = constant_operand(folded_, steps_[number]);
     if (operand == nullptr || operand->layout.element != DataType::float32) return false;
     Graph scratch;
     operand->memory = *(scratch.add_constant(*operand->constant()) / scale_).constant();
@@ -118,6 +152,36 @@ Epilogue with_folded_scale(const Epilogue& epilogue) {
     return epilogue;
   ScaleFolder folder(epilogue, divisor.number());
   return folder.divide_argument(division, 0) ? folder.without(division) : epilogue;
+}
+
+Epilogue with_folded_zero_point(const Epilogue& epilogue) {
+  if (!epilogue.requantises || !epilogue.expression.contains(Primitive::round) || epilogue.partner >= 0 ||
+      epilogue.computed_operands > 0)
+    return epilogue;
+  const std::optional<std::array<int, 3>> match = match_centred_sums(epilogue);
+  if (!match) return epilogue;
+  Epilogue folded = epilogue;
+  const auto [a, b, c] = *match;
+  const std::vector<Step>& steps = epilogue.expression.steps();
+  Operand* bias = constant_operand(folded, steps[c]);
+  const auto lies_like_bias = [&](int step) {
+    const Operand* operand = constant_operand(folded, steps[step]);
+    return operand != nullptr &&
+           element_count(operand->constant()->type().shape) == element_count(bias->constant()->type().shape) &&
+           coalesced(operand->layout) == coalesced(bias->layout);
+  };
+  const bool has_one_scale = steps[b].primitive == Primitive::literal;
+  if (bias == nullptr || bias->layout.element != DataType::float32 || !lies_like_bias(a) ||
+      !(has_one_scale || lies_like_bias(b)))
+    return epilogue;
+  Graph scratch;
+  const auto wide = [&](int step) {
+    const Value numbers = scratch.add_constant(*constant_operand(folded, steps[step])->constant());
+    return cast(reshape(numbers, bias->constant()->type().shape), DataType::float64);
+  };
+  bias->memory =
+      *cast(wide(c) - (has_one_scale ? wide(a) * steps[b].number() : wide(a) * wide(b)), DataType::float32).constant();
+  return without_operand(folded, steps[a].arguments[0]);
 }
 
 }  // namespace inferfuse::cuda

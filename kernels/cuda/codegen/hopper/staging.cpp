@@ -65,7 +65,8 @@ std::int64_t staged_bytes(const Epilogue& epilogue, const StackAxes& axes) {
 
 void write_warp_epilogue(KernelWriter& writer, std::string_view name, const Epilogue& given, const MatrixAxes& axes,
                          const Stager& stager, const std::vector<std::string>& computed_operands) {
-  const Epilogue epilogue = with_folded_scale(given);
+  const Epilogue epilogue =
+      with_folded_scale(is_short_floating(writer.target().narrow) ? with_folded_zero_point(given) : given);
   const auto access = [&](const Operand& operand, const std::vector<TensorMap>& maps) {
     std::vector<std::string> arguments{writer.access(operand, axes)};
     for (const TensorMap& map : maps) arguments.push_back(writer.map(map));
