@@ -102,7 +102,8 @@ double cycles_among_layers(const Workload& work, const Tiling& t, double step, c
   const double share = std::min(real(std::min(t.blocks, tiles)) / real(target.multiprocessors), 1.0);
   // The next kernel fetches its weights early only where it finds room, and it needs about half of the GPU.
   // A few blocks leave it that even if each fills its multiprocessor.
-  const double crowding = 3300 * std::clamp(4 * share - 2, 0.0, 1.0) + (t.occupancy == 1 && share > 0.3 ? 1150 : 0);
+  const double crowding = 3300 * std::clamp(4 * share - 2, 0.0, 1.0) +
+                          (t.occupancy == 1 && 10 * t.blocks > 3 * target.multiprocessors ? 1150 : 0);
   // Blocks that start early bunch up on the multiprocessors that are free.
   const double bunching = t.occupancy > 1 ? 0.37 * real(ceil_div(work.steps, t.split)) * step * share : 0;
   // The copy engine takes about eight cycles for each row of a box, however short. Direct stores are slower still.
