@@ -8,6 +8,8 @@
 namespace inferfuse {
 
 constexpr bool is_8_bit(DataType type) { return type == DataType::int8 || type == DataType::uint8; }
+/// The least number of such a type.
+constexpr int lowest_of(DataType type) { return type == DataType::int8 ? -128 : 0; }
 
 /// Whether the node is a Conv or a MatMul of integers, or of the codes of 8-bit floats, that gives float32.
 bool is_quantised_product(const Node& node);

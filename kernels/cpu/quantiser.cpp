@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/numerics/quantised.h"
+
 namespace inferfuse::cpu {
 namespace {
 
@@ -59,7 +61,7 @@ std::optional<QuantiserMatch> match_quantiser(const std::vector<Step>& steps, in
   // A negative factor would make the zeros negative.
   if (!is_ordinary || (factor && (taken_off != zero || *factor <= 0))) return std::nullopt;
 
-  const float lowest = match->idiom == Idiom::quantise_int8 ? -128 : 0;
+  const auto lowest = static_cast<float>(lowest_of(steps[number].type));
   Quantiser quantiser{.low = (lowest - zero) * step,
                       .high = (lowest + 255 - zero) * step,
                       .in_place_of_nan = -zero * step,

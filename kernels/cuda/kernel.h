@@ -100,7 +100,7 @@ struct Kernel {
   /// How much of its problem's workspace it uses.
   Size workspace_bytes = 0;
   /// Set if its family has a better kernel for when these rows are few. See shares_first_bucket().
-  std::optional<Size> rows;
+  std::optional<Size> deciding_rows;
   /// Set, in place of a source, for work that cuDNN or cuBLASLt does on `pointers`.
   std::shared_ptr<const LibraryCall> library;
 

@@ -17,8 +17,6 @@ using Links = std::vector<Rescaling::Link>;
 /// In the order in which a quantised model's formulas have them.
 constexpr std::array rescaling_primitives{Primitive::sub, Primitive::mul, Primitive::add, Primitive::div};
 
-double lowest_of(DataType type) { return type == int8 ? -128 : 0; }
-
 /// What a node, or the nodes of one quantisation, do to `input`. A conversion that loses nothing has no links.
 struct Rescaled {
   Value input;
@@ -75,10 +73,11 @@ std::int64_t most_roundings(std::span<const Rescaling> parts) {
 Links with_roundings(const Rescaling& part, std::int64_t count, std::int64_t axis) {
   Links links = part.links;
   const auto first = std::ranges::find(links, Primitive::round, &Rescaling::Link::primitive);
-  const Rescaling::Link again = first != links.end()
-                                    ? *first
-                                    : Rescaling::Link{Primitive::round, std::vector(part.result.sizes()[axis].pin(),
-                                                                                    lowest_of(part.source.element()))};
+  const Rescaling::Link again =
+      first != links.end()
+          ? *first
+          : Rescaling::Link{Primitive::round, std::vector(part.result.sizes()[axis].pin(),
+                                                          static_cast<double>(lowest_of(part.source.element())))};
   links.insert(first != links.end() ? first : links.begin(), count - part.roundings(), again);
   return links;
 }

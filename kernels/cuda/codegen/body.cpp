@@ -107,6 +107,13 @@ Epilogue Epilogue::of_copy(const Problem& problem, Anchored first, const Node& c
   return epilogue;
 }
 
+const Operand* Epilogue::constant_at(const Step& step) const {
+  const int number = step.arguments[0];
+  if (step.primitive != Primitive::operand || number == result) return nullptr;
+  const int place = result >= 0 && number > result ? number - 1 : number;
+  return place < std::ssize(operands) && operands[place].constant() != nullptr ? &operands[place] : nullptr;
+}
+
 double Epilogue::instructions() const {
   double total = 1;
   for (const Step& step : expression.steps()) {

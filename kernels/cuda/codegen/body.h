@@ -1,6 +1,7 @@
 // Reading the body of a launch: which operators it has, and what its epilogue is.
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "graph/expressions/expression.h"
@@ -85,6 +86,9 @@ struct Epilogue {
   /// That of a body's second output, for which `copy` quantises the results of `first` once more.
   static Epilogue of_copy(const Problem& problem, Anchored first, const Node& copy);
 
+  /// The operand that a step reads, if that is a constant; otherwise null.
+  const Operand* constant_at(const Step& step) const;
+  Operand* constant_at(const Step& step) { return const_cast<Operand*>(std::as_const(*this).constant_at(step)); }
   /// Roughly what one result costs.
   double instructions() const;
 };

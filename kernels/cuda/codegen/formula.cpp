@@ -102,11 +102,11 @@ std::string formula_struct(std::string_view name, const Epilogue& epilogue, cons
   }
   const std::vector<Step>& steps = epilogue.expression.steps();
   const std::vector<Slack> slack = slack_of_steps(epilogue, target);
-  const auto last_quantiser = requantises(epilogue, target) ? match_quantiser(steps.back(), steps) : std::nullopt;
+  const auto last_quantiser = requantises(epilogue, target) ? match_quantiser(steps.back(), epilogue) : std::nullopt;
   std::string lines;
   for (int i = 0; i < std::ssize(steps) - (last_quantiser ? 1 : 0); ++i) {
     std::optional<std::string> shortcut = slack[i] == Slack::short_float ? coarse_idiom_code(steps, i) : std::nullopt;
-    if (!shortcut && requantises(epilogue, target)) shortcut = requantising_code(steps[i], steps);
+    if (!shortcut && requantises(epilogue, target)) shortcut = requantising_code(steps[i], epilogue);
     lines += fmt::format("      const Wide<{}> t{} = {};\n", device_type(steps[i].type), i,
                          shortcut.value_or(step_code(steps[i], steps, slack[i])));
   }

@@ -5,13 +5,12 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/numerics/quantised.h"
 #include "graph/tensors/element.h"
 #include "kernels/cuda/codegen/writer.h"
 
 namespace inferfuse::cuda {
 namespace {
-
-int lowest_of(DataType type) { return type == DataType::int8 ? -128 : 0; }
 
 bool is_zero_point(double number) { return number == std::round(number) && std::abs(number) <= 255; }
 
@@ -42,22 +41,35 @@ std::optional<Widening> match_widening(const Step& step, const std::vector<Step>
   return Widening{bytes, static_cast<int>(offset.value_or(0))};
 }
 
-/// The short way to `round(x) + y` or `round(x) - y`. It errs only for an `x` beyond 2^22, so a bound must follow.
-std::optional<std::string> shifted_steps_code(const Step& step, const std::vector<Step>& steps) {
+/// Whether the step is a literal or a short constant, and none of its numbers is larger than a zero point can be.
+bool has_zero_points(const Step& step, const Epilogue& epilogue) {
+  constexpr std::int64_t most_columns = 1 << 18;
+  if (step.primitive == Primitive::literal) return is_zero_point(step.number());
+  const Operand* operand = epilogue.constant_at(step);
+  return operand != nullptr && element_count(operand->constant()->type().shape) <= most_columns &&
+         std::ranges::all_of(to_doubles(operand->constant()->value()), is_zero_point);
+}
+
+/// The short way to `round(x) + zero` or `round(x) - zero`. It errs only for an `x` beyond 2^22, so a bound must
+/// follow.
+std::optional<std::string> shifted_steps_code(const Step& step, const Epilogue& epilogue) {
+  const std::vector<Step>& steps = epilogue.expression.steps();
   if ((step.primitive != Primitive::add && step.primitive != Primitive::sub) || step.type != DataType::float32)
     return std::nullopt;
   const Step& rounding = steps[step.arguments[0]];
-  if (rounding.primitive != Primitive::round) return std::nullopt;
+  if (rounding.primitive != Primitive::round || !has_zero_points(steps[step.arguments[1]], epilogue))
+    return std::nullopt;
   return fmt::format("primitive::coarse::whole_steps(t{}, 1) {} t{}", rounding.arguments[0],
                      step.primitive == Primitive::add ? '+' : '-', step.arguments[1]);
 }
 
 /// The same for that between 0 and 255, as in a quantiser whose bounds vary with the column.
-std::optional<std::string> bounded_steps_code(const Step& step, const std::vector<Step>& steps) {
+std::optional<std::string> bounded_steps_code(const Step& step, const Epilogue& epilogue) {
+  const std::vector<Step>& steps = epilogue.expression.steps();
   if (number_of(step, Primitive::min, steps) != 255) return std::nullopt;
   const Step& raised = steps[step.arguments[0]];
   if (number_of(raised, Primitive::max, steps) != 0) return std::nullopt;
-  const std::optional<std::string> shifted = shifted_steps_code(steps[raised.arguments[0]], steps);
+  const std::optional<std::string> shifted = shifted_steps_code(steps[raised.arguments[0]], epilogue);
   return shifted ? std::optional(fmt::format("primitive::min(primitive::max({}, 0.0f), 255.0f)", *shifted))
                  : std::nullopt;
 }
@@ -103,7 +115,8 @@ std::string Quantiser::unrounded() const {
   return code;
 }
 
-std::optional<Quantiser> match_quantiser(const Step& step, const std::vector<Step>& steps) {
+std::optional<Quantiser> match_quantiser(const Step& step, const Epilogue& epilogue) {
+  const std::vector<Step>& steps = epilogue.expression.steps();
   if (step.primitive != Primitive::cast || !is_8_bit(step.type)) return std::nullopt;
   int at = step.arguments[0];
   const auto go_back = [&] { at = steps[at].arguments[0]; };
@@ -117,25 +130,26 @@ std::optional<Quantiser> match_quantiser(const Step& step, const std::vector<Ste
   go_back();
   while (fold_scale(quantiser, steps[at], steps) || fold_bound(quantiser, steps[at], steps)) go_back();
 
-  quantiser.source = shifted_steps_code(steps[at], steps).value_or(fmt::format("t{}", at));
+  quantiser.source = shifted_steps_code(steps[at], epilogue).value_or(fmt::format("t{}", at));
   const std::optional<Widening> widening = match_widening(steps[at], steps);
-  const std::optional<Quantiser> earlier = widening ? match_quantiser(widening->bytes, steps) : std::nullopt;
+  const std::optional<Quantiser> earlier = widening ? match_quantiser(widening->bytes, epilogue) : std::nullopt;
   if (widening && earlier && earlier->zero == widening->offset && narrow(quantiser, earlier->low, earlier->high))
     quantiser.source = fmt::format("primitive::coarse::whole_steps({}, {:#})", earlier->source, earlier->factor);
   return quantiser;
 }
 
-std::optional<std::string> requantising_code(const Step& step, const std::vector<Step>& steps) {
-  if (const auto quantiser = match_quantiser(step, steps))
+std::optional<std::string> requantising_code(const Step& step, const Epilogue& epilogue) {
+  const std::vector<Step>& steps = epilogue.expression.steps();
+  if (const auto quantiser = match_quantiser(step, epilogue))
     return fmt::format("round_to_bytes<{}>(splat<1>({}))[0]", device_type(step.type), quantiser->unrounded());
-  if (std::optional<std::string> bounded = bounded_steps_code(step, steps)) return bounded;
+  if (std::optional<std::string> bounded = bounded_steps_code(step, epilogue)) return bounded;
   const std::optional<Widening> widening = match_widening(step, steps);
   if (!widening) return std::nullopt;
-  if (const auto quantiser = match_quantiser(widening->bytes, steps)) {
+  if (const auto quantiser = match_quantiser(widening->bytes, epilogue)) {
     return fmt::format("primitive::coarse::bounded_steps({}, {:#}, {}, {}, {})", quantiser->source, quantiser->factor,
                        quantiser->low, quantiser->high, quantiser->zero - widening->offset);
   }
-  if (widening->bytes.primitive != Primitive::operand || !match_quantiser(steps.back(), steps)) return std::nullopt;
+  if (widening->bytes.primitive != Primitive::operand || !match_quantiser(steps.back(), epilogue)) return std::nullopt;
   return fmt::format("x{}.centred({})", widening->bytes.arguments[0], widening->offset);
 }
 

@@ -3,9 +3,8 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
-#include "graph/expressions/expression.h"
+#include "kernels/cuda/codegen/body.h"
 
 namespace inferfuse::cuda {
 
@@ -24,9 +23,9 @@ struct Quantiser {
   std::string unrounded() const;
 };
 
-std::optional<Quantiser> match_quantiser(const Step& step, const std::vector<Step>& steps);
+std::optional<Quantiser> match_quantiser(const Step& step, const Epilogue& epilogue);
 
 /// The short way to a step that quantises, or that takes 8 bits to float32 and subtracts a zero point.
-std::optional<std::string> requantising_code(const Step& step, const std::vector<Step>& steps);
+std::optional<std::string> requantising_code(const Step& step, const Epilogue& epilogue);
 
 }  // namespace inferfuse::cuda

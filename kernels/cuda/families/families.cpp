@@ -29,9 +29,9 @@ Choice choose_family(const Graph& body, const Target& target) {
   Choice choice{nullptr, size_objection(body)};
   if (!choice.reasons.empty()) return choice;
   const bool is_quantised = std::ranges::any_of(body.nodes(), is_quantised_product);
-  // Any other family would take the codes of 8-bit floats for integers, or overlook a zero point.
+  // Any other family would take the codes of 8-bit floats for integers.
   const bool has_float8 = std::ranges::any_of(body.nodes(), multiplies_float8);
-  const bool is_centred = std::ranges::any_of(body.nodes(), has_zero_point);
+  const bool needs_zero_point = std::ranges::any_of(body.nodes(), has_zero_point);
   for (const Family* family :
        {&few_queries::family, &attention::family,    &mma_attention::family, &chain::family,
         &depthwise::family,   &gate::family,         &sliding_stem::family,  &stem::family,
@@ -44,7 +44,7 @@ Choice choose_family(const Graph& body, const Target& target) {
         &sort::family,        &suppress::family,     &arg_extreme::family,   &cumulative::family,
         &compaction::family,  &key_spans::family,    &deform::family}) {
     if ((is_quantised && !family->takes_quantised) || (has_float8 && family != &tensor_core::family)) continue;
-    if (is_centred && family != &tensor_core::family && family != &halo::family) continue;
+    if (needs_zero_point && !family->takes_zero_point) continue;
     if (choice.family != nullptr) {
       if (!target.is_tuned) break;
       if (family->competes != nullptr && family->decline(body, target).empty() && family->competes(body, target))

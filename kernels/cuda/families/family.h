@@ -64,6 +64,8 @@ struct Family {
   bool (*competes)(const Graph& body, const Target& target) = nullptr;
   /// Whether a later family should take a body that this one has kernels for too. It then competes. May be null.
   bool (*defers)(const Graph& body, const Target& target) = nullptr;
+  /// Whether to offer it quantised products that take their input's zero point.
+  bool takes_zero_point = false;
 };
 
 struct Choice {

@@ -49,8 +49,9 @@ class CudaBackend final : public GpuBackend {
       return;
     }
     choose_for(program, tuning);
+    if (program.target.is_tuned) return;
     for (const std::optional<LoadedKernel>& loaded : program.kernels) {
-      if (loaded && !program.target.is_tuned) keep_code(*loaded);
+      if (loaded) keep_code(*loaded);
     }
   }
 

@@ -101,7 +101,7 @@ ProgramPtr GpuBackend::resize(const ProgramPtr& program, const SizeValues& sizes
   sized->repairable = repairable;
   sized->alternative = sized->program->for_few_rows;
   const auto are_few = [&](const Size& rows) { return sizes(rows) <= few_rows_limit; };
-  if (sized->alternative && std::ranges::all_of(sized->program->rows, are_few))
+  if (sized->alternative && std::ranges::all_of(sized->program->deciding_rows, are_few))
     std::swap(sized->program, sized->alternative);
   return sized;
 }

@@ -67,10 +67,10 @@ void CudaProgram::add_version_for_few_rows(const std::function<std::vector<Loade
   std::vector<std::size_t> tasks;
   std::vector<Kernel> others;
   for (std::size_t task = 0; task < kernels.size(); ++task) {
-    if (!kernels[task] || !kernels[task]->kernel.rows) continue;
+    if (!kernels[task] || !kernels[task]->kernel.deciding_rows) continue;
     Kernel other = std::move(schedule.tasks[task].candidates(narrower).front());
     if (other.source == kernels[task]->kernel.source || !other.workspace_bytes.is(0)) continue;
-    rows.push_back(*kernels[task]->kernel.rows);
+    deciding_rows.push_back(*kernels[task]->kernel.deciding_rows);
     tasks.push_back(task);
     others.push_back(std::move(other));
   }

@@ -19,10 +19,10 @@ struct CudaProgram final : Program {
   ChosenKernels kernels;
   /// An earlier plan for the same work, which has no kernels.
   std::shared_ptr<const CudaProgram> predecessor;
-  /// The same program with other kernels for some products, which serve while none of `rows` is above
-  /// `few_rows_limit`. It may be null.
+  /// The same program with other kernels for some products. It may be null.
   std::shared_ptr<const CudaProgram> for_few_rows;
-  Sizes rows;
+  /// The rows of those products. That program serves while none is above `few_rows_limit`.
+  Sizes deciding_rows;
 
   /// Optimises and schedules the graph, which needs no GPU. The kernels are left to choose.
   CudaProgram(std::unique_ptr<Graph> lowered, const Target& planned_for, RewriteOptions rewrites);

@@ -182,6 +182,13 @@ std::vector<KernelCase> quantised_cases() {
          return Values{inner(codes(quantised_conv(t, x, 48, square(1)) + x, 2, int8, -9))[0],
                        inner(codes(t.biased(one_scale), 4, uint8, 100))[0]};
        }},
+      {"rounding_of_large_numbers_that_cancel", "tensor_core", fp32,
+       [](T& t) {
+         const Value y = quantised_conv(t, bytes(t, {1, 32, 9, 7}, int8, 0), 32, square(1));
+         const Value large = t.weights({32, 1, 1}) + 5e6;
+         const Value difference = pointwise(Primitive::round, {y + 5e6}) - large;
+         return inner(min(max(difference, 0), 255));
+       }},
       {"quantised_inner_product", "tensor_core", fp16,
        [](T& t) {
          const Value x = quantised(t.input({2, 35, 300}) * 50, 1, uint8, 128);

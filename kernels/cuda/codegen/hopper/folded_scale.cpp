@@ -20,14 +20,6 @@ std::int64_t uses_of(const std::vector<Step>& steps, int number) {
   return uses;
 }
 
-/// Null unless the step is an operand that is a constant.
-Operand* constant_operand(Epilogue& epilogue, const Step& step) {
-  const int position = step.arguments[0];
-  if (step.primitive != Primitive::operand || position == epilogue.result) return nullptr;
-  Operand& operand = epilogue.operands.at(position > epilogue.result ? position - 1 : position);
-  return operand.constant() != nullptr ? &operand : nullptr;
-}
-
 /// The steps `a`, `b` and `c` of `(result - a) * b + c`, if nothing else uses any step on the way.
 std::optional<std::array<int, 3>> match_centred_sums(const Epilogue& epilogue) {
   const std::vector<Step>& steps = epilogue.expression.steps();
@@ -116,11 +108,11 @@ class ScaleFolder {
   }
 
   bool is_constant(int number) {
-    return steps_[number].primitive == Primitive::literal || constant_operand(folded_, steps_[number]) != nullptr;
+    return steps_[number].primitive == Primitive::literal || folded_.constant_at(steps_[number]) != nullptr;
   }
 
   bool divide_operand(int number) {
-    Operand* operand = constant_operand(folded_, steps_[number]);
+    Operand* operand = folded_.constant_at(steps_[number]);
     if (operand == nullptr || operand->layout.element != DataType::float32) return false;
     Graph scratch;
     operand->memory = *(scratch.add_constant(*operand->constant()) / scale_).constant();
@@ -163,9 +155,9 @@ Epilogue with_folded_zero_point(const Epilogue& epilogue) {
   Epilogue folded = epilogue;
   const auto [a, b, c] = *match;
   const std::vector<Step>& steps = epilogue.expression.steps();
-  Operand* bias = constant_operand(folded, steps[c]);
+  Operand* bias = folded.constant_at(steps[c]);
   const auto lies_like_bias = [&](int step) {
-    const Operand* operand = constant_operand(folded, steps[step]);
+    const Operand* operand = folded.constant_at(steps[step]);
     return operand != nullptr &&
            element_count(operand->constant()->type().shape) == element_count(bias->constant()->type().shape) &&
            coalesced(operand->layout) == coalesced(bias->layout);
@@ -176,7 +168,7 @@ Epilogue with_folded_zero_point(const Epilogue& epilogue) {
     return epilogue;
   Graph scratch;
   const auto wide = [&](int step) {
-    const Value numbers = scratch.add_constant(*constant_operand(folded, steps[step])->constant());
+    const Value numbers = scratch.add_constant(*folded.constant_at(steps[step])->constant());
     return cast(reshape(numbers, bias->constant()->type().shape), DataType::float64);
   };
   bias->memory =

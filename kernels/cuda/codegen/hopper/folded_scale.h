@@ -8,8 +8,8 @@ namespace inferfuse::cuda {
 /// 0)), with the scale in the constants. Any other epilogue is returned as it is.
 Epilogue with_folded_scale(const Epilogue& epilogue);
 
-/// Before a quantiser, (x - a) * b + c becomes x * b + c'. That rounds away as much of x as a is large, so it suits
-/// only a precision of 16 bits. Any other epilogue is returned as it is.
+/// In an epilogue that rounds, (x - a) * b + c becomes x * b + c'. That rounds away as much of x as a is large, so it
+/// suits only a precision of 16 bits. Any other epilogue is returned as it is.
 Epilogue with_folded_zero_point(const Epilogue& epilogue);
 
 }  // namespace inferfuse::cuda

@@ -313,6 +313,7 @@ const Family family{.name = "halo",
                     .wish = wish,
                     .candidates = candidates,
                     .takes_quantised = true,
-                    .defers = defers};
+                    .defers = defers,
+                    .takes_zero_point = true};
 
 }  // namespace inferfuse::cuda::halo

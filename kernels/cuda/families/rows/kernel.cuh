@@ -7,11 +7,14 @@
 
 namespace inferfuse {
 
-/// Turns what is stored into the numbers of the rows. Only 8-bit integers need a formula for that.
+template <class P>
+constexpr bool dequantises_on_load = requires { typename P::OnLoad; };
+
+/// Turns what is stored into the numbers of the rows.
 template <class P>
 __forceinline__ auto on_load(const auto& stored) {
   const auto wide = convert<Wide<typename P::Input::Stored>>(stored);
-  if constexpr (requires { typename P::OnLoad; }) {
+  if constexpr (dequantises_on_load<P>) {
     return P::OnLoad::apply(wide);
   } else {
     return wide;
@@ -22,7 +25,7 @@ __forceinline__ auto on_load(const auto& stored) {
 template <class P>
 class RowPart {
  public:
-  using T = If<sizeof(typename P::Input::Stored) == 1, float, Wide<typename P::Input::Stored>>;
+  using T = If<dequantises_on_load<P>, float, Wide<typename P::Input::Stored>>;
   using Values = Vector<T, P::vector>;
   static constexpr int pieces = P::pieces;
   static constexpr bool held = pieces * P::vector <= 64;

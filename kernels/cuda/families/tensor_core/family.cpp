@@ -148,13 +148,19 @@ std::vector<Kernel> candidates(const Problem& given, const Target& target) {
                                                     .shared_bytes = tiling.shared_bytes,
                                                     .cluster_blocks = tiling.cluster_blocks(),
                                                     .release = Release::after_wait}));
-    if (is_matmul && shares_first_bucket(sizes_of(axes.matrix.rows), target)) kernels.back().rows = rows;
+    if (is_matmul && shares_first_bucket(sizes_of(axes.matrix.rows), target)) kernels.back().deciding_rows = rows;
   }
   return kernels;
 }
 
 }  // namespace
 
-const Family family{"tensor_core", decline, wish, candidates, true, competes};
+const Family family{.name = "tensor_core",
+                    .decline = decline,
+                    .wish = wish,
+                    .candidates = candidates,
+                    .takes_quantised = true,
+                    .competes = competes,
+                    .takes_zero_point = true};
 
 }  // namespace inferfuse::cuda::tensor_core
