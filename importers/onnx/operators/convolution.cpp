@@ -47,7 +47,7 @@ Value lower_conv(Call& call) { return add_channel_bias(call, convolve(call, call
 
 Value convolve(const Call& call, Value x, Value weights) {
   const Shape kernel = read_kernel(call, weights);
-  const std::optional<Value> padded = pad_outside_window(call, kernel, x, 0);
+  const std::optional<Value> padded = pad_outside_window(call, kernel, x, 0.0);
   const Window window = padded ? read_explicit_window(call, kernel) : read_window(call, kernel, x.sizes());
   return apply(Conv(window, call.integer("group", 1)), {padded.value_or(x), weights});
 }

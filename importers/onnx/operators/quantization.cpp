@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "graph/operators/conv.h"
 #include "importers/onnx/formulas.h"
 #include "importers/onnx/operator_table.h"
 #include "importers/onnx/operators/convolution.h"
 #include "importers/onnx/operators/narrow.h"
 #include "importers/onnx/operators/weight_only.h"
+#include "importers/onnx/operators/window.h"
 
 namespace inferfuse::importer {
 namespace {
@@ -98,7 +100,17 @@ Value integer_conv(const Call& call, Value x, std::optional<Value> x_zero, Value
   const auto centred = [](Value values, std::optional<Value> zero, std::int64_t axis) {
     return zero ? widen(values) - widen(per_axis(*zero, values, axis)) : widen(values);
   };
-  return cast(convolve(call, centred(x, x_zero, 1), centred(weights, weight_zero, 0)), DataType::int32);
+  const Value filters = centred(weights, weight_zero, 0);
+  // A copy that pads must hold the integers, or no rule would find them.
+  if (!x_zero || element_count(x_zero->sizes()) == 1) {
+    const Shape kernel = read_kernel(call, weights);
+    const Term filler = x_zero ? Term(cast(reshape(*x_zero, {}), x.element())) : Term(0.0);
+    if (const std::optional<Value> padded = pad_outside_window(call, kernel, x, filler)) {
+      const Conv conv(read_explicit_window(call, kernel), call.integer("group", 1));
+      return cast(apply(conv, {centred(*padded, x_zero, 1), filters}), DataType::int32);
+    }
+  }
+  return cast(convolve(call, centred(x, x_zero, 1), filters), DataType::int32);
 }
 
 Value lower_conv_integer(Call& call) {

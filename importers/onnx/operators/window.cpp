@@ -71,7 +71,7 @@ Window read_window(const Call& call, const Shape& kernel, const Sizes& input) {
   return window;
 }
 
-std::optional<Value> pad_outside_window(const Call& call, const Shape& kernel, Value x, double filler) {
+std::optional<Value> pad_outside_window(const Call& call, const Shape& kernel, Value x, const Term& filler) {
   const std::string mode = read_auto_pad(call);
   if (!mode.starts_with("SAME") || x.rank() != std::ssize(kernel) + 2) return std::nullopt;
   const Window window = read_explicit_window(call, kernel);
@@ -93,7 +93,8 @@ std::optional<Value> pad_outside_window(const Call& call, const Shape& kernel, V
   if (remainders.is_constant() || (std::ranges::none_of(x.graph().nodes(), is_free_pad) && remainders == 0) ||
       element_count(x.sizes()) == 0)
     return std::nullopt;
-  return apply(Pad(before, after), {x, scalar_like(x, filler)});
+  const Value* given = std::get_if<Value>(&filler);
+  return apply(Pad(before, after), {x, given != nullptr ? *given : scalar_like(x, std::get<double>(filler))});
 }
 
 Shape read_kernel(const Call& call, Value weights) {

@@ -16,7 +16,7 @@ Window read_explicit_window(const Call& call, const Shape& kernel);
 Window read_window(const Call& call, const Shape& kernel, const Sizes& input);
 /// Where SAME pads free sizes by their remainders, this gives `x` with that padding, for read_explicit_window()'s
 /// window. It costs a copy, but one plan serves all remainders. Absent where read_window() needs no plan for each.
-std::optional<Value> pad_outside_window(const Call& call, const Shape& kernel, Value x, double filler);
+std::optional<Value> pad_outside_window(const Call& call, const Shape& kernel, Value x, const Term& filler);
 
 /// The spatial sizes of the weights, which `kernel_shape` may only repeat.
 Shape read_kernel(const Call& call, Value weights);

@@ -125,6 +125,13 @@ TEST_F(IntegerModels, ConvIntegerInGroupsIsExactToo) {
   EXPECT_THAT(products(), ElementsAre(uint8, uint8));
 }
 
+TEST_F(IntegerModels, AStridedConvolutionOfFreeSizesPadsItsIntegersForSame) {
+  has_free_sizes = true;
+  const Names operands{feed(bytes(uint8, {2, 16, 9, 7})), initializer(bytes(int8, {8, 16, 3, 3})), number(77, uint8)};
+  output(node("ConvInteger", operands, {{"auto_pad", "SAME_UPPER"}, {"strides", Shape{2, 2}}}), int32);
+  EXPECT_THAT(products(), ElementsAre(uint8));
+}
+
 TEST_F(IntegerModels, AResidualBlockKeepsEightBitsBetweenItsLayers) {
   const auto rectified = [&] { return quantised("", 1, -128, int8); };
   const Names x = conv(quantised(feed(bytes(int8, {2, 32, 9, 9})), 1, 5, int8), {32, 32, 1, 1}, rectified());
