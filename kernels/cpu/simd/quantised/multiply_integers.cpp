@@ -89,20 +89,20 @@ void add_column_terms(std::int8_t* panel, std::int64_t width, std::int64_t depth
   }
 }
 
-[[gnu::flatten]] void multiply_integers(const IntegerProduct& shared) {
+[[gnu::flatten]] void multiply_integers(const IntegerProduct& product) {
   // No store to the scratch can change a copy, so it stays in registers.
-  const IntegerProduct product = shared;
+  const IntegerProduct copy = product;
   // The rows are shared out evenly, because a last tile of one or two would wait on its own sums.
-  const std::int64_t tiles = (product.rows + InnerProduct::max_rows - 1) / InnerProduct::max_rows;
-  const std::int64_t least_height = product.rows / tiles;
+  const std::int64_t tiles = (copy.rows + InnerProduct::max_rows - 1) / InnerProduct::max_rows;
+  const std::int64_t least_height = copy.rows / tiles;
   for (std::int64_t tile = 0, top = 0; tile < tiles; ++tile) {
-    const std::int64_t height = least_height + (tile < product.rows - tiles * least_height ? 1 : 0);
+    const std::int64_t height = least_height + (tile < copy.rows - tiles * least_height ? 1 : 0);
     std::array<LeftRow, InnerProduct::max_rows> rows;
     for (std::int64_t row = 0; row < height; ++row) {
-      rows[row] = InnerProduct::prepare(product, product.left + product.row_offsets[top + row],
-                                        product.scratch + row * product.scratch_stride);
+      rows[row] = InnerProduct::prepare(copy, copy.left + copy.row_offsets[top + row],
+                                        copy.scratch + row * copy.scratch_stride);
     }
-    multiply_integer_rows(shared, height, rows.data(), product.sums.data + top * product.sums.stride);
+    multiply_integer_rows(product, height, rows.data(), copy.sums.data + top * copy.sums.stride);
     top += height;
   }
 }
