@@ -127,9 +127,13 @@ bool is_mask(const Sizes& sizes) {
 }
 
 /// Where many queries see all keys, plain products are a little faster. For a free number of queries they take more
-/// than that to set up for each new shape.
-bool beats_products(const Size& queries, Value values, const std::optional<Value>& bias) {
-  return queries.is(1) || !queries.is_constant() || is_cache(values) || (bias && is_mask(bias->sizes()));
+/// than that to set up for each new shape. They also store all scores, which outweighs it once those leave the cache;
+/// the wider the heads, the later.
+bool beats_products(const Size& queries, Value values, const Scores& scores) {
+  constexpr std::int64_t max_scores_per_feature = 1 << 16;
+  return queries.is(1) || !queries.is_constant() || is_cache(values) ||
+         (scores.bias && is_mask(scores.bias->sizes())) ||
+         element_count(scores.product.sizes()) >= max_scores_per_feature * values.sizes().back();
 }
 
 Patch recognise(const Site& site, bool needs_repeats) {
@@ -158,7 +162,7 @@ Patch recognise(const Site& site, bool needs_repeats) {
   if (shared_keys != keys && shared_keys.sizes()[1] == shared_values.sizes()[1]) {
     keys = shared_keys;
     values = shared_values;
-  } else if (needs_repeats || !beats_products(queries.sizes()[2], values, scores->bias)) {
+  } else if (needs_repeats || !beats_products(queries.sizes()[2], values, *scores)) {
     return {};
   }
   const Attention::Operands operands{queries, keys, values,

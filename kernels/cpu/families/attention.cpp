@@ -17,6 +17,8 @@ namespace inferfuse::cpu {
 namespace {
 
 const Axes in_order{0, 1, 2, 3};
+/// Where keys and values are gathered, each share starts by doing so.
+constexpr std::int64_t min_blocks_of_share = 8;
 
 template <class Number>
 std::vector<Number> multiples(std::int64_t count, std::int64_t step) {
@@ -62,8 +64,6 @@ class AttentionKernel final : public Kernel {
         group_(shape_[1] / keys_.layout.shape[1]),
         key_features_(multiples<std::int32_t>(keys_.layout.shape[3], 1)),
         value_features_(multiples<std::int64_t>(shape_[3], 1)),
-        key_rows_(multiples<std::int64_t>(std::min(key_count_, AttentionBlock::chunk), keys_.layout.strides[2])),
-        value_rows_(multiples<std::int32_t>(std::ssize(key_rows_), values_.layout.strides[2])),
         team_(request.target.threads,
               attention_.operations(request.anchor->input_types()) / static_cast<double>(2 * routines_.lanes)) {
     if (operands.bias) {
@@ -86,6 +86,18 @@ class AttentionKernel final : public Kernel {
     const std::int64_t rows = shape_[2] * group_;
     block_rows_ = std::min(AttentionBlock::max_queries, ceil_div(rows, ceil_div(team_.size(), shared_heads)));
     blocks_ = ceil_div(rows, block_rows_);
+    // Rows that lie a whole projection apart share a few sets of the cache, which costs each block a tenth of its time.
+    const std::int64_t blocks_of_thread = shared_heads * blocks_ / team_.size();
+    const bool rereads = std::min(blocks_, blocks_of_thread) > 2;
+    const auto is_spread = [](const Operand& heads) { return heads.layout.strides[2] > heads.layout.shape[3]; };
+    gathers_ = rereads && (is_spread(keys_) || is_spread(values_)) && (range_.empty() || key_count_ <= shape_[2]);
+    if (gathers_) {
+      gathered_ = Scratch(request, team_, key_count_ * (keys_.layout.shape[3] + shape_[3]));
+      team_.limit_pieces(blocks_of_thread / min_blocks_of_share);
+    }
+    const std::int64_t chunk = std::min(key_count_, AttentionBlock::chunk);
+    key_rows_ = multiples<std::int64_t>(chunk, gathers_ ? keys_.layout.shape[3] : keys_.layout.strides[2]);
+    value_rows_ = multiples<std::int32_t>(chunk, gathers_ ? shape_[3] : values_.layout.strides[2]);
     scratch_ =
         Scratch(request, team_,
                 std::max(AttentionBlock::max_queries * (keys_.layout.shape[3] + shape_[3] + AttentionBlock::chunk),
@@ -96,40 +108,57 @@ class AttentionKernel final : public Kernel {
 
   void run(Memory memory, Crew& crew) const override {
     team_.split(crew, shape_[0] * keys_.layout.shape[1] * blocks_, [&](Share share) {
-      float key_bound = infinity;
+      Head head;
       for (std::int64_t task = share.begin; task < share.end; ++task) {
-        float* const scratch = scratch_.of(memory, share);
-        if (bounds_keys() && (task == share.begin || task % blocks_ == 0))
-          key_bound = bound_keys(memory, task, scratch);
-        run_block(memory, task, key_bound, scratch);
+        if (task == share.begin || task % blocks_ == 0) head = prepare_head(memory, share, task / blocks_);
+        run_block(memory, task, head, scratch_.of(memory, share));
       }
     });
     if (narrowing_) narrowing_->run(memory, crew);
   }
 
  private:
-  /// Whether so many queries share the keys that a pass over those, for bound_keys(), costs little.
-  bool bounds_keys() const { return bias_ && range_.empty() && blocks_ > 2; }
+  /// What the blocks of one head of keys share.
+  struct Head {
+    Source keys{};
+    Source values{};
+    /// The largest magnitude among the keys. It is infinite if unknown, or if any key or value is not finite.
+    float key_bound = infinity;
+  };
 
-  /// The keys or the values that a task works on.
-  Source rows_of(Memory memory, const Operand& heads, std::int64_t task) const {
-    const std::int64_t head = task / blocks_;
+  Head prepare_head(Memory memory, const Share& share, std::int64_t number) const {
+    const std::int64_t key_width = keys_.layout.shape[3];
+    Head head{rows_of(memory, keys_, number), rows_of(memory, values_, number)};
+    if (gathers_) {
+      float* const place = gathered_.of(memory, share);
+      head = {gather(head.keys, key_width, place), gather(head.values, shape_[3], place + key_count_ * key_width)};
+    }
+    // A pass over the keys costs little only if many queries share them.
+    float* const scratch = scratch_.of(memory, share);
+    if (bias_ && range_.empty() && blocks_ > 2 && bound(head.values, shape_[3], scratch) < infinity)
+      head.key_bound = bound(head.keys, key_width, scratch);
+    return head;
+  }
+
+  Source rows_of(Memory memory, const Operand& heads, std::int64_t head) const {
     return {heads.floats(memory) + row_offset(heads, head / keys_.layout.shape[1], head % keys_.layout.shape[1], 0),
             heads.layout.strides[2]};
   }
 
-  /// The largest magnitude among a task's keys. It is infinite if any key or value is not finite.
-  float bound_keys(Memory memory, std::int64_t task, float* scratch) const {
-    const auto bound = [&](const Operand& heads) {
-      const std::int64_t width = heads.layout.shape[3];
-      routines_.reduce_columns(Reduce::Kind::min, rows_of(memory, heads, task), {key_count_, width}, scratch);
-      routines_.reduce_columns(Reduce::Kind::max, rows_of(memory, heads, task), {key_count_, width}, scratch + width);
-      float largest = 0;
-      for (const float x : std::span(scratch, 2 * width))
-        largest = std::max(largest, std::isnan(x) ? infinity : std::abs(x));
-      return largest;
-    };
-    return bound(values_) < infinity ? bound(keys_) : infinity;
+  Source gather(Source rows, std::int64_t width, float* place) const {
+    for (std::int64_t key = 0; key < key_count_; ++key)
+      std::copy_n(rows.data + key * rows.stride, width, place + key * width);
+    return {place, width};
+  }
+
+  /// The largest magnitude in the rows, with NaN as infinite.
+  float bound(Source rows, std::int64_t width, float* scratch) const {
+    routines_.reduce_columns(Reduce::Kind::min, rows, {key_count_, width}, scratch);
+    routines_.reduce_columns(Reduce::Kind::max, rows, {key_count_, width}, scratch + width);
+    float largest = 0;
+    for (const float x : std::span(scratch, 2 * width))
+      largest = std::max(largest, std::isnan(x) ? infinity : std::abs(x));
+    return largest;
   }
 
   /// Masks often add no more than -1e4 or -1e9. That hides a key too, if no score can make up for it: its weight is 0.
@@ -163,7 +192,7 @@ class AttentionKernel final : public Kernel {
     return query;
   }
 
-  void run_block(Memory memory, std::int64_t task, float key_bound, float* scratch) const {
+  void run_block(Memory memory, std::int64_t task, const Head& head, float* scratch) const {
     const std::int64_t sample = task / blocks_ / keys_.layout.shape[1];
     const std::int64_t shared_head = task / blocks_ % keys_.layout.shape[1];
     // Late queries see the most keys. Blocks alternate between both ends, so that any run of them is a fair share.
@@ -172,11 +201,12 @@ class AttentionKernel final : public Kernel {
     const std::int64_t count = std::min(block_rows_, shape_[2] * group_ - top);
     std::array<Query, AttentionBlock::max_queries> queries;
     for (std::int64_t row = top; row < top + count; ++row)
-      queries.at(row - top) = query_at(memory, sample, shared_head * group_ + row % group_, row / group_, key_bound);
+      queries.at(row - top) =
+          query_at(memory, sample, shared_head * group_ + row % group_, row / group_, head.key_bound);
     routines_.attend({.queries = queries.data(),
                       .count = count,
-                      .keys = rows_of(memory, keys_, task),
-                      .values = rows_of(memory, values_, task),
+                      .keys = head.keys,
+                      .values = head.values,
                       .key_width = keys_.layout.shape[3],
                       .value_width = shape_[3],
                       .scale = static_cast<float>(attention_.scale),
@@ -213,6 +243,9 @@ class AttentionKernel final : public Kernel {
   /// For each head of keys.
   std::int64_t blocks_ = 0;
   Scratch scratch_;
+  /// Whether each thread first copies a head's keys and values to `gathered_`.
+  bool gathers_ = false;
+  Scratch gathered_;
 };
 
 }  // namespace

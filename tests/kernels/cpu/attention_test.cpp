@@ -74,6 +74,24 @@ TEST(CpuAttention, MatchesTheReference) {
   }
 }
 
+TEST(CpuAttention, GathersTheHeadsOfAProjectionForManyQueries) {
+  for (std::uint32_t seed = 0; seed < 8; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    TestGraph t(seed);
+    const std::int64_t queries = t.between(97, 150);
+    const std::int64_t keys = t.between(1, 2) * queries - t.between(0, 96);
+    const auto heads = [&](std::int64_t rows, std::int64_t count, std::int64_t width) {
+      return transpose(t.input({2, rows, count, width}), {0, 2, 1, 3});
+    };
+    Attention::Operands operands{heads(queries, seed < 4 ? 2 : 4, 5), heads(keys, 2, 5), heads(keys, 2, 3)};
+    if (seed % 2 == 1) operands.bias = random_mask(t, {2, 1, 1, keys}, -1e6);
+    if (seed % 4 == 2)
+      operands.range = {random_integers(t, {1, 1, 1, 1}, 0, 0), random_integers(t, {2, 1, queries, 1}, 0, keys)};
+    t.graph.set_outputs({apply(Attention(0.125), operands.list())});
+    expect_right(by_attention, t);
+  }
+}
+
 TEST(CpuAttention, SkipsOnlyTheKeysThatAFiniteMaskHides) {
   for (const double penalty : {-1e6, -1e4, -200.0}) {
     // With the larger scale, scores outweigh the smaller penalties. Their sums are exact in float32.
@@ -135,6 +153,15 @@ TEST(CpuAttention, IsLeftToProductsUnlessAMaskVariesWithTheQuery) {
     expect_right({.family = rows == 1 ? "product" : "attention", .tolerance = 2e-5}, [&](TestGraph& t) {
       const Value scores = apply(MatMul(), {t.input({9, 4}), t.input({4, 7})}) + random_mask(t, {rows, 7}, -1e4);
       return Values{apply(MatMul(), {apply(Softmax({1}), {scores}), t.input({7, 5})})};
+    });
+  }
+}
+
+TEST(CpuAttention, IsLeftToProductsOnlyWhileItsScoresAreFew) {
+  for (const std::int64_t keys : {100, 400}) {
+    expect_right({.family = keys == 100 ? "product" : "attention", .tolerance = 2e-5}, [&](TestGraph& t) {
+      const Value scores = apply(MatMul(), {t.input({400, 2}), t.input({2, keys})});
+      return Values{apply(MatMul(), {apply(Softmax({1}), {scores}), t.input({keys, 2})})};
     });
   }
 }
