@@ -15,11 +15,6 @@
 namespace inferfuse::rules {
 namespace {
 
-/// How many nodes are followed in search of the next part of an attention. A quantiser takes seven.
-constexpr std::size_t max_path_length = 32;
-
-bool is_float_matmul(Value value) { return value.node->as<MatMul>() != nullptr && is_float_product(value); }
-
 bool scales(const Node& node) {
   return match_with_number(node, Primitive::mul) || match_with_number(node, Primitive::div);
 }
@@ -33,13 +28,6 @@ Axes last_two_swapped(std::int64_t rank) {
 Value transposed(Value matrices) { return transpose(matrices, last_two_swapped(matrices.rank())); }
 
 Sizes batch_of(Value matrices) { return {matrices.sizes().begin(), matrices.sizes().end() - 2}; }
-
-Value with_batch(Value matrices, Sizes batch) {
-  batch.insert(batch.end(), matrices.sizes().end() - 2, matrices.sizes().end());
-  return reshape(matrices, batch);
-}
-
-bool maps_each_element(const Node& node) { return node.as<Pointwise>() != nullptr && node.inputs().size() == 1; }
 
 /// Views, and pointwise work without other operands, that lead from `source` to some value.
 struct Path {
@@ -101,6 +89,15 @@ Value before_masks(const Site& site, Value x) {
 }
 
 }  // namespace
+
+bool is_float_matmul(Value value) { return value.node->as<MatMul>() != nullptr && is_float_product(value); }
+
+Value with_batch(Value matrices, Sizes batch) {
+  batch.insert(batch.end(), matrices.sizes().end() - 2, matrices.sizes().end());
+  return reshape(matrices, batch);
+}
+
+bool maps_each_element(const Node& node) { return node.as<Pointwise>() != nullptr && node.inputs().size() == 1; }
 
 bool is_row_softmax(const Node& node) {
   const auto* softmax = node.as<Softmax>();

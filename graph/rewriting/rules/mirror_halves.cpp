@@ -1,4 +1,5 @@
-// The "rotate half" of a rotary embedding takes a negation and two copies as exporters write it.
+// The "rotate half" of a rotary embedding takes a negation and two copies as exporters write it. Its halves are those
+// of a head, as in Llama, or those of each pair of neighbours, as in GPT-J.
 #include "graph/ir/build.h"
 #include "graph/operators/concat.h"
 #include "graph/operators/pointwise.h"
@@ -7,30 +8,46 @@
 #include "graph/tensors/element.h"
 
 namespace inferfuse::rules {
+namespace {
+
+/// What was reshaped to make `x`, or else `x`.
+Value before_reshapes(Value x) {
+  while (x.node->as<Reshape>() != nullptr) x = x.node->input(0);
+  return x;
+}
+
+/// Whether the node takes, from each pair of runs of `length` elements along its last axis, the one numbered `which`.
+bool takes_runs(const Node& node, const Size& length, int which) {
+  const auto* part = node.as<Slice>();
+  if (part == nullptr || part->axis != node.output().rank() - 1 || !part->start.is(which * length) ||
+      !node.input(0).sizes().back().is(2 * part->size))
+    return false;
+  return part->step == 1 ? part->size.is(length) : part->step == 2 && length.is(1);
+}
+
+}  // namespace
 
 Patch mirror_halves(const Site& site) {
   const auto* joined = site.root.as<Concat>();
-  const std::int64_t axis = site.root.output().rank() - 1;
-  if (joined == nullptr || joined->axis != axis || site.root.inputs().size() != 2 ||
-      !is_floating(site.root.output().element()) || !is_unary(*site.root.input(0).node, Primitive::neg) ||
-      !site.can_absorb(site.root.input(0)))
+  const Value result = site.root.output();
+  if (joined == nullptr || joined->axis != result.rank() - 1 || site.root.inputs().size() != 2 ||
+      !is_floating(result.element()))
     return {};
-  const Node& upper = *site.root.input(0).node->input(0).node;
-  const Node& lower = *site.root.input(1).node;
-  if (upper.as<Slice>() == nullptr || lower.as<Slice>() == nullptr || upper.input(0) != lower.input(0)) return {};
-  const Value x = lower.input(0);
-  const Size half = lower.as<Slice>()->size;
-  const auto takes_half = [&](const Slice& part, Size start) {
-    return part.axis == axis && part.step == 1 && part.start.is(start) && part.size.is(half);
-  };
-  if (!x.sizes().back().is(2 * half) || !takes_half(*lower.as<Slice>(), 0) || !takes_half(*upper.as<Slice>(), half))
+  const Value negated = before_reshapes(site.root.input(0));
+  if (!is_unary(*negated.node, Primitive::neg) || !site.can_absorb(negated)) return {};
+  const Node& upper = *before_reshapes(negated.node->input(0)).node;
+  const Node& lower = *before_reshapes(site.root.input(1)).node;
+  const Size half = site.root.input(0).sizes().back();
+  if (!site.root.input(1).sizes().back().is(half) || !takes_runs(lower, half, 0) || !takes_runs(upper, half, 1) ||
+      upper.input(0) != lower.input(0))
     return {};
 
-  Sizes pairs = x.sizes();
+  Sizes pairs = result.sizes();
   pairs.back() = 2;
   pairs.push_back(half);
-  const Value signs = constant(x.graph(), make_tensor(x.element(), {2, 1}, {-1, 1}));
-  return site.replace_with(reshape(slice(reshape(x, pairs), axis, 1, 2, -1) * signs, x.sizes()));
+  const Value signs = constant(result.graph(), make_tensor(result.element(), {2, 1}, {-1, 1}));
+  return site.replace_with(
+      reshape(slice(reshape(lower.input(0), pairs), joined->axis, 1, 2, -1) * signs, result.sizes()));
 }
 
 }  // namespace inferfuse::rules

@@ -11,6 +11,14 @@ Patch merge_reshapes(const Site& site) {
   return site.replace_with(reshape(site.root.input(0), site.root.output().sizes()));
 }
 
+Patch merge_transposes(const Site& site) {
+  const auto* outer = site.root.as<Transpose>();
+  const auto* inner = outer != nullptr ? site.root.input(0).node->as<Transpose>() : nullptr;
+  if (inner == nullptr) return {};
+  return site.replace_with(
+      transpose(site.root.input(0).node->input(0), select_axes(inner->permutation, outer->permutation)));
+}
+
 Patch reshape_before_transpose(const Site& site) {
   if (site.root.as<Reshape>() == nullptr) return {};
   const Node& middle = *site.root.input(0).node;
@@ -22,6 +30,28 @@ Patch reshape_before_transpose(const Site& site) {
   if (!layout) return {};
   const Axes order = layout->order();
   return site.replace_with(transpose(reshape(x, select_axes(layout->shape, order)), invert_permutation(order)));
+}
+
+Patch reshape_after_transpose(const Site& site) {
+  if (site.root.as<Reshape>() == nullptr) return {};
+  const Node& middle = *site.root.input(0).node;
+  const auto* transposition = middle.as<Transpose>();
+  if (transposition == nullptr || middle.input(0).node->as<Reshape>() == nullptr) return {};
+  const Value x = middle.input(0).node->input(0);
+  std::vector<Axes> groups;
+  std::int64_t next = 0;
+  for (const Size& merged : middle.input(0).sizes()) {
+    Axes& group = groups.emplace_back();
+    for (Size covered = 1; !covered.is(merged); covered *= x.sizes()[next++]) {
+      if (next == x.rank()) return {};
+      group.push_back(next);
+    }
+  }
+  if (next != x.rank()) return {};
+  Axes order;
+  for (const std::int64_t axis : transposition->permutation)
+    order.insert(order.end(), groups[axis].begin(), groups[axis].end());
+  return site.replace_with(reshape(transpose(x, order), site.root.output().sizes()));
 }
 
 Patch transpose_before_matmul(const Site& site) {

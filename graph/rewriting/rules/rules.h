@@ -125,10 +125,16 @@ Patch drop_repeats(const Site& site);
 /// slice(f(x))  ->  f(slice(x)), so that f skips what nothing uses. It may be a whole layer, back to its queries.
 Patch slice_before_work(const Site& site);
 
+/// transpose(transpose(x))  ->  transpose(x)
+Patch merge_transposes(const Site& site);
 /// reshape(transpose(reshape(x)))  ->  transpose(reshape(x)), which strides can express more often
 Patch reshape_before_transpose(const Site& site);
+/// reshape(transpose(reshape(x)))  ->  reshape(transpose(x)), if the inner reshape only merges axes
+Patch reshape_after_transpose(const Site& site);
 /// transpose(x w + b)  ->  transpose(x) w + b, if only rows change places
 Patch transpose_before_matmul(const Site& site);
+/// x * 1  ->  x. PyTorch writes baddbmm's default factors out.
+Patch drop_unit_factor(const Site& site);
 /// (x * s) y  ->  (x y) * s, for a number s
 Patch scale_after_matmul(const Site& site);
 /// The same, unless x is a product such as GELU's, whose idiom includes the factor
@@ -140,13 +146,14 @@ Patch flatten_channels_last(const Site& site);
 /// (x - mean(x)) / sqrt(mean((x - mean(x))^2) + e), with or without the centring, or multiplied out  ->  norm(x)
 Patch recognise_norm(const Site& site);
 /// softmax(q k * s + mask) v, with or without repeated heads and a guard against NaN  ->  attention(q, k, v, mask),
-/// if there is one query, a KV cache or a repeated head
+/// unless plain products are faster
 Patch recognise_attention(const Site& site);
 /// The same, but only where that spares repeating the heads
 Patch recognise_grouped_attention(const Site& site);
 /// attention(q, k, v)  ->  softmax(f(q k)) v, in which grouped heads share their keys by strides
 Patch split_attention(const Site& site);
-/// concat(-x[half:], x[:half])  ->  x with its halves mirrored * signs, so that a rotary embedding is all pointwise
+/// concat(-x[half:], x[:half])  ->  x with its halves mirrored * signs, so that a rotary embedding is all pointwise.
+/// Likewise for stack(-x[1::2], x[::2]), which mirrors each pair.
 Patch mirror_halves(const Site& site);
 /// softmax(reshape(reshape(q k) + mask))  ->  reshape(softmax(reshape(q k) + mask)), as BART's attention needs
 Patch softmax_before_reshape(const Site& site);
@@ -156,6 +163,8 @@ Patch reshape_before_bias(const Site& site);
 Patch align_scores(const Site& site);
 /// view(softmax(x)) v  ->  view(softmax(x) view(v)), likewise, and with any quantiser of the softmax
 Patch align_values(const Site& site);
+/// softmax(f(q k)) v on [batch * heads, ...]  ->  the same on [batch, heads, ...], if a reshape merged those axes
+Patch unflatten_heads(const Site& site);
 /// reshape(softmax(reshape(x)))  ->  softmax(x), if the rows stay as they are. ONNX's version converter leaves that.
 Patch unflatten_softmax(const Site& site);
 /// where(is_nan(softmax(x)), 0, softmax(x))  ->  one guarded softmax, which attention can take in
@@ -215,8 +224,8 @@ Patch fuse_pool(const Site& site);
 Patch fuse_image_prologue(const Site& site);
 /// f(norm(x)) w, or f(x) w, for one row x  ->  one kernel
 Patch fuse_prologue(const Site& site);
-/// f(x), g(y), ..., and the copy of a slice that is appended  ->  one kernel, if they are independent, and small or on
-/// slices of one product
+/// f(x), g(y), ..., and the copy of a slice that is appended or concatenated  ->  one kernel, if they are independent,
+/// and small or on slices of one product
 Patch share_launch(const Site& site);
 /// Such work on views of x w, for one row x, and the updates in place that take its results  ->  one kernel
 Patch fuse_row_pieces(const Site& site);

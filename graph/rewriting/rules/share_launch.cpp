@@ -5,6 +5,7 @@
 #include <set>
 
 #include "graph/ir/build.h"
+#include "graph/operators/concat.h"
 #include "graph/operators/matmul.h"
 #include "graph/operators/moments.h"
 #include "graph/operators/update.h"
@@ -29,8 +30,8 @@ bool is_view_of_slice(Value part) {
   return part.node->as<Slice>() != nullptr;
 }
 
-/// Whether appending `part` takes a copy, since its producer cannot leave a slice in another place.
-bool is_appended_slice(Value part) { return part.node->uses().size() == 1 && is_view_of_slice(part); }
+/// Whether appending or concatenating `part` takes a copy, since its producer cannot leave a slice in another place.
+bool is_copied_slice(Value part) { return part.node->uses().size() == 1 && is_view_of_slice(part); }
 
 /// The matrix product of whose result the node reads a slice; null if there is none.
 const Node* sliced_product(const Node& node) {
@@ -123,8 +124,14 @@ Patch share_launch(const Site& site) {
       body.add(node->op(), node->inputs(), node->output());
     } else if (node->as<Append>() != nullptr) {
       const Value part = node->input(1);
-      if (is_at_hand(part) && belongs(*node, part) && is_appended_slice(part))
+      if (is_at_hand(part) && belongs(*node, part) && is_copied_slice(part))
         body.add(identity_of(part.element()), {part}, part);
+    } else if (node->as<Concat>() != nullptr && product != nullptr) {
+      // A rotary embedding may leave some of each head as it is.
+      for (const Value part : node->inputs()) {
+        if (is_at_hand(part) && is_copied_slice(part) && behind_views(part).node == product && body.size() < max_pieces)
+          body.add(identity_of(part.element()), {part}, part);
+      }
     }
     body.pass(*node);
   }

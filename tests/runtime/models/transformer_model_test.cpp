@@ -209,6 +209,44 @@ TEST_F(Transformers, AttentionWithABiasWhileItsHeadsAreInTheBatch) {
   expect_one_attention(node("MatMul", {reshape(weights, {batch * heads, length, length}), stacked()}));
 }
 
+TEST_F(Transformers, MultiheadAttentionOfPyTorchCopiesNoHead) {
+  constexpr std::int64_t features = heads * width;
+  const Name x = feed(draw(float32, {length, batch, features}));
+  const auto stacked = [&](const Shape& order) {
+    return transpose(reshape(project(x), {length, batch * heads, width}), order);
+  };
+  const Name padding = node("Expand", {feed(draw(float32, {batch, 1, 1, length})), integers({1, heads, 1, 1})});
+  const Name products = node("MatMul", {mul(stacked({1, 0, 2}), number(0.25)), stacked({1, 2, 0})});
+  const Name masked = add(products, mul(reshape(padding, {batch * heads, 1, length}), number(1)));
+  const Name mixed = node("MatMul", {node("Softmax", {masked}), stacked({1, 0, 2})});
+  output(project(reshape(transpose(mixed, {1, 0, 2}), {length * batch, features})));
+  EXPECT_THAT(operations(expect_right_everywhere(1e-5)),
+              ElementsAre(StartsWith("matmul"), HasSubstr("softmax+matmul"), "matmul"));
+}
+
+TEST_F(Transformers, ARotaryEmbeddingOfNeighboursInPartOfAHeadTakesOneLaunch) {
+  const Name x = feed(draw(float32, tokens));
+  const auto part = [&](const Name& head, std::int64_t start, std::int64_t end, std::int64_t step) {
+    return node("Slice", {head, integers({start}), integers({end}), integers({3}), integers({step})});
+  };
+  const auto column = [&](const Name& numbers) { return node("Unsqueeze", {numbers, integers({4})}); };
+  const Name cosines = initializer(draw(float32, {length, 1, 16}));
+  const Name sines = initializer(draw(float32, {length, 1, 16}));
+  const auto rotated = [&](const Name& head) {
+    const Name front = part(head, 0, 16, 1);
+    const Name pairs =
+        node("Concat", {column(node("Neg", {part(front, 1, 16, 2)})), column(part(front, 0, 16, 2))}, {{"axis", 4}});
+    const Name turned = add(mul(front, cosines), mul(reshape(pairs, {batch, length, heads, 16}), sines));
+    return node("Concat", {turned, part(head, 16, width, 1)}, {{"axis", 3}});
+  };
+  const Name products =
+      node("MatMul", {transpose(rotated(in_heads(x)), {0, 2, 1, 3}), transpose(rotated(in_heads(x)), {0, 2, 3, 1})});
+  output(mix(node("Softmax", {products}), x));
+  expect_right_everywhere(1e-2, Precision::fp16);
+  EXPECT_THAT(operations(expect_right_everywhere(1e-5)),
+              ElementsAre(StartsWith("matmul"), StartsWith("pointwise"), HasSubstr("softmax+matmul")));
+}
+
 TEST_F(Transformers, WeightsThatAreRoundedFinelyKeepTheirScale) {
   const Name x = feed(draw(float32, tokens));
   const Name steps = node("Round", {mul(node("Softmax", {mul(scores(x), number(64))}), number(1e5))});
