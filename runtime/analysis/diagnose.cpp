@@ -16,6 +16,9 @@ namespace {
 using Cause = Divergence::Cause;
 
 constexpr double largest_float16 = 65504;
+constexpr double least_normal_float16 = 0x1p-14;
+/// The distance between neighbours below that.
+constexpr double least_float16 = 0x1p-24;
 
 /// Adds the origins of the kernels that read `value`, directly or through views and concatenations.
 void add_readers(Value value, std::set<int>& origins) {
@@ -149,18 +152,16 @@ class StageDiagnosis {
     if (own.relative <= step_tolerance_ || (!launch.is_copy() && differs_by_ties(stored, value, observed_, rounding_)))
       return {.cause = quantises_ ? Cause::quantisation : Cause::rounding, .nodes = subject_.names_of(launch.origins)};
 
+    const double magnitude = largest_magnitude(exact);
+    const bool underflows = magnitude < least_normal_float16 && own.absolute <= least_float16;
+    if (stored.type() != DataType::float16 || !(underflows || magnitude > largest_float16))
+      return {.cause = Cause::kernel, .nodes = subject_.names_of(launch.origins)};
     std::set<int> nodes(launch.origins.begin(), launch.origins.end());
-    const auto overflow = [&](Value culprit, double magnitude) -> Divergence {
-      return {.cause = Cause::overflow,
-              .nodes = subject_.names_of({nodes.begin(), nodes.end()}),
-              .tensor = name_of(culprit),
-              .magnitude = magnitude};
-    };
-    if (stored.type() == DataType::float16 && largest_magnitude(exact) > largest_float16) {
-      add_readers(value, nodes);
-      return overflow(value, largest_magnitude(exact));
-    }
-    return {.cause = Cause::kernel, .nodes = subject_.names_of(launch.origins)};
+    add_readers(value, nodes);
+    return {.cause = underflows ? Cause::underflow : Cause::overflow,
+            .nodes = subject_.names_of({nodes.begin(), nodes.end()}),
+            .tensor = name_of(value),
+            .magnitude = magnitude};
   }
 
   std::string name_of(Value value) const {

@@ -123,6 +123,7 @@ struct Divergence {
     overflow,      ///< `tensor` does not fit float16.
     rounding,      ///< Each step is right, and small errors have grown.
     quantisation,  ///< Each step is right, but values near a quantiser's ties went the other way.
+    underflow,     ///< All of `tensor` is so near 0 that float16 keeps few of its digits.
   };
 
   Cause cause = Cause::kernel;
@@ -131,12 +132,12 @@ struct Divergence {
   KernelInfo kernel;
   /// As OutputCheck::error.
   double error = 0;
-  /// The ONNX nodes to act on: those that the rule changed, or those to keep in float32 to avoid the overflow.
+  /// The ONNX nodes to act on: those that the rule changed, or those to keep in float32 for their range.
   std::vector<std::string> nodes;
   std::string rule;
   /// The name in the model; empty if the tensor has none, as for a folded weight.
   std::string tensor;
-  /// The largest magnitude in the tensor that overflows.
+  /// The largest magnitude in the tensor that overflows or underflows.
   double magnitude = 0;
 };
 

@@ -205,6 +205,19 @@ TEST_F(Verify, NamesAnOverflowInAFloat16Model) {
   EXPECT_EQ(divergence.magnitude, 80000);
 }
 
+TEST_F(Verify, NamesAnUnderflowAndBlamesNoKernel) {
+  input("x", filled({32, 64}, 1e-4));
+  node("small", "MatMul", {"x", weights(filled({64, 128}, 0x1p-16))});
+  node("hidden", "Relu", {"small"});
+  node("y", "MatMul", {"hidden", weights(filled({128, 16}, 100))});
+  onnx.output("y");
+  const Divergence divergence = verify(load(hopper_fp16), inputs).divergence.value();
+  EXPECT_EQ(divergence.cause, Cause::underflow);
+  EXPECT_EQ(divergence.tensor, "hidden");
+  EXPECT_NEAR(divergence.magnitude, 64e-4 * 0x1p-16, 1e-10);
+  EXPECT_TRUE(verify(load({.precision = Precision::bf16, .target = "sm_90"}), inputs).passed);
+}
+
 TEST_F(Verify, AllowsACoordinateToFallIntoTheNextPixel) {
   input("x", varied({400, 64}));
   node("first", "MatMul", {"x", weights(varied({64, 16}))});

@@ -177,7 +177,7 @@ void print_verify_json(const Overview& overview, const Verification& verificatio
     if (found->position >= 0)
       divergence.update({{"position", found->position}, {"kernel", kernel_json(found->kernel)}});
     if (found->cause == Divergence::Cause::rewrite) divergence["rule"] = found->rule;
-    if (found->cause == Divergence::Cause::overflow)
+    if (found->cause == Divergence::Cause::overflow || found->cause == Divergence::Cause::underflow)
       divergence.update({{"tensor", found->tensor}, {"magnitude", found->magnitude}});
   }
   print(report, out);

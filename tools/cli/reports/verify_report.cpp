@@ -20,20 +20,20 @@ std::string quoted_word(std::string_view text) {
 }
 
 std::string finding(const Divergence& found) {
+  const std::string tensor = found.tensor.empty() ? "a tensor of this kernel" : "tensor " + quoted_word(found.tensor);
   switch (found.cause) {
     case Cause::rewrite:
       return fmt::format("the rule {} changed the result of {}, with an error of {:.2g}", found.rule,
                          join(found.nodes, ", "), found.error);
     case Cause::overflow:
-      return fmt::format("{} reaches {:.6g}, and float16 ends at 65504",
-                         found.tensor.empty() ? "a tensor of this kernel" : "tensor " + quoted_word(found.tensor),
-                         found.magnitude);
+      return fmt::format("{} reaches {:.6g}, and float16 ends at 65504", tensor, found.magnitude);
+    case Cause::underflow:
+      return fmt::format("{} reaches only {:.2g}, and float16 loses digits below 6.1e-05", tensor, found.magnitude);
     case Cause::kernel:
       return fmt::format("its operands are right, and its result has an error of {:.2g}", found.error);
     case Cause::quantisation:
       return "each rewrite and each kernel is right for its operands, but values near a quantiser's ties are rounded "
-             "to "
-             "the other side, and later layers see those steps";
+             "to the other side, and later layers see those steps";
     case Cause::rounding:
       break;
   }
@@ -44,6 +44,7 @@ std::string advice(const Divergence& found) {
   if (found.cause == Cause::quantisation) return "a wider --tolerance";
   if (found.nodes.empty()) return "--precision fp32";
   if (found.cause == Cause::rewrite) return "--disable-rule " + quoted_word(found.rule + ':' + found.nodes[0]);
+  if (found.cause == Cause::underflow) return "--precision bf16 or tf32, which have float32's range";
   if (found.cause == Cause::rounding) return "--keep-fp32 for the nodes before it, or a wider --tolerance";
   if (found.cause == Cause::kernel) return "--no-tune or --no-fuse for another kernel, or --keep-fp32 for these nodes";
   std::vector<std::string> flags;
@@ -64,7 +65,8 @@ void print_divergence(const Divergence& found, std::ostream& out) {
 
 void print_advice(const Divergence& found, bool in_own_types, std::ostream& out) {
   // No flag widens what the model itself declares narrow. The flags stay on one line, to be copied.
-  const bool is_numerical = found.cause == Cause::overflow || found.cause == Cause::rounding;
+  const bool is_numerical =
+      found.cause == Cause::overflow || found.cause == Cause::underflow || found.cause == Cause::rounding;
   print_row("try", is_numerical && in_own_types ? "a wider type for these nodes in the model" : advice(found), out);
 }
 
@@ -99,6 +101,7 @@ std::string_view name_of(Cause cause) {
   switch (cause) {
     case Cause::rewrite: return "rewrite";
     case Cause::overflow: return "overflow";
+    case Cause::underflow: return "underflow";
     case Cause::kernel: return "kernel";
     case Cause::quantisation: return "quantisation";
     case Cause::rounding: break;
