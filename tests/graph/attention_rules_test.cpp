@@ -35,6 +35,18 @@ TEST_F(AttentionRules, UnflattenHeads) {
   EXPECT_TRUE(leaves(rules::unflatten_heads, {matmul(shown, stacked()), shown}));
 }
 
+TEST_F(AttentionRules, SumBiasesFirst) {
+  const auto split = [&] { return reshape(matmul(input({2, 5, 4}), input({2, 4, 6})), {2, 5, 2, 3}); };
+  const auto weigh = [](Value biased) { return softmax(reshape(biased, {2, 5, 6})); };
+  EXPECT_TRUE(gives(rules::sum_biases_first, {weigh(input({2, 5, 1, 3}) + (split() + input({2, 5, 2, 1})))},
+                    "matmul pointwise reshape pointwise softmax"));
+  EXPECT_TRUE(
+      gives(rules::sum_biases_first, {weigh(split() + input({3}))}, "matmul broadcast reshape pointwise softmax"));
+  EXPECT_TRUE(leaves(rules::sum_biases_first, {weigh(split() + input({2, 1, 2, 3}))}));
+  EXPECT_TRUE(leaves(rules::sum_biases_first, {weigh(split() + weights({3}))}));
+  EXPECT_TRUE(leaves(rules::sum_biases_first, {weigh(split() * input({3}))}));
+}
+
 TEST_F(AttentionRules, ReshapeAfterTranspose) {
   const auto tokens = [&](const Shape& source) {
     return reshape(transpose(reshape(input(source), {6, 5, 4}), {1, 0, 2}), {10, 12});

@@ -149,6 +149,30 @@ Patch reshape_before_bias(const Site& site) {
   return site.replace_with(result.graph().add(biased.node->op(), operands)[0]);
 }
 
+Patch sum_biases_first(const Site& site) {
+  if (!site.options.fuse || site.root.as<Reshape>() == nullptr || !leads_to_softmax(&site.root)) return {};
+  const Sizes& matrices = site.root.output().sizes();
+  const Sizes& split = site.root.input(0).sizes();
+  Values biases;
+  Value x = site.root.input(0);
+  while (biases.size() < max_path_length && site.can_absorb(x) && is_binary(*x.node, Primitive::add)) {
+    const int side = x.node->input(0).sizes() == split ? 0 : 1;
+    biases.push_back(x.node->input(1 - side));
+    x = x.node->input(side);
+  }
+  if (site.absorb<Reshape>(x) == nullptr || x.sizes() != split) return {};
+  const Value scores = x.node->input(0);
+  const auto lacks_strides = [&](Value bias) {
+    return bias.constant() == nullptr && !SizedLayout::dense(bias.sized_type()).broadcast(split).reshaped(matrices);
+  };
+  if (scores.sizes() != matrices || !site.can_absorb(scores) || !is_float_matmul(before_masks(site, scores)) ||
+      std::ranges::none_of(biases, lacks_strides))
+    return {};
+  Value sum = biases[0];
+  for (const Value bias : std::span(biases).subspan(1)) sum = bias + sum;
+  return site.replace_with(scores + reshape(broadcast(sum, split), matrices));
+}
+
 Patch align_scores(const Site& site) {
   if (!site.options.fuse || !rearranges(site.root) || !leads_to_softmax(&site.root)) return {};
   const Path path(site, site.root.output());

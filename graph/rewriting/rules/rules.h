@@ -159,6 +159,9 @@ Patch mirror_halves(const Site& site);
 Patch softmax_before_reshape(const Site& site);
 /// softmax(f(reshape(q k + bias)))  ->  softmax(f(reshape(q k) + reshape(bias))), as DeBERTa's needs
 Patch reshape_before_bias(const Site& site);
+/// softmax(reshape(reshape(q k) + a + b))  ->  softmax(q k + reshape(a + b)), if no strides could bring a or b to the
+/// scores' shape. Segment Anything has such biases for the keys' rows and columns.
+Patch sum_biases_first(const Site& site);
 /// softmax(f(view(q k)))  ->  softmax(f(view(q) view(k))), if the view regroups or transposes whole matrices
 Patch align_scores(const Site& site);
 /// view(softmax(x)) v  ->  view(softmax(x) view(v)), likewise, and with any quantiser of the softmax

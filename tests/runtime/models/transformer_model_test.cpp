@@ -209,6 +209,13 @@ TEST_F(Transformers, AttentionWithABiasWhileItsHeadsAreInTheBatch) {
   expect_one_attention(node("MatMul", {reshape(weights, {batch * heads, length, length}), stacked()}));
 }
 
+TEST_F(Transformers, AttentionWithABiasForTheKeysRowsAndOneForTheirColumns) {
+  const Name x = feed(draw(float32, tokens));
+  const Name by_rows = add(reshape(scores(x), {batch * heads, length, 4, 5}), feed(draw(float32, {length, 4, 1})));
+  const Name biased = add(by_rows, feed(draw(float32, {batch * heads, length, 1, 5})));
+  expect_one_attention(mix(node("Softmax", {reshape(biased, {batch, heads, length, length})}), x));
+}
+
 TEST_F(Transformers, MultiheadAttentionOfPyTorchCopiesNoHead) {
   constexpr std::int64_t features = heads * width;
   const Name x = feed(draw(float32, {length, batch, features}));
