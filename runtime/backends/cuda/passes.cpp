@@ -44,7 +44,10 @@ Passes cuda_passes(bool has_clusters) {
       // A quantiser may have put its nodes between the steps of a shuffle or a roll.
       {"picks", with_picks({})},
       {"softmax", {{"softmax-before-reshape", softmax_before_reshape}}},
-      {"biases", {{"reshape-before-bias", reshape_before_bias}, {"sum-biases-first", sum_biases_first}}},
+      {"biases",
+       {{"merge-reshapes", merge_reshapes},
+        {"reshape-before-bias", reshape_before_bias},
+        {"sum-biases-first", sum_biases_first}}},
       {"sharing", {{"share-in-float16", share_in_float16}}, true},
       {"scales", {{"multiply-integers", multiply_integers}, {"sum-integers-as-floats", sum_integers_as_floats}}},
       {"sums", {{"sum-integers-exactly", sum_integers_exactly}, {"multiply-float8", multiply_float8}}, true},
