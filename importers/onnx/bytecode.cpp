@@ -8,6 +8,7 @@
 #include "importers/onnx/assembler.h"
 #include "importers/onnx/control_flow.h"
 #include "importers/onnx/coordinate_slots.h"
+#include "importers/onnx/infinite_scales.h"
 #include "importers/onnx/leading_rows.h"
 #include "importers/onnx/limits.h"
 #include "importers/onnx/loop_building.h"
@@ -88,6 +89,7 @@ class BytecodeBuilder {
     assembler_.check_gaps();
     mark_coordinate_slots(bytecode_);
     limit_to_leading_rows(bytecode_);
+    mark_infinite_scales(bytecode_);
     return std::move(bytecode_);
   }
 

@@ -35,6 +35,8 @@ struct Instruction {
   std::size_t target = 0;
   /// Nothing reads more than so many leading rows of its result.
   std::int64_t rows_wanted = std::numeric_limits<std::int64_t>::max();
+  /// Whether it is a quantiser that is likely to be given NaN.
+  bool meets_nan = false;
 };
 
 /// The parts of one Loop or Scan.

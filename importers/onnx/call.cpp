@@ -34,6 +34,8 @@ std::int64_t Call::opset() const { return instruction_.opset; }
 
 std::int64_t Call::rows_wanted() const { return instruction_.rows_wanted; }
 
+bool Call::meets_nan() const { return instruction_.meets_nan; }
+
 std::size_t Call::input_count() const { return instruction_.inputs.size(); }
 
 bool Call::has_input(std::size_t index) const { return binding(index).kind != Binding::Kind::none; }

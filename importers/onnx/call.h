@@ -85,6 +85,7 @@ class Call {
   bool wants_output(std::size_t index) const;
   /// Nothing reads more than so many leading rows of its result.
   std::int64_t rows_wanted() const;
+  bool meets_nan() const;
 
   bool has(std::string_view name) const;
   /// Attributes. One without a fallback is required.

@@ -1,6 +1,7 @@
 #include "importers/onnx/operators/quantization.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "graph/operators/conv.h"
 #include "importers/onnx/formulas.h"
@@ -44,7 +45,8 @@ Value lower_quantize_linear(Call& call) {
   const DataType precision = call.type("precision", scale.element());
   const Value quotient = widen(cast(call.input(0), precision)) / widen(cast(scale, precision));
   const Value steps = widen(cast(quotient, precision));
-  if (narrow == nullptr) return quantize(steps, zero_point);
+  // ONNX gives NaN no integer, and the quickest one differs among kernels. ONNX Runtime takes the lowest.
+  if (narrow == nullptr) return quantize(call.meets_nan() ? where(is_nan(steps), -HUGE_VAL, steps) : steps, zero_point);
   const Value zero = cast(zero_point, steps.element());
   if (is_floating(type)) return round_to_narrow(steps + zero, *narrow, call.flag("saturate", true));
   return cast(clamp(round(steps) + zero, narrow->lowest, narrow->highest), type);
