@@ -132,7 +132,7 @@ struct Divergence {
   KernelInfo kernel;
   /// As OutputCheck::error.
   double error = 0;
-  /// The ONNX nodes to act on: those that the rule changed, or those to keep in float32 for their range.
+  /// The ONNX nodes to act on: those that the rule changed, or those that need a wider type.
   std::vector<std::string> nodes;
   std::string rule;
   /// The name in the model; empty if the tensor has none, as for a folded weight.

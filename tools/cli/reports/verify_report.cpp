@@ -44,7 +44,8 @@ std::string advice(const Divergence& found) {
   if (found.cause == Cause::quantisation) return "a wider --tolerance";
   if (found.nodes.empty()) return "--precision fp32";
   if (found.cause == Cause::rewrite) return "--disable-rule " + quoted_word(found.rule + ':' + found.nodes[0]);
-  if (found.cause == Cause::underflow) return "--precision bf16 or tf32, which have float32's range";
+  if (found.cause == Cause::underflow)
+    return "--precision bf16 or tf32, or a wider type if the model has float16 there";
   if (found.cause == Cause::rounding) return "--keep-fp32 for the nodes before it, or a wider --tolerance";
   if (found.cause == Cause::kernel) return "--no-tune or --no-fuse for another kernel, or --keep-fp32 for these nodes";
   std::vector<std::string> flags;
@@ -63,11 +64,12 @@ void print_divergence(const Divergence& found, std::ostream& out) {
   print_wrapped("cause", fmt::format("{}: {}", name_of(found.cause), finding(found)), out);
 }
 
-void print_advice(const Divergence& found, bool in_own_types, std::ostream& out) {
+void print_advice(const Divergence& found, Precision precision, std::ostream& out) {
   // No flag widens what the model itself declares narrow. The flags stay on one line, to be copied.
-  const bool is_numerical =
-      found.cause == Cause::overflow || found.cause == Cause::underflow || found.cause == Cause::rounding;
-  print_row("try", is_numerical && in_own_types ? "a wider type for these nodes in the model" : advice(found), out);
+  const bool leaves_range = found.cause == Cause::overflow || found.cause == Cause::underflow;
+  const bool is_own_type =
+      leaves_range ? precision != Precision::fp16 : found.cause == Cause::rounding && precision == Precision::fp32;
+  print_row("try", is_own_type ? "a wider type for these nodes in the model" : advice(found), out);
 }
 
 }  // namespace
@@ -86,7 +88,7 @@ void print_verification(const Overview& overview, const Verification& verificati
   if (verification.divergence) print_divergence(*verification.divergence, out);
   if (verification.passed) return;
   if (verification.divergence) {
-    print_advice(*verification.divergence, overview.precision == Precision::fp32, out);
+    print_advice(*verification.divergence, overview.precision, out);
   } else {
     print_wrapped("cause",
                   folder.empty() ? "each rewrite and each kernel is within the tolerance when it runs alone"
