@@ -126,14 +126,18 @@ bool is_mask(const Sizes& sizes) {
   return rank >= 2 && !sizes[rank - 1].is(1) && !sizes[rank - 2].is(1) && (rank == 2 || sizes[rank - 3].is(1));
 }
 
-/// Where many queries see all keys, plain products are a little faster. For a free number of queries they take more
-/// than that to set up for each new shape. They also store all scores, which outweighs it once those leave the cache;
-/// the wider the heads, the later.
-bool beats_products(const Size& queries, Value values, const Scores& scores) {
+/// Whether storing the scores would cost more than plain products gain. The wider the heads, the more those gain.
+bool are_many(const Sizes& scores, const Size& width) {
   constexpr std::int64_t max_scores_per_feature = 1 << 16;
+  constexpr std::int64_t max_short_row = 128;
+  return element_count(scores) >= max_scores_per_feature * width && scores.back() > max_short_row;
+}
+
+/// Where many queries see all keys, plain products are a little faster. For a free number of queries they take more
+/// than that to set up for each new shape.
+bool beats_products(const Size& queries, Value values, const Scores& scores) {
   return queries.is(1) || !queries.is_constant() || is_cache(values) ||
-         (scores.bias && is_mask(scores.bias->sizes())) ||
-         element_count(scores.product.sizes()) >= max_scores_per_feature * values.sizes().back();
+         (scores.bias && is_mask(scores.bias->sizes())) || are_many(scores.product.sizes(), values.sizes().back());
 }
 
 Patch recognise(const Site& site, bool needs_repeats) {

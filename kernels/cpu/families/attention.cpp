@@ -68,7 +68,9 @@ class AttentionKernel final : public Kernel {
               attention_.operations(request.anchor->input_types()) / static_cast<double>(2 * routines_.lanes)) {
     if (operands.bias) {
       bias_ = adjacent_floats(request, *operands.bias, in_order);
+      repeats_bias_ = bias_->layout.shape[3] != key_count_;
       bias_->layout = bias_->layout.broadcast({shape_[0], shape_[1], shape_[2], key_count_});
+      if (repeats_bias_) bias_rows_ = Scratch(request, team_, AttentionBlock::max_queries * key_count_);
     }
     for (const Value end : operands.range ? Values{operands.range->first, operands.range->last} : Values{}) {
       Operand& operand = range_.emplace_back(request.input(end));
@@ -111,7 +113,7 @@ class AttentionKernel final : public Kernel {
       Head head;
       for (std::int64_t task = share.begin; task < share.end; ++task) {
         if (task == share.begin || task % blocks_ == 0) head = prepare_head(memory, share, task / blocks_);
-        run_block(memory, task, head, scratch_.of(memory, share));
+        run_block(memory, share, task, head);
       }
     });
     if (narrowing_) narrowing_->run(memory, crew);
@@ -175,7 +177,7 @@ class AttentionKernel final : public Kernel {
     return std::max(Attention::hiding_bias, peak - std::abs(peak) / 1024 - 3 * score_bound - vanishing);
   }
 
-  Query query_at(Memory memory, std::int64_t sample, std::int64_t head, std::int64_t position, float key_bound) const {
+  Query query_at(Memory memory, std::int64_t sample, std::int64_t head, std::int64_t position) const {
     Query query{queries_.floats(memory) + row_offset(queries_, sample, head, position), nullptr, 0, key_count_,
                 results_.floats(memory) + row_offset(results_, sample, head, position)};
     if (!range_.empty()) {
@@ -185,14 +187,11 @@ class AttentionKernel final : public Kernel {
       query.first = std::clamp<std::int64_t>(read(range_[0]), 0, key_count_);
       query.end = std::clamp(read(range_[1]), query.first - 1, key_count_ - 1) + 1;
     }
-    if (bias_) {
-      query.bias = bias_->floats(memory) + row_offset(*bias_, sample, head, position);
-      skip_hidden_keys(query, hiding_bias(query, key_bound));
-    }
+    if (bias_) query.bias = bias_->floats(memory) + row_offset(*bias_, sample, head, position);
     return query;
   }
 
-  void run_block(Memory memory, std::int64_t task, const Head& head, float* scratch) const {
+  void run_block(Memory memory, const Share& share, std::int64_t task, const Head& head) const {
     const std::int64_t sample = task / blocks_ / keys_.layout.shape[1];
     const std::int64_t shared_head = task / blocks_ % keys_.layout.shape[1];
     // Late queries see the most keys. Blocks alternate between both ends, so that any run of them is a fair share.
@@ -200,9 +199,16 @@ class AttentionKernel final : public Kernel {
     const std::int64_t top = (turn % 2 == 0 ? turn / 2 : blocks_ - 1 - turn / 2) * block_rows_;
     const std::int64_t count = std::min(block_rows_, shape_[2] * group_ - top);
     std::array<Query, AttentionBlock::max_queries> queries;
-    for (std::int64_t row = top; row < top + count; ++row)
-      queries.at(row - top) =
-          query_at(memory, sample, shared_head * group_ + row % group_, row / group_, head.key_bound);
+    for (std::int64_t row = top; row < top + count; ++row) {
+      Query& query = queries.at(row - top);
+      query = query_at(memory, sample, shared_head * group_ + row % group_, row / group_);
+      if (repeats_bias_) {
+        float* const biases = bias_rows_.of(memory, share) + (row - top) * key_count_;
+        std::fill_n(biases, key_count_, *query.bias);
+        query.bias = biases;
+      }
+      if (bias_) skip_hidden_keys(query, hiding_bias(query, head.key_bound));
+    }
     routines_.attend({.queries = queries.data(),
                       .count = count,
                       .keys = head.keys,
@@ -216,7 +222,7 @@ class AttentionKernel final : public Kernel {
                       .value_features = value_features_.data(),
                       .key_rows = key_rows_.data(),
                       .value_rows = value_rows_.data(),
-                      .scratch = scratch});
+                      .scratch = scratch_.of(memory, share)});
   }
 
   const Routines& routines_;
@@ -235,6 +241,9 @@ class AttentionKernel final : public Kernel {
   std::vector<std::int32_t> value_rows_;
   Team team_;
   std::optional<Operand> bias_;
+  /// Whether the bias has one number for all keys, which is then repeated into `bias_rows_`.
+  bool repeats_bias_ = false;
+  Scratch bias_rows_;
   std::vector<Operand> range_;
   /// In float32. A result of 16 bits is copied from there.
   Operand results_;
@@ -256,8 +265,7 @@ KernelPtr attention_kernel(Request& request) {
     return nullptr;
   const Attention::Operands operands = Attention::Operands::of(*request.anchor);
   const Shape& keys = operands.keys.shape();
-  if (keys[2] > INT32_MAX || std::max(keys[3], operands.values.shape()[3]) > INT32_MAX / AttentionBlock::chunk ||
-      (operands.bias && operands.bias->shape()[3] != keys[2]))
+  if (keys[2] > INT32_MAX || std::max(keys[3], operands.values.shape()[3]) > INT32_MAX / AttentionBlock::chunk)
     return nullptr;
   return std::make_unique<AttentionKernel>(request, operands);
 }

@@ -105,6 +105,18 @@ TEST(CpuAttention, SkipsOnlyTheKeysThatAFiniteMaskHides) {
   }
 }
 
+TEST(CpuAttention, TakesAMaskOfTheQueries) {
+  for (const std::int64_t queries : {1, 70}) {
+    for (const double penalty : {hidden, lowest}) {
+      expect_right(by_attention, [&](TestGraph& t) {
+        const Attention::Operands operands{t.input({8, 2, queries, 9}), t.input({8, 2, 40, 9}), t.input({8, 2, 40, 5}),
+                                           random_mask(t, {8, 1, queries, 1}, penalty)};
+        return Values{apply(Attention(0.125, 0, true), operands.list())};
+      });
+    }
+  }
+}
+
 TEST(CpuAttention, KeepsANaNBehindAFiniteMask) {
   for (const int poisoned : {0, 1}) {
     expect_right(by_attention, [&](TestGraph& t) {
@@ -157,13 +169,16 @@ TEST(CpuAttention, IsLeftToProductsUnlessAMaskVariesWithTheQuery) {
   }
 }
 
-TEST(CpuAttention, IsLeftToProductsOnlyWhileItsScoresAreFew) {
-  for (const std::int64_t keys : {100, 400}) {
-    expect_right({.family = keys == 100 ? "product" : "attention", .tolerance = 2e-5}, [&](TestGraph& t) {
-      const Value scores = apply(MatMul(), {t.input({400, 2}), t.input({2, keys})});
+TEST(CpuAttention, IsLeftToProductsOnlyWhileItsScoresAreFewOrItsRowsShort) {
+  const auto expect = [](const char* family, std::int64_t queries, std::int64_t keys) {
+    expect_right({.family = family, .tolerance = 2e-5}, [&](TestGraph& t) {
+      const Value scores = apply(MatMul(), {t.input({queries, 2}), t.input({2, keys})});
       return Values{apply(MatMul(), {apply(Softmax({1}), {scores}), t.input({keys, 2})})};
     });
-  }
+  };
+  expect("product", 100, 400);
+  expect("product", 1600, 100);
+  expect("attention", 400, 400);
 }
 
 TEST(CpuAttention, IsSplitForAGpuWithTheSameResult) {
