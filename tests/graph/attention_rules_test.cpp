@@ -55,16 +55,22 @@ TEST_F(AttentionRules, ReshapeAfterTranspose) {
   EXPECT_TRUE(gives(rules::reshape_after_transpose, {tokens({1, 6, 1, 5, 2, 2})}, "transpose reshape"));
   EXPECT_TRUE(leaves(rules::reshape_after_transpose, {tokens({2, 15, 4})}));
   EXPECT_TRUE(leaves(rules::reshape_after_transpose, {tokens({6, 20})}));
+  const Value shared = reshape(input({2, 3, 5, 4}), {6, 5, 4});
+  EXPECT_TRUE(leaves(rules::reshape_after_transpose, {reshape(transpose(shared, {1, 0, 2}), {10, 12}), shared}));
 }
 
 TEST_F(AttentionRules, MergeTransposes) {
   const Value once = transpose(input({2, 3, 4}), {1, 0, 2});
   EXPECT_TRUE(gives(rules::merge_transposes, {apply(Transpose({0, 2, 1}), {once})}, "transpose"));
+  const Value shared = transpose(input({2, 3, 4}), {1, 0, 2});
+  EXPECT_TRUE(leaves(rules::merge_transposes, {apply(Transpose({0, 2, 1}), {shared}), shared}));
 }
 
 TEST_F(AttentionRules, DropUnitFactor) {
-  EXPECT_TRUE(gives(rules::drop_unit_factor, {tanh(input({3}) * 1)}, "pointwise"));
-  EXPECT_TRUE(leaves(rules::drop_unit_factor, {input({3}) * -1}));
+  const auto mask = [&] { return reshape(broadcast(input({2, 1, 5}), {2, 3, 5}), {6, 5}); };
+  EXPECT_TRUE(gives(rules::drop_unit_factor, {tanh(mask() * 1)}, "broadcast reshape pointwise"));
+  EXPECT_TRUE(leaves(rules::drop_unit_factor, {mask() * -1}));
+  EXPECT_TRUE(leaves(rules::drop_unit_factor, {transpose(input({2, 3}), {1, 0}) * 1}));
 }
 
 TEST_F(AttentionRules, MirrorHalvesOfAHeadOrOfEachPair) {

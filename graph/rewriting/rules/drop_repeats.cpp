@@ -58,4 +58,12 @@ Patch drop_repeats(const Site& site) {
   return site.replace_with(broadcast(result.graph().add(site.root.op(), inputs)[0], result.sizes()));
 }
 
+Patch drop_unit_factor(const Site& site) {
+  const auto scaled = site.options.fuse ? match_with_number(site.root, Primitive::mul) : std::nullopt;
+  if (!scaled || scaled->number != 1) return {};
+  const Node& view = *scaled->variable.node;
+  const bool repeats = view.as<Reshape>() != nullptr && view.input(0).node->as<Broadcast>() != nullptr;
+  return repeats ? site.replace_with(scaled->variable) : Patch{};
+}
+
 }  // namespace inferfuse::rules

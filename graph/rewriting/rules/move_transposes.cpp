@@ -13,7 +13,7 @@ Patch merge_reshapes(const Site& site) {
 
 Patch merge_transposes(const Site& site) {
   const auto* outer = site.root.as<Transpose>();
-  const auto* inner = outer != nullptr ? site.root.input(0).node->as<Transpose>() : nullptr;
+  const auto* inner = outer != nullptr ? site.absorb<Transpose>(site.root.input(0)) : nullptr;
   if (inner == nullptr) return {};
   return site.replace_with(
       transpose(site.root.input(0).node->input(0), select_axes(inner->permutation, outer->permutation)));
@@ -35,8 +35,9 @@ Patch reshape_before_transpose(const Site& site) {
 Patch reshape_after_transpose(const Site& site) {
   if (site.root.as<Reshape>() == nullptr) return {};
   const Node& middle = *site.root.input(0).node;
-  const auto* transposition = middle.as<Transpose>();
-  if (transposition == nullptr || middle.input(0).node->as<Reshape>() == nullptr) return {};
+  // A view that has other readers may be copied for those, and then serves this one too.
+  const auto* transposition = site.absorb<Transpose>(site.root.input(0));
+  if (transposition == nullptr || site.absorb<Reshape>(middle.input(0)) == nullptr) return {};
   const Value x = middle.input(0).node->input(0);
   std::vector<Axes> groups;
   std::int64_t next = 0;

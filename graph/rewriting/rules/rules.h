@@ -122,6 +122,8 @@ Patch pointwise_before_view(const Site& site);
 Patch extend_concat(const Site& site);
 /// f(x, broadcast(c))  ->  f(x, c), and likewise for a constant that is gathered with repeated indices
 Patch drop_repeats(const Site& site);
+/// reshape(broadcast(x)) * 1  ->  reshape(broadcast(x)). That is baddbmm's mask, which then need not be stored.
+Patch drop_unit_factor(const Site& site);
 /// slice(f(x))  ->  f(slice(x)), so that f skips what nothing uses. It may be a whole layer, back to its queries.
 Patch slice_before_work(const Site& site);
 
@@ -133,8 +135,6 @@ Patch reshape_before_transpose(const Site& site);
 Patch reshape_after_transpose(const Site& site);
 /// transpose(x w + b)  ->  transpose(x) w + b, if only rows change places
 Patch transpose_before_matmul(const Site& site);
-/// x * 1  ->  x. PyTorch writes baddbmm's default factors out.
-Patch drop_unit_factor(const Site& site);
 /// (x * s) y  ->  (x y) * s, for a number s
 Patch scale_after_matmul(const Site& site);
 /// The same, unless x is a product such as GELU's, whose idiom includes the factor

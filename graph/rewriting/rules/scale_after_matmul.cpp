@@ -42,11 +42,6 @@ Patch move_scale(const Site& site, const Predicate& may_move) {
 
 }  // namespace
 
-Patch drop_unit_factor(const Site& site) {
-  const auto scaled = site.options.fuse ? match_with_number(site.root, Primitive::mul) : std::nullopt;
-  return scaled && scaled->number == 1 ? site.replace_with(scaled->variable) : Patch{};
-}
-
 Patch scale_after_matmul(const Site& site) {
   return move_scale(site, [](Value /*operand*/, double factor) { return is_harmless(factor); });
 }
