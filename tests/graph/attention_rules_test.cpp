@@ -80,14 +80,15 @@ TEST_F(AttentionRules, MirrorHalvesOfAHeadOrOfEachPair) {
   const auto of_pairs = [&](std::int64_t start) { return reshape(slice(reshape(x, {3, 4, 2}), 2, start, 1), {3, 4}); };
   const auto run = [&](std::int64_t start) { return slice(x, 1, start, 4); };
   EXPECT_TRUE(gives(rules::mirror_halves, {concat({-run(4), run(0)}, 1)}, mirrored));
-  EXPECT_TRUE(gives(rules::mirror_halves, {stack(-every_other(1), every_other(0))}, mirrored));
+  EXPECT_TRUE(gives(rules::mirror_pairs, {stack(-every_other(1), every_other(0))}, mirrored));
+  EXPECT_TRUE(leaves(rules::mirror_halves, {stack(-every_other(1), every_other(0))}));
   const Value pairs = reshape(x, {3, 4, 2});
-  EXPECT_TRUE(gives(rules::mirror_halves, {concat({-slice(pairs, 2, 1, 1), slice(pairs, 2, 0, 1)}, 2)}, mirrored));
-  EXPECT_TRUE(leaves(rules::mirror_halves, {stack(-every_other(0), every_other(1))}));
-  EXPECT_TRUE(leaves(rules::mirror_halves, {stack(-every_other(1, 3), every_other(0, 3))}));
-  EXPECT_TRUE(leaves(rules::mirror_halves, {stack(-run(4), run(0))}));
+  EXPECT_TRUE(gives(rules::mirror_pairs, {concat({-slice(pairs, 2, 1, 1), slice(pairs, 2, 0, 1)}, 2)}, mirrored));
+  EXPECT_TRUE(leaves(rules::mirror_pairs, {stack(-every_other(0), every_other(1))}));
+  EXPECT_TRUE(leaves(rules::mirror_pairs, {stack(-every_other(1, 3), every_other(0, 3))}));
+  EXPECT_TRUE(leaves(rules::mirror_pairs, {stack(-run(4), run(0))}));
   EXPECT_TRUE(leaves(rules::mirror_halves, {concat({-every_other(1), every_other(0)}, 1)}));
-  EXPECT_TRUE(leaves(rules::mirror_halves, {stack(-of_pairs(1), every_other(0))}));
+  EXPECT_TRUE(leaves(rules::mirror_pairs, {stack(-of_pairs(1), every_other(0))}));
 }
 
 TEST_F(AttentionRules, ShareLaunchWithThePartOfAHeadThatIsNotRotated) {

@@ -25,9 +25,7 @@ bool takes_runs(const Node& node, const Size& length, int which) {
   return part->step == 1 ? part->size.is(length) : part->step == 2 && length.is(1);
 }
 
-}  // namespace
-
-Patch mirror_halves(const Site& site) {
+Patch mirror(const Site& site, bool of_pairs) {
   const auto* joined = site.root.as<Concat>();
   const Value result = site.root.output();
   if (joined == nullptr || joined->axis != result.rank() - 1 || site.root.inputs().size() != 2 ||
@@ -38,8 +36,8 @@ Patch mirror_halves(const Site& site) {
   const Node& upper = *before_reshapes(negated.node->input(0)).node;
   const Node& lower = *before_reshapes(site.root.input(1)).node;
   const Size half = site.root.input(0).sizes().back();
-  if (!site.root.input(1).sizes().back().is(half) || !takes_runs(lower, half, 0) || !takes_runs(upper, half, 1) ||
-      upper.input(0) != lower.input(0))
+  if (half.is(1) != of_pairs || !site.root.input(1).sizes().back().is(half) || !takes_runs(lower, half, 0) ||
+      !takes_runs(upper, half, 1) || upper.input(0) != lower.input(0))
     return {};
 
   Sizes pairs = result.sizes();
@@ -49,5 +47,11 @@ Patch mirror_halves(const Site& site) {
   return site.replace_with(
       reshape(slice(reshape(lower.input(0), pairs), joined->axis, 1, 2, -1) * signs, result.sizes()));
 }
+
+}  // namespace
+
+Patch mirror_halves(const Site& site) { return mirror(site, false); }
+
+Patch mirror_pairs(const Site& site) { return mirror(site, true); }
 
 }  // namespace inferfuse::rules

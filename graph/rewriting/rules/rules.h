@@ -152,9 +152,10 @@ Patch recognise_attention(const Site& site);
 Patch recognise_grouped_attention(const Site& site);
 /// attention(q, k, v)  ->  softmax(f(q k)) v, in which grouped heads share their keys by strides
 Patch split_attention(const Site& site);
-/// concat(-x[half:], x[:half])  ->  x with its halves mirrored * signs, so that a rotary embedding is all pointwise.
-/// Likewise for stack(-x[1::2], x[::2]), which mirrors each pair.
+/// concat(-x[half:], x[:half])  ->  x with its halves mirrored * signs, so that a rotary embedding is all pointwise
 Patch mirror_halves(const Site& site);
+/// Likewise for stack(-x[1::2], x[::2]). That saves launches, but a CPU is quicker at the copies than at rows of two.
+Patch mirror_pairs(const Site& site);
 /// softmax(reshape(reshape(q k) + mask))  ->  reshape(softmax(reshape(q k) + mask)), as BART's attention needs
 Patch softmax_before_reshape(const Site& site);
 /// softmax(f(reshape(q k + bias)))  ->  softmax(f(reshape(q k) + reshape(bias))), as DeBERTa's needs

@@ -16,7 +16,10 @@ Passes cuda_passes(bool has_clusters) {
     return list;
   };
   return {
-      {"attention", {{"recognise-grouped-attention", recognise_grouped_attention}, {"mirror-halves", mirror_halves}}},
+      {"attention",
+       {{"recognise-grouped-attention", recognise_grouped_attention},
+        {"mirror-halves", mirror_halves},
+        {"mirror-pairs", mirror_pairs}}},
       {"moves", with_picks({{"split-attention", split_attention},
                             {"split-conv-transpose", split_conv_transpose},
                             {"unroll-recurrence", has_clusters ? unroll_recurrence_beyond_cluster : unroll_recurrence},
