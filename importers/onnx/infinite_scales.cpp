@@ -2,22 +2,35 @@
 
 #include <algorithm>
 #include <cmath>
-#include <ranges>
+#include <set>
 
 #include "graph/tensors/element.h"
 
 namespace inferfuse::importer {
+namespace {
+
+bool has_infinite_scale(const Bytecode& bytecode, const Instruction& instruction) {
+  if (instruction.inputs.size() < 2 || instruction.inputs[1] == no_slot) return false;
+  const std::optional<Constant>& scale = bytecode.slots[instruction.inputs[1]].constant;
+  return scale && element_count(scale->type().shape) == 1 && !std::isfinite(to_doubles(scale->value())[0]);
+}
+
+}  // namespace
 
 void mark_infinite_scales(Bytecode& bytecode) {
-  const auto quantises = [](const Instruction& instruction) { return instruction.node->type == "QuantizeLinear"; };
-  const auto has_infinite_scale = [&](const Instruction& instruction) {
-    if (instruction.inputs.size() < 2 || instruction.inputs[1] == no_slot) return false;
-    const std::optional<Constant>& scale = bytecode.slots[instruction.inputs[1]].constant;
-    return scale && element_count(scale->type().shape) == 1 && !std::isfinite(to_doubles(scale->value())[0]);
-  };
-  auto quantisers = bytecode.instructions | std::views::filter(quantises);
-  if (std::ranges::none_of(quantisers, has_infinite_scale)) return;
-  for (Instruction& quantiser : quantisers) quantiser.meets_nan = true;
+  std::set<Slot> with_nan;
+  for (Instruction& instruction : bytecode.instructions) {
+    const std::string& type = instruction.node->type;
+    const bool quantises = type == "QuantizeLinear";
+    const bool meets_nan =
+        std::ranges::any_of(instruction.inputs, [&](Slot slot) { return with_nan.contains(slot); }) ||
+        ((quantises || type == "DequantizeLinear") && has_infinite_scale(bytecode, instruction));
+    if (!meets_nan || type == "Shape") continue;
+    instruction.meets_nan = quantises;
+    for (const Slot output : instruction.outputs) {
+      if (!quantises && output != no_slot) with_nan.insert(output);
+    }
+  }
 }
 
 }  // namespace inferfuse::importer

@@ -4,8 +4,8 @@
 
 namespace inferfuse::importer {
 
-/// Sets Instruction::meets_nan for each QuantizeLinear, if one of them has a scale that is not finite. A calibration
-/// gives such a scale to a mask of -inf, and from there NaNs reach later quantisers in every run.
+/// Sets Instruction::meets_nan for each QuantizeLinear whose scale is not finite, and for the first ones after a
+/// DequantizeLinear with such a scale. A calibration gives one to a mask of -inf, which then makes NaNs in every run.
 void mark_infinite_scales(Bytecode& bytecode);
 
 }  // namespace inferfuse::importer
