@@ -24,7 +24,10 @@ TEST_F(AttentionRules, UnflattenHeads) {
   const auto plain = [&] { return input({6, 5, 4}); };
   const auto columns = [&] { return input({6, 4, 5}); };
   EXPECT_TRUE(gives(rules::unflatten_heads, {matmul(softmax(matmul(stacked(), columns())), plain())},
-                    "reshape transpose reshape reshape matmul softmax reshape matmul reshape"));
+                    "reshape transpose reshape matmul softmax reshape matmul reshape"));
+  EXPECT_TRUE(gives(rules::unflatten_heads,
+                    {matmul(softmax(matmul(plain(), transpose(tanh(stacked()), {0, 2, 1}))), plain())},
+                    "reshape reshape transpose pointwise transpose matmul softmax reshape matmul reshape"));
   const Value biased = input({6, 1, 5}) + matmul(plain(), columns()) + input({5, 5});
   EXPECT_TRUE(gives(rules::unflatten_heads, {matmul(tanh(softmax(biased)), reshape(input({2, 3, 5, 4}), {6, 5, 4}))},
                     "reshape reshape matmul reshape pointwise reshape pointwise softmax pointwise matmul reshape"));

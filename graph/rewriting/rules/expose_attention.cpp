@@ -29,6 +29,11 @@ Value transposed(Value matrices) { return transpose(matrices, last_two_swapped(m
 
 Sizes batch_of(Value matrices) { return {matrices.sizes().begin(), matrices.sizes().end() - 2}; }
 
+Value with_batch(Value matrices, Sizes batch) {
+  batch.insert(batch.end(), matrices.sizes().end() - 2, matrices.sizes().end());
+  return reshape(matrices, batch);
+}
+
 /// Views, and pointwise work without other operands, that lead from `source` to some value.
 struct Path {
   Value source;
@@ -91,11 +96,6 @@ Value before_masks(const Site& site, Value x) {
 }  // namespace
 
 bool is_float_matmul(Value value) { return value.node->as<MatMul>() != nullptr && is_float_product(value); }
-
-Value with_batch(Value matrices, Sizes batch) {
-  batch.insert(batch.end(), matrices.sizes().end() - 2, matrices.sizes().end());
-  return reshape(matrices, batch);
-}
 
 bool maps_each_element(const Node& node) { return node.as<Pointwise>() != nullptr && node.inputs().size() == 1; }
 

@@ -11,8 +11,6 @@ namespace inferfuse::rules {
 constexpr std::size_t max_path_length = 32;
 
 bool is_float_matmul(Value value);
-/// The same matrices, with `batch` as the sizes of the axes before them.
-Value with_batch(Value matrices, Sizes batch);
 /// Whether it is pointwise work without other operands.
 bool maps_each_element(const Node& node);
 bool is_row_softmax(const Node& node);

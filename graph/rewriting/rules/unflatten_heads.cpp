@@ -37,6 +37,26 @@ std::optional<Sizes> merged_axes(Value x) {
   return std::nullopt;
 }
 
+/// `x` with `axis` split in two. That is done before any transposes and conversions, to meet the reshape that merged
+/// it.
+Value unmerged(const Site& site, Value x, std::int64_t axis, const Sizes& parts,
+               std::size_t steps_left = max_path_length) {
+  const bool moves = steps_left > 0 && site.can_absorb(x);
+  if (moves && maps_each_element(*x.node))
+    return x.graph().add(x.node->op(), {unmerged(site, x.node->input(0), axis, parts, steps_left - 1)})[0];
+  if (const auto* transposition = x.node->as<Transpose>(); moves && transposition != nullptr) {
+    const std::int64_t source = transposition->permutation[axis];
+    Axes order = transposition->permutation;
+    for (std::int64_t& from : order) from += from > source ? 1 : 0;
+    order.insert(order.begin() + axis + 1, source + 1);
+    return transpose(unmerged(site, x.node->input(0), source, parts, steps_left - 1), order);
+  }
+  Sizes sizes = x.sizes();
+  sizes[axis] = parts[1];
+  sizes.insert(sizes.begin() + axis, parts[0]);
+  return reshape(x, sizes);
+}
+
 /// The product, the pointwise work and the softmax that make `weights`, in that order. Empty unless there are such.
 std::vector<const Node*> steps_to(const Site& site, Value weights) {
   const auto is_next = [&](Value x) { return x.sizes() == weights.sizes() && site.can_absorb(x); };
@@ -78,7 +98,8 @@ Patch unflatten_heads(const Site& site) {
     for (const Value input : step->inputs()) {
       const bool is_shared = input.rank() < 3 || input.sizes()[0] == 1;
       operands.push_back(input.node == previous ? latest
-                                                : with_batch(with_rank(input, 3), is_shared ? Sizes{1, 1} : *batch));
+                         : is_shared            ? with_rank(input, 4)
+                                                : unmerged(site, input, 0, *batch));
     }
     const auto* softmax = step->as<Softmax>();
     latest = softmax != nullptr ? apply(Softmax({3}, false, softmax->guarded), operands)
