@@ -154,7 +154,8 @@ class StageDiagnosis {
 
     const double magnitude = largest_magnitude(exact);
     const bool underflows = magnitude < least_normal_float16 && own.absolute <= least_float16;
-    if (stored.type() != DataType::float16 || !(underflows || magnitude > largest_float16))
+    const bool leaves_range = underflows || magnitude > largest_float16;
+    if (stored.type() != DataType::float16 || !leaves_range)
       return {.cause = Cause::kernel, .nodes = subject_.names_of(launch.origins)};
     std::set<int> nodes(launch.origins.begin(), launch.origins.end());
     add_readers(value, nodes);
