@@ -13,10 +13,8 @@ Patch merge_reshapes(const Site& site) {
 
 Patch merge_transposes(const Site& site) {
   const auto* outer = site.root.as<Transpose>();
-  const auto* inner = outer != nullptr ? site.absorb<Transpose>(site.root.input(0)) : nullptr;
-  if (inner == nullptr) return {};
-  return site.replace_with(
-      transpose(site.root.input(0).node->input(0), select_axes(inner->permutation, outer->permutation)));
+  if (outer == nullptr || site.absorb<Transpose>(site.root.input(0)) == nullptr) return {};
+  return site.replace_with(transpose(site.root.input(0), outer->permutation));
 }
 
 Patch reshape_before_transpose(const Site& site) {
