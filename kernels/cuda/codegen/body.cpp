@@ -116,11 +116,13 @@ const Operand* Epilogue::constant_at(const Step& step) const {
 
 double Epilogue::instructions() const {
   double total = 1;
-  for (const Step& step : expression.steps()) {
-    const bool is_transcendental = step.primitive >= Primitive::sqrt && step.primitive <= Primitive::atanh;
-    total += is_transcendental ? 8 : arity(step.primitive) > 0 ? 1 : 0;
-  }
+  for (const Step& step : expression.steps()) total += instructions_of(step);
   return total;
+}
+
+int instructions_of(const Step& step) {
+  const bool is_transcendental = step.primitive >= Primitive::sqrt && step.primitive <= Primitive::atanh;
+  return is_transcendental ? 8 : arity(step.primitive) > 0 ? 1 : 0;
 }
 
 std::optional<DataType> tensor_core_element(DataType logical, const Target& target) {

@@ -86,12 +86,17 @@ struct Epilogue {
   /// That of a body's second output, for which `copy` quantises the results of `first` once more.
   static Epilogue of_copy(const Problem& problem, Anchored first, const Node& copy);
 
+  /// With the result and the computed ones.
+  int operand_count() const { return static_cast<int>(operands.size()) + computed_operands + (result >= 0 ? 1 : 0); }
   /// The operand that a step reads, if that is a constant; otherwise null.
   const Operand* constant_at(const Step& step) const;
   Operand* constant_at(const Step& step) { return const_cast<Operand*>(std::as_const(*this).constant_at(step)); }
   /// Roughly what one result costs.
   double instructions() const;
 };
+
+/// Roughly what a step of a formula costs.
+int instructions_of(const Step& step);
 
 /// The element type in which a product of `logical` operands reaches the tensor cores, if it may.
 std::optional<DataType> tensor_core_element(DataType logical, const Target& target);

@@ -9,6 +9,7 @@
 #include "graph/expressions/float8.h"
 #include "graph/expressions/idioms.h"
 #include "graph/tensors/element.h"
+#include "kernels/cuda/codegen/byte_table.h"
 #include "kernels/cuda/codegen/quantiser.h"
 #include "kernels/cuda/codegen/writer.h"
 
@@ -28,6 +29,10 @@ bool requantises(const Epilogue& epilogue, const Target& target) {
   return epilogue.requantises || (epilogue.follows_product && is_short_floating(target.narrow));
 }
 
+bool is_looked_up(const Step& step, const Epilogue& epilogue) {
+  return step.primitive == Primitive::operand && step.arguments[0] == epilogue.operand_count();
+}
+
 std::vector<Slack> slack_of_steps(const Epilogue& epilogue, const Target& target) {
   using enum Primitive;
   constexpr std::array jumps{cast, Primitive::floor, Primitive::ceil, Primitive::round, rem, equal, less, less_equal};
@@ -37,7 +42,7 @@ std::vector<Slack> slack_of_steps(const Epilogue& epilogue, const Target& target
   follows_result.reserve(steps.size());
   for (const Step& step : steps) {
     follows_result.push_back(step.primitive == operand
-                                 ? step.arguments[0] == epilogue.result
+                                 ? step.arguments[0] == epilogue.result || is_looked_up(step, epilogue)
                                  : std::ranges::any_of(arguments_of(step), [&](int x) { return follows_result[x]; }));
   }
   std::vector slack(steps.size(), Slack::short_float);
@@ -93,18 +98,19 @@ std::string step_code(const Step& step, const std::vector<Step>& steps, Slack sl
   return code + ')';
 }
 
-}  // namespace
-
-std::string formula_struct(std::string_view name, const Epilogue& epilogue, const Target& target) {
+/// `lookup` is the line that defines the operand after the last, if the expression reads one.
+std::string struct_code(std::string_view name, const Epilogue& epilogue, const Target& target,
+                        std::string_view lookup = {}) {
   std::string parameters = epilogue.result >= 0 ? fmt::format("auto x{}", epilogue.result) : "auto";
-  for (int i = 0; i < std::ssize(epilogue.operands) + epilogue.computed_operands; ++i) {
-    parameters += fmt::format(", auto x{}", epilogue.result >= 0 && i >= epilogue.result ? i + 1 : i);
+  for (int i = 0; i < epilogue.operand_count(); ++i) {
+    if (i != epilogue.result) parameters += fmt::format(", auto x{}", i);
   }
   const std::vector<Step>& steps = epilogue.expression.steps();
   const std::vector<Slack> slack = slack_of_steps(epilogue, target);
   const auto last_quantiser = requantises(epilogue, target) ? match_quantiser(steps.back(), epilogue) : std::nullopt;
   std::string lines;
   for (int i = 0; i < std::ssize(steps) - (last_quantiser ? 1 : 0); ++i) {
+    if (is_looked_up(steps[i], epilogue)) lines += lookup;
     std::optional<std::string> shortcut = slack[i] == Slack::short_float ? coarse_idiom_code(steps, i) : std::nullopt;
     if (!shortcut && requantises(epilogue, target)) shortcut = requantising_code(steps[i], epilogue);
     lines += fmt::format("      const Wide<{}> t{} = {};\n", device_type(steps[i].type), i,
@@ -116,6 +122,20 @@ std::string formula_struct(std::string_view name, const Epilogue& epilogue, cons
   return fmt::format(
       "  struct {} {{\n{}    static __forceinline__ auto apply({}) {{\n{}      return {};\n    }}\n  }};\n", name, byte,
       parameters, lines, result);
+}
+
+}  // namespace
+
+FormulaCode formula_code(std::string_view name, const Epilogue& epilogue, const Target& target) {
+  const auto tabled = requantises(epilogue, target) ? with_byte_table(epilogue) : std::nullopt;
+  if (!tabled) return {struct_code(name, epilogue, target)};
+  const std::string entry = fmt::format("{}Entry", name);
+  const std::string lookup = fmt::format("      const auto x{} = {}Table::at({});\n", epilogue.operand_count(), name,
+                                         tabled->position.unrounded());
+  const std::vector<Step>& steps = tabled->entry.expression.steps();
+  return {struct_code(entry, tabled->entry, target) + struct_code(name, tabled->rest, target, lookup),
+          fmt::format("{}, {}, {}, {}", entry, device_type(steps.front().type), device_type(steps.back().type),
+                      tabled->flips)};
 }
 
 }  // namespace inferfuse::cuda

@@ -7,7 +7,14 @@
 
 namespace inferfuse::cuda {
 
-/// The epilogue's expression as a device struct with a function `apply(result, operands...)`.
-std::string formula_struct(std::string_view name, const Epilogue& epilogue, const Target& target);
+struct FormulaCode {
+  /// The last has the formula's name, and a function `apply(result, operands...)`.
+  std::string structs;
+  /// If not empty, that function reads the ByteTable NAMETable, and these are all its arguments but the last.
+  std::string table;
+};
+
+/// The epilogue's expression as device code.
+FormulaCode formula_code(std::string_view name, const Epilogue& epilogue, const Target& target);
 
 }  // namespace inferfuse::cuda

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "graph/support/fail.h"
+#include "kernels/cuda/codegen/byte_table.h"
 #include "kernels/cuda/codegen/formula.h"
 
 namespace inferfuse::cuda {
@@ -163,7 +164,9 @@ std::string KernelWriter::map(TensorMap map) {
 
 void KernelWriter::epilogue(std::string_view name, const Epilogue& epilogue, std::vector<std::string> accesses) {
   const std::string formula = fmt::format("{}Formula", name);
-  members_ += formula_struct(formula, epilogue, target_);
+  const FormulaCode code = formula_code(formula, epilogue, target_);
+  members_ += code.structs;
+  if (!code.table.empty()) tables_.emplace(formula + "Table", code.table);
   accesses.insert(accesses.begin(), formula);
   type(name, instantiate("Epilogue", accesses));
 }
@@ -172,6 +175,20 @@ void KernelWriter::epilogue(const Epilogue& epilogue, const MatrixAxes& axes, st
   std::vector<std::string> accesses{output_access(epilogue, axes)};
   for (const Operand& operand : epilogue.operands) accesses.push_back(access(operand, axes));
   this->epilogue(name, epilogue, std::move(accesses));
+}
+
+std::string KernelWriter::place_tables(const Launch& launch) {
+  if (!tables_.empty()) include("kernels/cuda/device/byte_table.cuh");
+  std::string calls;
+  for (const auto& [name, arguments] : tables_) {
+    const std::int64_t start = round_up(kernel_.shared_bytes, 16);
+    const bool has_room = start > 0 && launch.occupancy > 0 &&
+                          start + byte_table_bytes <= target_.shared_bytes_per_block(launch.occupancy);
+    if (has_room) kernel_.shared_bytes = start + byte_table_bytes;
+    type(name, instantiate("ByteTable", {arguments, std::to_string(has_room ? start : 0)}));
+    calls += fmt::format("  Specialisation::{}::fill<{}>();\n", name, launch.threads);
+  }
+  return calls;
 }
 
 Kernel KernelWriter::finish(std::string variant, const Launch& launch) {
@@ -185,6 +202,7 @@ Kernel KernelWriter::finish(std::string variant, const Launch& launch) {
   kernel_.shared_bytes = launch.shared_bytes;
   kernel_.carveout = launch.carveout;
   kernel_.release = launch.release;
+  const std::string fillings = place_tables(launch);
   const std::string sizes =
       !kernel_.sizes.empty() ? fmt::format("#define SIZES_PARAMETER \"{}_kernel_param_0\"\n#define SIZES_OFFSET {}\n",
                                            kernel_.family, offset_of_sizes(kernel_))
@@ -198,7 +216,7 @@ struct Specialisation {{
 {1}}};
 
 extern "C" __global__ __launch_bounds__({2}{3}) void {0}_kernel(const __grid_constant__ Arguments<{4}, {5}, {10}> arguments) {{
-  {6}<Specialisation>::run(arguments);
+{11}  {6}<Specialisation>::run(arguments);
 }}
 
 }}
@@ -206,7 +224,7 @@ extern "C" __global__ __launch_bounds__({2}{3}) void {0}_kernel(const __grid_con
       kernel_.family, members_, launch.threads, launch.occupancy > 0 ? fmt::format(", {}", launch.occupancy) : "",
       kernel_.pointers.size(), kernel_.maps.size(), skeleton_,
       std::accumulate(preamble_.begin(), preamble_.end(), std::string()), includes_, sizes,
-      words_per_size * kernel_.sizes.size());
+      words_per_size * kernel_.sizes.size(), fillings);
   return std::move(kernel_);
 }
 

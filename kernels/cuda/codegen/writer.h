@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
 #include <string_view>
@@ -98,6 +99,10 @@ class KernelWriter {
   Kernel finish(std::string variant, const Launch& launch);
 
  private:
+  /// Puts the formulas' tables behind the skeleton's shared memory, where that costs no block its place. Returns the
+  /// calls that fill them.
+  std::string place_tables(const Launch& launch);
+
   Kernel kernel_;
   Target target_;
   std::int64_t longest_run_ = 16;
@@ -105,6 +110,8 @@ class KernelWriter {
   std::string includes_;
   std::set<std::string> preamble_;
   std::string members_;
+  /// See FormulaCode::table.
+  std::map<std::string, std::string> tables_;
 };
 
 }  // namespace inferfuse::cuda

@@ -1,12 +1,14 @@
 // Common blocks as other quantisers write them, with every result rounded to 8 bits. Each must be exact, and take no
 // more launches on Hopper than the same block in floats.
 
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include <cmath>
 #include <map>
 #include <utility>
 
+#include "kernels/cuda/codegen/byte_table.h"
 #include "tests/fixtures/gpu/gpu_harness.h"
 #include "tests/runtime/models/test_model.h"
 
@@ -103,6 +105,20 @@ class BlockModel : public TestModel {
     output(conv(rounded(node("Concat", parts, {{"axis", 1}}), 2 * step), 32 * std::ssize(parts), 16, 1));
   }
 
+  /// Each kind of layer, with a hard swish whose every step is rounded.
+  void rounded_activations() {
+    const auto activated = [&](const Name& x) {
+      const Name gates = rounded(node("HardSigmoid", {x}, {{"alpha", 0.125F}}), 0x1p-7);
+      return rounded(node("Mul", {x, gates}), step);
+    };
+    const Name x = activated(conv(image(3), 3, 32, 3));
+    const Name wide = activated(conv(x, 32, 64, 1));
+    const Name filtered = activated(conv(wide, 1, 64, 3, 64));
+    const Name sum = rounded(node("Add", {x, activated(conv(filtered, 64, 32, 3))}), 2 * step);
+    const Name rows = moved(node("Reshape", {sum, integers({0, 32, 64})}));
+    output(activated(product("MatMul", rows, weights({64, 48}))));
+  }
+
  private:
   static constexpr double step = 0x1p-4;
 
@@ -189,6 +205,21 @@ TEST(QuantisedPlans, OfAChannelShuffle) { expect_exact_in_as_few_launches(&Block
 TEST(QuantisedPlans, OfAGrowingConcatenation) { expect_exact_in_as_few_launches(&BlockModel::growing_concatenation); }
 
 TEST(QuantisedPlans, OfAttentionOverPixels) { expect_exact_in_as_few_launches(&BlockModel::attention_of_pixels); }
+
+TEST(QuantisedPlans, OfRoundedActivations) { expect_exact_in_as_few_launches(&BlockModel::rounded_activations); }
+
+TEST(QuantisedPlans, LookRoundedActivationsUp) {
+  BlockModel model(1, Format::qdq);
+  model.rounded_activations();
+  const cuda::Target target{.narrow = DataType::float16, .breadth = 1};
+  for (const cuda::Task& task : model.expect_right_everywhere(0, Precision::fp16).tasks) {
+    if (task.operation.find("conv") == std::string::npos && task.operation.find("matmul") == std::string::npos)
+      continue;
+    const cuda::Kernel kernel = task.candidates(target)[0];
+    EXPECT_THAT(kernel.source, testing::HasSubstr(fmt::format(", {}>;", kernel.shared_bytes - cuda::byte_table_bytes)))
+        << kernel.name();
+  }
+}
 
 TEST(QuantisedPlans, OfPackedAttention) { expect_exact_in_as_few_launches(&BlockModel::packed_attention); }
 

@@ -87,26 +87,18 @@ class ScaleFolder {
     Expression& expression = folded_.expression = {};
     std::vector<int> renumbered;
     for (int number = 0; number < std::ssize(steps_); ++number) {
-      const Step& step = steps_[number];
-      std::vector<int> arguments;
+      Step step = steps_[number];
       for (int i = 0; i < arity(step.primitive); ++i) {
         const auto changed = numbers_.find({number, i});
-        arguments.push_back(changed != numbers_.end() ? expression.literal(changed->second, DataType::float32)
-                                                      : renumbered[step.arguments.at(i)]);
+        step.arguments.at(i) = changed != numbers_.end() ? expression.literal(changed->second, DataType::float32)
+                                                         : renumbered[step.arguments.at(i)];
       }
-      renumbered.push_back(number == division ? arguments[0] : append(expression, step, arguments));
+      renumbered.push_back(number == division ? step.arguments[0] : expression.append(step));
     }
     return folded_;
   }
 
  private:
-  static int append(Expression& expression, const Step& step, const std::vector<int>& arguments) {
-    if (step.primitive == Primitive::operand) return expression.operand(step.arguments[0], step.type);
-    if (step.primitive == Primitive::literal) return expression.literal(step.number(), step.type);
-    if (step.primitive == Primitive::cast) return expression.cast(arguments[0], step.type);
-    return expression.apply(step.primitive, arguments);
-  }
-
   bool is_constant(int number) {
     return steps_[number].primitive == Primitive::literal || folded_.constant_at(steps_[number]) != nullptr;
   }
