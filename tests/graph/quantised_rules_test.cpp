@@ -74,6 +74,11 @@ TEST_F(QuantisedRules, DropZeroPoint) {
 TEST_F(QuantisedRules, DropRequantisation) {
   const auto x = [&] { return dequantise(input({9}, int8), 0.3, 5); };
   EXPECT_TRUE(gives(drop_requantisation, {quantise(x(), 0.3, int8, 5)}, ""));
+  EXPECT_TRUE(gives(drop_requantisation, {quantise(x() * 0.42, 0.126, int8, 5)}, ""));
+  EXPECT_TRUE(gives(drop_requantisation, {quantise(x(), 0.301, int8, 5)}, ""));
+  // Only the three lowest bytes would change, or the highest.
+  EXPECT_TRUE(leaves(drop_requantisation, {quantise(x(), 0.30115, int8, 5)}));
+  EXPECT_TRUE(leaves(drop_requantisation, {quantise(min(x(), 36.4), 0.3, int8, 5)}));
   EXPECT_TRUE(leaves(drop_requantisation, {quantise(x(), 0.2, int8, 5)}));
   EXPECT_TRUE(leaves(drop_requantisation, {quantise(x(), 0.3, int8, 4)}));
   EXPECT_TRUE(leaves(drop_requantisation, {quantise(x(), 0.3, uint8, 5)}));

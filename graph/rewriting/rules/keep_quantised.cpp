@@ -1,7 +1,9 @@
 // A quantised model widens its integers before each operator, and narrows the result again. These rules let the
 // operators work on the integers.
 #include <algorithm>
+#include <array>
 #include <limits>
+#include <numeric>
 
 #include "graph/ir/build.h"
 #include "graph/numerics/quantised.h"
@@ -77,6 +79,17 @@ std::optional<Value> bias_of_filters(const ConvertedSums& converted) {
   return broadcast(reshape(bias, {count}), {sums.sizes()[axis]});
 }
 
+/// Whether these pointwise nodes, one after another, give back each number of the 8-bit type.
+bool keeps_every_byte(const std::vector<const Node*>& work, DataType type) {
+  Expression all;
+  int result = all.operand(0, type);
+  for (const Node* node : work) result = all.inline_expression(node->as<Pointwise>()->expression, std::array{result});
+  std::vector<double> numbers(256);
+  std::iota(numbers.begin(), numbers.end(), lowest_of(type));
+  const Shape shape{std::ssize(numbers)};
+  return to_doubles(interpret(all, std::array{make_tensor(type, shape, numbers)}, shape)) == numbers;
+}
+
 }  // namespace
 
 Patch drop_zero_point(const Site& site) {
@@ -97,10 +110,18 @@ Patch drop_zero_point(const Site& site) {
 }
 
 Patch drop_requantisation(const Site& site) {
-  const std::optional<Quantising> q = match_quantising(site.root.output());
-  const auto x = q ? match_dequantised(site, q->floats) : std::nullopt;
-  if (!q || !x || x->scale != q->scale || x->zero != q->zero) return {};
-  return x->integers.sized_type() == site.root.output().sized_type() ? site.replace_with(x->integers) : Patch{};
+  constexpr std::size_t max_nodes = 16;
+  const DataType type = site.root.output().element();
+  if (!is_8_bit(type)) return {};
+  std::vector<const Node*> work;
+  Value x = site.root.output();
+  for (; work.empty() || !is_8_bit(x.element()); x = x.node->input(0)) {
+    if (work.size() == max_nodes || x.node->as<Pointwise>() == nullptr || x.node->inputs().size() != 1 ||
+        !site.may_join(*x.node))
+      return {};
+    work.insert(work.begin(), x.node);
+  }
+  return x.element() == type && keeps_every_byte(work, type) ? site.replace_with(x) : Patch{};
 }
 
 Patch multiply_integers(const Site& site) {

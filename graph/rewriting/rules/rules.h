@@ -10,7 +10,7 @@ namespace inferfuse::rules {
 Patch drop_zero_point(const Site& site);
 /// float(int32((x - a) (w - b)) + bias)  ->  d(x) d(w) + bias with scales of 1, for constant w or in attention
 Patch dequantise_operands(const Site& site);
-/// q(d(x))  ->  x, if both have the same parameters
+/// q(f(d(x)))  ->  x, if that holds for every byte, as it does when f scales and q's scale follows suit
 Patch drop_requantisation(const Site& site);
 /// max pool(d(x))  ->  d(max pool(x))
 Patch pool_integers(const Site& site);
