@@ -2,6 +2,7 @@
 
 #include "graph/ir/build.h"
 #include "graph/numerics/quantised.h"
+#include "graph/operators/norm.h"
 #include "graph/operators/pointwise.h"
 #include "graph/rewriting/rules/match.h"
 #include "graph/rewriting/rules/rules.h"
@@ -75,6 +76,13 @@ bool is_dequantisation(const Node& node) {
          steps[steps.back().arguments[1]].primitive == Primitive::literal;
 }
 
+/// Whether the root only dequantises for a norm that can do so itself, and then reads a quarter of the bytes.
+bool is_for_norm(const Site& site) {
+  if (!is_dequantisation(site.root) || site.root.uses().size() != 1) return false;
+  const Node* user = site.root.uses()[0].user;
+  return user->as<Norm>() != nullptr && site.has_kernel(*extract_region({&site.root, user}).body);
+}
+
 bool is_whole(const Site& site, Value input) {
   return element_count(input.sizes()) == element_count(site.root.output().sizes());
 }
@@ -98,6 +106,7 @@ Patch dequantise_in_users(const Site& site) {
 }
 
 Patch merge_quantised_pointwise(const Site& site) {
+  if (is_for_norm(site)) return {};
   // Scales and zero points that are only known at run time are not worth a launch of their own.
   const bool follows_quantised =
       std::ranges::any_of(site.root.inputs(), [](Value x) { return is_quantised_product(*x.node); });
