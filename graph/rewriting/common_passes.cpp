@@ -32,6 +32,12 @@ Pass pointwise() {
            {"dequantise-in-reduction", dequantise_in_reduction}}};
 }
 
-Pass requantising() { return {"requantising", {{"merge-quantised-pointwise", merge_quantised_pointwise}}}; }
+Pass requantising() {
+  // Branches that meet again behind a quantiser, as in GELU's tanh form, only now leave their source with one user.
+  return {"requantising",
+          {{"merge-quantised-pointwise", merge_quantised_pointwise},
+           {"merge-pointwise", merge_pointwise},
+           {"pointwise-before-view", pointwise_before_view}}};
+}
 
 }  // namespace inferfuse::common_passes

@@ -80,5 +80,27 @@ TEST_F(QuantisedRules, ActivationsOfSumsAreNarrowedButDequantisedIntegersAreNot)
   EXPECT_EQ(stored([](Value y) { return y * y; }), float32);
 }
 
+TEST_F(QuantisedRules, BranchesOfAnActivationMeetInOneEpilogue) {
+  const Value x = rounded(reshape(sums(bytes({6, 8})) * 0x1p-13, {2, 3, 16}), 0x1p-5, int8, 3);
+  const Value gates = rounded(pointwise(Primitive::tanh, {rounded(x + x * x * x, 0x1p-4, int8, -7)}), 0x1p-7, int8, 0);
+  EXPECT_EQ(launches({quantise(x * 0.5 * rounded(gates + 1, 0x1p-7, uint8, 0), 0x1p-6, int8, -99)}),
+            std::vector<std::string>{"matmul+pointwise"});
+}
+
+TEST_F(QuantisedRules, AResidualStreamKeepsItsBytesBesideNorms) {
+  options.has_kernel = [](const Graph& body) {
+    const std::vector<std::string> names = kernel_names(body);
+    return std::ranges::count(names, "matmul") == 0 || names.size() <= 2;
+  };
+  const auto layer = [&] {
+    const Value x = rounded(sums(bytes({3, 8})) * 0x1p-13, 0x1p-5, int8, 3);
+    const Value normed = quantise(apply(Norm({1}, 1e-5F, true), {x}), 0x1p-5, int8, 0);
+    return quantise(x + sums(normed) * 0x1p-13, 0x1p-4, int8, -5);
+  };
+  // Two of them, whose dequantisations could also share a launch.
+  EXPECT_THAT(launches({layer(), layer()}),
+              testing::Each(testing::AnyOf("matmul+pointwise", "pointwise+norm+pointwise")));
+}
+
 }  // namespace
 }  // namespace inferfuse::quantised_rules_test

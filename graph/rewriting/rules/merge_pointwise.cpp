@@ -76,11 +76,13 @@ bool is_dequantisation(const Node& node) {
          steps[steps.back().arguments[1]].primitive == Primitive::literal;
 }
 
-/// Whether the root only dequantises for a norm that can do so itself, and then reads a quarter of the bytes.
-bool is_for_norm(const Site& site) {
-  if (!is_dequantisation(site.root) || site.root.uses().size() != 1) return false;
-  const Node* user = site.root.uses()[0].user;
-  return user->as<Norm>() != nullptr && site.has_kernel(*extract_region({&site.root, user}).body);
+/// Whether the user is a norm that can do the dequantisation itself, and then reads a quarter of the bytes.
+bool is_norm_of_bytes(const Site& site, const Node& dequantisation, const Node& user) {
+  if (user.as<Norm>() == nullptr) return false;
+  Graph trial;
+  const Values floats = trial.add(dequantisation.op(), {trial.add_input(dequantisation.input(0).sized_type())});
+  trial.set_outputs(trial.add(user.op(), floats));
+  return site.has_kernel(trial);
 }
 
 bool is_whole(const Site& site, Value input) {
@@ -98,15 +100,19 @@ Patch dequantise_in_users(const Site& site) {
   if (outer == nullptr) return {};
   for (const Value input : site.root.inputs()) {
     if (!is_dequantisation(*input.node) || !site.may_join(*input.node) || !is_whole(site, input)) continue;
-    const auto is_pointwise = [](const Use& use) { return use.user->as<Pointwise>() != nullptr; };
-    if (!std::ranges::all_of(input.node->uses(), is_pointwise)) continue;
+    const auto can_dequantise = [&](const Use& use) {
+      return use.user->as<Pointwise>() != nullptr || is_norm_of_bytes(site, *input.node, *use.user);
+    };
+    if (!std::ranges::all_of(input.node->uses(), can_dequantise)) continue;
     if (Patch patch = merge(site, *outer, *input.node->as<Pointwise>(), input); !patch.empty()) return patch;
   }
   return {};
 }
 
 Patch merge_quantised_pointwise(const Site& site) {
-  if (is_for_norm(site)) return {};
+  if (is_dequantisation(site.root) && site.root.uses().size() == 1 &&
+      is_norm_of_bytes(site, site.root, *site.root.uses()[0].user))
+    return {};
   // Scales and zero points that are only known at run time are not worth a launch of their own.
   const bool follows_quantised =
       std::ranges::any_of(site.root.inputs(), [](Value x) { return is_quantised_product(*x.node); });

@@ -112,9 +112,10 @@ Passes cuda_passes(bool has_clusters) {
       {"gates", {{"fuse-row-pieces", fuse_row_pieces}}},
       {"prologues", {{"fuse-prologue", fuse_prologue}, {"fuse-image-prologue", fuse_image_prologue}}},
       {"apart", {{"quantise-parts-apart", quantise_parts_apart}}},
-      {"copies", {{"quantise-beside-conv", quantise_beside_conv}}},
-      {"launches", {{"quantise-beside-norm", quantise_beside_norm}, {"share-launch", share_launch}}},
-      {"pieces", {{"fuse-row-pieces", fuse_row_pieces}, {"dequantise-in-rows", dequantise_in_rows}}},
+      {"copies", {{"quantise-beside-conv", quantise_beside_conv}, {"quantise-beside-norm", quantise_beside_norm}}},
+      {"rows", {{"dequantise-in-rows", dequantise_in_rows}}},
+      {"launches", {{"share-launch", share_launch}}},
+      {"pieces", {{"fuse-row-pieces", fuse_row_pieces}}},
   };
 }
 
