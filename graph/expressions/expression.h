@@ -104,7 +104,7 @@ class Expression {
   int cast(int step, DataType type);
   /// Throws if the arguments' types differ or do not suit the primitive.
   int apply(Primitive primitive, std::span<const int> arguments);
-  /// Checks nothing. It is for a step of another expression, whose arguments have been renumbered.
+  /// For a step of another expression, with its arguments renumbered. It checks no types.
   int append(const Step& step);
   /// Appends `other`, with step `operands[i]` in place of its operand `i`.
   int inline_expression(const Expression& other, std::span<const int> operands);

@@ -10,7 +10,7 @@
 namespace inferfuse::cuda {
 namespace {
 
-/// More than one change of scale takes, for which the short ways are as quick.
+/// A single change of scale takes fewer, and is as quick without a table.
 constexpr int least_instructions = 12;
 
 /// What a step depends on.
@@ -65,7 +65,7 @@ Epilogue entry_of(const Epilogue& whole, const std::vector<Origin>& origins, int
   return entry;
 }
 
-/// Every step keeps its number.
+/// No two steps are equal, so each keeps its number.
 Epilogue with_operand_at(const Epilogue& whole, int number) {
   Epilogue rest = whole;
   rest.expression = {};
@@ -86,17 +86,11 @@ std::optional<TabledEpilogue> with_byte_table(const Epilogue& epilogue) {
   for (int i = 0; i < std::ssize(steps); ++i) last = gain_at(i) > gain_at(last) ? i : last;
   if (gain_at(last) < least_instructions) return std::nullopt;
   const int key = origins[last].key;
-  const std::optional<Quantiser> keys = match_quantiser(steps[key], epilogue);
-  if (!keys) return std::nullopt;
-
-  const int lowest = lowest_of(keys->type);
-  Quantiser position{DataType::uint8, keys->source, keys->factor, keys->low, keys->high, keys->zero - lowest};
-  // An odd zero point would cost an instruction, and counted from the table's other end it is even.
-  const bool is_reversed = position.zero % 2 != 0;
-  if (is_reversed)
-    position = {DataType::uint8, keys->source, -keys->factor, -keys->high, -keys->low, 255 - position.zero};
-  return TabledEpilogue{entry_of(epilogue, origins, key, last), with_operand_at(epilogue, last), position,
-                        -lowest ^ (is_reversed ? 255 : 0)};
+  std::optional<Quantiser> position = match_quantiser(steps[key], epilogue);
+  if (!position) return std::nullopt;
+  position->zero -= lowest_of(position->type);
+  position->type = DataType::uint8;
+  return TabledEpilogue{entry_of(epilogue, origins, key, last), with_operand_at(epilogue, last), *position};
 }
 
 }  // namespace inferfuse::cuda

@@ -17,13 +17,12 @@ struct TabledEpilogue {
   Epilogue entry;
   /// It has one more operand, after all others, in place of the part's result.
   Epilogue rest;
-  /// Gives the entry's position in the table, from a step of `rest`.
+  /// Gives the key less the lowest number of its type, from a step of `rest`.
   Quantiser position;
-  /// The bits in which that differs from the key.
-  int flips;
 };
 
-/// Takes out the costliest such part, if one is worth a table. The epilogue must be free to quantise in the short way.
+/// Takes out the costliest such part, if one is worth a table. The key is found as in quantiser.h, so near a tie it may
+/// be one step off.
 std::optional<TabledEpilogue> with_byte_table(const Epilogue& epilogue);
 
 }  // namespace inferfuse::cuda

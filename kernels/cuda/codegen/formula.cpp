@@ -134,8 +134,7 @@ FormulaCode formula_code(std::string_view name, const Epilogue& epilogue, const 
                                          tabled->position.unrounded());
   const std::vector<Step>& steps = tabled->entry.expression.steps();
   return {struct_code(entry, tabled->entry, target) + struct_code(name, tabled->rest, target, lookup),
-          fmt::format("{}, {}, {}, {}", entry, device_type(steps.front().type), device_type(steps.back().type),
-                      tabled->flips)};
+          fmt::format("{}, {}, {}", entry, device_type(steps.front().type), device_type(steps.back().type))};
 }
 
 }  // namespace inferfuse::cuda

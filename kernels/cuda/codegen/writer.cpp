@@ -178,12 +178,16 @@ void KernelWriter::epilogue(const Epilogue& epilogue, const MatrixAxes& axes, st
 }
 
 std::string KernelWriter::place_tables(const Launch& launch) {
-  if (!tables_.empty()) include("kernels/cuda/device/byte_table.cuh");
+  if (tables_.empty()) return {};
+  include("kernels/cuda/device/byte_table.cuh");
+  std::int64_t blocks = std::max<std::int64_t>(launch.occupancy, 1);
+  const bool has_own_shared = launch.shared_bytes > 0 && launch.carveout == Carveout::most;
+  while (has_own_shared && launch.occupancy == 0 && launch.shared_bytes <= target_.shared_bytes_per_block(blocks + 1))
+    ++blocks;
   std::string calls;
   for (const auto& [name, arguments] : tables_) {
     const std::int64_t start = round_up(kernel_.shared_bytes, 16);
-    const bool has_room = start > 0 && launch.occupancy > 0 &&
-                          start + byte_table_bytes <= target_.shared_bytes_per_block(launch.occupancy);
+    const bool has_room = has_own_shared && start + byte_table_bytes <= target_.shared_bytes_per_block(blocks);
     if (has_room) kernel_.shared_bytes = start + byte_table_bytes;
     type(name, instantiate("ByteTable", {arguments, std::to_string(has_room ? start : 0)}));
     calls += fmt::format("  Specialisation::{}::fill<{}>();\n", name, launch.threads);

@@ -145,6 +145,7 @@ Kernel write(const std::vector<Piece>& pieces, const std::vector<Deal>& deals, c
   for (std::size_t i = 0; i < pieces.size(); ++i)
     types.push_back(write_piece(writer, "Epilogue" + std::to_string(i), pieces[i].epilogue, deals[i], blocks));
   writer.type("Pieces", instantiate("List", types));
+  // A launch that fits the GPU at once needs no L1 cache, and had better overlap with the products around it.
   const bool is_brief = blocks.is_constant() && blocks <= 4 * target.multiprocessors;
   const Carveout carveout = pieces.size() > 1 ? Carveout::for_tokens : is_brief ? Carveout::most : Carveout::any;
   return writer.finish(deals[0].name, {.blocks = blocks, .threads = threads, .carveout = carveout});

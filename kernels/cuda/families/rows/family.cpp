@@ -115,6 +115,7 @@ std::vector<Kernel> candidates(const Problem& problem, const Target& target) {
     writer.epilogue(Epilogue(problem, nodes), axes);
     if (second != nullptr) writer.epilogue(Epilogue::of_copy(problem, nodes, *second), axes, "SecondEpilogue");
     const std::int64_t threads = team > warp_size ? team : 4 * warp_size;
+    // Few rows need no L1 cache, and had better overlap with the products around them.
     kernels.push_back(writer.finish(variant, {.blocks = ceil_div(rows, threads / team * turns),
                                               .threads = threads,
                                               .carveout = many_rows ? Carveout::any : Carveout::most}));
