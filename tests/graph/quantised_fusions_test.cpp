@@ -87,6 +87,18 @@ TEST_F(QuantisedRules, BranchesOfAnActivationMeetInOneEpilogue) {
             std::vector<std::string>{"matmul+pointwise"});
 }
 
+TEST_F(QuantisedRules, AnEpilogueDequantisesWhereNoNormWill) {
+  options.has_kernel = has_every_kernel;
+  const auto stream = [&](std::int64_t rows) { return rounded(sums(bytes({rows, 8})) * 0x1p-13, 0x1p-5, int8, 3); };
+  const auto normed = [](Value x, float epsilon = 1e-5F) { return apply(Norm({1}, epsilon, true), {x}); };
+  const auto narrowed = [](Value x) { return quantise(x, 0x1p-5, int8, 0); };
+  const Value twice = stream(3);
+  const Values results{matmul(normed(stream(3)), weights({16, 8})),
+                       matmul(dequantise(narrowed(normed(stream(1))), 0x1p-5, 0), weights({16, 8})),
+                       narrowed(normed(twice)), narrowed(normed(twice, 0.5F)), narrowed(twice + sums(bytes({3, 8})))};
+  EXPECT_THAT(launches(results), testing::Not(testing::Contains(testing::StartsWith("pointwise"))));
+}
+
 TEST_F(QuantisedRules, AResidualStreamKeepsItsBytesBesideNorms) {
   options.has_kernel = [](const Graph& body) {
     const std::vector<std::string> names = kernel_names(body);

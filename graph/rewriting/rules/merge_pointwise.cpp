@@ -76,9 +76,19 @@ bool is_dequantisation(const Node& node) {
          steps[steps.back().arguments[1]].primitive == Primitive::literal;
 }
 
-/// Whether the user is a norm that can do the dequantisation itself, and then reads a quarter of the bytes.
+/// Whether pointwise work takes the node's result to 8 bits, within so many nodes.
+bool is_then_quantised(const Node& node, int nodes = 8) {
+  return nodes > 0 && std::ranges::any_of(node.uses(), [&](const Use& use) {
+           return use.user->as<Pointwise>() != nullptr &&
+                  (is_8_bit(use.user->output().element()) || is_then_quantised(*use.user, nodes - 1));
+         });
+}
+
+/// Whether the user is a norm that will do the dequantisation itself, and so read a quarter of the bytes. One of a
+/// single row, or with a float result, had better become part of the next product.
 bool is_norm_of_bytes(const Site& site, const Node& dequantisation, const Node& user) {
-  if (user.as<Norm>() == nullptr) return false;
+  if (user.as<Norm>() == nullptr || !is_then_quantised(user)) return false;
+  if (const Sizes& sizes = user.output().sizes(); element_count(sizes).is(sizes.back())) return false;
   Graph trial;
   const Values floats = trial.add(dequantisation.op(), {trial.add_input(dequantisation.input(0).sized_type())});
   trial.set_outputs(trial.add(user.op(), floats));
@@ -100,16 +110,18 @@ Patch dequantise_in_users(const Site& site) {
   if (outer == nullptr) return {};
   for (const Value input : site.root.inputs()) {
     if (!is_dequantisation(*input.node) || !site.may_join(*input.node) || !is_whole(site, input)) continue;
-    const auto can_dequantise = [&](const Use& use) {
-      return use.user->as<Pointwise>() != nullptr || is_norm_of_bytes(site, *input.node, *use.user);
-    };
-    if (!std::ranges::all_of(input.node->uses(), can_dequantise)) continue;
+    std::vector<const Node*> others;
+    for (const Use& use : input.node->uses()) {
+      if (use.user->as<Pointwise>() == nullptr && others.size() < 2) others.push_back(use.user);
+    }
+    if (others.size() > 1 || (!others.empty() && !is_norm_of_bytes(site, *input.node, *others[0]))) continue;
     if (Patch patch = merge(site, *outer, *input.node->as<Pointwise>(), input); !patch.empty()) return patch;
   }
   return {};
 }
 
 Patch merge_quantised_pointwise(const Site& site) {
+  // A norm's dequantisation is left to dequantise_in_rows.
   if (is_dequantisation(site.root) && site.root.uses().size() == 1 &&
       is_norm_of_bytes(site, site.root, *site.root.uses()[0].user))
     return {};

@@ -196,11 +196,11 @@ Patch standardise_in_product(const Site& site);
 
 /// f(g(x))  ->  one expression, if g has as many elements as f and is no 8-bit integer
 Patch merge_pointwise(const Site& site);
-/// f(d(x)), for a dequantisation d whose other users are such or norms  ->  one expression, so that no floats are
-/// stored
+/// f(d(x)), for a dequantisation d with several such users, and at most one norm  ->  one expression for each, so that
+/// no floats are stored
 Patch dequantise_in_users(const Site& site);
 /// As merge_pointwise if g is an 8-bit integer, unless that would put the results of two products in one expression; or
-/// if g makes a quantised product's scales. It leaves a norm's dequantisation to dequantise_in_rows.
+/// if g makes a quantised product's scales.
 Patch merge_quantised_pointwise(const Site& site);
 /// Likewise, although g is then computed again for each element that it broadcasts to.
 Patch merge_broadcast_pointwise(const Site& site);
