@@ -46,6 +46,14 @@ float best_scale(const Block& weights, const Block& importance) {
   return best;
 }
 
+/// Rounds a scale away from 0 to a number of float16, so that a GPU can read it as that. It leaves the scales of a
+/// filter whose `largest` weight is too small or too large for that type.
+float shortened(float scale, float largest) {
+  if (largest != 0 && (std::abs(largest) < 0x1p-12F || std::abs(largest) > 0x1p15F)) return scale;
+  const float unit = std::ldexp(1.0F, std::max(std::ilogb(scale), -14) - 10);
+  return std::copysign(std::ceil(std::abs(scale) / unit) * unit, scale);
+}
+
 /// Around 1. None is near 0, since other inputs than the samples may use any column.
 std::vector<float> normalised(std::span<const double> importance, std::size_t size) {
   constexpr double floor = 0.05;
@@ -166,13 +174,14 @@ CodedWeights to_int4(const Filters& filters, std::span<const double> importance,
   const std::span<float> scales = result.scales.elements<float>();
   const std::vector<float> factors = normalised(importance, blocks * block_size);
   parallel_for(filters.rows, threads, [&](std::int64_t filter) {
+    const float largest = largest_in(filters.row(filter));
     for (std::int64_t start = 0; start < filters.depth; start += block_size) {
       Block weights{};
       Block block_factors{};
       std::copy_n(&filters.row(filter)[start], std::min(block_size, filters.depth - start), weights.begin());
       std::copy_n(&factors[start], block_size, block_factors.begin());
       const std::int64_t block = filter * blocks + start / block_size;
-      scales[block] = best_scale(weights, block_factors);
+      scales[block] = shortened(best_scale(weights, block_factors), largest);
       const float inverse = std::isnormal(scales[block]) ? 1 / scales[block] : 0;
       for (std::int64_t i = 0; i < block_size; i += 2) {
         codes[(block * block_size + i) / 2] =
@@ -191,10 +200,12 @@ CodedWeights to_int8_blocks(const Filters& filters) {
   const std::span<std::uint8_t> codes = result.codes.elements<std::uint8_t>();
   const std::span<float> scales = result.scales.elements<float>();
   std::ranges::fill(codes, zero);
+  float largest = 0;
   for (std::int64_t block = 0; block < std::ssize(scales); ++block) {
+    if (block % blocks == 0) largest = largest_in(filters.row(block / blocks));
     const std::span<const float> rest = filters.row(block / blocks).subspan(block % blocks * block_size);
     const std::span<const float> weights = rest.first(std::min(block_size, std::ssize(rest)));
-    scales[block] = scale_for(std::abs(largest_in(weights)), largest_int8);
+    scales[block] = shortened(scale_for(std::abs(largest_in(weights)), largest_int8), largest);
     std::ranges::transform(weights, &codes[block * block_size], [&](float weight) {
       return static_cast<std::uint8_t>(zero + std::lrint(weight / scales[block]));
     });

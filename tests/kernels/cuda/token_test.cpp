@@ -109,6 +109,18 @@ TEST_F(LlamaLayers, StreamNoColumnsThatAnotherBlockWouldNeed) {
   EXPECT_THAT(families(plan(graph, hopper(DataType::float32))), testing::ElementsAre("streamed_row", "pointwise"));
 }
 
+TEST(StreamedScales, AreInFloat16OnlyIfThatIsExact) {
+  const Packing packing{4, 32, 2048};
+  for (const double factor : {1.0, 1.0004, 0x1p-24, 0x1p15}) {
+    TestGraph test;
+    const Values rows = packed_rows(test, packing, 2048, false);
+    test.graph.set_outputs({apply(PackedMatMul(packing, false), {test.input({1, 2048}), rows[0], rows[1] * factor})});
+    const std::string type = factor == 1 ? "float16" : "float32";
+    EXPECT_THAT(plan(test.graph, hopper()).tasks.back().candidates(hopper())[0].source,
+                testing::HasSubstr("Scales = inferfuse::Access<" + type));
+  }
+}
+
 TEST_F(LlamaLayers, OfferEachVariantOfASmallProductOnce) {
   graph.set_outputs({project(input({1, 1, 3072}), 64)});
   std::vector<std::string> variants;

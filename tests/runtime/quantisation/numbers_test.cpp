@@ -107,5 +107,25 @@ TEST(Quantisation, ErrorsAreRelativeToTheSpreadOfAllSamples) {
   }
 }
 
+TEST(BlockScales, FitFloat16UnlessThatWouldCostAccuracy) {
+  std::mt19937 generator(5);
+  for (const int exponent : {-40, -20, -11, -4, 0, 12, 20}) {
+    Tensor weights(DataType::float32, {4, 3 * block_size});
+    for (float& weight : weights.elements<float>())
+      weight = std::ldexp(std::uniform_real_distribution<float>(-1, 1)(generator), exponent);
+    const Filters filters(weights, 0);
+    const CodedWeights bytes = to_int8_blocks(filters);
+    for (const Tensor& scales : {bytes.scales, to_int4(filters, {}, 1).scales}) {
+      const Tensor rounded = scales.cast(DataType::float16).cast(DataType::float32);
+      EXPECT_EQ(std::ranges::equal(scales.bytes(), rounded.bytes()), exponent > -20 && exponent < 20) << exponent;
+    }
+    for (std::size_t i = 0; i < filters.values.size(); ++i) {
+      const auto steps = static_cast<float>(bytes.codes.elements<std::uint8_t>()[i] - 128);
+      ASSERT_NEAR(steps * bytes.scales.elements<float>()[i / block_size], filters.values[i],
+                  std::ldexp(0.0041, exponent));
+    }
+  }
+}
+
 }  // namespace
 }  // namespace inferfuse::quantisation

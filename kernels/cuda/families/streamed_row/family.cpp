@@ -5,6 +5,7 @@
 #include "graph/operators/matmul.h"
 #include "kernels/cuda/codegen/packed.h"
 #include "kernels/cuda/families/families.h"
+#include "kernels/cuda/families/streamed_row/factors.h"
 #include "kernels/cuda/families/streamed_row/pairing.h"
 
 namespace inferfuse::cuda::streamed_row {
@@ -33,6 +34,8 @@ struct Plan {
   std::int64_t columns = 0;
   std::int64_t depth = 0;
   std::int64_t column_bytes = 0;
+  /// Whether it reads float32 scales and zero points as float16.
+  bool narrows_factors = false;
 
   std::int64_t slices = 0;
   std::int64_t team_columns = 0;
@@ -80,6 +83,8 @@ std::optional<Plan> plan_for(const Graph& body, const Target& target) {
       plan.columns * plan.depth < least_weights * target.multiprocessors || plan.depth > 2 * warps * slice_depth ||
       (plan.distance() > 0 && plan.distance() * plan.column_bytes < least_run_bytes))
     return std::nullopt;
+  plan.narrows_factors = fit_float16(factors_of(nodes.product));
+  if (plan.narrows_factors) plan.column_bytes -= (plan.column_bytes - packed->packing.row_bytes()) / 2;
   plan.slices = std::min<std::int64_t>(std::bit_ceil<std::uint64_t>(ceil_div(plan.depth, slice_depth)), warps);
   const std::int64_t least_stage = warps / plan.slices * plan.column_bytes;
   plan.team_columns = std::clamp<std::int64_t>(std::bit_floor<std::uint64_t>(largest_stage / least_stage), 1,
@@ -101,7 +106,11 @@ std::string decline(const Graph& body, const Target& target) {
 }
 
 std::optional<Wish> wish(const Graph& body, Value input, const Target& target) {
-  return row_wish(plan_for(body, target).value().work.nodes.product, input, target);
+  const Plan plan = plan_for(body, target).value();
+  const Anchored& products = plan.work.nodes.product;
+  if (plan.narrows_factors && std::ranges::count(factors_of(products), input) > 0)
+    return Wish{all_axes(input.rank()), Wish::Need::packed, DataType::float16};
+  return row_wish(products, input, target);
 }
 
 void write_pieces(KernelWriter& writer, const Problem& problem, const RowPieces& work, const Pairing& pairing) {
