@@ -10,22 +10,39 @@
 
 namespace inferfuse {
 
+template <class P, int Columns, bool IsHeld>
+struct HeldPrologue {
+  using Type = List<>;
+};
+template <class P, int Columns>
+struct HeldPrologue<P, Columns, true> {
+  using Type = typename P::Prologue::template ForColumns<Columns>;
+};
+
 template <class P>
 class LeftRows {
   static constexpr int vector = P::depth % 4 == 0 ? 4 : 1;
+  static constexpr int turns = ceil_div(P::depth, P::threads* vector);
+  /// A short row's constants wait in registers, since every block would stand idle while it loaded them.
+  static constexpr bool holds_constants = P::has_prologue && turns <= 2;
   using Values = Vector<float, vector>;
 
  public:
   /// Starts fetching the prologue's constants, before the wait for earlier kernels.
-  static __forceinline__ void prefetch(const auto& arguments) {
-    if constexpr (P::has_prologue) for_each_own([&](int first) { P::Prologue::prefetch_constants(arguments, first); });
+  __forceinline__ explicit LeftRows(const auto& arguments) {
+    if constexpr (holds_constants) {
+      for_each_own([&](int turn, int first) { prologues_[turn].hold(arguments, first); });
+    } else if constexpr (P::has_prologue) {
+      for_each_own([&](int /*turn*/, int first) { P::Prologue::prefetch_constants(arguments, first); });
+    }
   }
 
   /// All of a block's threads must call it, after the wait for earlier kernels.
-  static __forceinline__ void prepare(const auto& arguments) {
+  __forceinline__ void prepare(const auto& arguments) const {
     if constexpr (P::has_prologue) {
       if constexpr (P::has_norm) {
-        for_each_own([&](int first) { at<vector>(first) = P::Left::template load<vector>(arguments, 0, first); });
+        for_each_own(
+            [&](int /*turn*/, int first) { at<vector>(first) = P::Left::template load<vector>(arguments, 0, first); });
         const float centre = P::centres ? mean_of([](float x) { return x; }) : 0;
         const float factor = rsqrtf(mean_of([&](float x) { return (x - centre) * (x - centre); }) + P::epsilon);
         finish(arguments, [&](int position) { return (at<1>(position)[0] - centre) * factor; });
@@ -55,16 +72,16 @@ class LeftRows {
 
   static __forceinline__ void for_each_own(const auto& visit) {
 #pragma unroll 4
-    for (int turn = 0; turn < ceil_div(P::depth, P::threads * vector); ++turn) {
+    for (int turn = 0; turn < turns; ++turn) {
       const int first = (turn * P::threads + threadIdx.x) * vector;
-      if (P::depth % (P::threads * vector) == 0 || first < P::depth) visit(first);
+      if (P::depth % (P::threads * vector) == 0 || first < P::depth) visit(turn, first);
     }
   }
 
   /// Each kind of term has shared memory of its own, so one barrier is enough.
   static __forceinline__ float mean_of(const auto& term) {
     float sum = 0;
-    for_each_own([&](int first) {
+    for_each_own([&](int /*turn*/, int first) {
       const Values values = at<vector>(first);
 #pragma unroll
       for (int i = 0; i < vector; ++i) sum += term(values[i]);
@@ -79,14 +96,20 @@ class LeftRows {
     return total * (1.0f / P::depth);
   }
 
-  static __forceinline__ void finish(const auto& arguments, const auto& normed) {
-    for_each_own([&](int first) {
+  __forceinline__ void finish(const auto& arguments, const auto& normed) const {
+    for_each_own([&](int turn, int first) {
       Values values;
 #pragma unroll
       for (int i = 0; i < vector; ++i) values[i] = normed(first + i);
-      at<vector>(first) = P::Prologue::evaluate(arguments, 0, first, values);
+      if constexpr (holds_constants) {
+        at<vector>(first) = prologues_[turn].evaluate(arguments, 0, values);
+      } else {
+        at<vector>(first) = P::Prologue::evaluate(arguments, 0, first, values);
+      }
     });
   }
+
+  typename HeldPrologue<P, vector, holds_constants>::Type prologues_[turns];
 };
 
 }  // namespace inferfuse

@@ -79,12 +79,12 @@ struct FewRowsKernel {
     Weights weights;
     fetch(arguments, column, 0, weights);
     P::Epilogue::prefetch_constants(arguments, column);
-    LeftRows<P>::prefetch(arguments);
+    const LeftRows<P> left_rows(arguments);
     if (P::Right::is_constant) wait_for_earlier_kernels();
     const int row = threadIdx.x % P::lanes;
     const bool finishes = row < P::rows && index < P::columns;
     const auto finish = P::Epilogue::with_operands(arguments, smaller(row, P::rows - 1), column);
-    LeftRows<P>::prepare(arguments);
+    left_rows.prepare(arguments);
 
     float sums[P::rows] = {};
 #pragma unroll 1

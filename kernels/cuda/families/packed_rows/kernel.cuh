@@ -105,9 +105,9 @@ struct PackedRowsKernel {
     const int first_column = blockIdx.x * block_columns + own_column();
     Units units;
     fetch(arguments, first_column, 0, units);
-    LeftRows<P>::prefetch(arguments);
+    const LeftRows<P> left_rows(arguments);
     wait_for_earlier_kernels();
-    LeftRows<P>::prepare(arguments);
+    left_rows.prepare(arguments);
 
     Sums sums = {};
 #pragma unroll 1

@@ -80,11 +80,11 @@ struct RowPiece {
     const int element = smaller(index, Count - 1);
     [&](Place place, auto... operands) {
       (operands.fetch_constants(arguments, element), ...);
-      LeftRows<P>::prefetch(arguments);
+      const LeftRows<P> left_rows(arguments);
       wait_for_earlier_kernels();
       (operands.fetch(arguments, element), ...);
       place.fetch(arguments);
-      LeftRows<P>::prepare(arguments);
+      left_rows.prepare(arguments);
       const auto result = E::apply(Vector<float, 1>{}, operands.value(arguments)...);
       if (index < Count && threadIdx.x % P::lanes == 0)
         place.template store<typename E::Output>(arguments, element, result);

@@ -160,10 +160,10 @@ struct StreamedRowKernel {
     }
     const int own_place = smaller(threadIdx.x, Columns::count() - 1);
     P::Epilogue::prefetch_constants(arguments, Columns::column(own_place));
-    LeftRows<P>::prefetch(arguments);
+    const LeftRows<P> left_rows(arguments);
     wait_for_earlier_kernels();
     const auto finish_own = column_finisher<P>(arguments, own_place, typename P::Pieces{});
-    LeftRows<P>::prepare(arguments);
+    left_rows.prepare(arguments);
     Slice left;
 #pragma unroll
     for (int i = 0; i < lane_units; ++i) left[i] = Stage::ready(load_unit(arguments, own_unit(warp, i)));
