@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <vector>
 
 #include "graph/numerics/quantised.h"
+#include "graph/operators/gather.h"
 #include "graph/operators/packed.h"
 #include "graph/tensors/element.h"
 #include "importers/onnx/formulas.h"
@@ -112,7 +114,11 @@ Value multiply_by_codes(const Call& call, Value x, const Packing& packing, std::
 /// Looks up slices of tables, and gives zeros for an index that lies outside them.
 class Lookup {
  public:
-  Lookup(Value indices, Value table, std::int64_t axis) : axis_(axis) {
+  Lookup(Value indices, Value table, std::int64_t axis) : axis_(axis), indices_(indices) {
+    if (is_checked(indices, table.sizes()[axis])) {
+      indices_ = indices.node->input(1);
+      return;
+    }
     const Value extent = size_like(indices, table.sizes()[axis]);
     const Value is_inside = less(indices, extent) & less_equal(-extent, indices);
     indices_ = where(is_inside, indices, 0);
@@ -121,12 +127,22 @@ class Lookup {
 
   /// Any slice may stand for an index that lies outside.
   Value slices(Value table) const { return gather(table, axis_, indices_); }
-  Value slices_or_zeros(Value table) const { return where(is_inside_, slices(table), 0); }
+  Value slices_or_zeros(Value table) const { return is_inside_ ? where(*is_inside_, slices(table), 0) : slices(table); }
 
  private:
+  /// Whether they are gathered from the numbers 0, 1, ... of the slices. That only makes an index outside fail, as a
+  /// plain gather from the table does.
+  static bool is_checked(Value indices, const Size& extent) {
+    if (indices.node->as<Gather>() == nullptr) return false;
+    const Value numbers = indices.node->input(0);
+    return numbers.constant() != nullptr && numbers.rank() == 1 && extent.is(numbers.shape()[0]) &&
+           std::ranges::equal(to_doubles(numbers.constant()->value()),
+                              std::views::iota(std::int64_t{0}, numbers.shape()[0]));
+  }
+
   std::int64_t axis_;
   Value indices_;
-  Value is_inside_;
+  std::optional<Value> is_inside_;
 };
 
 }  // namespace
