@@ -212,11 +212,10 @@ TEST_F(Quantize, InInt4AnIndexOutsideATableStillFails) {
   builder.output("y");
   add("y", "Gather", {weights({words, 256}), "x"});
   EXPECT_THAT(write({.format = QuantizedFormat::int4}).quantized_layers, ElementsAre("y"));
-  for (const std::int64_t index : {words, -words - 1})
-    EXPECT_THAT(failure_of([&] {
-                  Context(Model(result(), one_thread)).run({{"x", make_integers({1}, {index})}});
-                }),
-                testing::HasSubstr("is outside an axis"));
+  for (const std::int64_t index : {words, -words - 1}) {
+    const NamedTensors inputs{{"x", make_integers({1}, {index})}};
+    EXPECT_THAT(failure_of([&] { Context(Model(result(), one_thread)).run(inputs); }), HasSubstr("is outside an axis"));
+  }
   Context context(Model(result(), {.target = "sm_90"}));
   context.run({{"x", make_integers({1}, {7})}});
   EXPECT_THAT(context.kernels(), testing::SizeIs(3)) << "the check takes no launch";
