@@ -56,10 +56,7 @@ std::vector<KernelCase> token_cases() {
   using T = TestGraph;
   return {
       {"row_after_rms_norm", "few_rows", fp16,
-       [](T& t) {
-         return Values{matmul(normed_row(t, 576, false), t.weights({576, 77}))};
-       },
-       1e-5},
+       [](T& t) { return Values{matmul(normed_row(t, 576, false), t.weights({576, 77}))}; }, 1e-5},
       {"row_after_layer_norm_of_odd_width", "few_rows", portable,
        [](T& t) {
          const Value normed = apply(Norm({1}, 1e-5F), {t.input({1, 1031})}) * t.input({1, 1031});
@@ -80,38 +77,20 @@ std::vector<KernelCase> token_cases() {
        },
        3e-3},
       {"long_row_after_gate", "few_rows", bf16,
-       [](T& t) {
-         return Values{matmul(gated_row(t, 14336), t.weights({14336, 19}))};
-       },
-       3e-3},
+       [](T& t) { return Values{matmul(gated_row(t, 14336), t.weights({14336, 19}))}; }, 3e-3},
       {"row_of_many_columns", "few_rows", fp16,
-       [](T& t) {
-         return Values{matmul(normed_row(t, 2100, false), t.weights({2100, 203})) + t.input({203})};
-       },
-       1e-5},
+       [](T& t) { return Values{matmul(normed_row(t, 2100, false), t.weights({2100, 203})) + t.input({203})}; }, 1e-5},
       {"packed_row_of_many_columns", "packed_rows", portable,
-       [](T& t) {
-         return Values{packed_product(t, gated_row(t, 9216), {{4, 32, 9216}, false}, 203, true)};
-       },
-       1e-5},
+       [](T& t) { return Values{packed_product(t, gated_row(t, 9216), {{4, 32, 9216}, false}, 203, true)}; }, 1e-5},
       {"streamed_row_after_norm", "streamed_row", fp16,
-       [](T& t) {
-         return Values{matmul(normed_row(t, 2048, false), t.weights({2048, 1603})) + t.input({1603})};
-       },
+       [](T& t) { return Values{matmul(normed_row(t, 2048, false), t.weights({2048, 1603})) + t.input({1603})}; },
        1e-5},
       {"streamed_row_after_gate", "streamed_row", bf16,
-       [](T& t) {
-         return Values{matmul(gated_row(t, 5000), t.weights({5000, 701}))};
-       },
-       3e-3},
+       [](T& t) { return Values{matmul(gated_row(t, 5000), t.weights({5000, 701}))}; }, 3e-3},
       {"streamed_row_of_many_columns", "streamed_row", fp32,
-       [](T& t) {
-         return Values{relu(matmul(t.input({1, 92}), t.weights({92, 36001})) + t.weights({36001}))};
-       }},
+       [](T& t) { return Values{relu(matmul(t.input({1, 92}), t.weights({92, 36001})) + t.weights({36001}))}; }},
       {"streamed_packed_row", "streamed_row", fp16,
-       [](T& t) {
-         return Values{packed_product(t, normed_row(t, 1280, true), {{4, 32, 1280}, false}, 2601, false)};
-       },
+       [](T& t) { return Values{packed_product(t, normed_row(t, 1280, true), {{4, 32, 1280}, false}, 2601, false)}; },
        1e-5},
       {"streamed_row_of_two_bits_and_any_magnitude", "streamed_row", fp16,
        [](T& t) {
@@ -127,13 +106,9 @@ std::vector<KernelCase> token_cases() {
        },
        1e-5},
       {"streamed_packed_row_in_short_blocks", "streamed_row", fp16,
-       [](T& t) {
-         return Values{packed_product(t, t.input({1, 1152}), {{4, 16, 1152}, false}, 2900, false)};
-       }},
+       [](T& t) { return Values{packed_product(t, t.input({1, 1152}), {{4, 16, 1152}, false}, 2900, false)}; }},
       {"streamed_packed_row_without_a_prologue", "streamed_row", fp16,
-       [](T& t) {
-         return Values{packed_product(t, t.input({1, 2304}), {{4, 32, 2304}, false}, 1500, false)};
-       }},
+       [](T& t) { return Values{packed_product(t, t.input({1, 2304}), {{4, 32, 2304}, false}, 1500, false)}; }},
       {"streamed_packed_row_with_a_nan", "streamed_row", fp16,
        [](T& t) {
          std::vector<double> row(1024, 1);
@@ -154,10 +129,7 @@ std::vector<KernelCase> token_cases() {
        },
        1e-5},
       {"packed_row_after_gate", "packed_rows", portable,
-       [](T& t) {
-         return Values{packed_product(t, gated_row(t, 1536), {{4, 32, 1536}, false}, 21, false)};
-       },
-       1e-5},
+       [](T& t) { return Values{packed_product(t, gated_row(t, 1536), {{4, 32, 1536}, false}, 21, false)}; }, 1e-5},
       {"rotated_row", "row_pieces", fp16,
        [](T& t) {
          const Value cosines = t.input({2, 12});
@@ -175,12 +147,7 @@ std::vector<KernelCase> token_cases() {
        }},
       {"row_into_caches", "row_pieces", portable,
        [](T& t) {
-         return rotated_and_cached(
-             t,
-             [&] {
-               return matmul(t.input({1, 1, 200}), t.weights({200, 7 * 24}));
-             },
-             2, 24);
+         return rotated_and_cached(t, [&] { return matmul(t.input({1, 1, 200}), t.weights({200, 7 * 24})); }, 2, 24);
        }},
       {"packed_row_into_caches", "row_pieces", fp16,
        [](T& t) {
