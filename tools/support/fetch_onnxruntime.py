@@ -1,6 +1,7 @@
 """Installs conda-forge's build of ONNX Runtime, without its dependencies, into a folder. Only its headers are used."""
 
 import asyncio
+import os
 import sys
 
 import rattler
@@ -15,3 +16,5 @@ async def fetch(folder: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(fetch(sys.argv[1]))
+    # Rattler's threads cannot be joined, and crash if they still hold Python objects when the interpreter shuts down.
+    os._exit(0)
