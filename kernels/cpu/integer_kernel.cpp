@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <optional>
 #include <utility>
 
 #include "graph/support/fail.h"
@@ -140,9 +141,8 @@ class IntegerKernel final : public Kernel {
         rows_(request, team_, IntegerProduct::scratch_rows * scratch_stride() / 4) {
     for (std::int64_t k = 0; k < left_.depth.count(); k += run_length()) run_offsets_.push_back(left_.depth.offset(k));
     if (request.anchor->inputs().size() > 3) {
-      const Tensor biases = request.anchor->input(3).constant()->value();
-      biases_.assign(biases.elements<std::int32_t>().begin(), biases.elements<std::int32_t>().end());
-      biases_.resize(biases_.size() + panels_.count() * panels_.width());
+      const Value biases = request.anchor->input(3);
+      biases_ = request.input_as(biases, Layout::dense(biases.type()));
     }
   }
 
@@ -187,6 +187,12 @@ class IntegerKernel final : public Kernel {
     left_.rows.list(task.top, std::span(row_offsets).first(task.rows));
     const std::int64_t column = task.first_panel * panels_.width();
     const Tile sums{sums_.of(memory, share), task.panels * panels_.width()};
+    const Extent extent{task.rows, std::min(sums.stride, panels_.columns() - column)};
+    std::array<std::int32_t, max_group_columns> biases;
+    if (biases_) {
+      const auto* own = reinterpret_cast<std::int32_t*>(biases_->bytes(memory, batch * panels_.columns() + column));
+      std::fill(std::copy_n(own, extent.columns, biases.begin()), biases.begin() + sums.stride, 0);
+    }
     routines_.quantised->multiply_integers(
         {.rows = task.rows,
          .left = left_.operand.bytes(memory, left_.batches.offset(batch)),
@@ -202,9 +208,8 @@ class IntegerKernel final : public Kernel {
          .panel_count = task.panels,
          .panel_width = panels_.width(),
          .adds_to_weights = panels_.has_addends(),
-         .biases = biases_.empty() ? nullptr : &biases_[batch * panels_.columns() + column],
+         .biases = biases_ ? biases.data() : nullptr,
          .sums = sums});
-    const Extent extent{task.rows, std::min(sums.stride, panels_.columns() - column)};
     epilogue_.store(memory, {task.top, batch * panels_.columns() + column, extent}, {sums.data, sums.stride});
   }
 
@@ -218,8 +223,7 @@ class IntegerKernel final : public Kernel {
   Scratch sums_;
   Scratch rows_;
   std::vector<std::int64_t> run_offsets_;
-  /// Zeros follow them, for the columns that fill the last panel.
-  std::vector<std::int32_t> biases_;
+  std::optional<Operand> biases_;
 };
 
 }  // namespace

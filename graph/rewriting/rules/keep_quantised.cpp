@@ -66,13 +66,13 @@ std::optional<Value> sum_bytes(const IntegerSums& sums, std::optional<Value> bia
   return conv != nullptr ? apply(Conv(conv->window, conv->groups, true), operands) : apply(MatMul(true), operands);
 }
 
-/// As a list, if it is a constant that varies only with the filter.
+/// As a list, if it varies only with the filter.
 std::optional<Value> bias_of_filters(const ConvertedSums& converted) {
   const Node& product = *converted.sums.product;
   const Value sums = product.output();
   const std::int64_t axis = product.as<Conv>() != nullptr ? 1 : sums.rank() - 1;
   const Value bias = converted.bias.value_or(constant(sums.graph(), make_tensor(int32, {}, {converted.number})));
-  if (bias.constant() == nullptr || bias.rank() > sums.rank()) return std::nullopt;
+  if (bias.rank() > sums.rank()) return std::nullopt;
   const Size count = element_count(bias.sizes());
   if (with_rank(bias, sums.rank()).sizes()[axis] != count || (count != 1 && count != sums.sizes()[axis]))
     return std::nullopt;

@@ -133,8 +133,11 @@ std::optional<IntegerSums> match_integer_sums(const Site& site, Value sums) {
   return x && weights ? std::optional(IntegerSums{product, *x, *weights}) : std::nullopt;
 }
 
-bool has_integer_sums(const Graph& graph) {
-  return std::ranges::any_of(graph.nodes(), [](const Node& node) { return product_behind(node.output()) != nullptr; });
+bool has_integer_convolution(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes(), [](const Node& node) {
+    const Node* product = product_behind(node.output());
+    return product != nullptr && product->as<Conv>() != nullptr;
+  });
 }
 
 Value ConvertedSums::add_bias_to(Value floats) const {
@@ -145,11 +148,16 @@ std::optional<ConvertedSums> match_converted_sums(const Site& site) {
   if (!is_unary(site.root, Primitive::cast) || site.root.output().element() != float32) return std::nullopt;
   const Value total = site.root.input(0);
   if (total.element() != int32 || !site.can_absorb(total)) return std::nullopt;
-  const bool has_bias = is_binary(*total.node, Primitive::add);
-  const auto [unbiased, number] = has_bias ? WithNumber{total.node->input(0), 0} : split_offset(total, Primitive::add);
-  const auto sums = site.can_absorb(unbiased) ? match_integer_sums(site, unbiased) : std::nullopt;
-  if (!sums) return std::nullopt;
-  return ConvertedSums{*sums, has_bias ? std::optional(total.node->input(1)) : std::nullopt, number};
+  const auto match = [&](Value unbiased, std::optional<Value> bias, double number) -> std::optional<ConvertedSums> {
+    const auto sums = site.can_absorb(unbiased) ? match_integer_sums(site, unbiased) : std::nullopt;
+    return sums ? std::optional(ConvertedSums{*sums, bias, number}) : std::nullopt;
+  };
+  if (is_binary(*total.node, Primitive::add)) {
+    const auto sums_first = match(total.node->input(0), total.node->input(1), 0);
+    return sums_first ? sums_first : match(total.node->input(1), total.node->input(0), 0);
+  }
+  const auto [unbiased, number] = split_offset(total, Primitive::add);
+  return match(unbiased, std::nullopt, number);
 }
 
 }  // namespace inferfuse::rules

@@ -59,8 +59,8 @@ struct IntegerSums {
 
 std::optional<IntegerSums> match_integer_sums(const Site& site, Value sums);
 
-/// Whether the graph has a product whose sums are int32.
-bool has_integer_sums(const Graph& graph);
+/// Whether the graph has a convolution whose sums are int32.
+bool has_integer_convolution(const Graph& graph);
 
 /// `float32(sums + bias)`, where the bias is a value, a number or nothing.
 struct ConvertedSums {

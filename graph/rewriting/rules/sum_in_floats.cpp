@@ -64,15 +64,26 @@ std::vector<Bounded> parts_of(const IntegerSums& sums) {
   return bounded_products(product, as_floats(sums.x, product.input(0)), as_floats(sums.weights, product.input(1)));
 }
 
+/// float32(sums + bias), rounded once. What float32 drops of the bias is small, so the sums take it in exactly.
+std::optional<Value> add_any_bias(const Bounded& sums, Value bias) {
+  constexpr double most_dropped = 64;
+  if (sums.bound + most_dropped > exact_in_float32) return std::nullopt;
+  const Value kept = cast(bias, float32);
+  return sums.floats + cast(cast(bias, float64) - cast(kept, float64), float32) + kept;
+}
+
 }  // namespace
 
 Patch skip_integer_sums(const Site& site) {
   const std::optional<ConvertedSums> converted = match_converted_sums(site);
   if (!converted || element_count(site.root.output().sizes()) == 0) return {};
-  if (converted->bias && converted->bias->constant() == nullptr) return {};
   // One addition rounds as the conversion does. A second would round again.
   const std::vector<Bounded> parts = parts_of(converted->sums);
   if (parts.empty() || parts.size() > 2) return {};
+  if (converted->bias && converted->bias->constant() == nullptr) {
+    const auto total = parts.size() == 1 ? add_any_bias(parts[0], *converted->bias) : std::nullopt;
+    return total ? site.replace_with(*total) : Patch{};
+  }
   const double bias = converted->bias ? largest(abs(cast(*converted->bias, float64))) : std::abs(converted->number);
   if (parts.back().bound + bias > exact_in_float32) return {};
   const Value last = converted->add_bias_to(parts.back().floats);

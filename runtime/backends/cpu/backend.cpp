@@ -66,7 +66,7 @@ class CpuBackend final : public Backend {
  private:
   Target optimise_for_target(Graph& graph, const RewriteOptions& rewrites) const {
     Target target = target_;
-    target.exact = rules::has_integer_sums(graph);
+    target.exact = rules::has_integer_convolution(graph);
     optimise(graph, cpu_passes(target.routines->quantised->steps_in_word == 4), rewrites);
     return target;
   }

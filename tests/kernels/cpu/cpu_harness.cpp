@@ -76,7 +76,7 @@ Value numbers(TestGraph& test, const std::vector<double>& values, DataType type)
 
 void expect_right(const Expectation& expectation, TestGraph& test) {
   const std::vector<Tensor> expected = evaluate(test.graph, test.inputs);
-  const bool exact = rules::has_integer_sums(test.graph);
+  const bool exact = rules::has_integer_convolution(test.graph);
   optimise(test.graph, cpu_passes(), {.fuse = expectation.fuse});
   const std::shared_ptr<const Graph> graph(&test.graph, [](const Graph*) {});
   const auto cores = std::make_shared<Cores>(3);

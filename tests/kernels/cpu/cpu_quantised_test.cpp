@@ -233,6 +233,35 @@ TEST(CpuEightBits, AddABiasBeforeTheyRound) {
   });
 }
 
+// A dynamic quantiser may divide the bias by the input's scale, which only the run knows.
+TEST(CpuEightBits, AddABiasOfTheRunAndRoundOnce) {
+  for (std::uint32_t seed = 0; seed < 12; ++seed) {
+    SCOPED_TRACE(seed);
+    TestGraph t(seed);
+    const bool is_depthwise = seed % 2 == 0;
+    const std::int64_t groups = t.between(2, 5);
+    const std::int64_t channels = is_depthwise ? 1 : t.between(5, 40);
+    const std::int64_t filters = groups * (is_depthwise ? 1 : t.between(1, 40));
+    const Value x = centred(t, {2, groups * channels, 6, 7}, float64);
+    const Value weights = constant(t.graph, integers_between(t, float64, {filters, channels, 3, 3}, -128, 127));
+    const Value sums = cast(apply(Conv(square(3, 1, 1), groups), {x, weights}), int32);
+    const Value bias = t.input(integers_between(t, int32, {1, filters, 1, 1}, -2000000000, 2000000000));
+    t.graph.set_outputs({cast(seed % 3 == 0 ? bias + sums : sums + bias, float32)});
+    expect_right({is_depthwise ? "window" : "product of integers"}, t);
+    for (const Value output : t.graph.outputs()) {
+      const auto* fused = output.node->as<Fused>();
+      EXPECT_TRUE(fused != nullptr || is_quantised_product(*output.node)) << "the bias takes a launch of its own";
+    }
+  }
+}
+
+TEST(CpuEightBits, LeaveFloatConvolutionsToWinogradIfOnlyMatricesAreQuantised) {
+  expect_right({"winograd", 1e-4, true, 100}, [](TestGraph& t) {
+    const Value sums = apply(MatMul(), {centred(t, {3, 40}, int32), t.weights({40, 9}, int32)});
+    return Values{sums, apply(Conv(square(3, 1, 1)), {t.input({1, 64, 40, 40}), t.weights({64, 64, 3, 3})})};
+  });
+}
+
 TEST(CpuEightBits, NeverSaturate) {
   expect_right({"product of integers"}, [](TestGraph& t) {
     const Value x = dequantise(t.input(integers_between(t, uint8, {7, 4096}, 254, 255)), 1, 0);
