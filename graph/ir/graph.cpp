@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <iterator>
-#include <unordered_map>
 #include <utility>
 
 #include "graph/operators/packed.h"
@@ -105,15 +104,15 @@ void Graph::make_input(Node& node) {
 
 std::unique_ptr<Graph> Graph::with_sizes(const SizeMap& map) const {
   auto copy = std::make_unique<Graph>();
-  std::unordered_map<const Node*, Node*> copies;
+  std::vector<Node*> copies(next_serial_);
   const auto copies_of = [&](Values values) {
-    for (Value& value : values) value.node = copies.at(value.node);
+    for (Value& value : values) value.node = copies[value.node->serial_];
     return values;
   };
   for (const Node& node : nodes_) {
     std::vector<SizedType> types = node.sized_types_;
     for (SizedType& type : types) type.shape = mapped(std::move(type.shape), map);
-    Node& twin = *(copies[&node] = &copy->new_node(std::move(types)));
+    Node& twin = *(copies[node.serial_] = &copy->new_node(std::move(types)));
     twin.op_ = node.op_ && node.op_->has_free_sizes() ? node.op_->with_sizes(map) : node.op_;
     twin.constant_ = node.constant_;
     twin.origins_ = node.origins_;
@@ -207,6 +206,7 @@ bool Graph::is_erasable(const Node& node) const {
 
 void Graph::link(Node& user, Values inputs) {
   user.inputs_ = std::move(inputs);
+  user.use_positions_.reserve(user.inputs_.size());
   for (int slot = 0; slot < std::ssize(user.inputs_); ++slot) {
     std::vector<Use>& uses = user.inputs_[slot].node->uses_;
     user.use_positions_.push_back(uses.size());

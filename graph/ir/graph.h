@@ -4,6 +4,7 @@
 #include <list>
 #include <optional>
 #include <string>
+#include <typeinfo>
 #include <vector>
 
 #include "graph/ir/constant.h"
@@ -53,7 +54,13 @@ class Node {
   /// The operator if it is a T, else null.
   template <class T>
   const T* as() const {
-    return dynamic_cast<const T*>(op_.get());
+    const Operator* op = op_.get();
+    // Planning asks this very often, and comparing types is far quicker than searching their bases.
+    if constexpr (std::is_final_v<T>) {
+      return op != nullptr && typeid(*op) == typeid(T) ? static_cast<const T*>(op) : nullptr;
+    } else {
+      return dynamic_cast<const T*>(op);
+    }
   }
 
   const Values& inputs() const { return inputs_; }

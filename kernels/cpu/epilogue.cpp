@@ -34,36 +34,41 @@ Assignment Assignment::of(Request& request, const Operand& output) {
     return assignment;
   }
   Assignment assignment{request.pointwise->as<Pointwise>()->expression, -1, {}, output};
+  assignment.operands.reserve(request.pointwise->inputs().size());
   for (const Value input : request.pointwise->inputs()) {
     if (input.node == request.anchor) assignment.result = static_cast<int>(assignment.operands.size());
-    const Operand operand = input.node == request.anchor ? dummy(shape) : request.input(input);
-    assignment.operands.push_back(operand.with(operand.layout.broadcast(shape)));
+    Layout& layout =
+        assignment.operands.emplace_back(input.node == request.anchor ? dummy(shape) : request.input(input)).layout;
+    if (input.node != request.anchor) layout = layout.broadcast(shape);
   }
   return assignment;
 }
 
-Assignment Assignment::transposed(const Axes& order) const {
-  Assignment changed = *this;
-  for (Operand& operand : changed.operands) operand.layout = operand.layout.transposed(order);
-  changed.output.layout = output.layout.transposed(order);
-  return changed;
+Assignment Assignment::transposed(const Axes& order) && {
+  if (!std::ranges::is_sorted(order)) {
+    for (Operand& operand : operands) operand.layout = operand.layout.transposed(order);
+    output.layout = output.layout.transposed(order);
+  }
+  return std::move(*this);
 }
 
-Assignment Assignment::coalesced() const {
-  std::vector<Layout> layouts{output.layout};
-  for (const Operand& operand : operands) layouts.push_back(operand.layout);
+Assignment Assignment::coalesced() && {
+  std::vector<Layout> layouts(operands.size() + 1);
+  const auto exchange = [&] {
+    for (std::size_t i = 0; i < operands.size(); ++i) std::swap(layouts[i], operands[i].layout);
+    std::swap(layouts.back(), output.layout);
+  };
+  exchange();
   coalesce(layouts);
-  Assignment changed = *this;
-  changed.output.layout = layouts[0];
-  for (std::size_t i = 0; i < operands.size(); ++i) changed.operands[i].layout = layouts[i + 1];
-  return changed;
+  exchange();
+  return std::move(*this);
 }
 
-Epilogue::Access::Access(const Operand& accessed)
-    : operand(accessed),
-      rows(accessed.layout, 0, accessed.layout.rank() - 1),
-      column_stride(accessed.layout.shape.back() == 1 ? 1 : accessed.layout.strides.back()),
-      element_bytes(size_of(accessed.layout.element)) {}
+Epilogue::Access::Access(Operand accessed)
+    : operand(std::move(accessed)),
+      rows(operand.layout, 0, operand.layout.rank() - 1),
+      column_stride(operand.layout.shape.back() == 1 ? 1 : operand.layout.strides.back()),
+      element_bytes(size_of(operand.layout.element)) {}
 
 StridedTile Epilogue::Access::at(Memory memory, const Block& block) const {
   const std::int64_t offset = operand.layout.offset + rows.offset(block.row) + block.column * column_stride;
@@ -74,26 +79,27 @@ Tile Epilogue::Access::floats_at(Memory memory, const Block& block) const {
   return {operand.floats(memory) + rows.offset(block.row) + block.column, rows.run_stride()};
 }
 
-Epilogue::Epilogue(const Assignment& assignment, const Routines& routines, const Head& head)
+Epilogue::Epilogue(Assignment assignment, const Routines& routines, const Head& head)
     : routines_(&routines),
-      operands_(assignment.operands.begin(), assignment.operands.end()),
-      output_(assignment.output),
+      operands_(std::move_iterator(assignment.operands.begin()), std::move_iterator(assignment.operands.end())),
+      output_(std::move(assignment.output)),
       head_(with_step(assignment, head)),
       formula_(assignment.expression, routines, head_.step, operands_in_place()),
-      extent_{output_.rows.count(), assignment.output.layout.shape.back()},
+      extent_{output_.rows.count(), output_.operand.layout.shape.back()},
       run_length_(output_.rows.run_length()),
       finish_suffices_(formula_.result().kind == Kind::given && output_.is_matrix()),
       ends_in_output_(last_instruction_can_store()) {
   for (const Access& access : operands_) run_length_ = std::gcd(run_length_, access.rows.run_length());
 }
 
-Epilogue Epilogue::with_finish(const Assignment& assignment, const Routines& routines) {
+Epilogue Epilogue::with_finish(Assignment assignment, const Routines& routines) {
   const auto role_of = [&](int number) {
     const Access access(assignment.operands[number]);
     if (!access.is_matrix()) return Head::Role::none;
     return access.rows.count() == 1 || access.rows.run_stride() == 0 ? Head::Role::bias : Head::Role::addend;
   };
-  return {assignment, routines, find_head(assignment.expression, assignment.result, role_of)};
+  const Head head = find_head(assignment.expression, assignment.result, role_of);
+  return {std::move(assignment), routines, head};
 }
 
 std::vector<bool> Epilogue::operands_in_place() const {

@@ -20,9 +20,9 @@ struct Assignment {
   /// The request's pointwise node, or else a plain store of its anchor's result.
   static Assignment of(Request& request, const Operand& output);
 
-  Assignment transposed(const Axes& order) const;
+  Assignment transposed(const Axes& order) &&;
   /// With as few axes as visit the elements in the same order.
-  Assignment coalesced() const;
+  Assignment coalesced() &&;
 };
 
 /// A rectangle of an assignment, whose last axis counts columns and whose other axes together count rows.
@@ -35,11 +35,11 @@ struct Block {
 class Epilogue {
  public:
   /// For a kernel that calls `store`.
-  Epilogue(const Assignment& assignment, const Routines& routines) : Epilogue(assignment, routines, Head{}) {}
+  Epilogue(Assignment assignment, const Routines& routines) : Epilogue(std::move(assignment), routines, Head{}) {}
   /// For a kernel that calls `produce`, or that has applied `head` in a way of its own.
-  Epilogue(const Assignment& assignment, const Routines& routines, const Head& head);
+  Epilogue(Assignment assignment, const Routines& routines, const Head& head);
   /// With as long a head as the layouts allow.
-  static Epilogue with_finish(const Assignment& assignment, const Routines& routines);
+  static Epilogue with_finish(Assignment assignment, const Routines& routines);
 
   Extent extent() const { return extent_; }
   /// About how many vector instructions it takes in all.
@@ -67,7 +67,7 @@ class Epilogue {
     std::int64_t column_stride;
     std::int64_t element_bytes;
 
-    explicit Access(const Operand& accessed);
+    explicit Access(Operand accessed);
     bool is_adjacent_floats() const { return operand.layout.element == DataType::float32 && column_stride == 1; }
     /// Whether any rows make a Tile.
     bool is_matrix() const { return is_adjacent_floats() && rows.run_length() == rows.count(); }

@@ -30,9 +30,7 @@ class IntegerPanels {
         width_(integer_panel_width(columns(), *request.target.routines)),
         steps_in_word_(request.target.routines->quantised->steps_in_word) {
     const Constant& constant = *right.value.constant();
-    const Digest key =
-        constant.digest().then(fmt::format("integer panels {} {} {} {}", request.target.routines->name,
-                                           right.matrix_rank, to_string(layout_.shape), to_string(layout_.strides)));
+    const Digest key = key_of("integer panels", *request.target.routines, right, layout_);
     bytes_ = request.weights.find_or_make(key, [&] {
       const std::int64_t size = matrices_.count() * count() * panel_bytes();
       bytes_ = request.weights.allocate(size);

@@ -4,16 +4,24 @@
 
 namespace inferfuse::cpu {
 
-Positions::Positions(Shape shape, Shape strides) : count_(element_count(shape)) {
-  Layout layout{{}, std::move(shape), std::move(strides)};
-  coalesce({&layout, 1});
-  shape_ = std::move(layout.shape);
-  strides_ = std::move(layout.strides);
+Positions::Positions(std::span<const std::int64_t> shape, std::span<const std::int64_t> strides) {
+  for (std::size_t axis = shape.size(); axis-- > 0;) {
+    if (shape[axis] == 1) continue;
+    Axis& inner = outer_.empty() ? run_ : outer_.back();
+    if (inner.size == 1) {
+      inner = {shape[axis], strides[axis]};
+    } else if (strides[axis] == inner.size * inner.stride) {
+      inner.size *= shape[axis];
+    } else {
+      outer_.push_back({shape[axis], strides[axis]});
+    }
+    count_ *= shape[axis];
+  }
 }
 
 Positions::Positions(const Layout& layout, std::int64_t first, std::int64_t last)
-    : Positions({layout.shape.begin() + first, layout.shape.begin() + last},
-                {layout.strides.begin() + first, layout.strides.begin() + last}) {}
+    : Positions(std::span(layout.shape).subspan(first, last - first),
+                std::span(layout.strides).subspan(first, last - first)) {}
 
 void Positions::list(std::int64_t first, std::span<std::int64_t> offsets) const {
   const std::int64_t stride = run_stride();

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 namespace inferfuse::cpu {
@@ -31,6 +32,11 @@ double work_of(const LeftMatrices& left, const Panels& panels, const Routines& r
 
 }  // namespace
 
+Digest key_of(std::string_view packing, const Routines& routines, const RightMatrices& right, const Layout& layout) {
+  const Digest kind = right.value.constant()->digest().then(packing).then(routines.name);
+  return digest_of(layout, kind.then(std::as_bytes(std::span(&right.matrix_rank, 1))));
+}
+
 ProductKernel::ProductKernel(Request& request, LeftMatrices left, const RightMatrices& right, Batching batching,
                              const Axes& order)
     : routines_(*request.target.routines),
@@ -40,15 +46,12 @@ ProductKernel::ProductKernel(Request& request, LeftMatrices left, const RightMat
       matrices_(right_layout_, 0, right.matrix_rank),
       right_rows_(right_layout_, right.matrix_rank, right_layout_.rank() - 1),
       panels_(routines_, right_rows_.count(), right_layout_.shape.back()),
-      chunks_(cut_into_chunks(left_)),
       batching_(batching),
       epilogue_(Epilogue::with_finish(Assignment::of(request, request.output(order)).transposed(order), routines_)),
       team_(request.target.threads, work_of(left_, panels_, routines_) + epilogue_.work()) {
   const TensorType packed{DataType::float32, {matrices_.count() * panels_.size()}};
   if (const Constant* constant = right.value.constant()) {
-    const Digest key =
-        constant->digest().then(fmt::format("panels {} {} {} {}", routines_.name, right.matrix_rank,
-                                            to_string(right_layout_.shape), to_string(right_layout_.strides)));
+    const Digest key = key_of("panels", routines_, right, right_layout_);
     packed_.constant = request.weights.find_or_make(key, [&] {
       Tensor tensor = constant->value();
       std::shared_ptr<std::byte> bytes = request.weights.allocate(byte_count(packed));
@@ -62,29 +65,36 @@ ProductKernel::ProductKernel(Request& request, LeftMatrices left, const RightMat
     unpacked_ = request.input(right.value).with(right_layout_);
     packed_ = request.workspace(Layout::dense(packed));
   }
+  cut_into_chunks();
   choose_tasks();
   sums_ = Scratch(request, team_, max_rows() * panels_.max_width(ceil_div(panels_.count(), groups_)));
 }
 
 std::string ProductKernel::implementation() const {
   return fmt::format("product {} {}x{}x{}", routines_.name, max_rows(),
-                     panels_.max_width(ceil_div(panels_.count(), groups_)), chunks_.front().offsets.size());
+                     panels_.max_width(ceil_div(panels_.count(), groups_)), chunks_.front().depth);
 }
 
-std::vector<ProductKernel::Chunk> ProductKernel::cut_into_chunks(const LeftMatrices& left) {
-  const std::int64_t depth = left.depth.count();
-  const std::int64_t chunk_depth = has_few_rows(left) ? depth : ceil_div(depth, ceil_div(depth, max_chunk_depth));
-  std::vector<std::int64_t> offsets(depth);
-  left.depth.list(0, offsets);
-  std::vector<Chunk> chunks;
-  for (std::int64_t k = 0; k < depth;) {
-    Chunk& chunk = chunks.emplace_back(Chunk{k, offsets[k]});
-    const std::int64_t end = std::min(k + chunk_depth, depth);
-    chunk.offsets.reserve(end - k);
-    for (; k < end && std::in_range<std::int32_t>(offsets[k] - chunk.left_offset); ++k)
-      chunk.offsets.push_back(static_cast<std::int32_t>(offsets[k] - chunk.left_offset));
+void ProductKernel::cut_into_chunks() {
+  const std::int64_t depth = left_.depth.count();
+  const std::int64_t most = has_few_rows(left_) ? depth : ceil_div(depth, ceil_div(depth, max_chunk_depth));
+  // The chunks of a matrix's rows all have the same offsets.
+  if (left_.depth.run_length() == depth && left_.depth.run_stride() == 1 && std::in_range<std::int32_t>(most)) {
+    offsets_.resize(most);
+    std::iota(offsets_.begin(), offsets_.end(), 0);
+    for (std::int64_t k = 0; k < depth; k += most) chunks_.push_back({k, k, 0, std::min(most, depth - k)});
+    return;
   }
-  return chunks;
+  std::vector<std::int64_t> offsets(depth);
+  left_.depth.list(0, offsets);
+  offsets_.resize(depth);
+  for (std::int64_t k = 0; k < depth;) {
+    const std::int64_t first = k;
+    const std::int64_t end = std::min(k + most, depth);
+    for (; k < end && std::in_range<std::int32_t>(offsets[k] - offsets[first]); ++k)
+      offsets_[k] = static_cast<std::int32_t>(offsets[k] - offsets[first]);
+    chunks_.push_back({first, offsets[first], first, k - first});
+  }
 }
 
 void ProductKernel::pack(const Operand& right, Memory memory, float* packed, Share share) const {
@@ -113,7 +123,7 @@ void ProductKernel::release(const Constant& constant) const {
 
 void ProductKernel::choose_tasks() {
   const std::int64_t rows = left_.rows.count();
-  const std::int64_t chunk_depth = std::max<std::int64_t>(std::ssize(chunks_.front().offsets), 48);
+  const std::int64_t chunk_depth = std::max<std::int64_t>(chunks_.front().depth, 48);
   const std::int64_t cached_panels = std::max<std::int64_t>(max_group_size / chunk_depth / panels_.width(0), 1);
   groups_ = ceil_div(panels_.count(), has_few_rows(left_) ? max_streamed_panels : cached_panels);
   std::int64_t block_rows = max_block_rows;
@@ -182,12 +192,12 @@ void ProductKernel::compute(Memory memory, const Task& task, const Panels::Part&
   const bool streams_rows = panels_.size() <= max_cached_size && left_.rows.count() >= many_rows;
   const auto multiply = [&](const Chunk& chunk, const Finish& finish) {
     const Panels::Part now = part;
-    part.k += std::ssize(chunk.offsets);
+    part.k += chunk.depth;
     panels_.multiply({.extent = block.extent,
                       .left = left_.operand.floats(memory) + left_.batches.offset(task.batch) + chunk.left_offset,
                       .row_offsets = row_offsets.data(),
-                      .depth_offsets = chunk.offsets.data(),
-                      .depth = std::ssize(chunk.offsets),
+                      .depth_offsets = &offsets_[chunk.first],
+                      .depth = chunk.depth,
                       .partial = {chunk.k > 0 ? scratch.data : nullptr, scratch.stride},
                       .finish = finish,
                       .streamed_row_stride = streams_rows ? left_.rows.run_stride() : 0},

@@ -26,6 +26,9 @@ struct RightMatrices {
   Positions batches;
 };
 
+/// Names constant right matrices that lie as `layout` says, in that packing.
+Digest key_of(std::string_view packing, const Routines& routines, const RightMatrices& right, const Layout& layout);
+
 /// How the batches' results lie in the epilogue's rows and columns.
 enum class Batching : std::uint8_t { stacked, side_by_side };
 
@@ -38,11 +41,12 @@ class ProductKernel final : public Kernel {
   void run(Memory memory, Crew& crew) const override;
 
  private:
-  /// A stretch of the depth. Its offsets count from `left_offset`.
+  /// A stretch of the depth. Its offsets, which start at `first` in `offsets_`, count from `left_offset`.
   struct Chunk {
     std::int64_t k;
     std::int64_t left_offset;
-    std::vector<std::int32_t> offsets;
+    std::int64_t first;
+    std::int64_t depth;
   };
 
   /// A block of rows times a group of panels.
@@ -53,7 +57,7 @@ class ProductKernel final : public Kernel {
     Panels::Part panels;
   };
 
-  static std::vector<Chunk> cut_into_chunks(const LeftMatrices& left);
+  void cut_into_chunks();
   /// Packs panels of all the right matrices, counted on from one to the next.
   void pack(const Operand& right, Memory memory, float* packed, Share share) const;
   /// Makes the packed weights the only copy.
@@ -71,6 +75,7 @@ class ProductKernel final : public Kernel {
   Positions right_rows_;
   Panels panels_;
   std::vector<Chunk> chunks_;
+  std::vector<std::int32_t> offsets_;
   Batching batching_;
   Epilogue epilogue_;
   Team team_;

@@ -7,6 +7,12 @@
 
 namespace inferfuse::cpu {
 
+Digest digest_of(const Layout& layout, const Digest& key) {
+  return key.then(std::as_bytes(std::span(&layout.element, 1)))
+      .then(std::as_bytes(std::span(layout.shape)))
+      .then(std::as_bytes(std::span(layout.strides)));
+}
+
 std::shared_ptr<std::byte> WeightStore::find_or_make(const Digest& key,
                                                      const std::function<std::shared_ptr<std::byte>()>& make) {
   if (lender_ != nullptr) return borrowed_.emplace_back(lender_->find_or_make(key, make));

@@ -9,8 +9,12 @@
 #include "graph/support/aligned_memory.h"
 #include "graph/support/hash.h"
 #include "graph/support/memory_budget.h"
+#include "graph/tensors/layout.h"
 
 namespace inferfuse::cpu {
+
+/// `key`, followed by the layout's element type, shape and strides.
+Digest digest_of(const Layout& layout, const Digest& key);
 
 /// Packed constants, each held once for all the plans that use it and freed with the last. Thread-safe.
 class WeightStore {

@@ -17,12 +17,13 @@ constexpr int period = 64;
 /// keeps them in the L2 cache.
 ArenaPlan plan_in_order(std::span<const Lifetime> buffers, const Axes& order) {
   std::vector<std::vector<std::int64_t>> placed;
+  std::vector<std::pair<std::int64_t, std::int64_t>> taken;
   ArenaPlan plan{std::vector<std::int64_t>(buffers.size())};
   for (const std::int64_t index : order) {
     const Lifetime& buffer = buffers[index];
     if (buffer.bytes == 0) continue;
     placed.resize(std::max<std::size_t>(placed.size(), buffer.last / period + 1));
-    std::vector<std::pair<std::int64_t, std::int64_t>> taken;
+    taken.clear();
     for (int when = buffer.first / period; when <= buffer.last / period; ++when) {
       for (const std::int64_t other : placed[when]) {
         if (buffers[other].first > buffer.last || buffers[other].last < buffer.first) continue;

@@ -31,6 +31,11 @@ class Recent {
     return entries_.front().second;
   }
 
+  /// Forgets the entry that a new one would push out.
+  void make_room() {
+    if (entries_.size() == capacity_) entries_.pop_back();
+  }
+
   /// The items, the latest first.
   std::vector<Item> items() const {
     std::vector<Item> list;

@@ -10,8 +10,9 @@ namespace inferfuse::cpu {
 namespace {
 
 /// Follows the output through memory, unless that would leave most lanes of each vector empty.
-Assignment in_best_order(const Assignment& assignment) {
-  Assignment ordered = assignment.transposed(assignment.output.layout.order()).coalesced();
+Assignment in_best_order(Assignment assignment) {
+  const Axes in_memory = assignment.output.layout.order();
+  Assignment ordered = std::move(assignment).transposed(in_memory).coalesced();
   const Shape& shape = ordered.output.layout.shape;
   Axes order = all_axes(std::ssize(shape));
   constexpr std::int64_t narrow = 8;
@@ -19,13 +20,13 @@ Assignment in_best_order(const Assignment& assignment) {
       std::ranges::find_if(order.rbegin(), order.rend(), [&](std::int64_t axis) { return shape[axis] >= narrow; });
   if (wide == order.rend()) return ordered;
   std::rotate(order.rbegin(), wide, wide + 1);
-  return ordered.transposed(order);
+  return std::move(ordered).transposed(order);
 }
 
 class PointwiseKernel final : public Kernel {
  public:
-  PointwiseKernel(const Assignment& assignment, const Target& target)
-      : epilogue_(in_best_order(assignment), *target.routines), team_(target.threads, epilogue_.work()) {}
+  PointwiseKernel(Assignment assignment, const Target& target)
+      : epilogue_(in_best_order(std::move(assignment)), *target.routines), team_(target.threads, epilogue_.work()) {}
 
   std::string implementation() const override { return "pointwise"; }
 
@@ -87,7 +88,7 @@ KernelPtr copy_kernel(const Operand& from, const Operand& to, const Target& targ
     // As integers, 16-bit floats keep every bit, even of a NaN.
     assignment.operands[0].layout.element = assignment.output.layout.element = DataType::uint16;
   }
-  return std::make_unique<PointwiseKernel>(assignment, target);
+  return std::make_unique<PointwiseKernel>(std::move(assignment), target);
 }
 
 }  // namespace inferfuse::cpu

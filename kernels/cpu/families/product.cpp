@@ -111,7 +111,7 @@ KernelPtr convolution(Request& request, const Conv& conv) {
     depth_order.push_back(0);
   }
   LeftMatrices left{x,
-                    {{conv.groups}, {channels * strides[1]}},
+                    {Shape{conv.groups}, Shape{channels * strides[1]}},
                     {pixels, 0, pixels.rank()},
                     {taps.transposed(depth_order), 0, taps.rank()},
                     std::move(staging)};

@@ -119,7 +119,7 @@ class WindowKernel final : public Kernel {
     Assignment assignment = Assignment::of(request, request.output(order));
     if (kind_ == WindowKind::sum)
       assignment = after_division(assignment, divisor_table(down_, across_, request.result().shape()));
-    return Epilogue::with_finish(assignment.transposed(order), routines_);
+    return Epilogue::with_finish(std::move(assignment).transposed(order), routines_);
   }
 
   void compute_line(Memory memory, std::int64_t line) const {

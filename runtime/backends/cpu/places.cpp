@@ -1,7 +1,5 @@
 #include "runtime/backends/cpu/places.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "graph/operators/concat.h"
@@ -21,9 +19,9 @@ Operand Places::add_buffer(const Layout& layout) {
   return {layout, static_cast<BufferId>(lifetimes_.size() - 1)};
 }
 
-void Places::use(const Operand& operand, int step) {
-  if (operand.buffer < 0) return;
-  Lifetime& life = lifetimes_[operand.buffer];
+void Places::use(BufferId buffer, int step) {
+  if (buffer < 0) return;
+  Lifetime& life = lifetimes_[buffer];
   if (life.last == never) life.first = step;
   life.last = step;
 }
@@ -44,7 +42,7 @@ void Places::forget(const Graph& body) {
 }
 
 Operand Places::pack(const Constant& constant, const Layout& layout) {
-  const Digest key = constant.digest().then(fmt::format("{} {}", to_string(layout.element), to_string(layout.strides)));
+  const Digest key = digest_of(layout, constant.digest());
   const auto make = [&] {
     const auto tensor = std::make_shared<Tensor>(constant.value().cast(layout.element));
     // A large table, such as an embedding, is shared with the model. Small ones are worth aligning.

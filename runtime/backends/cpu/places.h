@@ -24,8 +24,8 @@ class Places {
 
   /// A new buffer that holds just `layout`.
   Operand add_buffer(const Layout& layout);
-  /// Keeps the operand's buffer alive at `step`.
-  void use(const Operand& operand, int step);
+  /// Keeps the buffer alive at `step`, unless it is negative, as a constant's is.
+  void use(BufferId buffer, int step);
   const std::vector<Lifetime>& lifetimes() const { return lifetimes_; }
 
   /// Lets a value in the body of a fused node stand for one outside.

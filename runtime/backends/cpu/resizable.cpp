@@ -163,6 +163,8 @@ ProgramPtr Resizable::at(const SizeValues& sizes, WeightStore& weights) const {
   {
     const std::scoped_lock lock(mutex_);
     if (const ProgramPtr* known = schedules_.find(sizes)) return *known;
+    // The new schedule then gets memory that has just been in the cache.
+    schedules_.make_room();
   }
   WeightStore borrower(&weights);
   ProgramPtr schedule = Assembly(*this, sizes, borrower).take();

@@ -48,6 +48,12 @@ Layout viewable_layout(const Node& view) {
   return Layout::dense(view.input(0).type());
 }
 
+std::vector<BufferId> buffers_of(std::span<const Operand> operands) {
+  std::vector<BufferId> buffers(operands.size());
+  std::ranges::transform(operands, buffers.begin(), &Operand::buffer);
+  return buffers;
+}
+
 Surroundings alone(const Graph& graph) {
   Surroundings around{.returned = graph.outputs().size()};
   for (const Value input : graph.inputs())
@@ -88,7 +94,7 @@ class Scheduler {
   std::shared_ptr<Schedule> take() { return std::move(schedule_); }
 
  private:
-  /// Notes the operands that a family asks for, because its launch comes only after the copies that they need.
+  /// Notes the buffers that a family asks for, because its launch comes only after the copies that they need.
   class NodeRequest final : public Request {
    public:
     NodeRequest(Scheduler& scheduler, const Node* anchor_node, const Node* pointwise_node)
@@ -103,24 +109,27 @@ class Scheduler {
     }
     Operand workspace(const Layout& layout) override { return note(scheduler_.places_.add_buffer(layout)); }
 
-    const std::vector<Operand>& operands() const { return operands_; }
+    const std::vector<BufferId>& buffers() const { return buffers_; }
 
    private:
-    Operand note(Operand operand) { return operands_.emplace_back(std::move(operand)); }
-    Operand note_result(const Operand& operand) {
+    Operand note(Operand operand) {
+      buffers_.push_back(operand.buffer);
+      return operand;
+    }
+    Operand note_result(Operand operand) {
       scheduler_.places_.record(result(), operand);
-      return note(operand);
+      return note(std::move(operand));
     }
 
     Scheduler& scheduler_;
-    std::vector<Operand> operands_;
+    std::vector<BufferId> buffers_;
   };
 
   int step() const { return static_cast<int>(schedule_->steps.size()); }
 
   /// Leaves others' buffers, and outputs that fill a buffer, out of the arena.
   void place_buffers(const Surroundings& around) {
-    for (const Schedule::Output& output : schedule_->outputs) places_.use(output.place, step());
+    for (const Schedule::Output& output : schedule_->outputs) places_.use(output.place.buffer, step());
     std::vector<Lifetime> lifetimes = places_.lifetimes();
     for (std::int64_t id = 0; id < std::ssize(lifetimes); ++id) {
       if (id < around.first_buffer || lifetimes[id].last < 0) lifetimes[id] = {};
@@ -133,17 +142,15 @@ class Scheduler {
     schedule_->memory = plan_arena(lifetimes);
   }
 
-  /// The kernel stores `results` at `places`, and touches no other buffers than those of `operands`.
-  void launch(std::string operation, KernelPtr kernel, std::span<const Operand> operands, std::vector<Layout> reads,
-              const Values& results, std::span<const Operand> places) {
-    LaunchInfo info{std::move(operation), kernel->implementation(), {}, {}, std::move(reads)};
-    for (const Operand& operand : operands) places_.use(operand, step());
-    for (std::size_t i = 0; i < results.size(); ++i) {
-      places_.use(places[i], step());
-      info.results.push_back(places_.resolve(results[i]));
-      info.writes.push_back(places[i].layout);
-    }
-    launches_->push_back({std::move(info), std::move(kernel), {places.begin(), places.end()}});
+  /// The kernel stores `results` at `places`, and touches no other buffers than those and `buffers`.
+  void launch(std::string operation, KernelPtr kernel, std::span<const BufferId> buffers, std::vector<Layout> reads,
+              Values results, std::span<const Operand> places) {
+    for (const BufferId buffer : buffers) places_.use(buffer, step());
+    for (const Operand& place : places) places_.use(place.buffer, step());
+    for (Value& result : results) result = places_.resolve(result);
+    launches_->push_back({{std::move(operation), {}, {}, std::move(results), std::move(reads)},
+                          std::move(kernel),
+                          {places.begin(), places.end()}});
     schedule_->steps.push_back({&launches_->back(), &node_->origins(), node_->serial()});
   }
 
@@ -151,7 +158,7 @@ class Scheduler {
     const bool is_there =
         from.buffer == to.buffer && from.layout.offset == to.layout.offset && lie_alike(from.layout, to.layout);
     if (is_there || is_empty(value)) return;
-    launch("copy", copy_kernel(from, to, target_), {&from, 1}, {from.layout}, {value}, {&to, 1});
+    launch("copy", copy_kernel(from, to, target_), {&from.buffer, 1}, {from.layout}, {value}, {&to, 1});
   }
 
   Layout layout_of(Value value) const {
@@ -195,8 +202,14 @@ class Scheduler {
 
   void add_view(const Node& node, const View& view) {
     const Value x = node.input(0);
-    const Operand source = view.apply(layout_of(x)) ? input(x) : input_as(x, viewable_layout(node));
-    places_.record(node.output(), source.with(pin(after_view(node, source.layout))));
+    Operand place = input(x);
+    std::optional<Layout> layout = view.apply(place.layout);
+    if (!layout) {
+      place = input_as(x, viewable_layout(node));
+      layout = pin(after_view(node, place.layout));
+    }
+    place.layout = std::move(*layout);
+    places_.record(node.output(), std::move(place));
   }
 
   void add_concat(const Node& node) {
@@ -226,7 +239,7 @@ class Scheduler {
     const std::array operands{std::move(whole), input(node.input(1)), input(node.input(2))};
     std::vector<Layout> reads(operands.size());
     std::ranges::transform(operands, reads.begin(), &Operand::layout);
-    launch("update", update_kernel(update, operands[0], operands[1], operands[2]), operands, std::move(reads),
+    launch("update", update_kernel(update, operands[0], operands[1], operands[2]), buffers_of(operands), std::move(reads),
            {node.output()}, std::span(operands).first(1));
   }
 
@@ -263,7 +276,7 @@ class Scheduler {
     NodeRequest request(*this, anchor, pointwise);
     KernelPtr kernel = choose_kernel(request);
     if (!kernel) return false;
-    launch(std::move(operation), std::move(kernel), request.operands(), std::move(reads), {request.result()},
+    launch(std::move(operation), std::move(kernel), request.buffers(), std::move(reads), {request.result()},
            std::span(places_.of(request.result())).first(1));
     return true;
   }
@@ -278,7 +291,7 @@ class Scheduler {
       outputs.push_back(places_.destination(value, all_axes(value.rank())));
       places_.record(value, outputs.back());
     }
-    launch(std::string(node.op()->name()), reference_kernel(node.op(), inputs, outputs), inputs, std::move(reads),
+    launch(std::string(node.op()->name()), reference_kernel(node.op(), inputs, outputs), buffers_of(inputs), std::move(reads),
            node.outputs(), outputs);
   }
 
@@ -296,7 +309,12 @@ class Scheduler {
 std::vector<LaunchInfo> Schedule::launches() const {
   std::vector<LaunchInfo> list;
   list.reserve(steps.size());
-  for (const Step& step : steps) list.emplace_back(step.launch->info).origins = *step.origins;
+  for (const Step& step : steps) {
+    LaunchInfo& info = list.emplace_back(step.launch->info);
+    info.implementation = step.launch->kernel->implementation();
+    info.origins = *step.origins;
+    for (const Operand& place : step.launch->results) info.writes.push_back(place.layout);
+  }
   return list;
 }
 

@@ -7,7 +7,7 @@
 namespace inferfuse::cpu {
 
 struct Launch {
-  /// Without origins, which are the step's.
+  /// Without what the step and the other members tell.
   LaunchInfo info;
   KernelPtr kernel;
   /// Where it leaves `info.results`.

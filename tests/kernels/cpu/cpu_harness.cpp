@@ -85,7 +85,7 @@ void expect_right(const Expectation& expectation, TestGraph& test) {
       WeightStore weights;
       const auto schedule = make_schedule(graph, {&routines, threads, exact}, weights);
       std::string kernels;
-      for (const auto& step : schedule->steps) kernels += "; " + step.launch->info.implementation;
+      for (const auto& step : schedule->steps) kernels += "; " + step.launch->kernel->implementation();
       SCOPED_TRACE(std::string(routines.name) + " on " + std::to_string(threads) + kernels);
       EXPECT_TRUE(expectation.family.empty() ||
                   kernels.find("; " + std::string(expectation.family)) != std::string::npos);
