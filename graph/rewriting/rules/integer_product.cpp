@@ -84,6 +84,24 @@ std::optional<Constant> stored_int8(const Constant& numbers) {
   return widens || subtracts_zero ? stored_int8(ingredients[0]) : std::nullopt;
 }
 
+/// Whether the recipe shows that the numbers are whole: it only converts, subtracts and moves integers.
+bool is_made_of_integers(const Constant& numbers) {
+  if (!is_floating(numbers.type().element)) return true;
+  if (!numbers.recipe()) {
+    const auto is_whole = [](double number) { return number == std::floor(number); };
+    return element_count(numbers.type().shape) == 1 && is_whole(to_doubles(numbers.value())[0]);
+  }
+  const auto keeps_whole = [](const Step& step) {
+    using enum Primitive;
+    return step.primitive == literal ? step.number() == std::floor(step.number())
+                                     : step.primitive == operand || step.primitive == cast || step.primitive == sub;
+  };
+  const auto* pointwise = dynamic_cast<const Pointwise*>(numbers.recipe().get());
+  return (pointwise != nullptr ? std::ranges::all_of(pointwise->expression.steps(), keeps_whole)
+                               : dynamic_cast<const View*>(numbers.recipe().get()) != nullptr) &&
+         std::ranges::all_of(numbers.ingredients(), is_made_of_integers);
+}
+
 /// Builds the quantised products that stand for one Conv or MatMul.
 class Multiplier {
  public:
@@ -208,7 +226,7 @@ std::optional<Centred> centre_constant(Value numbers, const Node& product, int s
   const Value low = bound(Reduce::Kind::min, numbers);
   const Value high = bound(Reduce::Kind::max, numbers);
   if (!is_within(low, -255, 255) || !is_within(high, -255, 255) || !is_within(high - low, 0, 255)) return std::nullopt;
-  if (is_floating(numbers.element()) && !is_within(bound(Reduce::Kind::max, numbers - floor(numbers)), 0, 0))
+  if (!is_made_of_integers(*numbers.constant()) && !is_within(bound(Reduce::Kind::max, numbers - floor(numbers)), 0, 0))
     return std::nullopt;
   if (is_within(low, -128, 127) && is_within(high, -128, 127)) return Centred{cast(numbers, int8)};
   const Value zero = -128 - low;

@@ -113,7 +113,9 @@ TEST(CpuIntegerProducts, LeaveOtherNumbersToTheReference) {
   expect_right({"reference"}, [](TestGraph& t) {
     const Value fractions = t.weights({40, 9}, float64) + 0x1p-30;
     const Value large = t.weights({40, 9}, int32) * 1000001;
+    const Value off_centre = cast(constant(t.graph, integers_between(t, uint8, {40, 9}, 0, 99)), float64) - 0.5;
     return Values{apply(MatMul(), {centred(t, {3, 40}, float64), fractions}),
+                  apply(MatMul(), {centred(t, {3, 40}, float64), off_centre}),
                   apply(MatMul(), {centred(t, {3, 40}, int32), large})};
   });
 }
