@@ -2,9 +2,24 @@
 
 #include <algorithm>
 
+#include "graph/operators/views.h"
 #include "runtime/backends/cpu/places.h"
 
 namespace inferfuse::cpu {
+namespace {
+
+/// Short sentences come in dozens of lengths, and setting one up takes nearly as long as running it.
+std::size_t shapes_to_remember(const SplitGraph& parts, const MemoryBudget& budget) {
+  constexpr std::int64_t fewest = 16;
+  constexpr std::int64_t most = 128;
+  constexpr std::int64_t launches_in_all = 8192;
+  const auto launches_work = [](const Node& node) { return node.op() && node.as<View>() == nullptr; };
+  std::int64_t launches = 1;
+  for (const GraphPart& part : parts.varying) launches += std::ranges::count_if(part.graph->nodes(), launches_work);
+  return budget.is_limited() ? fewest : std::clamp(launches_in_all / launches, fewest, most);
+}
+
+}  // namespace
 
 /// Puts the schedule for one shape together. Each part's buffers follow those of the part before it.
 class Resizable::Assembly {
@@ -135,7 +150,10 @@ class Resizable::Assembly {
 };
 
 Resizable::Resizable(const Graph& graph, const Target& target, WeightStore& weights)
-    : parts_(split_by_sizes(graph)), target_(target), crossed_(parts_.crossing_count) {
+    : parts_(split_by_sizes(graph)),
+      target_(target),
+      crossed_(parts_.crossing_count),
+      schedules_(shapes_to_remember(parts_, weights.budget())) {
   const GraphPart& part = parts_.fixed;
   Surroundings around{.returned = part.outputs.size()};
   for (; around.first_buffer < std::ssize(parts_.inputs); ++around.first_buffer)

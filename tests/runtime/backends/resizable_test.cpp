@@ -71,6 +71,22 @@ TEST(Resizable, SetsUpLayersThatAreAlikeOnce) {
   }
 }
 
+TEST(Resizable, RemembersMoreShapesOfASmallerGraph) {
+  const auto remembers_first_of = [](int shapes, int launches) {
+    RowsGraph model;
+    Value x = model.input(model.rows);
+    for (int launch = 0; launch < launches; ++launch) x = tanh(x);
+    model.test.graph.set_outputs({x});
+    const auto first = model.schedule_for(2);
+    for (int shape = 1; shape < shapes; ++shape) model.schedule_for(2 + shape);
+    return model.schedule_for(2) == first;
+  };
+  EXPECT_TRUE(remembers_first_of(128, 3));
+  EXPECT_FALSE(remembers_first_of(129, 3));
+  EXPECT_TRUE(remembers_first_of(16, 600));
+  EXPECT_FALSE(remembers_first_of(17, 600));
+}
+
 TEST(Resizable, GivesASharedLaunchTheOriginsOfEachLayer) {
   RowsGraph model;
   add_cached_layers(model, 3);
