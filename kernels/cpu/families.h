@@ -24,6 +24,7 @@ KernelPtr winograd_line_kernel(Request& request);
 KernelPtr arg_extreme_kernel(Request& request);
 KernelPtr compaction_kernel(Request& request);
 KernelPtr cumulative_kernel(Request& request);
+KernelPtr extremes_kernel(Request& request);
 KernelPtr fourier_kernel(Request& request);
 KernelPtr recurrence_kernel(Request& request);
 KernelPtr sample_kernel(Request& request);

@@ -191,23 +191,22 @@ class IntegerKernel final : public Kernel {
       const auto* own = reinterpret_cast<std::int32_t*>(biases_->bytes(memory, batch * panels_.columns() + column));
       std::fill(std::copy_n(own, extent.columns, biases.begin()), biases.begin() + sums.stride, 0);
     }
-    routines_.quantised->multiply_integers(
-        {.rows = task.rows,
-         .left = left_.operand.bytes(memory, left_.batches.offset(batch)),
-         .row_offsets = row_offsets.data(),
-         .run_offsets = run_offsets_.data(),
-         .runs = std::ssize(run_offsets_),
-         .run_length = run_length(),
-         .is_signed = left_.operand.layout.element == DataType::int8,
-         .zero = static_cast<std::int32_t>(*zero_.floats(memory)),
-         .scratch = reinterpret_cast<std::byte*>(rows_.of(memory, share)),
-         .scratch_stride = scratch_stride(),
-         .panels = panels_.panel(batch, task.first_panel),
-         .panel_count = task.panels,
-         .panel_width = panels_.width(),
-         .adds_to_weights = panels_.has_addends(),
-         .biases = biases_ ? biases.data() : nullptr,
-         .sums = sums});
+    routines_.quantised->multiply_integers({.rows = task.rows,
+                                            .left = left_.operand.bytes(memory, left_.batches.offset(batch)),
+                                            .row_offsets = row_offsets.data(),
+                                            .run_offsets = run_offsets_.data(),
+                                            .runs = std::ssize(run_offsets_),
+                                            .run_length = run_length(),
+                                            .is_signed = left_.operand.layout.element == DataType::int8,
+                                            .zero = static_cast<std::int32_t>(*zero_.floats(memory)),
+                                            .scratch = reinterpret_cast<std::byte*>(rows_.of(memory, share)),
+                                            .scratch_stride = scratch_stride(),
+                                            .panels = panels_.panel(batch, task.first_panel),
+                                            .panel_count = task.panels,
+                                            .panel_width = panels_.width(),
+                                            .adds_to_weights = panels_.has_addends(),
+                                            .biases = biases_ ? biases.data() : nullptr,
+                                            .sums = sums});
     epilogue_.store(memory, {task.top, batch * panels_.columns() + column, extent}, {sums.data, sums.stride});
   }
 

@@ -65,6 +65,9 @@ Patch merge_packed_siblings(const Site& site);
 /// gather(u(w))  ->  u(gather(w))
 Patch gather_packed(const Site& site);
 
+/// min(x), max(x), each over all of x  ->  extremes(x), for a back end that finds both at once
+Patch find_extremes(const Site& site);
+
 // For back ends without kernels for int32 sums.
 /// float(int32((x - a) (w - b)) + bias)  ->  one or two products of floats, + bias, if that rounds only once
 Patch skip_integer_sums(const Site& site);

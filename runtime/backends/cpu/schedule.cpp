@@ -239,8 +239,8 @@ class Scheduler {
     const std::array operands{std::move(whole), input(node.input(1)), input(node.input(2))};
     std::vector<Layout> reads(operands.size());
     std::ranges::transform(operands, reads.begin(), &Operand::layout);
-    launch("update", update_kernel(update, operands[0], operands[1], operands[2]), buffers_of(operands), std::move(reads),
-           {node.output()}, std::span(operands).first(1));
+    launch("update", update_kernel(update, operands[0], operands[1], operands[2]), buffers_of(operands),
+           std::move(reads), {node.output()}, std::span(operands).first(1));
   }
 
   /// A body that no one kernel computes runs piece by piece.
@@ -291,8 +291,8 @@ class Scheduler {
       outputs.push_back(places_.destination(value, all_axes(value.rank())));
       places_.record(value, outputs.back());
     }
-    launch(std::string(node.op()->name()), reference_kernel(node.op(), inputs, outputs), buffers_of(inputs), std::move(reads),
-           node.outputs(), outputs);
+    launch(std::string(node.op()->name()), reference_kernel(node.op(), inputs, outputs), buffers_of(inputs),
+           std::move(reads), node.outputs(), outputs);
   }
 
   const Target& target_;
