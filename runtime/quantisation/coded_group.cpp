@@ -133,8 +133,13 @@ void write_product(OnnxEditor& editor, const Layer& layer, const CodedWeights& w
 
 }  // namespace
 
+bool CodedGroup::is_observed() const {
+  return std::ranges::all_of(group_.layers,
+                             [](const Layer& layer) { return !layer.is_table() && layer.scope.empty(); });
+}
+
 void CodedGroup::list_observed(std::map<std::string, DataType>& values) const {
-  if (is_table()) return;
+  if (!is_observed()) return;
   const DataType type = group_.layers[0].weights.type();
   for (const std::string& source : group_.sources) values[source] = type;
   for (const Layer& layer : group_.layers) {
@@ -144,7 +149,7 @@ void CodedGroup::list_observed(std::map<std::string, DataType>& values) const {
 }
 
 void CodedGroup::observe(const NamedTensors& values) {
-  if (is_table()) return;
+  if (!is_observed()) return;
   const auto look_at = [&](const std::string& name, const auto& add) {
     with_context([&] { return fmt::format("the value '{}'", name); },
                  [&] { add(values.at(name).cast(DataType::float32)); });
@@ -241,8 +246,12 @@ void CodedGroup::smooth(std::vector<Filters>& layers) {
 
 void CodedGroup::write(OnnxEditor& editor, const Wiring& wiring) const {
   if (format_ == QuantizedFormat::int4) {
-    for (std::size_t number = 0; number < weights_.size(); ++number)
-      (is_table() ? write_table : write_product)(editor, group_.layers[number], weights_[number]);
+    for (std::size_t number = 0; number < weights_.size(); ++number) {
+      const Layer& layer = group_.layers[number];
+      editor.work_in(layer.scope);
+      (layer.is_table() ? write_table : write_product)(editor, layer, weights_[number]);
+    }
+    editor.work_in({});
   } else {
     write_8_bits(editor, wiring);
   }

@@ -31,8 +31,8 @@ class CodedGroup {
   void write(importer::OnnxEditor& editor, const Wiring& wiring) const;
 
  private:
-  /// Their input is indices, of which there is nothing to learn.
-  bool is_table() const { return group_.layers[0].is_table(); }
+  /// There is nothing to learn from a table's indices, and a subgraph's values cannot be seen.
+  bool is_observed() const;
   void smooth(std::vector<Filters>& layers);
   void write_8_bits(importer::OnnxEditor& editor, const Wiring& wiring) const;
 

@@ -53,6 +53,8 @@ std::string why_unfit(const Layer& layer, QuantizedFormat format) {
   const OnnxNode& node = *layer.node;
   const DataType type = layer.weights.type();
   if (node.type == "ConvTranspose") return "a transposed convolution";
+  // The values in there cannot be observed, and 8 bits need their ranges.
+  if (!layer.scope.empty() && format != QuantizedFormat::int4) return "in a subgraph, which only int4 takes";
   if (layer.is_conv() && format != QuantizedFormat::int8) return "a convolution, which only int8 takes";
   if (type == DataType::float16 && format != QuantizedFormat::int4) return "float16 weights, which only int4 takes";
   if (type != DataType::float32 && type != DataType::float16) return fmt::format("weights of type {}", to_string(type));
@@ -118,8 +120,10 @@ void mark_shortcuts(std::vector<Layer>& layers, const Wiring& wiring) {
 
 }  // namespace
 
-Wiring::Wiring(const importer::OnnxGraph& graph) {
+Wiring::Wiring(const importer::OnnxGraph& graph, const Wiring* outer) : outer_(outer) {
+  for (const importer::Declaration& input : graph.inputs) producers_[input.tensor.name] = nullptr;
   for (const auto& [name, value] : graph.initializers) {
+    producers_[name] = nullptr;
     if (value) constants_.emplace(name, *value);
   }
   for (const OnnxNode& node : graph.nodes) {
@@ -129,14 +133,15 @@ Wiring::Wiring(const importer::OnnxGraph& graph) {
     if (is(&node, "Constant") && node.attributes.contains("value")) {
       if (const auto* value = std::get_if<Constant>(&node.attributes.at("value")))
         constants_.emplace(node.outputs[0], *value);
-    } else if (is(&node, "Identity") && node.inputs.size() == 1 && constants_.contains(node.inputs[0])) {
-      constants_.emplace(node.outputs[0], constants_.at(node.inputs[0]));
+    } else if (is(&node, "Identity") && node.inputs.size() == 1) {
+      if (const std::optional<Constant> same = constant(node.inputs[0])) constants_.emplace(node.outputs[0], *same);
     }
   }
 }
 
 const OnnxNode* Wiring::producer(const std::string& value) const {
-  return producers_.contains(value) ? producers_.at(value) : nullptr;
+  if (producers_.contains(value)) return producers_.at(value);
+  return outer_ != nullptr ? outer_->producer(value) : nullptr;
 }
 
 const std::vector<const OnnxNode*>& Wiring::readers(const std::string& value) const {
@@ -145,7 +150,8 @@ const std::vector<const OnnxNode*>& Wiring::readers(const std::string& value) co
 }
 
 std::optional<Constant> Wiring::constant(const std::string& value) const {
-  return constants_.contains(value) ? std::optional(constants_.at(value)) : std::nullopt;
+  if (constants_.contains(value)) return constants_.at(value);
+  return outer_ != nullptr && !producers_.contains(value) ? outer_->constant(value) : std::nullopt;
 }
 
 bool Layer::is_padded() const {
@@ -154,11 +160,21 @@ bool Layer::is_padded() const {
 }
 
 std::vector<Layer> find_layers(const importer::OnnxGraph& graph, const Wiring& wiring, QuantizedFormat format,
-                               std::vector<FloatLayer>& left) {
+                               std::vector<FloatLayer>& left, const importer::Scope& scope) {
   std::vector<Layer> layers;
+  std::vector<Layer> nested;
   for (const OnnxNode& node : graph.nodes) {
-    const std::optional<Layer> layer = match_layer(node, wiring, format);
+    for (const auto& [name, value] : node.attributes) {
+      const auto* subgraph = std::get_if<std::shared_ptr<const importer::OnnxGraph>>(&value);
+      if (subgraph == nullptr) continue;
+      importer::Scope inner = scope;
+      inner.emplace_back(node.position, name);
+      std::ranges::move(find_layers(**subgraph, Wiring(**subgraph, &wiring), format, left, inner),
+                        std::back_inserter(nested));
+    }
+    std::optional<Layer> layer = match_layer(node, wiring, format);
     if (!layer) continue;
+    layer->scope = scope;
     if (std::string reason = why_unfit(*layer, format); !reason.empty()) {
       left.push_back({node.name, std::move(reason)});
     } else {
@@ -169,6 +185,7 @@ std::vector<Layer> find_layers(const importer::OnnxGraph& graph, const Wiring& w
     return layer.is_table() || 2 * layer.filters() <= layers.back().filters();
   };
   if (layers.size() > 1) layers.back().is_head = std::all_of(layers.begin(), layers.end() - 1, is_narrower);
+  std::ranges::move(nested, std::back_inserter(layers));
   return layers;
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "importers/onnx/file/editor.h"
 #include "importers/onnx/file/syntax.h"
 #include "inferfuse/quantize.h"
 
@@ -16,8 +17,8 @@ using importer::OnnxNode;
 /// Who gives and who reads each value of a graph.
 class Wiring {
  public:
-  /// The graph must outlive it.
-  explicit Wiring(const importer::OnnxGraph& graph);
+  /// The graph must outlive it. A subgraph has the producers and the constants of the one around it too.
+  explicit Wiring(const importer::OnnxGraph& graph, const Wiring* outer = nullptr);
 
   /// Null for an input or an initializer.
   const OnnxNode* producer(const std::string& value) const;
@@ -26,6 +27,8 @@ class Wiring {
   std::optional<Constant> constant(const std::string& value) const;
 
  private:
+  const Wiring* outer_;
+  /// Null for an input or an initializer.
   std::map<std::string, const OnnxNode*> producers_;
   std::map<std::string, std::vector<const OnnxNode*>> readers_;
   std::map<std::string, Constant> constants_;
@@ -34,6 +37,7 @@ class Wiring {
 /// A Conv, MatMul or Gemm whose weights are constant, or a Gather from an embedding table.
 struct Layer {
   const OnnxNode* node = nullptr;
+  importer::Scope scope;
   Tensor weights;
   /// The axis of `weights` that has one entry for each filter, or for each column of the result. A table's rows count
   /// as filters.
@@ -42,7 +46,7 @@ struct Layer {
   bool is_transposed = false;
   /// If it is a shortcut, the convolution to whose result its own is added.
   const OnnxNode* main_path = nullptr;
-  /// Whether it is the last layer and by far the widest, as a language model's layer onto its vocabulary is.
+  /// Whether it is its graph's last layer and by far the widest, as a language model's output layer is.
   bool is_head = false;
 
   bool is_conv() const { return node->type == "Conv"; }
@@ -67,9 +71,9 @@ struct Group {
   bool is_shared = false;
 };
 
-/// The layers that this format could hold. Those that it cannot are added to `left`.
+/// The layers that this format could hold, in subgraphs too. Those that it cannot are added to `left`.
 std::vector<Layer> find_layers(const importer::OnnxGraph& graph, const Wiring& wiring, QuantizedFormat format,
-                               std::vector<FloatLayer>& left);
+                               std::vector<FloatLayer>& left, const importer::Scope& scope = {});
 
 /// Why quantising the layer gains nothing; empty if it does. `shapes` has the input of a convolution.
 std::string why_no_faster(const Layer& layer, const std::map<std::string, Shape>& shapes);

@@ -53,9 +53,7 @@ std::string why_nothing_is_left(const importer::OnnxGraph& graph, const std::vec
         node.type.ends_with("Integer"))
       return fmt::format("it is quantised already, as its {} '{}' shows", node.type, node.name);
   }
-  if (layers.empty())
-    return "its main graph has no Conv, MatMul or Gemm with constant float weights; subgraphs and functions are not "
-           "quantised";
+  if (layers.empty()) return "it has no Conv, MatMul or Gemm with constant float weights; functions are not quantised";
   std::string text = "none of its layers can be quantised in this format";
   std::set<std::string> reasons;
   for (const auto& [node, reason] : layers) {

@@ -56,8 +56,18 @@ struct OnnxEditor::State {
   std::map<std::string, FileBytes> files;
   FreshNames names{model};
   std::map<Digest, std::string> shared;
+  Scope scope;
 
   onnx::GraphProto& graph() { return *model.mutable_graph(); }
+
+  NodeProtos& nodes() {
+    onnx::GraphProto* inner = &graph();
+    for (const auto& [position, name] : scope) {
+      auto& attributes = *inner->mutable_node(position)->mutable_attribute();
+      inner = std::ranges::find(attributes, name, &onnx::AttributeProto::name)->mutable_g();
+    }
+    return *inner->mutable_node();
+  }
 
   void store(onnx::TensorProto& tensor, FileBytes bytes) {
     // No file has an absolute location.
@@ -136,6 +146,8 @@ void OnnxEditor::raise_opset(std::int64_t version, const Ranks& ranks) {
   importer::raise_opset(state_->model, version, ranks, state_->names);
 }
 
+void OnnxEditor::work_in(Scope scope) { state_->scope = std::move(scope); }
+
 std::string OnnxEditor::add_initializer(const std::string& name, const Tensor& tensor, int element) {
   onnx::TensorProto& proto = *state_->graph().add_initializer();
   proto.set_name(state_->names.take(name));
@@ -153,7 +165,7 @@ std::string OnnxEditor::share_initializer(const std::string& name, const Tensor&
 
 std::string OnnxEditor::add_node(const std::string& name, const std::string& type, const Names& inputs,
                                  const Attributes& attributes) {
-  onnx::NodeProto& node = *state_->graph().add_node();
+  onnx::NodeProto& node = *state_->nodes().Add();
   node.set_name(state_->names.take(name));
   node.add_output(node.name());
   state_->define(node, type, inputs, attributes);
@@ -161,8 +173,8 @@ std::string OnnxEditor::add_node(const std::string& name, const std::string& typ
 }
 
 OnnxEditor::Names OnnxEditor::copy_node(int position, const Names& inputs) {
-  onnx::NodeProto& node = *state_->graph().add_node();
-  node = state_->graph().node(position);
+  onnx::NodeProto& node = *state_->nodes().Add();
+  node = state_->nodes()[position];
   node.set_name(state_->names.take(node.name()));
   node.mutable_input()->Assign(inputs.begin(), inputs.end());
   for (std::string& output : *node.mutable_output()) output = state_->names.take(output);
@@ -171,11 +183,11 @@ OnnxEditor::Names OnnxEditor::copy_node(int position, const Names& inputs) {
 
 void OnnxEditor::redefine_node(int position, const std::string& type, const Names& inputs,
                                const Attributes& attributes) {
-  state_->define(*state_->graph().mutable_node(position), type, inputs, attributes);
+  state_->define(state_->nodes()[position], type, inputs, attributes);
 }
 
 void OnnxEditor::set_input(int position, int index, const std::string& value) {
-  state_->graph().mutable_node(position)->set_input(index, value);
+  state_->nodes()[position].set_input(index, value);
 }
 
 void OnnxEditor::set_outputs(const std::map<std::string, DataType>& outputs) {

@@ -5,7 +5,7 @@
 #include <map>
 #include <memory>
 #include <string>
-#include <variant>
+#include <utility>
 #include <vector>
 
 #include "importers/onnx/model.h"
@@ -15,7 +15,11 @@ namespace inferfuse::importer {
 /// The ranks of some values of the main graph, by name.
 using Ranks = std::map<std::string, std::int64_t>;
 
-/// Changes the main graph of an ONNX model, and keeps the rest of the file as it is. Copies share the weights, so
+/// The way to a subgraph: at each level, the position of a node and the name of its attribute. Empty for the main
+/// graph.
+using Scope = std::vector<std::pair<int, std::string>>;
+
+/// Changes the graphs of an ONNX model, and keeps the rest of the file as it is. Copies share the weights, so
 /// variants of a model are cheap. A node is known by its OnnxNode::position, which adding nodes does not change.
 class OnnxEditor {
  public:
@@ -31,6 +35,9 @@ class OnnxEditor {
   /// Rewrites the nodes for a later version of the default domain, up to 19. Positions change. Before version 13, a
   /// softmax whose result is in `ranks` may be spared two reshapes.
   void raise_opset(std::int64_t version, const Ranks& ranks);
+
+  /// Later calls add and change nodes in that graph. Initializers always go to the main one.
+  void work_in(Scope scope);
 
   /// Returns its name, which starts with `name`. If `element` is set, it is the TensorProto.DataType of the bytes.
   std::string add_initializer(const std::string& name, const Tensor& tensor, int element = 0);

@@ -96,6 +96,11 @@ void for_each_tensor(onnx::ModelProto& model, const std::function<void(onnx::Ten
 }
 
 void sort_and_prune(onnx::GraphProto& graph) {
+  for (onnx::NodeProto& node : *graph.mutable_node()) {
+    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+      if (attribute.has_g()) sort_and_prune(*attribute.mutable_g());
+    }
+  }
   Ancestors needed(graph.node());
   for (const onnx::ValueInfoProto& output : graph.output()) needed.visit(output.name());
   // Starting from each node in turn keeps the file's order wherever it is valid.

@@ -16,7 +16,8 @@ void for_each_body(onnx::ModelProto& model,
                    const std::function<void(NodeProtos& nodes, onnx::GraphProto* graph)>& visit);
 void for_each_tensor(onnx::ModelProto& model, const std::function<void(onnx::TensorProto&)>& visit);
 
-/// Sorts the graph's nodes, and drops the nodes, initializers and notes on values that no output needs.
+/// Sorts the nodes of the graph and its subgraphs, and drops the nodes, initializers and notes on values that no output
+/// needs.
 void sort_and_prune(onnx::GraphProto& graph);
 
 /// Makes up names that no node or value of a model has.

@@ -221,6 +221,31 @@ TEST_F(Quantize, InInt4AnIndexOutsideATableStillFails) {
   EXPECT_THAT(context.kernels(), testing::SizeIs(3)) << "the check takes no launch";
 }
 
+// As in a merged decoder, the branches share their weights and the names of their values.
+TEST_F(Quantize, InInt4BranchesAndLoopsShareTheCodesOfTheirWeights) {
+  builder = OnnxBuilder(R"(g (float[4,256] x, bool c) => (float[4,256] y) {
+      z = If(c) <
+          then_branch = a () => (float[4,256] t) { u = Gemm(x, w, b) t = Relu(u) },
+          else_branch = e () => (float[4,256] t) { v = Identity(w) u = MatMul(x, v) t = Neg(u) }>
+      trips = Constant<value = int64 {2}>()
+      y = Loop(trips, , z) <body = l (int64 i, bool go, float[4,256] h) => (bool on, float[4,256] u) {
+          on = Identity(go) v = Transpose(w) u = Gemm<transB = 1>(h, v, b) }> })");
+  builder.initializer(normal({256, 256}, 1, 0.1F), "w");
+  builder.initializer(normal({256}, 2), "b");
+  samples = {8, [](std::size_t number) {
+               return NamedTensors{{"x", normal({4, 256}, 1000 + number)},
+                                   {"c", make_tensor(DataType::boolean, {}, {number < 4 ? 1.0 : 0.0})}};
+             }};
+  const QuantizeReport report = write({.format = QuantizedFormat::int4});
+  EXPECT_THAT(report.quantized_layers, testing::SizeIs(3));
+  EXPECT_LT(report.bytes, 256 * 256);
+  expect_true_error(report, 0.2);
+
+  EXPECT_THAT(write({.format = QuantizedFormat::int4, .keep_float = {"MatMul#1"}}).float_layers,
+              testing::Contains(FieldsAre("MatMul#1", StartsWith("kept on request"))));
+  EXPECT_THAT(failure_of([&] { write(); }), HasSubstr("in a subgraph, which only int4 takes"));
+}
+
 TEST_F(Quantize, LeavesOnlyTheSensitiveLayerInFloat) {
   start({1, 32, 4, 4});
   // The signal rides on an offset that takes all the steps, and that the second layer's bias removes again.
