@@ -8,6 +8,7 @@
 
 #include "graph/support/fail.h"
 #include "graph/tensors/element.h"
+#include "runtime/quantisation/smoothing.h"
 #include "runtime/quantisation/tied_scales.h"
 
 namespace inferfuse::quantisation {
@@ -65,29 +66,6 @@ void rewire_readers(OnnxEditor& editor, const Wiring& wiring, const std::string&
 
 /// The axis of the filters in the node's own second input.
 int stored_axis(const Layer& layer) { return layer.is_transposed ? 1 - layer.filter_axis : layer.filter_axis; }
-
-/// A few columns of a transformer's activations are far larger than the rest, and would take all the steps. Factors
-/// share each column's range evenly between the input and the weights that it meets (SmoothQuant, with alpha = 0.5).
-std::vector<float> smoothing_factors(const Channels& input, const std::vector<Filters>& layers) {
-  std::vector<float> weights(input.ranges.size());
-  for (const Filters& filters : layers) {
-    for (std::int64_t filter = 0; filter < filters.rows; ++filter) {
-      std::ranges::transform(weights, filters.row(filter), weights.begin(),
-                             [](float largest, float weight) { return std::max(largest, std::abs(weight)); });
-    }
-  }
-  const float largest_weight = std::ranges::max(weights);
-  const float largest_input = std::ranges::max(input.ranges, {}, &Range::magnitude).magnitude();
-  std::vector<float> factors(weights.size(), 1);
-  if (!std::isnormal(largest_weight) || !std::isnormal(largest_input)) return factors;
-  // A column that the samples hardly used may be used later, and must not be clipped then.
-  constexpr float least_share = 1.0F / 64;
-  for (std::size_t column = 0; column < factors.size(); ++column) {
-    factors[column] = std::sqrt(std::max(weights[column] / largest_weight, least_share) /
-                                std::max(input.ranges[column].magnitude() / largest_input, least_share));
-  }
-  return factors;
-}
 
 /// The codes and the scales, which a table and an output layer with the same weights store once.
 OnnxEditor::Names add_blocks(OnnxEditor& editor, const Layer& layer, const CodedWeights& weights) {
@@ -235,7 +213,7 @@ void CodedGroup::encode(int threads) {
 
 void CodedGroup::smooth(std::vector<Filters>& layers) {
   Channels& input = inputs_.at(group_.sources[0]);
-  const std::vector<float> factors = smoothing_factors(input, layers);
+  const std::vector<float> factors = smoothing_factors(input, layers, format_ == QuantizedFormat::int8);
   smoothing_ = make_tensor(DataType::float32, {std::ssize(factors)}, {factors.begin(), factors.end()});
   input.scale(factors);
   for (Filters& filters : layers) {

@@ -6,6 +6,7 @@
 
 #include "graph/tensors/element.h"
 #include "runtime/quantisation/error_meter.h"
+#include "runtime/quantisation/smoothing.h"
 #include "runtime/quantisation/statistics.h"
 #include "runtime/quantisation/weights.h"
 
@@ -85,6 +86,48 @@ TEST(Quantisation, ARangeClipsOnlyWhatCostsLessThanCoarserSteps) {
   EXPECT_NEAR(range_with(1000, false).high, 10, 0.1);
   EXPECT_NEAR(range_with(1000, false).low, -1, 0.01);
   EXPECT_NEAR(range_with(1000, true).low, -10, 0.1);
+}
+
+/// 32 columns of 400 rows. Each has the magnitude 1 throughout, but the first has `first` in one row of `rarity`.
+Channels columns_with(double first, int rarity) {
+  std::vector<double> numbers;
+  for (int row = 0; row < 400; ++row) {
+    for (int column = 0; column < 32; ++column)
+      numbers.push_back((row / 2 % 2 == 0 ? 1 : -1) * (column == 0 && row % rarity == 0 ? first : 1));
+  }
+  Channels channels;
+  channels.add(make_tensor(DataType::float32, {400, 32}, numbers), 1);
+  return channels;
+}
+
+/// What the second column gains on the first, whose weights are `first` where all others are 1.
+double smoothing_ratio(const Channels& input, double first, bool for_integers) {
+  std::vector<double> weights(32, 1);
+  weights[0] = first;
+  const std::vector<float> factors =
+      smoothing_factors(input, {Filters(make_tensor(DataType::float32, {1, 32}, weights), 0)}, for_integers);
+  return factors[1] / factors[0];
+}
+
+TEST(Smoothing, LeavesEveryColumnRoomForEightDeviations) {
+  EXPECT_NEAR(smoothing_ratio(columns_with(6, 400), 1, true), 1, 0.05);
+}
+
+TEST(Smoothing, MovesAsMuchAsGivesTheLeastNoise) {
+  const Channels spiky = columns_with(400, 400);
+  const double half = smoothing_ratio(spiky, 1, false);
+  EXPECT_NEAR(half, std::sqrt(400.0 / 8), 1e-3);
+  EXPECT_GT(smoothing_ratio(spiky, 1, true), 1.2 * half);
+  // Here the weights have the outlier, so more of their range goes to the input.
+  const Channels flat = columns_with(1, 1);
+  EXPECT_LT(smoothing_ratio(flat, 1000, true), 0.8 * smoothing_ratio(flat, 1000, false));
+}
+
+TEST(Smoothing, LeavesZerosAlone) {
+  Channels zeros;
+  zeros.add(Tensor(DataType::float32, {3, 32}), 1);
+  for (const float factor : smoothing_factors(zeros, {Filters(Tensor(DataType::float32, {8, 32}), 0)}, true))
+    EXPECT_EQ(factor, 1);
 }
 
 TEST(Quantisation, ErrorsAreRelativeToTheSpreadOfAllSamples) {
