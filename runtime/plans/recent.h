@@ -31,9 +31,9 @@ class Recent {
     return entries_.front().second;
   }
 
-  /// Forgets the entry that a new one would push out.
-  void make_room() {
-    if (entries_.size() == capacity_) entries_.pop_back();
+  /// Forgets all but the latest entries.
+  void keep_at_most(std::size_t count) {
+    while (entries_.size() > count) entries_.pop_back();
   }
 
   /// The items, the latest first.

@@ -2,21 +2,31 @@
 
 #include <algorithm>
 
-#include "graph/operators/views.h"
 #include "runtime/backends/cpu/places.h"
 
 namespace inferfuse::cpu {
 namespace {
 
-/// Short sentences come in dozens of lengths, and setting one up takes nearly as long as running it.
-std::size_t shapes_to_remember(const SplitGraph& parts, const MemoryBudget& budget) {
-  constexpr std::int64_t fewest = 16;
-  constexpr std::int64_t most = 128;
-  constexpr std::int64_t launches_in_all = 8192;
-  const auto launches_work = [](const Node& node) { return node.op() && node.as<View>() == nullptr; };
-  std::int64_t launches = 1;
-  for (const GraphPart& part : parts.varying) launches += std::ranges::count_if(part.graph->nodes(), launches_work);
-  return budget.is_limited() ? fewest : std::clamp(launches_in_all / launches, fewest, most);
+constexpr std::size_t fewest_remembered = 16;
+constexpr std::size_t most_remembered = 128;
+
+/// A generous guess at what a schedule holds. A kernel may keep a table as large as one of its tensors.
+std::int64_t held_bytes(const Schedule& schedule) {
+  std::int64_t bytes = std::ssize(schedule.steps) * Launch::usual_bytes + schedule.memory.bytes;
+  for (const Schedule::Output& output : schedule.outputs) bytes += bytes_spanned(output.place.layout);
+  return bytes;
+}
+
+/// How many of the schedules stay when another comes. Short sentences come in dozens of lengths, and setting one up
+/// takes nearly as long as running it, so small schedules stay longer.
+std::size_t count_to_keep(const std::vector<std::shared_ptr<const Schedule>>& latest_first) {
+  std::int64_t room = 64 << 20;
+  std::size_t count = 0;
+  for (const std::shared_ptr<const Schedule>& schedule : latest_first) {
+    room -= held_bytes(*schedule);
+    if (room >= 0) ++count;
+  }
+  return std::clamp(count, fewest_remembered - 1, most_remembered - 1);
 }
 
 }  // namespace
@@ -41,7 +51,7 @@ class Resizable::Assembly {
     place_arenas();
   }
 
-  ProgramPtr take() { return std::move(whole_); }
+  std::shared_ptr<const Schedule> take() { return std::move(whole_); }
 
  private:
   struct RankedStep {
@@ -150,10 +160,7 @@ class Resizable::Assembly {
 };
 
 Resizable::Resizable(const Graph& graph, const Target& target, WeightStore& weights)
-    : parts_(split_by_sizes(graph)),
-      target_(target),
-      crossed_(parts_.crossing_count),
-      schedules_(shapes_to_remember(parts_, weights.budget())) {
+    : parts_(split_by_sizes(graph)), target_(target), crossed_(parts_.crossing_count), schedules_(most_remembered) {
   const GraphPart& part = parts_.fixed;
   Surroundings around{.returned = part.outputs.size()};
   for (; around.first_buffer < std::ssize(parts_.inputs); ++around.first_buffer)
@@ -180,12 +187,12 @@ Resizable::Resizable(const Graph& graph, const Target& target, WeightStore& weig
 ProgramPtr Resizable::at(const SizeValues& sizes, WeightStore& weights) const {
   {
     const std::scoped_lock lock(mutex_);
-    if (const ProgramPtr* known = schedules_.find(sizes)) return *known;
+    if (const auto* known = schedules_.find(sizes)) return *known;
     // The new schedule then gets memory that has just been in the cache.
-    schedules_.make_room();
+    schedules_.keep_at_most(weights.budget().is_limited() ? fewest_remembered - 1 : count_to_keep(schedules_.items()));
   }
   WeightStore borrower(&weights);
-  ProgramPtr schedule = Assembly(*this, sizes, borrower).take();
+  std::shared_ptr<const Schedule> schedule = Assembly(*this, sizes, borrower).take();
 
   const std::scoped_lock lock(mutex_);
   packed_.insert(borrower.borrowed().begin(), borrower.borrowed().end());

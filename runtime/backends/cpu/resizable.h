@@ -42,7 +42,7 @@ class Resizable final : public Program {
   /// All but those that a varying part lends.
   std::vector<Crossed> crossed_;
   mutable std::mutex mutex_;
-  mutable Recent<SizeValues, ProgramPtr> schedules_;
+  mutable Recent<SizeValues, std::shared_ptr<const Schedule>> schedules_;
   /// Each packing of a weight that any shape has used, so that none is made twice.
   mutable std::set<std::shared_ptr<std::byte>> packed_;
 };

@@ -323,9 +323,7 @@ std::shared_ptr<Schedule> make_schedule(std::shared_ptr<const Graph> graph, cons
   std::shared_ptr<Schedule> schedule =
       Scheduler(*graph, target, weights, around ? std::move(*around) : alone(*graph)).take();
   schedule->holdings.push_back(std::move(graph));
-  // About what a launch takes on the heap, with its share of the graph.
-  constexpr std::int64_t launch_bytes = 8 << 10;
-  schedule->holdings.push_back(weights.budget().charge(std::ssize(schedule->steps) * launch_bytes));
+  schedule->holdings.push_back(weights.budget().charge(std::ssize(schedule->steps) * Launch::usual_bytes));
   return schedule;
 }
 

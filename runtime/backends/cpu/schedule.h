@@ -7,6 +7,9 @@
 namespace inferfuse::cpu {
 
 struct Launch {
+  /// About what one takes on the heap, with its share of the graph.
+  static constexpr std::int64_t usual_bytes = 8 << 10;
+
   /// Without what the step and the other members tell.
   LaunchInfo info;
   KernelPtr kernel;

@@ -24,11 +24,15 @@ class RowsGraph {
 
   Value input(const Size& count) { return test.graph.add_input({DataType::float32, {count, 4}}); }
 
+  ProgramPtr set_up(std::int64_t count) {
+    if (!plan_) plan_.emplace(test.graph, Target{&supported_routines().front()}, weights_);
+    return plan_->at(sizes_for(count), weights_);
+  }
+
   /// Checks its outputs against the reference's.
   std::shared_ptr<const Schedule> schedule_for(std::int64_t count) {
-    if (!plan_) plan_.emplace(test.graph, Target{&supported_routines().front()}, weights_);
-    const SizeValues sizes = trace->evaluate(Shape{count}).value_or(SizeValues());
-    const ProgramPtr program = plan_->at(sizes, weights_);
+    const SizeValues sizes = sizes_for(count);
+    const ProgramPtr program = set_up(count);
     TestGraph data(count);
     for (const Value value : test.graph.inputs()) data.input(sizes(value.sizes()));
     EXPECT_TRUE(all_close(executor_->run(program, data.inputs),
@@ -37,6 +41,8 @@ class RowsGraph {
   }
 
  private:
+  SizeValues sizes_for(std::int64_t count) const { return trace->evaluate(Shape{count}).value_or(SizeValues()); }
+
   WeightStore weights_;
   std::optional<Resizable> plan_;
   std::unique_ptr<Executor> executor_ =
@@ -71,20 +77,22 @@ TEST(Resizable, SetsUpLayersThatAreAlikeOnce) {
   }
 }
 
-TEST(Resizable, RemembersMoreShapesOfASmallerGraph) {
-  const auto remembers_first_of = [](int shapes, int launches) {
+TEST(Resizable, RemembersMoreShapesIfTheyAreSmall) {
+  const auto remembers_first_of = [](int shapes, int launches, std::int64_t rows) {
     RowsGraph model;
     Value x = model.input(model.rows);
-    for (int launch = 0; launch < launches; ++launch) x = tanh(x);
+    for (int launch = 0; launch < launches; ++launch) x = -x;
     model.test.graph.set_outputs({x});
-    const auto first = model.schedule_for(2);
-    for (int shape = 1; shape < shapes; ++shape) model.schedule_for(2 + shape);
-    return model.schedule_for(2) == first;
+    const auto first = model.set_up(rows);
+    for (int shape = 1; shape < shapes; ++shape) model.set_up(rows + shape);
+    return model.set_up(rows) == first;
   };
-  EXPECT_TRUE(remembers_first_of(128, 3));
-  EXPECT_FALSE(remembers_first_of(129, 3));
-  EXPECT_TRUE(remembers_first_of(16, 600));
-  EXPECT_FALSE(remembers_first_of(17, 600));
+  EXPECT_TRUE(remembers_first_of(128, 3, 2));
+  EXPECT_FALSE(remembers_first_of(129, 3, 2));
+  for (const auto& [launches, rows] : {std::pair{600, 2}, std::pair{1, 1 << 20}}) {
+    EXPECT_TRUE(remembers_first_of(16, launches, rows));
+    EXPECT_FALSE(remembers_first_of(17, launches, rows));
+  }
 }
 
 TEST(Resizable, GivesASharedLaunchTheOriginsOfEachLayer) {
