@@ -66,19 +66,6 @@ std::optional<Value> sum_bytes(const IntegerSums& sums, std::optional<Value> bia
   return conv != nullptr ? apply(Conv(conv->window, conv->groups, true), operands) : apply(MatMul(true), operands);
 }
 
-/// As a list, if it varies only with the filter.
-std::optional<Value> bias_of_filters(const ConvertedSums& converted) {
-  const Node& product = *converted.sums.product;
-  const Value sums = product.output();
-  const std::int64_t axis = product.as<Conv>() != nullptr ? 1 : sums.rank() - 1;
-  const Value bias = converted.bias.value_or(constant(sums.graph(), make_tensor(int32, {}, {converted.number})));
-  if (bias.rank() > sums.rank()) return std::nullopt;
-  const Size count = element_count(bias.sizes());
-  if (with_rank(bias, sums.rank()).sizes()[axis] != count || (count != 1 && count != sums.sizes()[axis]))
-    return std::nullopt;
-  return broadcast(reshape(bias, {count}), {sums.sizes()[axis]});
-}
-
 /// Whether these pointwise nodes, one after another, give back each number of the 8-bit type.
 bool keeps_every_byte(const std::vector<const Node*>& work, DataType type) {
   Expression all;
@@ -133,7 +120,7 @@ Patch multiply_integers(const Site& site) {
 Patch multiply_bytes(const Site& site) {
   if (const std::optional<ConvertedSums> converted = match_converted_sums(site)) {
     const bool has_bias = converted->bias || converted->number != 0;
-    const std::optional<Value> bias = has_bias ? bias_of_filters(*converted) : std::nullopt;
+    const std::optional<Value> bias = has_bias ? converted->bias_of_filters() : std::nullopt;
     const auto sums = has_bias && !bias ? std::nullopt : sum_bytes(converted->sums, bias);
     return sums ? site.replace_with(*sums) : Patch{};
   }

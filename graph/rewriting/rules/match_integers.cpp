@@ -144,20 +144,26 @@ Value ConvertedSums::add_bias_to(Value floats) const {
   return bias ? floats + cast(*bias, float32) : number != 0 ? floats + number : floats;
 }
 
+std::optional<Value> ConvertedSums::bias_of_filters() const {
+  const Value result = sums.product->output();
+  const std::int64_t axis = sums.product->as<Conv>() != nullptr ? 1 : result.rank() - 1;
+  const Value addend = bias.value_or(constant(result.graph(), make_tensor(int32, {}, {number})));
+  if (addend.rank() > result.rank()) return std::nullopt;
+  const Size count = element_count(addend.sizes());
+  if (with_rank(addend, result.rank()).sizes()[axis] != count || (count != 1 && count != result.sizes()[axis]))
+    return std::nullopt;
+  return broadcast(reshape(addend, {count}), {result.sizes()[axis]});
+}
+
 std::optional<ConvertedSums> match_converted_sums(const Site& site) {
   if (!is_unary(site.root, Primitive::cast) || site.root.output().element() != float32) return std::nullopt;
   const Value total = site.root.input(0);
   if (total.element() != int32 || !site.can_absorb(total)) return std::nullopt;
-  const auto match = [&](Value unbiased, std::optional<Value> bias, double number) -> std::optional<ConvertedSums> {
-    const auto sums = site.can_absorb(unbiased) ? match_integer_sums(site, unbiased) : std::nullopt;
-    return sums ? std::optional(ConvertedSums{*sums, bias, number}) : std::nullopt;
-  };
-  if (is_binary(*total.node, Primitive::add)) {
-    const auto sums_first = match(total.node->input(0), total.node->input(1), 0);
-    return sums_first ? sums_first : match(total.node->input(1), total.node->input(0), 0);
-  }
-  const auto [unbiased, number] = split_offset(total, Primitive::add);
-  return match(unbiased, std::nullopt, number);
+  const bool has_bias = is_binary(*total.node, Primitive::add);
+  const auto [unbiased, number] = has_bias ? WithNumber{total.node->input(0), 0} : split_offset(total, Primitive::add);
+  const auto sums = site.can_absorb(unbiased) ? match_integer_sums(site, unbiased) : std::nullopt;
+  if (!sums) return std::nullopt;
+  return ConvertedSums{*sums, has_bias ? std::optional(total.node->input(1)) : std::nullopt, number};
 }
 
 }  // namespace inferfuse::rules

@@ -69,6 +69,8 @@ struct ConvertedSums {
   double number;
 
   Value add_bias_to(Value floats) const;
+  /// As a list, if it varies only with the filter.
+  std::optional<Value> bias_of_filters() const;
 };
 
 /// Matches the root.

@@ -81,7 +81,8 @@ Patch skip_integer_sums(const Site& site) {
   const std::vector<Bounded> parts = parts_of(converted->sums);
   if (parts.empty() || parts.size() > 2) return {};
   if (converted->bias && converted->bias->constant() == nullptr) {
-    const auto total = parts.size() == 1 ? add_any_bias(parts[0], *converted->bias) : std::nullopt;
+    if (parts.size() > 1 || !converted->bias_of_filters()) return {};
+    const std::optional<Value> total = add_any_bias(parts[0], *converted->bias);
     return total ? site.replace_with(*total) : Patch{};
   }
   const double bias = converted->bias ? largest(abs(cast(*converted->bias, float64))) : std::abs(converted->number);

@@ -8,6 +8,7 @@ namespace inferfuse {
 Passes cpu_passes(bool has_vnni) {
   using namespace rules;
   return {
+      // First, while the nodes' serials still tell their order.
       {"extremes", {{"find-extremes", find_extremes}}},
       {"attention", {{"recognise-attention", recognise_attention}, {"mirror-halves", mirror_halves}}},
       {"moves",

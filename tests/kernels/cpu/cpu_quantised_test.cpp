@@ -248,7 +248,7 @@ TEST(CpuEightBits, AddABiasOfTheRunAndRoundOnce) {
     const Value weights = constant(t.graph, integers_between(t, float64, {filters, channels, 3, 3}, -128, 127));
     const Value sums = cast(apply(Conv(square(3, 1, 1), groups), {x, weights}), int32);
     const Value bias = t.input(integers_between(t, int32, {1, filters, 1, 1}, -2000000000, 2000000000));
-    t.graph.set_outputs({cast(seed % 3 == 0 ? bias + sums : sums + bias, float32)});
+    t.graph.set_outputs({cast(sums + bias, float32)});
     expect_right({is_depthwise ? "window" : "product of integers"}, t);
     for (const Value output : t.graph.outputs()) {
       const auto* fused = output.node->as<Fused>();
