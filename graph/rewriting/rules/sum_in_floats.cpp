@@ -64,12 +64,21 @@ std::vector<Bounded> parts_of(const IntegerSums& sums) {
   return bounded_products(product, as_floats(sums.x, product.input(0)), as_floats(sums.weights, product.input(1)));
 }
 
-/// float32(sums + bias), rounded once. What float32 drops of the bias is small, so the sums take it in exactly.
+/// float32(sums + bias), wrapped as int32 is and rounded once. What float32 drops of the bias is small, so the sums
+/// take it in exactly.
 std::optional<Value> add_any_bias(const Bounded& sums, Value bias) {
-  constexpr double most_dropped = 64;
+  constexpr double most_dropped = 128;
   if (sums.bound + most_dropped > exact_in_float32) return std::nullopt;
-  const Value kept = cast(bias, float32);
-  return sums.floats + cast(cast(bias, float64) - cast(kept, float64), float32) + kept;
+  const auto plus = [&](Value addend) {
+    const Value kept = cast(addend, float32);
+    return sums.floats + cast(addend - cast(kept, float64), float32) + kept;
+  };
+  // The total can only pass the end of the range that lies on the bias's side.
+  const Value wide = cast(bias, float64);
+  const Value side = 1 - 2 * cast(less(wide, 0), float64);
+  const Value room = side * (side * 0x1p31 - 0.5 - wide) - 0.5;
+  const Value wraps = less(cast(room, float32), sums.floats * cast(side, float32));
+  return where(wraps, plus(wide - side * 0x1p32), plus(wide));
 }
 
 }  // namespace

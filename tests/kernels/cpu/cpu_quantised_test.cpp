@@ -1,6 +1,7 @@
 // The CPU's products of packed weights and of integers.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "graph/numerics/quantised.h"
@@ -247,7 +248,10 @@ TEST(CpuEightBits, AddABiasOfTheRunAndRoundOnce) {
     const Value x = centred(t, {2, groups * channels, 6, 7}, float64);
     const Value weights = constant(t.graph, integers_between(t, float64, {filters, channels, 3, 3}, -128, 127));
     const Value sums = cast(apply(Conv(square(3, 1, 1), groups), {x, weights}), int32);
-    const Value bias = t.input(integers_between(t, int32, {1, filters, 1, 1}, -2000000000, 2000000000));
+    // With the last two, many totals wrap around.
+    const auto [low, high] = std::array<std::pair<int, int>, 3>{
+        {{INT32_MIN, INT32_MAX}, {INT32_MAX - 9999, INT32_MAX}, {INT32_MIN, INT32_MIN + 9999}}}[seed % 3];
+    const Value bias = t.input(integers_between(t, int32, {1, filters, 1, 1}, low, high));
     t.graph.set_outputs({cast(sums + bias, float32)});
     expect_right({is_depthwise ? "window" : "product of integers"}, t);
     for (const Value output : t.graph.outputs()) {
@@ -255,6 +259,15 @@ TEST(CpuEightBits, AddABiasOfTheRunAndRoundOnce) {
       EXPECT_TRUE(fused != nullptr || is_quantised_product(*output.node)) << "the bias takes a launch of its own";
     }
   }
+}
+
+TEST(CpuEightBits, WrapAroundExactlyWhereInt32Does) {
+  expect_right({"window"}, [](TestGraph& t) {
+    const Value x = cast(t.input(make_tensor(int8, {1, 2, 1, 5}, {-7, -6, 0, 5, 6, -7, -6, 0, 5, 6})), float64);
+    const Value ones = constant(t.graph, integers_between(t, float64, {2, 1, 1, 1}, 1, 1));
+    const Value bias = t.input(make_tensor(int32, {1, 2, 1, 1}, {INT32_MAX - 5, INT32_MIN + 6}));
+    return Values{cast(cast(apply(Conv(square(1, 1, 0), 2), {x, ones}), int32) + bias, float32)};
+  });
 }
 
 TEST(CpuEightBits, LeaveFloatConvolutionsToWinogradIfOnlyMatricesAreQuantised) {
